@@ -1,0 +1,107 @@
+"""An ExecuTorch backend that compiles with AOTInductor for the CPU.
+
+ExecuTorch has no runtime for it. The explorer runs its library under libtorch's own runner.
+"""
+
+import contextvars
+import functools
+import json
+import re
+import uuid
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from executorch.backends.aoti.aoti_backend import AotiBackend
+from executorch.backends.aoti.aoti_partitioner import AotiPartitioner
+from executorch.exir.backend.backend_details import BackendDetails
+from executorch.exir.backend.compile_spec_schema import CompileSpec
+from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
+
+_PACKAGING = {
+    "aot_inductor.package": True,
+    "aot_inductor.package_constants_in_so": False,
+    "aot_inductor.package_constants_on_disk_format": "binary_blob",
+}
+# Upstream asks for the table and the kernels without passing the compile specs.
+_settings: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("settings")
+# Functions cannot go in a compile spec, so the spec names the partitioner that holds them.
+_table_holders: "weakref.WeakValueDictionary[str, AotiCpuPartitioner]" = weakref.WeakValueDictionary()
+
+
+class _Kernels(dict[str, None]):
+    """Inductor asks by a kernel's C++ name or by its shim's name; either spelling counts."""
+
+    def __contains__(self, name: object) -> bool:
+        has_shim = isinstance(name, str) and name.startswith(("at::", "mkldnn::", "torch::"))
+        shim = CppWrapperCpu.get_c_shim_func_name(str(name), "cpu") if has_shim else name
+        return super().__contains__(name) or super().__contains__(shim)
+
+
+@functools.cache
+def _libtorch_shims() -> tuple[str, ...]:
+    folder = Path(torch.__file__).parent / "include/torch/csrc/inductor/aoti_torch"
+    headers = ("generated/c_shim_cpu.h", "c/shim_cpu.h", "c/shim.h")
+    names = (re.findall(r"\baoti_torch_(?:cpu_|_)\w+(?=\()", (folder / h).read_text()) for h in headers)
+    return tuple(name for found in names for name in found)
+
+
+def _read(specs: list[CompileSpec]) -> dict[str, Any]:
+    return next((json.loads(spec.value) for spec in specs if spec.key == "settings"), {})
+
+
+class AotiCpuBackend(AotiBackend, BackendDetails):
+    @classmethod
+    def get_device_name(cls) -> str:
+        return "cpu"
+
+    @classmethod
+    def get_supported_fallback_kernels(cls) -> dict[str, Any]:
+        names = _settings.get({}).get("kernels")
+        return _Kernels.fromkeys(_libtorch_shims() if names is None else names)
+
+    @classmethod
+    def get_decomposition_table(cls) -> dict[Any, Any]:
+        holder = _table_holders.get(_settings.get({}).get("table", ""))
+        return dict(holder.decomposition_table) if holder else {}
+
+    @classmethod
+    def get_custom_passes(cls, compile_specs: list[CompileSpec]) -> list[Any]:
+        return []
+
+    @classmethod
+    def get_aoti_compile_options(cls, compile_specs: list[CompileSpec]) -> dict[str, Any]:
+        return {**_read(compile_specs).get("inductor", {}), **_PACKAGING}
+
+    @classmethod
+    def preprocess(cls, edge_program: Any, compile_specs: list[CompileSpec]) -> Any:
+        token = _settings.set(_read(compile_specs))
+        try:
+            return super().preprocess(edge_program, compile_specs)
+        finally:
+            _settings.reset(token)
+
+
+class AotiCpuPartitioner(AotiPartitioner):
+    def __init__(
+        self,
+        method: str = "forward",
+        *,
+        inductor_options: Mapping[str, Any] | None = None,
+        supported_fallback_kernels: Iterable[str] | None = None,
+        decomposition_table: Mapping[Any, Callable[..., Any]] | None = None,
+    ) -> None:
+        self.decomposition_table = dict(decomposition_table or {})
+        settings: dict[str, Any] = {"inductor": dict(inductor_options or {})}
+        if supported_fallback_kernels is not None:
+            settings["kernels"] = list(supported_fallback_kernels)
+        if self.decomposition_table:
+            settings["table"] = uuid.uuid4().hex
+            _table_holders[settings["table"]] = self
+        specs = [
+            AotiCpuBackend.generate_method_name_compile_spec(method),
+            CompileSpec("settings", json.dumps(settings).encode()),
+        ]
+        super().__init__(AotiCpuBackend.__name__, specs)

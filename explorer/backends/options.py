@@ -1,0 +1,85 @@
+"""A backend's options, described once for validation, for the controls and for the docs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from executorch.exir.dialects._ops import ops as edge_ops
+
+from explorer.backends import unknown
+from explorer.capture.nodes import op_name
+
+# "object" options hold Python objects, so they have no control.
+Kind = Literal["bool", "int", "triple", "choice", "choices", "names", "ops", "dict", "object"]
+_EXPECTED = {
+    "bool": "True or False",
+    "int": "a positive integer",
+    "triple": "three positive integers",
+    "choices": "a list",
+    "names": "a list of strings",
+    "ops": "a list of ops, such as ['aten.relu.default']",
+    "dict": "a dict with string keys",
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    kind: Kind
+    default: Any
+    help: str
+    choices: tuple[str, ...] = ()
+    check: Callable[[Any], None] | None = None
+
+    def checked(self, value: Any) -> Any:
+        """The value in plain form: enums and ops become their names."""
+        plain = self._plain(value)
+        if self.check and plain is not None:
+            self.check(plain)
+        return plain
+
+    def _plain(self, value: Any) -> Any:
+        if self.kind == "object" or (value is None and self.default is None):
+            return value
+        if self.kind == "choice":
+            return self._choice(value)
+        listed = list(value) if isinstance(value, list | tuple | set) else None
+        if self.kind == "choices":
+            return [self._choice(item) for item in ([value] if listed is None else listed)]
+        if self.kind == "bool" and isinstance(value, bool):
+            return value
+        if self.kind == "int" and _is_size(value):
+            return value
+        if self.kind == "dict" and isinstance(value, Mapping) and _all_text(value):
+            return dict(value)
+        if listed is not None:
+            if self.kind == "triple" and len(listed) == 3 and all(map(_is_size, listed)):
+                return tuple(listed)
+            if self.kind == "names" and _all_text(listed):
+                return listed
+            if self.kind == "ops":
+                return [op_name(edge_op(item if isinstance(item, str) else op_name(item))) for item in listed]
+        raise ValueError(f"option {self.name} must be {_EXPECTED[self.kind]}, not {value!r}")
+
+    def _choice(self, value: Any) -> str:
+        name = str(getattr(value, "name", value)).upper()
+        if name not in self.choices:
+            raise unknown(f"value for {self.name}:", value, list(self.choices))
+        return name
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and 0 < value < 2**32
+
+
+def _all_text(values: Any) -> bool:
+    return all(isinstance(value, str) for value in values)
+
+
+def edge_op(name: str) -> Any:
+    """The edge op called `aten.mm.default`."""
+    try:
+        namespace, packet, overload = name.split(".")
+        return getattr(getattr(getattr(edge_ops.edge, namespace), packet), overload)
+    except (ValueError, AttributeError, RuntimeError):
+        raise ValueError(f"there is no op {name!r}; spell it like 'aten.relu.default'") from None

@@ -1,0 +1,5 @@
+"""No delegate: every op runs on ExecuTorch's own kernels."""
+
+from explorer.backends.base import Backend
+
+BACKEND = Backend("portable")

@@ -1,0 +1,1 @@
+"""Hooks on ExecuTorch's own pipeline, one file for each thing observed."""

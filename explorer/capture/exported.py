@@ -1,0 +1,124 @@
+"""The exported programs: their inputs and ATen calls, each call marked so its pieces are known."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from executorch.exir.tracer import _default_decomposition_table
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+
+from explorer.capture import marks, nodes, source
+from explorer.record.graph import AtenCall, Axis, Input
+from explorer.record.run import Record
+
+Programs = Mapping[str, ExportedProgram]
+_TRAINING_FLAGS = ("train", "training")
+
+
+def detached(program: ExportedProgram, *, graph: bool = False) -> ExportedProgram:
+    """A program that can be lowered without harm to this one. The weights are shared.
+
+    Lowering deletes entries from a program's dictionaries and signature. Only passes that work
+    in place need `graph` copied too.
+    """
+    twin = copy.copy(program)
+    twin._state_dict = dict(program.state_dict)
+    twin._constants = dict(program.constants)
+    twin._graph_signature = copy.deepcopy(program.graph_signature)
+    if graph:
+        twin._graph_module = copy.deepcopy(program.graph_module)
+        # Copying renames nodes called after a Python builtin, such as `input`.
+        for new, old in zip(twin.graph.nodes, program.graph.nodes, strict=True):
+            new.name = old.name
+            if new.op == "placeholder":
+                new.target = old.target
+    return twin
+
+
+def _calls(programs: Programs) -> Iterator[tuple[str, Node]]:
+    for method, program in programs.items():
+        yield from ((method, n) for _, n in nodes.walk(program.graph_module) if nodes.is_op(n))
+
+
+def record_export(record: Record, programs: Programs) -> None:
+    table = _default_decomposition_table()
+    calls = list(_calls(programs))
+    record.aten = tuple(
+        AtenCall(
+            number,
+            method,
+            nodes.op_name(node.target),
+            source.site_of(node),
+            *nodes.first_output(node),
+            core=torch.Tag.core in getattr(node.target, "tags", ()),
+            decomposable=isinstance(node.target, torch._ops.OpOverload) and node.target in table,
+            training=_in_training_mode(node),
+        )
+        for number, (method, node) in enumerate(calls)
+    )
+    source.keep_sources(record.sources, (node for _, node in calls))
+    record.inputs = tuple(
+        _describe_input(method, position, node)
+        for method, program in programs.items()
+        for position, node in enumerate(user_inputs(program))
+    )
+
+
+@contextlib.contextmanager
+def origins_marked(programs: Programs) -> Iterator[None]:
+    """Mark each ATen call with its id, and hand the user's graphs back as they were."""
+    before = [(node, node.meta.get("custom")) for _, node in _calls(programs)]
+    try:
+        for number, (node, _) in enumerate(before):
+            marks.set_origin(node, number)
+        yield
+    finally:
+        for node, custom in before:
+            if custom is None:
+                node.meta.pop("custom", None)
+            else:
+                node.meta["custom"] = custom
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    pairs = zip(placeholders(program), program.graph_signature.input_specs, strict=True)
+    return [node for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
+
+
+def placeholders(program: ExportedProgram) -> list[Node]:
+    return [node for node in program.graph.nodes if node.op == "placeholder"]
+
+
+def _describe_input(method: str, position: int, node: Node) -> Input:
+    value = node.meta.get("val")
+    if not isinstance(value, torch.Tensor):
+        return Input(method, position, node.name, None, f"{type(value).__name__} {value}")
+    axes = tuple(
+        _describe_axis(index, size)
+        for index, size in enumerate(value.shape)
+        if isinstance(size, torch.SymInt) and size.node.expr.free_symbols
+    )
+    shape, dtype = nodes.shape_of(value.shape), nodes.dtype_name(value.dtype)
+    return Input(method, position, node.name, shape, dtype, nodes.dim_order(value), axes)
+
+
+def _describe_axis(index: int, size: Any) -> Axis:
+    def finite(limit: Any) -> int | None:
+        return int(limit) if limit.is_Integer else None
+
+    limits = size.node.shape_env.bound_sympy(size.node.expr)
+    bound = nodes.bounded_size(size) or None
+    example = nodes.example_size(size)
+    return Axis(index, str(size), example, finite(limits.lower), finite(limits.upper), bound)
+
+
+def _in_training_mode(node: Node) -> bool:
+    """Dropout that drops, or a batch norm that updates its running statistics."""
+    given = nodes.arguments_by_name(node)
+    if not any(given.get(flag) is True for flag in _TRAINING_FLAGS):
+        return False
+    return bool(given.get("p") or given.get("dropout") or given.get("running_mean"))

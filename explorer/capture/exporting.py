@@ -1,0 +1,104 @@
+"""Runs `torch.export` on a copy of the model, and places a failure at the model's line.
+
+Watches `ShapeEnv._set_replacement`, because the error for a specialised axis is raised after
+tracing, when the line that fixed its size is no longer on the stack.
+"""
+
+import copy
+import dataclasses
+import itertools
+import linecache
+import re
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils import _pytree as pytree
+
+from explorer.capture import failures, source
+from explorer.capture.exported import Programs, record_export
+from explorer.capture.hooks import observing
+from explorer.capture.lowering import Lowering
+from explorer.record import units
+from explorer.record.graph import Frame
+from explorer.record.run import Record
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_SPECIALISED = re.compile(r"marked (\S+) as dynamic but your code specialized it to be a constant \((\d+)\)")
+
+
+def cloned(values: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), values)
+
+
+def export(
+    lowering: Lowering, model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any
+) -> ExportedProgram:
+    specialised: dict[str, Frame] = {}
+
+    def replacement(original: Callable[..., Any], env: Any, symbol: Any, value: Any, *rest: Any) -> Any:
+        if value.is_Integer and (frame := _model_frame(traceback.walk_stack(None))):
+            specialised.setdefault(str(value), frame)
+        return original(env, symbol, value, *rest)
+
+    try:
+        with lowering.attempting("export", "torch.export") as hooks:
+            lowering.begin("export", "torch.export")
+            hooks.wrap(ShapeEnv, "_set_replacement", replacement)
+            twin = _sharing_weights(model)
+            return torch.export.export(twin, cloned(args), cloned(kwargs), dynamic_shapes=dynamic_shapes)
+    except Exception as error:
+        _place(lowering.record, error, specialised)
+        raise
+
+
+def accept(lowering: Lowering, programs: Programs, how: str = "") -> None:
+    """Close `export` with these programs."""
+    record = lowering.record
+    lowering.programs = programs
+    with observing(record, "export", "The ATen graph"):
+        record_export(record, programs)
+    lowering.end("export", units.count(len(record.aten), "ATen call") + (how and f", {how}"))
+
+
+def _sharing_weights(model: torch.nn.Module) -> torch.nn.Module:
+    """Tracing runs the model's Python, which may set attributes, but never writes to a weight."""
+    weights = itertools.chain(model.parameters(), model.buffers())
+    try:
+        return copy.deepcopy(model, {id(tensor): tensor for tensor in weights})
+    except Exception:
+        return model
+
+
+def _model_frame(stack: Iterable[tuple[FrameType, int]]) -> Frame | None:
+    """The innermost frame of the model's own code, in a stack that runs innermost first."""
+    for frame, line in stack:
+        file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+        if module == __name__ and frame.f_code.co_name == "export":
+            break
+        library = module.startswith(("explorer.capture", "sympy", "torch."))
+        standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+        if not (library or standard or source.in_torch(file) or file.startswith("<string")):
+            return Frame(file, line, frame.f_code.co_name)
+    return None
+
+
+def _place(record: Record, error: Exception, specialised: dict[str, Frame]) -> None:
+    if (failure := record.failure) is None:
+        return
+    stacks = (list(traceback.walk_tb(each.__traceback__))[::-1] for each in failures.causes(error))
+    frame = next(filter(None, map(_model_frame, stacks)), None)
+    if match := _SPECIALISED.search(failure.message):
+        frame = specialised.get(match[2], frame)
+        lead = f"`{match[1]}` was specialised to {match[2]}: the model needs that axis fixed."
+        failure = dataclasses.replace(failure, message=f"{lead}\n{failure.message}")
+    if frame:
+        failure = dataclasses.replace(failure, file=frame.file, line=frame.line)
+        source.keep_frames(record.sources, [(frame, linecache.getline(frame.file, frame.line))])
+    record.failure = None
+    record.fail(failure)

@@ -1,0 +1,108 @@
+"""From an exception to a `Failure`: the innermost cause, and the op and line that it is about."""
+
+import ast
+import dataclasses
+import re
+import traceback
+from types import FrameType
+
+from torch.fx import Node
+
+from explorer.capture import marks, nodes
+from explorer.record.run import Failure, Record
+
+_LONGEST_MESSAGE = 4000
+_LONGEST_TRACEBACK = 100_000
+_MISSING_OUT_VARIANTS = re.compile(r"Missing out variants: (\{.*?\})")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def describe(
+    record: Record, stage: str, step: str, error: BaseException, partition: str | None = None
+) -> Failure:
+    chain = causes(error)
+    trace = "".join(traceback.format_exception(error))[-_LONGEST_TRACEBACK:]
+    failure = Failure(stage, step, _message(chain), trace, partition=partition)
+    if missing := _MISSING_OUT_VARIANTS.search(failure.message):
+        names = sorted(ast.literal_eval(missing[1]))
+        message = f"{', '.join(names)} has no out variant, and no delegate took it.\n"
+        failure = dataclasses.replace(
+            failure, kind="missing_out_variant", message=message + failure.message
+        )
+        return record.failure_at(failure, _cpu_op_called(record, names))
+    node = marks.node_in_hand(frames(chain), ("node", "n"))
+    return _at_node(record, failure, node) if node else _at_named_op(record, failure)
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error and what caused it, innermost first."""
+    chain = [error]
+    while True:
+        last = chain[0]
+        inner = last.__cause__ or getattr(last, "inner_exception", None)
+        # An error raised while handling another usually wraps it, and then quotes it.
+        if inner is None and last.__context__ and str(last.__context__)[:60] in str(last):
+            inner = last.__context__ if str(last.__context__) else None
+        if not isinstance(inner, BaseException) or any(inner is seen for seen in chain):
+            return chain
+        chain.insert(0, inner)
+
+
+def frames(chain: list[BaseException]) -> list[FrameType]:
+    """Every frame that the errors passed through, innermost first."""
+    return [
+        frame
+        for error in chain
+        for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__)))
+    ]
+
+
+def _message(chain: list[BaseException]) -> str:
+    innermost = chain[0]
+    text = str(innermost).strip()
+    if not text and (stack := traceback.extract_tb(innermost.__traceback__)):
+        text = f"`{stack[-1].line}` in {stack[-1].name}"
+    lines = [f"{type(innermost).__name__}: {text}"[:_LONGEST_MESSAGE]]
+    for outer in chain[1:]:
+        first = str(outer).strip().partition("\n")[0]
+        if first and first not in lines[0] and text[:60] not in first:
+            lines.append(f"{type(outer).__name__}: {first}"[:_LONGEST_MESSAGE])
+    return _COLOURS.sub("", "\n".join(lines))
+
+
+def _at_node(record: Record, failure: Failure, node: Node) -> Failure:
+    if known := [op for op in marks.served_op_ids(node) if op < len(record.ops)]:
+        name = nodes.op_name(node.target)
+        return record.failure_at(failure, next((i for i in known if record.ops[i].op == name), known[0]))
+    origin = marks.origin(node)
+    if origin is None or origin >= len(record.aten):
+        return _at_named_op(record, failure)
+    return _at_call(record, failure, origin)
+
+
+def _at_call(record: Record, failure: Failure, aten_id: int) -> Failure:
+    call = record.aten[aten_id]
+    site = call.site
+    return dataclasses.replace(failure, op=call.op, file=site.file, line=site.line, module=site.module)
+
+
+def _at_named_op(record: Record, failure: Failure) -> Failure:
+    """Place the failure at an op only if the first line of its message names exactly one kind."""
+    headline = failure.message.partition("\n")[0].replace("::", ".")
+    scope = next((p.op_ids for p in record.partitions if p.id == failure.partition), None)
+    candidates = [record.ops[i] for i in scope] if scope else record.ops or record.aten
+    named = {}
+    for op in candidates:
+        if re.search(rf"\b{re.escape(op.op.removesuffix('.default'))}\b", headline):
+            named.setdefault(op.op, op.id)
+    if len(named) != 1:
+        return failure
+    found = next(iter(named.values()))
+    return record.failure_at(failure, found) if record.ops else _at_call(record, failure, found)
+
+
+def _cpu_op_called(record: Record, names: list[str]) -> int | None:
+    delegated = {op_id for partition in record.partitions for op_id in partition.op_ids}
+    prefixes = tuple(f"{name.replace('::', '.')}." for name in names)
+    matches = (op.id for op in record.ops if f"{op.op}.".startswith(prefixes))
+    return next((op_id for op_id in matches if op_id not in delegated), None)

@@ -1,0 +1,119 @@
+"""Divides the `.pte` and each `.ptd` into parts that add up to the file's size."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from executorch.exir import schema
+from executorch.exir._serialize._program import _get_extended_header
+
+from explorer.capture import marks
+from explorer.capture.lowering import Lowering
+from explorer.record.program import PTE, FilePart, Instruction
+
+# The model's names for each constant buffer, with the ops that read each name.
+Stored = dict[tuple[str, int | str], list[tuple[str, tuple[int, ...]]]]
+_Piece = tuple[FilePart, Any]
+# Equal small tensors (a scale, a row of zeros) are chance, not a weight stored twice.
+_SMALLEST_DUPLICATE = 1024
+
+
+def stored_key(tensor: Any) -> tuple[str, int | str]:
+    extra = tensor.extra_tensor_info
+    if extra and extra.location == schema.TensorDataLocation.EXTERNAL:
+        return "external", extra.fully_qualified_name
+    return "mutable" if tensor.allocation_info else "constant", tensor.data_buffer_idx
+
+
+def ptd_name(tag: str) -> str:
+    return tag if tag.endswith(".ptd") else f"{tag}.ptd"
+
+
+def of(lowering: Lowering, stored: Stored, instructions: tuple[Instruction, ...]) -> tuple[FilePart, ...]:
+    manager = lowering.emitted
+    blobs = list(_delegate_blobs(manager, instructions))
+    pieces = [*_constants(manager, stored), *blobs, *_named_data(lowering, stored)]
+    parts = _with_duplicates(pieces)
+
+    def rest(file: str, size: int) -> int:
+        return size - sum(part.bytes for part in parts if part.file == file)
+
+    size = len(manager._pte_data)
+    header = _get_extended_header(manager._pte_data._buffers[0])
+    program = header.program_size if header else rest(PTE, size)
+    if header and not getattr(lowering.backend_config, "extract_delegate_segments", True):
+        program -= sum(part.bytes for part, _ in blobs)
+    parts.insert(0, FilePart(PTE, "program", ("instructions and tables",), program))
+    parts.append(FilePart(PTE, "padding", ("alignment",), rest(PTE, size)))
+    for tag, data in manager._tensor_data.items():
+        file = ptd_name(tag)
+        parts.append(FilePart(file, "padding", ("index and alignment",), rest(file, len(data))))
+    return tuple(part for part in parts if part.bytes)
+
+
+def _piece(file: str, section: str, uses: list[tuple[str, tuple[int, ...]]], data: Any) -> _Piece:
+    names = tuple(dict.fromkeys(name for name, _ in uses)) or ("unnamed",)
+    op_ids = marks.unique(op_id for _, ids in uses for op_id in ids)
+    return FilePart(file, section, names, len(data), op_ids), data
+
+
+def _constants(manager: Any, stored: Stored) -> Iterator[_Piece]:
+    output = manager._emitter_output
+    for kind, buffers in (("constant", output.program.constant_buffer), ("mutable", output.mutable_data)):
+        for index, buffer in enumerate(buffers or ()):
+            yield _piece(PTE, "constants", stored.get((kind, index), []), buffer.storage)
+
+
+def _delegate_blobs(manager: Any, instructions: tuple[Instruction, ...]) -> Iterator[_Piece]:
+    program = manager.executorch_program
+    plans = {plan.name: plan for plan in program.execution_plan}
+    uses = defaultdict(list)
+    for row in instructions:
+        plan = plans[row.method]
+        call = plan.chains[0].instructions[row.index].instr_args
+        if isinstance(call, schema.DelegateCall):
+            blob = plan.delegates[call.delegate_index].processed.index
+            uses[blob].append((row.partition or row.name, row.op_ids))
+    for index, blob in enumerate(program.backend_delegate_data):
+        yield _piece(PTE, "delegate blobs", uses[index], blob.data)
+
+
+def _named_data(lowering: Lowering, stored: Stored) -> Iterator[_Piece]:
+    named, output = lowering.emitted._named_data, lowering.emitted._emitter_output
+    files: dict[str, dict[int, list[tuple[str, tuple[int, ...]]]]] = defaultdict(lambda: defaultdict(list))
+    entries = {PTE: named.pte_data, **{ptd_name(t): e for t, e in named.external_data.items()}} if named else {}
+    for file, keys in entries.items():
+        for key, entry in keys.items():
+            files[file][entry.buffer_index].append(lowering.weight_origins.get(key, (key, ())))
+    held = defaultdict(list)
+    for file, buffers in files.items():
+        for index, uses in buffers.items():
+            held[file].append(named.buffers[index])
+            yield _piece(file, "named data", uses, named.buffers[index])
+    for tag, indices in output.external_constant_map.items():
+        by_buffer = defaultdict(list)
+        for name, index in indices.items():
+            by_buffer[index] += stored.get(("external", name), [(name, ())])
+        for index, uses in by_buffer.items():
+            data = output.external_constant_buffer[index]
+            # Within one `.ptd`, upstream stores equal bytes once.
+            if data not in held[ptd_name(tag)]:
+                yield _piece(ptd_name(tag), "constants", uses, data)
+
+
+def _with_duplicates(pieces: list[_Piece]) -> list[FilePart]:
+    """Mark a part that holds the same bytes as an earlier one, or the same weight rearranged."""
+    by_size: dict[int, list[_Piece]] = defaultdict(list)
+    parts = []
+    for part, data in pieces:
+        if part.bytes >= _SMALLEST_DUPLICATE and part.section != "delegate blobs":
+            for first, first_data in by_size[part.bytes]:
+                same_weight = first.section != part.section and set(first.names) & set(part.names)
+                if same_weight or first_data == data:
+                    part = dataclasses.replace(part, duplicate_of=f"{first.names[0]} in {first.section}")
+                    break
+            else:
+                by_size[part.bytes].append((part, data))
+        parts.append(part)
+    return parts

@@ -1,0 +1,248 @@
+"""Follows one graph through passes, matching nodes by identity instead of by name.
+
+A pass that edits in place keeps its node objects. One that retraces makes new nodes with new
+names but copies their metadata, where a stamp is left for that purpose. A node with neither is
+new, and takes over the ops of the removed nodes whose users now read it.
+"""
+
+import dataclasses
+import enum
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from executorch.exir.tensor import TensorSpec
+from torch.fx import GraphModule, Node
+
+from explorer.capture import marks, nodes
+from explorer.record.passes import Line, PassHistory, PassRun, Removal
+
+_STAMP = "explorer_node"
+_KIND_NAMES = {"placeholder": "input", "get_attr": "attribute", "output": "output"}
+# Provenance and bookkeeping that retracing rewrites on every node.
+_NOISE = frozenset(
+    "val tensor_meta example_value stack_trace from_node nn_module_stack torch_fn source_fn_stack "
+    "seq_nr original_aten debug_handle custom unbacked_bindings delegation_tag match "
+    "xnn_partitioner_config eager_input_vals explorer_node explorer_ops".split()
+)
+_SPEC_FIELDS = ("mem_id", "mem_obj_id", "mem_offset", "etvk_node_repr")
+_serials = itertools.count()
+
+
+@dataclass
+class _Seen:
+    node: Node
+    line: Line
+    reads: tuple[str, ...]
+
+
+def tracker_serial(module: GraphModule) -> int | None:
+    """Which tracker is following this graph."""
+    stamps = (node.meta.get(_STAMP) for node in module.graph.nodes)
+    return max((stamp[0] for stamp in stamps if stamp), default=None)
+
+
+class GraphTracker:
+    def __init__(self, stage: str, method: str, partition: str | None, module: GraphModule) -> None:
+        self.serial = next(_serials)
+        self.stage, self.method, self.partition = stage, method, partition
+        self._seen: dict[str, _Seen] = {}
+        self._used_keys: set[str] = set()
+        self._stamped: dict[str, str] = {}
+        self._passes: list[PassRun] = []
+        self._seen = self._read(module)
+        self._start = tuple(seen.line for seen in self._seen.values())
+
+    def history(self) -> PassHistory:
+        return PassHistory(self.stage, self.method, self.partition, self._start, tuple(self._passes))
+
+    def catch_up(self, module: GraphModule) -> None:
+        """Account for whatever changed the graph since the last pass."""
+        run = self._diff(PassRun("between passes", "between", 0.0), module)
+        if run.added or run.removed or run.changed or run.order:
+            self._passes.append(run)
+
+    def add(self, run: PassRun, module: GraphModule | None) -> None:
+        self._passes.append(run if module is None else self._diff(run, module))
+
+    def _diff(self, run: PassRun, module: GraphModule) -> PassRun:
+        before, after = self._seen, self._read(module)
+        touched = {k for k, now in after.items() if k not in before or before[k].line != now.line}
+        removed = self._hand_over(before, after, touched)
+        self._seen = after
+        survivors = [key for key in after if key in before]
+        moved = survivors != [key for key in before if key in after]
+        return dataclasses.replace(
+            run,
+            added=tuple((at, s.line) for at, (k, s) in enumerate(after.items()) if k not in before),
+            removed=removed,
+            changed=tuple(after[key].line for key in survivors if key in touched),
+            order=tuple(after) if moved else None,
+        )
+
+    def _read(self, module: GraphModule) -> dict[str, _Seen]:
+        current = [node for _, node in nodes.walk(module)]
+        keys = self._match(current)
+        state: dict[str, _Seen] = {}
+        for node in current:
+            if node not in keys:
+                keys[node] = self._new_key(node.name)
+        for node in current:
+            key = keys[node]
+            known = self._seen.get(key)
+            line = Line(
+                key,
+                _target(node),
+                nodes.arguments_text(node, lambda each: keys.get(each, each.name)),
+                "" if node.op == "output" else nodes.value_text(node.meta.get("val")),
+                _meta_text(node),
+                known.line.ids if known else self._marked_ids(node),
+            )
+            state[key] = _Seen(node, line, tuple(keys.get(n, n.name) for n in node.all_input_nodes))
+        for key, seen in state.items():
+            seen.node.meta[_STAMP] = (self.serial, key)
+        # Nodes may share one metadata dictionary, and then they share a stamp.
+        self._stamped = {key: seen.node.meta[_STAMP][1] for key, seen in state.items()}
+        return state
+
+    def _match(self, current: list[Node]) -> dict[Node, str]:
+        alive = {seen.node: key for key, seen in self._seen.items()}
+        keys = {node: alive[node] for node in current if node in alive}
+        taken = set(keys.values())
+        waiting: dict[str, list[str]] = defaultdict(list)
+        for key, seen in self._seen.items():
+            if key not in taken:
+                waiting[_fixed_role(seen.node) or self._stamped[key]].append(key)
+
+        def candidates(node: Node) -> list[str]:
+            serial, stamp = node.meta.get(_STAMP, (None, ""))
+            return waiting.get(_fixed_role(node) or (stamp if serial == self.serial else ""), [])
+
+        for node in current:
+            if node not in keys:
+                pool, target = candidates(node), _target(node)
+                if same := next((k for k in pool if self._seen[k].line.target == target), None):
+                    pool.remove(same)
+                    keys[node] = same
+        # Where one op became several of other kinds, the last of them yields its result.
+        for node in reversed(current):
+            if node not in keys and nodes.is_op(node):
+                pool = candidates(node)
+                if pool and self._seen[pool[-1]].line.is_op:
+                    keys[node] = pool.pop()
+        return keys
+
+    def _new_key(self, name: str) -> str:
+        names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
+        key = next(each for each in names if each not in self._used_keys)
+        self._used_keys.add(key)
+        return key
+
+    def _marked_ids(self, node: Node) -> tuple[int, ...]:
+        if not nodes.is_op(node):
+            return ()
+        if self.stage != "decompose":
+            return marks.op_ids(node)
+        return () if (origin := marks.origin(node)) is None else (origin,)
+
+    def _hand_over(
+        self, before: dict[str, _Seen], after: dict[str, _Seen], touched: set[str]
+    ) -> tuple[Removal, ...]:
+        """Find what stands in for each removed node, and give it that node's ops."""
+        gone = [key for key in before if key not in after]
+        users: dict[str, list[str]] = defaultdict(list)
+        for key, seen in before.items() if gone else ():
+            for source in seen.reads:
+                users[source].append(key)
+        heirs: dict[str, str | None] = {}
+        for key in reversed(gone):
+            options = (
+                _replacement(key, before[user], after[user]) if user in after else heirs.get(user)
+                for user in users[key]
+            )
+            heirs[key] = next(filter(None, options), None)
+        removals = []
+        for key in gone:
+            heir = heirs[key]
+            while heir in after and after[heir].line.target == "getitem" and after[heir].reads:
+                heir = after[heir].reads[0]
+            absorbed = heir in after and _absorbs(before.get(heir), after[heir], heirs)
+            if heir and absorbed and before[key].line.ids:
+                self._inherit(after[heir], before[key].line.ids)
+            removals.append(Removal(key, heir, absorbed))
+        self._share_with_helpers(before, after, {r.heir for r in removals if r.absorbed})
+        return tuple(removals)
+
+    def _share_with_helpers(
+        self, before: dict[str, _Seen], after: dict[str, _Seen], heirs: set[str | None]
+    ) -> None:
+        """New nodes that only feed a new heir are pieces of the same replacement."""
+        frontier = [key for key in heirs if key and key not in before]
+        while frontier:
+            heir = after[frontier.pop()]
+            for key in heir.reads:
+                piece = after.get(key)
+                if piece and key not in before and piece.line.is_op and not piece.line.ids:
+                    if heir.line.ids:
+                        self._inherit(piece, heir.line.ids)
+                        frontier.append(key)
+
+    def _inherit(self, heir: _Seen, ids: tuple[int, ...]) -> None:
+        heir.line = dataclasses.replace(heir.line, ids=marks.unique((*heir.line.ids, *ids)))
+        if self.stage == "decompose":
+            marks.set_origin(heir.node, heir.line.ids[0])
+        else:
+            marks.set_op_ids(heir.node, heir.line.ids)
+
+
+def _replacement(key: str, user_before: _Seen, user_after: _Seen) -> str | None:
+    """What a surviving user reads where it read `key`."""
+    if len(user_before.reads) == len(user_after.reads):
+        return user_after.reads[user_before.reads.index(key)]
+    return next((read for read in user_after.reads if read not in user_before.reads), None)
+
+
+def _absorbs(before: _Seen | None, after: _Seen, removed: dict[str, str | None]) -> bool:
+    """Whether the pass gave this node new work, as opposed to only rewiring its inputs."""
+    if not after.line.is_op:
+        return False
+    if before is None:
+        return True
+    if (before.line.target, before.line.meta) != (after.line.target, after.line.meta):
+        return True
+    rewired = {old: new for old in before.reads if (new := removed.get(old))}
+    reads = tuple(rewired.get(read, read) for read in before.reads)
+    return reads != after.reads or (not rewired and before.line.args != after.line.args)
+
+
+def _target(node: Node) -> str:
+    return _KIND_NAMES.get(node.op) or nodes.op_name(node.target)
+
+
+def _fixed_role(node: Node) -> str | None:
+    """Retracing rebuilds these nodes' metadata, but there is no doubt which is which."""
+    if node.op == "output":
+        return "%output"
+    return f"%{node.op} {node.target}" if node.op == "get_attr" else None
+
+
+def _meta_text(node: Node) -> str:
+    if node.op == "output":
+        return ""
+    shown = sorted(key for key in node.meta if key not in _NOISE and isinstance(key, str))
+    return "; ".join(f"{key}={_meta_value(node.meta[key])}" for key in shown)
+
+
+def _meta_value(value: Any) -> str:
+    if isinstance(value, TensorSpec):
+        fields = ((name, getattr(value, name, None)) for name in _SPEC_FIELDS)
+        text = "".join(f" {name}={item}" for name, item in fields if item is not None)
+        return f"{list(nodes.shape_of(value.shape))}{text}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_meta_value, value[:8]))}]"
+    if value is None or isinstance(value, bool | int | float | str | enum.Enum):
+        return str(value)[:80]
+    if dataclasses.is_dataclass(value):
+        return f"{type(value).__name__}({_meta_value(list(vars(value).values()))[1:-1]})"
+    return type(value).__name__

@@ -1,0 +1,209 @@
+"""Each kernel launch that Inductor writes, with its code, buffers and origins.
+
+Watches each scheduling's `codegen_comment` (called once for a launch of a generated kernel),
+`Scheduler.codegen_extern_call`, the wrapper's `define_kernel`, and the calls that name a fallback.
+"""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch._inductor import ir, scheduler, utils
+from torch._inductor.codegen import cpp, cpp_wrapper_cpu, triton, wrapper
+from torch._inductor.virtualized import V
+from torch.fx import Graph, Node
+
+from explorer.capture import edge, marks, nodes
+from explorer.capture.hooks import Hooks, observing
+from explorer.record.codegen import Buffer, InductorNode, Kernel, Weight
+from explorer.record.run import Record
+
+_Original = Callable[..., Any]
+_LANGUAGES = {"cuda": "triton", "xpu": "triton", "mps": "metal"}
+_TRITON_SOURCE = re.compile(r"'''\n(.*)'''", re.DOTALL)
+
+
+@dataclass
+class _Launch:
+    kernel: Kernel
+    origins: list[Node]
+    extern: Any = None
+
+
+def graph_nodes(graph: Graph, ids: dict[Node, tuple[int, ...]] | None = None) -> tuple[InductorNode, ...]:
+    return tuple(
+        InductorNode(
+            node.name,
+            nodes.op_name(node.target),
+            f"{node.name}: {nodes.value_text(node.meta.get('val'))} = {nodes.op_name(node.target)}"
+            f"({nodes.arguments_text(node, lambda each: each.name)})",
+            ids[node] if ids else marks.op_ids(node),
+        )
+        for node in graph.nodes
+        if nodes.is_op(node)
+    )
+
+
+class KernelRecorder:
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._launches: list[_Launch] = []
+        self._code: dict[str, str] = {}
+        self._shims: dict[int, str] = {}
+        self._missing: dict[int, str] = {}
+
+    def install(self, hooks: Hooks, backend_class: Any) -> None:
+        for scheduling in (cpp.CppScheduling, triton.TritonScheduling, scheduler.BaseScheduling):
+            hooks.wrap(scheduling, "codegen_comment", self._generated)
+        hooks.wrap(scheduler.Scheduler, "codegen_extern_call", self._extern)
+        hooks.wrap(wrapper.PythonWrapperCodegen, "define_kernel", self._define)
+        hooks.wrap(cpp_wrapper_cpu.CppWrapperCpu, "generate_c_shim_extern_kernel_call", self._shim)
+        hooks.wrap(backend_class, "collect_unsupported_fallback_kernels", self._collect)
+
+    def _define(self, original: _Original, owner: Any, name: str, body: str, *a: Any, **k: Any) -> Any:
+        source = _TRITON_SOURCE.search(body)
+        self._code[name] = (source[1] if source else body).strip()
+        return original(owner, name, body, *a, **k)
+
+    def _generated(self, original: _Original, owner: Any, schedule: Any, kernel_name: str | None = None) -> Any:
+        if kernel_name:
+            with observing(self._record, "codegen", f"The kernel {kernel_name}"):
+                self._add(kernel_name, [n for n in schedule if isinstance(n, scheduler.BaseSchedulerNode)])
+        return original(owner, schedule, kernel_name)
+
+    def _extern(self, original: _Original, owner: Any, node: Any) -> Any:
+        with observing(self._record, "codegen", "A fallback kernel"):
+            if name := node.node.cpp_kernel_name or node.node.python_kernel_name:
+                self._add(name, [node], node.node)
+        return original(owner, node)
+
+    def _shim(self, original: _Original, owner: Any, kernel: str, args: Any, device: str, **k: Any) -> Any:
+        self._shims[id(_extern_in_hand())] = owner.get_c_shim_func_name(kernel, device)
+        return original(owner, kernel, args, device, **k)
+
+    def _collect(self, original: _Original, cls: Any, collected: set[str]) -> Any:
+        missing = self._missing
+
+        class Relay(set[str]):
+            def add(self, name: str) -> None:
+                missing[id(_extern_in_hand())] = name
+                collected.add(name)
+
+        return original(cls, Relay())
+
+    def _add(self, name: str, schedule: list[Any], extern: Any = None) -> None:
+        members = [member for node in schedule for member in node.get_nodes()]
+        origins = [n for n in utils.aggregate_origins(members) if nodes.is_op(n)]
+        if extern is not None and (own := extern.origin_node or getattr(extern, "fx_node", None)):
+            # A fallback's origins include whatever was inlined into its inputs.
+            origins = [own] if isinstance(own, Node) and nodes.is_op(own) else origins
+        device = members[0].get_device()
+        buffers = tuple(_buffers(members))
+        kernel = Kernel(
+            name,
+            "generated" if extern is None else "fallback",
+            _LANGUAGES.get(device.type if device else "", "c++"),
+            (),
+            (),
+            "",
+            buffers=buffers,
+            bytes_moved=sum(buffer.bytes for buffer in buffers),
+            flops=sum(edge.estimate_flops(node) for node in origins if _computes(node)),
+            cudagraph_unsafe=utils.is_cudagraph_unsafe_op(extern) if extern and device and device.type == "cuda" else None,
+        )
+        self._launches.append(_Launch(kernel, origins, extern))
+
+    def finish(self, graph: Any, wrapper_code: str) -> dict[str, Any]:
+        """The fields of `Codegen` that are known once the code is written."""
+        ids = _op_ids(graph.graph, self._launches)
+        order = {node: at for at, node in enumerate(ids)}
+        lines = wrapper_code.splitlines()
+        at = next((n for n, line in enumerate(lines) if "::run_impl(" in line), 0)
+        kernels = []
+        for launch in self._launches:
+            kernel = self._named(launch)
+            call = re.compile(rf"(?<!void )\b(call_)?{re.escape(kernel.event or kernel.name)}\(")
+            found = next((n for n in range(at, len(lines)) if call.search(lines[n])), None)
+            at = at if found is None else found + 1
+            origins = sorted(launch.origins, key=lambda node: order.get(node, 0))
+            # The op that does the work comes first, so that the kernel is placed at its line.
+            leading = sorted(origins, key=lambda node: not _computes(node))
+            kernels.append(
+                dataclasses.replace(
+                    kernel,
+                    op_ids=marks.unique(op for node in leading for op in ids.get(node, ())),
+                    nodes=tuple(node.name for node in origins),
+                    code=kernel.code or ("" if found is None else lines[found].strip()),
+                    wrapper_line=None if found is None else found + 1,
+                )
+            )
+        return {
+            "kernels": tuple(kernels),
+            "wrapper": wrapper_code,
+            "post_grad": graph_nodes(graph.graph, ids),
+            "weights": tuple(_weights(graph)),
+        }
+
+    def _named(self, launch: _Launch) -> Kernel:
+        kernel = launch.kernel
+        if launch.extern is not None:
+            shim, missing = self._shims.get(id(launch.extern)), self._missing.get(id(launch.extern))
+            name = missing or shim or kernel.name
+            return dataclasses.replace(kernel, name=name, supported=missing is None, event=shim)
+        code = self._code.get(kernel.name, "")
+        if kernel.language != "c++":
+            return dataclasses.replace(kernel, code=code)
+        return dataclasses.replace(
+            kernel, code=code, event=kernel.name, vectorised="at::vec::" in code,
+            threaded="#pragma omp parallel" in code,
+        )  # fmt: skip
+
+
+def _extern_in_hand() -> Any:
+    """The wrapper is written after scheduling, by lines that each hold their IR node."""
+    for frame in marks.callers(14):
+        holder = frame.f_locals.get("self")
+        for candidate in (holder, getattr(holder, "node", None)):
+            if isinstance(candidate, ir.ExternKernel):
+                return candidate
+    return None
+
+
+def _computes(node: Node) -> bool:
+    target = nodes.aten_target(node.target)
+    return not getattr(target, "is_view", False) and not edge.moves_data(node)
+
+
+def _op_ids(graph: Graph, launches: list[_Launch]) -> dict[Node, tuple[int, ...]]:
+    """A node that one of Inductor's passes made has no mark, and serves the ops that it feeds."""
+    graphs = dict.fromkeys([graph, *(node.graph for each in launches for node in each.origins)])
+    return {node: marks.served_op_ids(node) for g in graphs for node in g.nodes if nodes.is_op(node)}
+
+
+def _buffers(members: list[Any]) -> Iterator[Buffer]:
+    written = dict.fromkeys(dep.name for node in members for dep in node.read_writes.writes)
+    touched: dict[str, int] = {}
+    for dep in (dep for node in members for dep in (*node.read_writes.reads, *node.read_writes.writes)):
+        # A gather reads only as many elements as it writes, however large its table.
+        touched[dep.name] = max(touched.get(dep.name, 0), dep.numbytes_hint())
+    for name, size in touched.items():
+        buffer = V.graph.try_get_buffer(name)
+        if buffer is None or name in V.graph.removed_buffers:
+            continue
+        layout = buffer.maybe_get_layout()
+        if layout is None:
+            continue
+        source = V.graph.allocated_constant_name.get(name, name)
+        yield Buffer(
+            source, "write" if name in written else "read", nodes.dtype_name(layout.dtype),
+            str(list(layout.size)), str(list(layout.stride)), int(size),
+        )  # fmt: skip
+
+
+def _weights(graph: Any) -> Iterator[Weight]:
+    names = graph.module.meta.get("dynamo_flat_name_to_original_fqn", {})
+    for name, value in graph.constants.items():
+        source = graph.allocated_constant_name.get(name) or name
+        yield Weight(name, names.get(source, source), nodes.value_text(value), nodes.byte_count(value))

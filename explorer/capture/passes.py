@@ -1,0 +1,136 @@
+"""Records each pass that runs on a graph being followed.
+
+Watches `PassBase.__call__`, `ExportedProgramPassBase.__call__`, `MemoryPlanningPass.run`, and
+plain functions handed to a pass manager or named `*_pass` in a pipeline's module. It assumes that
+a pass takes its graph or program first. A pass run by another pass counts as part of the outer one.
+"""
+
+import contextlib
+import functools
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+from executorch.exir import pass_base, pass_manager
+from executorch.exir.passes.memory_planning_pass import MemoryPlanningPass
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+from torch.fx.passes.infra.pass_base import PassBase
+
+from explorer.capture.graph_diff import GraphTracker, tracker_serial
+from explorer.capture.hooks import Hooks, observing
+from explorer.record.passes import PassInfo, PassRun
+from explorer.record.run import Record
+
+
+class PassRecorder:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.failed: tuple[str, GraphTracker] | None = None
+        self._trackers: dict[int, GraphTracker] = {}
+        self._busy = False
+
+    def install(self, hooks: Hooks) -> None:
+        def method(original: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
+            return self.run(owner, functools.partial(original, owner), *args, **kwargs)
+
+        def managed(original: Callable[..., Any], function: Any) -> Any:
+            wrapped = original(function)
+            if wrapped is None or isinstance(function, PassBase):
+                return wrapped
+            return functools.wraps(wrapped)(lambda graph: self.run(function, wrapped, graph))
+
+        hooks.wrap(PassBase, "__call__", method)
+        hooks.wrap(pass_base.ExportedProgramPassBase, "__call__", method)
+        hooks.wrap(MemoryPlanningPass, "run", method)
+        hooks.wrap(pass_manager, "pass_result_wrapper", managed)
+        hooks.callback(self.flush)
+
+    def watch_functions(self, hooks: Hooks, module: ModuleType) -> None:
+        for name, value in list(vars(module).items()):
+            if name.endswith("_pass") and inspect.isfunction(value):
+                hooks.wrap(module, name, lambda call, *a, **k: self.run(call, call, *a, **k))
+
+    def follow(self, stage: str, method: str, partition: str | None, graph: GraphModule) -> None:
+        with observing(self.record, stage, "The pass history"):
+            tracker = GraphTracker(stage, method, partition, graph)
+            self._trackers[tracker.serial] = tracker
+
+    def flush(self) -> None:
+        """Move what has been followed into the record."""
+        histories = (tracker.history() for tracker in self._trackers.values())
+        self.record.histories += tuple(h for h in histories if h.passes or h.partition)
+        self._trackers.clear()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        busy, self._busy = self._busy, True
+        try:
+            yield
+        finally:
+            self._busy = busy
+
+    def run(self, the_pass: Any, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call a pass, and record it if its graph is one being followed."""
+        graph = None if self._busy or not args else _graph_of(args[0])
+        serial = None if graph is None else tracker_serial(graph)
+        if graph is None or serial not in self._trackers:
+            return call(*args, **kwargs)
+        tracker = self._trackers[serial]
+        name, definition = self._describe(the_pass)
+        with observing(self.record, tracker.stage, f"The graph before {name}"):
+            tracker.catch_up(graph)
+        started = time.perf_counter()
+        try:
+            with self.paused():
+                result = call(*args, **kwargs)
+        except BaseException as error:
+            seconds = time.perf_counter() - started
+            broke = isinstance(error, Exception)
+            run = PassRun(name, "failed" if broke else "interrupted", seconds, definition=definition)
+            tracker.add(run, None)
+            self.failed = (name, tracker)
+            raise
+        self.failed = None
+        run = PassRun(name, "ok", time.perf_counter() - started, definition=definition)
+        with observing(self.record, tracker.stage, f"The changes made by {name}"):
+            tracker.add(run, _graph_kept(result) or graph)
+        return result
+
+    def _describe(self, the_pass: Any) -> tuple[str, str]:
+        the_pass = inspect.unwrap(the_pass)
+        while isinstance(the_pass, functools.partial):
+            the_pass = inspect.unwrap(the_pass.func)
+        named = inspect.isfunction(the_pass) or inspect.ismethod(the_pass)
+        defined = the_pass if named else type(the_pass)
+        definition = f"{defined.__module__}.{defined.__qualname__}"
+        if definition not in self.record.pass_info:
+            doc = inspect.cleandoc(defined.__doc__ or "")
+            self.record.pass_info[definition] = PassInfo(doc, _location(defined))
+        return defined.__name__, definition
+
+
+def _location(defined: Any) -> str:
+    """Where the pass's code starts. `inspect` would parse the whole file to place a class."""
+    members = vars(defined).values() if inspect.isclass(defined) else [defined]
+    codes = [inspect.unwrap(each).__code__ for each in members if inspect.isfunction(each)]
+    first = next((code for code in codes if code.co_name == "call"), next(iter(codes), None))
+    if first is None:
+        return str(defined.__module__)
+    return f"{first.co_filename.rpartition('site-packages/')[2]}:{first.co_firstlineno}"
+
+
+def _graph_of(value: Any) -> GraphModule | None:
+    if isinstance(value, ExportedProgram):
+        return value.graph_module
+    return value if isinstance(value, GraphModule) else None
+
+
+def _graph_kept(result: Any) -> GraphModule | None:
+    """The graph in a pass's result, in any of the shapes that passes return."""
+    for name in ("exported_program", "graph_module"):
+        if not isinstance(result, GraphModule) and hasattr(result, name):
+            return _graph_of(getattr(result, name))
+    return _graph_of(result[0] if isinstance(result, tuple) and result else result)

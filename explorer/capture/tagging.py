@@ -1,0 +1,87 @@
+"""Reads the tags that a partitioner left, into partitions and refusals."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from torch.fx import Node
+
+from explorer.capture import marks, nodes
+from explorer.capture.edge import stored_tensors
+from explorer.capture.hooks import observing
+from explorer.capture.refusals import Listener
+from explorer.record.graph import Partition, Refusal
+from explorer.record.run import Record
+
+
+def record_tags(
+    record: Record, method: str, result: Any, listener: Listener, name_of: Callable[[str], str]
+) -> None:
+    """`result` is a `PartitionResult`; `name_of` gives our name for a backend class."""
+    program = result.tagged_exported_program
+    members: dict[str, list[Node]] = defaultdict(list)
+    owned: dict[str, list[int]] = defaultdict(list)
+    inherited: dict[Any, str] = {}
+    left: list[tuple[int, Node]] = []
+    for branch, node in nodes.walk(program.graph_module):
+        tag = node.meta.get("delegation_tag")
+        # Upstream lowers each branch's share of a tag as a delegate of its own.
+        group = f"{branch}/{tag}" if tag in result.partition_tags else None
+        if group and node.graph not in inherited:
+            members[group].append(node)
+        group = inherited.get(node.graph, group)
+        if group:
+            inherited.update((body.graph, group) for _, body in nodes.branches(node))
+        if nodes.is_op(node) and not nodes.is_delegate(node):
+            if (op_id := marks.op_id(node)) is None:
+                continue
+            if group:
+                owned[group].append(op_id)
+            else:
+                left.append((op_id, node))
+
+    stored = dict(stored_tensors(program))
+    holders: dict[str, str] = {}
+    for group, op_ids in owned.items():
+        tag = group.partition("/")[2]
+        backend_class = result.partition_tags[tag].backend_id
+        backend = name_of(backend_class)
+        number = sum(partition.backend == backend for partition in record.partitions)
+        sizes = _boundary(members[group], stored)
+        partition = Partition(
+            f"{backend}-{number}", method, backend, backend_class, tag, tuple(op_ids), *sizes
+        )
+        record.partitions += (partition,)
+        holders.update((stored[n][0], partition.id) for n in members[group] if n in stored)
+    record.constants = tuple(
+        dataclasses.replace(constant, partition=holders[constant.name])
+        if constant.method == method and constant.name in holders
+        else constant
+        for constant in record.constants
+    )
+    record.refusals += tuple(_explain(record, listener, *item, program) for item in left)
+
+
+def _explain(record: Record, listener: Listener, op_id: int, node: Node, program: Any) -> Refusal:
+    with observing(record, "tag", f"The reason for {record.ops[op_id].op}"):
+        return listener.explain(record.ops[op_id], node, program)
+    words = "; ".join(listener.words.get(node, ()))
+    if words:
+        return Refusal(op_id, listener.name, "reported", words=words)
+    return Refusal(op_id, listener.name, "unknown", detail="the reason could not be established")
+
+
+def _boundary(members: list[Node], stored: dict[Node, Any]) -> tuple[int, int, int]:
+    """Bytes in, bytes out and bytes of constants, at the example's sizes."""
+    inside = set(members)
+    read = {source for node in members for source in node.all_input_nodes}
+    # A tagged constant that several partitions use is copied into each of them.
+    constants = {n for n in read | inside if n in stored and "delegation_tag" in n.meta}
+    calls = (node for node in members if node.op == "call_function")
+    written = [node for node in calls if any(user not in inside for user in node.users)]
+
+    def total(group: Any) -> int:
+        return sum(nodes.byte_count(node.meta.get("val")) for node in group)
+
+    return total(read - inside - constants), total(written), total(constants)

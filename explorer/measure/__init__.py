@@ -1,0 +1,1 @@
+"""Runs compiled code, always in child processes: a trial run, numerics and timing."""

@@ -1,0 +1,150 @@
+"""The things that a child process runs and times. Imported in the child, so it stays light."""
+
+import gc
+import io
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a child needs in order to match the parent: threads, and libraries of custom ops."""
+
+    threads: int
+    libraries: tuple[str, ...]
+
+    def set_up(self) -> None:
+        torch.set_num_threads(self.threads)
+        torch.set_grad_enabled(False)
+        if self.libraries:
+            # Kernel libraries register with the runtime, so it must be loaded first.
+            import executorch.runtime  # noqa: F401
+
+        for library in self.libraries:
+            torch.ops.load_library(library)
+
+
+class Contender:
+    on_cuda = False
+
+    def load(self, method: str) -> Callable[[Any], Any]:
+        """A fresh instance of the method, as a function of its inputs."""
+        raise NotImplementedError
+
+    def run(self, method: str, inputs: Any) -> list[Any]:
+        return [_copied(output) for output in pytree.tree_leaves(self.load(method)(inputs))]
+
+    def prepare(self, method: str, inputs: Any, seconds: float) -> tuple[float, float]:
+        """Load, call once and warm up. Returns the first two times, in milliseconds."""
+        started = time.perf_counter()
+        function = self.load(method)
+        load_ms = (time.perf_counter() - started) * 1000
+        if self.on_cuda and isinstance(self, Eager):
+            inputs = pytree.tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs)
+        self._function, self._inputs = function, inputs
+        pristine = pytree.tree_map(_copied, inputs)
+        self._restore: list[tuple[Any, Any]] = []
+        first_ms = self._time_one()
+        pairs = zip(pytree.tree_leaves(inputs), pytree.tree_leaves(pristine), strict=True)
+        self._restore = [(a, b) for a, b in pairs if isinstance(a, torch.Tensor) and not torch.equal(a, b)]
+        self.sample(seconds, 50)
+        return load_ms, first_ms
+
+    def sample(self, seconds: float, most: int) -> list[float]:
+        if self.on_cuda:
+            from torch._inductor.utils import do_bench_using_profiling
+
+            repeat = max(1, int(seconds * 1000))
+            return [do_bench_using_profiling(lambda: self._function(self._inputs), rep=repeat)]
+        deadline = time.perf_counter() + seconds
+        gc.disable()
+        try:
+            samples = [self._time_one()]
+            while len(samples) < most and time.perf_counter() < deadline:
+                samples.append(self._time_one())
+        finally:
+            gc.enable()
+        return samples
+
+    def _time_one(self) -> float:
+        # A model that writes to its input would otherwise drift to infinities or denormals.
+        for tensor, value in self._restore:
+            tensor.copy_(value)
+        started = time.perf_counter_ns()
+        self._function(self._inputs)
+        return (time.perf_counter_ns() - started) / 1e6
+
+
+def _copied(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+class Eager(Contender):
+    """`sources` holds, for each method, a pickled module or a saved `.pt2`."""
+
+    def __init__(self, host: Host, sources: dict[str, bytes], compiled: bool, on_cuda: bool) -> None:
+        host.set_up()
+        self._compiled, self.on_cuda = compiled, on_cuda
+        self._modules = {
+            method: torch.export.load(io.BytesIO(data)).module() if data[:2] == b"PK" else pickle.loads(data)
+            for method, data in sources.items()
+        }
+
+    def load(self, method: str) -> Callable[[Any], Any]:
+        module = self._modules[method].cuda() if self.on_cuda else self._modules[method]
+        function = torch.compile(module) if self._compiled else module
+        return lambda inputs: function(*inputs[0], **inputs[1])
+
+
+class Pte(Contender):
+    def __init__(self, host: Host, path: str, data_path: str | None, on_cuda: bool) -> None:
+        from executorch.extension.pybindings import portable_lib
+        from executorch.runtime import Runtime
+
+        host.set_up()
+        portable_lib._unsafe_reset_threadpool(host.threads)
+        self._runtime, self._path, self._data_path = Runtime.get(), path, data_path
+        self.on_cuda = on_cuda
+
+    def registry(self) -> tuple[set[str], set[str]]:
+        """The kernels, and the backends, that this runtime can run."""
+        backends = self._runtime.backend_registry
+        usable = {name for name in backends.registered_backend_names if backends.is_available(name)}
+        return self._runtime.operator_registry.operator_names, usable
+
+    def load(self, method: str, *, traced: bool = False) -> Callable[[Any], Any]:
+        # With no debug buffer the tracer records times and no tensors.
+        self._program = self._runtime.load_program(self._path, enable_etdump=traced, data_path=self._data_path)
+        execute: Callable[[Any], Any] = self._program.load_method(method).execute
+        return execute
+
+    def trace(self, method: str, inputs: Any, calls: int, folder: str) -> str:
+        function = self.load(method, traced=True)
+        for _ in range(calls):
+            function(inputs)
+        self._program.write_etdump_result_to_file(f"{folder}/run.etdump", f"{folder}/debug.bin")
+        return f"{folder}/run.etdump"
+
+
+def measure_peaks() -> tuple[float, float]:
+    """GFLOP/s of a large float32 matrix product, and GB/s of a copy too large for any cache."""
+
+    def best(work: Callable[[], Any]) -> float:
+        times = []
+        for _ in range(6):
+            started = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - started)
+        return min(times)
+
+    side, elements = 1024, 2**24
+    matrix, product = torch.rand(side, side), torch.empty(side, side)
+    source, target = torch.ones(elements), torch.empty(elements)
+    compute = 2 * side**3 / best(lambda: torch.mm(matrix, matrix, out=product))
+    return compute / 1e9, 2 * 4 * elements / best(lambda: target.copy_(source)) / 1e9

@@ -1,0 +1,56 @@
+"""How an input differs from the one that the program was exported with."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from explorer.capture import nodes
+from explorer.record.graph import Input
+from explorer.record.measurements import InputMismatch
+from explorer.record.run import Record
+
+
+def mismatches(record: Record, method: str, number: int, values: list[Any]) -> Iterator[InputMismatch]:
+    exported = [each for each in record.inputs if each.method == method]
+    if len(values) != len(exported):
+        text = f"{len(values)} values were given, and {method} was exported with {len(exported)}"
+        yield InputMismatch(method, number, "signature", text)
+        return
+    for spec, value in zip(exported, values, strict=True):
+        if isinstance(value, torch.Tensor) and spec.shape is not None:
+            yield from _tensor_mismatches(spec, number, value)
+
+
+def _tensor_mismatches(spec: Input, number: int, value: torch.Tensor) -> Iterator[InputMismatch]:
+    shape, name = spec.shape or (), f"`{spec.name}`"
+    fixed_differs = any(isinstance(a, int) and a != b for a, b in zip(shape, value.shape, strict=False))
+    if nodes.dtype_name(value.dtype) != spec.dtype or value.dim() != len(shape) or fixed_differs:
+        text = f"{name} is {nodes.value_text(value)}, and was exported as {spec.dtype}{list(shape)}"
+        yield InputMismatch(spec.method, number, "signature", text)
+        return
+    for axis in spec.axes:
+        if axis.bound and (length := value.shape[axis.index]) > axis.bound:
+            cap = f"the example's length, {axis.bound}, because it was given no maximum"
+            limit = cap if axis.declared_upper is None else f"its declared maximum, {axis.bound}"
+            text = f"axis {axis.index} of {name} is {length} long, and is capped at {limit}"
+            yield InputMismatch(spec.method, number, "bound", text, axis.symbol)
+    given, order = nodes.dim_order(value), spec.dim_order or ()
+    if [axis for axis in given if axis in order] != [axis for axis in order if axis in given]:
+        text = (
+            f"the memory order of {name} differs from the exported one: its axes lie in memory as "
+            f"{list(given)}, and the program expects {list(order)}"
+        )
+        yield InputMismatch(spec.method, number, "memory_order", text)
+
+
+def in_exported_order(record: Record, method: str, values: list[Any]) -> list[Any]:
+    def laid_out(spec: Input, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or spec.dim_order is None:
+            return value
+        order = [*(axis for axis in range(value.dim()) if axis not in spec.dim_order), *spec.dim_order]
+        in_order = spec.dim_order == tuple(sorted(spec.dim_order))
+        return value.contiguous() if in_order else torch.empty_permuted(value.shape, order, dtype=value.dtype).copy_(value)
+
+    exported = (each for each in record.inputs if each.method == method)
+    return [laid_out(spec, value) for spec, value in zip(exported, values, strict=True)]

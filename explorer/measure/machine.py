@@ -1,0 +1,58 @@
+"""The machine and library versions that a run was made with."""
+
+import importlib.metadata
+import os
+import platform
+import uuid
+import warnings
+from pathlib import Path
+
+# The torch release that each supported ExecuTorch release is built against.
+PAIRS = {"1.5": "2.14", "1.6": "2.15"}
+_warned: set[str] = set()
+
+
+def version(distribution: str) -> str:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def versions() -> dict[str, str]:
+    found = {name: version(name) for name in ("executorch-explorer", "executorch", "torch")}
+    return {**found, "python": platform.python_version()}
+
+
+def describe() -> dict[str, str]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    model = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": model or platform.processor(),
+        "cores": str(os.cpu_count()),
+        # Tells two machines apart without naming either.
+        "id": uuid.uuid5(uuid.NAMESPACE_DNS, platform.node()).hex[:8],
+    }
+
+
+def pair_problem(executorch: str, torch: str) -> str | None:
+    def series(text: str) -> str:
+        return ".".join(text.split(".")[:2])
+
+    supported = " or ".join(f"ExecuTorch {a} with torch {b}" for a, b in PAIRS.items())
+    if not executorch or not torch:
+        return f"{'ExecuTorch' if torch else 'torch'} is not installed. Install {supported}."
+    if (needed := PAIRS.get(series(executorch))) is None:
+        return f"ExecuTorch {executorch} is untested with the explorer, which supports {supported}."
+    if series(torch) != needed:
+        return f"ExecuTorch {executorch} is built for torch {needed}, not {torch}: `pip install 'torch=={needed}.*'`."
+    return None
+
+
+def warn_about_pair() -> None:
+    problem = pair_problem(version("executorch"), version("torch"))
+    if problem and problem not in _warned:
+        _warned.add(problem)
+        warnings.warn(problem, RuntimeWarning, stacklevel=4)

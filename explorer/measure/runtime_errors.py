@@ -1,0 +1,66 @@
+"""From a child's failure to the error's name, the runtime's own message, and the op."""
+
+import functools
+import re
+from pathlib import Path
+
+import executorch.exir
+
+from explorer.measure.worker import ChildFailed
+from explorer.record.program import Instruction
+from explorer.record.run import Failure, Record
+
+_CODE = re.compile(r"(?:error|status|code)[: ]+0x:?([0-9a-fA-F]{1,2})\b")
+_INSTRUCTION = re.compile(r"failed at instruction (?:\d+:)?(\d+)")
+_RUNTIME_LINE = re.compile(r"^(?:[EF] \S+ executorch:(\S+:\d+)\]|\[(\S+:\d+)\]) (.*)$", re.MULTILINE)
+_CHATTER = ("cpuinfo_utils", "threadpool", "program.cpp")
+
+
+@functools.cache
+def _error_names() -> dict[int, str]:
+    header = Path(executorch.exir.__file__).parents[1] / "include/executorch/runtime/core/error.h"
+    text = header.read_text() if header.exists() else ""
+    return {int(code, 16): name for name, code in re.findall(r"^\s*(\w+) = (0x\w+),", text, re.MULTILINE)}
+
+
+def runtime_messages(error: ChildFailed) -> list[str]:
+    found = _RUNTIME_LINE.findall(f"{error.output}\n{error}")
+    return list(dict.fromkeys(text.strip() for a, b, text in found if not (a or b).startswith(_CHATTER)))
+
+
+def summary(error: ChildFailed) -> str:
+    """The cause first, then the code by name."""
+    lines = runtime_messages(error)[:6]
+    code = _CODE.search(str(error))
+    name = code and f"{_error_names().get(int(code[1], 16), 'error')} (0x{code[1]})"
+    if error.died:
+        return "\n".join((str(error), *lines) if not lines else (f"{lines[0]}. {error}", *lines[1:]))
+    if name and lines:
+        return "\n".join((f"{name}: {lines[0]}", *lines[1:]))
+    return f"{name}: {error}" if name else "\n".join((str(error), *lines))
+
+
+def describe(record: Record, stage: str, step: str, method: str, error: ChildFailed) -> Failure:
+    trace = "\n".join(part for part in (error.traceback, error.output) if part)
+    instruction = _failing_instruction(record, method, error)
+    partition = instruction.partition if instruction else None
+    failure = Failure(stage, step, summary(error), trace, partition=partition)
+    # A delegate fails as a whole, which singles out an op only if it holds one.
+    ids = instruction.op_ids if instruction else ()
+    return record.failure_at(failure, ids[0] if ids and (not partition or len(ids) == 1) else None)
+
+
+def _failing_instruction(record: Record, method: str, error: ChildFailed) -> Instruction | None:
+    rows = [row for row in (record.program.instructions if record.program else ()) if row.method == method]
+    if match := _INSTRUCTION.search(f"{error.output}\n{error}"):
+        return next((row for row in rows if row.index == int(match[1])), None)
+    return None
+
+
+def missing_kernels(record: Record, registered: set[str]) -> list[Instruction]:
+    rows = record.program.instructions if record.program else ()
+    return [
+        row
+        for row in rows
+        if "::" in row.name and not {row.name, row.name.removesuffix(".default")} & registered
+    ]

@@ -1,0 +1,120 @@
+"""A child process that holds one object and answers calls on it, each within a time limit."""
+
+import contextlib
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+# Importing torch takes long on a cold or busy machine, and is not the model's doing.
+_STARTUP_SECONDS = 300.0
+_LONGEST_OUTPUT = 20_000
+
+
+class ChildFailed(Exception):
+    """`output` is what the child wrote meanwhile: the runtime gives its reasons only there."""
+
+    def __init__(self, message: str, output: str, traceback: str = "", *, died: bool = False) -> None:
+        super().__init__(message)
+        self.output, self.traceback, self.died = output, traceback, died
+
+
+class ChildHung(ChildFailed):
+    pass
+
+
+class Worker:
+    def __init__(self, timeout: float, environment: dict[str, str] | None = None) -> None:
+        self.timeout = timeout
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "explorer.measure.child", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, "PYTHONPATH": paths, **(environment or {})},
+                # Its own session keeps Ctrl-C from it, and lets us end whatever it starts.
+                start_new_session=True,
+            )
+        self._channel = Connection(ours.detach())
+        self._ready = False
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def alive(self) -> bool:
+        return not self._channel.closed
+
+    def hold(self, factory: Callable[..., Any], *args: Any) -> None:
+        """Make `factory(*args)` in the child, in place of what it held."""
+        self._request("hold", factory, args, max(self.timeout, _STARTUP_SECONDS))
+
+    def ask(self, method: str, *args: Any, timeout: float | None = None) -> Any:
+        return self._request("ask", method, args, timeout or self.timeout)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._request("call", function, args, self.timeout)
+
+    def close(self) -> None:
+        if self.alive:
+            self._end()
+        self._output.close()
+
+    def _end(self) -> int:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._channel.close()
+        return self._process.wait()
+
+    def _request(self, kind: str, target: Any, args: Any, timeout: float) -> Any:
+        message = cloudpickle.dumps((kind, target, args))
+        start = os.fstat(self._output.fileno()).st_size
+        try:
+            if not self._ready:
+                self._receive(_STARTUP_SECONDS, start)
+                self._ready = True
+            self._channel.send_bytes(message)
+            succeeded, result = self._receive(timeout, start)
+        except (EOFError, ConnectionError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)
+            raise ChildFailed(_obituary(self._end()), self._since(start), died=True) from None
+        if not succeeded:
+            raise ChildFailed(result[0], self._since(start), result[1])
+        return result
+
+    def _receive(self, timeout: float, start: int) -> Any:
+        if not self._channel.poll(timeout):
+            self._end()
+            message = f"It did not finish within {timeout:g} s and was stopped; `timeout` sets the limit."
+            raise ChildHung(message, self._since(start), died=True)
+        return pickle.loads(self._channel.recv_bytes())
+
+    def _since(self, start: int) -> str:
+        end = os.fstat(self._output.fileno()).st_size
+        start = max(start, end - _LONGEST_OUTPUT)
+        return os.pread(self._output.fileno(), end - start, start).decode(errors="replace")
+
+
+def _obituary(status: int) -> str:
+    if status >= 0:
+        return f"The process exited with status {status}."
+    name = signal.Signals(-status).name
+    hint = " The machine may have run out of memory." if name == "SIGKILL" else ""
+    return f"The process was killed by {name} ({signal.strsignal(-status)}).{hint}"

@@ -1,0 +1,127 @@
+"""The `.etrun` file: a zip of two JSON documents. Reading one runs no code."""
+
+import io
+import itertools
+import re
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from explorer.record.files import StrPath, write_atomically
+from explorer.record.integrity import broken_reference
+from explorer.record.run import Record
+
+FORMAT = "etrun"
+VERSION = 1
+# A 3,000-op model unpacks to about 10 MB and nests 9 deep.
+MAX_UNPACKED_BYTES = 256 * 2**20
+MAX_NESTING = 32
+_MAX_MANIFEST_BYTES = 2**16
+
+# The closing quote is optional so that an unterminated string is passed over once, not per escape.
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+
+
+class RunFileError(ValueError):
+    """The file is not a run that this version can open."""
+
+
+@dataclass(frozen=True)
+class _Manifest:
+    format: str
+    version: int
+
+
+def write(record: Record, path: StrPath) -> Path:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("manifest.json", msgspec.json.encode(_Manifest(FORMAT, VERSION)))
+        archive.writestr("record.json", encode_json(record))
+    return write_atomically(path, buffer.getvalue())
+
+
+def encode_json(value: object) -> bytes:
+    """JSON for any record or page. Text from a broken file name or message may not be UTF-8."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        import json
+
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+        return text.encode("utf-8", "replace")
+
+
+def read(path: StrPath) -> Record:
+    source = Path(path).expanduser()
+    if not source.exists():
+        raise FileNotFoundError(f"there is no saved run at {source}")
+    with source.open("rb") as file:
+        looks_like_zip = file.read(2) == b"PK"
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read_archive(archive)
+        except RunFileError as error:
+            raise RunFileError(f"{source.name} {error}") from None
+        except _ZIP_ERRORS as error:
+            if looks_like_zip:
+                raise RunFileError(f"{source.name} is truncated or damaged: {error}") from None
+            cause = "is not a zip archive" if source.stat().st_size else "is empty"
+            raise RunFileError(f"{source.name} is not an .etrun file: it {cause}") from None
+
+
+def _read_archive(archive: zipfile.ZipFile) -> Record:
+    if "manifest.json" not in archive.namelist():
+        raise RunFileError("is not an .etrun file: it is a zip archive with no manifest.json")
+    unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise RunFileError(
+            f"is too large: it unpacks to {unpacked:,} bytes, and the limit is "
+            f"{MAX_UNPACKED_BYTES:,}"
+        )
+    try:
+        manifest = msgspec.json.decode(
+            _member(archive, "manifest.json", _MAX_MANIFEST_BYTES), type=_Manifest
+        )
+    except msgspec.DecodeError as error:
+        raise RunFileError(f"is not an .etrun file: its manifest is foreign ({error})") from None
+    if manifest.format != FORMAT or manifest.version < 1:
+        raise RunFileError(
+            f"is not an .etrun file: its format is {manifest.format!r}, version {manifest.version}"
+        )
+    if manifest.version > VERSION:
+        raise RunFileError(
+            f"was saved by a newer release (format {manifest.version}; this one reads up to "
+            f"{VERSION}). Upgrade executorch-explorer to open it."
+        )
+    try:
+        record = msgspec.json.decode(
+            _member(archive, "record.json", MAX_UNPACKED_BYTES), type=Record
+        )
+    except msgspec.DecodeError as error:
+        raise RunFileError(f"is damaged: {error}") from None
+    if problem := broken_reference(record):
+        raise RunFileError(f"is damaged: {problem}")
+    return record
+
+
+def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+    if name not in archive.namelist():
+        raise RunFileError(f"is damaged: {name} is missing")
+    # Only deflate can be unpacked in bounded steps, whatever size the archive claims.
+    if archive.getinfo(name).compress_type not in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
+        raise RunFileError(f"is damaged: {name} uses a compression other than deflate")
+    with archive.open(name) as member:
+        data = member.read(limit + 1)
+    if len(data) > limit:
+        raise RunFileError(f"is too large: {name} unpacks to more than {limit:,} bytes")
+    brackets = _STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
+    depths = itertools.accumulate(map(_DEPTH_STEP.__getitem__, brackets))
+    if any(map(MAX_NESTING.__lt__, depths)):
+        raise RunFileError(f"is nested too deeply: the limit is {MAX_NESTING} levels")
+    return data

@@ -1,0 +1,32 @@
+"""Writing a file so that an interrupted write never destroys the one already there."""
+
+import os
+import uuid
+from pathlib import Path
+
+StrPath = str | os.PathLike[str]
+
+
+def check_writable(path: StrPath, argument: str = "path") -> Path:
+    """Refuse a bad destination before any slow work is done."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"{argument} must be a file path, not {type(path).__name__}")
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise IsADirectoryError(f"{argument}: {target} is a folder; give a file name")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"{argument}: the folder {target.parent} does not exist")
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"{argument}: the folder {target.parent} is not writable")
+    return target
+
+
+def write_atomically(path: StrPath, data: bytes) -> Path:
+    target = check_writable(path)
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        draft.write_bytes(data)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    return target

@@ -1,0 +1,102 @@
+"""Checks that a loaded record's ids point at things that exist, so that views can trust them."""
+
+from collections.abc import Iterable, Iterator
+
+from explorer.record.passes import PassHistory
+from explorer.record.run import STAGES, Record
+
+
+def broken_reference(record: Record) -> str | None:
+    """The first thing wrong with the record, or None."""
+    if tuple(stage.stage for stage in record.stages) != STAGES:
+        return "its stages are not the eight known ones"
+    if any(item.id != at for items in (record.ops, record.aten) for at, item in enumerate(items)):
+        return "its ops are not numbered in order"
+    if _outside(_op_references(record), len(record.ops)):
+        return "it refers to an op that it does not hold"
+    if _outside(_aten_references(record), len(record.aten)):
+        return "it refers to an ATen call that it does not hold"
+    if any(source >= op.id for op in record.ops for source in op.inputs):
+        return "an op reads one that comes after it"
+    if not set(_partition_references(record)) <= {None, *(p.id for p in record.partitions)}:
+        return "it refers to a partition that it does not hold"
+    if any(not partition.op_ids for partition in record.partitions):
+        return "a partition is empty"
+    if not all(map(_replays, record.histories)):
+        return "a pass changes a node that is not in its graph"
+    if any(len(row) != len(sheet.columns) for sheet in record.sheets for row in sheet.rows):
+        return "a table's rows do not fit its columns"
+    for timing in record.timings:
+        sizes, samples = timing.round_sizes, timing.samples_ms
+        if not samples or sum(sizes) != len(samples) or min(sizes) < 1 or min(samples) <= 0:
+            return "a timing's samples are missing or not positive"
+    if any(_outside((e.parent for e in p.events), len(p.events)) for p in record.profiles):
+        return "a timed event is inside one that does not exist"
+    return None
+
+
+def _outside(ids: Iterable[int | None], count: int) -> bool:
+    return any(item is not None and not 0 <= item < count for item in ids)
+
+
+def _history_ids(history: PassHistory) -> Iterator[int]:
+    for line in history.start:
+        yield from line.ids
+    for run in history.passes:
+        for line in (*run.changed, *(line for _, line in run.added)):
+            yield from line.ids
+
+
+def _aten_references(record: Record) -> Iterator[int | None]:
+    yield from (op.origin for op in record.ops)
+    for history in record.histories:
+        if history.stage == "decompose":
+            yield from _history_ids(history)
+
+
+def _op_references(record: Record) -> Iterator[int | None]:
+    for op in record.ops:
+        yield from (*op.inputs, op.parent)
+    for refusal in record.refusals:
+        yield from (refusal.op_id, refusal.cause_op_id)
+    for group in (record.partitions, record.constants, record.conversions, record.delegate_nodes):
+        for item in group:
+            yield from item.op_ids
+    for history in record.histories:
+        if history.stage != "decompose":
+            yield from _history_ids(history)
+    for sheet in record.sheets:
+        yield from (op_id for row in sheet.op_ids for op_id in row)
+    for codegen in record.codegen:
+        for nodes in (codegen.kernels, codegen.post_grad, codegen.backend_graph):
+            yield from (op_id for node in nodes for op_id in node.op_ids)
+    for profile in record.profiles:
+        yield from (op_id for event in profile.events for op_id in event.op_ids)
+    if program := record.program:
+        yield from (tensor.op_id for tensor in program.tensors)
+        for items in (program.parts, program.instructions):
+            yield from (op_id for part in items for op_id in part.op_ids)
+    if record.divergence:
+        yield from (record.divergence.op_id, *(p.op_id for p in record.divergence.probes))
+    if record.failure:
+        yield record.failure.op_id
+
+
+def _partition_references(record: Record) -> Iterator[str | None]:
+    for group in (record.histories, record.sheets, record.conversions, record.codegen):
+        yield from (item.partition for item in group)
+    yield from (event.partition for profile in record.profiles for event in profile.events)
+
+
+def _replays(history: PassHistory) -> bool:
+    keys = {line.key for line in history.start}
+    for run in history.passes:
+        removed = {removal.key for removal in run.removed}
+        if not removed <= keys or len(removed) != len(run.removed):
+            return False
+        keys = (keys - removed) | {line.key for _, line in run.added}
+        if any(line.key not in keys for line in run.changed):
+            return False
+        if run.order is not None and set(run.order) != keys:
+            return False
+    return True

@@ -1,0 +1,98 @@
+"""What running the program showed: errors against eager, and times."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Check:
+    """One output against eager. `ok` is None where no comparison is possible."""
+
+    method: str
+    input: int
+    contender: str
+    output: int
+    ok: bool | None
+    max_abs_error: float | None = None
+    sqnr_db: float | None = None
+    nan_mismatches: int = 0
+    tolerance: str = ""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Probe:
+    op_id: int
+    ok: bool
+    max_abs_error: float | None
+    relative_error: float | None
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The search for the first wrong op."""
+
+    method: str
+    wrong_undelegated: bool | None
+    how: Literal["probe", "bisect", "none"]
+    op_id: int | None
+    note: str
+    probes: tuple[Probe, ...] = ()
+
+
+@dataclass(frozen=True)
+class InputMismatch:
+    method: str
+    input: int
+    kind: Literal["bound", "memory_order", "signature"]
+    message: str
+    symbol: str | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Uninstrumented end-to-end samples. `round_sizes` says how they were grouped in time."""
+
+    method: str
+    contender: str
+    threads: int
+    samples_ms: tuple[float, ...]
+    round_sizes: tuple[int, ...]
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Event:
+    """Time per call, the median over the profiled calls.
+
+    Events with no `parent` do not overlap. The others are kernels inside that delegate call.
+    """
+
+    name: str
+    kind: Literal["op", "delegate", "kernel"]
+    ms: float
+    start_ms: float
+    op_ids: tuple[int, ...] = ()
+    partition: str | None = None
+    parent: int | None = None
+    kernel: int | None = None
+
+
+@dataclass(frozen=True)
+class Profile:
+    method: str
+    source: str
+    on_host: bool
+    calls: int
+    total_ms: float
+    events: tuple[Event, ...]
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """What a large float32 matrix product and a large copy reached on this machine."""
+
+    gflops: float
+    gbytes_per_second: float

@@ -1,0 +1,95 @@
+"""Graph passes, stored as one starting graph and the changes that each pass made to it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Cell = str | int | float | bool | None
+
+
+@dataclass(frozen=True)
+class Line:
+    """One node. `key` is the name it had when first seen, and survives retracing.
+
+    `ids` are the ops that it stands for; before the edge graph exists they are ATen calls.
+    """
+
+    key: str
+    target: str
+    args: str
+    value: str
+    meta: str
+    ids: tuple[int, ...] = ()
+
+    @property
+    def is_op(self) -> bool:
+        return self.target not in ("input", "attribute", "output", "getitem", "alloc")
+
+
+@dataclass(frozen=True)
+class Removal:
+    """`heir` is the node that the removed one's users read now; `absorbed` if it does its work."""
+
+    key: str
+    heir: str | None = None
+    absorbed: bool = False
+
+
+@dataclass(frozen=True)
+class PassRun:
+    """`between` marks changes made by code that is not a pass, so that the history has no gap."""
+
+    name: str
+    status: Literal["ok", "failed", "interrupted", "between"]
+    seconds: float
+    added: tuple[tuple[int, Line], ...] = ()
+    removed: tuple[Removal, ...] = ()
+    changed: tuple[Line, ...] = ()
+    order: tuple[str, ...] | None = None
+    definition: str = ""
+
+
+@dataclass(frozen=True)
+class PassHistory:
+    stage: str
+    method: str
+    partition: str | None
+    start: tuple[Line, ...]
+    passes: tuple[PassRun, ...]
+
+
+@dataclass(frozen=True)
+class PassInfo:
+    doc: str
+    location: str
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table that a backend adds to the preprocess panel. `op_ids` has an entry for each row."""
+
+    title: str
+    note: str
+    partition: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[Cell, ...], ...]
+    op_ids: tuple[tuple[int, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A copy that a backend inserted to change a tensor's layout, or to upload a constant."""
+
+    partition: str
+    kind: Literal["layout", "prepack"]
+    description: str
+    bytes: int
+    op_ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class DelegateNode:
+    """A node of a delegate's serialised graph, in order; kernel timings are joined to these."""
+
+    partition: str
+    kind: str
+    op_ids: tuple[int, ...]

@@ -1,0 +1,39 @@
+"""Numbers and names as a person reads them."""
+
+from explorer.record.graph import Shape
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(count) >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def duration(ms: float) -> str:
+    if abs(ms) >= 999.5:
+        return f"{ms / 1000:.1f} s"
+    return f"{ms:.3g} ms" if abs(ms) >= 0.1 else f"{ms * 1000:.3g} µs"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def tensor(dtype: str | None, shape: Shape | None) -> str:
+    if shape is None:
+        return dtype or ""
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def short_op(op: str) -> str:
+    """`mm` for `aten.mm.default`."""
+    parts = op.split(".")
+    return parts[1] if len(parts) == 3 else parts[-1]
+
+
+def listing(names: list[str], limit: int = 4) -> str:
+    """`a, b and c`, or `a, b, c, d and 3 more`."""
+    if len(names) > limit:
+        return f"{', '.join(names[:limit])} and {len(names) - limit} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
