@@ -29,7 +29,13 @@ def _check_table(table: Any) -> None:
 
 class Aoti(InductorBackend):
     options = (
-        Option("inductor_options", "dict", None, "Settings of torch._inductor.config", check=_check_inductor),
+        Option(
+            "inductor_options",
+            "dict",
+            None,
+            "Settings of torch._inductor.config",
+            check=_check_inductor,
+        ),
         Option("supported_fallback_kernels", "names", None, "By default, every C shim in libtorch"),
         Option("decomposition_table", "object", None, "ATen ops to functions", check=_check_table),
     )
@@ -37,7 +43,9 @@ class Aoti(InductorBackend):
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
         arguments = {name: value for name, value in options.items() if value is not None}
         if "decomposition_table" in arguments:
-            arguments["decomposition_table"] = Given("decomposition_table", options["decomposition_table"])
+            arguments["decomposition_table"] = Given(
+                "decomposition_table", options["decomposition_table"]
+            )
         return Call(AotiCpuPartitioner, (method,), arguments)
 
 

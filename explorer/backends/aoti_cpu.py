@@ -28,7 +28,9 @@ _PACKAGING = {
 # Upstream asks for the table and the kernels without passing the compile specs.
 _settings: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("settings")
 # Functions cannot go in a compile spec, so the spec names the partitioner that holds them.
-_table_holders: "weakref.WeakValueDictionary[str, AotiCpuPartitioner]" = weakref.WeakValueDictionary()
+_table_holders: "weakref.WeakValueDictionary[str, AotiCpuPartitioner]" = (
+    weakref.WeakValueDictionary()
+)
 
 
 class _Kernels(dict[str, None]):
@@ -44,7 +46,9 @@ class _Kernels(dict[str, None]):
 def _libtorch_shims() -> tuple[str, ...]:
     folder = Path(torch.__file__).parent / "include/torch/csrc/inductor/aoti_torch"
     headers = ("generated/c_shim_cpu.h", "c/shim_cpu.h", "c/shim.h")
-    names = (re.findall(r"\baoti_torch_(?:cpu_|_)\w+(?=\()", (folder / h).read_text()) for h in headers)
+    names = (
+        re.findall(r"\baoti_torch_(?:cpu_|_)\w+(?=\()", (folder / h).read_text()) for h in headers
+    )
     return tuple(name for found in names for name in found)
 
 

@@ -11,6 +11,8 @@ from explorer.capture.adapter import Adapter
 
 class Backend(Adapter):
     options: tuple[Option, ...] = ()
+    # The options that decide which ops are delegated.
+    tagging_options: tuple[str, ...] = ()
 
     def checked(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
         if not isinstance(given, Mapping | None):

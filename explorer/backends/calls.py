@@ -64,7 +64,11 @@ class Writer:
         if isinstance(value, list):
             return f"[{', '.join(map(self.source, value))}]"
         if isinstance(value, dict):
-            return "{" + ", ".join(f"{key!r}: {self.source(item)}" for key, item in value.items()) + "}"
+            return (
+                "{"
+                + ", ".join(f"{key!r}: {self.source(item)}" for key, item in value.items())
+                + "}"
+            )
         return repr(value)
 
     def name(self, defined: Any) -> str:

@@ -19,23 +19,40 @@ _SWITCH = ("ON", "OFF")
 
 class Cuda(InductorBackend):
     options = (
-        Option("triton_kernel_mode", "choice", "ON", "Replace attention with a Triton op; needs bfloat16", _SWITCH),
+        Option(
+            "triton_kernel_mode",
+            "choice",
+            "ON",
+            "Replace attention with a Triton op; needs bfloat16",
+            _SWITCH,
+        ),
         Option("emulate_precision_casts", "choice", "ON", "Round as eager mode does", _SWITCH),
         Option("max_autotune", "choice", "ON", "Search for the fastest matmul kernels", _SWITCH),
         Option("low_memory_mode", "choice", "OFF", "Use less memory while compiling", _SWITCH),
-        Option("gpu", "choice", "H100", "The GPU to preview for when none is present", tuple(cuda_stand_in.GPUS)),
+        Option(
+            "gpu",
+            "choice",
+            "H100",
+            "The GPU to preview for when none is present",
+            tuple(cuda_stand_in.GPUS),
+        ),
     )
 
     def cannot_lower(self) -> str | None:
         if importlib.util.find_spec("triton") is None:
-            return "ExecuTorch's CUDA backend imports Triton, which is not installed: `pip install triton`."
+            return (
+                "ExecuTorch's CUDA backend imports Triton, which is not installed: `pip install "
+                "triton`."
+            )
         return None
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
         from executorch.backends.cuda.cuda_partitioner import CudaPartitioner
 
         specs = {"method_name": method, **{k: v for k, v in options.items() if k != "gpu"}}
-        return Call(CudaPartitioner, ([Call(CompileSpec, (k, v.encode())) for k, v in specs.items()],))
+        return Call(
+            CudaPartitioner, ([Call(CompileSpec, (k, v.encode())) for k, v in specs.items()],)
+        )
 
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
         if cuda_stand_in.installed():

@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch._dynamo import device_interface
 from torch._guards import detect_fake_mode
-from torch._inductor import graph, select_algorithm
-from torch._inductor.runtime import triton_heuristics
+from torch._inductor import graph
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 from torch.utils import _triton
@@ -82,7 +81,9 @@ def watch(hooks: Hooks, work: Preprocessing) -> None:
     def options(original: Callable[..., Any], *args: Any) -> dict[str, Any]:
         own = original(*args)
         defaults = torch._inductor.config.get_config_copy()
-        changes.update({k: f"{own.get(k, defaults.get(k))} → {v}" for k, v in CHANGED_OPTIONS.items()})
+        changes.update(
+            {k: f"{own.get(k, defaults.get(k))} → {v}" for k, v in CHANGED_OPTIONS.items()}
+        )
         return {**own, **CHANGED_OPTIONS}
 
     def label() -> None:
@@ -95,7 +96,9 @@ def watch(hooks: Hooks, work: Preprocessing) -> None:
     hooks.wrap(work.backend_class, "get_aoti_compile_options", options)
     hooks.wrap(work.backend_class, "move_program_to_device", _move_fake_weights)
     hooks.wrap(graph, "is_same_tensor", lambda _, first, second: first is second)
-    hooks.wrap(graph.GraphLowering, "codegen_with_cpp_wrapper", lambda _, lowered: lowered.codegen())
+    hooks.wrap(
+        graph.GraphLowering, "codegen_with_cpp_wrapper", lambda _, lowered: lowered.codegen()
+    )
 
 
 def _move_fake_weights(_: Any, cls: Any, program: Any, device: str, specs: Any) -> Any:

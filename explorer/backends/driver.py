@@ -28,23 +28,28 @@ def lower(lowering: Lowering, programs: Programs, recipe: Recipe, how: str = "")
         exporting.accept(lowering, programs, how)
     if not lowering.wants("decompose"):
         return
-    if reason := next(filter(None, (choice.backend.cannot_lower() for choice in recipe.choices)), None):
+    if reason := next(
+        filter(None, (choice.backend.cannot_lower() for choice in recipe.choices)), None
+    ):
         _mark_rest_unavailable(lowering, reason)
         return
     with lowering.attempting("decompose", "making the partitioners"):
         arguments = evaluate(recipe.lowering_arguments(list(programs)))
     with ONE_AT_A_TIME, Watcher(lambda: lowering, backends), contextlib.suppress(Stop):
-        edge = to_edge_transform_and_lower({n: detached(p) for n, p in programs.items()}, **arguments)
+        edge = to_edge_transform_and_lower(
+            {n: detached(p) for n, p in programs.items()}, **arguments
+        )
         _emit(lowering, edge, recipe)
     _carry_unavailable_forward(lowering)
 
 
 def can_retag(earlier: Lowering, earlier_recipe: Recipe, recipe: Recipe) -> bool:
     """Whether `earlier`'s edge graph is the one that `recipe` would give."""
+
     def front(each: Recipe) -> Any:
         return each.names, each.rewrites, each.extra_passes, len(each.choices)
 
-    if not earlier.at_edge or front(earlier_recipe) != front(recipe) or not earlier.requests:
+    if front(earlier_recipe) != front(recipe) or not earlier.requests:
         return False
     with earlier.fork().attempting("decompose", "asking the partitioners", watch_passes=False):
         chosen = _partitioners(recipe, list(earlier.edge))

@@ -41,7 +41,9 @@ def _keep_on_cpu(recipe: Recipe, op: str) -> Recipe:
     able = [choice for choice in recipe.choices if choice.backend.keep_on_cpu(None, op)]
     if not able:
         raise ValueError("the fix keep_on_cpu needs the xnnpack or vulkan backend")
-    choices = (_replace(c, kept_on_cpu=(*c.kept_on_cpu, op)) if c in able else c for c in recipe.choices)
+    choices = (
+        _replace(c, kept_on_cpu=(*c.kept_on_cpu, op)) if c in able else c for c in recipe.choices
+    )
     return _replace(recipe, choices=tuple(choices))
 
 
@@ -55,7 +57,9 @@ def _add_backend(recipe: Recipe, name: str) -> Recipe:
 def _option(recipe: Recipe, assignment: str) -> Recipe:
     name, _, text = assignment.partition("=")
     named = [choice for choice in recipe.choices if not choice.given]
-    owners = {option.name: choice for choice in reversed(named) for option in choice.backend.options}
+    owners = {
+        option.name: choice for choice in reversed(named) for option in choice.backend.options
+    }
     if name not in owners:
         raise backends.unknown("option in a fix:", name, sorted(owners))
     try:
@@ -88,7 +92,9 @@ def applied(recipe: Recipe, fixes: Iterable[str]) -> Recipe:
             raise backends.unknown("fix", name, list(FIXES))
         change, example = FIXES[name]
         if bool(argument) != bool(example):
-            usage = f"needs an argument, as in '{name}:{example}'" if example else "takes no argument"
+            usage = (
+                f"needs an argument, as in '{name}:{example}'" if example else "takes no argument"
+            )
             raise ValueError(f"the fix {name} {usage}")
         if fix not in recipe.fixes:
             recipe = _replace(change(recipe, argument), fixes=(*recipe.fixes, fix))

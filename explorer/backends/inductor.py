@@ -46,7 +46,8 @@ def stop_without_device(hooks: Hooks, work: Preprocessing, reason: str) -> None:
         lowering, backend = work.lowering, work.backend_class
         fallbacks = aoti.supported_fallbacks(backend)
         lowering.record.codegen += tuple(
-            Codegen(partition, backend.get_device_name(), fallbacks) for partition in work.partitions
+            Codegen(partition, backend.get_device_name(), fallbacks)
+            for partition in work.partitions
         )
         lowering.end("preprocess", "its first step moves the program to the device", "unavailable")
         lowering.end("codegen", reason, "unavailable")

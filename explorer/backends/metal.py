@@ -11,7 +11,9 @@ from explorer.backends.inductor import InductorBackend, stop_without_device
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
 
-_NO_DEVICE = "Metal code is generated only on a Mac with Apple silicon: this torch has no MPS device."
+_NO_DEVICE = (
+    "Metal code is generated only on a Mac with Apple silicon: this torch has no MPS device."
+)
 
 
 class Metal(InductorBackend):

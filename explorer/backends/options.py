@@ -58,7 +58,10 @@ class Option:
             if self.kind == "names" and _all_text(listed):
                 return listed
             if self.kind == "ops":
-                return [op_name(edge_op(item if isinstance(item, str) else op_name(item))) for item in listed]
+                return [
+                    op_name(edge_op(item if isinstance(item, str) else op_name(item)))
+                    for item in listed
+                ]
         raise ValueError(f"option {self.name} must be {_EXPECTED[self.kind]}, not {value!r}")
 
     def _choice(self, value: Any) -> str:

@@ -50,7 +50,9 @@ class Recipe:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(c.backend.name for c in self.choices if c.backend.name != "portable"))
+        return tuple(
+            dict.fromkeys(c.backend.name for c in self.choices if c.backend.name != "portable")
+        )
 
     def options_shown(self) -> dict[str, str]:
         shown = {
@@ -99,7 +101,11 @@ class Recipe:
             each = f"{{name: {rewrite}(each) for name, each in programs.items()}}"
             body.append(f"{program} = {f'{rewrite}(program)' if one else each}")
         arguments = [f"{k}={writer.source(v)}" for k, v in self.lowering_arguments(methods).items()]
-        body += ["edge = to_edge_transform_and_lower(", *(f"    {a}," for a in (program, *arguments)), ")"]
+        body += [
+            "edge = to_edge_transform_and_lower(",
+            *(f"    {a}," for a in (program, *arguments)),
+            ")",
+        ]
         config = self.emit_config()
         body.append(f"return edge.to_executorch({writer.source(config) if config else ''})")
         function = "\n    ".join((f"def lower({', '.join((program, *writer.parameters))}):", *body))
@@ -113,10 +119,17 @@ def _described(value: Any) -> str:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         plain = [f for f in dataclasses.fields(value) if isinstance(f.default, bool | int | str)]
         changed = (f.name for f in plain if getattr(value, f.name) != f.default)
-        return ", ".join(f"{name}={_described(getattr(value, name))}" for name in changed) or "defaults"
+        return (
+            ", ".join(f"{name}={_described(getattr(value, name))}" for name in changed)
+            or "defaults"
+        )
     if isinstance(value, list | tuple):
         return ", ".join(map(_described, value))
-    return repr(value) if isinstance(value, bool | int | str) else getattr(value, "__name__", type(value).__name__)
+    return (
+        repr(value)
+        if isinstance(value, bool | int | str)
+        else getattr(value, "__name__", type(value).__name__)
+    )
 
 
 def choices(backend: Any, options: Any) -> tuple[Choice, ...]:
@@ -136,11 +149,15 @@ def choices(backend: Any, options: Any) -> tuple[Choice, ...]:
         raise TypeError(f"options must be a dict, not {type(options).__name__}")
     names = [entry for entry in entries if isinstance(entry, str)]
     if options and not names:
-        raise ValueError("options apply to a backend given by name; set a Partitioner's own when you make it")
+        raise ValueError(
+            "options apply to a backend given by name; set a Partitioner's own when you make it"
+        )
     by_name = dict(options or {}) if listed else dict.fromkeys(names, options)
     for name in by_name:
         if name not in names:
-            raise backends.unknown("key in options, which for a list is {backend: options}:", name, names)
+            raise backends.unknown(
+                "key in options, which for a list is {backend: options}:", name, names
+            )
     return tuple(
         Choice(each := backends.named(entry), each.checked(by_name.get(entry)))
         if isinstance(entry, str)

@@ -18,7 +18,10 @@ from explorer.backends.vulkan_refusals import VulkanListener
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
 
-_ENUMS: dict[str, Any] = {"storage_type_override": VkStorageType, "memory_layout_override": VkMemoryLayout}
+_ENUMS: dict[str, Any] = {
+    "storage_type_override": VkStorageType,
+    "memory_layout_override": VkMemoryLayout,
+}
 _STORAGE = tuple(each.name for each in VkStorageType if "DEFAULT" not in each.name)
 _LAYOUTS = tuple(each.name for each in VkMemoryLayout if each.name.startswith("TENSOR"))
 
@@ -26,24 +29,39 @@ _LAYOUTS = tuple(each.name for each in VkMemoryLayout if each.name.startswith("T
 class Vulkan(Backend):
     listener = VulkanListener
     options = (
-        Option("texture_limits", "triple", utils.DEFAULT_TEXTURE_LIMITS, "Largest texture: x, y, z"),
+        Option(
+            "texture_limits", "triple", utils.DEFAULT_TEXTURE_LIMITS, "Largest texture: x, y, z"
+        ),
         Option("small_texture_limits", "bool", False, "Use the limits that every device has"),
         Option("storage_type_override", "choice", "TEXTURE_3D", "Preferred storage", _STORAGE),
-        Option("memory_layout_override", "choice", "TENSOR_WIDTH_PACKED", "Preferred packing", _LAYOUTS),
+        Option(
+            "memory_layout_override", "choice", "TENSOR_WIDTH_PACKED", "Preferred packing", _LAYOUTS
+        ),
         Option("force_fp16", "bool", False, "Compute float32 tensors in float16"),
         Option("downcast_64_bit", "bool", True, "Store 64-bit tensors in 32 bits"),
-        Option("skip_tag_memory_metadata", "bool", False, "Leave storage and packing to the runtime"),
+        Option(
+            "skip_tag_memory_metadata", "bool", False, "Leave storage and packing to the runtime"
+        ),
         Option("skip_memory_planning", "bool", False, "Give every tensor its own memory"),
         Option("require_dynamic_shapes", "bool", False, "Decline ops that cannot be resized"),
         Option("skip_bool_tensors", "bool", False, "Decline ops on bool tensors"),
         Option("alias_buffer_mutations", "bool", False, "Update mutated buffers in place"),
         Option("buffer_limit", "int", utils.DEFAULT_BUFFER_LIMIT, "Largest buffer, in elements"),
-        Option("external_constants_max_data_bytes", "int", None, "Put constants in .ptd files of this size"),
+        Option(
+            "external_constants_max_data_bytes",
+            "int",
+            None,
+            "Put constants in .ptd files of this size",
+        ),
         Option("operator_blocklist", "ops", None, "Ops to leave on the CPU"),
         Option("operator_allowlist", "ops", None, "The only ops to delegate"),
         Option("nn_module_blocklist", "names", None, "Module types to leave on the CPU"),
         Option("nn_module_allowlist", "names", None, "The only module types to delegate"),
     )
+    tagging_options = (
+        "texture_limits", "small_texture_limits", "require_dynamic_shapes", "skip_bool_tensors",
+        *(option.name for option in options if option.name.endswith("list")),
+    )  # fmt: skip
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
         lists: dict[str, Any] = {}
@@ -52,7 +70,9 @@ class Vulkan(Backend):
             if value is None:
                 continue
             if name.endswith("list"):
-                lists[name] = [edge_op(op) for op in value] if name.startswith("operator") else value
+                lists[name] = (
+                    [edge_op(op) for op in value] if name.startswith("operator") else value
+                )
             else:
                 compile_options[name] = _ENUMS[name][value] if name in _ENUMS else value
         return Call(VulkanPartitioner, (compile_options,) if compile_options else (), lists)

@@ -66,12 +66,26 @@ def watch(hooks: Hooks, work: Preprocessing, defaults: dict[str, Any]) -> None:
     hooks.wrap(VkGraphBuilder, "build_graph", build)
 
 
-def _record_options(work: Preprocessing, given: dict[str, Any], defaults: dict[str, Any]) -> list[int]:
-    usual = utils.SMALL_TEXTURE_LIMITS if given.get("small_texture_limits") else defaults["texture_limits"]
+def _record_options(
+    work: Preprocessing, given: dict[str, Any], defaults: dict[str, Any]
+) -> list[int]:
+    usual = (
+        utils.SMALL_TEXTURE_LIMITS
+        if given.get("small_texture_limits")
+        else defaults["texture_limits"]
+    )
     limits = {f"texture_limits_{side}": limit for side, limit in zip("xyz", usual, strict=True)}
     known = {**limits, **{name: defaults[name] for name in _PREPROCESS_OPTIONS}}
     rows: list[Any] = [
-        ((name, str(value), str(known.get(name, "")), "compile spec" if name in given else "default"), ())
+        (
+            (
+                name,
+                str(value),
+                str(known.get(name, "")),
+                "compile spec" if name in given else "default",
+            ),
+            (),
+        )
         for name, value in {**known, **given}.items()
     ]
     note = "The compile specs as the backend decoded them."
@@ -97,13 +111,17 @@ def _record_calls(work: Preprocessing, builder: Any, graph: Any, calls: list[Nod
     for number, (call, node) in enumerate(zip(graph.chain, calls, strict=True)):
         own, op_ids = marks.op_ids(node), marks.served_op_ids(node)
         debug = ", ".join(map(str, handles.get(call.node_id, ())))
-        rows.append(((number, call.name, " ".join(f"%{a}" for a in call.args), call.node_id, debug), op_ids))
+        rows.append(
+            ((number, call.name, " ".join(f"%{a}" for a in call.args), call.node_id, debug), op_ids)
+        )
         record.delegate_nodes += (DelegateNode(work.partition, call.name, op_ids),)
         size = nodes.byte_count(node.meta.get("val"))
         if "prepack" in call.name:
             text = f"{node.all_input_nodes[0].name} uploaded as {_representation(node)}"
             record.conversions += (Conversion(work.partition, "prepack", text, size, op_ids),)
-        elif "clone" in call.name and _representation(node) != _representation(node.all_input_nodes[0]):
+        elif "clone" in call.name and _representation(node) != _representation(
+            node.all_input_nodes[0]
+        ):
             text = f"{_representation(node.all_input_nodes[0])} to {_representation(node)}"
             record.conversions += (Conversion(work.partition, "layout", text, size, op_ids),)
         elif len(own) > 1:
@@ -111,7 +129,9 @@ def _record_calls(work: Preprocessing, builder: Any, graph: Any, calls: list[Nod
             quantised = sum("quantize" in name or "qparams" in name for name in names)
             fused.append(((call.name, ", ".join(names), quantised), own))
     note = "The VkGraph's chain. A device trace names a call by its node id."
-    work.add_sheet("Calls and debug handles", note, ("#", "call", "values", "node id", "debug handles"), rows)
+    work.add_sheet(
+        "Calls and debug handles", note, ("#", "call", "values", "node id", "debug handles"), rows
+    )
     note = "Calls that do the work of several ops."
     work.add_sheet("Fused patterns", note, ("call", "stands for", "Q/DQ folded"), fused)
 
@@ -131,17 +151,30 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
         node = holders.get(number)
         op_ids = marks.served_op_ids(node) if node else ()
         if not isinstance(value, schema.VkTensor):
-            others.append(((f"%{number}", type(value).__name__, ", ".join(map(str, vars(value).values()))), op_ids))
+            others.append(
+                (
+                    (f"%{number}", type(value).__name__, ", ".join(map(str, vars(value).values()))),
+                    op_ids,
+                )
+            )
             continue
         dims = [int(size) for size in value.dims]
         size = math.prod(dims) * _ITEM_BYTES.get(value.datatype.name, 4)
-        name, kind = node.name if node else "", units.tensor(value.datatype.name.lower(), tuple(dims))
+        name, kind = (
+            node.name if node else "",
+            units.tensor(value.datatype.name.lower(), tuple(dims)),
+        )
         if value.constant_id >= 0:
             key = (builder.const_tensors[value.constant_id] or ("",))[0]
             constants.append(((f"%{number}", name, kind, size, key[:16]), op_ids))
             continue
         storage, packing = value.storage_type.name.lower(), _packing(value.memory_layout)
-        tensors.append(((f"%{number}", name, kind, storage, packing, *_extents(value, dims, limits), size), op_ids))
+        tensors.append(
+            (
+                (f"%{number}", name, kind, storage, packing, *_extents(value, dims, limits), size),
+                op_ids,
+            )
+        )
         if value.mem_obj_id >= 0:
             shared[value.mem_obj_id].append((number, size, op_ids))
     plan: list[Any] = [
@@ -151,10 +184,14 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
     ]  # fmt: skip
     columns = ("value", "node", "tensor", "storage", "packing", "extents", "% of limit", "bytes")
     work.add_sheet("Tensors", f"Extents are in texels; the limits are {limits}.", columns, tensors)
-    note = "Tensors that share one allocation. Bytes are those of the largest, before texel padding."
+    note = (
+        "Tensors that share one allocation. Bytes are those of the largest, before texel padding."
+    )
     work.add_sheet("Memory plan", note, ("object", "bytes", "values"), plan)
     work.add_sheet("Constants", "", ("value", "node", "tensor", "bytes", "key"), constants)
-    work.add_sheet("Other values", "The scalars and lists that calls take.", ("value", "kind", "holds"), others)
+    work.add_sheet(
+        "Other values", "The scalars and lists that calls take.", ("value", "kind", "holds"), others
+    )
 
 
 def _extents(value: Any, dims: list[int], limits: list[int]) -> tuple[str | None, float | None]:

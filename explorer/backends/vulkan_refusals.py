@@ -18,7 +18,9 @@ from explorer.capture.refusals import Listener
 from explorer.record.graph import Op, Refusal
 
 # Upstream appends the node's whole signature, which the explorer shows elsewhere.
-_SIGNATURE = re.compile(r"(no valid representations for op).*|(?<=^op) .*(?= contains bool)", re.DOTALL)
+_SIGNATURE = re.compile(
+    r"(no valid representations for op).*|(?<=^op) .*(?= contains bool)", re.DOTALL
+)
 _DTYPE_SET = re.compile(r"\{(.*)\}")
 
 
@@ -30,7 +32,10 @@ class VulkanListener(Listener):
             self._support = support
             reason = _SIGNATURE.sub(lambda match: match[1] or "", reason)
             # A set prints in a different order in each process.
-            self.hear(node, _DTYPE_SET.sub(lambda m: "{" + ", ".join(sorted(m[1].split(", "))) + "}", reason))
+            self.hear(
+                node,
+                _DTYPE_SET.sub(lambda m: "{" + ", ".join(sorted(m[1].split(", "))) + "}", reason),
+            )
             return original(support, node, reason)
 
         super().install(hooks)
@@ -44,7 +49,9 @@ class VulkanListener(Listener):
             return self.refusal(op, node, "option", "the partitioner's options exclude it")
         if "permute node" in words:
             source, cause = self.source_of(next(iter(node.users)))
-            return self.refusal(op, node, "group", f"it only feeds {source}, which Vulkan declined", cause)
+            return self.refusal(
+                op, node, "group", f"it only feeds {source}, which Vulkan declined", cause
+            )
         if "dtype" in words:
             return self.refusal(op, node, "dtype", *self._dtype(node, words))
         if "args not supported" in words:
@@ -66,11 +73,15 @@ class VulkanListener(Listener):
 
     def _rank(self, node: Node) -> str:
         role, tensor, _ = max(self._tensors(node), key=lambda found: found[1].dim())
-        return f"its {role} {nodes.value_text(tensor)} has {tensor.dim()} axes, and a texture holds 4"
+        return (
+            f"its {role} {nodes.value_text(tensor)} has {tensor.dim()} axes, and a texture holds 4"
+        )
 
     def _tensors(self, node: Node) -> list[tuple[str, Any, Node]]:
         named = [*nodes.argument_names(node).items(), (node, "output")]
-        return [(role, t, each) for each, role in named for t in nodes.tensors(each.meta.get("val"))]
+        return [
+            (role, t, each) for each, role in named for t in nodes.tensors(each.meta.get("val"))
+        ]
 
     def _extents(self, node: Node) -> tuple[str, int | None]:
         limits, rejected = self._support.texture_limits, []
@@ -87,10 +98,15 @@ class VulkanListener(Listener):
         for tensor, layouts in rejected:
             if tensor.dim() > 4:
                 return self._rank(node), None
-            role, _, holder = next((f for f in self._tensors(node) if f[1] is tensor), ("tensor", tensor, node))
+            role, _, holder = next(
+                (f for f in self._tensors(node) if f[1] is tensor), ("tensor", tensor, node)
+            )
             if excess := _excess(tensor, layouts, limits):
                 cause = None if holder is node else self.source_of(holder)[1]
-                return f"its {role} {nodes.value_text(tensor)} does not fit a texture: {excess}", cause
+                return (
+                    f"its {role} {nodes.value_text(tensor)} does not fit a texture: {excess}",
+                    cause,
+                )
         return "no storage and packing suits all of its tensors", None
 
 
@@ -104,7 +120,9 @@ def _excess(tensor: Any, layouts: Any, limits: tuple[int, ...]) -> str:
     """The axis that is over its limit, in the packing that comes nearest to fitting."""
     sizes = [nodes.example_size(size) for size in tensor.shape]
     options = [utils.required_image_extents(sizes, layout) for layout in sorted(layouts)]
-    extents = min(options, key=lambda each: max(e / limit for e, limit in zip(each, limits, strict=True)))
+    extents = min(
+        options, key=lambda each: max(e / limit for e, limit in zip(each, limits, strict=True))
+    )
     for side, (extent, limit) in enumerate(zip(extents, limits, strict=True)):
         if extent > limit:
             axis = len(sizes) - 1 - side

@@ -26,13 +26,25 @@ _POINTWISE = ("kernel_height", "kernel_width", "subsampling_height", "subsamplin
 class Xnnpack(Backend):
     listener = XnnpackListener
     options = (
-        Option("config_precisions", "choices", None, "Precisions to delegate; all by default", _PRECISIONS),
+        Option(
+            "config_precisions",
+            "choices",
+            None,
+            "Precisions to delegate; all by default",
+            _PRECISIONS,
+        ),
         Option("per_op_mode", "bool", False, "Give each op a partition of its own"),
-        Option("force_non_static_weights_for_f32_linear", "bool", False, "Take a linear's weight as an input"),
+        Option(
+            "force_non_static_weights_for_f32_linear",
+            "bool",
+            False,
+            "Take a linear's weight as an input",
+        ),
         Option("enable_bf16", "bool", False, "Delegate bfloat16 ops"),
         Option("operator_blocklist", "ops", None, "Ops to leave on the CPU"),
         Option("configs", "object", None, "The partitioner's config classes"),
     )
+    tagging_options = tuple(option.name for option in options)
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
         arguments = {name: value for name, value in options.items() if value is not None}
@@ -60,7 +72,10 @@ class Xnnpack(Backend):
             written_for.clear()
             found = original(program, *args)
             used = {getattr(node.target, "__name__", "") for node in program.graph.nodes}
-            return {name: _Visitor(found[name], define) if name in used else found[name] for name in found}
+            return {
+                name: _Visitor(found[name], define) if name in used else found[name]
+                for name in found
+            }
 
         def serialize(original: Callable[..., Any], graph: Any, *args: Any) -> Any:
             with observing(work.lowering.record, "preprocess", "XNNPACK's serialised graph"):
@@ -83,13 +98,19 @@ class _Visitor:
 
 def _record_graph(work: Preprocessing, graph: Any, written_for: list[Node]) -> None:
     record = work.lowering.record
-    tensors = (getattr(value.xvalue_union, "tensor_value", value.xvalue_union) for value in graph.xvalues)
-    values = {t.id_out: f"{t.datatype.name.removeprefix('xnn_datatype_')}{list(t.dims)}" for t in tensors}
+    tensors = (
+        getattr(value.xvalue_union, "tensor_value", value.xvalue_union) for value in graph.xvalues
+    )
+    values = {
+        t.id_out: f"{t.datatype.name.removeprefix('xnn_datatype_')}{list(t.dims)}" for t in tensors
+    }
     rows: list[Any] = []
     for number, (xnode, node) in enumerate(zip(graph.xnodes, written_for, strict=True)):
         kind, fields = type(xnode.xnode_union).__name__, vars(xnode.xnode_union)
         op_ids = marks.served_op_ids(node)
-        operands = [f"{k[:-3]}: {values[v]}" for k, v in fields.items() if k.endswith("_id") and v in values]
+        operands = [
+            f"{k[:-3]}: {values[v]}" for k, v in fields.items() if k.endswith("_id") and v in values
+        ]
         clamp = xnode.output_min_max
         fused = clamp and f"clamp to [{clamp.output_min}, {clamp.output_max}]"
         rows.append(((number, kind, "; ".join(operands), fused), op_ids))

@@ -40,12 +40,16 @@ class XnnpackListener(Listener):
             takes = units.listing([each.name for each in config.supported_precision_types()])
             return self.refusal(op, node, "option", f"it needs {takes} in config_precisions")
         _, check = verdicts.traced(lambda: config.check_constraints(node, program))
-        return self.refusal(op, node, "argument", check or f"{type(config).__name__} returned False")
+        return self.refusal(
+            op, node, "argument", check or f"{type(config).__name__} returned False"
+        )
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:
         if is_quant(node) or is_dequant(node) or is_qparam(node):
             neighbours = node.users if is_dequant(node) else node.all_input_nodes[:1]
-            beside = units.listing([self.source_of(each)[0] for each in neighbours if nodes.is_op(each)])
+            beside = units.listing(
+                [self.source_of(each)[0] for each in neighbours if nodes.is_op(each)]
+            )
             return "XNNPACK takes it only as part of a quantised op that it delegates" + (
                 beside and f", and did not take it with {beside}"
             )
@@ -72,21 +76,39 @@ class XnnpackListener(Listener):
                 detail, cause = self.describe_dtype(node, argument)
                 return detail + (takes if value.dtype not in valid else ""), cause
         outputs = [t for t in nodes.tensors(node.meta.get("val")) if t.dtype not in valid]
-        return (f"its output is {nodes.dtype_name(outputs[0].dtype)}{takes}", None) if outputs else None
+        return (
+            (f"its output is {nodes.dtype_name(outputs[0].dtype)}{takes}", None)
+            if outputs
+            else None
+        )
 
     def _computed_weight(
         self, node: Node, config: Any, program: ExportedProgram
     ) -> tuple[str, int | None] | None:
-        indices = {"weight": getattr(config, "weight_idx", None), "bias": getattr(config, "bias_idx", None)}
-        suspects = [(role, node.args[at]) for role, at in indices.items() if at is not None and at < len(node.args)]
+        indices = {
+            "weight": getattr(config, "weight_idx", None),
+            "bias": getattr(config, "bias_idx", None),
+        }
+        suspects = [
+            (role, node.args[at])
+            for role, at in indices.items()
+            if at is not None and at < len(node.args)
+        ]
         names = nodes.argument_names(node)
-        for role, argument in suspects or [(names.get(n, "weight"), n) for n in node.all_input_nodes[1:]]:
+        for role, argument in suspects or [
+            (names.get(n, "weight"), n) for n in node.all_input_nodes[1:]
+        ]:
             if isinstance(argument, Node) and is_dequant(argument):
                 argument = argument.args[0]
             if isinstance(argument, Node) and not is_param_node(program, argument):
                 source, cause = self.source_of(argument)
                 if cause is None:
                     return f"its {role} is not constant: it comes from {source}", None
-                basis = "from constants alone" if self.record.ops[cause].constant else "from the input"
-                return f"its {role} is not constant: {source} computes it at run time, {basis}", cause
+                basis = (
+                    "from constants alone" if self.record.ops[cause].constant else "from the input"
+                )
+                return (
+                    f"its {role} is not constant: {source} computes it at run time, {basis}",
+                    cause,
+                )
         return None

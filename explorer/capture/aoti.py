@@ -124,7 +124,9 @@ class _Build:
         hooks.wrap(self.backend, "get_custom_passes", self._custom_passes)
         hooks.wrap(ExportedProgram, "run_decompositions", self._timed("decomposition table"))
         hooks.wrap(torch._inductor, "aot_compile", self._compile)
-        hooks.wrap(GraphLowering, "codegen_with_cpp_wrapper", self._timed("codegen", self._generate))
+        hooks.wrap(
+            GraphLowering, "codegen_with_cpp_wrapper", self._timed("codegen", self._generate)
+        )
         hooks.wrap(codecache.AotCodeCompiler, "compile", self._timed("C++ build", self._build))
         self.kernels.install(hooks, self.backend)
         with self.clock.running("setup"):
@@ -157,7 +159,11 @@ class _Build:
 
     def _generate(self, original: _Original, graph: Any) -> Any:
         result = original(graph)
-        if self.lowering.partition and graph.aot_mode and not getattr(graph, "is_const_graph", False):
+        if (
+            self.lowering.partition
+            and graph.aot_mode
+            and not getattr(graph, "is_const_graph", False)
+        ):
             with observing(self.record, "codegen", "The list of kernels"):
                 self._update(**self.kernels.finish(graph, result[0].value))
             self._report_missing()
@@ -182,7 +188,10 @@ class _Build:
         return original(*args, **kwargs)
 
     def _blobs(self, store: Any) -> tuple[Blob, ...]:
-        files = {PTE: store.pte_data, **{file_parts.ptd_name(t): e for t, e in store.external_data.items()}}
+        files = {
+            PTE: store.pte_data,
+            **{file_parts.ptd_name(t): e for t, e in store.external_data.items()},
+        }
         partition = next(p for p in self.record.partitions if p.id == self.codegen.partition)
         blobs = []
         for file, entries in files.items():

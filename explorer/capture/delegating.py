@@ -30,12 +30,18 @@ _COPY_SUFFIX = re.compile(r"(_copy_\d+)+$")
 
 def listen(lowering: Lowering, adapters: Adapters, partitioner: Any, turn: int) -> Listener:
     """A listener, named so that two partitioners of one kind in a list can be told apart."""
-    adapter, names, record = adapters.for_partitioner(partitioner), lowering.partitioner_names, lowering.record
+    adapter, names, record = (
+        adapters.for_partitioner(partitioner),
+        lowering.partitioner_names,
+        lowering.record,
+    )
     if adapter.name not in record.backends:
         record.backends += (adapter.name,)
     repeated = any(name == adapter.name for at, name in names.items() if at < turn)
     names.setdefault(turn, adapter.name)
-    return adapter.listener(record, f"{adapter.name}#{turn + 1}" if repeated else adapter.name, partitioner)
+    return adapter.listener(
+        record, f"{adapter.name}#{turn + 1}" if repeated else adapter.name, partitioner
+    )
 
 
 @contextlib.contextmanager
@@ -111,7 +117,9 @@ def _close_tagging(lowering: Lowering) -> None:
 def _close_preprocess(lowering: Lowering) -> None:
     record = lowering.record
     lowering.passes.flush()
-    runs = [run for h in record.histories if h.partition for run in h.passes if run.status != "between"]
+    runs = [
+        run for h in record.histories if h.partition for run in h.passes if run.status != "between"
+    ]
     if record.partitions:
         partitions = units.count(len(record.partitions), "partition")
         lowering.end("preprocess", f"{units.count(len(runs), 'pass run')} on {partitions}")
@@ -135,7 +143,9 @@ def _watch_preprocess(hooks: Hooks, work: Preprocessing, adapter: Adapter) -> No
                 partition_of[id(program)] = partition.id
                 work.partitions.append(partition.id)
                 weight_names.update((n.name, name) for n, (name, _) in edge.stored_tensors(program))
-                lowering.passes.follow("preprocess", partition.method, partition.id, program.graph_module)
+                lowering.passes.follow(
+                    "preprocess", partition.method, partition.id, program.graph_module
+                )
         result = original(cls, programs, *args, **kwargs)
         lowering.partition = None
         return result

@@ -9,7 +9,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 from torch.utils.flop_counter import flop_registry
 
-from explorer.capture import marks, nodes, source
+from explorer.capture import arguments, marks, nodes, source
 from explorer.capture.exported import Programs, placeholders
 from explorer.record import units
 from explorer.record.graph import Constant, Op
@@ -64,7 +64,9 @@ def _describe_stored(
     if kind == "mutated buffer":
         value: Any = program.state_dict.get(name, program.constants.get(name))
         all_zero = not bool(value.any()) if value.device.type != "meta" else None
-    return Constant(method, name, kind, nodes.byte_count(node.meta.get("val")), users, None, all_zero)
+    return Constant(
+        method, name, kind, nodes.byte_count(node.meta.get("val")), users, None, all_zero
+    )
 
 
 def draws_numbers(node: Node) -> bool:
@@ -120,6 +122,7 @@ def _describe(
         moves_data=copies,
         branch=branch or None,
         parent=parent,
+        arguments=arguments.encode(node),
     )
 
 
@@ -130,6 +133,9 @@ def estimate_flops(node: Node) -> int:
     packet = getattr(nodes.aten_target(node.target), "overloadpacket", None)
     if packet is torch.ops.aten.linear:
         return 2 * nodes.element_count(outputs[0]) * nodes.example_size(inputs[0].shape[-1])
+    if "scaled_dot_product" in nodes.op_name(node.target):
+        key_length = nodes.example_size(node.args[1].meta["val"].shape[-2])  # type: ignore[union-attr]
+        return 4 * nodes.element_count(inputs[0]) * key_length
     if packet in flop_registry and outputs:
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), _example)
         try:

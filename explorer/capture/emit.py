@@ -73,7 +73,12 @@ class EmitRecorder:
             return
         op_id, example = _maker(node, spec)
         sizes = getattr(example, "shape", ())
-        symbols = {str(s) for size in sizes if not isinstance(size, int) for s in size.node.expr.free_symbols}
+        symbols = {
+            str(s)
+            for size in sizes
+            if not isinstance(size, int)
+            for s in size.node.expr.free_symbols
+        }
         first, last = (step or 0 for step in spec.lifetime)
         self._planned.setdefault(
             id(spec),
@@ -96,7 +101,9 @@ class EmitRecorder:
     def finish(self) -> None:
         manager, record = self._lowering.emitted, self._record
         with observing(record, "emit", "The program's contents"):
-            plans = [p for p in manager.executorch_program.execution_plan if p.name in manager.methods]
+            plans = [
+                p for p in manager.executorch_program.execution_plan if p.name in manager.methods
+            ]
             instructions = tuple(row for plan in plans for row in self._instructions(plan))
             arenas = tuple(
                 Arena(plan.name, number, size)
@@ -106,15 +113,24 @@ class EmitRecorder:
             )
             parts = file_parts.of(self._lowering, self._stored, instructions)
             unplanned = (*self._unplanned, *self._left_out())
-            record.program = Program(parts, tuple(self._planned.values()), arenas, instructions, unplanned)
+            record.program = Program(
+                parts, tuple(self._planned.values()), arenas, instructions, unplanned
+            )
         program = record.program
-        sizes = program and f"{units.size(program.file_bytes)} on disk, {units.size(program.arena_bytes)} arena"
+        sizes = (
+            program
+            and f"{units.size(program.file_bytes)} on disk, {units.size(program.arena_bytes)} arena"
+        )
         self._lowering.end("emit", sizes or "")
 
     def _instructions(self, plan: Any) -> Iterator[Instruction]:
         owner = {op_id: p.id for p in self._record.partitions for op_id in p.op_ids}
         for index, instruction in enumerate(plan.chains[0].instructions):
-            call, op_ids, partition = instruction.instr_args, self._ops.get(id(instruction), ()), None
+            call, op_ids, partition = (
+                instruction.instr_args,
+                self._ops.get(id(instruction), ()),
+                None,
+            )
             if isinstance(call, schema.KernelCall):
                 kernel = plan.operators[call.op_index]
                 name = f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name
@@ -143,7 +159,9 @@ def _readers(placeholder: Node) -> tuple[int, ...]:
     found = list(marks.served_op_ids(placeholder))
     for user in filter(nodes.is_delegate, placeholder.users):
         inside = _delegate_program(user).graph.find_nodes(op="placeholder")
-        found = [op for n in inside if n.name == placeholder.name for op in marks.served_op_ids(n)] or found
+        found = [
+            op for n in inside if n.name == placeholder.name for op in marks.served_op_ids(n)
+        ] or found
     return marks.unique(found)
 
 

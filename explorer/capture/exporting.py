@@ -29,7 +29,9 @@ from explorer.record.graph import Frame
 from explorer.record.run import Record
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_SPECIALISED = re.compile(r"marked (\S+) as dynamic but your code specialized it to be a constant \((\d+)\)")
+_SPECIALISED = re.compile(
+    r"marked (\S+) as dynamic but your code specialized it to be a constant \((\d+)\)"
+)
 
 
 def cloned(values: Any) -> Any:
@@ -41,7 +43,9 @@ def export(
 ) -> ExportedProgram:
     specialised: dict[str, Frame] = {}
 
-    def replacement(original: Callable[..., Any], env: Any, symbol: Any, value: Any, *rest: Any) -> Any:
+    def replacement(
+        original: Callable[..., Any], env: Any, symbol: Any, value: Any, *rest: Any
+    ) -> Any:
         if value.is_Integer and (frame := _model_frame(traceback.walk_stack(None))):
             specialised.setdefault(str(value), frame)
         return original(env, symbol, value, *rest)
@@ -51,7 +55,9 @@ def export(
             lowering.begin("export", "torch.export")
             hooks.wrap(ShapeEnv, "_set_replacement", replacement)
             twin = _sharing_weights(model)
-            return torch.export.export(twin, cloned(args), cloned(kwargs), dynamic_shapes=dynamic_shapes)
+            return torch.export.export(
+                twin, cloned(args), cloned(kwargs), dynamic_shapes=dynamic_shapes
+            )
     except Exception as error:
         _place(lowering.record, error, specialised)
         raise

@@ -73,7 +73,9 @@ def _message(chain: list[BaseException]) -> str:
 def _at_node(record: Record, failure: Failure, node: Node) -> Failure:
     if known := [op for op in marks.served_op_ids(node) if op < len(record.ops)]:
         name = nodes.op_name(node.target)
-        return record.failure_at(failure, next((i for i in known if record.ops[i].op == name), known[0]))
+        return record.failure_at(
+            failure, next((i for i in known if record.ops[i].op == name), known[0])
+        )
     origin = marks.origin(node)
     if origin is None or origin >= len(record.aten):
         return _at_named_op(record, failure)
@@ -83,7 +85,9 @@ def _at_node(record: Record, failure: Failure, node: Node) -> Failure:
 def _at_call(record: Record, failure: Failure, aten_id: int) -> Failure:
     call = record.aten[aten_id]
     site = call.site
-    return dataclasses.replace(failure, op=call.op, file=site.file, line=site.line, module=site.module)
+    return dataclasses.replace(
+        failure, op=call.op, file=site.file, line=site.line, module=site.module
+    )
 
 
 def _at_named_op(record: Record, failure: Failure) -> Failure:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from executorch.exir import schema
@@ -10,6 +11,7 @@ from executorch.exir._serialize._program import _get_extended_header
 
 from explorer.capture import marks
 from explorer.capture.lowering import Lowering
+from explorer.record.files import write_atomically
 from explorer.record.program import PTE, FilePart, Instruction
 
 # The model's names for each constant buffer, with the ops that read each name.
@@ -30,7 +32,18 @@ def ptd_name(tag: str) -> str:
     return tag if tag.endswith(".ptd") else f"{tag}.ptd"
 
 
-def of(lowering: Lowering, stored: Stored, instructions: tuple[Instruction, ...]) -> tuple[FilePart, ...]:
+def write_files(manager: Any, pte: Path) -> list[Path]:
+    """Write the program, with each `.ptd` beside it. Returns those."""
+    data = {pte.with_name(ptd_name(tag)): cord for tag, cord in manager._tensor_data.items()}
+    for path, cord in data.items():
+        write_atomically(path, cord.write_to_file)
+    write_atomically(pte, manager.write_to_file)
+    return list(data)
+
+
+def of(
+    lowering: Lowering, stored: Stored, instructions: tuple[Instruction, ...]
+) -> tuple[FilePart, ...]:
     manager = lowering.emitted
     blobs = list(_delegate_blobs(manager, instructions))
     pieces = [*_constants(manager, stored), *blobs, *_named_data(lowering, stored)]
@@ -60,7 +73,10 @@ def _piece(file: str, section: str, uses: list[tuple[str, tuple[int, ...]]], dat
 
 def _constants(manager: Any, stored: Stored) -> Iterator[_Piece]:
     output = manager._emitter_output
-    for kind, buffers in (("constant", output.program.constant_buffer), ("mutable", output.mutable_data)):
+    for kind, buffers in (
+        ("constant", output.program.constant_buffer),
+        ("mutable", output.mutable_data),
+    ):
         for index, buffer in enumerate(buffers or ()):
             yield _piece(PTE, "constants", stored.get((kind, index), []), buffer.storage)
 
@@ -81,8 +97,14 @@ def _delegate_blobs(manager: Any, instructions: tuple[Instruction, ...]) -> Iter
 
 def _named_data(lowering: Lowering, stored: Stored) -> Iterator[_Piece]:
     named, output = lowering.emitted._named_data, lowering.emitted._emitter_output
-    files: dict[str, dict[int, list[tuple[str, tuple[int, ...]]]]] = defaultdict(lambda: defaultdict(list))
-    entries = {PTE: named.pte_data, **{ptd_name(t): e for t, e in named.external_data.items()}} if named else {}
+    files: dict[str, dict[int, list[tuple[str, tuple[int, ...]]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    entries = (
+        {PTE: named.pte_data, **{ptd_name(t): e for t, e in named.external_data.items()}}
+        if named
+        else {}
+    )
     for file, keys in entries.items():
         for key, entry in keys.items():
             files[file][entry.buffer_index].append(lowering.weight_origins.get(key, (key, ())))
@@ -111,7 +133,9 @@ def _with_duplicates(pieces: list[_Piece]) -> list[FilePart]:
             for first, first_data in by_size[part.bytes]:
                 same_weight = first.section != part.section and set(first.names) & set(part.names)
                 if same_weight or first_data == data:
-                    part = dataclasses.replace(part, duplicate_of=f"{first.names[0]} in {first.section}")
+                    part = dataclasses.replace(
+                        part, duplicate_of=f"{first.names[0]} in {first.section}"
+                    )
                     break
             else:
                 by_size[part.bytes].append((part, data))

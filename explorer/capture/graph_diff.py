@@ -22,9 +22,28 @@ _STAMP = "explorer_node"
 _KIND_NAMES = {"placeholder": "input", "get_attr": "attribute", "output": "output"}
 # Provenance and bookkeeping that retracing rewrites on every node.
 _NOISE = frozenset(
-    "val tensor_meta example_value stack_trace from_node nn_module_stack torch_fn source_fn_stack "
-    "seq_nr original_aten debug_handle custom unbacked_bindings delegation_tag match "
-    "xnn_partitioner_config eager_input_vals explorer_node explorer_ops".split()
+    [
+        "val",
+        "tensor_meta",
+        "example_value",
+        "stack_trace",
+        "from_node",
+        "nn_module_stack",
+        "torch_fn",
+        "source_fn_stack",
+        "seq_nr",
+        "original_aten",
+        "debug_handle",
+        "custom",
+        "unbacked_bindings",
+        "delegation_tag",
+        "match",
+        "xnn_partitioner_config",
+        "eager_input_vals",
+        "mutation_region_id",
+        "explorer_node",
+        "explorer_ops",
+    ]
 )
 _SPEC_FIELDS = ("mem_id", "mem_obj_id", "mem_offset", "etvk_node_repr")
 _serials = itertools.count()
@@ -55,7 +74,9 @@ class GraphTracker:
         self._start = tuple(seen.line for seen in self._seen.values())
 
     def history(self) -> PassHistory:
-        return PassHistory(self.stage, self.method, self.partition, self._start, tuple(self._passes))
+        return PassHistory(
+            self.stage, self.method, self.partition, self._start, tuple(self._passes)
+        )
 
     def catch_up(self, module: GraphModule) -> None:
         """Account for whatever changed the graph since the last pass."""

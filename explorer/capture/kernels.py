@@ -5,6 +5,7 @@ Watches each scheduling's `codegen_comment` (called once for a launch of a gener
 """
 
 import dataclasses
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 
 from torch._inductor import ir, scheduler, utils
 from torch._inductor.codegen import cpp, cpp_wrapper_cpu, triton, wrapper
+from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
@@ -22,6 +24,7 @@ from explorer.record.run import Record
 
 _Original = Callable[..., Any]
 _LANGUAGES = {"cuda": "triton", "xpu": "triton", "mps": "metal"}
+_ENTRY = re.compile(r"::run_impl\(|inductor_entry_impl\(")
 _TRITON_SOURCE = re.compile(r"'''\n(.*)'''", re.DOTALL)
 
 
@@ -32,7 +35,9 @@ class _Launch:
     extern: Any = None
 
 
-def graph_nodes(graph: Graph, ids: dict[Node, tuple[int, ...]] | None = None) -> tuple[InductorNode, ...]:
+def graph_nodes(
+    graph: Graph, ids: dict[Node, tuple[int, ...]] | None = None
+) -> tuple[InductorNode, ...]:
     return tuple(
         InductorNode(
             node.name,
@@ -62,15 +67,21 @@ class KernelRecorder:
         hooks.wrap(cpp_wrapper_cpu.CppWrapperCpu, "generate_c_shim_extern_kernel_call", self._shim)
         hooks.wrap(backend_class, "collect_unsupported_fallback_kernels", self._collect)
 
-    def _define(self, original: _Original, owner: Any, name: str, body: str, *a: Any, **k: Any) -> Any:
+    def _define(
+        self, original: _Original, owner: Any, name: str, body: str, *a: Any, **k: Any
+    ) -> Any:
         source = _TRITON_SOURCE.search(body)
         self._code[name] = (source[1] if source else body).strip()
         return original(owner, name, body, *a, **k)
 
-    def _generated(self, original: _Original, owner: Any, schedule: Any, kernel_name: str | None = None) -> Any:
+    def _generated(
+        self, original: _Original, owner: Any, schedule: Any, kernel_name: str | None = None
+    ) -> Any:
         if kernel_name:
             with observing(self._record, "codegen", f"The kernel {kernel_name}"):
-                self._add(kernel_name, [n for n in schedule if isinstance(n, scheduler.BaseSchedulerNode)])
+                self._add(
+                    kernel_name, [n for n in schedule if isinstance(n, scheduler.BaseSchedulerNode)]
+                )
         return original(owner, schedule, kernel_name)
 
     def _extern(self, original: _Original, owner: Any, node: Any) -> Any:
@@ -79,7 +90,9 @@ class KernelRecorder:
                 self._add(name, [node], node.node)
         return original(owner, node)
 
-    def _shim(self, original: _Original, owner: Any, kernel: str, args: Any, device: str, **k: Any) -> Any:
+    def _shim(
+        self, original: _Original, owner: Any, kernel: str, args: Any, device: str, **k: Any
+    ) -> Any:
         self._shims[id(_extern_in_hand())] = owner.get_c_shim_func_name(kernel, device)
         return original(owner, kernel, args, device, **k)
 
@@ -110,8 +123,9 @@ class KernelRecorder:
             "",
             buffers=buffers,
             bytes_moved=sum(buffer.bytes for buffer in buffers),
-            flops=sum(edge.estimate_flops(node) for node in origins if _computes(node)),
-            cudagraph_unsafe=utils.is_cudagraph_unsafe_op(extern) if extern and device and device.type == "cuda" else None,
+            cudagraph_unsafe=utils.is_cudagraph_unsafe_op(extern)
+            if extern and device and device.type == "cuda"
+            else None,
         )
         self._launches.append(_Launch(kernel, origins, extern))
 
@@ -120,20 +134,24 @@ class KernelRecorder:
         ids = _op_ids(graph.graph, self._launches)
         order = {node: at for at, node in enumerate(ids)}
         lines = wrapper_code.splitlines()
-        at = next((n for n, line in enumerate(lines) if "::run_impl(" in line), 0)
+        at = next((n for n, line in enumerate(lines) if _ENTRY.search(line)), 0)
+        # The kernel that prepares a fallback's input lists the fallback among its origins.
+        fallbacks = {node for each in self._launches if each.extern for node in each.origins}
         kernels = []
         for launch in self._launches:
             kernel = self._named(launch)
-            call = re.compile(rf"(?<!void )\b(call_)?{re.escape(kernel.event or kernel.name)}\(")
+            call = re.compile(
+                rf"(?<!void )(?<!def )\b(call_)?{re.escape(kernel.event or kernel.name)}\("
+            )
             found = next((n for n in range(at, len(lines)) if call.search(lines[n])), None)
             at = at if found is None else found + 1
             origins = sorted(launch.origins, key=lambda node: order.get(node, 0))
-            # The op that does the work comes first, so that the kernel is placed at its line.
-            leading = sorted(origins, key=lambda node: not _computes(node))
+            working = [n for n in origins if _computes(n) and (launch.extern or n not in fallbacks)]
             kernels.append(
                 dataclasses.replace(
                     kernel,
-                    op_ids=marks.unique(op for node in leading for op in ids.get(node, ())),
+                    op_ids=self._fused_ops(origins, ids),
+                    flops=sum(map(edge.estimate_flops, working)),
                     nodes=tuple(node.name for node in origins),
                     code=kernel.code or ("" if found is None else lines[found].strip()),
                     wrapper_line=None if found is None else found + 1,
@@ -145,6 +163,14 @@ class KernelRecorder:
             "post_grad": graph_nodes(graph.graph, ids),
             "weights": tuple(_weights(graph)),
         }
+
+    def _fused_ops(self, origins: list[Node], ids: dict[Node, tuple[int, ...]]) -> tuple[int, ...]:
+        """The heaviest first. Reading a view of an op's result is not doing that op's work."""
+        heaviest_first = sorted(filter(_computes, origins), key=edge.estimate_flops, reverse=True)
+        computed = [op for node in heaviest_first for op in ids[node]]
+        touched = [op for node in origins for op in ids[node]]
+        copies = [op for op in touched if self._record.ops[op].moves_data]
+        return marks.unique((*computed, *copies) or touched)
 
     def _named(self, launch: _Launch) -> Kernel:
         kernel = launch.kernel
@@ -179,15 +205,23 @@ def _computes(node: Node) -> bool:
 def _op_ids(graph: Graph, launches: list[_Launch]) -> dict[Node, tuple[int, ...]]:
     """A node that one of Inductor's passes made has no mark, and serves the ops that it feeds."""
     graphs = dict.fromkeys([graph, *(node.graph for each in launches for node in each.origins)])
-    return {node: marks.served_op_ids(node) for g in graphs for node in g.nodes if nodes.is_op(node)}
+    return {
+        node: marks.served_op_ids(node) for g in graphs for node in g.nodes if nodes.is_op(node)
+    }
 
 
 def _buffers(members: list[Any]) -> Iterator[Buffer]:
     written = dict.fromkeys(dep.name for node in members for dep in node.read_writes.writes)
     touched: dict[str, int] = {}
-    for dep in (dep for node in members for dep in (*node.read_writes.reads, *node.read_writes.writes)):
-        # A gather reads only as many elements as it writes, however large its table.
-        touched[dep.name] = max(touched.get(dep.name, 0), dep.numbytes_hint())
+    for dep in (
+        dep for node in members for dep in (*node.read_writes.reads, *node.read_writes.writes)
+    ):
+        size = dep.numbytes_hint()
+        if isinstance(dep, MemoryDep) and dep.is_indirect():
+            # A gather reads one element for each step of its loop, however large its table.
+            steps = V.graph.sizevars.optimization_hint(math.prod(dep.size), fallback=0)
+            size = min(size, steps * V.graph.get_dtype(dep.name).itemsize)
+        touched[dep.name] = max(touched.get(dep.name, 0), size)
     for name, size in touched.items():
         buffer = V.graph.try_get_buffer(name)
         if buffer is None or name in V.graph.removed_buffers:
@@ -206,4 +240,6 @@ def _weights(graph: Any) -> Iterator[Weight]:
     names = graph.module.meta.get("dynamo_flat_name_to_original_fqn", {})
     for name, value in graph.constants.items():
         source = graph.allocated_constant_name.get(name) or name
-        yield Weight(name, names.get(source, source), nodes.value_text(value), nodes.byte_count(value))
+        yield Weight(
+            name, names.get(source, source), nodes.value_text(value), nodes.byte_count(value)
+        )

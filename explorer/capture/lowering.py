@@ -50,6 +50,8 @@ class Lowering:
         self.partitioner_names: dict[int, str] = {}
         self.weight_origins: dict[str, tuple[str, tuple[int, ...]]] = {}
         self.emitted: Any = None
+        # Begun by a backend's own code, as it traces a pattern.
+        self.incidental = False
         # This lowering as it stood when `decompose` ended.
         self.at_edge: Lowering | None = None
 

@@ -154,14 +154,18 @@ def arguments_by_name(node: Node) -> dict[str, Any]:
     schema = getattr(aten_target(node.target), "_schema", None)
     declared = schema.arguments if schema else []
     defaults = {each.name: each.default_value for each in declared if each.has_default_value()}
-    return {**defaults, **dict(zip((a.name for a in declared), node.args, strict=False)), **node.kwargs}
+    return {
+        **defaults,
+        **dict(zip((a.name for a in declared), node.args, strict=False)),
+        **node.kwargs,
+    }
 
 
 def argument_names(node: Node) -> dict[Node, str]:
     """What the op's schema calls each of its tensor arguments."""
     named = arguments_by_name(node).items()
     return {
-        leaf: "input" if name == "self" else name
+        leaf: "input" if name in ("self", "tensors") else name
         for name, value in named
         for leaf in pytree.tree_leaves(value)
         if isinstance(leaf, Node)

@@ -1,6 +1,6 @@
 """Records each pass that runs on a graph being followed.
 
-Watches `PassBase.__call__`, `ExportedProgramPassBase.__call__`, `MemoryPlanningPass.run`, and
+Watches `__call__` of every `PassBase` and `ExportedProgramPassBase`, `MemoryPlanningPass.run`, and
 plain functions handed to a pass manager or named `*_pass` in a pipeline's module. It assumes that
 a pass takes its graph or program first. A pass run by another pass counts as part of the outer one.
 """
@@ -42,8 +42,8 @@ class PassRecorder:
                 return wrapped
             return functools.wraps(wrapped)(lambda graph: self.run(function, wrapped, graph))
 
-        hooks.wrap(PassBase, "__call__", method)
-        hooks.wrap(pass_base.ExportedProgramPassBase, "__call__", method)
+        for kind in _defining_call(PassBase) | _defining_call(pass_base.ExportedProgramPassBase):
+            hooks.wrap(kind, "__call__", method)
         hooks.wrap(MemoryPlanningPass, "run", method)
         hooks.wrap(pass_manager, "pass_result_wrapper", managed)
         hooks.callback(self.flush)
@@ -89,7 +89,9 @@ class PassRecorder:
         except BaseException as error:
             seconds = time.perf_counter() - started
             broke = isinstance(error, Exception)
-            run = PassRun(name, "failed" if broke else "interrupted", seconds, definition=definition)
+            run = PassRun(
+                name, "failed" if broke else "interrupted", seconds, definition=definition
+            )
             tracker.add(run, None)
             self.failed = (name, tracker)
             raise
@@ -110,6 +112,11 @@ class PassRecorder:
             doc = inspect.cleandoc(defined.__doc__ or "")
             self.record.pass_info[definition] = PassInfo(doc, _location(defined))
         return defined.__name__, definition
+
+
+def _defining_call(base: type) -> set[type]:
+    below = set().union(*map(_defining_call, type.__subclasses__(base)))
+    return below | {base} if "__call__" in vars(base) else below
 
 
 def _location(defined: Any) -> str:

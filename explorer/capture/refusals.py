@@ -48,7 +48,9 @@ class Listener:
 
         hooks.wrap(backend_utils.WhyNoPartition, "__call__", self.overhear)
         hooks.wrap(backend_utils.WhyNoPartitionReporter, "report_reject", self.overhear)
-        hooks.wrap(CapabilityBasedPartitioner, "_is_node_supported", supported)
+        # A config-based partitioner uses this check only to group what its configs have chosen.
+        if not self.configs:
+            hooks.wrap(CapabilityBasedPartitioner, "_is_node_supported", supported)
         for config in self.configs.values():
             hooks.wrap(config, "check_constraints", constraints)
 

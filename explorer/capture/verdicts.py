@@ -104,7 +104,9 @@ def _returns(text: str) -> dict[int, tuple[ast.expr | None, bool]]:
         if isinstance(node, ast.Return) and node.value:
             value = node.value.elts[0] if getattr(node.value, "elts", None) else node.value  # type: ignore[attr-defined]
         if value is not None:
-            entry = (guards.get(id(node)), True) if isinstance(value, ast.Constant) else (value, False)
+            entry = (
+                (guards.get(id(node)), True) if isinstance(value, ast.Constant) else (value, False)
+            )
             first, last = getattr(node, "lineno", value.lineno), value.end_lineno or value.lineno
             found.update(dict.fromkeys(range(first, last + 1), entry))
     return found

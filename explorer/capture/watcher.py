@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 from executorch.exir.program import _program
 
-from explorer.capture import delegating, emit, exporting
+from explorer.capture import delegating, emit, exporting, marks
 from explorer.capture.adapter import Adapters
 from explorer.capture.exported import detached, origins_marked
 from explorer.capture.hooks import Hooks
@@ -117,6 +117,9 @@ class Watcher(Hooks):
         given = call.arguments["programs"]
         programs = given if isinstance(given, dict) else {"forward": given}
         lowering = self._start()
+        modules = (frame.f_globals.get("__name__", "") for frame in marks.callers(8))
+        by_backend = any(module.startswith("executorch.backends.") for module in modules)
+        lowering.incidental = by_backend and original.__name__ == "to_edge"
         with self._observing(lowering, "decompose", original.__name__) as hooks:
             if not lowering.programs:
                 kept = {name: detached(program) for name, program in programs.items()}
@@ -136,7 +139,9 @@ class Watcher(Hooks):
         lowering.rounds_planned = max(map(len, lists), default=0)
         waiting = iter(methods)
 
-        def to_edge_dialect(original: _Original, config: Any, program: Any, *a: Any, **k: Any) -> Any:
+        def to_edge_dialect(
+            original: _Original, config: Any, program: Any, *a: Any, **k: Any
+        ) -> Any:
             if not self._inner:
                 lowering.passes.follow("decompose", next(waiting, ""), None, program.graph_module)
             return original(config, program, *a, **k)
@@ -147,7 +152,9 @@ class Watcher(Hooks):
                     for turn, partitioner in enumerate(partitioners):
                         if id(partitioner) not in watched:
                             watched.add(id(partitioner))
-                            listener = delegating.listen(lowering, self._adapters, partitioner, turn)
+                            listener = delegating.listen(
+                                lowering, self._adapters, partitioner, turn
+                            )
                             keeping.watch(inner, listener, turn)
                 manager = original(*args, **kwargs)
             lowering.requests = keeping.requests
@@ -189,7 +196,9 @@ class Watcher(Hooks):
                 stack.enter_context(self._observing(lowering, "tag", "to_backend"))
             lowering.number_ops(manager, about_to_change=False)
             lowering.stop_unless_wanted("tag")
-            chosen = given if isinstance(given, dict) else dict.fromkeys(manager._edge_programs, given)
+            chosen = (
+                given if isinstance(given, dict) else dict.fromkeys(manager._edge_programs, given)
+            )
             with delegating.watched(lowering, self._adapters, chosen):
                 result = self._as_inner(original, call)
         if not nested:

@@ -61,9 +61,17 @@ def _join(record: Record, method: str, spans: list[Span]) -> Profile:
         row = partitions[delegate]
         if launch is None:
             parent = len(events)
-            events.append(Event(row.partition or "", "delegate", ms, start, row.op_ids, row.partition))
+            events.append(
+                Event(row.partition or "", "delegate", ms, start, row.op_ids, row.partition)
+            )
         else:
             kernel = launches[row.partition or ""][launch]
-            events.append(Event(kernel.name, "kernel", ms, start, kernel.op_ids, row.partition, parent, launch))
+            events.append(
+                Event(
+                    kernel.name, "kernel", ms, start, kernel.op_ids, row.partition, parent, launch
+                )
+            )
     source = "torch.profiler, on a second build with cpp.enable_kernel_profile"
-    return Profile(method, source, True, len(totals) - 1, statistics.median(totals[1:]), tuple(events))
+    return Profile(
+        method, source, True, len(totals) - 1, statistics.median(totals[1:]), tuple(events)
+    )

@@ -56,8 +56,14 @@ class AotiProgram(Contender):
             for _ in range(calls):
                 with torch.profiler.record_function(CALL_EVENT):
                     function(inputs)
-        spans = ((e.name, e.time_range.start / 1000, e.time_range.elapsed_us() / 1000) for e in profile.events())
-        return sorted((span for span in spans if not span[0].startswith("aten::")), key=lambda s: (s[1], -s[2]))
+        spans = (
+            (e.name, e.time_range.start / 1000, e.time_range.elapsed_us() / 1000)
+            for e in profile.events()
+        )
+        return sorted(
+            (span for span in spans if not span[0].startswith("aten::")),
+            key=lambda s: (s[1], -s[2]),
+        )
 
 
 def _function(step: Step, traced: bool) -> Callable[[list[Any]], Any]:

@@ -9,7 +9,7 @@ import torch
 from executorch.exir import schema
 from torch.export.graph_signature import OutputKind
 
-from explorer.capture.file_parts import ptd_name
+from explorer.capture.file_parts import write_files
 from explorer.measure import aoti_runner, contenders
 from explorer.measure.worker import Worker
 from explorer.record.program import PTE
@@ -50,19 +50,23 @@ def write(manager: Any, parent: Path) -> Bundle:
     plans = [p for p in manager.executorch_program.execution_plan if p.name in manager.methods]
     backends = frozenset(delegate.id for plan in plans for delegate in plan.delegates)
     counts = {
-        method: sum(spec.kind == OutputKind.USER_OUTPUT for spec in manager.exported_program(method).graph_signature.output_specs)
+        method: sum(
+            spec.kind == OutputKind.USER_OUTPUT
+            for spec in manager.exported_program(method).graph_signature.output_specs
+        )
         for method in manager.methods
     }
     if _AOTI_CPU in backends:
         runnable = {plan.name: _aoti_plan(manager, plan, folder) for plan in plans}
         return Bundle(aoti_runner.AotiProgram, (runnable,), backends, counts)
     if len(manager._tensor_data) > 1:
-        raise CannotRun("ExecuTorch's Python runtime opens one .ptd file, and this program has several")
-    with (folder / PTE).open("wb") as file:
-        manager.write_to_file(file)
-    manager.write_tensor_data_to_file(str(folder))
-    data = next((str(folder / ptd_name(tag)) for tag in manager._tensor_data), None)
-    return Bundle(contenders.Pte, (str(folder / PTE), data, "CudaBackend" in backends), backends, counts)
+        raise CannotRun(
+            "ExecuTorch's Python runtime opens one .ptd file, and this program has several"
+        )
+    data = next(map(str, write_files(manager, folder / PTE)), None)
+    return Bundle(
+        contenders.Pte, (str(folder / PTE), data, "CudaBackend" in backends), backends, counts
+    )
 
 
 def _aoti_plan(manager: Any, plan: Any, folder: Path) -> aoti_runner.Plan:
@@ -75,16 +79,29 @@ def _aoti_plan(manager: Any, plan: Any, folder: Path) -> aoti_runner.Plan:
     steps = []
     for index, instruction in enumerate(plan.chains[0].instructions):
         call = instruction.instr_args
-        if isinstance(call, schema.DelegateCall) and plan.delegates[call.delegate_index].id == _AOTI_CPU:
-            blob = manager.executorch_program.backend_delegate_data[plan.delegates[call.delegate_index].processed.index]
+        if (
+            isinstance(call, schema.DelegateCall)
+            and plan.delegates[call.delegate_index].id == _AOTI_CPU
+        ):
+            blob = manager.executorch_program.backend_delegate_data[
+                plan.delegates[call.delegate_index].processed.index
+            ]
             library, weights = blob.data.decode().split("\n")
             split = len(call.args) - manager.instruction_id_to_num_outs_map[plan.name][index]
             arguments = tuple(call.args[:split]), tuple(call.args[split:])
-            steps.append(aoti_runner.Step(*arguments, extracted(library, ".so"), extracted(weights, ".bin")))
-        elif isinstance(call, schema.KernelCall) and plan.operators[call.op_index].name == "aten::copy_":
+            steps.append(
+                aoti_runner.Step(*arguments, extracted(library, ".so"), extracted(weights, ".bin"))
+            )
+        elif (
+            isinstance(call, schema.KernelCall)
+            and plan.operators[call.op_index].name == "aten::copy_"
+        ):
             steps.append(aoti_runner.Step(tuple(call.args[:2]), tuple(call.args[-1:])))
         else:
-            raise CannotRun("no runtime can run the aoti CPU delegate beside another delegate or ExecuTorch's kernels")
+            raise CannotRun(
+                "no runtime can run the aoti CPU delegate beside another delegate or "
+                "ExecuTorch's kernels"
+            )
     scalars = {
         index: next(iter(vars(value.val).values()), None)
         for index, value in enumerate(plan.values)

@@ -31,7 +31,9 @@ def serve(channel: Connection) -> None:
                 result = (getattr(held, target) if kind == "ask" else target)(*args)
             reply = pickle.dumps((True, result))
         except Exception as error:
-            reply = pickle.dumps((False, (f"{type(error).__name__}: {error}", traceback.format_exc())))
+            reply = pickle.dumps(
+                (False, (f"{type(error).__name__}: {error}", traceback.format_exc()))
+            )
         channel.send_bytes(reply)
 
 

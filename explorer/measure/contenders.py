@@ -1,6 +1,7 @@
 """The things that a child process runs and times. Imported in the child, so it stays light."""
 
 import gc
+import importlib
 import io
 import pickle
 import time
@@ -10,6 +11,11 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
+
+
+def runtime() -> Any:
+    """The extension itself. On 1.5 its Python wrapper imports the whole compiler, in 4 s."""
+    return importlib.import_module("executorch.extension.pybindings._C")
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,7 @@ class Host:
     def set_up(self) -> None:
         torch.set_num_threads(self.threads)
         torch.set_grad_enabled(False)
-        if self.libraries:
-            # Kernel libraries register with the runtime, so it must be loaded first.
-            import executorch.runtime  # noqa: F401
-
+        runtime()  # Kernel libraries register with it, so it must be loaded first.
         for library in self.libraries:
             torch.ops.load_library(library)
 
@@ -52,7 +55,9 @@ class Contender:
         self._restore: list[tuple[Any, Any]] = []
         first_ms = self._time_one()
         pairs = zip(pytree.tree_leaves(inputs), pytree.tree_leaves(pristine), strict=True)
-        self._restore = [(a, b) for a, b in pairs if isinstance(a, torch.Tensor) and not torch.equal(a, b)]
+        self._restore = [
+            (a, b) for a, b in pairs if isinstance(a, torch.Tensor) and not torch.equal(a, b)
+        ]
         self.sample(seconds, 50)
         return load_ms, first_ms
 
@@ -88,11 +93,15 @@ def _copied(value: Any) -> Any:
 class Eager(Contender):
     """`sources` holds, for each method, a pickled module or a saved `.pt2`."""
 
-    def __init__(self, host: Host, sources: dict[str, bytes], compiled: bool, on_cuda: bool) -> None:
+    def __init__(
+        self, host: Host, sources: dict[str, bytes], compiled: bool, on_cuda: bool
+    ) -> None:
         host.set_up()
         self._compiled, self.on_cuda = compiled, on_cuda
         self._modules = {
-            method: torch.export.load(io.BytesIO(data)).module() if data[:2] == b"PK" else pickle.loads(data)
+            method: torch.export.load(io.BytesIO(data)).module()
+            if data[:2] == b"PK"
+            else pickle.loads(data)
             for method, data in sources.items()
         }
 
@@ -104,24 +113,22 @@ class Eager(Contender):
 
 class Pte(Contender):
     def __init__(self, host: Host, path: str, data_path: str | None, on_cuda: bool) -> None:
-        from executorch.extension.pybindings import portable_lib
-        from executorch.runtime import Runtime
-
         host.set_up()
-        portable_lib._unsafe_reset_threadpool(host.threads)
-        self._runtime, self._path, self._data_path = Runtime.get(), path, data_path
+        runtime()._unsafe_reset_threadpool(host.threads)
+        self._path, self._data_path = path, data_path
         self.on_cuda = on_cuda
 
     def registry(self) -> tuple[set[str], set[str]]:
         """The kernels, and the backends, that this runtime can run."""
-        backends = self._runtime.backend_registry
-        usable = {name for name in backends.registered_backend_names if backends.is_available(name)}
-        return self._runtime.operator_registry.operator_names, usable
+        backends = filter(runtime()._is_available, runtime()._get_registered_backend_names())
+        return set(runtime()._get_operator_names()), set(backends)
 
     def load(self, method: str, *, traced: bool = False) -> Callable[[Any], Any]:
         # With no debug buffer the tracer records times and no tensors.
-        self._program = self._runtime.load_program(self._path, enable_etdump=traced, data_path=self._data_path)
-        execute: Callable[[Any], Any] = self._program.load_method(method).execute
+        self._program = runtime()._load_program(
+            self._path, enable_etdump=traced, data_path=self._data_path
+        )
+        execute: Callable[[Any], Any] = self._program.load_method(method)
         return execute
 
     def trace(self, method: str, inputs: Any, calls: int, folder: str) -> str:

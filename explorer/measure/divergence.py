@@ -27,7 +27,9 @@ from explorer.record.measurements import Divergence, Probe
 
 
 class Search:
-    def __init__(self, session: Session, method: str, values: list[Any], tolerance: Tolerance) -> None:
+    def __init__(
+        self, session: Session, method: str, values: list[Any], tolerance: Tolerance
+    ) -> None:
         self.session, self.record, self.method = session, session.record, method
         self.values, self.tolerance = values, tolerance
         self.edge = session.lowering.edge[method]
@@ -38,11 +40,20 @@ class Search:
     def _can_tap(self, node: Node) -> bool:
         """Exposing a weight or a quantised value would break the pattern that a backend matches."""
         op_id = marks.op_id(nodes.producer(node))
-        if node.op != "call_function" or op_id is None or not isinstance(node.meta.get("val"), torch.Tensor):
+        if (
+            node.op != "call_function"
+            or op_id is None
+            or not isinstance(node.meta.get("val"), torch.Tensor)
+        ):
             return False
         op = self.record.ops[op_id]
         feeds_quantise = any(".quantize_" in nodes.op_name(user.target) for user in node.users)
-        return not (op.constant or ".quantize_" in op.op or "qparams" in op.op or feeds_quantise and self._is_static(node))
+        return not (
+            op.constant
+            or ".quantize_" in op.op
+            or "qparams" in op.op
+            or (feeds_quantise and self._is_static(node))
+        )
 
     def _is_static(self, node: Node) -> bool:
         return not any("qparams" in nodes.op_name(user.target) for user in node.users)
@@ -50,7 +61,9 @@ class Search:
     def _op_id(self, node: Node) -> int:
         """A quantised op is seen through the dequantise that follows it."""
         maker = nodes.producer(node)
-        while "quantize_" in nodes.op_name(maker.target) and nodes.is_op(source := nodes.producer(maker.all_input_nodes[0])):
+        while "quantize_" in nodes.op_name(maker.target) and nodes.is_op(
+            source := nodes.producer(maker.all_input_nodes[0])
+        ):
             maker = source
         return marks.op_ids(maker)[0]
 
@@ -84,31 +97,56 @@ class Search:
             return Divergence(self.method, wrong_undelegated, "none", None, note, probes)
         op = self.record.ops[self._op_id(found)]
         when = {True: ", with or without a delegate", False: ", and only when delegated", None: ""}
-        note = f"{units.short_op(op.op).lstrip('_')} at {op.site.describe()} is the first op that is wrong"
+        note = (
+            f"{units.short_op(op.op).lstrip('_')} at {op.site.describe()} is the first op that is "
+            "wrong"
+        )
         note += f"{when[wrong_undelegated]}.{why}"
         return Divergence(self.method, wrong_undelegated, how, op.id, note, probes)
 
     def _all_agree(self, actual: list[Any], expected: list[Any]) -> bool:
-        return len(actual) == len(expected) and all(v.ok for v in map(self.tolerance.judge, actual, expected))
+        return len(actual) == len(expected) and all(
+            v.ok for v in map(self.tolerance.judge, actual, expected)
+        )
 
     def _wrong_before_lowering(self, wrong_undelegated: bool | None) -> Divergence:
         outputs, before = _interpret(self.session.lowering.programs[self.method], self.values)
-        calls = [node for _, node in nodes.walk(self.session.lowering.programs[self.method].graph_module) if nodes.is_op(node)]
+        calls = [
+            node
+            for _, node in nodes.walk(self.session.lowering.programs[self.method].graph_module)
+            if nodes.is_op(node)
+        ]
         ids = (call.id for call in self.record.aten if call.method == self.method)
         wanted = {aten_id: before.get(node) for aten_id, node in zip(ids, calls, strict=True)}
         results = {marks.origin(nodes.producer(node)): node for node in self.taps}
         for origin, node in results.items():
             value = wanted.get(origin) if origin is not None else None
-            if isinstance(value, torch.Tensor) and not self._judge(node, self.expected[node], value):
+            if isinstance(value, torch.Tensor) and not self._judge(
+                node, self.expected[node], value
+            ):
                 op = self.record.ops[self._op_id(node)]
-                note = f"{units.short_op(op.op)} at {op.site.describe()} is already wrong in the edge graph: a decomposition or a transform pass changed it."
-                return Divergence(self.method, wrong_undelegated, "probe", op.id, note, tuple(self.probes.values()))
-        note = "The exported graph itself differs from the model: export froze Python logic or state."
+                note = (
+                    f"{units.short_op(op.op)} at {op.site.describe()} is already wrong in the "
+                    "edge graph: a decomposition or a transform pass changed it."
+                )
+                return Divergence(
+                    self.method,
+                    wrong_undelegated,
+                    "probe",
+                    op.id,
+                    note,
+                    tuple(self.probes.values()),
+                )
+        note = (
+            "The exported graph itself differs from the model: export froze Python logic or state."
+        )
         return Divergence(self.method, wrong_undelegated, "none", None, note)
 
     def _judge(self, node: Node, actual: Any, expected: Any) -> bool:
         verdict = self.tolerance.judge(actual, expected)
-        self.probes[node] = Probe(self._op_id(node), verdict.ok, verdict.max_abs_error, verdict.relative_error)
+        self.probes[node] = Probe(
+            self._op_id(node), verdict.ok, verdict.max_abs_error, verdict.relative_error
+        )
         return verdict.ok
 
     def _probe(self, expected: list[Any]) -> tuple[Node | None, str]:
@@ -116,19 +154,34 @@ class Search:
         returned = set(self.edge.graph.output_node().all_input_nodes)
         extra = [node for node in self.taps if node not in returned]
         try:
-            outputs = self.session.run(self._lowered(extra, keep_outputs=True), self.method, self.values)
+            outputs = self.session.run(
+                self._lowered(extra, keep_outputs=True), self.method, self.values
+            )
         except Exception as error:
-            return None, f"The graph did not lower or run with its intermediates exposed ({type(error).__name__})"
+            return (
+                None,
+                "The graph did not lower or run with its intermediates exposed "
+                f"({type(error).__name__})",
+            )
         own, tapped = outputs[: len(expected)], outputs[len(expected) :]
         if self._all_agree(own, expected):
-            return None, "Exposing the intermediates changed the lowering so that the fault vanished"
+            return (
+                None,
+                "Exposing the intermediates changed the lowering so that the fault vanished",
+            )
         seen = dict(zip([*_user_outputs(self.edge), *extra], [*own, *tapped], strict=True))
-        verdicts = [(node, self._judge(node, seen[node], self.expected[node])) for node in self.taps if node in seen]
+        verdicts = [
+            (node, self._judge(node, seen[node], self.expected[node]))
+            for node in self.taps
+            if node in seen
+        ]
         return next((node for node, ok in verdicts if not ok), None), ""
 
     def _wrong_when_cut_at(self, node: Node) -> bool:
         try:
-            outputs = self.session.run(self._lowered([node], keep_outputs=False), self.method, self.values)
+            outputs = self.session.run(
+                self._lowered([node], keep_outputs=False), self.method, self.values
+            )
         except Exception:
             return False  # A cut that does not lower shows nothing about this op.
         return not self._judge(node, outputs[-1], self.expected[node])
@@ -159,10 +212,15 @@ class Search:
         output, signature = program.graph.output_node(), program.graph_signature
         kept = [
             (value, spec)
-            for value, spec in zip(pytree.tree_leaves(output.args), signature.output_specs, strict=True)
+            for value, spec in zip(
+                pytree.tree_leaves(output.args), signature.output_specs, strict=True
+            )
             if keep_outputs
         ]
-        added = [(by_name[n.name], OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(n.name), None)) for n in taps]
+        added = [
+            (by_name[n.name], OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(n.name), None))
+            for n in taps
+        ]
         output.args = (tuple(value for value, _ in (*kept, *added)),)
         signature.output_specs[:] = [spec for _, spec in (*kept, *added)]
         program.graph.eliminate_dead_code()
@@ -171,7 +229,11 @@ class Search:
 
 
 def _user_outputs(program: ExportedProgram) -> list[Any]:
-    pairs = zip(pytree.tree_leaves(program.graph.output_node().args), program.graph_signature.output_specs, strict=True)
+    pairs = zip(
+        pytree.tree_leaves(program.graph.output_node().args),
+        program.graph_signature.output_specs,
+        strict=True,
+    )
     return [value for value, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
 
 

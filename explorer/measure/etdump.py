@@ -23,6 +23,7 @@ _UNARY = (
 _NODES_BY_EVENT = {
     "convolution": ("conv2d|depthwiseconv2d", "conv2d|depthwiseconv2d|pointwiseconv2d"),
     "fullyconnected": ("fullyconnected", "fullyconnected|pointwiseconv2d"),
+    "divide": ("div",),
     "deconvolution": ("convtranspose2d",),
     "binaryelementwise": ("add|subtract|multiply|div|minimum|maximum|prelu",),
     "unaryelementwise": (_UNARY,),
@@ -45,7 +46,9 @@ def profile(record: Record, path: StrPath, method: str | None, *, on_host: bool)
     problem = f"the run has no method {method!r}"
     for name in dict.fromkeys(row.method for row in rows if method in (None, row.method)):
         table = {row.index: row for row in rows if row.method == name}
-        if not (problem := next(filter(None, (_mismatch(record, table, call) for call in calls)), "")):
+        if not (
+            problem := next(filter(None, (_mismatch(record, table, call) for call in calls)), "")
+        ):
             return _join(record, name, table, calls[1:] or calls, on_host, Path(path).name)
     raise DumpMismatch(f"{Path(path).name} was not recorded from this run's program: {problem}")
 
@@ -63,7 +66,9 @@ def _calls(path: Path) -> list[list[Any]]:
     timed = ([e.profile_event for e in run.events or () if e.profile_event] for run in runs)
     calls = [events for events in timed if any(event.name == "Method::execute" for event in events)]
     if not calls:
-        raise DumpMismatch(f"{path.name} holds no timed call: build the runtime with its event tracer")
+        raise DumpMismatch(
+            f"{path.name} holds no timed call: build the runtime with its event tracer"
+        )
     return calls
 
 
@@ -76,7 +81,9 @@ def _mismatch(record: Record, table: dict[int, Instruction], events: list[Any]) 
             return f"it has an instruction {event.instruction_id}, and the program has {len(table)}"
         is_kernel = "::" in row.name
         kernel = name.removeprefix("native_call_")
-        if is_kernel == (name == "DELEGATE_CALL") or (kernel != name and not _same_kernel(kernel, row.name)):
+        if is_kernel == (name == "DELEGATE_CALL") or (
+            kernel != name and not _same_kernel(kernel, row.name)
+        ):
             return f"its instruction {row.index} is {kernel}, and the program's is {row.name}"
     if not any(op.branch for op in record.ops):
         seen = {event.instruction_id for event in events if event.name in _OUTER}
@@ -87,11 +94,18 @@ def _mismatch(record: Record, table: dict[int, Instruction], events: list[Any]) 
 
 
 def _same_kernel(event: str, kernel: str) -> bool:
-    return event.rpartition("::")[2].partition(".")[0] == kernel.rpartition("::")[2].partition(".")[0]
+    return (
+        event.rpartition("::")[2].partition(".")[0] == kernel.rpartition("::")[2].partition(".")[0]
+    )
 
 
 def _join(
-    record: Record, method: str, table: dict[int, Instruction], calls: list[list[Any]], on_host: bool, file: str
+    record: Record,
+    method: str,
+    table: dict[int, Instruction],
+    calls: list[list[Any]],
+    on_host: bool,
+    file: str,
 ) -> Profile:
     samples: dict[_Key, list[list[float]]] = defaultdict(list)
     names: dict[_Key, Any] = {}
@@ -103,7 +117,9 @@ def _join(
         counts: dict[int, int] = defaultdict(int)
         # A kernel's event is written before that of the delegate call which wraps it.
         for event in events:
-            inner = event.delegate_debug_id_str or (event.delegate_debug_id_int if not event.name else None)
+            inner = event.delegate_debug_id_str or (
+                event.delegate_debug_id_int if not event.name else None
+            )
             key: _Key = (event.instruction_id, None)
             if event.name in _OUTER:
                 counts.pop(event.instruction_id, None)
@@ -131,7 +147,9 @@ def _join(
         ms, start = medians((index, None))
         joined.append(Event(row.partition or row.name, kind, ms, start, row.op_ids, row.partition))
         labels = [str(names[key]) for key in inside[index]]
-        for key, label, op_ids in zip(inside[index], labels, _kernel_ops(record, row, labels), strict=True):
+        for key, label, op_ids in zip(
+            inside[index], labels, _kernel_ops(record, row, labels), strict=True
+        ):
             ms, start = medians(key)
             joined.append(Event(label, "kernel", ms, start, op_ids, row.partition, parent))
     source = "ETDump" if on_host else f"ETDump {file}"
@@ -154,10 +172,14 @@ def _kernel_ops(record: Record, row: Instruction, labels: list[str]) -> list[tup
     for kind in set(kinds):
         places = [at for at, each in enumerate(kinds) if each == kind]
         for pattern in _NODES_BY_EVENT.get(kind, (f"(static)?{kind}(2d)?",)):
-            sources = [n.op_ids for n in serialised if re.fullmatch(f"xnn({pattern})", n.kind.lower())]
+            sources = [
+                n.op_ids for n in serialised if re.fullmatch(f"xnn({pattern})", n.kind.lower())
+            ]
             if len(sources) == len(places):
                 break
         for turn, at in enumerate(places if sources else ()):
             paired = len(places) == len(sources)
-            result[at] = sources[turn] if paired else marks.unique(op for ids in sources for op in ids)
+            result[at] = (
+                sources[turn] if paired else marks.unique(op for ids in sources for op in ids)
+            )
     return result

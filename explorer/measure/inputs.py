@@ -11,7 +11,9 @@ from explorer.record.measurements import InputMismatch
 from explorer.record.run import Record
 
 
-def mismatches(record: Record, method: str, number: int, values: list[Any]) -> Iterator[InputMismatch]:
+def mismatches(
+    record: Record, method: str, number: int, values: list[Any]
+) -> Iterator[InputMismatch]:
     exported = [each for each in record.inputs if each.method == method]
     if len(values) != len(exported):
         text = f"{len(values)} values were given, and {method} was exported with {len(exported)}"
@@ -24,7 +26,9 @@ def mismatches(record: Record, method: str, number: int, values: list[Any]) -> I
 
 def _tensor_mismatches(spec: Input, number: int, value: torch.Tensor) -> Iterator[InputMismatch]:
     shape, name = spec.shape or (), f"`{spec.name}`"
-    fixed_differs = any(isinstance(a, int) and a != b for a, b in zip(shape, value.shape, strict=False))
+    fixed_differs = any(
+        isinstance(a, int) and a != b for a, b in zip(shape, value.shape, strict=False)
+    )
     if nodes.dtype_name(value.dtype) != spec.dtype or value.dim() != len(shape) or fixed_differs:
         text = f"{name} is {nodes.value_text(value)}, and was exported as {spec.dtype}{list(shape)}"
         yield InputMismatch(spec.method, number, "signature", text)
@@ -38,19 +42,37 @@ def _tensor_mismatches(spec: Input, number: int, value: torch.Tensor) -> Iterato
     given, order = nodes.dim_order(value), spec.dim_order or ()
     if [axis for axis in given if axis in order] != [axis for axis in order if axis in given]:
         text = (
-            f"the memory order of {name} differs from the exported one: its axes lie in memory as "
-            f"{list(given)}, and the program expects {list(order)}"
+            f"the memory order of {name} differs from the exported one: it is "
+            f"{_order_name(given)}, "
+            f"and the program expects {_order_name(order)}"
         )
         yield InputMismatch(spec.method, number, "memory_order", text)
+
+
+def _order_name(order: tuple[int, ...]) -> str:
+    ascending = sorted(order)
+    if list(order) == ascending:
+        return "contiguous"
+    channels_last = [*(axis for axis in ascending if axis != 1), 1]
+    return (
+        "channels-last" if list(order) == channels_last else f"stored in axis order {list(order)}"
+    )
 
 
 def in_exported_order(record: Record, method: str, values: list[Any]) -> list[Any]:
     def laid_out(spec: Input, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or spec.dim_order is None:
             return value
-        order = [*(axis for axis in range(value.dim()) if axis not in spec.dim_order), *spec.dim_order]
+        order = [
+            *(axis for axis in range(value.dim()) if axis not in spec.dim_order),
+            *spec.dim_order,
+        ]
         in_order = spec.dim_order == tuple(sorted(spec.dim_order))
-        return value.contiguous() if in_order else torch.empty_permuted(value.shape, order, dtype=value.dtype).copy_(value)
+        return (
+            value.contiguous()
+            if in_order
+            else torch.empty_permuted(value.shape, order, dtype=value.dtype).copy_(value)
+        )
 
     exported = (each for each in record.inputs if each.method == method)
     return [laid_out(spec, value) for spec, value in zip(exported, values, strict=True)]

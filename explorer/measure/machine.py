@@ -27,7 +27,9 @@ def versions() -> dict[str, str]:
 def describe() -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    model = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), "")
+    model = next(
+        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), ""
+    )
     return {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": model or platform.processor(),
@@ -47,7 +49,10 @@ def pair_problem(executorch: str, torch: str) -> str | None:
     if (needed := PAIRS.get(series(executorch))) is None:
         return f"ExecuTorch {executorch} is untested with the explorer, which supports {supported}."
     if series(torch) != needed:
-        return f"ExecuTorch {executorch} is built for torch {needed}, not {torch}: `pip install 'torch=={needed}.*'`."
+        return (
+            f"ExecuTorch {executorch} is built for torch {needed}, not {torch}: `pip install "
+            f"'torch=={needed}.*'`."
+        )
     return None
 
 

@@ -25,10 +25,15 @@ def preview(lowering: Lowering, recipe: Recipe) -> None:
         return
     gpu = next((c.options["gpu"] for c in recipe.choices if "gpu" in c.options), "H100")
     until = "codegen" if lowering.wants("codegen") else "preprocess"
-    with lowering.attempting("codegen", "the preview", watch_passes=False), Worker(_SECONDS) as worker:
+    with (
+        lowering.attempting("codegen", "the preview", watch_passes=False),
+        Worker(_SECONDS) as worker,
+    ):
         lowering.begin("codegen", f"previewing Triton kernels for an {gpu}")
         programs = {name: saved(program) for name, program in lowering.programs.items()}
-        theirs = worker.call(_in_child, programs, dataclasses.replace(recipe, rewrites=()), gpu, until)
+        theirs = worker.call(
+            _in_child, programs, dataclasses.replace(recipe, rewrites=()), gpu, until
+        )
         if [op.op for op in theirs.ops] != [op.op for op in record.ops]:
             raise RuntimeError(f"the preview lowered to another graph. {theirs.failure or ''}")
         _merge(record, theirs, gpu)
@@ -51,8 +56,12 @@ def _merge(record: Record, theirs: Record, gpu: str) -> None:
     record.pass_info.update(theirs.pass_info)
     record.gaps = tuple(dict.fromkeys((*record.gaps, *theirs.gaps)))
     for stage in map(theirs.stage, ("preprocess", "codegen")):
-        label = f"; {_LABEL.format(gpu)}" if (stage.stage, stage.status) == ("codegen", "ok") else ""
-        record.set_stage(stage.stage, stage.status, stage.detail.removesuffix("; not built") + label)
+        label = (
+            f"; {_LABEL.format(gpu)}" if (stage.stage, stage.status) == ("codegen", "ok") else ""
+        )
+        record.set_stage(
+            stage.stage, stage.status, stage.detail.removesuffix("; not built") + label
+        )
     if failure := theirs.failure:
         record.fail(failure)
     for stage in ("emit", "verify", "benchmark"):

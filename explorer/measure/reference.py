@@ -38,7 +38,7 @@ class Reference:
         if self.module is not None:
             try:
                 return copy.deepcopy(self.module)
-            except Exception:  # noqa: S110 - whatever stops a copy, the graph can stand in
+            except Exception:
                 pass
         return own_copy(self.programs[method]).module()
 

@@ -12,7 +12,9 @@ from explorer.record.run import Failure, Record
 
 _CODE = re.compile(r"(?:error|status|code)[: ]+0x:?([0-9a-fA-F]{1,2})\b")
 _INSTRUCTION = re.compile(r"failed at instruction (?:\d+:)?(\d+)")
-_RUNTIME_LINE = re.compile(r"^(?:[EF] \S+ executorch:(\S+:\d+)\]|\[(\S+:\d+)\]) (.*)$", re.MULTILINE)
+_RUNTIME_LINE = re.compile(
+    r"^(?:[EF] \S+ executorch:(\S+:\d+)\]|\[(\S+:\d+)\]) (.*)$", re.MULTILINE
+)
 _CHATTER = ("cpuinfo_utils", "threadpool", "program.cpp")
 
 
@@ -20,12 +22,17 @@ _CHATTER = ("cpuinfo_utils", "threadpool", "program.cpp")
 def _error_names() -> dict[int, str]:
     header = Path(executorch.exir.__file__).parents[1] / "include/executorch/runtime/core/error.h"
     text = header.read_text() if header.exists() else ""
-    return {int(code, 16): name for name, code in re.findall(r"^\s*(\w+) = (0x\w+),", text, re.MULTILINE)}
+    return {
+        int(code, 16): name
+        for name, code in re.findall(r"^\s*(\w+) = (0x\w+),", text, re.MULTILINE)
+    }
 
 
 def runtime_messages(error: ChildFailed) -> list[str]:
     found = _RUNTIME_LINE.findall(f"{error.output}\n{error}")
-    return list(dict.fromkeys(text.strip() for a, b, text in found if not (a or b).startswith(_CHATTER)))
+    return list(
+        dict.fromkeys(text.strip() for a, b, text in found if not (a or b).startswith(_CHATTER))
+    )
 
 
 def summary(error: ChildFailed) -> str:
@@ -34,7 +41,9 @@ def summary(error: ChildFailed) -> str:
     code = _CODE.search(str(error))
     name = code and f"{_error_names().get(int(code[1], 16), 'error')} (0x{code[1]})"
     if error.died:
-        return "\n".join((str(error), *lines) if not lines else (f"{lines[0]}. {error}", *lines[1:]))
+        return "\n".join(
+            (str(error), *lines) if not lines else (f"{lines[0]}. {error}", *lines[1:])
+        )
     if name and lines:
         return "\n".join((f"{name}: {lines[0]}", *lines[1:]))
     return f"{name}: {error}" if name else "\n".join((str(error), *lines))
@@ -51,7 +60,11 @@ def describe(record: Record, stage: str, step: str, method: str, error: ChildFai
 
 
 def _failing_instruction(record: Record, method: str, error: ChildFailed) -> Instruction | None:
-    rows = [row for row in (record.program.instructions if record.program else ()) if row.method == method]
+    rows = [
+        row
+        for row in (record.program.instructions if record.program else ())
+        if row.method == method
+    ]
     if match := _INSTRUCTION.search(f"{error.output}\n{error}"):
         return next((row for row in rows if row.index == int(match[1])), None)
     return None

@@ -24,9 +24,13 @@ class Settings:
             raise ValueError(f"threads must be a positive integer, not {self.threads!r}")
         for name in self.contenders:
             if name not in EXTRA_CONTENDERS:
-                raise ValueError(f"unknown contender {name!r}. Choose from: {', '.join(EXTRA_CONTENDERS)}.")
+                raise ValueError(
+                    f"unknown contender {name!r}. Choose from: {', '.join(EXTRA_CONTENDERS)}."
+                )
         pair = self.tolerance
-        if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2 and all(map(_is_number, pair))):
+        if pair is not None and not (
+            isinstance(pair, tuple | list) and len(pair) == 2 and all(map(_is_number, pair))
+        ):
             raise ValueError(f"tolerance must be a pair (rtol, atol) of numbers, not {pair!r}")
 
 

@@ -25,10 +25,15 @@ def measure(
     with Session(lowering, reference, inputs, settings) as session:
         with lowering.attempting("verify", "starting the runtime", watch_passes=False):
             session.worker("program")
-            if lowering.wants("benchmark") and not {"vulkan", "metal"} & set(lowering.record.backends):
+            if lowering.wants("benchmark") and not {"vulkan", "metal"} & set(
+                lowering.record.backends
+            ):
                 session.worker("eager")
             verify(session)
-        if not lowering.wants("benchmark") or lowering.record.stage("benchmark").detail != NOT_REACHED:
+        if (
+            not lowering.wants("benchmark")
+            or lowering.record.stage("benchmark").detail != NOT_REACHED
+        ):
             return
         if not session.ran:
             lowering.end("benchmark", "the program did not run", "skipped")

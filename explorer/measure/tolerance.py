@@ -1,6 +1,7 @@
 """Whether two values agree, given the least precise arithmetic in the model."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,10 +46,14 @@ class Tolerance:
     def judge(self, actual: Any, expected: Any) -> Verdict:
         if not all(isinstance(each, torch.Tensor | int | float) for each in (actual, expected)):
             same = actual is expected or (type(actual) is type(expected) and actual == expected)
-            return Verdict(same, detail="" if same else f"{actual!r} where eager gives {expected!r}")
+            return Verdict(
+                same, detail="" if same else f"{actual!r} where eager gives {expected!r}"
+            )
         got, wanted = torch.as_tensor(actual).cpu(), torch.as_tensor(expected).cpu()
         if got.shape != wanted.shape:
-            return Verdict(False, detail=f"shape {list(got.shape)} where eager gives {list(wanted.shape)}")
+            return Verdict(
+                False, detail=f"shape {list(got.shape)} where eager gives {list(wanted.shape)}"
+            )
         if got.is_complex() and wanted.is_complex():
             got, wanted = torch.view_as_real(got), torch.view_as_real(wanted)
         if not wanted.is_floating_point():
@@ -90,6 +95,9 @@ def for_record(record: Record, given: tuple[float, float] | None) -> Tolerance:
     dtypes = {op.out_dtype for op in record.ops} | {each.dtype for each in record.inputs}
     if record.options.get("vulkan.force_fp16") == "true":
         dtypes.add("float16")
+    return for_dtypes(dtypes, quantised=any("quantize" in op.op for op in record.ops))
+
+
+def for_dtypes(dtypes: Collection[str | None], *, quantised: bool = False) -> Tolerance:
     rtol = max(limit for dtype, limit in _RELATIVE.items() if dtype in dtypes or dtype == "float32")
-    quantised = any("quantize" in op.op for op in record.ops)
     return Tolerance(rtol, min_sqnr_db=_QUANTISED_SQNR_DB if quantised else None)

@@ -50,7 +50,8 @@ def _runtime_has_what_it_needs(session: Session) -> bool:
     if absent := sorted(program.backends - backends):
         raise CannotRun(
             f"this ExecuTorch runtime was built without {units.listing(absent)}; it runs "
-            f"{units.listing(sorted(backends))}." + (names and f" It also has no kernel for {names}.")
+            f"{units.listing(sorted(backends))}."
+            + (names and f" It also has no kernel for {names}.")
         )
     if not missing:
         return True
@@ -58,7 +59,7 @@ def _runtime_has_what_it_needs(session: Session) -> bool:
         worker.ask("run", missing[0].method, [])
     except ChildFailed as error:
         failure = runtime_errors.describe(record, "verify", "load", missing[0].method, error)
-        message = f"The runtime has no kernel for {names}.\n{failure.message}"
+        message = f"The runtime has no kernel for {names}.\n{failure.message.splitlines()[0]}"
         failure = dataclasses.replace(failure, message=message, kind="missing_kernel")
         record.fail(record.failure_at(failure, next(iter(missing[0].op_ids), None)))
     return False
@@ -86,7 +87,9 @@ class _Trial:
             session.ran.append(self.method)
         expected, why_not = self._expected()
         if expected is None:
-            record.checks += tuple(self._check(at, None, detail=why_not) for at in range(len(actual)))
+            record.checks += tuple(
+                self._check(at, None, detail=why_not) for at in range(len(actual))
+            )
             return
         checks = self.compare(actual, expected, record.contender)
         record.checks += checks
@@ -95,7 +98,9 @@ class _Trial:
 
     def _expected(self) -> tuple[list[Any] | None, str]:
         graph = self.session.lowering.edge[self.method].graph_module
-        if random := next((node for _, node in nodes.walk(graph) if edge.draws_numbers(node)), None):
+        if random := next(
+            (node for _, node in nodes.walk(graph) if edge.draws_numbers(node)), None
+        ):
             return None, f"{nodes.op_name(random.target)} draws random numbers"
         try:
             return self.session.reference.outputs(self.method, self.given), ""
@@ -103,7 +108,9 @@ class _Trial:
             return None, f"eager mode raised {type(error).__name__}: {error}"
 
     def _check(self, output: int, ok: bool | None, contender: str = "", **rest: Any) -> Check:
-        return Check(self.method, self.number, contender or self.record.contender, output, ok, **rest)
+        return Check(
+            self.method, self.number, contender or self.record.contender, output, ok, **rest
+        )
 
     def compare(self, actual: list[Any], expected: list[Any], contender: str) -> tuple[Check, ...]:
         if len(actual) != len(expected):
@@ -139,7 +146,9 @@ class _Trial:
     def _search(self) -> divergence.Search:
         return divergence.Search(self.session, self.method, self.values, self.tolerance)
 
-    def _agrees(self, program: Any, values: list[Any], expected: list[Any], contender: str = "") -> bool:
+    def _agrees(
+        self, program: Any, values: list[Any], expected: list[Any], contender: str = ""
+    ) -> bool:
         checks = self.compare(self.session.run(program, self.method, values), expected, contender)
         if contender:
             self.record.checks += checks
@@ -151,7 +160,11 @@ class _Trial:
         symptom = f"Output {check.output} of {self.method} is wrong on {self.name}: {error}."
         failure = Failure("verify", "compare with eager", symptom, kind="wrong_numbers")
         for mismatch in (each for each in self.mismatches if each.kind == "memory_order"):
-            if self._agrees(session.program, inputs.in_exported_order(record, self.method, self.values), expected):
+            if self._agrees(
+                session.program,
+                inputs.in_exported_order(record, self.method, self.values),
+                expected,
+            ):
                 cured = f"{symptom} The same values in the exported order give the right result."
                 self._blame_input(mismatch, dataclasses.replace(failure, message=cured))
                 return
@@ -160,10 +173,14 @@ class _Trial:
             wrong_alone = True if not record.partitions else None
             if record.partitions:
                 with observing(record, "verify", "The run without the delegate"):
-                    wrong_alone = not self._agrees(session.undelegated, self.values, expected, "portable")
+                    wrong_alone = not self._agrees(
+                        session.undelegated, self.values, expected, "portable"
+                    )
             with observing(record, "verify", "The search for the first wrong op"):
                 record.divergence = found = self._search().first_wrong(expected, wrong_alone)
                 failure = dataclasses.replace(failure, message=f"{found.note} {symptom}")
                 partition = next((p.id for p in record.partitions if found.op_id in p.op_ids), None)
-                failure = record.failure_at(dataclasses.replace(failure, partition=partition), found.op_id)
+                failure = record.failure_at(
+                    dataclasses.replace(failure, partition=partition), found.op_id
+                )
         record.fail(failure)

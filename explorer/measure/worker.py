@@ -22,7 +22,9 @@ _LONGEST_OUTPUT = 20_000
 class ChildFailed(Exception):
     """`output` is what the child wrote meanwhile: the runtime gives its reasons only there."""
 
-    def __init__(self, message: str, output: str, traceback: str = "", *, died: bool = False) -> None:
+    def __init__(
+        self, message: str, output: str, traceback: str = "", *, died: bool = False
+    ) -> None:
         super().__init__(message)
         self.output, self.traceback, self.died = output, traceback, died
 
@@ -76,9 +78,13 @@ class Worker:
             self._end()
         self._output.close()
 
-    def _end(self) -> int:
+    def kill(self) -> None:
+        """Safe from any thread: the one waiting for an answer sees the child die."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _end(self) -> int:
+        self.kill()
         self._channel.close()
         return self._process.wait()
 
@@ -102,7 +108,9 @@ class Worker:
     def _receive(self, timeout: float, start: int) -> Any:
         if not self._channel.poll(timeout):
             self._end()
-            message = f"It did not finish within {timeout:g} s and was stopped; `timeout` sets the limit."
+            message = (
+                f"It did not finish within {timeout:g} s and was stopped; `timeout` sets the limit."
+            )
             raise ChildHung(message, self._since(start), died=True)
         return pickle.loads(self._channel.recv_bytes())
 

@@ -2,7 +2,9 @@
 
 import os
 import uuid
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 StrPath = str | os.PathLike[str]
 
@@ -21,11 +23,13 @@ def check_writable(path: StrPath, argument: str = "path") -> Path:
     return target
 
 
-def write_atomically(path: StrPath, data: bytes) -> Path:
+def write_atomically(path: StrPath, data: bytes | Callable[[BinaryIO], object]) -> Path:
+    """`data` is the bytes, or a function that writes them."""
     target = check_writable(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        draft.write_bytes(data)
+        with draft.open("wb") as file:
+            file.write(data) if isinstance(data, bytes) else data(file)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

@@ -104,6 +104,8 @@ class Op:
     moves_data: bool = False
     branch: str | None = None
     parent: int | None = None
+    # The call's arguments at the example's sizes, as JSON: see `capture/arguments.py`.
+    arguments: str = ""
 
 
 @dataclass(frozen=True)

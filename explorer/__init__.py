@@ -1,0 +1,48 @@
+"""Step through a PyTorch model's compilation for ExecuTorch.
+
+Names are imported on first use, so that opening a saved run loads neither torch nor ExecuTorch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from explorer import panels, plots, samples
+    from explorer.api.comparing import Comparison, compare
+    from explorer.api.eager import EagerCache, eager_cache
+    from explorer.api.exploring import explore
+    from explorer.api.live import Explorer
+    from explorer.api.run import Run, load
+    from explorer.api.sweeping import Sweep, sweep
+    from explorer.api.watching import watch
+    from explorer.record.etrun import RunFileError
+
+__all__ = [
+    "Comparison", "EagerCache", "Explorer", "Run", "RunFileError", "Sweep", "compare",
+    "eager_cache", "explore", "load", "panels", "plots", "samples", "sweep", "watch",
+]  # fmt: skip
+
+_HOMES = {
+    "api.comparing": ("Comparison", "compare"),
+    "api.eager": ("EagerCache", "eager_cache"),
+    "api.exploring": ("explore",),
+    "api.live": ("Explorer",),
+    "api.run": ("Run", "load"),
+    "api.sweeping": ("Sweep", "sweep"),
+    "api.watching": ("watch",),
+    "record.etrun": ("RunFileError",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("executorch-explorer")
+    if name not in __all__:
+        raise AttributeError(f"module 'explorer' has no attribute {name!r}")
+    home = next((module for module, names in _HOMES.items() if name in names), None)
+    module = importlib.import_module(f"explorer.{home or name}")
+    return getattr(module, name) if home else module
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Pure functions of a record. Nothing here imports torch."""

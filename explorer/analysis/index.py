@@ -1,0 +1,115 @@
+"""A record with the look-ups that every table and view needs, each built once."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from explorer.record.graph import Op, Partition, Refusal, Site
+from explorer.record.measurements import Profile
+from explorer.record.run import Record
+
+CPU = "cpu"
+
+
+class Index:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+    @cached_property
+    def partition_of(self) -> dict[int, Partition]:
+        return {op_id: p for p in self.record.partitions for op_id in p.op_ids}
+
+    @cached_property
+    def refusals_of(self) -> dict[int, list[Refusal]]:
+        found: dict[int, list[Refusal]] = {}
+        for refusal in self.record.refusals:
+            found.setdefault(refusal.op_id, []).append(refusal)
+        return found
+
+    @cached_property
+    def pieces_of(self) -> dict[int, list[Op]]:
+        """The edge ops that each ATen call became."""
+        found: dict[int, list[Op]] = {call.id: [] for call in self.record.aten}
+        for op in self.record.ops:
+            if op.origin is not None:
+                found[op.origin].append(op)
+        return found
+
+    @cached_property
+    def cpu_ops(self) -> list[Op]:
+        """Ops that were tagged for no delegate. Before tagging, none is known to be."""
+        return [op for op in self.record.ops if self.place(op.id) == CPU]
+
+    def place(self, op_id: int) -> str | None:
+        if op_id in self.partition_of:
+            return self.partition_of[op_id].backend
+        return CPU if op_id in self.refusals_of else None
+
+    def origin_op(self, op: Op) -> str | None:
+        return None if op.origin is None else self.record.aten[op.origin].op
+
+    def reason(self, op_id: int) -> str | None:
+        """Why the op is on the CPU: each partitioner's reason, in turn."""
+        refusals = [] if op_id in self.partition_of else self.refusals_of.get(op_id, [])
+        if len(refusals) > 1:
+            return " | ".join(f"{each.partitioner}: {each.reason}" for each in refusals)
+        return refusals[0].reason if refusals else None
+
+    def reason_kind(self, op_id: int) -> str | None:
+        """The best-founded kind among the op's reasons."""
+        refusals = [] if op_id in self.partition_of else self.refusals_of.get(op_id, [])
+        kinds = {each.kind for each in refusals}
+        return next((kind for kind in ("reported", "derived", "unknown") if kind in kinds), None)
+
+    def source_text(self, site: Site) -> str:
+        return self.record.sources.get(site.file or "", {}).get(site.line or 0, "").strip()
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        """One for each method: a device's where one was joined, otherwise the host's."""
+        return list({profile.method: profile for profile in self.record.profiles}.values())
+
+    @cached_property
+    def total_ms(self) -> float:
+        return sum(profile.total_ms for profile in self.profiles)
+
+    @cached_property
+    def _op_times(self) -> tuple[dict[int, float], set[int]]:
+        times: dict[int, float] = defaultdict(float)
+        shared: set[int] = set()
+        for profile in self.profiles:
+            parents = {event.parent for event in profile.events}
+            for at, event in enumerate(profile.events):
+                if at not in parents:
+                    for op_id in event.op_ids:
+                        times[op_id] += event.ms / len(event.op_ids)
+                    shared.update(event.op_ids if len(event.op_ids) > 1 else ())
+        return dict(times), shared
+
+    @property
+    def op_ms(self) -> dict[int, float]:
+        return self._op_times[0]
+
+    def time_kind(self, op_id: int) -> str | None:
+        """`shared` is an equal share of a kernel that does several ops' work."""
+        if op_id not in self.op_ms:
+            return None
+        return "shared" if op_id in self._op_times[1] else "measured"
+
+    def ms(self, op_ids: Iterable[int]) -> float | None:
+        times = [self.op_ms[op_id] for op_id in op_ids if op_id in self.op_ms]
+        return sum(times) if times else None
+
+    @cached_property
+    def partition_ms(self) -> dict[str, float]:
+        events = (event for profile in self.profiles for event in profile.events)
+        return {e.partition: e.ms for e in events if e.kind == "delegate" and e.partition}
+
+    @cached_property
+    def kernel_ms(self) -> dict[tuple[str | None, int | None], float]:
+        return {
+            (e.partition, e.kernel): e.ms
+            for p in self.profiles
+            for e in p.events
+            if e.kind == "kernel"
+        }

@@ -1,0 +1,150 @@
+"""Replays a pass history: the graph around each pass, what became of each op, and like partitions."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from explorer.analysis.index import Index
+from explorer.record import units
+from explorer.record.passes import Line, PassHistory, PassRun
+
+Graph = dict[str, Line]
+_CONTEXT_LINES = 2
+
+
+@dataclass(frozen=True)
+class Row:
+    """A line of a diff. Both sides are None where unchanged lines are left out."""
+
+    before: Line | None
+    after: Line | None
+    left_out: int = 0
+
+
+def changes_graph(run: PassRun) -> bool:
+    return bool(run.added or run.removed or run.changed or run.order)
+
+
+def replay(history: PassHistory) -> Iterator[tuple[PassRun, Graph, Graph]]:
+    """Each pass with the graph before and after it."""
+    graph = {line.key: line for line in history.start}
+    for run in history.passes:
+        after = _apply(run, graph) if changes_graph(run) else graph
+        yield run, graph, after
+        graph = after
+
+
+def _apply(run: PassRun, graph: Graph) -> Graph:
+    removed = {removal.key for removal in run.removed}
+    changed = {line.key: line for line in run.changed}
+    survivors = (changed.get(key, line) for key, line in graph.items() if key not in removed)
+    lines: list[Line] = []
+    for position, added in run.added:
+        while len(lines) < position and (line := next(survivors, None)):
+            lines.append(line)
+        lines.append(added)
+    after = {line.key: line for line in (*lines, *survivors)}
+    return {key: after[key] for key in run.order} if run.order else after
+
+
+def text(line: Line) -> str:
+    value = f": {line.value}" if line.value else ""
+    call = f"{line.target}({line.args})" if line.args else line.target
+    return f"{line.key}{value} = {call}" + (f"  # {line.meta}" if line.meta else "")
+
+
+def diff(before: Graph, after: Graph) -> list[Row]:
+    """Lines are matched by key, so a node that was only renamed is no change."""
+    gone: dict[str | None, list[Line]] = defaultdict(list)
+    anchor = None
+    for key, line in before.items():
+        if key in after:
+            anchor = key
+        else:
+            gone[anchor].append(line)
+    rows = [Row(line, None) for line in gone[None]]
+    for key, line in after.items():
+        rows.append(Row(before.get(key), line))
+        rows += (Row(old, None) for old in gone.get(key, ()))
+    changed = [at for at, row in enumerate(rows) if row.before != row.after]
+    near = {at + step for at in changed for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
+    shown: list[Row] = []
+    for at, row in enumerate(rows):
+        if at in near or not changed:
+            shown.append(row)
+        elif shown and shown[-1].left_out:
+            shown[-1] = Row(None, None, shown[-1].left_out + 1)
+        else:
+            shown.append(Row(None, None, 1))
+    return shown
+
+
+def ops_of(index: Index, history: PassHistory, ids: Iterable[int]) -> list[int]:
+    """Before the edge graph exists, a line stands for ATen calls."""
+    if history.stage != "decompose":
+        return list(ids)
+    return [op.id for call in ids for op in index.pieces_of[call]]
+
+
+def fates(index: Index) -> dict[int, list[tuple[str, str]]]:
+    """For each op, the stage and the words for each pass that touched it after it was numbered."""
+    found: dict[int, list[tuple[str, str]]] = defaultdict(list)
+    for history in (each for each in index.record.histories if each.stage != "decompose"):
+        for run, before, after in replay(history):
+            told: dict[int, str] = {}
+            for op_ids, words in _events(run, before, after):
+                for op_id in op_ids:
+                    told.setdefault(op_id, words)
+            by = run.name if run.status == "between" else f"by {run.name}"
+            for op_id, words in told.items():
+                found[op_id].append((history.stage, f"{words} {by}"))
+    return found
+
+
+def _events(run: PassRun, before: Graph, after: Graph) -> Iterator[tuple[Iterable[int], str]]:
+    for removal in run.removed:
+        line, heir = before[removal.key], after.get(removal.heir or "")
+        if not (removal.absorbed and heir):
+            yield line.ids, "removed"
+        elif heir.key in before or len(heir.ids) > len(line.ids):
+            if heir.key not in before and heir.target == line.target:
+                yield line.ids, "rebuilt, with its neighbours fused in,"
+            else:
+                yield line.ids, f"fused into {units.short_op(heir.target)} ({heir.key})"
+        else:
+            yield line.ids, f"replaced with {units.short_op(heir.target)}"
+    for line in run.changed:
+        old = before.get(line.key, line)
+        if old.target != line.target:
+            yield line.ids, f"became {line.target}"
+        elif len(line.ids) > len(old.ids):
+            yield old.ids, "given other ops' work"
+        elif old.value != line.value:
+            yield line.ids, f"retyped as {line.value}"
+        elif old.meta != line.meta:
+            fields = (
+                each.partition("=")[0]
+                for each in line.meta.split("; ")
+                if each not in old.meta.split("; ")
+            )
+            yield line.ids, f"annotated ({', '.join(fields)})".removesuffix(" ()")
+    for _, line in run.added:
+        yield line.ids, f"given a new {units.short_op(line.target)}"
+
+
+def alike(histories: Iterable[PassHistory]) -> list[list[PassHistory]]:
+    """Partitions with the same ops, wired the same way, that the same passes changed alike."""
+    groups: dict[object, list[PassHistory]] = defaultdict(list)
+    for history in histories:
+        positions = {line.key: at for at, line in enumerate(history.start)}
+        shape = tuple(
+            (
+                line.target,
+                line.value,
+                *(positions.get(arg.strip("[]"), arg) for arg in line.args.split(", ")),
+            )
+            for line in history.start
+        )
+        effects = tuple((r.name, r.status, len(r.added), len(r.removed)) for r in history.passes)
+        groups[shape, effects].append(history)
+    return list(groups.values())

@@ -1,0 +1,1 @@
+"""The thin public layer."""

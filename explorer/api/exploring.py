@@ -1,0 +1,123 @@
+"""`explore`, and the checks on its arguments."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from explorer import backends
+from explorer.api.progress import ProgressLine
+from explorer.api.run import Run
+from explorer.capture.noise import silenced
+from explorer.measure import machine
+from explorer.measure.settings import Settings
+from explorer.record.files import StrPath, check_writable
+from explorer.record.run import STAGES
+
+if TYPE_CHECKING:
+    from explorer.api.job import Job
+    from explorer.backends.recipe import Recipe
+
+
+def explore(
+    model: Any,
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    backend: Any = "xnnpack",
+    options: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    until: str | None = None,
+    check_inputs: Any = (),
+    fixes: Sequence[str] = (),
+    pte: StrPath | None = None,
+    *,
+    compile_config: Any = None,
+    transform_passes: Any = None,
+    backend_config: Any = None,
+    tolerance: tuple[float, float] | None = None,
+    timeout: float = Settings.timeout,
+    contenders: Sequence[str] = (),
+    threads: int | None = None,
+    benchmark_seconds: float = Settings.benchmark_seconds,
+    profile: bool = True,
+    progress: bool = True,
+) -> Run:
+    """Lower a model through the real ExecuTorch pipeline, run it, and record every stage.
+
+    A model that breaks a stage, or a Ctrl-C, gives a partial run. Only a wrong call raises.
+
+    Args:
+        model: An `nn.Module`, an `ExportedProgram`, `{method: ExportedProgram}` or a `.pt2` path.
+        args, kwargs: Example inputs; optional once exported, and by method where there are several.
+        backend: "xnnpack", "vulkan", "aoti", "cuda", "metal", "portable", a `Partitioner`, or a list.
+        options: That backend's options; for a list, `{backend: options}`.
+        until: The last stage to run.
+        check_inputs: Further argument tuples to verify.
+        fixes: Values of the `fix` column of `findings`.
+        pte: Where to write the `.pte`. Any `.ptd` goes beside it.
+        compile_config, transform_passes, backend_config: Passed on to ExecuTorch.
+        tolerance: `(rtol, atol)`, in place of those chosen from the dtype and scale.
+        timeout: Seconds that one call of the compiled model may take.
+        contenders: Also time "portable" (no delegate) or "torch.compile".
+        threads: For every contender; torch's own count by default.
+        benchmark_seconds: The budget for the timed rounds of each method.
+        profile: Whether to time each op and kernel. For AOTI that takes a second build.
+    """
+    last = checked_stage(until)
+    job, recipe = prepare(
+        model, args, kwargs, backend=backend, options=options, dynamic_shapes=dynamic_shapes,
+        check_inputs=check_inputs, fixes=fixes, pte=pte, compile_config=compile_config,
+        transform_passes=transform_passes, backend_config=backend_config, tolerance=tolerance,
+        timeout=timeout, contenders=contenders, threads=threads,
+        benchmark_seconds=benchmark_seconds, profile=profile,
+    )  # fmt: skip
+    if pte is not None and STAGES.index(last) < STAGES.index("emit"):
+        raise ValueError(f"pte is written by the emit stage, and until={last!r} stops before it")
+    with ProgressLine(progress) as line:
+        return Run(job.run(recipe, last, line))
+
+
+def checked_stage(until: str | None) -> str:
+    if until is not None and until not in STAGES:
+        raise backends.unknown("stage for until:", until, list(STAGES))
+    return until or STAGES[-1]
+
+
+def checked_settings(contenders: Any = (), **settings: Any) -> Settings:
+    return Settings(
+        contenders=(contenders,) if isinstance(contenders, str) else tuple(contenders), **settings
+    )
+
+
+def prepare(
+    model: Any,
+    args: Any = None,
+    kwargs: Any = None,
+    *,
+    backend: Any = "xnnpack",
+    options: Any = None,
+    dynamic_shapes: Any = None,
+    check_inputs: Any = (),
+    fixes: Any = (),
+    pte: StrPath | None = None,
+    compile_config: Any = None,
+    transform_passes: Any = None,
+    backend_config: Any = None,
+    **settings: Any,
+) -> tuple["Job", "Recipe"]:
+    """Check a call, starting with what can be checked before ExecuTorch's slow import."""
+    for name in backend if isinstance(backend, list | tuple) else [backend]:
+        if isinstance(name, str) and name not in backends.KNOWN:
+            raise backends.unknown("backend", name, list(backends.KNOWN))
+    measuring = checked_settings(**settings)
+    target = None if pte is None else check_writable(pte, "pte").absolute()
+    machine.warn_about_pair()
+    with silenced():
+        from explorer.api.job import Job, make_recipe
+        from explorer.api.subject import Subject
+
+        subject = Subject(model, args, kwargs, dynamic_shapes, check_inputs)
+        configs = {
+            "compile_config": compile_config,
+            "transform_passes": transform_passes,
+            "backend_config": backend_config,
+        }
+        return Job(subject, measuring, target), make_recipe(backend, options, fixes, **configs)

@@ -1,0 +1,52 @@
+"""Shows what a lowering is doing, on standard error or in a notebook's output."""
+
+import sys
+import time
+from typing import Any
+
+from explorer.record.run import Record
+
+_FASTEST_UPDATE = 0.2
+
+
+class ProgressLine:
+    def __init__(self, enabled: bool) -> None:
+        # Taken now, because upstream's noise is diverted from it later.
+        self._stream = sys.stderr if enabled else None
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        self._in_notebook = hasattr(shell, "kernel")
+        self._handle: Any = None
+        self._stage, self._shown_at = "", 0.0
+
+    def __enter__(self) -> "ProgressLine":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._stage:
+            self._draw("")
+
+    def __call__(self, record: Record, activity: str) -> None:
+        running = [stage.stage for stage in record.stages if stage.status == "running"]
+        if not self._stream or not running or not activity:
+            return
+        rewrites = self._in_notebook or self._stream.isatty()
+        if running[-1] == self._stage and (
+            not rewrites or time.monotonic() - self._shown_at < _FASTEST_UPDATE
+        ):
+            return
+        self._stage, self._shown_at = running[-1], time.monotonic()
+        position = [stage.stage for stage in record.stages].index(self._stage) + 1
+        self._draw(f"[{position}/{len(record.stages)}] {self._stage}: {activity}")
+
+    def _draw(self, text: str) -> None:
+        assert self._stream is not None
+        if self._in_notebook:
+            from IPython.display import DisplayHandle
+
+            show = self._handle.update if self._handle else None
+            self._handle = self._handle or DisplayHandle()
+            (show or self._handle.display)({"text/plain": text}, raw=True)
+        elif self._stream.isatty():
+            print(f"\r\x1b[K{text}", end="", file=self._stream, flush=True)
+        elif text:
+            print(text, file=self._stream, flush=True)

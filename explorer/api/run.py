@@ -1,0 +1,150 @@
+"""A run: the record of one lowering, as tables."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from explorer.analysis import tables, trace
+from explorer.analysis.index import Index
+from explorer.api.shown import Shown
+from explorer.record import etrun
+from explorer.record.files import StrPath, write_atomically
+from explorer.record.redact import without_source
+from explorer.record.run import Failure, Record
+from explorer.views import page
+from explorer.views.blocks import Block
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class _Table:
+    """A new DataFrame on each use, so that changing one changes nothing else."""
+
+    def __init__(self, one_row_per: str) -> None:
+        self.__doc__ = f"One row for each {one_row_per}."
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._table = tables.TABLES[name]
+
+    def __get__(self, run: "Run | None", owner: type) -> "DataFrame":
+        if run is None:
+            return self  # type: ignore[return-value]
+        return tables.frame(self._table.columns, self._table.rows(run._index))
+
+
+class Run(Shown):
+    """What `explore`, `watch` and `load` return. In a notebook it shows as the stepper."""
+
+    stages = _Table("stage")
+    inputs = _Table("input, or dynamic axis of one")
+    ops = _Table("operator call in the edge graph")
+    refusals = _Table("op and partitioner that declined it")
+    causes = _Table("cause of ops staying on the CPU")
+    partitions = _Table("delegate")
+    constants = _Table("parameter, buffer or constant tensor")
+    decompositions = _Table("ATen operator call")
+    passes = _Table("pass run")
+    kernels = _Table("kernel launch site")
+    memory = _Table("planned tensor")
+    file_parts = _Table("part of the .pte or of a .ptd")
+    numerics = _Table("input, contender and output")
+    benchmarks = _Table("method and contender")
+    events = _Table("timed instruction or kernel")
+    findings = _Table("thing worth acting on")
+
+    def __init__(self, record: Record) -> None:
+        self._index = Index(record)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Run, (self._index.record,)
+
+    @property
+    def failure(self) -> Failure | None:
+        return self._index.record.failure
+
+    @property
+    def log(self) -> str:
+        """What upstream logged, warned and printed."""
+        return "\n".join(self._index.record.log)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """The backends, options, fixes, library versions and machine."""
+        record = self._index.record
+        names = ("title", "created", "backends", "options", "fixes", "versions", "machine")
+        return {name: getattr(record.copy(), name) for name in names}
+
+    @cached_property
+    def _shared(self) -> Any:
+        from explorer.panels.widget import SharedSelection
+
+        return SharedSelection(len(self._index.record.ops))
+
+    @property
+    def selection(self) -> list[int]:
+        """The ids of the ops selected in this run's panels."""
+        return list(self._shared.selection)
+
+    @selection.setter
+    def selection(self, op_ids: Any) -> None:
+        self._shared.selection = op_ids
+
+    def script(self, fix: str = "") -> str:
+        """This lowering as plain ExecuTorch code, with one of the findings' fixes if given."""
+        scripts = self._index.record.scripts
+        if fix not in scripts:
+            offered = ", ".join(filter(None, scripts)) or "none"
+            raise ValueError(
+                f"this run has no code for {fix or 'its lowering'!r}. The fixes on offer: "
+                f"{offered}."
+            )
+        return scripts[fix]
+
+    def save(self, path: StrPath, *, source: bool = True) -> Path:
+        """Write an `.etrun`. With `source=False` it holds no text of the model's source."""
+        return etrun.write(self._for_sharing(source)._index.record, path)
+
+    def to_html(self, path: StrPath, *, source: bool = True) -> Path:
+        """Write the notebook's interface as one file that works offline."""
+        return Shown.to_html(self._for_sharing(source), path)
+
+    def to_trace(self, path: StrPath) -> Path:
+        """Write the timed events as a Chrome trace, for Perfetto."""
+        if not self._index.record.profiles:
+            raise ValueError(
+                "this run has no timed ops: run it to `benchmark`, or use `with_etdump`"
+            )
+        return write_atomically(path, etrun.encode_json(trace.chrome_trace(self._index)))
+
+    def with_etdump(self, path: StrPath, method: str | None = None) -> "Run":
+        """A copy of this run whose per-op times are those of an ETDump from a device."""
+        from explorer.capture.noise import silenced
+
+        record = self._index.record.copy()
+        with silenced():
+            from explorer.measure import etdump
+
+            record.profiles += (etdump.profile(record, path, method, on_host=False),)
+        if not record.timings:
+            record.set_stage("benchmark", "ok", f"device timings from {Path(path).name}")
+        return Run(record)
+
+    def _for_sharing(self, source: bool) -> "Run":
+        return self if source else Run(without_source(self._index.record))
+
+    def _page(self) -> Block:
+        return page.of_run(self._index)
+
+    def _outline(self) -> Block:
+        return page.outline(self._index)
+
+    def _widget(self) -> Any:
+        from explorer.panels import Stepper
+
+        return Stepper(self)
+
+
+def load(path: StrPath) -> Run:
+    """Open a saved run. This runs no code from the file, and imports neither torch nor ExecuTorch."""
+    return Run(etrun.read(path))

@@ -1,0 +1,34 @@
+"""What every result shares: it shows in a notebook, prints, and writes itself as a report."""
+
+from pathlib import Path
+from typing import Any
+
+from explorer import report
+from explorer.record.files import StrPath
+from explorer.views import static
+from explorer.views.blocks import Block
+
+
+class Shown:
+    def _page(self) -> Block:
+        raise NotImplementedError
+
+    def _outline(self) -> Block:
+        return self._page()
+
+    def _widget(self) -> Any:
+        from explorer.panels.widget import PageWidget
+
+        return PageWidget(self._page())
+
+    def to_html(self, path: StrPath) -> Path:
+        """Write the notebook's interface as one file that works offline."""
+        page = self._page()
+        return report.write(page, static.as_html(page), path)
+
+    def __repr__(self) -> str:
+        return static.as_text(self._outline())
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        data, metadata = self._widget()._repr_mimebundle_(**kwargs)
+        return {**data, "text/plain": repr(self)}, metadata

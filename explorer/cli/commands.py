@@ -1,0 +1,147 @@
+"""`demo`, `report`, `compare` and `check`."""
+
+import argparse
+import dataclasses
+import json
+import os
+import sys
+import webbrowser
+from pathlib import Path
+from typing import Any
+
+from explorer.analysis import gate, summary
+from explorer.analysis.tables import TABLES
+from explorer.api import comparing
+from explorer.api.run import Run, load
+from explorer.cli.targets import run_of
+from explorer.record.files import check_writable
+from explorer.views.static import printable
+
+INTERRUPTED = 130
+_LIMITS = {
+    "cpu_ops": "max_cpu_ops", "partitions": "max_partitions", "file_bytes": "max_size",
+    "arena_bytes": "max_arena", "max_abs_error": "max_error",
+}  # fmt: skip
+
+
+def destinations(
+    flags: argparse.Namespace, default: str | None, *inputs: str | None
+) -> tuple[Path | None, Path | None]:
+    """The report's and the saved run's paths, checked before any slow work."""
+    named = {"--output": flags.output or default, "--save": getattr(flags, "save", None)}
+    page, saved = (path and check_writable(path, flag).absolute() for flag, path in named.items())
+    taken = [
+        Path(each.rpartition(":")[0] if ".py:" in each else each).resolve()
+        for each in inputs
+        if each
+    ]
+    for path in filter(None, (page, saved)):
+        if path.resolve() in taken:
+            raise ValueError(
+                f"{path.name} is already used by this command; writing to it would lose it"
+            )
+        taken.append(path.resolve())
+    return page or None, saved or None
+
+
+def write(run: Run, page: Path | None, saved: Path | None, flags: argparse.Namespace) -> None:
+    for path, method in ((saved, run.save), (page, run.to_html)):
+        if path:
+            print(f"Wrote {method(path, source=not flags.no_source)}", file=sys.stderr)
+
+
+def status_of(run: Run) -> int:
+    statuses = {stage.status for stage in run._index.record.stages}
+    return INTERRUPTED if "interrupted" in statuses else int("failed" in statuses)
+
+
+def demo(flags: argparse.Namespace) -> int:
+    page, saved = destinations(flags, "demo.html")
+    run = run_of(f"explorer.samples:{flags.sample}", flags)
+    print(run)
+    write(run, page, saved, flags)
+    # With no display, `webbrowser` would start a text browser and wait for it.
+    has_browser = sys.platform != "linux" or any(
+        map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
+    )
+    if page and has_browser and not flags.no_open:
+        webbrowser.open(page.as_uri())
+    return status_of(run)
+
+
+def _refuse_flags_for_saved_run(flags: argparse.Namespace) -> None:
+    if flags.target.endswith(".etrun") and (
+        flags.backend or flags.until or flags.option or flags.fix
+    ):
+        raise ValueError("--backend, --until, --option and --fix cannot change a saved run")
+
+
+def report(flags: argparse.Namespace) -> int:
+    _refuse_flags_for_saved_run(flags)
+    page, saved = destinations(flags, "report.html", flags.target)
+    run = run_of(flags.target, flags)
+    write(run, page, saved, flags)
+    shown = run._for_sharing(not flags.no_source)
+    print(json.dumps(_as_json(shown), indent=2) if flags.json else shown)
+    return status_of(run)
+
+
+def _as_json(run: Run) -> dict[str, Any]:
+    index = run._index
+    rows = {
+        name: [
+            dict(zip(TABLES[name].columns, row, strict=True)) for row in TABLES[name].rows(index)
+        ]
+        for name in ("stages", "findings")
+    }
+    failure = run.failure and dataclasses.asdict(run.failure)
+    return {
+        **run.info,
+        "summary": dataclasses.asdict(summary.figures(index)),
+        "failure": failure,
+        **rows,
+    }
+
+
+def compare(flags: argparse.Namespace) -> int:
+    page, _ = destinations(flags, "comparison.html", flags.a, flags.b)
+    saved = {target: load(target) for target in (flags.a, flags.b) if target.endswith(".etrun")}
+    result = comparing.compare(
+        *(saved.get(target) or run_of(target, flags) for target in (flags.a, flags.b))
+    )
+    print(result)
+    print(f"Wrote {result.to_html(page or '')}", file=sys.stderr)
+    return max(
+        (status_of(run) for run in (result.a, result.b) if run not in saved.values()), default=0
+    )
+
+
+def check(flags: argparse.Namespace) -> int:
+    _refuse_flags_for_saved_run(flags)
+    if flags.latency and not flags.baseline:
+        raise ValueError("--latency needs --baseline")
+    page, saved = destinations(flags, None, flags.target, flags.baseline)
+    baseline = load(flags.baseline)._index if flags.baseline else None
+    flags.backend = flags.backend or (baseline and baseline.record.contender)
+    flags.until = flags.until or ("benchmark" if flags.latency else "verify")
+    run = run_of(flags.target, flags)
+    write(run, page, saved, flags)
+    limits = {
+        figure: limit
+        for figure, flag in _LIMITS.items()
+        if (limit := getattr(flags, flag)) is not None
+    }
+    results = list(gate.results(run._index, limits, baseline, latency=flags.latency))
+    passed = all(result.ok for result in results)
+    if flags.json:
+        print(
+            json.dumps(
+                {"ok": passed, "checks": [dataclasses.asdict(each) for each in results]}, indent=2
+            )
+        )
+    else:
+        lines = (
+            f"{'ok  ' if each.ok else 'FAIL'}  {each.check}: {each.detail}" for each in results
+        )
+        print(*map(printable, lines), "Passed." if passed else "Failed.", sep="\n")
+    return int(not passed)

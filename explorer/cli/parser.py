@@ -1,0 +1,124 @@
+"""The command line's grammar."""
+
+import argparse
+import json
+from typing import Any
+
+from explorer.backends import KNOWN
+from explorer.record.run import STAGES
+
+SAMPLES = ("slow_vocoder", "cnn", "transformer_block")
+_TARGET = "model.py:build, pkg.mod:build, m.pt2 or r.etrun. All but an .etrun run code."
+_UNITS = {"kb": 1e3, "mb": 1e6, "gb": 1e9}
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    try:
+        return name, json.loads(value.lower() if value in ("True", "False") else value)
+    except ValueError:
+        return name, value
+
+
+def limit(text: str) -> float:
+    scale = _UNITS.get(text[-2:].lower())
+    value = float(text[:-2]) * scale if scale else float(text)
+    if not 0 <= value < float("inf"):
+        raise ValueError(text)
+    return value
+
+
+def _lowering_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--backend",
+        metavar="B",
+        help=f"{', '.join(KNOWN)}, or several joined by +; default xnnpack",
+    )
+    command.add_argument(
+        "--until", choices=STAGES, metavar="S", help=f"the last stage to run: {', '.join(STAGES)}"
+    )
+    command.add_argument(
+        "--option",
+        type=_option,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a backend's option; with several backends, BACKEND.NAME=VALUE",
+    )
+    command.add_argument("--fix", action="append", default=[], help="a fix named by a finding")
+
+
+def _output_flags(command: argparse.ArgumentParser, default: str) -> None:
+    command.add_argument("-o", "--output", metavar="r.html", help=f"the report; default {default}")
+    command.add_argument("--save", metavar="r.etrun", help="also save the run")
+    command.add_argument(
+        "--no-source", action="store_true", help="leave the model's source text out of both"
+    )
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="et-explorer", description="Step through a model's compilation for ExecuTorch."
+    )
+    commands = top.add_subparsers(dest="command", required=True)
+
+    def add(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+
+    demo = add("demo", "Lower a sample model, and open its report.")
+    demo.add_argument("sample", nargs="?", choices=SAMPLES, default=SAMPLES[0])
+    demo.add_argument("--no-open", action="store_true", help="do not open a browser")
+    _lowering_flags(demo)
+    _output_flags(demo, "demo.html")
+
+    report = add("report", "Lower a model, and write its report.")
+    report.add_argument("target", metavar="TARGET", help=_TARGET)
+    report.add_argument(
+        "--json", action="store_true", help="print the summary and the findings as JSON"
+    )
+    _lowering_flags(report)
+    _output_flags(report, "report.html")
+
+    watch = add("watch", "Run an export script unmodified, and report on each lowering in it.")
+    watch.add_argument("--until", choices=STAGES[-3:], help="leave out the stages after this one")
+    _output_flags(watch, "report.html; further lowerings go to report-2.html and so on")
+    watch.add_argument(
+        "-m",
+        dest="module",
+        nargs=argparse.REMAINDER,
+        metavar="module",
+        help="run a module, as python -m does",
+    )
+    watch.add_argument("script", nargs=argparse.REMAINDER, help="the script and its arguments")
+
+    compare = add("compare", "Report on what changed from one run to another.")
+    compare.add_argument("a", metavar="A", help=_TARGET)
+    compare.add_argument("b", metavar="B")
+    compare.add_argument(
+        "-o", "--output", metavar="r.html", help="the report; default comparison.html"
+    )
+    _lowering_flags(compare)
+
+    check = add("check", "Fail on a threshold, or on a regression against a saved run.")
+    check.add_argument("target", metavar="TARGET", help=_TARGET)
+    check.add_argument("--baseline", metavar="r.etrun", help="also gives the default backend")
+    check.add_argument("--max-cpu-ops", type=limit, metavar="N")
+    check.add_argument("--max-partitions", type=limit, metavar="N")
+    check.add_argument(
+        "--max-size", type=limit, metavar="BYTES", help="of the .pte and any .ptd; 25MB also works"
+    )
+    check.add_argument("--max-arena", type=limit, metavar="BYTES")
+    check.add_argument(
+        "--max-error", type=limit, metavar="E", help="the largest absolute error against eager"
+    )
+    check.add_argument(
+        "--latency", action="store_true", help="also fail if slower than the baseline, beyond noise"
+    )
+    check.add_argument("--json", action="store_true", help="print the verdict as JSON")
+    _lowering_flags(check)
+    _output_flags(check, "none")
+
+    add("doctor", "Say what works on this machine, and how to get the rest.")
+    return top

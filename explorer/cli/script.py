@@ -1,0 +1,59 @@
+"""`watch`: runs a script as Python would, inside `explorer.watch()`."""
+
+import argparse
+import importlib.util
+import os
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+from explorer.api import watching
+from explorer.cli import commands
+
+
+def watch(flags: argparse.Namespace) -> int:
+    command = flags.module + flags.script if flags.module is not None else flags.script
+    command = command[1:] if command[:1] == ["--"] else command
+    if not command:
+        raise ValueError("watch needs a script, or -m and a module")
+    as_module = flags.module is not None
+    if not as_module and not Path(command[0]).is_file():
+        raise FileNotFoundError(f"there is no script at {command[0]}")
+    page, saved = commands.destinations(flags, "report.html", None if as_module else command[0])
+    sys.argv, sys.path[0] = (
+        command,
+        os.getcwd() if as_module else str(Path(command[0]).resolve().parent),
+    )
+    if as_module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
+        raise ValueError(f"there is no module {command[0]}")
+    watched, status = watching.watch(flags.until), 0
+    try:
+        with watched:
+            if as_module:
+                runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(command[0], run_name="__main__")
+    except SystemExit as exit:
+        status = exit.code if isinstance(exit.code, int) else int(exit.code is not None)
+        if status and not isinstance(exit.code, int):
+            print(exit.code, file=sys.stderr)
+    except KeyboardInterrupt:
+        status = commands.INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    if not watched.runs:
+        print(
+            "et-explorer: the script did not call to_edge or to_edge_transform_and_lower.",
+            file=sys.stderr,
+        )
+        return status or 1
+    for number, run in enumerate(watched.runs, 1):
+        print(run, file=sys.stderr)
+        commands.write(run, _numbered(page, number), _numbered(saved, number), flags)
+    return status or max(map(commands.status_of, watched.runs))
+
+
+def _numbered(path: Path | None, number: int) -> Path | None:
+    return path.with_stem(f"{path.stem}-{number}") if path and number > 1 else path

@@ -1,0 +1,112 @@
+import { render } from "preact";
+import { useEffect, useMemo, useState } from "preact/hooks";
+import { Blocks } from "./blocks/blocks.tsx";
+import { selectionOf, ViewContext } from "./context.ts";
+import { Detail } from "./detail.tsx";
+import { duration } from "./format.ts";
+import type { Ops, Page, Step } from "./page.ts";
+import type { Plotly } from "./plotly.ts";
+import { Top } from "./summary.tsx";
+import { Tabs } from "./tabs.tsx";
+import { useDark } from "./theme.ts";
+
+/** What the notebook or the report gives the page. */
+export interface Host {
+  page: Page;
+  selected: Ops;
+  onSelect(ops: Ops): void;
+  plotly(): Promise<Plotly>;
+}
+
+const MARKS: Record<string, string> = {
+  ok: "✓",
+  failed: "✕",
+  skipped: "–",
+  unavailable: "⊘",
+  interrupted: "!",
+  running: "●",
+};
+
+function StepLabel({ step }: { step: Step }) {
+  return (
+    <span data-status={step.status} title={step.detail}>
+      <b>
+        <i aria-hidden="true">{MARKS[step.status]}</i>
+        {step.name}
+      </b>
+      <small>{step.status === "ok" ? duration(step.seconds * 1000) : step.status}</small>
+    </span>
+  );
+}
+
+function App({ host }: { host: Host }) {
+  const { page } = host;
+  const dark = useDark();
+  const [selection, setSelection] = useState(() => selectionOf(host.selected));
+  const [chosenStep, setStep] = useState<string | null>(null);
+  const [chosenTabs, setTabs] = useState<Record<string, string>>({});
+  useEffect(() => {
+    if (host.selected.join() !== selection.ops.join()) setSelection(selectionOf(host.selected));
+  }, [host.selected]);
+  const view = useMemo(() => {
+    const select = (ops: Ops, key?: string) => {
+      setSelection(selectionOf(ops, key));
+      host.onSelect(ops);
+    };
+    return { page, dark, selection, select, plotly: host.plotly };
+  }, [page, dark, selection]);
+
+  const step = page.steps.find((each) => each.name === (chosenStep ?? page.start)) ?? page.steps[0];
+  const tab = step.tabs.find((each) => each.name === chosenTabs[step.name]) ?? step.tabs[0];
+  return (
+    <ViewContext.Provider value={view}>
+      <div
+        class="etx"
+        data-theme={dark ? "dark" : "light"}
+        data-lm-suppress-shortcuts="true"
+        onKeyDown={(event) => event.key === "Escape" && view.select([])}
+      >
+        {page.summary && <Top title={page.title} summary={page.summary} />}
+        {page.steps.length > 1 && (
+          <Tabs
+            class="etx-steps"
+            label="Stages"
+            names={page.steps.map((each) => each.name)}
+            current={step.name}
+            onChoose={setStep}
+            draw={(at) => <StepLabel step={page.steps[at]} />}
+          />
+        )}
+        <div class={page.ops.length ? "etx-body" : ""}>
+          <section class="etx-panel" role="tabpanel" aria-label={step.name} key={step.name}>
+            <Blocks blocks={step.lead} />
+            {step.tabs.length > 1 && (
+              <Tabs
+                class="etx-tabs"
+                label={`Views of ${step.name}`}
+                names={step.tabs.map((each) => each.name)}
+                current={tab.name}
+                onChoose={(name) => {
+                  setStep(step.name);
+                  setTabs({ ...chosenTabs, [step.name]: name });
+                }}
+              />
+            )}
+            {tab && <Blocks key={tab.name} blocks={tab.blocks} />}
+          </section>
+          {page.ops.length > 0 && <Detail />}
+        </div>
+        {page.footer.length > 0 && (
+          <footer>
+            <Blocks blocks={page.footer} />
+          </footer>
+        )}
+      </div>
+    </ViewContext.Provider>
+  );
+}
+
+/** Call again with a new page to update it in place, and with null to remove it. */
+export function show(element: HTMLElement, host: Host | null): void {
+  render(host && <App host={host} />, element);
+}

@@ -1,0 +1,166 @@
+import { useEffect, useMemo, useState } from "preact/hooks";
+import { type Selection, touches, useView } from "../context.ts";
+import { duration } from "../format.ts";
+import { List } from "../list.tsx";
+import type { Member, Pass, PassesBlock } from "../page.ts";
+import { Diff } from "./diff.tsx";
+
+const INPUT = -1;
+const broke = (pass: Pass) => pass.status === "failed" || pass.status === "interrupted";
+const didSomething = (pass: Pass) => pass.rows.length > 0;
+const changes = (pass: Pass, selection: Selection) =>
+  pass.rows.some((row) => row[0] !== "=" && touches(selection, row[2]));
+
+function opening(members: Member[]): Member {
+  return members.find((member) => member.passes.some(broke)) ??
+    members.find((member) => member.passes.some(didSomething)) ?? members[0];
+}
+
+function Counts({ pass }: { pass: Pass }) {
+  if (broke(pass)) return <b class="etx-minus">{pass.status}</b>;
+  const [added, removed, changed] = pass.counts;
+  return (
+    <span>
+      {added > 0 && <b class="etx-plus">+{added}</b>}
+      {removed > 0 && <b class="etx-minus">−{removed}</b>}
+      {changed > 0 && <b>~{changed}</b>}
+      {pass.reordered && <b>reordered</b>}
+    </span>
+  );
+}
+
+export function Passes({ block }: { block: PassesBlock }) {
+  const { selection } = useView();
+  const members = useMemo(() => block.groups.flatMap((group) => group.members), [block]);
+  const [name, setName] = useState(() => opening(members).name);
+  const [picked, setPicked] = useState<number | null>(null);
+  const [filter, setFilter] = useState("");
+  const [all, setAll] = useState(false);
+  const [split, setSplit] = useState(false);
+  const member = members.find((each) => each.name === name) ?? members[0];
+  const group = block.groups.find((each) => each.members.includes(member))!;
+  const open = (next: Member) => {
+    setName(next.name);
+    setPicked(null);
+  };
+  useEffect(() => {
+    const holder = !touches(selection, member.ops) &&
+      members.find((each) => touches(selection, each.ops));
+    if (holder) open(holder);
+  }, [selection]);
+
+  const { passes } = member;
+  const crashed = passes.findIndex(broke);
+  const showAll = all || crashed >= 0;
+  const listed = [
+    INPUT,
+    ...passes.keys().filter((at) =>
+      (showAll || didSomething(passes[at])) &&
+      passes[at].name.toLowerCase().includes(filter.toLowerCase())
+    ),
+  ];
+  const first = useMemo(() => passes.findIndex((pass) => changes(pass, selection)), [member]);
+  const current = picked ?? (crashed >= 0 ? crashed : first >= 0 ? first : listed[1] ?? INPUT);
+  const pass: Pass | undefined = passes[current];
+  const [doc, location] = (pass && block.info[pass.definition]) ?? ["", ""];
+  const hidden = passes.filter((each) => !didSomething(each)).length;
+
+  const drawPass = (place: number) => {
+    const at = listed[place];
+    return (
+      <div
+        class="etx-pass etx-linked"
+        role="option"
+        aria-selected={at === current}
+        onClick={() => setPicked(at)}
+      >
+        {at === INPUT ? <i>The graph going in</i> : (
+          <>
+            <span title={passes[at].name}>
+              {changes(passes[at], selection) && (
+                <i class="etx-dot etx-touched" title="changes the selection" />
+              )}
+              {passes[at].name}
+            </span>
+            <Counts pass={passes[at]} />
+            <span class="etx-faint etx-right">
+              {passes[at].status === "between" ? "" : duration(passes[at].ms)}
+            </span>
+          </>
+        )}
+      </div>
+    );
+  };
+  return (
+    <div>
+      <div class="etx-tools">
+        {members.length > 1 && (
+          <select
+            aria-label="Group of like partitions"
+            value={block.groups.indexOf(group)}
+            onChange={(event) => open(block.groups[Number(event.currentTarget.value)].members[0])}
+          >
+            {block.groups.map((each, at) => <option key={at} value={at}>{each.label}</option>)}
+          </select>
+        )}
+        {group.members.length > 1 && (
+          <select
+            aria-label="Partition"
+            value={member.name}
+            onChange={(event) => setName(event.currentTarget.value)}
+          >
+            {group.members.map((each) => (
+              <option key={each.name} value={each.name}>{each.name}</option>
+            ))}
+          </select>
+        )}
+        <input
+          type="search"
+          placeholder="Filter passes"
+          aria-label="Filter passes"
+          value={filter}
+          onInput={(event) => setFilter(event.currentTarget.value)}
+        />
+        <label>
+          <input
+            type="checkbox"
+            checked={showAll}
+            disabled={crashed >= 0}
+            onChange={() => setAll(!all)}
+          />
+          {hidden} unchanged
+        </label>
+        <label>
+          <input type="checkbox" checked={split} onChange={() => setSplit(!split)} />
+          split view
+        </label>
+      </div>
+      <div class={`etx-passes${split ? " etx-stacked" : ""}`}>
+        <List
+          label="Passes in run order"
+          count={listed.length}
+          rowHeight={26}
+          maxHeight={split ? 160 : 460}
+          reveal={listed.indexOf(current)}
+          onStep={(by) => setPicked(listed[listed.indexOf(current) + by] ?? current)}
+          row={drawPass}
+        />
+        <div>
+          <h4>{pass?.name ?? `The graph going into ${member.name}`}</h4>
+          {location && <p class="etx-note etx-mono">{location}</p>}
+          {doc && <p class="etx-note etx-doc" tabIndex={0}>{doc}</p>}
+          {pass && broke(pass) && (
+            <p class="etx-note">It did not finish. This is the graph that it was given.</p>
+          )}
+          {pass && !pass.rows.length ? <p class="etx-note">This pass changed nothing.</p> : (
+            <Diff
+              key={`${member.name} ${current} ${split}`}
+              rows={pass?.rows ?? member.start}
+              split={split && !!pass}
+            />
+          )}
+        </div>
+      </div>
+    </div>
+  );
+}

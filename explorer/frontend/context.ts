@@ -1,0 +1,30 @@
+/** What every block can reach: the page, the one selection, and the host's theme and plotly. */
+
+import { createContext } from "preact";
+import { useContext } from "preact/hooks";
+import type { Ops, Page } from "./page.ts";
+import type { Plotly } from "./plotly.ts";
+
+export interface Selection {
+  ops: Ops;
+  set: Set<number>;
+  /** The row that was chosen, where two rows may stand for the same ops. */
+  key?: string;
+}
+
+export interface View {
+  page: Page;
+  dark: boolean;
+  selection: Selection;
+  select(ops: Ops, key?: string): void;
+  plotly(): Promise<Plotly>;
+}
+
+export const ViewContext = createContext<View | null>(null);
+export const useView = () => useContext(ViewContext)!;
+
+export const selectionOf = (ops: Ops, key?: string): Selection => ({ ops, set: new Set(ops), key });
+export const touches = (selection: Selection, ops: Ops | undefined) =>
+  selection.set.size > 0 && !!ops && ops.some((op) => selection.set.has(op));
+export const colourOf = (page: Page, backend: string | null) =>
+  backend && Object.hasOwn(page.colours, backend) ? page.colours[backend] : "#8d939c";

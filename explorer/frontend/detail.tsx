@@ -1,0 +1,118 @@
+/** The selected op: its source line, and what each stage did with it. */
+
+import { useState } from "preact/hooks";
+import { colourOf, type Selection, useView } from "./context.ts";
+import { count, duration } from "./format.ts";
+import { highlighted } from "./highlight.tsx";
+import type { Op } from "./page.ts";
+
+const AROUND = [-2, -1, 0, 1, 2];
+
+function Excerpt({ op }: { op: Op }) {
+  const { page } = useView();
+  const [depth, setDepth] = useState(op.frames.length - 1);
+  if (depth < 0) {
+    return <p class="etx-note">It has no source line outside torch; its module places it.</p>;
+  }
+  const [file, line] = op.frames[depth];
+  const { lines, path } = page.files[file];
+  const numbers = AROUND.map((step) => line + step).filter((number) => lines[number]?.trim());
+  const indent = Math.min(...numbers.map((number) => lines[number].search(/\S/)));
+  return (
+    <div>
+      <select
+        aria-label="Stack frame"
+        title={path}
+        value={depth}
+        onChange={(event) => setDepth(Number(event.currentTarget.value))}
+      >
+        {op.frames.map(([each, number], at) => (
+          <option key={at} value={at}>{page.files[each].name}:{number}</option>
+        )).reverse()}
+      </select>
+      {numbers.length > 0 && (
+        <div class="etx-excerpt" tabIndex={0}>
+          {numbers.map((number) => (
+            <div key={number} class="etx-line" aria-selected={number === line}>
+              <span class="etx-number">{number}</span>
+              <span>{highlighted(lines[number].slice(indent), "python")}</span>
+            </div>
+          ))}
+        </div>
+      )}
+    </div>
+  );
+}
+
+export function Detail() {
+  const { page, selection, select } = useView();
+  const [cursor, setCursor] = useState<[Selection, number]>([selection, 0]);
+  const ids = selection.ops.filter((id) => page.ops[id]);
+  if (!ids.length) {
+    return (
+      <aside class="etx-detail etx-faint" aria-label="Selection">
+        Select a row, a line or a mark to see its source and follow it through every stage.
+      </aside>
+    );
+  }
+  const at = cursor[0] === selection ? cursor[1] % ids.length : 0;
+  const op = page.ops[ids[at]];
+  const total = ids.reduce((sum, id) => sum + (page.ops[id].ms ?? 0), 0);
+  const step = (by: number) => setCursor([selection, (at + by + ids.length) % ids.length]);
+  return (
+    <aside class="etx-detail" aria-label="Selection">
+      <div class="etx-tools">
+        {ids.length > 1 && (
+          <>
+            <button
+              type="button"
+              class="etx-button"
+              aria-label="Previous op"
+              onClick={() => step(-1)}
+            >
+              ‹
+            </button>
+            <button type="button" class="etx-button" aria-label="Next op" onClick={() => step(1)}>
+              ›
+            </button>
+          </>
+        )}
+        <span class="etx-faint">
+          {ids.length > 1
+            ? `${at + 1} of ${count(ids.length, "op")}${total ? `, ${duration(total)} in all` : ""}`
+            : "Selected op"}
+        </span>
+        <button type="button" class="etx-link etx-count" onClick={() => select([])}>Clear</button>
+      </div>
+      <div class="etx-detail-body">
+        <div>
+          <h3>
+            <i class="etx-dot" style={{ background: colourOf(page, op.place) }} />
+            {op.op} <span class="etx-faint">#{ids[at]}{op.place && `, on ${op.place}`}</span>
+          </h3>
+          {op.module && <p class="etx-note">in {op.module}</p>}
+          <p class="etx-note etx-mono">{op.call}</p>
+          <Excerpt key={ids[at]} op={op} />
+        </div>
+        <dl class="etx-story">
+          {op.story.map(([stage, text, cause], line) => (
+            <div key={line}>
+              <dt>{stage === op.story[line - 1]?.[0] ? "" : stage}</dt>
+              <dd>
+                {text} {cause !== undefined && (
+                  <button
+                    type="button"
+                    class="etx-link"
+                    onClick={() => select([cause])}
+                  >
+                    Go to the cause
+                  </button>
+                )}
+              </dd>
+            </div>
+          ))}
+        </dl>
+      </div>
+    </aside>
+  );
+}

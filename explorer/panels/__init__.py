@@ -1,0 +1,25 @@
+"""Each stage's panel as an ipywidget of its own. All panels of a run share one selection."""
+
+from explorer.panels.stages import (
+    Benchmark,
+    Codegen,
+    Decomposition,
+    Emit,
+    Export,
+    Preprocess,
+    Stepper,
+    Tagging,
+    Verify,
+)
+
+__all__ = [
+    "Benchmark",
+    "Codegen",
+    "Decomposition",
+    "Emit",
+    "Export",
+    "Preprocess",
+    "Stepper",
+    "Tagging",
+    "Verify",
+]

@@ -1,0 +1,75 @@
+"""What the widgets need to know about the Jupyter kernel that they are in, if any."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+# For each cell: the execution that made its widgets, and the widgets.
+_made: dict[str, tuple[str, list[Any]]] = {}
+
+
+def _kernel() -> Any:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return getattr(shell, "kernel", None)
+
+
+def present() -> bool:
+    return _kernel() is not None
+
+
+def _request() -> dict[str, Any]:
+    request: dict[str, Any] = _kernel().get_parent() if hasattr(_kernel(), "get_parent") else {}
+    return request if request.get("header", {}).get("msg_type") == "execute_request" else {}
+
+
+def has_live_front_end() -> bool:
+    """nbconvert and Voila execute with no one there to answer `input()`."""
+    return bool(_request().get("content", {}).get("allow_stdin"))
+
+
+def close_when_its_cell_reruns(widget: Any) -> None:
+    """A notebook saves every open widget, whether or not an output still shows it."""
+    if not (request := _request()) or not (cell := request.get("metadata", {}).get("cellId")):
+        return
+    execution, widgets = _made.get(cell, ("", []))
+    if execution != request["header"]["msg_id"]:
+        for each in widgets:
+            close_whole(each)
+        widgets = []
+    _made[cell] = (request["header"]["msg_id"], [*widgets, widget])
+
+
+def close_whole(widget: Any) -> None:
+    for part in (
+        *getattr(widget, "children", ()),
+        getattr(widget, "layout", None),
+        getattr(widget, "style", None),
+    ):
+        if part is not None:
+            close_whole(part)
+    widget.close()
+
+
+def on_main_thread(work: Callable[[], None]) -> None:
+    """Run `work` where an interrupt reaches it. JupyterLab sends clicks to another thread."""
+
+    def interruptible() -> None:
+        # Between cells the kernel ignores interrupts.
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            work()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+    if threading.current_thread() is threading.main_thread() or not present():
+        work()
+    else:
+        _kernel().io_loop.add_callback(interruptible)
+
+
+def interrupt_main_thread() -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)

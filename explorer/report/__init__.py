@@ -1,0 +1,30 @@
+"""The single HTML file. Its content security policy allows no network request at all."""
+
+import base64
+import hashlib
+import html
+import string
+from pathlib import Path
+
+from explorer.record.files import StrPath, write_atomically
+from explorer.report import assets
+from explorer.views.blocks import Block
+from explorer.views.page import packed
+
+_TEMPLATE = Path(__file__).with_name("report.html")
+
+
+def write(page: Block, fallback: str, path: StrPath) -> Path:
+    """`fallback` is HTML to show until the script has run, or where it cannot."""
+    script = assets.text("main.js")
+    document = string.Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
+        title=html.escape(page["title"]),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=assets.text("main.css"),
+        fallback=fallback,
+        page=base64.b64encode(packed(page)).decode(),
+        plotly=base64.b64encode(assets.plotly()).decode(),
+        licences=html.escape(assets.text("LICENSES.txt")),
+        script=script,
+    )
+    return write_atomically(path, document.encode(errors="replace"))
