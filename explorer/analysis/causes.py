@@ -78,7 +78,7 @@ def _weight_makers(index: Index) -> dict[int, int]:
 
 
 def work(op: Op) -> float:
-    """A rough size for ranking: operations, plus elements moved. A gather reads little of its table."""
+    """A rough size for ranking: operations, plus elements moved (few, for a gather)."""
     return op.flops + (op.out_bytes + min(op.in_bytes, max(op.out_bytes, 4 * op.flops))) / 4
 
 

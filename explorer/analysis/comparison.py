@@ -22,13 +22,35 @@ COLUMNS = {
     "summary": ("figure", "a", "b", "change", "note"),
     "options": ("option", "a", "b"),
     "ops": (
-        "origin_op", "method", "module", "file", "line", "change", "a_placement", "b_placement",
-        "a_into", "b_into", "a_time_ms", "b_time_ms", "a_op_ids", "b_op_ids",
+        "origin_op",
+        "method",
+        "module",
+        "file",
+        "line",
+        "change",
+        "a_placement",
+        "b_placement",
+        "a_into",
+        "b_into",
+        "a_time_ms",
+        "b_time_ms",
+        "a_op_ids",
+        "b_op_ids",
     ),
     "partitions": ("change", "backend", "a", "b", "origins", "a_time_ms", "b_time_ms"),
     "kernels": ("change", "kind", "origins", "a", "b", "a_time_ms", "b_time_ms"),
-    "timings": ("method", "a_median_ms", "b_median_ms", "speedup", "speedup_low", "speedup_high", "within_noise", "same_machine", "note"),
-}  # fmt: skip
+    "timings": (
+        "method",
+        "a_median_ms",
+        "b_median_ms",
+        "speedup",
+        "speedup_low",
+        "speedup_high",
+        "within_noise",
+        "same_machine",
+        "note",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -86,11 +108,22 @@ class Difference:
             call = new or old
             assert call is not None
             yield (
-                call.op, call.method, call.site.module, call.site.file, call.site.line,
+                call.op,
+                call.method,
+                call.site.module,
+                call.site.file,
+                call.site.line,
                 "added" if old is None else "removed" if new is None else change,
-                *(", ".join(n if len(p) == 1 else f"{n} {k}" for n, k in sorted(p.items())) or None for p in places),
-                *into, self.a.ms(ids[0]), self.b.ms(ids[1]), *ids,
-            )  # fmt: skip
+                *(
+                    ", ".join(n if len(p) == 1 else f"{n} {k}" for n, k in sorted(p.items()))
+                    or None
+                    for p in places
+                ),
+                *into,
+                self.a.ms(ids[0]),
+                self.b.ms(ids[1]),
+                *ids,
+            )
 
     def _origins(self, index: Index, op_ids: tuple[int, ...]) -> frozenset[int]:
         numbers = self._pair_numbers[index is self.b]
@@ -209,7 +242,8 @@ class Difference:
             text, direction = "", 0
             if before is not None and after is not None and before != after:
                 change = after - before
-                text = f"{'+' * (change > 0)}{units.size(change) if 'bytes' in figure else format(change, '.3g')}"
+                amount = units.size(change) if "bytes" in figure else f"{change:.4g}"
+                text = f"+{amount}" if change > 0 else amount
                 notable = (
                     abs(change) > max(4096, _NOTABLE_BYTES * before)
                     if "bytes" in figure

@@ -1,4 +1,4 @@
-"""Replays a pass history: the graph around each pass, what became of each op, and like partitions."""
+"""Replays a pass history: the graph around each pass, each op's fate, and like partitions."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

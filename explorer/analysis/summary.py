@@ -43,12 +43,12 @@ def figures(index: Index) -> Figures:
         len(record.ops) if record.stage("decompose").status == "ok" else None,
         len(index.cpu_ops) if tagged else None,
         len(record.partitions) if tagged else None,
-        program and program.file_bytes,
-        program and program.arena_bytes,
+        program.file_bytes if program else None,
+        program.arena_bytes if program else None,
         max(errors, default=None),
         all(check.ok for check in checks) if checks else None,
-        own and timing.median(own),
-        eager and timing.median(eager),
+        timing.median(own) if own else None,
+        timing.median(eager) if eager else None,
     )
 
 
@@ -135,7 +135,7 @@ def stats(index: Index) -> list[tuple[str, str, str]]:
             (
                 "Latency on host",
                 units.duration(timing.median(own)),
-                against + ", noisy" * timing.is_noisy(own),
+                "noisy; " * timing.is_noisy(own) + against,
             )
         )
     return shown

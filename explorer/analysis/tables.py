@@ -52,7 +52,9 @@ def _stages(index: Index) -> Rows:
 @_table("method name shape dtype axis symbol example bound")
 def _inputs(index: Index) -> Rows:
     for each in index.record.inputs:
-        axes = [(a.index, a.symbol, a.example, a.bound) for a in each.axes] or [(None,) * 4]
+        axes: list[tuple[Any, ...]] = [
+            (a.index, a.symbol, a.example, a.bound) for a in each.axes
+        ] or [(None,) * 4]
         yield from ((each.method, each.name, each.shape, each.dtype, *axis) for axis in axes)
 
 
@@ -64,11 +66,25 @@ def _ops(index: Index) -> Rows:
     for op in index.record.ops:
         held = index.partition_of.get(op.id)
         yield (
-            op.id, op.method, op.op, index.origin_op(op), op.site.module, op.site.file, op.site.line,
-            op.out_shape, op.out_dtype, held and held.backend, held and held.id, index.reason(op.id),
-            index.reason_kind(op.id), index.op_ms.get(op.id), index.time_kind(op.id), op.name,
-            op.origin, op.branch,
-        )  # fmt: skip
+            op.id,
+            op.method,
+            op.op,
+            index.origin_op(op),
+            op.site.module,
+            op.site.file,
+            op.site.line,
+            op.out_shape,
+            op.out_dtype,
+            held and held.backend,
+            held and held.id,
+            index.reason(op.id),
+            index.reason_kind(op.id),
+            index.op_ms.get(op.id),
+            index.time_kind(op.id),
+            op.name,
+            op.origin,
+            op.branch,
+        )
 
 
 @_table("op_id partitioner reason reason_kind cause_op_id")
@@ -158,10 +174,22 @@ def _kernels(index: Index) -> Rows:
             sites = [index.record.ops[op_id].site for op_id in k.op_ids]
             file, line = next(((site.file, site.line) for site in sites if site.file), (None, None))
             yield (
-                k.name, k.kind, k.language, list(k.op_ids), file, line, k.code, k.supported is not False,
-                index.kernel_ms.get((codegen.partition, at)), codegen.partition, k.bytes_moved,
-                k.flops, k.vectorised, k.threaded, k.cudagraph_unsafe,
-            )  # fmt: skip
+                k.name,
+                k.kind,
+                k.language,
+                list(k.op_ids),
+                file,
+                line,
+                k.code,
+                k.supported is not False,
+                index.kernel_ms.get((codegen.partition, at)),
+                codegen.partition,
+                k.bytes_moved,
+                k.flops,
+                k.vectorised,
+                k.threaded,
+                k.cudagraph_unsafe,
+            )
 
 
 @_table("op_id method arena offset bytes first last name shape dtype example_bytes")
@@ -218,10 +246,20 @@ def _benchmarks(index: Index) -> Rows:
             else None
         )
         yield (
-            t.method, t.contender, timing.median(t), timing.percentile(t, 0.1), timing.percentile(t, 0.9),
-            len(t.samples_ms), t.threads, *((gain.value, gain.low, gain.high) if gain else (None,) * 3),
-            timing.is_noisy(t), t.load_ms, t.first_call_ms, t.note, list(t.samples_ms),
-        )  # fmt: skip
+            t.method,
+            t.contender,
+            timing.median(t),
+            timing.percentile(t, 0.1),
+            timing.percentile(t, 0.9),
+            len(t.samples_ms),
+            t.threads,
+            *((gain.value, gain.low, gain.high) if gain else (None,) * 3),
+            timing.is_noisy(t),
+            t.load_ms,
+            t.first_call_ms,
+            t.note,
+            list(t.samples_ms),
+        )
 
 
 @_table("method name kind partition op_ids start_ms time_ms source")

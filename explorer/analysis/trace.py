@@ -3,11 +3,12 @@
 from typing import Any
 
 from explorer.analysis.index import Index
+from explorer.record.graph import Site
 from explorer.record.measurements import Profile
 
 
 def starts(profile: Profile) -> list[float]:
-    """Where to draw each event. Medians from different calls may overlap, so they are laid end to end."""
+    """Where to draw each event. Medians may overlap, so they are laid end to end."""
     placed: list[float] = []
     ends: dict[int | None, float] = {None: 0.0}
     for at, event in enumerate(profile.events):
@@ -31,12 +32,21 @@ def chrome_trace(index: Index) -> dict[str, Any]:
             }
         )
         for event, start in zip(profile.events, starts(profile), strict=True):
-            sites = [index.record.ops[op_id].site for op_id in event.op_ids[:1]]
+            site = index.record.ops[event.op_ids[0]].site if event.op_ids else Site()
             events.append(
                 {
-                    "ph": "X", "name": event.name, "cat": event.kind, "pid": pid,
-                    "tid": 1 if event.parent is None else 2, "ts": start * 1000, "dur": event.ms * 1000,
-                    "args": {"op_ids": list(event.op_ids), **{"source": s.describe() for s in sites}, **{"module": s.module for s in sites}},
+                    "ph": "X",
+                    "name": event.name,
+                    "cat": event.kind,
+                    "pid": pid,
+                    "tid": 1 if event.parent is None else 2,
+                    "ts": start * 1000,
+                    "dur": event.ms * 1000,
+                    "args": {
+                        "op_ids": list(event.op_ids),
+                        "source": site.describe(),
+                        "module": site.module,
+                    },
                 }
-            )  # fmt: skip
+            )
     return {"traceEvents": events, "displayTimeUnit": "ms"}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def eager_cache(device: str | None = None, ops: Iterable[Any] = ()) -> "EagerCache":
     """The cache under `TORCHINDUCTOR_CACHE_DIR`, for one device type or all.
 
-    A backend registered with `register_aoti_compile_backend` cannot list its ops: name them in `ops`.
+    A backend from `register_aoti_compile_backend` cannot list its ops: name them in `ops`.
     """
     return EagerCache(device, ops)
 

@@ -47,7 +47,8 @@ def explore(
     Args:
         model: An `nn.Module`, an `ExportedProgram`, `{method: ExportedProgram}` or a `.pt2` path.
         args, kwargs: Example inputs; optional once exported, and by method where there are several.
-        backend: "xnnpack", "vulkan", "aoti", "cuda", "metal", "portable", a `Partitioner`, or a list.
+        backend: "xnnpack", "vulkan", "aoti", "cuda", "metal", "portable", a `Partitioner`,
+            or a list of these.
         options: That backend's options; for a list, `{backend: options}`.
         until: The last stage to run.
         check_inputs: Further argument tuples to verify.

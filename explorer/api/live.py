@@ -1,6 +1,7 @@
 """`Explorer`: the stepper, with controls that lower the model again."""
 
 import dataclasses
+import functools
 import html
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -84,7 +85,7 @@ class Explorer(widgets.VBox):
         self._until = widgets.Dropdown(description="Run to", options=STAGES, value=until, **narrow)
         self._start = self._button("Run", self.start, button_style="primary")
         self._stop = widgets.Button(description="Stop", disabled=True, layout={"width": "auto"})
-        self._stop.on_click(lambda _: self._busy and kernel.interrupt_main_thread())
+        self._stop.on_click(lambda _: kernel.interrupt_main_thread() if self._busy else None)
         self._cache = self._button(
             "Compile the selected op",
             self._compile_selected,
@@ -157,7 +158,7 @@ class Explorer(widgets.VBox):
         return self.comparison
 
     def _is_complete(self, run: Run) -> bool:
-        """Whether `run` can serve as the before of a fix: the controls' recipe, taken to its end."""
+        """Whether `run` is the controls' recipe taken to its end, to compare a fix with."""
         record, recipe = run._index.record, self._current_recipe(self._fixes)
         same = (record.backends, record.options, record.fixes) == (
             recipe.names,
@@ -241,9 +242,11 @@ class Explorer(widgets.VBox):
             f.fix for f in findings(self.runs[-1]._index) if f.fix and f.fix not in self._fixes
         )
         buttons = [
-            self._button(f"Try it: {fix}", lambda fix=fix: self.try_fix(fix), button_style="info")
+            self._button(
+                f"Try it: {fix}", functools.partial(self.try_fix, fix), button_style="info"
+            )
             for fix in offered
-        ]  # type: ignore[misc]
+        ]
         if self._fixes:
             buttons.append(self._button(f"Undo: {', '.join(self._fixes)}", self._undo_fixes))
         old, self._fix_bar.children = self._fix_bar.children, buttons
@@ -262,12 +265,8 @@ class Explorer(widgets.VBox):
         if self.run and option in backend.tagging_options and backend.name in self._recipe.names:
             self._in_background(lambda: self.start("tag"))
         else:
-            self._guarded(
-                lambda: (
-                    self._current_recipe(self._fixes)
-                    and self._say("Press Run to use these options.")
-                )
-            )
+            self._say("Press Run to use these options.")
+            self._guarded(lambda: self._current_recipe(self._fixes))
 
     def _compile_selected(self) -> None:
         from explorer.api.eager import eager_cache

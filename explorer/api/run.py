@@ -146,5 +146,5 @@ class Run(Shown):
 
 
 def load(path: StrPath) -> Run:
-    """Open a saved run. This runs no code from the file, and imports neither torch nor ExecuTorch."""
+    """Open a saved run. This runs no code from it, and imports neither torch nor ExecuTorch."""
     return Run(etrun.read(path))

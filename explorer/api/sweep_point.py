@@ -58,7 +58,7 @@ def _import_pipeline() -> None:
 
 
 def built(source: Any, size: Any = None) -> tuple[Any, Any, Any]:
-    """The model, its inputs and its dynamic shapes, from such a tuple or a function that returns one."""
+    """The model, its inputs and its dynamic shapes, from a tuple or a function that gives one."""
     made = (
         source
         if not inspect.isroutine(source) and not hasattr(source, "func")

@@ -217,7 +217,7 @@ class Sweep(Shown):
             self._outcomes[at].record if at in self._outcomes else None
             for at in range(len(self._points))
         )
-        return [record and Run(record) for record in records]
+        return [Run(record) if record else None for record in records]
 
     def _rows(self) -> list[dict[str, Any]]:
         rows = []

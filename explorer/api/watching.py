@@ -80,10 +80,13 @@ class Watch:
         subject, record = Subject(dict(lowering.programs), None, None, None, ()), lowering.record
         passes = lowering.transform_passes
         recipe = job.make_recipe(
-            [next(iter(chosen.values())) for chosen in lowering.rounds if chosen] or "portable", None, (),
-            compile_config=lowering.compile_config, backend_config=lowering.backend_config,
+            [next(iter(chosen.values())) for chosen in lowering.rounds if chosen] or "portable",
+            None,
+            (),
+            compile_config=lowering.compile_config,
+            backend_config=lowering.backend_config,
             transform_passes=passes[0] if len(passes) == 1 else passes or None,
-        )  # fmt: skip
+        )
         record.title, record.options = subject.title, recipe.options_shown()
         with ProgressLine(self._progress) as lowering.progress, job.failure_is_a_result(lowering):
             if measure:

@@ -52,7 +52,8 @@ class Writer:
     def source(self, value: Any) -> str:
         if isinstance(value, Call):
             keywords = (f"{key}={self.source(item)}" for key, item in value.kwargs.items())
-            return f"{self.name(value.function)}({', '.join((*map(self.source, value.args), *keywords))})"
+            arguments = ", ".join((*map(self.source, value.args), *keywords))
+            return f"{self.name(value.function)}({arguments})"
         if isinstance(value, Given):
             self.parameters[value.name] = None
             return value.name

@@ -178,10 +178,16 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
         if value.mem_obj_id >= 0:
             shared[value.mem_obj_id].append((number, size, op_ids))
     plan: list[Any] = [
-        ((number, max(size for _, size, _ in users), " ".join(f"%{value}" for value, _, _ in users)),
-         marks.unique(op for _, _, ids in users for op in ids))
+        (
+            (
+                number,
+                max(size for _, size, _ in users),
+                " ".join(f"%{value}" for value, _, _ in users),
+            ),
+            marks.unique(op for _, _, ids in users for op in ids),
+        )
         for number, users in sorted(shared.items())
-    ]  # fmt: skip
+    ]
     columns = ("value", "node", "tensor", "storage", "packing", "extents", "% of limit", "bytes")
     work.add_sheet("Tensors", f"Extents are in texels; the limits are {limits}.", columns, tensors)
     note = (

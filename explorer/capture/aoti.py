@@ -150,9 +150,9 @@ class _Build:
             raise Stop
         outer_step = self.lowering.step
         self.lowering.begin("codegen", "torch._inductor.aot_compile")
-        with self.lowering.clock.running("codegen"), self.lowering.passes.paused():
-            with self.clock.running("tracing and Inductor's decompositions"):
-                paths = original(module, *args, **kwargs)
+        tracing = self.clock.running("tracing and Inductor's decompositions")
+        with self.lowering.clock.running("codegen"), self.lowering.passes.paused(), tracing:
+            paths = original(module, *args, **kwargs)
         self.clock.switch("packaging")
         self.lowering.step = outer_step
         return paths

@@ -95,7 +95,7 @@ def _at_named_op(record: Record, failure: Failure) -> Failure:
     headline = failure.message.partition("\n")[0].replace("::", ".")
     scope = next((p.op_ids for p in record.partitions if p.id == failure.partition), None)
     candidates = [record.ops[i] for i in scope] if scope else record.ops or record.aten
-    named = {}
+    named: dict[str, int] = {}
     for op in candidates:
         if re.search(rf"\b{re.escape(op.op.removesuffix('.default'))}\b", headline):
             named.setdefault(op.op, op.id)

@@ -114,7 +114,7 @@ def _named_data(lowering: Lowering, stored: Stored) -> Iterator[_Piece]:
             held[file].append(named.buffers[index])
             yield _piece(file, "named data", uses, named.buffers[index])
     for tag, indices in output.external_constant_map.items():
-        by_buffer = defaultdict(list)
+        by_buffer: dict[int, list[tuple[str, tuple[int, ...]]]] = defaultdict(list)
         for name, index in indices.items():
             by_buffer[index] += stored.get(("external", name), [(name, ())])
         for index, uses in by_buffer.items():

@@ -204,10 +204,10 @@ class GraphTracker:
             heir = after[frontier.pop()]
             for key in heir.reads:
                 piece = after.get(key)
-                if piece and key not in before and piece.line.is_op and not piece.line.ids:
-                    if heir.line.ids:
-                        self._inherit(piece, heir.line.ids)
-                        frontier.append(key)
+                unclaimed = piece and key not in before and piece.line.is_op and not piece.line.ids
+                if piece and unclaimed and heir.line.ids:
+                    self._inherit(piece, heir.line.ids)
+                    frontier.append(key)
 
     def _inherit(self, heir: _Seen, ids: tuple[int, ...]) -> None:
         heir.line = dataclasses.replace(heir.line, ids=marks.unique((*heir.line.ids, *ids)))

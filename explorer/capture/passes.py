@@ -131,7 +131,7 @@ def _location(defined: Any) -> str:
 
 def _graph_of(value: Any) -> GraphModule | None:
     if isinstance(value, ExportedProgram):
-        return value.graph_module
+        value = value.graph_module
     return value if isinstance(value, GraphModule) else None
 
 

@@ -29,7 +29,9 @@ def destinations(
 ) -> tuple[Path | None, Path | None]:
     """The report's and the saved run's paths, checked before any slow work."""
     named = {"--output": flags.output or default, "--save": getattr(flags, "save", None)}
-    page, saved = (path and check_writable(path, flag).absolute() for flag, path in named.items())
+    page, saved = (
+        check_writable(path, flag).absolute() if path else None for flag, path in named.items()
+    )
     taken = [
         Path(each.rpartition(":")[0] if ".py:" in each else each).resolve()
         for each in inputs
@@ -41,7 +43,7 @@ def destinations(
                 f"{path.name} is already used by this command; writing to it would lose it"
             )
         taken.append(path.resolve())
-    return page or None, saved or None
+    return page, saved
 
 
 def write(run: Run, page: Path | None, saved: Path | None, flags: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ export type Tone = "good" | "warning" | "error" | "plain";
 export interface Column {
   name: string;
   kind: "text" | "code" | "backend" | "status" | "int" | "number" | "bytes" | "ms" | "percent";
-  length: number;
+  longest: Cell;
   facet: boolean;
 }
 

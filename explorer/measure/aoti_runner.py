@@ -69,7 +69,7 @@ class AotiProgram(Contender):
 def _function(step: Step, traced: bool) -> Callable[[list[Any]], Any]:
     if not step.library:
         return lambda values: [values[0].copy_(values[1])]
-    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(step.library, 1)  # type: ignore[call-arg]
+    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(step.library, 1)
     if step.weights:
         runner.update_constant_buffer_from_blob(step.weights)  # type: ignore[attr-defined]
 

@@ -110,7 +110,7 @@ class Search:
         )
 
     def _wrong_before_lowering(self, wrong_undelegated: bool | None) -> Divergence:
-        outputs, before = _interpret(self.session.lowering.programs[self.method], self.values)
+        _, before = _interpret(self.session.lowering.programs[self.method], self.values)
         calls = [
             node
             for _, node in nodes.walk(self.session.lowering.programs[self.method].graph_module)

@@ -1,4 +1,4 @@
-"""Inductor's eager kernel cache (`torch._inductor.aoti_eager`): its entries, and calls against them.
+"""Inductor's eager kernel cache (`torch._inductor.aoti_eager`): its entries, and calls to it.
 
 Upstream's loader returns nothing for a whole op when one entry is bad, so its files are read here.
 """

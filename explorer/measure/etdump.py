@@ -165,8 +165,8 @@ def _kernel_ops(record: Record, row: Instruction, labels: list[str]) -> list[tup
     if "Vulkan" in row.name:
         # Vulkan names an event after its shader, and may add the call's place in the chain.
         found = (re.search(r'"operator_id": *(\d+)|^(\d+)$', label) for label in labels)
-        places = (int(match[1] or match[2]) if match else len(serialised) for match in found)
-        return [serialised[at].op_ids if at < len(serialised) else row.op_ids for at in places]
+        chain = (int(match[1] or match[2]) if match else len(serialised) for match in found)
+        return [serialised[at].op_ids if at < len(serialised) else row.op_ids for at in chain]
     kinds = [re.sub(r"\(.*|[^a-z]", "", label.lower()) for label in labels]
     result: list[tuple[int, ...]] = [row.op_ids] * len(labels)
     for kind in set(kinds):

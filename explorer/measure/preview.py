@@ -64,6 +64,6 @@ def _merge(record: Record, theirs: Record, gpu: str) -> None:
         )
     if failure := theirs.failure:
         record.fail(failure)
-    for stage in ("emit", "verify", "benchmark"):
-        if record.stage(stage).status == "unavailable":
-            record.set_stage(stage, "unavailable", f"{NO_DEVICE} A preview is not compiled.")
+    for name in ("emit", "verify", "benchmark"):
+        if record.stage(name).status == "unavailable":
+            record.set_stage(name, "unavailable", f"{NO_DEVICE} A preview is not compiled.")

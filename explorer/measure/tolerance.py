@@ -59,8 +59,12 @@ class Tolerance:
         if not wanted.is_floating_point():
             wrong = int((got != wanted).sum())
             error = float((got.double() - wanted.double()).abs().max()) if wrong else 0.0
-            return Verdict(not wrong, error, relative_error=wrong / max(1, wanted.numel()),
-                           detail=f"{wrong:,} of {wanted.numel():,} values differ" if wrong else "")  # fmt: skip
+            return Verdict(
+                not wrong,
+                error,
+                relative_error=wrong / max(1, wanted.numel()),
+                detail=f"{wrong:,} of {wanted.numel():,} values differ" if wrong else "",
+            )
         return self._judge_floats(got.double(), wanted.double(), torch.finfo(wanted.dtype).max)
 
     def _judge_floats(self, got: torch.Tensor, wanted: torch.Tensor, largest: float) -> Verdict:

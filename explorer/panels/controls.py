@@ -44,6 +44,8 @@ def _control(option: "Option", value: Any) -> Any:
 class OptionsForm(widgets.GridBox):
     """`on_change` is told the backend and the option that the user changed."""
 
+    children: Any
+
     def __init__(self, on_change: Callable[["Backend", str], None]) -> None:
         super().__init__(
             layout={
@@ -81,7 +83,7 @@ class OptionsForm(widgets.GridBox):
             kernel.close_whole(each)
 
     def values(self) -> dict[str, dict[str, Any]]:
-        """What is not at its default, by backend. Options with no control stay as they were given."""
+        """What is not at its default, by backend. Options with no control stay as given."""
         found = {name: dict(options) for name, options in self._given.items()}
         for backend, option, control in self._fields:
             options, value = found.setdefault(backend, {}), control.value

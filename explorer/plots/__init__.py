@@ -57,7 +57,9 @@ def memory(run: _HasIndex, method: str | None = None) -> "Figure":
         peak for peak in plans.peaks(index.record.program) if method in (None, peak.arena.method)
     ]
     largest = max(peaks, key=lambda peak: peak.arena.bytes, default=None)
-    return style.as_figure(largest and lowering.arena(index, largest), "No memory was planned.")
+    return style.as_figure(
+        lowering.arena(index, largest) if largest else None, "No memory was planned."
+    )
 
 
 def errors(run: _HasIndex) -> "Figure":

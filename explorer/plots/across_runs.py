@@ -26,12 +26,19 @@ def time_changes(difference: Difference) -> Spec | None:
     names = sorted(totals, key=lambda name: -max(totals[name][:2]))[:_MOST_BARS]
     data = [
         {
-            "type": "bar", "orientation": "h", "name": name, "marker": {"color": colour},
-            "y": list(range(len(names))), "x": [totals[each][side] for each in names],
-            "customdata": [style.ids(totals[each][2]) for each in names], "hovertemplate": "%{x:.3g} ms",
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "marker": {"color": colour},
+            "y": list(range(len(names))),
+            "x": [totals[each][side] for each in names],
+            "customdata": [style.ids(totals[each][2]) for each in names],
+            "hovertemplate": "%{x:.3g} ms",
         }
-        for side, (name, colour) in enumerate((("a", style.NEUTRAL), ("b", style.colour(difference.b.record.contender))))
-    ]  # fmt: skip
+        for side, (name, colour) in enumerate(
+            (("a", style.NEUTRAL), ("b", style.colour(difference.b.record.contender)))
+        )
+    ]
     return style.figure(
         data,
         90 + 32 * len(names),
@@ -50,12 +57,18 @@ def latency_against(rows: Iterable[Mapping[str, Any]], column: str, title: str) 
         points.sort(key=lambda row: row[column])
         data.append(
             {
-                "type": "scatter", "mode": "lines+markers" if column == "size" else "markers",
+                "type": "scatter",
+                "mode": "lines+markers" if column == "size" else "markers",
                 "name": style.text(", ".join(filter(None, (model, backend, options)))),
-                "x": [row[column] for row in points], "y": [row["median_ms"] for row in points],
-                "marker": {"color": style.colour(backend), "symbol": _SYMBOLS[number % len(_SYMBOLS)], "size": 9},
+                "x": [row[column] for row in points],
+                "y": [row["median_ms"] for row in points],
+                "marker": {
+                    "color": style.colour(backend),
+                    "symbol": _SYMBOLS[number % len(_SYMBOLS)],
+                    "size": 9,
+                },
             }
-        )  # fmt: skip
+        )
     return (
         style.figure(
             data,

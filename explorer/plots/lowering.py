@@ -92,9 +92,13 @@ def passes(index: Index, stage: str) -> Spec | None:
         },
     ]
     return style.figure(
-        data, 90 + 22 * len(rows), showlegend=False, yaxis=style.categories([name for _, name, _ in totals]),
-        xaxis=style.axis("time, ms", domain=[0, 0.56]), xaxis2=style.axis("ops after the pass", domain=[0.62, 1]),
-    )  # fmt: skip
+        data,
+        90 + 22 * len(rows),
+        showlegend=False,
+        yaxis=style.categories([name for _, name, _ in totals]),
+        xaxis=style.axis("time, ms", domain=[0, 0.56]),
+        xaxis2=style.axis("ops after the pass", domain=[0.62, 1]),
+    )
 
 
 def file_size(index: Index) -> Spec | None:
@@ -124,14 +128,21 @@ def file_size(index: Index) -> Spec | None:
             )
     data = [
         {
-            "type": "bar", "orientation": "h", "name": style.text(kind), "hoverinfo": "text",
-            "y": [m[0] for m in each], "x": [m[1] for m in each],
+            "type": "bar",
+            "orientation": "h",
+            "name": style.text(kind),
+            "hoverinfo": "text",
+            "y": [m[0] for m in each],
+            "x": [m[1] for m in each],
             "hovertext": [style.text(m[2], units.size(m[1])) for m in each],
             "customdata": [style.ids(m[3]) for m in each],
-            "marker": {"color": each[0][4], "line": {"width": 0.6, "color": "rgba(255,255,255,0.7)"}},
+            "marker": {
+                "color": each[0][4],
+                "line": {"width": 0.6, "color": "rgba(255,255,255,0.7)"},
+            },
         }
         for kind, each in marks.items()
-    ]  # fmt: skip
+    ]
     names = [
         f"{name}, {units.size(sum(p.bytes for p in parts))}" for name, parts in sections.items()
     ]
@@ -152,16 +163,27 @@ def arena(index: Index, peak: Peak) -> Spec:
         groups[None if tensor.op_id is None else index.place(tensor.op_id)].append(tensor)
     data = [
         {
-            "type": "bar", "orientation": "h", "hoverinfo": "text",
+            "type": "bar",
+            "orientation": "h",
+            "hoverinfo": "text",
             "name": style.text(f"written by {place}" if place else "inputs and buffers"),
-            "base": [t.first for t in tensors], "x": [t.last - t.first + 1 for t in tensors],
-            "y": [t.offset + t.bytes / 2 for t in tensors], "width": [t.bytes for t in tensors],
-            "hovertext": [style.text(t.name, units.tensor(t.dtype, t.shape), units.size(t.bytes)) for t in tensors],
+            "base": [t.first for t in tensors],
+            "x": [t.last - t.first + 1 for t in tensors],
+            "y": [t.offset + t.bytes / 2 for t in tensors],
+            "width": [t.bytes for t in tensors],
+            "hovertext": [
+                style.text(t.name, units.tensor(t.dtype, t.shape), units.size(t.bytes))
+                for t in tensors
+            ],
             "customdata": [style.ids([t.op_id]) for t in tensors],
-            "marker": {"color": style.colour(place), "line": {"width": 0.5, "color": style.colour(place)}, "opacity": 0.8},
+            "marker": {
+                "color": style.colour(place),
+                "line": {"width": 0.5, "color": "rgba(0,0,0,0.45)"},
+                "opacity": 0.8,
+            },
         }
         for place, tensors in groups.items()
-    ]  # fmt: skip
+    ]
     at = peak.step + 0.5
     line = {
         "type": "line",
@@ -170,7 +192,7 @@ def arena(index: Index, peak: Peak) -> Spec:
         "y0": 0,
         "y1": 1,
         "yref": "paper",
-        "line": {"dash": "dot", "color": style.ALARM, "width": 1.5},
+        "line": {"dash": "dot", "color": style.PEAK, "width": 2.5},
     }
     cut = f"; the {_MOST_TENSORS} largest tensors" * (len(peak.tensors) > _MOST_TENSORS)
     return style.figure(

@@ -26,14 +26,31 @@ def errors(index: Index) -> Spec | None:
         probes = [probe for probe in found.probes if probe.ok is ok]
         data.append(
             {
-                "type": "scatter", "mode": "markers", "name": name, "hoverinfo": "text",
+                "type": "scatter",
+                "mode": "markers",
+                "name": name,
+                "hoverinfo": "text",
                 "x": [p.op_id for p in probes],
-                "y": [1.0 if p.relative_error is None or not (p.ok or p.relative_error) else max(p.relative_error, _SMALLEST_ERROR) for p in probes],
-                "hovertext": [style.text(ops[p.op_id].op, ops[p.op_id].site.describe(), "wrong shape or NaN" if p.max_abs_error is None else f"off by {p.max_abs_error:.3g}") for p in probes],
+                "y": [
+                    1.0
+                    if p.relative_error is None or not (p.ok or p.relative_error)
+                    else max(p.relative_error, _SMALLEST_ERROR)
+                    for p in probes
+                ],
+                "hovertext": [
+                    style.text(
+                        ops[p.op_id].op,
+                        ops[p.op_id].site.describe(),
+                        "wrong shape or NaN"
+                        if p.max_abs_error is None
+                        else f"off by {p.max_abs_error:.3g}",
+                    )
+                    for p in probes
+                ],
                 "customdata": [style.ids([p.op_id]) for p in probes],
                 "marker": {"color": colour, "symbol": symbol, "size": 9},
             }
-        )  # fmt: skip
+        )
     x_axis = style.axis("op, in graph order", **({"dtick": 1} if len(ops) < 12 else {}))
     return style.figure(
         data,
@@ -49,12 +66,17 @@ def latency(index: Index) -> Spec | None:
     several = len({timing.method for timing in timings}) > 1
     data = [
         {
-            "type": "box", "orientation": "h", "x": t.samples_ms, "boxpoints": "all" if len(t.samples_ms) <= _MOST_POINTS else False,
+            "type": "box",
+            "orientation": "h",
+            "x": t.samples_ms,
+            "boxpoints": "all" if len(t.samples_ms) <= _MOST_POINTS else False,
             "name": style.text(f"{t.method}: {t.contender}" if several else t.contender),
-            "pointpos": 0, "jitter": 0.6, "marker": {"color": style.colour(t.contender), "size": 3},
+            "pointpos": 0,
+            "jitter": 0.6,
+            "marker": {"color": style.colour(t.contender), "size": 3},
         }
         for t in timings
-    ]  # fmt: skip
+    ]
     x_axis = style.axis("ms for one call on this host, log scale", type="log")
     return (
         style.figure(
@@ -102,13 +124,22 @@ def time_by(index: Index, by: str) -> Spec | None:
             names.append(name)
     data = [
         {
-            "type": "bar", "orientation": "h", "name": style.text(place), "showlegend": bool(place), "hoverinfo": "text",
-            "y": [m[0] for m in each[:_MOST_SPANS]], "x": [m[1] for m in each[:_MOST_SPANS]], "marker": {"color": style.colour(place)},
-            "hovertext": [style.text(m[2], f"{units.duration(m[1])}, {m[1] / (index.total_ms or 1):.0%}") for m in each[:_MOST_SPANS]],
+            "type": "bar",
+            "orientation": "h",
+            "name": style.text(place),
+            "showlegend": bool(place),
+            "hoverinfo": "text",
+            "y": [m[0] for m in each[:_MOST_SPANS]],
+            "x": [m[1] for m in each[:_MOST_SPANS]],
+            "marker": {"color": style.colour(place)},
+            "hovertext": [
+                style.text(m[2], f"{units.duration(m[1])}, {m[1] / (index.total_ms or 1):.0%}")
+                for m in each[:_MOST_SPANS]
+            ],
             "customdata": [style.ids(m[3]) for m in each[:_MOST_SPANS]],
         }
         for place, each in marks.items()
-    ]  # fmt: skip
+    ]
     return style.figure(
         data,
         90 + 22 * len(names),
@@ -140,14 +171,22 @@ def timeline(index: Index) -> Spec | None:
         )
     data = [
         {
-            "type": "bar", "orientation": "h", "name": style.text(place), "hoverinfo": "text",
-            "y": [lane for lane, _, _ in each], "base": [start for _, start, _ in each], "x": [e.ms for _, _, e in each],
+            "type": "bar",
+            "orientation": "h",
+            "name": style.text(place),
+            "hoverinfo": "text",
+            "y": [lane for lane, _, _ in each],
+            "base": [start for _, start, _ in each],
+            "x": [e.ms for _, _, e in each],
             "hovertext": [style.text(e.name[:80], units.duration(e.ms)) for _, _, e in each],
             "customdata": [style.ids(e.op_ids) for _, _, e in each],
-            "marker": {"color": style.colour(place), "line": {"width": 0.4, "color": "rgba(255,255,255,0.6)"}},
+            "marker": {
+                "color": style.colour(place),
+                "line": {"width": 0.4, "color": "rgba(255,255,255,0.6)"},
+            },
         }
         for place, each in marks.items()
-    ]  # fmt: skip
+    ]
     title = "ms; each event's median, laid end to end" + f"; the {_MOST_SPANS} longest" * (
         len(spans) > _MOST_SPANS
     )
@@ -183,23 +222,35 @@ def roofline(index: Index) -> Spec | None:
     intensities = [ridge, *(point[0] for each in points.values() for point in each)]
     xs = [min(intensities) / 2, ridge, max(intensities) * 2]
     roof = {
-        "type": "scatter", "mode": "lines", "x": xs, "y": [min(peaks.gflops, x * peaks.gbytes_per_second) for x in xs],
+        "type": "scatter",
+        "mode": "lines",
+        "x": xs,
+        "y": [min(peaks.gflops, x * peaks.gbytes_per_second) for x in xs],
         "name": (
-f"measured peaks: {peaks.gflops:.0f} GFLOP/s, {peaks.gbytes_per_second:.0f} GB/s from "
-        "memory"
-),
-        "line": {"color": style.NEUTRAL}, "hoverinfo": "skip",
-    }  # fmt: skip
+            f"measured peaks: {peaks.gflops:.0f} GFLOP/s, {peaks.gbytes_per_second:.0f} GB/s from "
+            "memory"
+        ),
+        "line": {"color": style.NEUTRAL},
+        "hoverinfo": "skip",
+    }
     data = [
         {
-            "type": "scatter", "mode": "markers", "name": kind, "hoverinfo": "text",
-            "x": [p[0] for p in each], "y": [p[1] for p in each],
+            "type": "scatter",
+            "mode": "markers",
+            "name": kind,
+            "hoverinfo": "text",
+            "x": [p[0] for p in each],
+            "y": [p[1] for p in each],
             "hovertext": [style.text(p[2].name[:80], units.duration(p[3])) for p in each],
             "customdata": [style.ids(p[2].op_ids) for p in each],
-            "marker": {"color": style.colour("aoti"), "size": 9, "symbol": "circle" if kind == "generated" else "diamond-open"},
+            "marker": {
+                "color": style.colour("aoti"),
+                "size": 9,
+                "symbol": "circle" if kind == "generated" else "diamond-open",
+            },
         }
         for kind, each in points.items()
-    ]  # fmt: skip
+    ]
     return style.figure(
         [roof, *data],
         380,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 Spec = dict[str, Any]
-NEUTRAL, ALARM = "#8d939c", "#d55e00"
+NEUTRAL, ALARM, PEAK = "#8d939c", "#d55e00", "#9b6bff"
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 _COLOURS = {
     "cpu": "#e69f00", "portable": "#e69f00", "xnnpack": "#0072b2", "vulkan": "#cc79a7",

@@ -10,7 +10,8 @@ def broken_reference(record: Record) -> str | None:
     """The first thing wrong with the record, or None."""
     if tuple(stage.stage for stage in record.stages) != STAGES:
         return "its stages are not the eight known ones"
-    if any(item.id != at for items in (record.ops, record.aten) for at, item in enumerate(items)):
+    numbered = ([op.id for op in record.ops], [call.id for call in record.aten])
+    if any(ids != list(range(len(ids))) for ids in numbered):
         return "its ops are not numbered in order"
     if _outside(_op_references(record), len(record.ops)):
         return "it refers to an op that it does not hold"

@@ -8,7 +8,6 @@ from explorer.record.graph import Site, short_path
 Block = dict[str, Any]
 Ops = Sequence[int]
 Row = tuple[Sequence[Any], Ops]
-_NUMBERS = ("int", "number", "bytes", "ms", "percent")
 _MOST_FACET_VALUES = 12
 
 
@@ -45,7 +44,7 @@ def table(
 ) -> Block | None:
     """`columns` reads `name:kind, name`. A column with nothing in it is left out.
 
-    The kinds are text, code, backend, status and those of `_NUMBERS`. With `keys`, choosing a row
+    The kinds are those of `Column` in `frontend/page.ts`. With `keys`, choosing a row
     also tells a `follow` block which of its items to show.
     """
     listed = list(rows)
@@ -57,14 +56,14 @@ def table(
         values = {row[at] for row, _ in listed} - {None, ""}
         if values:
             kept.append(at)
-            longest = max(len(str(value)) for value in values)
-            facet = kind not in _NUMBERS and len(values) <= _MOST_FACET_VALUES and longest <= 24
+            longest = max(values, key=lambda value: len(str(value)))
+            facet = kind in ("backend", "status") and len(values) <= _MOST_FACET_VALUES
             described.append(
                 {
                     "name": name,
                     "kind": kind or "text",
-                    "length": longest,
-                    "facet": facet and kind in ("backend", "status"),
+                    "longest": longest[:120] if isinstance(longest, str) else longest,
+                    "facet": facet,
                 }
             )
     return {

@@ -52,7 +52,8 @@ def _panes(index: Index) -> Block:
         for op in record.ops
     )
     nodes = [node for codegen in record.codegen for node in codegen.post_grad]
-    items, launches, offset = [], defaultdict(list), 0
+    launches: dict[int, list[int]] = defaultdict(list)
+    items, offset = [], 0
     for codegen in record.codegen:
         texts = {node.name: node.text for node in codegen.post_grad}
         items += [_kernel_item(codegen, kernel, texts) for kernel in codegen.kernels]
@@ -90,8 +91,8 @@ def codegen(index: Index) -> list[Block | None]:
             traits = [
                 word
                 for word, holds in (
-                    ("vectorised", k.vectorised),
-                    ("threaded", k.threaded),
+                    ("SIMD", k.vectorised),
+                    ("threads", k.threaded),
                     ("unsafe for CUDA graphs", k.cudagraph_unsafe),
                 )
                 if holds

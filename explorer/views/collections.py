@@ -12,7 +12,7 @@ SWEEP_PLOTS = {"file_bytes": "file size, bytes", "size": "input size"}
 
 
 def _page(title: str, verdict: str, bad: bool, tabs: list[Block | None]) -> Block:
-    summary = {
+    summary: Block = {
         "subtitle": "",
         "tone": "warning" if bad else "plain",
         "verdict": verdict,

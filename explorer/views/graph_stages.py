@@ -43,7 +43,7 @@ def export(index: Index) -> Tabs:
     inputs: list[Row] = []
     for each in record.inputs:
         start = (_method(index, each.method), each.name, units.tensor(each.dtype, each.shape))
-        axes = [
+        axes: list[tuple[object, ...]] = [
             (
                 a.index,
                 a.symbol,
@@ -193,7 +193,7 @@ def tag(index: Index) -> Tabs:
     why = (
         (
             (c.message, len(c.ops), index.ms(op.id for op in c.ops)),
-            [c.lead.id, *(op.id for op in c.ops if op is not c.lead)],
+            [op.id for op in sorted(c.ops, key=lambda op: op is not c.lead)],
         )
         for c in found
     )

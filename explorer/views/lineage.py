@@ -31,6 +31,10 @@ def _stories(index: Index) -> dict[int, list[_Entry]]:
                 ("export", each.call.op),
                 ("decompose", fate + (f"; {each.note}" if each.note else "")),
             ]
+    lowered_to = defaultdict(list)
+    for node in (node for codegen in record.codegen for node in codegen.post_grad):
+        for op_id in node.op_ids:
+            lowered_to[op_id].append(node.op)
     for refusal in record.refusals:
         text = (
             f"{refusal.reason} ({refusal.kind})"
@@ -54,6 +58,8 @@ def _stories(index: Index) -> dict[int, list[_Entry]]:
                     f"{conversion.description}",
                 )
             )
+    for op_id, pieces in lowered_to.items():
+        story[op_id].append(("codegen", f"Inductor's graph has it as {tally(pieces)}"))
     for kernel in (kernel for codegen in record.codegen for kernel in codegen.kernels):
         for op_id in kernel.op_ids:
             story[op_id].append(

@@ -65,11 +65,15 @@ def _member(index: Index, history: PassHistory) -> Block:
         shown = passes.changes_graph(run) or run.status in ("failed", "interrupted")
         listed.append(
             {
-                "name": run.name, "status": run.status, "ms": run.seconds * 1000, "definition": run.definition,
-                "counts": (len(run.added), len(run.removed), len(run.changed)), "reordered": bool(run.order),
+                "name": run.name,
+                "status": run.status,
+                "ms": run.seconds * 1000,
+                "definition": run.definition,
+                "counts": (len(run.added), len(run.removed), len(run.changed)),
+                "reordered": bool(run.order),
                 "rows": [encoded(row) for row in passes.diff(before, after)] if shown else [],
             }
-        )  # fmt: skip
+        )
     start = [["=", passes.text(line), ops(line)] for line in history.start]
     return {
         "name": history.partition or history.method,

@@ -13,7 +13,7 @@ Tabs = list[Block | None]
 
 def _line(index: Index, op_ids: blocks.Ops) -> str | None:
     site = index.record.ops[op_ids[0]].site if op_ids else None
-    return site and (where(site) or site.module)
+    return (where(site) or site.module) if site else None
 
 
 def _memory(index: Index, peak: memory.Peak, named: bool) -> list[Block | None]:
@@ -167,7 +167,7 @@ def verify(index: Index) -> Tabs:
         tab("Outputs", table(columns, checks)),
         tab(
             "Error along the graph",
-            note(found and how.get(found.how)),
+            note(how.get(found.how) if found else None),
             plot(measurements.errors(index)),
             table(
                 "#:int, op:code, line, runs on:backend, result:status, largest error:number",

@@ -21,7 +21,8 @@ def listing(index: Index, title: str = "") -> blocks.Block | None:
     numbers: list[int | None] = []
     ops: dict[int, blocks.Ops] = {}
     margin, callers = {}, []
-    for file, kept in record.sources.items():
+    for file in dict.fromkeys(frame.file for call in record.aten for frame in call.site.frames):
+        kept = record.sources.get(file, {})
         previous = None
         for number in sorted(kept):
             if number - 1 != previous:

@@ -18,7 +18,7 @@ _INPUT_ADVICE = {
         "Pass the input in the exported order (`.contiguous()`), or export with an example laid "
         "out as your real inputs are."
     ),
-    "signature": "Export with inputs like the real ones, and mark the axes that vary in `dynamic_shapes`.",
+    "signature": "Export with inputs like the real ones; mark axes that vary in `dynamic_shapes`.",
 }
 
 

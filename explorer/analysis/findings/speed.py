@@ -103,14 +103,14 @@ def _cure(index: Index, cause: Cause) -> _Cure:
             "The fix lets XNNPACK take the weight as an input.",
             "option:force_non_static_weights_for_f32_linear=true",
         )
-    advice = {
+    by_obstacle = {
         "dtype": "Convert that value to float32 where it is made, if the model allows.",
-        "weight": "Make the weight a parameter, or apply the varying part to the input or the output.",
+        "weight": "Make the weight a parameter, or apply the part that varies to the input.",
         "argument": "Change the call on that line so that this check passes.",
         "limit": "Shorten that axis, or process it in pieces.",
         "option": "Remove the option that excludes it.",
     }
-    return advice.get(
+    return by_obstacle.get(
         refusal.obstacle,
         "Only a change to the model helps: write that line with ops that the backend takes.",
     ), None

@@ -30,4 +30,5 @@ def plain_attention(
 
 def simplify_attention(program: ExportedProgram) -> ExportedProgram:
     attention = torch.ops.aten.scaled_dot_product_attention.default
-    return program.run_decompositions({attention: plain_attention})
+    simplified: ExportedProgram = program.run_decompositions({attention: plain_attention})
+    return simplified

@@ -16,6 +16,7 @@ export function Code({ block, maxHeight = 440 }: { block: CodeBlock; maxHeight?:
     lines,
   ]);
   const reveal = useMemo(() => {
+    if (!selection.ops.length) return linked[0] ?? -1;
     if (ops[chosen] === selection.ops) return chosen;
     const lead = linked.filter((line) => ops[line].includes(selection.ops[0]));
     return lead.find((line) => !callers.has(line)) ?? linked.find((line) =>

@@ -2,30 +2,11 @@ import { useMemo, useState } from "preact/hooks";
 import { colourOf, touches, useView } from "../context.ts";
 import { cellText, count, isNumeric } from "../format.ts";
 import { List } from "../list.tsx";
-import type { Cell, Column, TableBlock } from "../page.ts";
+import type { Cell, TableBlock } from "../page.ts";
+import { widthOf } from "./widths.ts";
 
 const FEW_ROWS = 8;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
-
-/** The least width in pixels, and the column's share of what is left. */
-function widthOf(column: Column): [number, number] {
-  const heading = Math.min(column.name.length, 13) * 6.5 + 26;
-  if (isNumeric(column)) {
-    const digits = column.kind === "int"
-      ? column.length * 9 + 18
-      : column.kind === "number"
-      ? 92
-      : 76;
-    return [Math.max(heading, digits), 0];
-  }
-  const natural = column.length * (column.kind === "code" ? 7.3 : 6.6) +
-    (column.kind === "backend" ? 34 : 20);
-  if (column.length <= 14) return [Math.max(heading, natural), 0];
-  return [
-    Math.max(heading, Math.min(natural, column.length > 70 ? 190 : 125)),
-    Math.min(column.length, 90),
-  ];
-}
 
 /** Each distinct value's place in order, so that sorting many rows compares only numbers. */
 function ranks(rows: Cell[][], at: number): Float64Array {
@@ -85,7 +66,7 @@ export function Table({ block }: { block: TableBlock }) {
     () => own ? shown.indexOf(chosen) : shown.findIndex((index) => touches(selection, ops[index])),
     [selection, chosen, shown],
   );
-  const widths = columns.map(widthOf);
+  const widths = useMemo(() => columns.map(widthOf), [columns]);
   const flexible = widths.some(([, share]) => share);
   const grid = {
     gridTemplateColumns: widths.map(([least, share]) =>

@@ -1,0 +1,165 @@
+"""Does it run, and is it right."""
+
+import threading
+
+import psutil
+import pytest
+import torch
+from executorch.exir.dialects._ops import ops as edge_ops
+from executorch.exir.pass_base import ExportPass
+from executorch.runtime import Runtime
+from support import Apply, case, explore, explore_case, line_of, plain_edge, statuses
+from torch import nn
+
+from explorer import plots, samples
+from explorer.measure.tolerance import for_dtypes
+
+
+def plain_error(model, args, inputs):
+    program = Runtime.get().load_program(plain_edge(model, args, "xnnpack").to_executorch().buffer)
+    return float((program.load_method("forward").execute(inputs)[0] - model(*inputs).detach()).abs().max())
+
+
+def workers():
+    return [child for child in psutil.Process().children(recursive=True) if "explorer.measure.child" in child.cmdline()]
+
+
+def test_the_wrong_softmax_is_found_inside_its_partition():
+    run = explore_case("conv_softmax_wrong_axis", "benchmark")
+    model, args, _ = case("conv_softmax_wrong_axis").build()
+    assert (run.failure.stage, run.failure.op) == ("verify", "aten._softmax.default")
+    assert "only when delegated" in run.failure.message
+    errors = run.numerics.set_index("contender")
+    assert errors.max_abs_error["xnnpack"] == pytest.approx(plain_error(model, args, args)) and errors.ok["portable"]
+    assert "wrong" in run.stages.set_index("stage").detail["benchmark"] and len(run.benchmarks) == 2
+    assert [len(trace.x) for trace in plots.errors(run).data] == [1, 1]
+
+
+def test_when_probing_hides_the_fault_the_graph_is_bisected(monkeypatch):
+    from explorer.measure.divergence import Search
+
+    monkeypatch.setattr(Search, "_probe", lambda *_: (None, "The fault vanished"))
+    model = nn.Sequential(nn.Conv2d(2, 3, 1), nn.Sigmoid(), nn.Conv2d(3, 3, 1), nn.Softmax(dim=-1), nn.Conv2d(3, 3, 1), nn.Sigmoid())
+    failure = explore(model.eval(), torch.randn(1, 2, 5, 6), "verify").failure
+    assert (failure.op, failure.module) == ("aten._softmax.default", "3") and "bisected" in failure.message
+
+
+def test_a_transform_pass_that_changes_the_numbers_is_blamed():
+    class Sabotage(ExportPass):
+        def call_operator(self, op, args, kwargs, meta):
+            swapped = edge_ops.edge.aten.cos.default if op == edge_ops.edge.aten.sin.default else op
+            return super().call_operator(swapped, args, kwargs, meta)
+
+    failure = explore(Apply(lambda x: (x + 1).sin() * 2), torch.rand(5), "verify", transform_passes=[Sabotage()]).failure
+    assert failure.op == "aten.cos.default" and "transform pass" in failure.message
+
+
+def test_a_missing_kernel_is_named_with_its_line():
+    run = explore_case("sort_kernel_missing", "benchmark")
+    failure = run.failure
+    assert (failure.op, failure.line) == ("aten.sort.default", line_of(case("sort_kernel_missing"), ".sort("))
+    assert "no kernel for aten::sort.values" in failure.message and "OperatorMissing (0x14)" in failure.message
+    assert "topk" in run.findings.advice[0] and statuses(run)["benchmark"] == "skipped"
+
+
+def test_an_axis_capped_at_the_example_is_named():
+    run = explore_case("dim_auto_capped_at_example", "verify")
+    assert "axis 1" in run.failure.message and "the example's length, 4" in run.failure.message
+    assert "(0x10)" in run.failure.message and list(run.findings.kind) == ["input_bound"]
+    assert explore_case("dim_auto_capped_at_example", "verify", build="build_fixed").failure is None
+
+
+def test_a_channels_last_input_is_blamed_where_the_runtime_gets_it_wrong():
+    module = case("channels_last_input_wrong")
+    run, (model, args, _) = explore_case("channels_last_input_wrong", "verify"), module.build()
+    try:
+        fine = plain_error(model, args, module.runtime_inputs()) < 1e-4
+    except RuntimeError:
+        fine = False
+    assert (run.failure is None) == fine
+    assert fine or ("memory order" in run.failure.message and run.findings.kind[0] == "input_memory_order")
+
+
+def test_export_names_the_specialised_axis_and_its_line():
+    failure = explore_case("lstm_dynamic_length").failure
+    assert failure.stage == "export" and "`steps` was specialised to 5" in failure.message
+    assert failure.line == line_of(case("lstm_dynamic_length"), "self.rnn(frames)")
+
+
+def test_a_kernels_error_is_placed_at_its_instruction():
+    model = Apply(lambda table, ids: table(ids + 1).cumsum(0), nn.Embedding(4, 2))
+    run = explore(model, torch.tensor([0]), "verify", check_inputs=[torch.tensor([50])])
+    assert run.failure.op == "aten.embedding.default" and "InvalidArgument (0x12)" in run.failure.message
+    assert "51" in run.failure.message and list(run.numerics.ok) == [True, False]
+
+
+def test_a_child_that_hangs_is_stopped_and_leaves_no_process():
+    slow = nn.Conv2d(256, 256, 9).eval()
+    run = explore(slow, torch.ones(1, 256, 128, 128), "benchmark", backend="portable", timeout=1)
+    assert run.failure.stage == "verify" and "within 1 s" in run.failure.message
+    assert workers() == []
+
+
+def test_a_child_that_segfaults_is_a_failure():
+    unchecked = {"inductor_options": {"assert_indirect_indexing": False}}
+    run = explore(nn.Embedding(4, 2), torch.tensor([1]), "verify", backend="aoti", options=unchecked, check_inputs=[torch.tensor([2**40])])
+    assert run.failure.stage == "verify" and "SIGSEGV" in run.failure.message
+    assert list(run.numerics.ok) == [True, False] and workers() == []
+
+
+def test_a_model_that_cannot_be_pickled_is_timed_as_its_graph():
+    model = nn.Linear(2, 2)
+    model.lock = threading.Lock()
+    run = explore(model, torch.ones(1, 2), "benchmark")
+    assert run.numerics.ok.all() and "exported graph" in run.benchmarks.set_index("contender").note["eager"]
+
+
+def test_half_precision_raises_no_false_alarm_and_a_tolerance_can_be_set():
+    model, (x,) = samples.transformer_block(8)
+    assert explore(model.half(), x.half(), "verify").numerics.ok.all()
+    assert not explore(nn.Linear(64, 8).half(), x.half()[..., :64].contiguous(), "verify", tolerance=(0, 1e-9)).numerics.ok[0]
+
+
+def test_training_mode_is_a_finding_and_random_outputs_are_not_compared():
+    run = explore(nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.5)), torch.ones(1, 4), "verify")
+    assert "training_mode" in set(run.findings.kind)
+    assert run.failure is None and run.numerics.ok.isna().all()
+
+
+def test_a_buffer_that_loses_its_start_is_found_and_cured():
+    class Counter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.full((3,), 5.0))
+
+        def forward(self, x):
+            return self.count.add_(1) * x
+
+    run = explore(Counter(), torch.ones(3), "verify")
+    assert run.failure.kind == "wrong_numbers" and run.findings.fix[0] == "init_buffers"
+    cured = explore(Counter(), torch.ones(3), "verify", fixes=["init_buffers"])
+    assert cured.failure is None and cured.findings.empty
+
+
+def test_vulkan_is_run_only_where_the_runtime_has_it():
+    run = explore(*samples.cnn(8), None, backend="vulkan")
+    expected = "ok" if "VulkanBackend" in Runtime.get().backend_registry.registered_backend_names else "unavailable"
+    assert statuses(run)["verify"] == statuses(run)["benchmark"] == expected and run.failure is None
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "ok", "nans"),
+    [
+        ([1.0, float("nan")], [1.0, float("nan")], True, 0),
+        ([1.0, float("nan")], [1.0, 2.0], False, 1),
+        ([1.0, -float("inf")], [1.0, float("inf")], False, 1),
+        ([2e-4, 1e-4], [1e-4, 2e-4], False, 0),
+        ([1e6 + 1, 0.5], [1e6, 0.0], True, 0),
+        ([5.0, -3.4e38], [1.0, -3.4e38], False, 0),
+        ([[1.0]], [1.0], False, 0),
+        ([1, 2], [1, 3], False, 0),
+    ],
+)
+def test_tolerances_follow_scale_and_count_nans(actual, expected, ok, nans):
+    verdict = for_dtypes({"float32"}).judge(torch.tensor(actual), torch.tensor(expected))
+    assert (verdict.ok, verdict.nan_mismatches) == (ok, nans)
