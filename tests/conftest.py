@@ -19,12 +19,16 @@ def saved():
 
 @pytest.fixture(scope="module")
 def browser():
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    found = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
     if found is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=found, args=["--disable-background-networking"])
+        launched = playwright.chromium.launch(
+            executable_path=found, args=["--disable-background-networking"]
+        )
         yield launched
         launched.close()

@@ -31,11 +31,21 @@ def explore_case(name, until="emit", fixes=(), build="build"):
     module = case(name)
     model, args, shapes = getattr(module, build)()
     extra = [module.runtime_inputs()] if hasattr(module, "runtime_inputs") else []
-    return explore(model, args, until, backend=module.BACKEND, dynamic_shapes=shapes, check_inputs=extra, fixes=fixes)
+    return explore(
+        model,
+        args,
+        until,
+        backend=module.BACKEND,
+        dynamic_shapes=shapes,
+        check_inputs=extra,
+        fixes=fixes,
+    )
 
 
 def partitioner(name, *args, **kwargs):
-    module = importlib.import_module(f"executorch.backends.{name}.{'partition' if name == 'xnnpack' else 'partitioner'}.{name}_partitioner")
+    module = importlib.import_module(
+        f"executorch.backends.{name}.{'partition' if name == 'xnnpack' else 'partitioner'}.{name}_partitioner"
+    )
     return getattr(module, f"{name.capitalize()}Partitioner")(*args, **kwargs)
 
 
@@ -69,18 +79,28 @@ def statuses(run):
 
 def line_of(module, text):
     lines = Path(module.__file__).read_text().splitlines()
-    return next(number for number, line in enumerate(lines, 1) if text in line and "line_of" not in line)
+    return next(
+        number for number, line in enumerate(lines, 1) if text in line and "line_of" not in line
+    )
 
 
 def python(code, *args, cwd=None, env=None):
     """Run code in a new process, and return the JSON on its last line."""
-    done = subprocess.run([sys.executable, "-c", code, *map(str, args)], capture_output=True, text=True, cwd=cwd, env=os.environ | (env or {}))
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+    )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
 
 def command(*args, cwd):
-    return subprocess.run([sys.executable, "-m", "explorer", *map(str, args)], capture_output=True, text=True, cwd=cwd)
+    return subprocess.run(
+        [sys.executable, "-m", "explorer", *map(str, args)], capture_output=True, text=True, cwd=cwd
+    )
 
 
 class Apply(torch.nn.Module):
@@ -100,7 +120,9 @@ def quantized(model, args, **config):
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config(**config))
+    quantizer = xnnpack.XNNPACKQuantizer().set_global(
+        xnnpack.get_symmetric_quantization_config(**config)
+    )
     prepared = prepare_pt2e(torch.export.export(model, args).module(), quantizer)
     prepared(*args)
     return convert_pt2e(prepared)

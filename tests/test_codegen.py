@@ -10,7 +10,10 @@ from torch import nn
 from explorer import plots, samples
 from explorer.samples import models
 
-needs_preview = pytest.mark.skipif(torch.cuda.is_available() or not importlib.util.find_spec("triton"), reason="the preview needs Triton and no GPU")
+needs_preview = pytest.mark.skipif(
+    torch.cuda.is_available() or not importlib.util.find_spec("triton"),
+    reason="the preview needs Triton and no GPU",
+)
 
 
 @pytest.fixture(scope="module")
@@ -23,27 +26,44 @@ def test_the_built_library_matches_eager_and_every_kernel_has_ops_a_line_and_a_t
     assert set(statuses(built).values()) == {"ok"} and built.numerics.ok.all()
     assert kernels.op_ids.map(len).min() > 0 and set(kernels.file) == {models.__file__}
     assert kernels.time_ms.notna().all() and not built._index.record.gaps
-    assert [trace.name for trace in plots.roofline(built).data][1:] in (["generated", "fallback"], ["fallback", "generated"])
+    assert [trace.name for trace in plots.roofline(built).data][1:] in (
+        ["generated", "fallback"],
+        ["fallback", "generated"],
+    )
 
 
 def test_kernels_are_the_launches_in_the_wrapper(built):
     (codegen,) = built._index.record.codegen
     lines = codegen.wrapper.splitlines()
     assert all(kernel.name in lines[kernel.wrapper_line - 1] for kernel in codegen.kernels)
-    assert codegen.wrapper.count("aoti_torch_cpu_addmm_out(") == (built.kernels.name == "aoti_torch_cpu_addmm_out").sum() == 6
+    assert (
+        codegen.wrapper.count("aoti_torch_cpu_addmm_out(")
+        == (built.kernels.name == "aoti_torch_cpu_addmm_out").sum()
+        == 6
+    )
     gelu = built.kernels[built.kernels.name.str.contains("gelu")].iloc[0]
     assert gelu.line == line_of(models, "functional.gelu") and "erf" in gelu.code
     widen = built.kernels[built.kernels.kind == "fallback"].iloc[-2]
-    assert (widen.flops, widen.bytes_moved) == (2 * 8 * 128 * 512, 4 * (8 * 128 + 128 * 512 + 512 + 8 * 512))
+    assert (widen.flops, widen.bytes_moved) == (
+        2 * 8 * 128 * 512,
+        4 * (8 * 128 + 128 * 512 + 512 + 8 * 512),
+    )
 
 
 def test_steps_blobs_weights_and_further_hops_are_recorded(built):
     (codegen,) = built._index.record.codegen
-    assert {"move to device", "scheduling and fusion", "codegen", "C++ build", "packaging"} <= {step.name for step in codegen.steps}
+    assert {"move to device", "scheduling and fusion", "codegen", "C++ build", "packaging"} <= {
+        step.name for step in codegen.steps
+    }
     stored = built.file_parts[built.file_parts.section == "named data"]
     assert sorted(blob.bytes for blob in codegen.blobs) == sorted(stored.bytes)
-    assert {weight.source for weight in codegen.weights} == set(samples.transformer_block()[0].state_dict())
-    assert "aten.erf.default" in built.decompositions.set_index("origin_op").inductor_into["aten.gelu.default"]
+    assert {weight.source for weight in codegen.weights} == set(
+        samples.transformer_block()[0].state_dict()
+    )
+    assert (
+        "aten.erf.default"
+        in built.decompositions.set_index("origin_op").inductor_into["aten.gelu.default"]
+    )
 
 
 def test_until_codegen_builds_nothing_and_records_the_same_on_a_warm_cache(built, monkeypatch):
@@ -64,42 +84,71 @@ def test_a_missing_fallback_is_placed_at_its_line_with_the_code_still_shown(unti
         return hidden.sort().values
 
     options = {"supported_fallback_kernels": ["aoti_torch_cpu_addmm_out"]}
-    run = explore(Apply(forward, nn.Linear(64, 64)), torch.ones(4, 64), until, backend="aoti", options=options)
-    assert (run.failure.stage, run.failure.op, run.failure.line) == ("codegen", "aten.sort.default", forward.__code__.co_firstlineno + 2)
+    run = explore(
+        Apply(forward, nn.Linear(64, 64)), torch.ones(4, 64), until, backend="aoti", options=options
+    )
+    assert (run.failure.stage, run.failure.op, run.failure.line) == (
+        "codegen",
+        "aten.sort.default",
+        forward.__code__.co_firstlineno + 2,
+    )
     assert list(run.kernels.supported) == [True, True, False] and "sin" in run.kernels.code[1]
     assert until == "codegen" or "missing fallback kernels (1 total)" in run.failure.traceback
 
 
 def test_a_users_table_and_inductor_options_are_used():
-    options = {"decomposition_table": {torch.ops.aten.tanh.default: lambda x: 2 * (2 * x).sigmoid() - 1}, "inductor_options": {"cpp.simdlen": 1}}
+    options = {
+        "decomposition_table": {torch.ops.aten.tanh.default: lambda x: 2 * (2 * x).sigmoid() - 1},
+        "inductor_options": {"cpp.simdlen": 1},
+    }
     run = explore(nn.Tanh(), torch.ones(256), "codegen", backend="aoti", options=options)
     assert "aten.sigmoid.default" in run.decompositions.backend_into[0]
     assert list(run.kernels.vectorised) == [False] and list(run.kernels.op_ids) == [[0]]
 
 
 def test_a_gather_is_not_charged_for_its_whole_table():
-    run = explore(Apply(lambda table, norm, ids: norm(table(ids)), nn.Embedding(5000, 16), nn.LayerNorm(16)), torch.arange(4), "codegen", backend="aoti")
+    run = explore(
+        Apply(lambda table, norm, ids: norm(table(ids)), nn.Embedding(5000, 16), nn.LayerNorm(16)),
+        torch.arange(4),
+        "codegen",
+        backend="aoti",
+    )
     assert run.kernels.bytes_moved.sum() < 2000
 
 
 def test_with_no_compiler_codegen_says_how_to_get_one():
-    code = "import explorer, json; print(json.dumps(explorer.explore(*explorer.samples.cnn(8), backend='aoti').stages.to_dict('records')))"
+    code = (
+        "import explorer, json; print(json.dumps(explorer.explore(*explorer.samples.cnn(8), "
+        "backend='aoti').stages.to_dict('records')))"
+    )
     stages = {row["stage"]: row for row in python(code, env={"CXX": "no-such-compiler"})}
-    assert stages["codegen"]["status"] == "unavailable" and "apt install g++" in stages["codegen"]["detail"]
+    assert (
+        stages["codegen"]["status"] == "unavailable"
+        and "apt install g++" in stages["codegen"]["detail"]
+    )
     assert stages["tag"]["status"] == "ok"
 
 
 @needs_preview
-@pytest.mark.parametrize(("dtype", "options"), [(torch.float32, {"triton_kernel_mode": "OFF", "gpu": "A100"}), (torch.bfloat16, {})])
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [(torch.float32, {"triton_kernel_mode": "OFF", "gpu": "A100"}), (torch.bfloat16, {})],
+)
 def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(dtype, options):
     from torch.utils._triton import has_triton
 
     model, (x,) = samples.transformer_block()
     run = explore(model.to(dtype), x.to(dtype), None, backend="cuda", options=options)
     assert run.failure is None, run.failure.traceback
-    assert set(run.kernels.language) == {"triton"} and run.kernels.code.str.contains("@triton.jit").all()
+    assert (
+        set(run.kernels.language) == {"triton"}
+        and run.kernels.code.str.contains("@triton.jit").all()
+    )
     assert run.kernels.line.notna().all() and run.kernels.time_ms.isna().all()
-    assert f"preview for an {options.get('gpu', 'H100')}" in run.stages.detail[4] and statuses(run)["emit"] == "unavailable"
+    assert (
+        f"preview for an {options.get('gpu', 'H100')}" in run.stages.detail[4]
+        and statuses(run)["emit"] == "unavailable"
+    )
     assert "triton.autotune_at_compile_time" in dict(run._index.record.codegen[0].preview_changes)
     assert not has_triton() and not torch.cuda.is_initialized()
 
@@ -108,12 +157,19 @@ def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(dtype, opt
 def test_fp32_attention_fails_on_cuda_and_names_the_option():
     run = explore(*samples.transformer_block(), None, backend="cuda")
     assert "bfloat16" in run.failure.message and "triton_kernel_mode" in run.failure.message
-    assert run.failure.op == "aten.scaled_dot_product_attention.default" and run.findings.fix[0] == "option:triton_kernel_mode=OFF"
+    assert (
+        run.failure.op == "aten.scaled_dot_product_attention.default"
+        and run.findings.fix[0] == "option:triton_kernel_mode=OFF"
+    )
 
 
 def test_cuda_without_triton_is_unavailable(monkeypatch):
     real = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "triton" else real(name, *rest))
+    monkeypatch.setattr(
+        importlib.util,
+        "find_spec",
+        lambda name, *rest: None if name == "triton" else real(name, *rest),
+    )
     codegen = explore(*samples.cnn(8), None, backend="cuda").stages.iloc[4]
     assert codegen.status == "unavailable" and "Triton" in codegen.detail
 
@@ -121,5 +177,9 @@ def test_cuda_without_triton_is_unavailable(monkeypatch):
 @pytest.mark.skipif(torch.backends.mps.is_available(), reason="this machine has Metal")
 def test_metal_tags_and_lists_its_fallbacks_without_a_mac():
     run = explore(*samples.cnn(8), None, backend="metal")
-    assert set(run.ops.backend) == {"metal"} and statuses(run)["codegen"] == "unavailable" and run.failure is None
+    assert (
+        set(run.ops.backend) == {"metal"}
+        and statuses(run)["codegen"] == "unavailable"
+        and run.failure is None
+    )
     assert "aoti_torch_mps_convolution" in run._index.record.codegen[0].supported_fallbacks

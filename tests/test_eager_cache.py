@@ -32,17 +32,27 @@ def index_file(compiled):
 
 
 def test_a_compiled_op_is_checked_timed_and_seen_by_upstream(compiled):
-    assert (compiled.status, compiled.ok) == ("compiled", True) and compiled.kernel_ms > 0 < compiled.eager_ms
+    assert (compiled.status, compiled.ok) == (
+        "compiled",
+        True,
+    ) and compiled.kernel_ms > 0 < compiled.eager_ms
     (theirs,) = aoti_eager.load_aoti_eager_cache("aten", "add.Tensor", "cpu")
     (ours,) = explorer.eager_cache().table.itertuples()
-    assert ours.library == theirs["kernel_path"] and ours.library_bytes > 0 and "cpp_fused_add" in ours.source
+    assert (
+        ours.library == theirs["kernel_path"]
+        and ours.library_bytes > 0
+        and "cpp_fused_add" in ours.source
+    )
     assert ours.arguments == ("float32[4] strides [1] on cpu",) * 2 + ("2",)
 
 
 def test_a_miss_names_the_field(compiled):
     cache = explorer.eager_cache()
     assert cache.lookup(ADD, ARGS, {"alpha": 2}).library == compiled.library
-    assert cache.lookup("aten.add.Tensor", (ARGS[0], torch.ones(5)), {"alpha": 2}).reason == "sizes of `other` is [5], cached [4]"
+    assert (
+        cache.lookup("aten.add.Tensor", (ARGS[0], torch.ones(5)), {"alpha": 2}).reason
+        == "sizes of `other` is [5], cached [4]"
+    )
     assert cache.lookup(ADD, ARGS, {"alpha": 3}).reason == "scalar_value of `alpha` is 3, cached 2"
     assert "no kernel" in cache.lookup("aten.mul.Tensor", ARGS).reason
 
@@ -58,12 +68,18 @@ def test_a_bad_entry_is_shown_where_upstream_shows_nothing(index_file, status):
     index_file.write_text(json.dumps([good, bad[status]]))
     cache = explorer.eager_cache()
     assert aoti_eager.load_aoti_eager_cache("aten", "add.Tensor", "cpu") == []
-    assert list(cache.table.status) == ["ok", status] and status in cache.lookup(ADD, ARGS, {"alpha": 2}).reason
+    assert (
+        list(cache.table.status) == ["ok", status]
+        and status in cache.lookup(ADD, ARGS, {"alpha": 2}).reason
+    )
 
 
 def test_an_unreadable_index_is_not_overwritten(index_file):
     index_file.write_text("[{")
-    assert explorer.eager_cache().compile(ADD, ARGS).status == "refused" and index_file.read_text() == "[{"
+    assert (
+        explorer.eager_cache().compile(ADD, ARGS).status == "refused"
+        and index_file.read_text() == "[{"
+    )
 
 
 def test_reading_waits_for_upstreams_lock(compiled):
@@ -76,7 +92,13 @@ def test_reading_waits_for_upstreams_lock(compiled):
 
 
 def test_a_runs_op_is_compiled_or_refused_with_the_argument_at_fault(compiled, tmp_path):
-    run = explore(Apply(lambda conv, x: torch.add(conv(x).flatten(), x.flatten(), alpha=2), nn.Conv1d(1, 1, 1)), torch.ones(1, 1, 4), "decompose")
+    run = explore(
+        Apply(
+            lambda conv, x: torch.add(conv(x).flatten(), x.flatten(), alpha=2), nn.Conv1d(1, 1, 1)
+        ),
+        torch.ones(1, 1, 4),
+        "decompose",
+    )
     run, cache = explorer.load(run.save(tmp_path / "r.etrun")), explorer.eager_cache()
     refused, cached = cache.compile_op(run, 0), cache.compile_op(run, len(run.ops) - 1)
     assert refused.status == "refused" and "`stride` is a list of numbers" in refused.detail
@@ -88,7 +110,9 @@ def test_a_registered_backend_is_asked_instead(compiled, monkeypatch):
     asked = []
     entry = {"meta_info": [{"string_value": "mine"}], "kernel_path": "theirs.bin"}
     monkeypatch.setattr(aoti_eager, "_aoti_compile_backends", {})
-    aoti_eager.register_aoti_compile_backend("toy", lambda *args, **_: asked.append(args[:3]) or "", lambda *_: [entry])
+    aoti_eager.register_aoti_compile_backend(
+        "toy", lambda *args, **_: asked.append(args[:3]) or "", lambda *_: [entry]
+    )
     cache = explorer.eager_cache("toy", ops=[ADD])
     assert list(cache.table.arguments) == [("'mine'",)]
     assert cache.compile(ADD, ARGS).status == "failed" and asked == [("aten", "add.Tensor", "toy")]

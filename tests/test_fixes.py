@@ -29,47 +29,125 @@ class Counter(nn.Module):
 
 
 def dynamic_weight():
-    return Apply(lambda x, weight: nn.functional.linear(x, weight.sin())), (torch.ones(8, 16), torch.ones(16, 16))
+    return Apply(lambda x, weight: nn.functional.linear(x, weight.sin())), (
+        torch.ones(8, 16),
+        torch.ones(16, 16),
+    )
 
 
 OFFERED = [
     (lambda: samples.slow_vocoder(16), "xnnpack", "emit", "constant_weight", "fold_constants"),
-    (lambda: samples.transformer_block(8), "xnnpack", "emit", "fragmenting_decomposition", "simplify_attention"),
-    (case("conv_softmax_wrong_axis").build, "xnnpack", "verify", "wrong_numbers", "keep_on_cpu:aten._softmax.default"),
-    (case("quantized_embedding_out_variant").build, "xnnpack", "emit", "missing_out_variant", "fuse_quantization"),
-    (case("vulkan_texture_limit").build, "vulkan", "emit", "limit_blocks_delegation", "add_backend:xnnpack"),
+    (
+        lambda: samples.transformer_block(8),
+        "xnnpack",
+        "emit",
+        "fragmenting_decomposition",
+        "simplify_attention",
+    ),
+    (
+        case("conv_softmax_wrong_axis").build,
+        "xnnpack",
+        "verify",
+        "wrong_numbers",
+        "keep_on_cpu:aten._softmax.default",
+    ),
+    (
+        case("quantized_embedding_out_variant").build,
+        "xnnpack",
+        "emit",
+        "missing_out_variant",
+        "fuse_quantization",
+    ),
+    (
+        case("vulkan_texture_limit").build,
+        "vulkan",
+        "emit",
+        "limit_blocks_delegation",
+        "add_backend:xnnpack",
+    ),
     (lambda: samples.cnn(8), "portable", "emit", "costly_cpu_op", "add_backend:xnnpack"),
     (lambda: (Counter(), (torch.ones(3),)), "xnnpack", "emit", "buffer_state", "init_buffers"),
-    (dynamic_weight, "xnnpack", "emit", "weight_blocks_delegation", "option:force_non_static_weights_for_f32_linear=true"),
-    (lambda: (nn.Linear(8, 8).bfloat16(), (torch.ones(1, 8).bfloat16(),)), "xnnpack", "emit", "dtype_blocks_delegation", "option:enable_bf16=true"),
+    (
+        dynamic_weight,
+        "xnnpack",
+        "emit",
+        "weight_blocks_delegation",
+        "option:force_non_static_weights_for_f32_linear=true",
+    ),
+    (
+        lambda: (nn.Linear(8, 8).bfloat16(), (torch.ones(1, 8).bfloat16(),)),
+        "xnnpack",
+        "emit",
+        "dtype_blocks_delegation",
+        "option:enable_bf16=true",
+    ),
 ]
 
 
-@pytest.mark.parametrize(("build", "backend", "until", "kind", "fix"), OFFERED, ids=[each[3] for each in OFFERED])
-def test_the_top_findings_fix_cures_it_and_its_code_gives_the_same_pte(tmp_path, build, backend, until, kind, fix):
+@pytest.mark.parametrize(
+    ("build", "backend", "until", "kind", "fix"), OFFERED, ids=[each[3] for each in OFFERED]
+)
+def test_the_top_findings_fix_cures_it_and_its_code_gives_the_same_pte(
+    tmp_path, build, backend, until, kind, fix
+):
     model, args = build()[:2]
     top = explore(model, args, until, backend=backend).findings.iloc[0]
     assert (top.kind, top.fix) == (kind, fix)
     runs_here = backend != "vulkan" and "bf16" not in fix
-    fixed = explore(model, args, "verify" if runs_here else "emit", backend=backend, fixes=[fix], pte=tmp_path / "m.pte")
+    fixed = explore(
+        model,
+        args,
+        "verify" if runs_here else "emit",
+        backend=backend,
+        fixes=[fix],
+        pte=tmp_path / "m.pte",
+    )
     assert fixed.failure is None and kind not in set(fixed.findings.kind)
     assert len(fixed.numerics) == runs_here and fixed.numerics.ok.all()
-    assert pasted(top.fix_code, torch.export.export(model, args)) == (tmp_path / "m.pte").read_bytes()
+    assert (
+        pasted(top.fix_code, torch.export.export(model, args)) == (tmp_path / "m.pte").read_bytes()
+    )
 
 
 def test_the_code_takes_the_users_own_objects_as_parameters(tmp_path):
     model, args = samples.slow_vocoder(16)
-    own = {"transform_passes": [ExportPass()], "backend_config": ExecutorchBackendConfig(segment_alignment=256)}
+    own = {
+        "transform_passes": [ExportPass()],
+        "backend_config": ExecutorchBackendConfig(segment_alignment=256),
+    }
     code = explore(model, args, backend=partitioner("xnnpack"), **own).script("fold_constants")
-    explore(model, args, backend=partitioner("xnnpack"), fixes=["fold_constants"], pte=tmp_path / "m.pte", **own)
-    assert pasted(code, torch.export.export(model, args), partitioner_1=partitioner("xnnpack"), **own) == (tmp_path / "m.pte").read_bytes()
+    explore(
+        model,
+        args,
+        backend=partitioner("xnnpack"),
+        fixes=["fold_constants"],
+        pte=tmp_path / "m.pte",
+        **own,
+    )
+    assert (
+        pasted(code, torch.export.export(model, args), partitioner_1=partitioner("xnnpack"), **own)
+        == (tmp_path / "m.pte").read_bytes()
+    )
 
 
 def test_vulkans_options_are_written_out(tmp_path):
     model, args = samples.cnn(8)
-    options = {"storage_type_override": "buffer", "operator_blocklist": ["aten.mean.dim"], "texture_limits": (99, 99, 99)}
-    run = explore(model, args, backend="vulkan", options=options, fixes=["keep_on_cpu:aten.addmm.default"], pte=tmp_path / "m.pte")
-    assert pasted(run.script(), torch.export.export(model, args)) == (tmp_path / "m.pte").read_bytes()
+    options = {
+        "storage_type_override": "buffer",
+        "operator_blocklist": ["aten.mean.dim"],
+        "texture_limits": (99, 99, 99),
+    }
+    run = explore(
+        model,
+        args,
+        backend="vulkan",
+        options=options,
+        fixes=["keep_on_cpu:aten.addmm.default"],
+        pte=tmp_path / "m.pte",
+    )
+    assert (
+        pasted(run.script(), torch.export.export(model, args)) == (tmp_path / "m.pte").read_bytes()
+    )
 
 
 def test_a_healthy_model_has_no_findings():
@@ -94,8 +172,20 @@ def test_layout_conversions_that_outweigh_their_op_are_found():
     assert "layout_conversions" in set(run.findings.kind)
 
 
-@pytest.mark.parametrize("extra", [{}, {"is_causal": True}, {"attn_mask": torch.ones(5, 5).triu().bool()}, {"attn_mask": torch.randn(5, 5), "scale": 0.3}, {"enable_gqa": True}])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {},
+        {"is_causal": True},
+        {"attn_mask": torch.ones(5, 5).triu().bool()},
+        {"attn_mask": torch.randn(5, 5), "scale": 0.3},
+        {"enable_gqa": True},
+    ],
+)
 def test_plain_attention_is_attention(extra):
     query = torch.randn(1, 4, 5, 8)
     key, value = torch.randn(2, 1, 2 if "enable_gqa" in extra else 4, 5, 8)
-    torch.testing.assert_close(plain_attention(query, key, value, **extra), nn.functional.scaled_dot_product_attention(query, key, value, **extra))
+    torch.testing.assert_close(
+        plain_attention(query, key, value, **extra),
+        nn.functional.scaled_dot_product_attention(query, key, value, **extra),
+    )

@@ -17,7 +17,10 @@ from explorer import samples
 
 COLUMNS = {
     "stages": "stage status seconds detail",
-    "ops": "id method op origin_op module file line out_shape out_dtype backend partition reason reason_kind time_ms",
+    "ops": (
+        "id method op origin_op module file line out_shape out_dtype backend partition reason "
+        "reason_kind time_ms"
+    ),
     "refusals": "op_id partitioner reason reason_kind",
     "partitions": "partition method backend ops input_bytes output_bytes time_ms",
     "decompositions": "origin_op decision decided_by into file line",
@@ -34,9 +37,15 @@ def patched_surface():
     """Every function and method of the pipeline's modules, and each entry point's closure."""
     found = {}
     for name, module in list(sys.modules.items()):
-        if name.startswith(("executorch.", "torch._inductor", "torch.fx", "torch.export", "logging")):
+        if name.startswith(
+            ("executorch.", "torch._inductor", "torch.fx", "torch.export", "logging")
+        ):
             for key, value in list(vars(module).items()):
-                members = vars(value).items() if type(value) in (type, type(ExportPass)) else [("", value)]
+                members = (
+                    vars(value).items()
+                    if type(value) in (type, type(ExportPass))
+                    else [("", value)]
+                )
                 for member, item in members:
                     if inspect.isfunction(item) or isinstance(item, classmethod | staticmethod):
                         found[name, key, member] = item
@@ -60,14 +69,21 @@ def test_the_pte_is_byte_identical_to_the_plain_pipelines(tmp_path, sample, back
     model, args = sample(8)
     run = explore(model, args, backend=list(backends) or "portable", pte=tmp_path / "m.pte")
     assert run.failure is None and not run._index.record.gaps
-    assert (tmp_path / "m.pte").read_bytes() == plain_edge(model, args, *backends).to_executorch().buffer
+    assert (tmp_path / "m.pte").read_bytes() == plain_edge(
+        model, args, *backends
+    ).to_executorch().buffer
 
 
 def test_a_quantised_and_a_dynamic_model_are_byte_identical_too(tmp_path):
     model, args = samples.cnn(8)
-    for model, args, shapes in [(quantized(model, args), args, None), case("dynamic_bound_arena").build()]:  # noqa: B020
+    for model, args, shapes in [
+        (quantized(model, args), args, None),
+        case("dynamic_bound_arena").build(),
+    ]:  # noqa: B020
         explore(model, args, dynamic_shapes=shapes, pte=tmp_path / "m.pte")
-        assert (tmp_path / "m.pte").read_bytes() == plain_edge(model, args, "xnnpack", shapes=shapes).to_executorch().buffer
+        assert (tmp_path / "m.pte").read_bytes() == plain_edge(
+            model, args, "xnnpack", shapes=shapes
+        ).to_executorch().buffer
 
 
 @pytest.mark.parametrize("error", [None, RuntimeError("broken"), KeyboardInterrupt()])
@@ -78,7 +94,10 @@ def test_no_hook_stays_installed(error):
     run = explore(*samples.cnn(8), backend=["vulkan", "xnnpack"], **passes)
     after = patched_surface()
     assert [key for key in before if before[key] != after.get(key)] == []
-    assert statuses(run)["emit"] == {type(None): "ok", RuntimeError: "failed", KeyboardInterrupt: "interrupted"}[type(error)]
+    assert (
+        statuses(run)["emit"]
+        == {type(None): "ok", RuntimeError: "failed", KeyboardInterrupt: "interrupted"}[type(error)]
+    )
     assert statuses(run)["preprocess"] == "ok" and len(run.partitions)
 
 
@@ -92,7 +111,9 @@ def test_a_broken_transform_pass_is_named_with_its_own_error():
 def test_until_stops_after_that_stage(until):
     found = statuses(explore(*samples.cnn(8), until))
     done = list(found)[: list(found).index(until) + 1]
-    assert [stage for stage, status in found.items() if status == "ok"] == [s for s in done if s != "codegen"]
+    assert [stage for stage, status in found.items() if status == "ok"] == [
+        s for s in done if s != "codegen"
+    ]
     assert set(found.values()) == {"ok", "skipped"}
 
 
@@ -128,7 +149,11 @@ def test_the_model_and_its_inputs_are_never_modified():
 def test_an_exported_program_is_left_as_it_was_and_a_pt2_opens(tmp_path):
     program = torch.export.export(*samples.cnn(8))
     torch.export.save(program, tmp_path / "net.pt2")
-    before = str(program), list(program.state_dict), [dict(node.meta) for node in program.graph.nodes]
+    before = (
+        str(program),
+        list(program.state_dict),
+        [dict(node.meta) for node in program.graph.nodes],
+    )
     first, second = explore(program), explore(tmp_path / "net.pt2", until="verify")
     assert (str(program), list(program.state_dict)) == before[:2]
     assert [set(node.meta) for node in program.graph.nodes] == [set(meta) for meta in before[2]]
@@ -140,7 +165,12 @@ def test_keyword_inputs_and_nested_outputs_are_verified():
         def forward(self, x, *, scale, shift):
             return {"sum": x * scale + shift, "rest": (x.relu(), x.argmax())}
 
-    run = explore(Keywords(), [torch.randn(3)], "verify", kwargs={"shift": torch.ones(3), "scale": torch.rand(3)})
+    run = explore(
+        Keywords(),
+        [torch.randn(3)],
+        "verify",
+        kwargs={"shift": torch.ones(3), "scale": torch.rand(3)},
+    )
     assert list(run.numerics.ok) == [True] * 3
 
 
@@ -148,7 +178,13 @@ def test_upstreams_noise_is_in_the_log_and_progress_on_standard_error(capfd):
     run = explore(*samples.cnn(8), backend="vulkan", progress=True)
     out, err = capfd.readouterr()
     assert "Vulkan subgraphs" in run.log and out == ""
-    assert [line.split()[1] for line in err.splitlines()] == ["export:", "decompose:", "tag:", "preprocess:", "emit:"]
+    assert [line.split()[1] for line in err.splitlines()] == [
+        "export:",
+        "decompose:",
+        "tag:",
+        "preprocess:",
+        "emit:",
+    ]
 
 
 def test_a_hook_whose_target_is_gone_leaves_a_gap_and_the_lowering_goes_on(monkeypatch):
@@ -165,7 +201,11 @@ def test_a_data_dependent_branch_fails_export_at_its_line():
         return x if x.sum() > 0 else -x
 
     failure = explore(Apply(branch), torch.ones(2)).failure
-    assert (failure.stage, failure.file, failure.line) == ("export", __file__, branch.__code__.co_firstlineno + 1)
+    assert (failure.stage, failure.file, failure.line) == (
+        "export",
+        __file__,
+        branch.__code__.co_firstlineno + 1,
+    )
 
 
 @pytest.mark.parametrize(
@@ -177,9 +217,21 @@ def test_a_data_dependent_branch_fails_export_at_its_line():
         ({"options": {"nope": 1}}, ValueError, "per_op_mode"),
         ({"options": {"per_op_mode": "yes"}}, ValueError, "True or False"),
         ({"backend": "vulkan", "options": {"texture_limits": 5}}, ValueError, "three positive"),
-        ({"backend": "vulkan", "options": {"operator_blocklist": ["relu"]}}, ValueError, "aten.relu.default"),
-        ({"backend": ["vulkan", "xnnpack"], "options": {"force_fp16": True}}, ValueError, "vulkan, xnnpack"),
-        ({"backend": "aoti", "options": {"inductor_options": {"cpp.nope": 1}}}, ValueError, "cpp.threads"),
+        (
+            {"backend": "vulkan", "options": {"operator_blocklist": ["relu"]}},
+            ValueError,
+            "aten.relu.default",
+        ),
+        (
+            {"backend": ["vulkan", "xnnpack"], "options": {"force_fp16": True}},
+            ValueError,
+            "vulkan, xnnpack",
+        ),
+        (
+            {"backend": "aoti", "options": {"inductor_options": {"cpp.nope": 1}}},
+            ValueError,
+            "cpp.threads",
+        ),
         ({"until": "lower"}, ValueError, "decompose"),
         ({"fixes": ["magic"]}, ValueError, "fold_constants"),
         ({"fixes": ["keep_on_cpu"]}, ValueError, "needs an argument"),

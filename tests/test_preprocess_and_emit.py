@@ -3,7 +3,10 @@
 import pytest
 import torch
 from executorch.backends.vulkan import vulkan_preprocess
-from executorch.backends.vulkan.serialization.vulkan_graph_serialize import extract_vk_flatbuffer, flatbuffer_to_vk_graph
+from executorch.backends.vulkan.serialization.vulkan_graph_serialize import (
+    extract_vk_flatbuffer,
+    flatbuffer_to_vk_graph,
+)
 from executorch.backends.xnnpack._passes import XNNPACKPassManager
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir._serialize._program import deserialize_pte_binary
@@ -42,8 +45,13 @@ def test_vulkans_passes_are_those_that_it_applied(monkeypatch):
         patch.setattr(vulkan_preprocess, "apply_passes", spy)
         plain_edge(*samples.cnn(8), "vulkan")
     listed = explore(*samples.cnn(8), backend="vulkan").passes
-    assert list(listed[listed.stage == "preprocess"].name) == ["unsafe_remove_auto_functionalized_pass", *applied]
-    assert {"SpecPropPass", "ToOutVarPass", "MemoryPlanningPass"} <= set(listed[listed.stage == "emit"].name)
+    assert list(listed[listed.stage == "preprocess"].name) == [
+        "unsafe_remove_auto_functionalized_pass",
+        *applied,
+    ]
+    assert {"SpecPropPass", "ToOutVarPass", "MemoryPlanningPass"} <= set(
+        listed[listed.stage == "emit"].name
+    )
     assert "OpReplacePass" in set(listed[listed.stage == "decompose"].name)
 
 
@@ -56,46 +64,82 @@ def test_renaming_is_no_change_and_metadata_alone_is_one():
             next(n for n in graph_module.graph.nodes if n.op == "call_function").meta["mine"] = 1
             return PassResult(graph_module, True)
 
-    listed = explore(*samples.cnn(8), "decompose", transform_passes=[Retrace(), Annotate()]).passes.set_index("name")
+    listed = explore(
+        *samples.cnn(8), "decompose", transform_passes=[Retrace(), Annotate()]
+    ).passes.set_index("name")
     counts = listed.loc[["Retrace", "Annotate"], ["added", "removed", "changed"]]
     assert counts.to_numpy().tolist() == [[0, 0, 0], [0, 0, 1]]
 
 
-@pytest.mark.parametrize(("backend", "activation"), [("xnnpack", "FuseActivationPass"), ("vulkan", "FuseClampPass")])
+@pytest.mark.parametrize(
+    ("backend", "activation"), [("xnnpack", "FuseActivationPass"), ("vulkan", "FuseClampPass")]
+)
 def test_an_op_is_followed_into_the_one_that_it_is_fused_with(backend, activation):
     run = explore(*samples.cnn(8), "preprocess", backend=backend)
-    assert "fused into convolution" in story(run, "batch_norm") and "FuseBatchNormPass" in story(run, "batch_norm")
+    assert "fused into convolution" in story(run, "batch_norm") and "FuseBatchNormPass" in story(
+        run, "batch_norm"
+    )
     assert "fused into conv" in story(run, "relu") and activation in story(run, "relu")
 
 
 def test_replaying_the_changes_gives_the_graph_that_vulkan_serialised():
     model, args = samples.cnn(8)
     run = explore(model, args, "preprocess", backend="vulkan")
-    blob = plain_edge(model, args, "vulkan").exported_program().graph_module.lowered_module_0.processed_bytes
+    blob = (
+        plain_edge(model, args, "vulkan")
+        .exported_program()
+        .graph_module.lowered_module_0.processed_bytes
+    )
     graph = flatbuffer_to_vk_graph(extract_vk_flatbuffer(blob))
     *_, (_, _, final) = passes.replay(next(h for h in run._index.record.histories if h.partition))
     calls = [call.name for call in graph.chain]
     assert [line.target for line in final.values() if line.is_op] == calls
     assert [row["call"] for row in sheet(run, "Calls and debug handles")] == calls
-    assert sum(len(sheet(run, title)) for title in ("Tensors", "Constants", "Other values")) == len(graph.values)
+    assert sum(len(sheet(run, title)) for title in ("Tensors", "Constants", "Other values")) == len(
+        graph.values
+    )
     layouts = [each for each in run._index.record.conversions if each.kind == "layout"]
     assert len(layouts) == sum("clone" in name for name in calls)
-    assert sheet(run, "Memory plan") and any("relu" in row["stands for"] for row in sheet(run, "Fused patterns"))
+    assert sheet(run, "Memory plan") and any(
+        "relu" in row["stands for"] for row in sheet(run, "Fused patterns")
+    )
 
 
 def test_vulkans_effective_options_and_extents_follow_the_specs():
-    run = explore(nn.ReLU(), torch.ones(1, 4, 8, 512), "preprocess", backend="vulkan", options={"small_texture_limits": True, "force_fp16": True})
-    options = {row["option"]: (row["value"], row["from"]) for row in sheet(run, "Effective options")}
-    assert options["force_fp16"] == ("True", "compile spec") and options["downcast_64_bit"] == ("True", "default")
+    run = explore(
+        nn.ReLU(),
+        torch.ones(1, 4, 8, 512),
+        "preprocess",
+        backend="vulkan",
+        options={"small_texture_limits": True, "force_fp16": True},
+    )
+    options = {
+        row["option"]: (row["value"], row["from"]) for row in sheet(run, "Effective options")
+    }
+    assert options["force_fp16"] == ("True", "compile spec") and options["downcast_64_bit"] == (
+        "True",
+        "default",
+    )
     assert options["texture_limits_x"][0] == "2048"
     tensor = sheet(run, "Tensors")[0]
-    assert (tensor["tensor"], tensor["extents"], tensor["% of limit"]) == ("float16[1, 4, 8, 512]", "128 x 8 x 4", 6.2)
+    assert (tensor["tensor"], tensor["extents"], tensor["% of limit"]) == (
+        "float16[1, 4, 8, 512]",
+        "128 x 8 x 4",
+        6.2,
+    )
 
 
 def test_xnnpacks_layout_conversions_are_listed_with_their_bytes():
     run = explore(nn.Conv2d(3, 5, 3), torch.ones(1, 3, 8, 8), "preprocess")
-    assert [(c.description, c.bytes) for c in run._index.record.conversions] == [("NCHW to NHWC", 4 * 3 * 64), ("NHWC to NCHW", 4 * 5 * 36)]
-    assert [row["node"] for row in sheet(run, "Serialised graph")] == ["XNNStaticTranspose", "XNNConv2d", "XNNStaticTranspose"]
+    assert [(c.description, c.bytes) for c in run._index.record.conversions] == [
+        ("NCHW to NHWC", 4 * 3 * 64),
+        ("NHWC to NCHW", 4 * 5 * 36),
+    ]
+    assert [row["node"] for row in sheet(run, "Serialised graph")] == [
+        "XNNStaticTranspose",
+        "XNNConv2d",
+        "XNNStaticTranspose",
+    ]
 
 
 def test_quantise_ops_keep_their_identity_through_xnnpacks_passes():
@@ -107,22 +151,37 @@ def test_quantise_ops_keep_their_identity_through_xnnpacks_passes():
 
 def test_like_partitions_are_grouped():
     layers = [each for _ in range(4) for each in (nn.Linear(4, 4), Apply(lambda x: x.cumsum(0)))]
-    record = explore(nn.Sequential(*layers, nn.Sigmoid()), torch.ones(2, 4), "preprocess")._index.record
+    record = explore(
+        nn.Sequential(*layers, nn.Sigmoid()), torch.ones(2, 4), "preprocess"
+    )._index.record
     assert sorted(map(len, passes.alike(h for h in record.histories if h.partition))) == [1, 4]
 
 
 def test_a_crashing_pass_is_named_with_the_inner_error_the_op_and_the_passes_before():
     run = explore_case("unbatched_maxpool_pass_crash")
     failure, ran = run.failure, run.passes[run.passes.stage == "preprocess"]
-    assert (failure.stage, failure.step, failure.partition) == ("preprocess", "ChannelsLastTaggedReshapePass", "xnnpack-0")
-    assert failure.message.startswith("AssertionError: Attempting to convert non-NHWC") and "max_pool2d" in failure.op
+    assert (failure.stage, failure.step, failure.partition) == (
+        "preprocess",
+        "ChannelsLastTaggedReshapePass",
+        "xnnpack-0",
+    )
+    assert (
+        failure.message.startswith("AssertionError: Attempting to convert non-NHWC")
+        and "max_pool2d" in failure.op
+    )
     assert len(ran) > 10 and list(ran.status) == ["ok"] * (len(ran) - 1) + ["failed"]
-    assert explore_case("unbatched_maxpool_pass_crash", fixes=(run.findings.fix[0],)).failure is None
+    assert (
+        explore_case("unbatched_maxpool_pass_crash", fixes=(run.findings.fix[0],)).failure is None
+    )
 
 
 def test_a_missing_out_variant_is_placed_at_its_module():
     failure = explore_case("quantized_embedding_out_variant").failure
-    assert (failure.stage, failure.op, failure.module) == ("emit", "torchao.dequantize_affine.default", "0")
+    assert (failure.stage, failure.op, failure.module) == (
+        "emit",
+        "torchao.dequantize_affine.default",
+        "0",
+    )
     assert "no out variant" in failure.message
 
 
@@ -133,9 +192,17 @@ CONFIGS = [{}, {"external_constants": True}, {"extract_delegate_segments": False
 @pytest.mark.parametrize("backend", ["xnnpack", "portable"])
 def test_the_parts_add_up_to_each_file(tmp_path, backend, config):
     model, args, _ = case("tied_head_matmul").build(as_linear=True)
-    run = explore(model, args, backend=backend, pte=tmp_path / "model.pte", backend_config=ExecutorchBackendConfig(**config))
+    run = explore(
+        model,
+        args,
+        backend=backend,
+        pte=tmp_path / "model.pte",
+        backend_config=ExecutorchBackendConfig(**config),
+    )
     parts = run.file_parts
-    assert parts.groupby("file").bytes.sum().to_dict() == {path.name: path.stat().st_size for path in tmp_path.iterdir()}
+    assert parts.groupby("file").bytes.sum().to_dict() == {
+        path.name: path.stat().st_size for path in tmp_path.iterdir()
+    }
     assert (parts.bytes > 0).all() and parts[parts.section == "padding"].bytes.sum() < 2048
     tables = parts[parts.names.map(lambda names: "table.weight" in names)]
     assert set(tables.bytes) == {512 * 32 * 4} and len(tables) == (2 if backend == "xnnpack" else 1)
@@ -148,8 +215,12 @@ def test_the_arena_is_the_ptes_own_plan(tmp_path):
     plan = deserialize_pte_binary((tmp_path / "m.pte").read_bytes()).program.execution_plan[0]
     planned = [value.val for value in plan.values if getattr(value.val, "allocation_info", None)]
     memory = run.memory
-    assert sorted(zip(memory.offset, memory["shape"], strict=True)) == sorted((t.allocation_info.memory_offset, tuple(t.sizes)) for t in planned)
-    assert (memory.offset + memory.bytes).max() == plan.non_const_buffer_sizes[1]
+    assert sorted(zip(memory.offset, memory["shape"], strict=True)) == sorted(
+        (t.allocation_info.memory_offset, tuple(t.sizes)) for t in planned
+    )
+    assert run._index.record.program.arena_bytes == plan.non_const_buffer_sizes[1]
+    # The planner pads the end of the arena for XNNPACK, which may read past a tensor.
+    assert plan.non_const_buffer_sizes[1] - (memory.offset + memory.bytes).max() == 64
     linked = memory.dropna(subset="op_id").merge(run.ops, left_on="op_id", right_on="id")
     single = linked[linked.op != "aten.native_layer_norm.default"]
     assert len(linked) == len(memory) - 1 and list(single["shape"]) == list(single.out_shape)
@@ -160,5 +231,9 @@ def test_a_dynamic_bound_is_named_with_the_tensors_that_it_inflates():
     run = explore_case("dynamic_bound_arena")
     finding = run.findings.set_index("kind").loc["dynamic_arena"]
     assert "67,108,960 B" in finding.message and "bound 1024" in finding.message
-    assert {"aten.convolution.default", "aten.native_group_norm.default"} == set(run.ops.op[finding.op_ids])
-    assert "dynamic_arena" not in set(explore_case("dynamic_bound_arena", build="build_fixed").findings.kind)
+    assert {"aten.convolution.default", "aten.native_group_norm.default"} == set(
+        run.ops.op[finding.op_ids]
+    )
+    assert "dynamic_arena" not in set(
+        explore_case("dynamic_bound_arena", build="build_fixed").findings.kind
+    )

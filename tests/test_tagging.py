@@ -8,7 +8,19 @@ from executorch.exir.backend.backend_details import BackendDetails, PreprocessRe
 from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Apply, case, explore, explore_case, line_of, partitioner, placement, plain_edge, plain_placement, quantized, statuses
+from support import (
+    Apply,
+    case,
+    explore,
+    explore_case,
+    line_of,
+    partitioner,
+    placement,
+    plain_edge,
+    plain_placement,
+    quantized,
+    statuses,
+)
 from torch import nn
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import OperatorSupportBase
@@ -40,9 +52,15 @@ def reason(run, op):
 
 
 @settings(max_examples=12)
-@given(st.lists(st.sampled_from(sorted(LAYERS)), min_size=2, max_size=5), st.sampled_from([["xnnpack"], ["vulkan"], ["vulkan", "xnnpack"]]))
+@given(
+    st.lists(st.sampled_from(sorted(LAYERS)), min_size=2, max_size=5, unique=True),
+    st.sampled_from([["xnnpack"], ["vulkan"], ["vulkan", "xnnpack"]]),
+)
 def test_generated_models_are_tagged_as_the_plain_pipeline_tags_them(names, backends):
-    model, args = nn.Sequential(*(LAYERS[name]() for name in names)).eval(), (torch.ones(1, 4, 6, 6),)
+    model, args = (
+        nn.Sequential(*(LAYERS[name]() for name in names)).eval(),
+        (torch.ones(1, 4, 6, 6),),
+    )
     run = explore(model, args, "tag", backend=backends)
     assert placement(run) == plain_placement(plain_edge(model, args, *backends))
     assert set(cpu(run).reason_kind) <= {"reported", "derived"} and not run._index.record.gaps
@@ -52,15 +70,22 @@ def test_generated_models_are_tagged_as_the_plain_pipeline_tags_them(names, back
 def test_tied_head_blames_the_transpose_on_its_line():
     run, module = explore_case("tied_head_matmul"), case("tied_head_matmul")
     line = line_of(module, "weight.t()")
-    assert len(run.partitions) == 2 and sorted(cpu(run).op) == ["aten.embedding.default", "aten.mm.default"]
-    assert f"not constant: permute_copy (from t) at tied_head_matmul.py:{line}" in reason(run, "aten.mm.default")
+    assert len(run.partitions) == 2 and sorted(cpu(run).op) == [
+        "aten.embedding.default",
+        "aten.mm.default",
+    ]
+    assert f"not constant: permute_copy (from t) at tied_head_matmul.py:{line}" in reason(
+        run, "aten.mm.default"
+    )
     assert "no config for aten.embedding" in reason(run, "aten.embedding.default")
     assert list(cpu(run).reason_kind) == ["derived", "reported"]
 
 
 def test_weight_norm_says_the_weight_is_computed_from_constants_alone():
     run = explore_case("weight_norm_conv")
-    assert len(run.partitions) == 3 and "from constants alone" in reason(run, "aten.convolution.default")
+    assert len(run.partitions) == 3 and "from constants alone" in reason(
+        run, "aten.convolution.default"
+    )
     assert cpu(explore_case("weight_norm_conv", fixes=("fold_constants",))).empty
 
 
@@ -85,10 +110,10 @@ def test_texture_limit_names_the_axis_its_length_and_the_limit():
 @pytest.mark.parametrize("backend", ["xnnpack", "vulkan"])
 def test_a_dtype_refusal_names_the_op_that_made_the_dtype(backend):
     def widen(x):
-        wide = x.to(torch.complex64 if backend == "vulkan" else torch.float64)
+        wide = x.to(torch.int16)
         return wide * wide
 
-    run = explore(Apply(widen), torch.ones(3), "tag", backend=backend, compile_config=None)
+    run = explore(Apply(widen), torch.ones(3), "tag", backend=backend)
     made_at = f"test_tagging.py:{line_of(sys.modules[__name__], 'wide = x.to')}"
     assert made_at in reason(run, "aten.mul.Tensor")
 
@@ -103,17 +128,27 @@ def test_a_list_keeps_each_partitioners_refusal_and_drops_overruled_ones():
 
 
 def test_decompositions_say_who_kept_an_op_and_why_a_list_did_not():
-    alone = explore(*samples.transformer_block(4), "decompose").decompositions.set_index("origin_op")
+    alone = explore(*samples.transformer_block(4), "decompose").decompositions.set_index(
+        "origin_op"
+    )
     assert set(alone.loc["aten.linear.default"].decided_by) == {"xnnpack"}
     assert set(alone.loc["aten.linear.default"].decision) == {"kept"}
     assert alone.loc["aten.gelu.default"].decision == "core"
     assert "aten.bmm.default" in alone.loc["aten.scaled_dot_product_attention.default"].into
-    both = explore(nn.Linear(4, 4), torch.ones(1, 4), "decompose", backend=["vulkan", "xnnpack"]).decompositions.iloc[0]
-    assert both.into == ["aten.permute_copy.default", "aten.addmm.default"] and "vulkan did not" in both.note
+    both = explore(
+        nn.Linear(4, 4), torch.ones(1, 4), "decompose", backend=["vulkan", "xnnpack"]
+    ).decompositions.iloc[0]
+    assert (
+        both.into == ["aten.permute_copy.default", "aten.addmm.default"]
+        and "vulkan did not" in both.note
+    )
 
 
 def test_several_methods_have_unique_ids_and_their_own_check_inputs():
-    programs = {"encode": torch.export.export(nn.Linear(4, 2), (torch.ones(1, 4),)), "decode": torch.export.export(nn.Linear(2, 3), (torch.ones(1, 2),))}
+    programs = {
+        "encode": torch.export.export(nn.Linear(4, 2), (torch.ones(1, 4),)),
+        "decode": torch.export.export(nn.Linear(2, 3), (torch.ones(1, 2),)),
+    }
     run = explore(programs, until="benchmark", check_inputs={"decode": [torch.randn(1, 2)]})
     assert list(run.partitions.method) == list(run.ops.method) == ["encode", "decode"]
     assert run.partitions.partition.is_unique and run.partitions.time_ms.notna().all()
@@ -123,7 +158,9 @@ def test_several_methods_have_unique_ids_and_their_own_check_inputs():
 CONTROL_FLOW = {
     "cond": lambda x: torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (x,)),
     "map": lambda x: torch._higher_order_ops.map(lambda row: row.sin(), x),
-    "while_loop": lambda x: torch.while_loop(lambda y: y.sum() < 9, lambda y: (y.sin() + 2,), (x,))[0],
+    "while_loop": lambda x: torch.while_loop(lambda y: y.sum() < 9, lambda y: (y.sin() + 2,), (x,))[
+        0
+    ],
 }
 
 
@@ -133,7 +170,11 @@ def test_ops_in_branches_are_listed_with_their_fate(kind, backend):
     run = explore(Apply(CONTROL_FLOW[kind]), torch.ones(2, 3), "tag", backend=backend)
     sine = run.ops[run.ops.op == "aten.sin.default"].iloc[0]
     assert run.failure is None and sine.branch
-    assert sine.backend == "aoti" if backend == "aoti" else "does not look inside branches" in sine.reason
+    assert (
+        sine.backend == "aoti"
+        if backend == "aoti"
+        else "does not look inside branches" in sine.reason
+    )
 
 
 def test_constants_show_what_was_tagged():
@@ -148,13 +189,18 @@ def test_constants_show_what_was_tagged():
             return self.state.add_(self.used(self.table(ids)))
 
     constants = explore(Holder(), torch.tensor([1]), "tag").constants.set_index("name")
-    assert constants.partition["used.weight"] == "xnnpack-0" and constants.partition.isna()["table.weight"]
+    assert (
+        constants.partition["used.weight"] == "xnnpack-0"
+        and constants.partition.isna()["table.weight"]
+    )
     assert constants.kind["state"] == "mutated buffer" and constants.op_ids["idle"] == []
 
 
 def test_a_dynamic_axis_shows_its_effective_bound():
     assert list(explore_case("dim_auto_capped_at_example").inputs.bound) == [4]
-    assert list(explore_case("dim_auto_capped_at_example", build="build_fixed").inputs.bound) == [16]
+    assert list(explore_case("dim_auto_capped_at_example", build="build_fixed").inputs.bound) == [
+        16
+    ]
 
 
 @pytest.mark.parametrize("config", [{}, {"is_dynamic": True, "is_per_channel": True}])
@@ -185,7 +231,9 @@ class SmallOnly(OperatorSupportBase):
 class ToyPartitioner(Partitioner):
     def partition(self, program):
         tags = {}
-        for part in CapabilityBasedPartitioner(program.graph_module, SmallOnly(), True).propose_partitions():
+        for part in CapabilityBasedPartitioner(
+            program.graph_module, SmallOnly(), True
+        ).propose_partitions():
             tags[f"tag{part.id}"] = DelegationSpec("ToyBackend", [])
             for node in part.nodes:
                 node.meta["delegation_tag"] = f"tag{part.id}"
@@ -193,9 +241,14 @@ class ToyPartitioner(Partitioner):
 
 
 def test_a_users_partitioner_needs_no_adapter():
-    run = explore(Apply(lambda x: x.sin().sum(0).cos()), torch.ones(4, 4), "verify", backend=ToyPartitioner())
+    run = explore(
+        Apply(lambda x: x.sin().sum(0).cos()), torch.ones(4, 4), "verify", backend=ToyPartitioner()
+    )
     assert list(run.ops.backend.fillna("cpu")) == ["cpu", "toy", "toy"]
-    assert "`size > 8` holds, with size = 16" in run.ops.reason[0] and run.ops.reason_kind[0] == "derived"
+    assert (
+        "`size > 8` holds, with size = 16" in run.ops.reason[0]
+        and run.ops.reason_kind[0] == "derived"
+    )
     assert statuses(run)["emit"] == "ok" and statuses(run)["verify"] == "unavailable"
 
 
@@ -204,7 +257,9 @@ def test_a_partitioner_that_gives_nothing_away_is_reported_as_unknown():
         def partition(self, program):
             return PartitionResult(program, {})
 
-    assert list(explore(nn.ReLU(), torch.ones(2), "tag", backend=Silent()).ops.reason_kind) == ["unknown"]
+    assert list(explore(nn.ReLU(), torch.ones(2), "tag", backend=Silent()).ops.reason_kind) == [
+        "unknown"
+    ]
 
 
 def test_options_reach_the_real_partitioner():
@@ -212,7 +267,15 @@ def test_options_reach_the_real_partitioner():
     from executorch.exir.dialects._ops import ops
 
     model, args = samples.cnn(40)
-    run = explore(model, args, "tag", backend="vulkan", options={"texture_limits": [32, 32, 32], "operator_blocklist": ["aten.mean.dim"]})
+    run = explore(
+        model,
+        args,
+        "tag",
+        backend="vulkan",
+        options={"texture_limits": [32, 32, 32], "operator_blocklist": ["aten.mean.dim"]},
+    )
     plain = partitioner("vulkan", {"texture_limits": (32, 32, 32)}, [ops.edge.aten.mean.dim])
-    assert placement(run) == plain_placement(to_edge_transform_and_lower(torch.export.export(model, args), partitioner=[plain]))
+    assert placement(run) == plain_placement(
+        to_edge_transform_and_lower(torch.export.export(model, args), partitioner=[plain])
+    )
     assert "blocklist" in reason(run, "aten.mean.dim")

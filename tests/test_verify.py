@@ -17,11 +17,17 @@ from explorer.measure.tolerance import for_dtypes
 
 def plain_error(model, args, inputs):
     program = Runtime.get().load_program(plain_edge(model, args, "xnnpack").to_executorch().buffer)
-    return float((program.load_method("forward").execute(inputs)[0] - model(*inputs).detach()).abs().max())
+    return float(
+        (program.load_method("forward").execute(inputs)[0] - model(*inputs).detach()).abs().max()
+    )
 
 
 def workers():
-    return [child for child in psutil.Process().children(recursive=True) if "explorer.measure.child" in child.cmdline()]
+    return [
+        child
+        for child in psutil.Process().children(recursive=True)
+        if "explorer.measure.child" in child.cmdline()
+    ]
 
 
 def test_the_wrong_softmax_is_found_inside_its_partition():
@@ -30,7 +36,10 @@ def test_the_wrong_softmax_is_found_inside_its_partition():
     assert (run.failure.stage, run.failure.op) == ("verify", "aten._softmax.default")
     assert "only when delegated" in run.failure.message
     errors = run.numerics.set_index("contender")
-    assert errors.max_abs_error["xnnpack"] == pytest.approx(plain_error(model, args, args)) and errors.ok["portable"]
+    assert (
+        errors.max_abs_error["xnnpack"] == pytest.approx(plain_error(model, args, args))
+        and errors.ok["portable"]
+    )
     assert "wrong" in run.stages.set_index("stage").detail["benchmark"] and len(run.benchmarks) == 2
     assert [len(trace.x) for trace in plots.errors(run).data] == [1, 1]
 
@@ -39,9 +48,19 @@ def test_when_probing_hides_the_fault_the_graph_is_bisected(monkeypatch):
     from explorer.measure.divergence import Search
 
     monkeypatch.setattr(Search, "_probe", lambda *_: (None, "The fault vanished"))
-    model = nn.Sequential(nn.Conv2d(2, 3, 1), nn.Sigmoid(), nn.Conv2d(3, 3, 1), nn.Softmax(dim=-1), nn.Conv2d(3, 3, 1), nn.Sigmoid())
+    model = nn.Sequential(
+        nn.Conv2d(2, 3, 1),
+        nn.Sigmoid(),
+        nn.Conv2d(3, 3, 1),
+        nn.Softmax(dim=-1),
+        nn.Conv2d(3, 3, 1),
+        nn.Sigmoid(),
+    )
     failure = explore(model.eval(), torch.randn(1, 2, 5, 6), "verify").failure
-    assert (failure.op, failure.module) == ("aten._softmax.default", "3") and "bisected" in failure.message
+    assert (failure.op, failure.module) == (
+        "aten._softmax.default",
+        "3",
+    ) and "bisected" in failure.message
 
 
 def test_a_transform_pass_that_changes_the_numbers_is_blamed():
@@ -50,15 +69,23 @@ def test_a_transform_pass_that_changes_the_numbers_is_blamed():
             swapped = edge_ops.edge.aten.cos.default if op == edge_ops.edge.aten.sin.default else op
             return super().call_operator(swapped, args, kwargs, meta)
 
-    failure = explore(Apply(lambda x: (x + 1).sin() * 2), torch.rand(5), "verify", transform_passes=[Sabotage()]).failure
+    failure = explore(
+        Apply(lambda x: (x + 1).sin() * 2), torch.rand(5), "verify", transform_passes=[Sabotage()]
+    ).failure
     assert failure.op == "aten.cos.default" and "transform pass" in failure.message
 
 
 def test_a_missing_kernel_is_named_with_its_line():
     run = explore_case("sort_kernel_missing", "benchmark")
     failure = run.failure
-    assert (failure.op, failure.line) == ("aten.sort.default", line_of(case("sort_kernel_missing"), ".sort("))
-    assert "no kernel for aten::sort.values" in failure.message and "OperatorMissing (0x14)" in failure.message
+    assert (failure.op, failure.line) == (
+        "aten.sort.default",
+        line_of(case("sort_kernel_missing"), ".sort("),
+    )
+    assert (
+        "no kernel for aten::sort.values" in failure.message
+        and "OperatorMissing (0x14)" in failure.message
+    )
     assert "topk" in run.findings.advice[0] and statuses(run)["benchmark"] == "skipped"
 
 
@@ -77,7 +104,9 @@ def test_a_channels_last_input_is_blamed_where_the_runtime_gets_it_wrong():
     except RuntimeError:
         fine = False
     assert (run.failure is None) == fine
-    assert fine or ("memory order" in run.failure.message and run.findings.kind[0] == "input_memory_order")
+    assert fine or (
+        "memory order" in run.failure.message and run.findings.kind[0] == "input_memory_order"
+    )
 
 
 def test_export_names_the_specialised_axis_and_its_line():
@@ -89,7 +118,10 @@ def test_export_names_the_specialised_axis_and_its_line():
 def test_a_kernels_error_is_placed_at_its_instruction():
     model = Apply(lambda table, ids: table(ids + 1).cumsum(0), nn.Embedding(4, 2))
     run = explore(model, torch.tensor([0]), "verify", check_inputs=[torch.tensor([50])])
-    assert run.failure.op == "aten.embedding.default" and "InvalidArgument (0x12)" in run.failure.message
+    assert (
+        run.failure.op == "aten.embedding.default"
+        and "InvalidArgument (0x12)" in run.failure.message
+    )
     assert "51" in run.failure.message and list(run.numerics.ok) == [True, False]
 
 
@@ -102,7 +134,14 @@ def test_a_child_that_hangs_is_stopped_and_leaves_no_process():
 
 def test_a_child_that_segfaults_is_a_failure():
     unchecked = {"inductor_options": {"assert_indirect_indexing": False}}
-    run = explore(nn.Embedding(4, 2), torch.tensor([1]), "verify", backend="aoti", options=unchecked, check_inputs=[torch.tensor([2**40])])
+    run = explore(
+        nn.Embedding(4, 2),
+        torch.tensor([1]),
+        "verify",
+        backend="aoti",
+        options=unchecked,
+        check_inputs=[torch.tensor([2**40])],
+    )
     assert run.failure.stage == "verify" and "SIGSEGV" in run.failure.message
     assert list(run.numerics.ok) == [True, False] and workers() == []
 
@@ -111,13 +150,16 @@ def test_a_model_that_cannot_be_pickled_is_timed_as_its_graph():
     model = nn.Linear(2, 2)
     model.lock = threading.Lock()
     run = explore(model, torch.ones(1, 2), "benchmark")
-    assert run.numerics.ok.all() and "exported graph" in run.benchmarks.set_index("contender").note["eager"]
+    assert (
+        run.numerics.ok.all()
+        and "exported graph" in run.benchmarks.set_index("contender").note["eager"]
+    )
 
 
 def test_half_precision_raises_no_false_alarm_and_a_tolerance_can_be_set():
     model, (x,) = samples.transformer_block(8)
     assert explore(model.half(), x.half(), "verify").numerics.ok.all()
-    assert not explore(nn.Linear(64, 8).half(), x.half()[..., :64].contiguous(), "verify", tolerance=(0, 1e-9)).numerics.ok[0]
+    assert not explore(model, x.half(), "verify", tolerance=(0, 1e-9)).numerics.ok[0]
 
 
 def test_training_mode_is_a_finding_and_random_outputs_are_not_compared():
@@ -143,7 +185,11 @@ def test_a_buffer_that_loses_its_start_is_found_and_cured():
 
 def test_vulkan_is_run_only_where_the_runtime_has_it():
     run = explore(*samples.cnn(8), None, backend="vulkan")
-    expected = "ok" if "VulkanBackend" in Runtime.get().backend_registry.registered_backend_names else "unavailable"
+    expected = (
+        "ok"
+        if "VulkanBackend" in Runtime.get().backend_registry.registered_backend_names
+        else "unavailable"
+    )
     assert statuses(run)["verify"] == statuses(run)["benchmark"] == expected and run.failure is None
 
 

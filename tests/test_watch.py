@@ -5,7 +5,16 @@ import torch
 from executorch.exir import to_edge
 from executorch.exir import to_edge_transform_and_lower as imported_long_before
 from executorch.exir.pass_base import ExportPass
-from support import case, command, explore, partitioner, placement, plain_edge, plain_placement, statuses
+from support import (
+    case,
+    command,
+    explore,
+    partitioner,
+    placement,
+    plain_edge,
+    plain_placement,
+    statuses,
+)
 from torch import nn
 
 import explorer
@@ -26,13 +35,17 @@ sys.exit(7)
 def test_a_script_gets_the_same_bytes_and_is_verified_and_timed():
     model, args = samples.slow_vocoder(16)
     with explorer.watch(benchmark_seconds=0.2) as watched:
-        edge = imported_long_before(torch.export.export(model, args), partitioner=[partitioner("xnnpack")])
+        edge = imported_long_before(
+            torch.export.export(model, args), partitioner=[partitioner("xnnpack")]
+        )
         built = edge.to_executorch().buffer
     assert built == plain_edge(model, args, "xnnpack").to_executorch().buffer
     (run,) = watched.runs
     assert run.info["title"] == "Vocoder" and run.findings.fix[0] == "fold_constants"
     assert run.numerics.ok.all() and sorted(run.benchmarks.contender) == ["eager", "xnnpack"]
-    assert list(run.ops.reason.fillna("")) == list(explore(model, args, "tag").ops.reason.fillna(""))
+    assert list(run.ops.reason.fillna("")) == list(
+        explore(model, args, "tag").ops.reason.fillna("")
+    )
 
 
 def test_one_edge_program_sent_two_ways_gives_two_runs():
@@ -63,7 +76,22 @@ def test_explore_inside_watch_and_lowerings_after_it_are_not_recorded():
 def test_the_command_reports_each_lowering_and_passes_on_the_exit_status(tmp_path):
     (tmp_path / "export_it.py").write_text(SCRIPT)
     for way in (["export_it.py"], ["-m", "export_it"]):
-        done = command("watch", "--until", "emit", "-o", "r.html", "--save", "r.etrun", *way, "-o", "mine", cwd=tmp_path)
+        done = command(
+            "watch",
+            "--until",
+            "emit",
+            "-o",
+            "r.html",
+            "--save",
+            "r.etrun",
+            *way,
+            "-o",
+            "mine",
+            cwd=tmp_path,
+        )
         assert done.returncode == 7, done.stderr
-        assert [list(explorer.load(tmp_path / name).inputs["shape"]) for name in ("r.etrun", "r-2.etrun")] == [[(1, 2)], [(1, 3)]]
+        assert [
+            list(explorer.load(tmp_path / name).inputs["shape"])
+            for name in ("r.etrun", "r-2.etrun")
+        ] == [[(1, 2)], [(1, 3)]]
         (tmp_path / "r-2.html").unlink()

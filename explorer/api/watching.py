@@ -51,6 +51,7 @@ class Watch:
         machine.warn_about_pair()
         with silenced():
             from explorer.api.job import new_record
+            from explorer.capture import helper_frames
             from explorer.capture.lowering import Lowering
             from explorer.capture.watcher import Watcher
 
@@ -58,6 +59,7 @@ class Watch:
             return Lowering(new_record("model"), lambda *_: None, driven=False, until=self._until)
 
         self._watcher = Watcher(start, backends).__enter__()
+        helper_frames.install(self._watcher)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

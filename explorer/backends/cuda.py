@@ -14,6 +14,10 @@ from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
 
 NO_DEVICE = "This machine has no CUDA device."
+_TRITON_OP = (
+    "CudaBackend replaced the op with its own Triton kernel; the option triton_kernel_mode=OFF "
+    "prevents that."
+)
 _SWITCH = ("ON", "OFF")
 
 
@@ -55,6 +59,7 @@ class Cuda(InductorBackend):
         )
 
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
+        work.lowering.hints["torch.ops.triton."] = _TRITON_OP
         if cuda_stand_in.installed():
             cuda_stand_in.watch(hooks, work)
         elif work.lowering.driven and not torch.cuda.is_available():

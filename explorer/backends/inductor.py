@@ -53,4 +53,4 @@ def stop_without_device(hooks: Hooks, work: Preprocessing, reason: str) -> None:
         lowering.end("codegen", reason, "unavailable")
         raise Stop
 
-    hooks.wrap(work.backend_class, "move_program_to_device", stop)
+    hooks.wrap(AotiBackend, "preprocess", stop)

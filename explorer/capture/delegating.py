@@ -68,7 +68,6 @@ def watched(lowering: Lowering, adapters: Adapters, chosen: dict[str, Any]) -> I
 
     def lower(original: _Original, backend_id: str, *args: Any, **kwargs: Any) -> Any:
         classes = {each.__name__: each for each in BackendDetails.__subclasses__()}
-        lowering.clock.switch("preprocess")
         lowering.begin("preprocess", f"{backend_id}.preprocess")
         with Hooks(record, "preprocess") as hooks:
             if backend_id in classes:
@@ -112,6 +111,8 @@ def _close_tagging(lowering: Lowering) -> None:
     lowering.end("tag", f"{share} delegated, in {units.count(len(record.partitions), 'partition')}")
     if lowering.in_last_round:
         lowering.stop_unless_wanted("preprocess")
+    lowering.clock.switch("preprocess")
+    lowering.begin("preprocess", "cutting the graph into partitions")
 
 
 def _close_preprocess(lowering: Lowering) -> None:

@@ -9,7 +9,6 @@ import dataclasses
 import itertools
 import linecache
 import re
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
 from types import FrameType
@@ -20,7 +19,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from explorer.capture import failures, source
+from explorer.capture import failures, helper_frames, source
 from explorer.capture.exported import Programs, record_export
 from explorer.capture.hooks import observing
 from explorer.capture.lowering import Lowering
@@ -28,7 +27,6 @@ from explorer.record import units
 from explorer.record.graph import Frame
 from explorer.record.run import Record
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _SPECIALISED = re.compile(
     r"marked (\S+) as dynamic but your code specialized it to be a constant \((\d+)\)"
 )
@@ -54,6 +52,7 @@ def export(
         with lowering.attempting("export", "torch.export") as hooks:
             lowering.begin("export", "torch.export")
             hooks.wrap(ShapeEnv, "_set_replacement", replacement)
+            helper_frames.install(hooks)
             twin = _sharing_weights(model)
             return torch.export.export(
                 twin, cloned(args), cloned(kwargs), dynamic_shapes=dynamic_shapes
@@ -87,9 +86,7 @@ def _model_frame(stack: Iterable[tuple[FrameType, int]]) -> Frame | None:
         file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
         if module == __name__ and frame.f_code.co_name == "export":
             break
-        library = module.startswith(("explorer.capture", "sympy", "torch."))
-        standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-        if not (library or standard or source.in_torch(file) or file.startswith("<string")):
+        if not source.in_library(file):
             return Frame(file, line, frame.f_code.co_name)
     return None
 

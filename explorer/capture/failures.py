@@ -34,6 +34,12 @@ def describe(
     return _at_node(record, failure, node) if node else _at_named_op(record, failure)
 
 
+def with_hints(failure: Failure, hints: dict[str, str]) -> Failure:
+    headline, newline, rest = failure.message.partition("\n")
+    added = "".join(f". {hint}" for key, hint in hints.items() if key in failure.message)
+    return dataclasses.replace(failure, message=headline + added + newline + rest)
+
+
 def causes(error: BaseException) -> list[BaseException]:
     """The error and what caused it, innermost first."""
     chain = [error]

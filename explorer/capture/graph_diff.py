@@ -21,30 +21,12 @@ from explorer.record.passes import Line, PassHistory, PassRun, Removal
 _STAMP = "explorer_node"
 _KIND_NAMES = {"placeholder": "input", "get_attr": "attribute", "output": "output"}
 # Provenance and bookkeeping that retracing rewrites on every node.
-_NOISE = frozenset(
-    [
-        "val",
-        "tensor_meta",
-        "example_value",
-        "stack_trace",
-        "from_node",
-        "nn_module_stack",
-        "torch_fn",
-        "source_fn_stack",
-        "seq_nr",
-        "original_aten",
-        "debug_handle",
-        "custom",
-        "unbacked_bindings",
-        "delegation_tag",
-        "match",
-        "xnn_partitioner_config",
-        "eager_input_vals",
-        "mutation_region_id",
-        "explorer_node",
-        "explorer_ops",
-    ]
-)
+_NOISE = {
+    "val", "tensor_meta", "example_value", "stack_trace", "from_node", "nn_module_stack",
+    "torch_fn", "source_fn_stack", "seq_nr", "desc", "original_aten", "debug_handle", "custom",
+    "unbacked_bindings", "delegation_tag", "match", "xnn_partitioner_config", "eager_input_vals",
+    "mutation_region_id", "explorer_node", "explorer_ops",
+}  # fmt: skip
 _SPEC_FIELDS = ("mem_id", "mem_obj_id", "mem_offset", "etvk_node_repr")
 _serials = itertools.count()
 

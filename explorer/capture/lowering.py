@@ -49,6 +49,8 @@ class Lowering:
         self.rounds_planned: int | None = None
         self.partitioner_names: dict[int, str] = {}
         self.weight_origins: dict[str, tuple[str, tuple[int, ...]]] = {}
+        # From a backend: what to add to a failure whose message holds each key.
+        self.hints: dict[str, str] = {}
         self.emitted: Any = None
         # Begun by a backend's own code, as it traces a pattern.
         self.incidental = False
@@ -108,7 +110,8 @@ class Lowering:
             failed_pass = self.passes.failed
             step = failed_pass[0] if failed_pass else self.step
             partition = (failed_pass and failed_pass[1].partition) or self.partition
-            self.record.fail(failures.describe(self.record, stage, step, error, partition))
+            failure = failures.describe(self.record, stage, step, error, partition)
+            self.record.fail(failures.with_hints(failure, self.hints))
             self._close_running("skipped", f"not finished, because {stage} failed")
             raise
         except KeyboardInterrupt:

@@ -5,6 +5,7 @@ import functools
 import linecache
 import os
 import re
+import sysconfig
 from collections.abc import Iterable
 
 import torch
@@ -16,10 +17,46 @@ _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)(?:\n\s+(?!File ")(.*))?'
 # A `.pt2` made elsewhere names another machine's torch. Generated code has no file to show.
 _TORCH = re.compile(r"[/\\](?:site|dist)-packages[/\\]torch[/\\]|^<eval_with_key>")
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_BENEATH = re.compile(r"-packages[/\\](?:torchao|sympy|executorch[/\\]exir)[/\\]")
+_CAPTURE_FOLDER = os.path.dirname(__file__) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+class StackTrace(str):
+    """Torch's own text, so that nothing upstream changes, with the frames that it left out."""
+
+    helpers: tuple[tuple[Frame, str], ...] = ()
+
+    def __deepcopy__(self, memo: object = None) -> "StackTrace":
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
 
 
 def in_torch(file: str) -> bool:
     return file.startswith(_TORCH_FOLDER) or bool(_TORCH.search(file))
+
+
+@functools.lru_cache(maxsize=1024)
+def in_library(file: str) -> bool:
+    """Whether this is machinery that runs beneath a model's code, and is not the model."""
+    standard = (
+        file.startswith((_STANDARD_LIBRARY, "<string", "<frozen")) and "-packages" not in file
+    )
+    return (
+        standard
+        or in_torch(file)
+        or file.startswith(_CAPTURE_FOLDER)
+        or bool(_BENEATH.search(file))
+    )
+
+
+def _frames(node: Node) -> tuple[tuple[Frame, str], ...]:
+    trace = node.meta.get("stack_trace") or ""
+    return _parse(trace) + getattr(trace, "helpers", ())
 
 
 @functools.lru_cache(maxsize=4096)
@@ -35,13 +72,12 @@ def site_of(node: Node) -> Site:
     stack = node.meta.get("nn_module_stack") or {}
     path, kind = next(reversed(stack.values()), ("", ""))
     name = kind if isinstance(kind, str) else kind.__name__
-    frames = tuple(frame for frame, _ in _parse(node.meta.get("stack_trace") or ""))
+    frames = tuple(frame for frame, _ in _frames(node))
     return Site(path, name.rpartition(".")[2], frames)
 
 
 def keep_sources(sources: dict[str, dict[int, str]], nodes: Iterable[Node]) -> None:
-    traces = {node.meta.get("stack_trace") or "" for node in nodes}
-    keep_frames(sources, {entry for trace in traces for entry in _parse(trace)})
+    keep_frames(sources, dict.fromkeys(entry for node in nodes for entry in _frames(node)))
 
 
 def keep_frames(sources: dict[str, dict[int, str]], frames: Iterable[tuple[Frame, str]]) -> None:

@@ -97,6 +97,10 @@ class Record:
 
     def fail(self, failure: Failure) -> None:
         """The first failure is the run's; a later one only marks its stage."""
+        if self.failure and self.failure.stage == failure.stage and not self.failure.traceback:
+            # The explorer saw it coming, and now upstream has raised.
+            self.failure = dataclasses.replace(self.failure, traceback=failure.traceback)
+            return
         self.failure = self.failure or failure
         self.set_stage(failure.stage, "failed", failure.message.partition("\n")[0])
 

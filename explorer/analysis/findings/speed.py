@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from explorer.analysis.causes import Cause, causes
+from explorer.analysis.causes import Cause, causes, work
 from explorer.analysis.findings.finding import Cost, Costs, Finding, Severity
 from explorer.analysis.index import Index
 from explorer.record import units
@@ -11,7 +11,7 @@ from explorer.record import units
 # A cause is reported when it costs this share of the whole, or explains this many CPU ops.
 _NOTABLE_SHARE, _COSTLY_SHARE, _MANY_OPS = 0.03, 0.10, 6
 # On a model this quick, copies and single ops are lost in the cost of making the call.
-_NEGLIGIBLE_MS = 0.02
+_NEGLIGIBLE_MS, _NEGLIGIBLE_WORK = 0.02, 1000
 _KINDS = {
     "constant_weight": "constant_weight",
     "constant_work": "constant_work",
@@ -66,8 +66,13 @@ def _finding(
 def _severity(cause: Cause, cost: Cost) -> Severity | None:
     if cause.kind == "constant_weight" or cause.refusal.obstacle == "limit":
         return "warning"
-    if cause.kind == "cpu_op":
-        costly = cost.share >= _COSTLY_SHARE and (cost.ms is None or cost.ms >= _NEGLIGIBLE_MS)
+    if cause.kind in ("cpu_op", "constant_work"):
+        noticeable = (
+            sum(map(work, cause.ops)) >= _NEGLIGIBLE_WORK
+            if cost.ms is None
+            else cost.ms >= _NEGLIGIBLE_MS
+        )
+        costly = cost.share >= _COSTLY_SHARE and noticeable
     else:
         costly = cost.share >= _NOTABLE_SHARE
     many = len(cause.ops) >= _MANY_OPS

@@ -1,0 +1,42 @@
+"""Keeps the frames of helper functions, which `torch.export` drops from a node's stack trace.
+
+Export records only functions called `forward`, so an op in a helper would be placed at the line
+that calls the helper. Watches `TracerBase._filter_traceback_frames` and `create_node`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.fx.proxy import TracerBase
+
+from explorer.capture.hooks import Hooks
+from explorer.capture.source import StackTrace, in_library
+from explorer.record.graph import Frame
+
+
+def install(hooks: Hooks) -> None:
+    latest: list[tuple[Frame, str]] = []
+
+    def filtering(original: Callable[..., Any], tracer: Any, stack: Any) -> Any:
+        found = []
+        for frame in reversed(stack):
+            if in_library(frame.filename):
+                continue
+            if frame.name == "forward":
+                latest[:] = [
+                    (Frame(f.filename, f.lineno, f.name), f.line or "") for f in found[::-1]
+                ]
+                break
+            found.append(frame)
+        return original(tracer, stack)
+
+    def create(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        latest.clear()
+        node = original(*args, **kwargs)
+        if latest and node.stack_trace:
+            node.meta["stack_trace"] = trace = StackTrace(node.stack_trace)
+            trace.helpers = tuple(latest)
+        return node
+
+    hooks.wrap(TracerBase, "_filter_traceback_frames", filtering)
+    hooks.wrap(TracerBase, "create_node", create)

@@ -1,0 +1,148 @@
+"""The command line."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, command, statuses
+
+import explorer
+from explorer.cli import main
+
+MODEL = """
+import time, torch
+print("loading")
+class Net(torch.nn.Module):
+    def __init__(self, slow):
+        super().__init__()
+        self.linear, self.slow = torch.nn.Linear(4, 4), slow
+    def forward(self, x):
+        return self.linear(x).cumsum(0) if self.slow else self.linear(x)
+def build(): return Net(False), (torch.ones(2, 4),)
+def worse(): return Net(True), (torch.ones(2, 4),)
+def nothing(): return 3
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "model.py").write_text(MODEL)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return tmp_path
+
+
+def test_report_prints_only_json_and_times_a_class_from_the_target_file(folder):
+    done = command("report", "model.py:build", "--json", "--save", "r.etrun", cwd=folder)
+    assert done.returncode == 0 and json.loads(done.stdout)["summary"]["partitions"] == 1
+    assert "[3/8] tag" in done.stderr and (folder / "report.html").exists()
+    assert list(explorer.load(folder / "r.etrun").benchmarks.note) == ["", ""]
+
+
+def test_a_failed_stage_exits_1_and_still_writes_the_report(folder):
+    assert main(["report", f"{ROOT}/tests/cases/lstm_dynamic_length.py:build", "-o", "r.html"]) == 1
+    assert "specialised" in (folder / "r.html").read_text()
+
+
+def test_ctrl_c_keeps_the_finished_stages(folder):
+    arguments = [
+        sys.executable,
+        "-m",
+        "explorer",
+        "demo",
+        "--backend",
+        "vulkan",
+        "--save",
+        "r.etrun",
+        "--no-open",
+    ]
+    with subprocess.Popen(
+        arguments,
+        stderr=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        next(line for line in process.stderr if "preprocess" in line)
+        process.send_signal(signal.SIGINT)
+        process.stderr.read()
+    found = statuses(explorer.load(folder / "r.etrun"))
+    assert process.returncode == 130 and (found["tag"], found["preprocess"]) == (
+        "ok",
+        "interrupted",
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["report", "gone.py:build"], "no file at gone.py"),
+        (["report", "gone.etrun"], "no saved run"),
+        (["report", "no.such.module:build"], "no module"),
+        (["report", "model.py:bild"], "build, worse"),
+        (["report", "model.py:nothing"], "expected (model, args)"),
+        (["report", "model"], "TARGET must be"),
+        (["report", "model.py:build", "--backend", "tpu"], "xnnpack, vulkan"),
+        (["report", "model.py:build", "--option", "fast=1"], "per_op_mode"),
+        (["report", "model.py:build", "-o", "no/r.html"], "does not exist"),
+        (["report", "model.py:build", "-o", "model.py"], "would lose it"),
+        (["watch", "gone.py"], "no script"),
+        (["check", "model.py:build", "--latency"], "--baseline"),
+    ],
+)
+def test_a_wrong_call_exits_2_with_a_reason(folder, capsys, arguments, words):
+    assert main(arguments) == 2 and words in capsys.readouterr().err
+    assert not (folder / "report.html").exists()
+
+
+def test_the_gate_holds_thresholds_and_a_baseline(folder, capsys):
+    assert (
+        main(
+            [
+                "check",
+                "model.py:build",
+                "--max-cpu-ops",
+                "0",
+                "--max-size",
+                "1MB",
+                "--max-error",
+                "1e-4",
+                "--save",
+                "good.etrun",
+            ]
+        )
+        == 0
+    )
+    assert capsys.readouterr().out.endswith("Passed.\n")
+    assert (
+        main(
+            ["check", "model.py:worse", "--baseline", "good.etrun", "--json", "--save", "bad.etrun"]
+        )
+        == 1
+    )
+    failed = [
+        each["check"] for each in json.loads(capsys.readouterr().out)["checks"] if not each["ok"]
+    ]
+    assert "cpu_ops against baseline" in failed
+    assert main(["check", "good.etrun", "--baseline", "bad.etrun"]) == 0
+    assert main(["check", "good.etrun", "--max-partitions", "0"]) == 1
+    assert main(["compare", "good.etrun", "bad.etrun"]) == 0
+    assert "Worse" in (folder / "comparison.html").read_text()
+
+
+def test_the_gate_fails_on_a_figure_that_it_could_not_get(saved, folder, capsys):
+    shutil.copy(saved["vulkan"], "r.etrun")
+    assert (
+        main(["check", "r.etrun", "--max-error", "1"]) == 1
+        and "not known" in capsys.readouterr().out
+    )
+
+
+def test_doctor_lists_every_backend(capsys):
+    assert main(["doctor"]) == 0
+    assert {"xnnpack", "vulkan", "aoti", "cuda", "metal"} <= {
+        line.split()[1] for line in capsys.readouterr().out.splitlines()
+    }
