@@ -43,9 +43,8 @@ def explore_case(name, until="emit", fixes=(), build="build"):
 
 
 def partitioner(name, *args, **kwargs):
-    module = importlib.import_module(
-        f"executorch.backends.{name}.{'partition' if name == 'xnnpack' else 'partitioner'}.{name}_partitioner"
-    )
+    folder = "partition" if name == "xnnpack" else "partitioner"
+    module = importlib.import_module(f"executorch.backends.{name}.{folder}.{name}_partitioner")
     return getattr(module, f"{name.capitalize()}Partitioner")(*args, **kwargs)
 
 

@@ -60,7 +60,8 @@ def test_a_run_round_trips_and_opens_without_torch(tmp_path):
     code = """
 import json, sys, explorer
 run = explorer.load(sys.argv[1])
-run.ops, run.findings, run.to_html("r.html"), explorer.plots.memory(run), explorer.panels.Tagging(run)
+run.ops, run.findings, run.to_html("r.html")
+explorer.plots.memory(run), explorer.panels.Tagging(run)
 print(json.dumps([name for name in ("torch", "executorch") if name in sys.modules]))
 """
     assert python(code, path, cwd=tmp_path) == []

@@ -164,7 +164,7 @@ def test_one_cause_is_one_finding_at_its_line_and_an_estimate_says_so():
 
 
 def test_errors_come_before_costs():
-    assert list(explore_case("quantized_embedding_out_variant").findings.severity)[0] == "error"
+    assert explore(Apply(lambda x: x.sort().values.cumsum(0)), torch.ones(9000), "verify").findings.severity.tolist() == ["error", "warning"]
 
 
 def test_layout_conversions_that_outweigh_their_op_are_found():

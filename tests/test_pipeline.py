@@ -75,11 +75,11 @@ def test_the_pte_is_byte_identical_to_the_plain_pipelines(tmp_path, sample, back
 
 
 def test_a_quantised_and_a_dynamic_model_are_byte_identical_too(tmp_path):
-    model, args = samples.cnn(8)
+    cnn = samples.cnn(8)
     for model, args, shapes in [
-        (quantized(model, args), args, None),
+        (quantized(*cnn), cnn[1], None),
         case("dynamic_bound_arena").build(),
-    ]:  # noqa: B020
+    ]:
         explore(model, args, dynamic_shapes=shapes, pte=tmp_path / "m.pte")
         assert (tmp_path / "m.pte").read_bytes() == plain_edge(
             model, args, "xnnpack", shapes=shapes

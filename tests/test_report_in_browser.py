@@ -1,5 +1,6 @@
 """The report in Chromium, with the network off."""
 
+import msgspec
 import pytest
 import torch
 from playwright.sync_api import expect
@@ -123,7 +124,7 @@ def test_passes_hide_the_unchanged_and_show_a_diff_both_ways(show, saved):
     page = show(run)
     go(page, "preprocess")
     expect(page.locator(".etx-pass")).to_have_count(
-        1 + (ran.added + ran.removed + ran.changed > 0).sum()
+        1 + len(ran.query('added + removed + changed > 0'))
     )
     page.get_by_label("Filter passes").fill("clamp")
     page.locator(".etx-pass", has_text="FuseClampPass").click()
@@ -172,8 +173,6 @@ def test_a_users_text_stays_text(show):
     text = explorer.record.etrun.encode_json(run._index.record).replace(
         b'"layer', b'"' + NASTY.encode()
     )
-    import msgspec
-
     page = show(explorer.Run(msgspec.json.decode(text, type=type(run._index.record))))
     seen = ""
     for _ in every_view(page):

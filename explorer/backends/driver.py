@@ -62,7 +62,7 @@ def can_retag(earlier: Lowering, earlier_recipe: Recipe, recipe: Recipe) -> bool
 
 def retag(lowering: Lowering, recipe: Recipe) -> None:
     """Carry on from an earlier run's edge graph, with other partitioners."""
-    chosen = _partitioners(recipe, list(lowering.edge))
+    chosen, lowering.retagging = _partitioners(recipe, list(lowering.edge)), True
     lowering.rounds_planned = rounds = max(map(len, chosen.values()))
     with ONE_AT_A_TIME, Watcher(lambda: lowering, backends) as watcher, contextlib.suppress(Stop):
         with lowering.attempting("tag", "reusing the edge graph"):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from executorch.backends.vulkan import op_registry, utils
+from executorch.backends.vulkan import op_registry, patterns, utils
 from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanSupportedOperators
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -22,6 +22,8 @@ _SIGNATURE = re.compile(
     r"(no valid representations for op).*|(?<=^op) .*(?= contains bool)", re.DOTALL
 )
 _DTYPE_SET = re.compile(r"\{(.*)\}")
+# The partitioner exports its patterns again on every call, which is most of a re-tag's time.
+_patterns: dict[tuple[str, ...], Any] = {}
 
 
 class VulkanListener(Listener):
@@ -38,7 +40,14 @@ class VulkanListener(Listener):
             )
             return original(support, node, reason)
 
+        def traced_patterns(original: Callable[[], Any]) -> Any:
+            registered = tuple(patterns.fusable_patterns)
+            if not self.retagging or registered not in _patterns:
+                _patterns[registered] = original()
+            return _patterns[registered]
+
         super().install(hooks)
+        hooks.wrap(patterns, "all_fusable_graph_patterns", traced_patterns)
         hooks.wrap(VulkanSupportedOperators, "log_skip", skip)
 
     def explain_declined(self, op: Op, node: Node, program: ExportedProgram) -> Refusal:

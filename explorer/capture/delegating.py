@@ -55,6 +55,7 @@ def watched(lowering: Lowering, adapters: Adapters, chosen: dict[str, Any]) -> I
             return original(partitioner, program)
         method = waiting.pop(0)
         listener = listen(lowering, adapters, partitioner, turn)
+        listener.retagging = lowering.retagging
         with Hooks(record, "tag") as hooks, lowering.passes.paused():
             listener.install(hooks)
             result = original(partitioner, program)

@@ -18,7 +18,7 @@ def install(hooks: Hooks) -> None:
     latest: list[tuple[Frame, str]] = []
 
     def filtering(original: Callable[..., Any], tracer: Any, stack: Any) -> Any:
-        found = []
+        found: list[Any] = []
         for frame in reversed(stack):
             if in_library(frame.filename):
                 continue

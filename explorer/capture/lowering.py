@@ -54,6 +54,7 @@ class Lowering:
         self.emitted: Any = None
         # Begun by a backend's own code, as it traces a pattern.
         self.incidental = False
+        self.retagging = False
         # This lowering as it stood when `decompose` ended.
         self.at_edge: Lowering | None = None
 

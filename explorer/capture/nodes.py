@@ -4,6 +4,7 @@ Comparing or converting a symbolic size adds a guard to the program, so sizes ar
 printed, or read through their hint or their bound.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ def aten_target(target: Any) -> Any:
     return inner if isinstance(inner, torch._ops.OpOverload) else target
 
 
+@functools.lru_cache(maxsize=2048)
 def op_name(target: Any) -> str:
     """`aten.mm.default`, for an ATen or an edge op alike."""
     target = aten_target(target)

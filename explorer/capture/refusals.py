@@ -26,6 +26,8 @@ from explorer.record.run import Record
 class Listener:
     # Tracing a check as it runs slows it, so a backend that can run one again turns this off.
     traces_checks = True
+    # Set when only the partitioner's options have changed since it last ran.
+    retagging = False
 
     def __init__(self, record: Record, name: str, partitioner: Any) -> None:
         self.record, self.name, self.partitioner = record, name, partitioner
