@@ -1,5 +1,7 @@
+import functools
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,15 @@ SAVED = Path(__file__).parent / "saved_runs"
 def saved():
     """Runs of format 1, by name."""
     return {path.stem.removeprefix("v1_"): path for path in SAVED.glob("v1_*.etrun")}
+
+
+@pytest.fixture(autouse=True)
+def vulkan_traces_its_patterns_once():
+    """Upstream's own cache misses them, and tracing them for every partition doubles the suite."""
+    if registry := sys.modules.get("executorch.backends.vulkan.patterns.pattern_registry"):
+        for entry in registry.fusable_patterns.values():
+            if entry.get_graphs_fn and not hasattr(entry.get_graphs_fn, "cache_info"):
+                entry.get_graphs_fn = functools.cache(entry.get_graphs_fn)
 
 
 @pytest.fixture(scope="module")

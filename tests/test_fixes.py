@@ -4,7 +4,7 @@ import pytest
 import torch
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.pass_base import ExportPass
-from support import Apply, case, explore, explore_case, line_of, partitioner
+from support import Apply, case, explore, line_of, partitioner
 from torch import nn
 
 from explorer import samples
@@ -164,7 +164,9 @@ def test_one_cause_is_one_finding_at_its_line_and_an_estimate_says_so():
 
 
 def test_errors_come_before_costs():
-    assert explore(Apply(lambda x: x.sort().values.cumsum(0)), torch.ones(9000), "verify").findings.severity.tolist() == ["error", "warning"]
+    assert explore(
+        Apply(lambda x: x.sort().values.cumsum(0)), torch.ones(9000), "verify"
+    ).findings.severity.tolist() == ["error", "warning"]
 
 
 def test_layout_conversions_that_outweigh_their_op_are_found():

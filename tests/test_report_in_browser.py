@@ -124,7 +124,7 @@ def test_passes_hide_the_unchanged_and_show_a_diff_both_ways(show, saved):
     page = show(run)
     go(page, "preprocess")
     expect(page.locator(".etx-pass")).to_have_count(
-        1 + len(ran.query('added + removed + changed > 0'))
+        1 + len(ran.query("added + removed + changed > 0"))
     )
     page.get_by_label("Filter passes").fill("clamp")
     page.locator(".etx-pass", has_text="FuseClampPass").click()

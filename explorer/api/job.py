@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import gc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,21 @@ def failure_is_a_result(lowering: Lowering) -> Iterator[None]:
             raise
 
 
+@contextlib.contextmanager
+def _old_objects_set_aside() -> Iterator[None]:
+    """Python's full collections walk all that torch has loaded: a tenth of a lowering's time."""
+    if gc.get_freeze_count():
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        # The lowering's graphs are cyclic and hold weights, so they are collected while that is cheap.
+        gc.collect()
+        gc.unfreeze()
+
+
 def write_scripts(record: Record, recipe: Recipe, methods: list[str]) -> None:
     with silenced():
         record.scripts = {"": recipe.script(methods)}
@@ -86,6 +102,10 @@ class Job:
         self._last: tuple[Lowering, Recipe] | None = None
 
     def run(self, recipe: Recipe, until: str, progress: Progress) -> Record:
+        with _old_objects_set_aside():
+            return self._run(recipe, until, progress)
+
+    def _run(self, recipe: Recipe, until: str, progress: Progress) -> Record:
         lowering = Lowering(new_record(self.subject.title), progress, driven=True, until=until)
         with failure_is_a_result(lowering), ONE_AT_A_TIME:
             if (

@@ -1,0 +1,194 @@
+"""The widgets in a real JupyterLab, Notebook 7 and Voila."""
+
+import contextlib
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+SLOW = 180_000
+TOKEN = secrets.token_hex()
+SETTINGS = {
+    "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+}
+
+
+@contextlib.contextmanager
+def serving(folder, *command):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    for name, values in SETTINGS.items():
+        path = folder / "settings" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(values))
+    own = {
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+        "JUPYTER_RUNTIME_DIR": "runtime",
+    }
+    environment = (
+        os.environ
+        | {name: str(folder / part) for name, part in own.items()}
+        | {"JUPYTER_TOKEN": TOKEN}
+    )
+    server = subprocess.Popen(
+        [sys.executable, "-m", *command, "--no-browser", f"--port={port}"],
+        cwd=folder,
+        env=environment,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        for _ in range(600):
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                break
+            time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.terminate()
+        server.wait()
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    with serving(
+        folder,
+        "jupyterlab",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        "--LabApp.expose_app_in_browser=True",
+    ) as address:
+        yield folder, address
+
+
+@pytest.fixture
+def page(browser):
+    context = browser.new_context(viewport={"width": 1300, "height": 2400})
+    context.route(
+        lambda url: url.startswith("http") and "//127.0.0.1:" not in url,
+        lambda route: route.abort(),
+    )
+    yield context.new_page()
+    context.close()
+
+
+def write(path, *cells):
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(
+        nbformat.v4.new_notebook(
+            cells=[nbformat.v4.new_code_cell(c) for c in cells], metadata=kernel
+        ),
+        path,
+    )
+
+
+def open_notebook(page, lab, name, *cells, route="lab/workspaces/{0}/tree"):
+    write(lab[0] / f"{name}.ipynb", *cells)
+    page.goto(f"{lab[1]}/{route.format(name)}/{name}.ipynb?token={TOKEN}")
+    page.wait_for_selector(
+        '.jp-Notebook-ExecutionIndicator[data-status="idle"]', state="attached", timeout=SLOW
+    )
+
+
+def run_cell(page, number):
+    page.locator(".jp-Cell .cm-content").nth(number).click()
+    page.keyboard.press("Control+Enter")
+
+
+def execute(page, command, **arguments):
+    page.evaluate(
+        "([command, args]) => window.jupyterapp.commands.execute(command, args).then(() => null)",
+        [command, arguments],
+    )
+
+
+def shows_a_plot(root):
+    root.locator('.etx-steps [data-name="benchmark"]').click(timeout=SLOW)
+    expect(root.locator(".etx-plot .main-svg").first).to_be_visible(timeout=SLOW)
+
+
+def test_a_run_shows_twice_with_one_selection_and_survives_a_reload(page, lab, saved):
+    cells = (
+        f"import explorer\nrun = explorer.load({str(saved['xnnpack'])!r})\nrun",
+        "explorer.panels.Export(run)",
+        "print('selected', run.selection)",
+    )
+    open_notebook(page, lab, "twice", *cells)
+    run_cell(page, 0)
+    run_cell(page, 1)
+    first, second = page.locator(".etx").nth(0), page.locator(".etx").nth(1)
+    shows_a_plot(first)
+    second.locator(".etx-row", has_text="tanh").click()
+    expect(first.locator(".etx-detail h3")).to_contain_text("tanh")
+    run_cell(page, 2)
+    expect(page.locator(".jp-OutputArea-output").last).to_have_text("selected [10]")
+
+    sizes = []
+    for _ in range(2):
+        execute(page, "docmanager:save")
+        sizes.append((lab[0] / "twice.ipynb").stat().st_size)
+        run_cell(page, 0)
+        expect(first.locator('.etx-steps [aria-selected="true"]')).to_contain_text("tag")
+        shows_a_plot(first)
+    assert "widget-state" in (lab[0] / "twice.ipynb").read_text()
+    assert sizes[0] < 1_000_000 and sizes[1] < sizes[0] + 2000
+
+    execute(page, "docmanager:save")
+    page.reload()
+    shows_a_plot(first)
+    execute(page, "apputils:change-theme", theme="JupyterLab Dark")
+    expect(first).to_have_attribute("data-theme", "dark")
+    execute(page, "apputils:change-theme", theme="JupyterLab Light")
+
+
+def test_the_explorer_can_be_browsed_while_it_works_and_stopped(page, lab):
+    cell = """import time, torch, explorer
+from executorch.exir import ExecutorchBackendConfig
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return x.sin().cumsum(0)
+slow = ExecutorchBackendConfig(passes=[lambda graph: time.sleep(600)])
+live = explorer.Explorer(Net(), torch.ones(4), backend_config=slow)
+live"""
+    open_notebook(page, lab, "live", cell, "print(live.run.stages.status[5], live.selection)")
+    run_cell(page, 0)
+    page.get_by_role("button", name="Run", exact=True).click(timeout=SLOW)
+    expect(page.locator('.etx-steps [data-name="emit"]')).to_contain_text("running", timeout=SLOW)
+    page.locator(".etx-row", has_text="cumsum").click()
+    expect(page.locator(".etx-detail")).to_contain_text("return x.sin().cumsum(0)")
+    page.click('.etx-steps [data-name="preprocess"]')
+    page.click('.etx-tabs [data-name="Time by pass"]')
+    expect(page.locator(".etx-plot .main-svg").first).to_be_visible(timeout=SLOW)
+    page.get_by_role("button", name="Stop", exact=True).click()
+    expect(page.locator(".etx-verdict")).to_have_text("Interrupted during emit.", timeout=SLOW)
+    run_cell(page, 1)
+    expect(page.locator(".jp-OutputArea-output").last).to_have_text("interrupted [1]", timeout=SLOW)
+
+
+def test_it_shows_in_notebook_7(page, lab, saved):
+    open_notebook(
+        page,
+        lab,
+        "seven",
+        f"import explorer\nexplorer.load({str(saved['xnnpack'])!r})",
+        route="notebooks",
+    )
+    run_cell(page, 0)
+    shows_a_plot(page.locator(".etx"))
+
+
+def test_it_shows_in_voila(page, tmp_path, saved):
+    write(tmp_path / "app.ipynb", f"import explorer\nexplorer.load({str(saved['xnnpack'])!r})")
+    with serving(tmp_path, "voila", "app.ipynb", "--Voila.ip=127.0.0.1") as address:
+        page.goto(address, timeout=SLOW)
+        shows_a_plot(page.locator(".etx"))

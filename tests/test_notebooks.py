@@ -1,0 +1,26 @@
+"""Every notebook runs, and what it saves is readable without a kernel."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbconvert import HTMLExporter
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_the_notebook_runs_and_leaves_a_static_summary(path, tmp_path):
+    notebook = nbformat.read(path, 4)
+    NotebookClient(
+        notebook, timeout=900, store_widget_state=False, resources={"metadata": {"path": tmp_path}}
+    ).execute()
+    outputs = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
+    ]
+    ours = [data["text/html"] for data in outputs if WIDGET in data and "text/html" in data]
+    assert ours and not any("<script" in html for html in ours)
+    exported, _ = HTMLExporter().from_notebook_node(notebook)
+    assert ours[0].partition("<b>")[2].partition("</b>")[0] in exported

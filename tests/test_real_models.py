@@ -1,0 +1,32 @@
+"""MiniLM and distilgpt2, downloaded from Hugging Face. The counts are the plain pipeline's."""
+
+import pytest
+from support import explore
+
+from benchmarks.models import build
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "partitions"),
+    [("minilm", "xnnpack", 25), ("minilm", "vulkan", 13), ("distilgpt2", "vulkan", None)],
+)
+def test_every_op_has_a_line_and_every_cpu_op_a_reason(name, backend, partitions):
+    run = explore(*build(name), "tag", backend=backend)
+    assert run.ops.line.notna().mean() >= 0.98 and partitions in (None, len(run.partitions))
+    assert set(run.ops[run.ops.backend.isna()].reason_kind) <= {"reported", "derived"}
+
+
+def test_distilgpt2s_cpu_ops_read_as_a_handful_of_causes_with_attention_as_one():
+    run = explore(*build("distilgpt2"), "tag")
+    left = run.ops[run.ops.backend.isna()]
+    assert (len(left), len(run.partitions)) == (155, 39) and "unknown" not in set(left.reason_kind)
+    assert run.ops.line.notna().mean() >= 0.98
+    sizes = sorted(run.causes.op_ids.map(len), reverse=True)
+    assert sum(sizes) == 155 and sizes[0] == 90 and sum(sizes[:5]) >= 150
+    attention = run.findings[run.findings.fix == "simplify_attention"].iloc[0]
+    assert len(attention.op_ids) == 90 and attention.file.endswith("sdpa_attention.py")
+
+
+def test_every_kernel_of_minilm_links_to_ops_and_a_line():
+    kernels = explore(*build("minilm"), "codegen", backend="aoti").kernels
+    assert len(kernels) > 50 and kernels.op_ids.map(len).min() > 0 and kernels.line.notna().all()
