@@ -42,7 +42,7 @@ def make_recipe(backend: Any, options: Any, fix_names: Any, **configs: Any) -> R
             f"{type(passes).__name__}"
         )
     given = {name: Given(name, value) for name, value in configs.items() if value is not None}
-    named = [fix_names] if isinstance(fix_names, str) else fix_names or ()
+    named = [fix_names] if isinstance(fix_names, str) else () if fix_names is None else fix_names
     return fixes.applied(Recipe(choices(backend, options), **given), named)  # type: ignore[arg-type]
 
 
@@ -77,7 +77,7 @@ def _old_objects_set_aside() -> Iterator[None]:
     try:
         yield
     finally:
-        # The lowering's graphs are cyclic and hold weights, so they are collected while that is cheap.
+        # The lowering's graphs are cyclic and hold weights: collect them while that is cheap.
         gc.collect()
         gc.unfreeze()
 
