@@ -3,12 +3,12 @@
 Run this file to bundle again after changing `explorer/frontend`.
 """
 
+import importlib.metadata
 import os
 import subprocess
 from pathlib import Path
 from typing import Any
 
-import deno
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 FRONTEND = Path(__file__).parent / "explorer" / "frontend"
@@ -19,13 +19,19 @@ def bundle() -> None:
     STATIC.mkdir(exist_ok=True)
     # With the system's certificates too, Deno works behind the same proxies as pip.
     environment = {"DENO_TLS_CA_STORE": "system,mozilla", "DENO_NO_UPDATE_CHECK": "1", **os.environ}
-    command = [deno.find_deno_bin(), "bundle", "--quiet", "--minify", "--platform=browser"]
+    command = [_deno(), "bundle", "--quiet", "--minify", "--platform=browser"]
     for entry, kind in (("layout_worker", "iife"), ("main", "esm")):
         arguments = [f"--format={kind}", "--output", str(STATIC / f"{entry}.js"), f"{entry}.ts"]
         subprocess.run([*command, *arguments], cwd=FRONTEND, env=environment, check=True)
     styles = (FRONTEND / name for name in ("page.css", "blocks.css"))
     (STATIC / "main.css").write_bytes(b"".join(path.read_bytes() for path in styles))
     (STATIC / "LICENSES.txt").write_text(_licences(), encoding="utf-8")
+
+
+def _deno() -> str:
+    """The package's own `find_deno_bin` does not look in pip's isolated build environment."""
+    files = importlib.metadata.files("deno") or ()
+    return str(next(file for file in files if file.name == "deno").locate())
 
 
 def _licences() -> str:

@@ -13,7 +13,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-SLOW = 180_000
+SLOW = 60_000
 TOKEN = secrets.token_hex()
 SETTINGS = {
     "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
@@ -66,19 +66,21 @@ def lab(tmp_path_factory):
         "jupyterlab",
         "--allow-root",
         "--ip=127.0.0.1",
-        "--LabApp.expose_app_in_browser=True",
+        "--LabApp.expose_app_in_browser=True", "--JupyterNotebookApp.expose_app_in_browser=True",
     ) as address:
         yield folder, address
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, tmp_path):
     context = browser.new_context(viewport={"width": 1300, "height": 2400})
     context.route(
         lambda url: url.startswith("http") and "//127.0.0.1:" not in url,
         lambda route: route.abort(),
     )
-    yield context.new_page()
+    opened = context.new_page()
+    yield opened
+    opened.screenshot(path=tmp_path / "last.png")
     context.close()
 
 
@@ -95,9 +97,11 @@ def write(path, *cells):
 def open_notebook(page, lab, name, *cells, route="lab/workspaces/{0}/tree"):
     write(lab[0] / f"{name}.ipynb", *cells)
     page.goto(f"{lab[1]}/{route.format(name)}/{name}.ipynb?token={TOKEN}")
-    page.wait_for_selector(
-        '.jp-Notebook-ExecutionIndicator[data-status="idle"]', state="attached", timeout=SLOW
-    )
+    # A cell run before the kernel has answered is dropped.
+    kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+    page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'", timeout=SLOW)
+    page.evaluate(f"{kernel}.info.then(() => window.jupyterapp.restored).then(() => null)")
+    page.wait_for_function(f"{kernel}.status === 'idle'", timeout=SLOW)
 
 
 def run_cell(page, number):
@@ -128,7 +132,7 @@ def test_a_run_shows_twice_with_one_selection_and_survives_a_reload(page, lab, s
     run_cell(page, 1)
     first, second = page.locator(".etx").nth(0), page.locator(".etx").nth(1)
     shows_a_plot(first)
-    second.locator(".etx-row", has_text="tanh").click()
+    second.locator(".etx-row", has_text="tanh").last.click()
     expect(first.locator(".etx-detail h3")).to_contain_text("tanh")
     run_cell(page, 2)
     expect(page.locator(".jp-OutputArea-output").last).to_have_text("selected [10]")
@@ -151,7 +155,7 @@ def test_a_run_shows_twice_with_one_selection_and_survives_a_reload(page, lab, s
     execute(page, "apputils:change-theme", theme="JupyterLab Light")
 
 
-def test_the_explorer_can_be_browsed_while_it_works_and_stopped(page, lab):
+def test_the_explorer_can_be_browsed_while_it_works_and_interrupted(page, lab):
     cell = """import time, torch, explorer
 from executorch.exir import ExecutorchBackendConfig
 class Net(torch.nn.Module):
@@ -169,7 +173,7 @@ live"""
     page.click('.etx-steps [data-name="preprocess"]')
     page.click('.etx-tabs [data-name="Time by pass"]')
     expect(page.locator(".etx-plot .main-svg").first).to_be_visible(timeout=SLOW)
-    page.get_by_role("button", name="Stop", exact=True).click()
+    execute(page, "notebook:interrupt-kernel")
     expect(page.locator(".etx-verdict")).to_have_text("Interrupted during emit.", timeout=SLOW)
     run_cell(page, 1)
     expect(page.locator(".jp-OutputArea-output").last).to_have_text("interrupted [1]", timeout=SLOW)

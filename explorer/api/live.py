@@ -84,15 +84,13 @@ class Explorer(widgets.VBox):
         )
         self._until = widgets.Dropdown(description="Run to", options=STAGES, value=until, **narrow)
         self._start = self._button("Run", self.start, button_style="primary")
-        self._stop = widgets.Button(description="Stop", disabled=True, layout={"width": "auto"})
-        self._stop.on_click(lambda _: kernel.interrupt_main_thread() if self._busy else None)
         self._cache = self._button(
             "Compile the selected op",
             self._compile_selected,
             tooltip="Into Inductor's eager kernel cache",
         )
         self._bar = widgets.HBox(
-            [self._backend, self._until, self._start, self._stop, self._cache],
+            [self._backend, self._until, self._start, self._cache],
             layout={"flex_flow": "row wrap"},
         )
         self._form = OptionsForm(self._option_changed)
@@ -225,7 +223,7 @@ class Explorer(widgets.VBox):
             if any(stage.seconds > 0.05 for stage in record.stages):
                 self._show(Index(dataclasses.replace(record)))
         if activity:
-            self._say(f"Working: {activity}")
+            self._say(f"Working: {activity}. Interrupt the kernel to stop.")
 
     def _show(self, index: Index) -> None:
         """An op keeps its id only while the edge graph stays the same."""
@@ -305,7 +303,7 @@ class Explorer(widgets.VBox):
         self._status.layout.display = None if text else "none"
 
     def _set_busy(self, busy: bool) -> None:
-        self._busy, self._stop.disabled = busy, not busy
+        self._busy = busy
         for control in (
             self._backend,
             self._until,

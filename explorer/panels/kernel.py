@@ -53,7 +53,7 @@ def close_whole(widget: Any) -> None:
 
 
 def on_main_thread(work: Callable[[], None]) -> None:
-    """Run `work` where an interrupt reaches it. JupyterLab sends clicks to another thread."""
+    """Run `work` where an interrupt reaches it. A kernel may handle clicks on another thread."""
 
     def interruptible() -> None:
         # Between cells the kernel ignores interrupts.
@@ -69,7 +69,3 @@ def on_main_thread(work: Callable[[], None]) -> None:
         work()
     else:
         _kernel().io_loop.add_callback(interruptible)
-
-
-def interrupt_main_thread() -> None:
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)

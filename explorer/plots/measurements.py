@@ -77,7 +77,10 @@ def latency(index: Index) -> Spec | None:
         }
         for t in timings
     ]
-    x_axis = style.axis("ms for one call on this host, log scale", type="log")
+    samples = [ms for timing in timings for ms in timing.samples_ms]
+    wide = samples and max(samples) > 10 * min(samples)
+    scale = {"type": "log", "tickformat": "~g", "dtick": "D2"} if wide else {"rangemode": "tozero"}
+    x_axis = style.axis("ms for one call on this host" + ", log scale" * bool(wide), **scale)
     return (
         style.figure(
             data,

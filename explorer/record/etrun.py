@@ -10,13 +10,14 @@ from pathlib import Path
 
 import msgspec
 
+from explorer.record.bulk import without_collections
 from explorer.record.files import StrPath, write_atomically
 from explorer.record.integrity import broken_reference
 from explorer.record.run import Record
 
 FORMAT = "etrun"
 VERSION = 1
-# A 3,000-op model unpacks to about 10 MB and nests 9 deep.
+# A model of 2,600 ops unpacks to 9 MB.
 MAX_UNPACKED_BYTES = 256 * 2**20
 MAX_NESTING = 32
 _MAX_MANIFEST_BYTES = 2**16
@@ -57,6 +58,7 @@ def encode_json(value: object) -> bytes:
         return text.encode("utf-8", "replace")
 
 
+@without_collections()
 def read(path: StrPath) -> Record:
     source = Path(path).expanduser()
     if not source.exists():

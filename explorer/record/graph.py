@@ -1,5 +1,6 @@
 """The model as ExecuTorch sees it: inputs, ATen calls, edge ops, and where each op was sent."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +9,7 @@ ReasonKind = Literal["reported", "derived", "unknown"]
 Obstacle = Literal["no_support", "weight", "dtype", "argument", "limit", "option", "group", "other"]
 Decision = Literal["kept", "core", "decomposed", "unchanged", "removed"]
 Shape = tuple[int | str, ...]
+_NOTEBOOK_CELL = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Site:
 
 
 def short_path(file: str) -> str:
+    if _NOTEBOOK_CELL.search(file):
+        return "cell"
     return file.replace("\\", "/").rsplit("/", 1)[-1]
 
 

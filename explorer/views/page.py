@@ -9,6 +9,7 @@ from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.index import CPU, Index
 from explorer.plots import style
+from explorer.record.bulk import without_collections
 from explorer.record.etrun import encode_json
 from explorer.record.graph import short_path
 from explorer.record.run import NOT_REACHED, Failure, Stage
@@ -92,6 +93,7 @@ def outline(index: Index) -> Block:
     }
 
 
+@without_collections()
 def of_run(index: Index) -> Block:
     record = index.record
     steps = [_step(index, stage) for stage in record.stages]

@@ -239,7 +239,7 @@ def benchmark(index: Index) -> Tabs:
     )
     shared = " A kernel's time is shared equally among the ops fused into it."
     columns = (
-        "method, contender:backend, median:ms, 10th to 90th percentile, speed-up over eager, "
+        "method, contender:backend, median:ms, 10th to 90th percentile, against eager, "
         "samples:int, load:ms, first call:ms, note"
     )
     return [

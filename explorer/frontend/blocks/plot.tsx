@@ -66,13 +66,17 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
   useEffect(() => {
     const element = canvas.current!;
     if (!plotly || !width) return;
-    plotly.react(element, marked(figure, view.selection), themed(figure, element, width), CONFIG);
-    if (listening.current) return;
-    listening.current = true;
-    element.on("plotly_click", ({ points }) => {
-      const ops = opsOf(points[0]?.customdata);
-      if (ops.length) select.current(ops);
+    // In a task of its own, so that a panel of many plots never holds the page for long.
+    const timer = setTimeout(() => {
+      plotly.react(element, marked(figure, view.selection), themed(figure, element, width), CONFIG);
+      if (listening.current) return;
+      listening.current = true;
+      element.on("plotly_click", ({ points }) => {
+        const ops = opsOf(points[0]?.customdata);
+        if (ops.length) select.current(ops);
+      });
     });
+    return () => clearTimeout(timer);
   }, [plotly, figure, width, view.dark, view.selection]);
 
   return (
