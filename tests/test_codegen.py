@@ -183,3 +183,24 @@ def test_metal_tags_and_lists_its_fallbacks_without_a_mac():
         and run.failure is None
     )
     assert "aoti_torch_mps_convolution" in run._index.record.codegen[0].supported_fallbacks
+
+
+def test_a_model_that_mutates_its_input_and_a_buffer_runs_at_another_size():
+    class Mutating(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("count", torch.ones(3))
+
+        def forward(self, x, y):
+            return y + x.add_(1) + self.count.add_(1)
+
+    shapes, longer = (None, {0: torch.export.Dim("n", max=8)}), (torch.ones(3), torch.ones(5, 3))
+    run = explore(
+        Mutating(),
+        (torch.ones(3), torch.ones(2, 3)),
+        "verify",
+        backend="aoti",
+        dynamic_shapes=shapes,
+        check_inputs=[longer],
+    )
+    assert run.failure is None and list(run.numerics.ok) == [True, True]

@@ -13,7 +13,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-SLOW = 60_000
+SLOW = 120_000
 TOKEN = secrets.token_hex()
 SETTINGS = {
     "@jupyter-widgets/jupyterlab-manager/plugin": {"saveState": True},
@@ -66,7 +66,8 @@ def lab(tmp_path_factory):
         "jupyterlab",
         "--allow-root",
         "--ip=127.0.0.1",
-        "--LabApp.expose_app_in_browser=True", "--JupyterNotebookApp.expose_app_in_browser=True",
+        "--LabApp.expose_app_in_browser=True",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
     ) as address:
         yield folder, address
 

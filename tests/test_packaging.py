@@ -35,7 +35,13 @@ def test_a_wheel_built_from_git_without_node_runs_the_demo(tmp_path):
     pip = (sys.executable, "-m", "pip")
     # A bare environment builds it, so that nothing is borrowed from this one.
     run(sys.executable, "-m", "venv", "bare")
-    run(tmp_path / "bare/bin/pip", "wheel", "--no-deps", f"git+{(tmp_path / 'source').as_uri()}", env=no_node)
+    run(
+        tmp_path / "bare/bin/pip",
+        "wheel",
+        "--no-deps",
+        f"git+{(tmp_path / 'source').as_uri()}",
+        env=no_node,
+    )
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names, licences = archive.namelist(), archive.read("explorer/static/LICENSES.txt").decode()

@@ -279,3 +279,24 @@ def test_options_reach_the_real_partitioner():
         to_edge_transform_and_lower(torch.export.export(model, args), partitioner=[plain])
     )
     assert "blocklist" in reason(run, "aten.mean.dim")
+
+
+def test_an_op_kept_whole_and_then_not_taken_fails_tagging_and_has_a_cure():
+    model = Apply(
+        lambda layer, x: torch.cond(x.sum() > 0, lambda y: layer(y), lambda y: y.cos(), (x,)),
+        nn.Linear(3, 3),
+    )
+    run = explore(model, torch.ones(2, 3))
+    assert (run.failure.stage, run.failure.op) == ("tag", "aten.linear.default")
+    cured = explore(model, torch.ones(2, 3), "benchmark", fixes=[run.findings.fix[0]])
+    assert (
+        cured.failure is None
+        and cured.ops[cured.ops.op == "aten.addmm.default"].time_ms.notna().all()
+    )
+
+
+def test_an_op_in_a_helper_function_is_placed_at_the_helpers_line():
+    run = explore(*samples.transformer_block(4), "decompose")
+    assert set(run.ops[run.ops.origin_op == "aten.reshape.default"].line) == {
+        line_of(samples.models, "tokens.reshape(")
+    }

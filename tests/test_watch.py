@@ -53,6 +53,7 @@ def test_one_edge_program_sent_two_ways_gives_two_runs():
         edge = to_edge(torch.export.export(*samples.cnn(8))).transform([ExportPass()])
         lowered = [edge.to_backend(partitioner(name)) for name in ("xnnpack", "vulkan")]
         expected = [plain_placement(each) for each in lowered]
+        lowered[1].transform([ExportPass()])  # Unused, as in ExecuTorch's own LLM exporter.
         lowered[1].to_executorch()
     assert [placement(run) for run in watched.runs] == expected
     assert [statuses(run)["emit"] for run in watched.runs] == ["skipped", "ok"]

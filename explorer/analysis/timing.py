@@ -22,7 +22,9 @@ class Ratio:
     def __str__(self) -> str:
         """As a speed-up."""
         figures = self.value, self.low, self.high
-        value, low, high = figures if self.value >= 1 else (1 / self.value, 1 / self.high, 1 / self.low)
+        value, low, high = (
+            figures if self.value >= 1 else (1 / self.value, 1 / self.high, 1 / self.low)
+        )
         pace = "faster" if self.value >= 1 else "slower"
         return f"{value:.3g}x {pace} (95% interval {low:.3g} to {high:.3g})"
 

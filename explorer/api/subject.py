@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -81,10 +82,12 @@ class Subject:
 
 def title_of(programs: Programs) -> str:
     """The class of the module that was exported."""
-    for node in next(iter(programs.values())).graph.nodes:
-        for _, kind in (node.meta.get("nn_module_stack") or {}).values():
-            return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
-    return "model"
+    stacks = (
+        node.meta.get("nn_module_stack") for node in next(iter(programs.values())).graph.nodes
+    )
+    roots = Counter(next(iter(stack.values()))[1] for stack in stacks if stack)
+    kind = max(roots, key=roots.__getitem__, default="model")
+    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
 
 
 def _is_empty(value: Any) -> bool:

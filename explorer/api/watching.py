@@ -42,8 +42,7 @@ class Watch:
         return next(reversed(self.runs), None)
 
     def _lowerings(self) -> list["Lowering"]:
-        seen = self._watcher.lowerings if self._watcher else ()
-        return [each for each in seen if not each.incidental or each.rounds or each.emitted]
+        return list(self._watcher.lowerings) if self._watcher else []
 
     def __enter__(self) -> "Watch":
         if self._watcher:

@@ -88,6 +88,7 @@ def watched(lowering: Lowering, adapters: Adapters, chosen: dict[str, Any]) -> I
                 _close_preprocess(lowering)
             raise
         _close_preprocess(lowering)
+        lowering.step = "the check of the lowered graph"
 
 
 def close_without_partitioner(lowering: Lowering) -> None:

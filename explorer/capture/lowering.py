@@ -52,8 +52,6 @@ class Lowering:
         # From a backend: what to add to a failure whose message holds each key.
         self.hints: dict[str, str] = {}
         self.emitted: Any = None
-        # Begun by a backend's own code, as it traces a pattern.
-        self.incidental = False
         self.retagging = False
         # This lowering as it stood when `decompose` ended.
         self.at_edge: Lowering | None = None
@@ -107,7 +105,9 @@ class Lowering:
                 self.step = step
                 yield hooks
         except Exception as error:
-            stage = next((s.stage for s in self._running()[::-1]), stage)
+            # Between stages, only upstream's closing check of what was tagged can raise.
+            idle = "tag" if stage == "decompose" and self.rounds else stage
+            stage = next((s.stage for s in self._running()[::-1]), idle)
             failed_pass = self.passes.failed
             step = failed_pass[0] if failed_pass else self.step
             partition = (failed_pass and failed_pass[1].partition) or self.partition

@@ -27,17 +27,19 @@ _Original = Callable[..., Any]
 
 
 class Watcher(Hooks):
-    """`start` gives the `Lowering` for each new lowering; `lowerings` holds them in order."""
+    """`start` gives the `Lowering` for each new lowering."""
 
     _installed: ClassVar[list["Watcher"]] = []
 
     def __init__(self, start: Callable[[], Lowering], adapters: Adapters) -> None:
         super().__init__()
-        self.lowerings: list[Lowering] = []
+        self._lowerings: list[Lowering] = []
         self._start, self._adapters = start, adapters
         # Each manager with its lowering as it stood then, since a script may use one twice.
         self._managers: Any = weakref.WeakKeyDictionary()
         self._latest: dict[Lowering, Any] = {}
+        # How many partitioners had run when a lowering was traced in passing, or forked from.
+        self._left_at: dict[Lowering, int] = {}
         self._current: Lowering | None = None
         self._inner = False
 
@@ -60,6 +62,15 @@ class Watcher(Hooks):
         self.callback(self._installed.remove, self)
         self.callback(self._close_edge_only)
         return self
+
+    @property
+    def lowerings(self) -> list[Lowering]:
+        """In order, without a backend's traced patterns and `transform` results never used."""
+        return [
+            each
+            for each in self._lowerings
+            if len(each.rounds) > self._left_at.get(each, -1) or each.emitted or each.record.failure
+        ]
 
     def adopt(self, manager: Any, lowering: Lowering) -> None:
         """Carry `lowering` on from this manager."""
@@ -93,8 +104,8 @@ class Watcher(Hooks):
 
     @contextlib.contextmanager
     def _observing(self, lowering: Lowering, stage: str, step: str) -> Iterator[Hooks]:
-        if lowering not in self.lowerings:
-            self.lowerings.append(lowering)
+        if lowering not in self._lowerings:
+            self._lowerings.append(lowering)
         self._current = lowering
         self._latest.pop(lowering, None)
         try:
@@ -108,8 +119,10 @@ class Watcher(Hooks):
         if self._current or manager not in self._managers:
             return None
         lowering, as_it_stood = self._managers[manager]
-        result: Lowering = lowering if self._latest.get(lowering) is manager else as_it_stood.fork()
-        return result
+        if self._latest.get(lowering) is not manager:
+            self._left_at[lowering] = len(as_it_stood.rounds)
+            lowering = as_it_stood.fork()
+        return lowering  # type: ignore[no-any-return]
 
     def _to_edge(self, original: _Original, call: inspect.BoundArguments) -> Any:
         if self._current:
@@ -119,7 +132,8 @@ class Watcher(Hooks):
         lowering = self._start()
         modules = (frame.f_globals.get("__name__", "") for frame in marks.callers(8))
         by_backend = any(module.startswith("executorch.backends.") for module in modules)
-        lowering.incidental = by_backend and original.__name__ == "to_edge"
+        if by_backend and original.__name__ == "to_edge":
+            self._left_at[lowering] = 0
         with self._observing(lowering, "decompose", original.__name__) as hooks:
             if not lowering.programs:
                 kept = {name: detached(program) for name, program in programs.items()}

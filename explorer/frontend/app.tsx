@@ -34,7 +34,13 @@ function StepLabel({ step }: { step: Step }) {
         <i aria-hidden="true">{MARKS[step.status]}</i>
         {step.name}
       </b>
-      <small>{step.status === "ok" ? duration(step.seconds * 1000) : step.detail === "not reached" ? step.detail : step.status}</small>
+      <small>
+        {step.status === "ok"
+          ? step.seconds > 0 ? duration(step.seconds * 1000) : "done"
+          : step.detail === "not reached"
+          ? step.detail
+          : step.status}
+      </small>
     </span>
   );
 }

@@ -9,6 +9,7 @@ import torch
 from executorch.exir import schema
 from torch.export.graph_signature import OutputKind
 
+from explorer.capture import nodes
 from explorer.capture.file_parts import write_files
 from explorer.measure import aoti_runner, contenders
 from explorer.measure.worker import Worker
@@ -76,8 +77,9 @@ def _aoti_plan(manager: Any, plan: Any, folder: Path) -> aoti_runner.Plan:
         path.write_bytes(data)
         return str(path) if data else ""
 
-    steps = []
-    for index, instruction in enumerate(plan.chains[0].instructions):
+    graph = manager.exported_program(plan.name).graph
+    delegates, steps = list(filter(nodes.is_delegate, graph.nodes)), []
+    for instruction in plan.chains[0].instructions:
         call = instruction.instr_args
         if (
             isinstance(call, schema.DelegateCall)
@@ -87,7 +89,7 @@ def _aoti_plan(manager: Any, plan: Any, folder: Path) -> aoti_runner.Plan:
                 plan.delegates[call.delegate_index].processed.index
             ]
             library, weights = blob.data.decode().split("\n")
-            split = len(call.args) - manager.instruction_id_to_num_outs_map[plan.name][index]
+            split = len(delegates[call.delegate_index].args) - 1
             arguments = tuple(call.args[:split]), tuple(call.args[split:])
             steps.append(
                 aoti_runner.Step(*arguments, extracted(library, ".so"), extracted(weights, ".bin"))

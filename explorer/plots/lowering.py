@@ -86,7 +86,8 @@ def passes(index: Index, stage: str) -> Spec | None:
         {
             **shared,
             "x": counts,
-            "xaxis": "x2", "textangle": 0,
+            "xaxis": "x2",
+            "textangle": 0,
             "text": [f"{n:.0f}" for n in counts],
             "hoverinfo": "skip",
         },

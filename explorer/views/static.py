@@ -18,7 +18,9 @@ def _stage_rows(page: Block) -> list[tuple[str, ...]]:
         (
             step["name"],
             step["status"],
-            units.duration(step["seconds"] * 1000) if step["status"] == "ok" else "",
+            units.duration(step["seconds"] * 1000)
+            if step["status"] == "ok" and step["seconds"]
+            else "",
             step["detail"],
         )
         for step in page["steps"]

@@ -112,7 +112,7 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
                 "works.",
                 "option:triton_kernel_mode=OFF",
             )
-        elif op and delegate:
+        elif op and (delegate or "was not decomposed or delegated" in headline):
             advice, fix = keep, f"keep_on_cpu:{op.op}"
         elif "was specialised" in headline:
             advice = (

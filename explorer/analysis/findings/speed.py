@@ -75,7 +75,7 @@ def _severity(cause: Cause, cost: Cost) -> Severity | None:
         costly = cost.share >= _COSTLY_SHARE and noticeable
     else:
         costly = cost.share >= _NOTABLE_SHARE
-    many = len(cause.ops) >= _MANY_OPS
+    many = sum(op.out_shape is not None for op in cause.ops) >= _MANY_OPS
     if costly or (many and cause.kind == "decomposition"):
         return "warning"
     return "info" if many else None

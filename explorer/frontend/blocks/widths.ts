@@ -8,7 +8,12 @@ const SANS = 'system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", s
 const MONO = 'ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace';
 const PADDING = 21;
 const WIDEST_UNWRAPPED = 175;
-const TYPICAL: Record<string, string> = { ms: "0.888 ms", bytes: "888.8 MB", percent: "100%", number: "0.00888" };
+const TYPICAL: Record<string, string> = {
+  ms: "0.888 ms",
+  bytes: "888.8 MB",
+  percent: "100%",
+  number: "0.00888",
+};
 
 const ruler = document.createElement("canvas").getContext("2d")!;
 
@@ -23,7 +28,8 @@ export function widthOf(column: Column): [number, number] {
   const heading = Math.max(...words.map((word) => measured(`${word}↑`, `600 12px ${SANS}`)));
   const font = column.kind === "code" ? `12px ${MONO}` : `13px ${SANS}`;
   const samples = [cellText(column.longest, column.kind), TYPICAL[column.kind] ?? ""];
-  const natural = Math.max(...samples.map((text) => measured(text, font))) + (column.kind === "backend" ? 15 : 0);
+  const natural = Math.max(...samples.map((text) => measured(text, font))) +
+    (column.kind === "backend" ? 15 : 0);
   if (isNumeric(column) || natural <= WIDEST_UNWRAPPED) return [Math.max(heading, natural), 0];
   return [Math.max(heading, natural > 500 ? 180 : 135), Math.min(natural, 600)];
 }
