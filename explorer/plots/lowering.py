@@ -81,7 +81,7 @@ def passes(index: Index, stage: str) -> Spec | None:
     rows, colours = list(range(len(totals))), [style.colour(backend) for backend, _, _ in totals]
     shared = {"type": "bar", "orientation": "h", "y": rows, "marker": {"color": colours}}
     times, counts = zip(*totals.values(), strict=True)
-    data = [
+    data: list[Spec] = [
         {**shared, "x": times, "hovertemplate": "%{x:.1f} ms<extra></extra>"},
         {
             **shared,
