@@ -204,3 +204,20 @@ def test_a_model_that_mutates_its_input_and_a_buffer_runs_at_another_size():
         check_inputs=[longer],
     )
     assert run.failure is None and list(run.numerics.ok) == [True, True]
+
+
+@needs_preview
+def test_the_preview_marks_ops_that_are_unsafe_for_cuda_graphs():
+    run = explore(
+        Apply(lambda x: x.sin().index_put((x > 0,), x)), torch.ones(8), None, backend="cuda"
+    )
+    marked = {
+        op_id
+        for node in run._index.record.codegen[0].post_grad
+        if node.cudagraph_unsafe
+        for op_id in node.op_ids
+    }
+    assert set(run.ops.op[list(marked)]) == {"aten.index_put.default"}
+    assert run.kernels.cudagraph_unsafe[run.kernels.name.str.contains("index_put")].tolist() == [
+        True
+    ]

@@ -171,7 +171,7 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
         storage, packing = value.storage_type.name.lower(), _packing(value.memory_layout)
         tensors.append(
             (
-                (f"%{number}", name, kind, storage, packing, *_extents(value, dims, limits), size),
+                (f"%{number}", kind, storage, packing, *_extents(value, dims, limits), size, name),
                 op_ids,
             )
         )
@@ -188,7 +188,7 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
         )
         for number, users in sorted(shared.items())
     ]
-    columns = ("value", "node", "tensor", "storage", "packing", "extents", "% of limit", "bytes")
+    columns = ("value", "tensor", "storage", "packing", "extents", "% of limit", "bytes", "node")
     work.add_sheet("Tensors", f"Extents are in texels; the limits are {limits}.", columns, tensors)
     note = (
         "Tensors that share one allocation. Bytes are those of the largest, before texel padding."

@@ -36,7 +36,7 @@ class _Launch:
 
 
 def graph_nodes(
-    graph: Graph, ids: dict[Node, tuple[int, ...]] | None = None
+    graph: Graph, ids: dict[Node, tuple[int, ...]] | None = None, *, on_cuda: bool = False
 ) -> tuple[InductorNode, ...]:
     return tuple(
         InductorNode(
@@ -45,10 +45,18 @@ def graph_nodes(
             f"{node.name}: {nodes.value_text(node.meta.get('val'))} = {nodes.op_name(node.target)}"
             f"({nodes.arguments_text(node, lambda each: each.name)})",
             ids[node] if ids else marks.op_ids(node),
+            on_cuda and _unsafe_for_cuda_graphs(node),
         )
         for node in graph.nodes
         if nodes.is_op(node)
     )
+
+
+def _unsafe_for_cuda_graphs(node: Node) -> bool:
+    """Inductor's check of graph nodes, and the two kinds that its scheduler rules out later."""
+    control_flow = nodes.op_name(node.target) in ("higher_order.cond", "higher_order.while_loop")
+    sized_by_data = bool(node.meta.get("unbacked_bindings"))
+    return control_flow or sized_by_data or utils.is_cudagraph_unsafe_fx_node(node)
 
 
 class KernelRecorder:
@@ -123,8 +131,8 @@ class KernelRecorder:
             "",
             buffers=buffers,
             bytes_moved=sum(buffer.bytes for buffer in buffers),
-            cudagraph_unsafe=utils.is_cudagraph_unsafe_op(extern)
-            if extern and device and device.type == "cuda"
+            cudagraph_unsafe=any(map(_unsafe_for_cuda_graphs, origins)) and extern is not None
+            if "cuda" in V.graph.device_types
             else None,
         )
         self._launches.append(_Launch(kernel, origins, extern))
@@ -160,7 +168,7 @@ class KernelRecorder:
         return {
             "kernels": tuple(kernels),
             "wrapper": wrapper_code,
-            "post_grad": graph_nodes(graph.graph, ids),
+            "post_grad": graph_nodes(graph.graph, ids, on_cuda="cuda" in graph.device_types),
             "weights": tuple(_weights(graph)),
         }
 

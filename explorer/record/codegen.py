@@ -41,6 +41,7 @@ class InductorNode:
     op: str
     text: str
     op_ids: tuple[int, ...]
+    cudagraph_unsafe: bool = False
 
 
 @dataclass(frozen=True)

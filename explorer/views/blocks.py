@@ -99,6 +99,11 @@ def where(site: Site) -> str | None:
     return f"{short_path(site.file)}:{site.line}" if site.file else None
 
 
+def place(site: Site) -> str:
+    """The line, or the module where there is none."""
+    return where(site) or (f"module {site.module}" if site.module else "top module")
+
+
 def yes_no(value: bool | None) -> str | None:
     return None if value is None else "yes" if value else "no"
 

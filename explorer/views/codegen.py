@@ -1,6 +1,7 @@
 """The `codegen` panel."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
@@ -24,7 +25,7 @@ def preview_note(index: Index) -> Block | None:
 
 def _line(index: Index, kernel: Kernel) -> str | None:
     sites = [index.record.ops[op_id].site for op_id in kernel.op_ids]
-    return next(filter(None, map(where, sites)), sites[0].module if sites else None)
+    return next(filter(None, map(where, sites)), blocks.place(sites[0]) if sites else None)
 
 
 def _kernel_item(codegen: Codegen, kernel: Kernel, texts: dict[str, str]) -> Block:
@@ -78,6 +79,16 @@ def _panes(index: Index) -> Block:
         ),
     ]
     return {"type": "panes", "blocks": blocks.present(panes)}
+
+
+def _unsafe(index: Index) -> Iterator[Row]:
+    for node in (node for each in index.record.codegen for node in each.post_grad):
+        if node.cudagraph_unsafe:
+            ops = [index.record.ops[op_id] for op_id in node.op_ids]
+            yield (
+                (node.op, tally(op.op for op in ops), blocks.place(ops[0].site) if ops else None),
+                node.op_ids,
+            )
 
 
 def codegen(index: Index) -> list[Block | None]:
@@ -174,6 +185,7 @@ def codegen(index: Index) -> list[Block | None]:
         if kernels
         else None,
         None if missing else fallback_tab,
+        tab("Unsafe for CUDA graphs", table("in Inductor's graph:code, op, line", _unsafe(index))),
         tab("Steps", table("partition, step, time:ms", steps)),
         tab(
             "Options",

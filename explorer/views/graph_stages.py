@@ -116,7 +116,7 @@ def decompose(index: Index) -> Tabs:
             (
                 e.call.id,
                 op,
-                where(e.call.site) or e.call.site.module,
+                blocks.place(e.call.site),
                 *rest,
                 _fate(index, e.pieces),
             ),
@@ -177,7 +177,7 @@ def tag(index: Index) -> Tabs:
                 _method(index, op.method),
                 op_label(op.op),
                 op.branch,
-                where(op.site) or op.site.module,
+                blocks.place(op.site),
                 index.place(op.id),
                 held.id if (held := index.partition_of.get(op.id)) else None,
                 index.reason(op.id),

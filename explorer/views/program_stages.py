@@ -6,14 +6,14 @@ from explorer.analysis.index import CPU, Index
 from explorer.plots import lowering, measurements
 from explorer.record import units
 from explorer.views import blocks, passes
-from explorer.views.blocks import Block, Row, note, plot, tab, table, where
+from explorer.views.blocks import Block, Row, note, plot, tab, table
 
 Tabs = list[Block | None]
 
 
 def _line(index: Index, op_ids: blocks.Ops) -> str | None:
     site = index.record.ops[op_ids[0]].site if op_ids else None
-    return (where(site) or site.module) if site else None
+    return blocks.place(site) if site else None
 
 
 def _memory(index: Index, peak: memory.Peak, named: bool) -> list[Block | None]:

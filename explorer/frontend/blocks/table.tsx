@@ -3,7 +3,7 @@ import { colourOf, touches, useView } from "../context.ts";
 import { cellText, count, isNumeric } from "../format.ts";
 import { List } from "../list.tsx";
 import type { Cell, TableBlock } from "../page.ts";
-import { widthOf } from "./widths.ts";
+import { template, widthOf } from "./widths.ts";
 
 const FEW_ROWS = 8;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -67,12 +67,7 @@ export function Table({ block }: { block: TableBlock }) {
     [selection, chosen, shown],
   );
   const widths = useMemo(() => columns.map(widthOf), [columns]);
-  const flexible = widths.some(([, share]) => share);
-  const grid = {
-    gridTemplateColumns: widths.map(([least, share]) =>
-      share || !flexible ? `minmax(${least}px, ${share || 1}fr)` : `${least}px`
-    ).join(" "),
-  };
+  const grid = { gridTemplateColumns: template(widths) };
   const cycleSort = (at: number) => {
     const first = isNumeric(columns[at]) && columns[at].name !== "#" ? -1 : 1;
     setSort(
