@@ -108,6 +108,10 @@ class Lowering:
             # Between stages, only upstream's closing check of what was tagged can raise.
             idle = "tag" if stage == "decompose" and self.rounds else stage
             stage = next((s.stage for s in self._running()[::-1]), idle)
+            if self.record.stage("codegen").status == "failed":
+                stage = "codegen"  # A missing fallback is recorded before upstream raises for it.
+            if stage == "codegen" and self.record.stage("preprocess").status == "running":
+                self.record.set_stage("preprocess", "ok", "its passes ran; codegen then failed")
             failed_pass = self.passes.failed
             step = failed_pass[0] if failed_pass else self.step
             partition = (failed_pass and failed_pass[1].partition) or self.partition
