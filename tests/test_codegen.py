@@ -155,7 +155,7 @@ def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(dtype, opt
 
 
 @needs_preview
-@pytest.mark.skipif(not version("executorch").startswith("1.5"), reason="1.6 leaves fp32 alone")
+@pytest.mark.skipif(not version("executorch").startswith("1.5"), reason="it does not fail on 1.6")
 def test_fp32_attention_fails_on_cuda_and_names_the_option():
     run = explore(*samples.transformer_block(), None, backend="cuda")
     assert "bfloat16" in run.failure.message and "triton_kernel_mode" in run.failure.message
