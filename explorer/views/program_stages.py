@@ -16,6 +16,10 @@ def _line(index: Index, op_ids: blocks.Ops) -> str | None:
     return blocks.place(site) if site else None
 
 
+def _on_one_line(index: Index, op_ids: blocks.Ops) -> bool:
+    return len({blocks.place(index.record.ops[op_id].site) for op_id in op_ids}) == 1
+
+
 def _memory(index: Index, peak: memory.Peak, named: bool) -> list[Block | None]:
     live = set(peak.live)
     rows: list[Row] = []
@@ -72,7 +76,7 @@ def emit(index: Index) -> Tabs:
                 p.bytes,
                 p.bytes / (program.file_bytes or 1),
                 p.duplicate_of,
-                _line(index, p.op_ids),
+                _line(index, p.op_ids) if _on_one_line(index, p.op_ids) else None,
             ),
             p.op_ids,
         )
