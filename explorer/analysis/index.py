@@ -1,7 +1,7 @@
 """A record with the look-ups that every table and view needs, each built once."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from explorer.record.graph import Op, Partition, Refusal, Site
@@ -60,6 +60,9 @@ class Index:
         refusals = [] if op_id in self.partition_of else self.refusals_of.get(op_id, [])
         kinds = {each.kind for each in refusals}
         return next((kind for kind in ("reported", "derived", "unknown") if kind in kinds), None)
+
+    def first_site(self, op_ids: Sequence[int]) -> Site:
+        return self.record.ops[op_ids[0]].site if op_ids else Site()
 
     def source_text(self, site: Site) -> str:
         return self.record.sources.get(site.file or "", {}).get(site.line or 0, "").strip()

@@ -3,7 +3,6 @@
 from typing import Any
 
 from explorer.analysis.index import Index
-from explorer.record.graph import Site
 from explorer.record.measurements import Profile
 
 
@@ -32,7 +31,7 @@ def chrome_trace(index: Index) -> dict[str, Any]:
             }
         )
         for event, start in zip(profile.events, starts(profile), strict=True):
-            site = index.record.ops[event.op_ids[0]].site if event.op_ids else Site()
+            site = index.first_site(event.op_ids)
             events.append(
                 {
                     "ph": "X",

@@ -12,8 +12,7 @@ Tabs = list[Block | None]
 
 
 def _line(index: Index, op_ids: blocks.Ops) -> str | None:
-    site = index.record.ops[op_ids[0]].site if op_ids else None
-    return blocks.place(site) if site else None
+    return blocks.place(index.first_site(op_ids)) if op_ids else None
 
 
 def _on_one_line(index: Index, op_ids: blocks.Ops) -> bool:

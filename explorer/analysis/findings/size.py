@@ -6,7 +6,6 @@ from explorer.analysis import memory
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.index import Index
 from explorer.record import units
-from explorer.record.graph import Site
 
 _INFLATION, _LARGE_ARENA = 8, 2**20
 _DUPLICATED_SHARE = 0.02
@@ -43,7 +42,7 @@ def _inflated_arenas(index: Index) -> Iterator[Finding]:
             f"{units.size(dynamic[0].bytes)} each."
         )
         advice = "Lower `max` in the axis's `Dim` to the largest size that you will really pass."
-        site = record.ops[op_ids[0]].site if op_ids else Site()
+        site = index.first_site(op_ids)
         yield Finding(
             "dynamic_arena",
             "warning",
@@ -67,7 +66,7 @@ def _duplicated_weights(index: Index) -> Iterator[Finding]:
     firsts = [p for p in program.parts if f"{p.names[0]} in {p.section}" in repeated]
     op_ids = tuple(dict.fromkeys(op_id for part in (*copies, *firsts) for op_id in part.op_ids))
     readers = dict.fromkeys(units.short_op(index.record.ops[op_id].op) for op_id in op_ids)
-    site = index.record.ops[op_ids[0]].site if op_ids else Site()
+    site = index.first_site(op_ids)
     message = (
         f"{units.size(wasted)} of the {units.size(program.file_bytes)} file is weights stored "
         "twice: "
