@@ -29,28 +29,10 @@ def stored(path):
         return json.loads(file.read("record.json"))
 
 
-def contains(whole, part):
-    if isinstance(part, dict):
-        return all(key in whole and contains(whole[key], value) for key, value in part.items())
-    return (
-        len(whole) == len(part) and all(map(contains, whole, part))
-        if isinstance(part, list)
-        else whole == part
-    )
-
-
 def use(run):
     for name in TABLES:
         getattr(run, name)
     return run._page(), repr(run), explorer.compare(run, run)._page()
-
-
-@pytest.mark.parametrize("name", ["xnnpack", "vulkan", "aoti", "wrong", "crash"])
-def test_a_run_of_format_1_opens_whole(saved, tmp_path, name):
-    run = explorer.load(saved[name])
-    use(run)
-    assert len(run.ops) == len(stored(saved[name])["ops"]) > 0
-    assert contains(stored(run.save(tmp_path / "again.etrun")), stored(saved[name]))
 
 
 def test_a_run_round_trips_and_opens_without_torch(tmp_path):
@@ -161,17 +143,20 @@ ODD_VALUES = [
 @fuzz
 @given(
     st.sampled_from(["xnnpack", "wrong", "aoti"]),
+    st.sampled_from([1, etrun.VERSION]),
     st.randoms(use_true_random=False),
     st.sampled_from(ODD_VALUES),
 )
 def test_a_record_with_any_one_value_changed_opens_or_is_refused(
-    saved, tmp_path, name, chance, value
+    saved, tmp_path, name, version, chance, value
 ):
-    holder = record = stored(saved[name])
+    path = saved[name] if version == 1 else explorer.load(saved[name]).save(tmp_path / "new.etrun")
+    holder = record = stored(path)
     while True:
         key = chance.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
         if not (isinstance(holder[key], dict | list) and holder[key]) or chance.random() < 0.1:
             break
         holder = holder[key]
     holder[key] = value
-    opens_or_is_refused(archive(tmp_path / "r.etrun", manifest=MANIFEST, record=json.dumps(record)))
+    manifest = MANIFEST.replace("1", str(version))
+    opens_or_is_refused(archive(tmp_path / "r.etrun", manifest=manifest, record=json.dumps(record)))

@@ -193,7 +193,7 @@ def test_a_hook_whose_target_is_gone_leaves_a_gap_and_the_lowering_goes_on(monke
     monkeypatch.delattr(utils.WhyNoPartitionReporter, "report_reject")
     run = explore(*samples.cnn(8))
     assert run.failure is None and statuses(run)["emit"] == "ok"
-    assert any("report_reject" in text for _, text in run._index.record.gaps)
+    assert any("report_reject" in gap.what for gap in run._index.record.gaps)
 
 
 def test_a_data_dependent_branch_fails_export_at_its_line():

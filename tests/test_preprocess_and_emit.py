@@ -25,7 +25,7 @@ def sheet(run, title):
 
 def story(run, op):
     op_id = run.ops[run.ops.op.str.contains(op)].id.iloc[0]
-    return " ".join(words for _, words in passes.fates(run._index)[op_id])
+    return " ".join(fate.words for fate in passes.fates(run._index)[op_id])
 
 
 def test_xnnpacks_passes_are_those_of_its_manager():

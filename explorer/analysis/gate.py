@@ -24,7 +24,9 @@ def results(
 ) -> Iterator[Result]:
     """A figure that was asked about and could not be found fails its check."""
     record, known = index.record, summary.figures(index)
-    stopped = next((stage for stage in record.stages if stage.status == "interrupted"), None)
+    stopped = next(
+        (stage for stage in record.stages.values() if stage.status == "interrupted"), None
+    )
     if failure := record.failure:
         yield Result(
             "stages", False, f"{failure.stage} failed: {failure.message.partition(chr(10))[0]}"

@@ -67,6 +67,12 @@ class Index:
     def source_text(self, site: Site) -> str:
         return self.record.sources.get(site.file or "", {}).get(site.line or 0, "").strip()
 
+    @property
+    def timed_wrong_outputs(self) -> bool:
+        """Whether the timings are of a program that gets the example wrong."""
+        wrong = any(check.ok is False and check.input == 0 for check in self.record.checks)
+        return wrong and bool(self.record.timings)
+
     @cached_property
     def profiles(self) -> list[Profile]:
         """One for each method: a device's where one was joined, otherwise the host's."""

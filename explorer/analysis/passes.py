@@ -21,6 +21,22 @@ class Row:
     left_out: int = 0
 
 
+@dataclass(frozen=True)
+class Fate:
+    """What one pass did to one op."""
+
+    stage: str
+    words: str
+    metadata_only: bool
+
+
+@dataclass(frozen=True)
+class _Effect:
+    op_ids: tuple[int, ...]
+    words: str
+    metadata_only: bool = False
+
+
 def changes_graph(run: PassRun) -> bool:
     return bool(run.added or run.removed or run.changed or run.order)
 
@@ -50,7 +66,8 @@ def _apply(run: PassRun, graph: Graph) -> Graph:
 def text(line: Line) -> str:
     value = f": {line.value}" if line.value else ""
     call = f"{line.target}({line.args})" if line.args else line.target
-    return f"{line.key}{value} = {call}" + (f"  # {line.meta}" if line.meta else "")
+    meta = "; ".join(f"{name}={text}" for name, text in line.meta)
+    return f"{line.key}{value} = {call}" + (f"  # {meta}" if meta else "")
 
 
 def diff(before: Graph, after: Graph) -> list[Row]:
@@ -86,65 +103,58 @@ def ops_of(index: Index, history: PassHistory, ids: Iterable[int]) -> list[int]:
     return [op.id for call in ids for op in index.pieces_of[call]]
 
 
-def fates(index: Index) -> dict[int, list[tuple[str, str]]]:
-    """For each op, the stage and the words for each pass that touched it after it was numbered."""
-    found: dict[int, list[tuple[str, str]]] = defaultdict(list)
+def fates(index: Index) -> dict[int, list[Fate]]:
+    """For each op, what each pass did to it after it was numbered."""
+    found: dict[int, list[Fate]] = defaultdict(list)
     for history in (each for each in index.record.histories if each.stage != "decompose"):
         for run, before, after in replay(history):
-            told: dict[int, str] = {}
-            for op_ids, words in _events(run, before, after):
-                for op_id in op_ids:
-                    told.setdefault(op_id, words)
+            first_effects: dict[int, _Effect] = {}
+            for effect in _effects(run, before, after):
+                for op_id in effect.op_ids:
+                    first_effects.setdefault(op_id, effect)
             by = run.name if run.status == "between" else f"by {run.name}"
-            for op_id, words in told.items():
-                found[op_id].append((history.stage, f"{words} {by}"))
+            for op_id, effect in first_effects.items():
+                fate = Fate(history.stage, f"{effect.words} {by}", effect.metadata_only)
+                found[op_id].append(fate)
     return found
 
 
-def _events(run: PassRun, before: Graph, after: Graph) -> Iterator[tuple[Iterable[int], str]]:
+def _effects(run: PassRun, before: Graph, after: Graph) -> Iterator[_Effect]:
     for removal in run.removed:
-        line, heir = before[removal.key], after.get(removal.heir or "")
-        if not (removal.absorbed and heir):
-            yield line.ids, "removed"
-        elif heir.key in before or len(heir.ids) > len(line.ids):
-            if heir.key not in before and heir.target == line.target:
-                yield line.ids, "rebuilt, with its neighbours fused in,"
-            else:
-                yield line.ids, f"fused into {units.short_op(heir.target)} ({heir.key})"
-        else:
-            yield line.ids, f"replaced with {units.short_op(heir.target)}"
+        line = before[removal.key]
+        heir = after.get(removal.heir or "") if removal.absorbed else None
+        yield _Effect(line.ids, _removal_words(line, heir, before))
     for line in run.changed:
         old = before.get(line.key, line)
         if old.target != line.target:
-            yield line.ids, f"became {line.target}"
+            yield _Effect(line.ids, f"became {line.target}")
         elif len(line.ids) > len(old.ids):
-            yield old.ids, "given other ops' work"
+            yield _Effect(old.ids, "given other ops' work")
         elif old.value != line.value:
-            yield line.ids, f"retyped as {line.value}"
+            yield _Effect(line.ids, f"retyped as {line.value}")
         elif old.meta != line.meta:
-            fields = (
-                each.partition("=")[0]
-                for each in line.meta.split("; ")
-                if each not in old.meta.split("; ")
-            )
-            yield line.ids, f"annotated ({', '.join(fields)})".removesuffix(" ()")
+            names = ", ".join(name for name, text in line.meta if (name, text) not in old.meta)
+            words = f"annotated ({names})" if names else "annotated"
+            yield _Effect(line.ids, words, metadata_only=True)
     for _, line in run.added:
-        yield line.ids, f"given a new {units.short_op(line.target)}"
+        yield _Effect(line.ids, f"given a new {units.short_op(line.target)}")
+
+
+def _removal_words(line: Line, heir: Line | None, before: Graph) -> str:
+    if heir is None:
+        return "removed"
+    is_new = heir.key not in before
+    if is_new and len(heir.ids) <= len(line.ids):
+        return f"replaced with {units.short_op(heir.target)}"
+    if is_new and heir.target == line.target:
+        return "rebuilt, with its neighbours fused in,"
+    return f"fused into {units.short_op(heir.target)} ({heir.key})"
 
 
 def alike(histories: Iterable[PassHistory]) -> list[list[PassHistory]]:
     """Partitions with the same ops, wired the same way, that the same passes changed alike."""
     groups: dict[object, list[PassHistory]] = defaultdict(list)
     for history in histories:
-        positions = {line.key: at for at, line in enumerate(history.start)}
-        shape = tuple(
-            (
-                line.target,
-                line.value,
-                *(positions.get(arg.strip("[]"), arg) for arg in line.args.split(", ")),
-            )
-            for line in history.start
-        )
         effects = tuple((r.name, r.status, len(r.added), len(r.removed)) for r in history.passes)
-        groups[shape, effects].append(history)
+        groups[history.structure, effects].append(history)
     return list(groups.values())

@@ -70,14 +70,14 @@ def verdict(index: Index, findings: list[Finding]) -> tuple[Tone, str]:
             failure.kind, f"It does not {does_not}: {failure.stage} failed."
         )
     if unfinished := next(
-        (s for s in record.stages if s.status in ("running", "interrupted")), None
+        (s for s in record.stages.values() if s.status in ("running", "interrupted")), None
     ):
         return (
             ("plain", f"Working on {unfinished.stage}…")
             if unfinished.status == "running"
             else ("warning", f"Interrupted during {unfinished.stage}.")
         )
-    done = [stage.stage for stage in record.stages if stage.status == "ok"]
+    done = [stage.stage for stage in record.stages.values() if stage.status == "ok"]
     if figures(index).correct:
         state = "It lowers, runs and matches eager."
     elif "verify" in done:

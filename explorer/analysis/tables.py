@@ -46,7 +46,7 @@ def frame(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> "pd.DataFram
 
 @_table("stage status seconds detail")
 def _stages(index: Index) -> Rows:
-    return ((s.stage, s.status, s.seconds, s.detail) for s in index.record.stages)
+    return ((s.stage, s.status, s.seconds, s.description) for s in index.record.stages.values())
 
 
 @_table("method name shape dtype axis symbol example bound")
@@ -212,8 +212,9 @@ def _memory(index: Index) -> Rows:
 
 @_table("file section names bytes op_ids duplicate_of")
 def _file_parts(index: Index) -> Rows:
-    for p in index.record.program.parts if index.record.program else ():
-        yield p.file, p.section, list(p.names), p.bytes, list(p.op_ids), p.duplicate_of
+    if program := index.record.program:
+        for p in program.parts:
+            yield p.file, p.section, list(p.names), p.bytes, list(p.op_ids), program.duplicate_of(p)
 
 
 @_table("method input contender output max_abs_error ok sqnr_db nan_mismatches tolerance detail")

@@ -23,8 +23,15 @@ from explorer.capture.watcher import ONE_AT_A_TIME
 from explorer.measure import machine, stages
 from explorer.measure.reference import Reference
 from explorer.measure.settings import Settings
-from explorer.record.run import NOT_REACHED, Record
+from explorer.record.run import Label, Record
 
+_LABELS = {
+    "xnnpack": ("XNNPACK", "#0072b2"),
+    "vulkan": ("Vulkan", "#cc79a7"),
+    "aoti": ("AOTInductor", "#009e73"),
+    "cuda": ("CUDA", "#56b4e9"),
+    "metal": ("Metal", "#d55e00"),
+}
 _CONFIG_TYPES = {"compile_config": EdgeCompileConfig, "backend_config": ExecutorchBackendConfig}
 
 
@@ -48,7 +55,8 @@ def make_recipe(backend: Any, options: Any, fix_names: Any, **configs: Any) -> R
 
 def new_record(title: str) -> Record:
     created = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-    return Record(title, created, machine.versions(), machine.describe())
+    labels = {name: Label(*label) for name, label in _LABELS.items()}
+    return Record(title, created, machine.versions(), machine.describe(), labels=labels)
 
 
 @contextlib.contextmanager
@@ -57,9 +65,9 @@ def failure_is_a_result(lowering: Lowering) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        if not any(stage.status == "interrupted" for stage in record.stages):
+        if not record.interrupted:
             waiting = (
-                s.stage for s in record.stages if s.status == "running" or s.detail == NOT_REACHED
+                s.stage for s in record.stages.values() if s.status == "running" or not s.reached
             )
             record.set_stage(next(waiting, "benchmark"), "interrupted", "interrupted")
     except Exception:
@@ -121,7 +129,7 @@ class Job:
             recipe.fixes,
         )
         with failure_is_a_result(lowering), ONE_AT_A_TIME:
-            if not any(stage.status == "interrupted" for stage in record.stages):
+            if not record.interrupted:
                 self._lower(lowering, recipe)
                 self._write_program(lowering)
                 reference = Reference(self.subject.module, self.subject.programs)
@@ -138,10 +146,8 @@ class Job:
         lowering.progress, lowering.until, lowering.at_edge = fresh.progress, fresh.until, at_edge
         lowering.record.created = fresh.record.created
         for stage in map(lowering.record.stage, ("export", "decompose")):
-            lowering.record.add_seconds(stage.stage, -stage.seconds)
-            lowering.record.set_stage(
-                stage.stage, "ok", stage.detail.removesuffix(", reused") + ", reused"
-            )
+            detail = stage.detail.removesuffix(", reused")
+            lowering.record.change_stage(stage.stage, seconds=0.0, detail=detail, reused=True)
         return lowering
 
     def _lower(self, lowering: Lowering, recipe: Recipe) -> None:

@@ -1,6 +1,5 @@
 """`Explorer`: the stepper, with controls that lower the model again."""
 
-import dataclasses
 import functools
 import html
 from collections.abc import Callable, Sequence
@@ -216,12 +215,12 @@ class Explorer(widgets.VBox):
         return run
 
     def _progress(self, record: Record, activity: str) -> None:
-        statuses = repr([(s.status, s.detail == "C++ build") for s in record.stages])
+        statuses = repr([(s.status, s.detail == "C++ build") for s in record.stages.values()])
         # A stage that has just ended is shown with the start of the next.
         if activity and statuses != self._statuses:
             self._statuses = statuses
-            if any(stage.seconds > 0.05 for stage in record.stages):
-                self._show(Index(dataclasses.replace(record)))
+            if any(stage.seconds > 0.05 for stage in record.stages.values()):
+                self._show(Index(record.copy()))
         if activity:
             self._say(f"Working: {activity}. Interrupt the kernel to stop.")
 

@@ -26,7 +26,7 @@ class ProgressLine:
             self._draw("")
 
     def __call__(self, record: Record, activity: str) -> None:
-        running = [stage.stage for stage in record.stages if stage.status == "running"]
+        running = [stage.stage for stage in record.stages_that_are("running")]
         if not self._stream or not running or not activity:
             return
         rewrites = self._in_notebook or self._stream.isatty()
@@ -35,7 +35,7 @@ class ProgressLine:
         ):
             return
         self._stage, self._shown_at = running[-1], time.monotonic()
-        position = [stage.stage for stage in record.stages].index(self._stage) + 1
+        position = list(record.stages).index(self._stage) + 1
         self._draw(f"[{position}/{len(record.stages)}] {self._stage}: {activity}")
 
     def _draw(self, text: str) -> None:

@@ -67,7 +67,7 @@ class Watch:
         interrupted = kind is KeyboardInterrupt
         for lowering in lowerings:
             self._finish(lowering, measure=not interrupted)
-            interrupted |= any(stage.status == "interrupted" for stage in lowering.record.stages)
+            interrupted |= lowering.record.interrupted
             self._finished.append(Run(lowering.record))
 
     def _finish(self, lowering: "Lowering", *, measure: bool) -> None:

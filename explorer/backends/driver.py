@@ -15,7 +15,7 @@ from explorer.capture.hooks import Stop
 from explorer.capture.keeping import would_decompose_alike
 from explorer.capture.lowering import Lowering
 from explorer.capture.watcher import ONE_AT_A_TIME, Watcher
-from explorer.record.run import NOT_REACHED, STAGES
+from explorer.record.run import STAGES
 
 
 def lower(lowering: Lowering, programs: Programs, recipe: Recipe, how: str = "") -> None:
@@ -98,5 +98,5 @@ def _carry_unavailable_forward(lowering: Lowering) -> None:
 
 def _mark_rest_unavailable(lowering: Lowering, reason: str) -> None:
     for stage in filter(lowering.wants, STAGES):
-        if lowering.record.stage(stage).detail == NOT_REACHED:
+        if not lowering.record.stage(stage).reached:
             lowering.end(stage, reason, "unavailable")

@@ -21,7 +21,6 @@ from explorer.capture.lowering import Lowering
 from explorer.capture.refusals import Listener
 from explorer.record import units
 from explorer.record.graph import Refusal
-from explorer.record.run import NOT_REACHED
 
 _Original = Callable[..., Any]
 # Upstream gives each partition that shares a constant its own copy, under this suffix.
@@ -102,7 +101,7 @@ def close_without_partitioner(lowering: Lowering) -> None:
         if op.method not in seen and op.id not in explained
     )
     for stage in ("tag", "preprocess", "codegen"):
-        if not seen and record.stage(stage).detail == NOT_REACHED:
+        if not seen and not record.stage(stage).reached:
             lowering.end(stage, "no partitioner: every op runs on portable kernels", "skipped")
 
 
@@ -128,7 +127,7 @@ def _close_preprocess(lowering: Lowering) -> None:
         lowering.end("preprocess", f"{units.count(len(runs), 'pass run')} on {partitions}")
     else:
         lowering.end("preprocess", "nothing was delegated", "skipped")
-    if not record.codegen and record.stage("codegen").detail == NOT_REACHED:
+    if not record.codegen and not record.stage("codegen").reached:
         lowering.end("codegen", "only AOTI backends generate code", "skipped")
 
 

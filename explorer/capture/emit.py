@@ -131,15 +131,17 @@ class EmitRecorder:
                 self._ops.get(id(instruction), ()),
                 None,
             )
+            kind: Any = "other"
             if isinstance(call, schema.KernelCall):
+                kind = "kernel"
                 kernel = plan.operators[call.op_index]
                 name = f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name
             elif isinstance(call, schema.DelegateCall):
-                name = plan.delegates[call.delegate_index].id
+                name, kind = plan.delegates[call.delegate_index].id, "delegate"
                 partition = next((owner[op_id] for op_id in op_ids if op_id in owner), None)
             else:
                 name = type(call).__name__
-            yield Instruction(plan.name, index, name, op_ids, partition)
+            yield Instruction(plan.name, index, name, op_ids, partition, kind)
 
     def _left_out(self) -> Iterator[tuple[str, str]]:
         if self._stored:

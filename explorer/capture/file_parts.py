@@ -47,22 +47,22 @@ def of(
     manager = lowering.emitted
     blobs = list(_delegate_blobs(manager, instructions))
     pieces = [*_constants(manager, stored), *blobs, *_named_data(lowering, stored)]
-    parts = _with_duplicates(pieces)
 
     def rest(file: str, size: int) -> int:
-        return size - sum(part.bytes for part in parts if part.file == file)
+        return size - sum(part.bytes for part, _ in pieces if part.file == file)
 
     size = len(manager._pte_data)
     header = _get_extended_header(manager._pte_data._buffers[0])
     program = header.program_size if header else rest(PTE, size)
     if header and not getattr(lowering.backend_config, "extract_delegate_segments", True):
         program -= sum(part.bytes for part, _ in blobs)
-    parts.insert(0, FilePart(PTE, "program", ("instructions and tables",), program))
-    parts.append(FilePart(PTE, "padding", ("alignment",), rest(PTE, size)))
+    pieces.insert(0, (FilePart(PTE, "program", ("instructions and tables",), program), None))
+    pieces.append((FilePart(PTE, "padding", ("alignment",), rest(PTE, size)), None))
     for tag, data in manager._tensor_data.items():
         file = ptd_name(tag)
-        parts.append(FilePart(file, "padding", ("index and alignment",), rest(file, len(data))))
-    return tuple(part for part in parts if part.bytes)
+        padding = FilePart(file, "padding", ("index and alignment",), rest(file, len(data)))
+        pieces.append((padding, None))
+    return tuple(_with_duplicates([piece for piece in pieces if piece[0].bytes]))
 
 
 def _piece(file: str, section: str, uses: list[tuple[str, tuple[int, ...]]], data: Any) -> _Piece:
@@ -126,18 +126,19 @@ def _named_data(lowering: Lowering, stored: Stored) -> Iterator[_Piece]:
 
 def _with_duplicates(pieces: list[_Piece]) -> list[FilePart]:
     """Mark a part that holds the same bytes as an earlier one, or the same weight rearranged."""
-    by_size: dict[int, list[_Piece]] = defaultdict(list)
+    originals: dict[int, list[int]] = defaultdict(list)
     parts = []
-    for part, data in pieces:
-        if part.bytes >= _SMALLEST_DUPLICATE and part.section != "delegate blobs":
-            for first, first_data in by_size[part.bytes]:
-                same_weight = first.section != part.section and set(first.names) & set(part.names)
-                if same_weight or first_data == data:
-                    part = dataclasses.replace(
-                        part, duplicate_of=f"{first.names[0]} in {first.section}"
-                    )
-                    break
-            else:
-                by_size[part.bytes].append((part, data))
-        parts.append(part)
+    for at, (part, data) in enumerate(pieces):
+        same_as = None
+        if part.bytes >= _SMALLEST_DUPLICATE and part.section in ("constants", "named data"):
+            alike = (each for each in originals[part.bytes] if _repeats((part, data), pieces[each]))
+            if (same_as := next(alike, None)) is None:
+                originals[part.bytes].append(at)
+        parts.append(dataclasses.replace(part, same_as=same_as))
     return parts
+
+
+def _repeats(piece: _Piece, earlier: _Piece) -> bool:
+    (part, data), (first, first_data) = piece, earlier
+    same_weight = first.section != part.section and not set(first.names).isdisjoint(part.names)
+    return same_weight or first_data == data

@@ -7,6 +7,7 @@ new, and takes over the ops of the removed nodes whose users now read it.
 
 import dataclasses
 import enum
+import hashlib
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
@@ -54,10 +55,16 @@ class GraphTracker:
         self._passes: list[PassRun] = []
         self._seen = self._read(module)
         self._start = tuple(seen.line for seen in self._seen.values())
+        self._structure = _structure(list(self._seen.values())) if partition else ""
 
     def history(self) -> PassHistory:
         return PassHistory(
-            self.stage, self.method, self.partition, self._start, tuple(self._passes)
+            self.stage,
+            self.method,
+            self.partition,
+            self._start,
+            tuple(self._passes),
+            self._structure,
         )
 
     def catch_up(self, module: GraphModule) -> None:
@@ -99,7 +106,7 @@ class GraphTracker:
                 _target(node),
                 nodes.arguments_text(node, lambda each: keys.get(each, each.name)),
                 "" if node.op == "output" else nodes.value_text(node.meta.get("val")),
-                _meta_text(node),
+                _metadata(node),
                 known.line.ids if known else self._marked_ids(node),
             )
             state[key] = _Seen(node, line, tuple(keys.get(n, n.name) for n in node.all_input_nodes))
@@ -230,11 +237,21 @@ def _fixed_role(node: Node) -> str | None:
     return f"%{node.op} {node.target}" if node.op == "get_attr" else None
 
 
-def _meta_text(node: Node) -> str:
+def _structure(graph: list[_Seen]) -> str:
+    """A digest of the ops and their wiring, whatever the nodes are called."""
+    positions = {seen.node: str(at) for at, seen in enumerate(graph)}
+    wiring = [
+        (seen.line.target, seen.line.value, nodes.arguments_text(seen.node, positions.__getitem__))
+        for seen in graph
+    ]
+    return hashlib.sha256(ascii(wiring).encode()).hexdigest()[:16]
+
+
+def _metadata(node: Node) -> tuple[tuple[str, str], ...]:
     if node.op == "output":
-        return ""
+        return ()
     shown = sorted(key for key in node.meta if key not in _NOISE and isinstance(key, str))
-    return "; ".join(f"{key}={_meta_value(node.meta[key])}" for key in shown)
+    return tuple((key, _meta_value(node.meta[key])) for key in shown)
 
 
 def _meta_value(value: Any) -> str:

@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from explorer.record.run import Record
+from explorer.record.run import Gap, Record
 
 Hook = Callable[..., Any]
 _ABSENT = object()
@@ -63,9 +63,8 @@ class Hooks(contextlib.ExitStack):
 
     def missing(self, target: str) -> None:
         if self._record is not None:
-            self._record.note_gap(
-                self._stage, f"What {target} does is unavailable: this version does not have it."
-            )
+            gap = Gap(self._stage, f"What {target} does", "this version does not have it.")
+            self._record.note_gap(gap)
 
 
 def _around(original: Callable[..., Any], hook: Hook) -> Callable[..., Any]:
@@ -82,4 +81,4 @@ def observing(record: Record, stage: str, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        record.note_gap(stage, f"{what} is unavailable: {type(error).__name__}: {error}")
+        record.note_gap(Gap(stage, what, f"{type(error).__name__}: {error}"))

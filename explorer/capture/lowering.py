@@ -127,7 +127,7 @@ class Lowering:
             self.record.log = self.log.lines()
 
     def _running(self) -> list[Any]:
-        return [stage for stage in self.record.stages if stage.status == "running"]
+        return self.record.stages_that_are("running")
 
     def _close_running(self, status: Status, detail: str) -> None:
         for stage in self._running():

@@ -53,7 +53,7 @@ def write(run: Run, page: Path | None, saved: Path | None, flags: argparse.Names
 
 
 def status_of(run: Run) -> int:
-    statuses = {stage.status for stage in run._index.record.stages}
+    statuses = {stage.status for stage in run._index.record.stages.values()}
     return INTERRUPTED if "interrupted" in statuses else int("failed" in statuses)
 
 

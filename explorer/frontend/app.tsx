@@ -27,6 +27,11 @@ const MARKS: Record<string, string> = {
   running: "●",
 };
 
+function stepNote(step: Step): string {
+  if (step.status === "ok") return step.seconds > 0 ? duration(step.seconds * 1000) : "done";
+  return step.reached ? step.status : step.detail;
+}
+
 function StepLabel({ step }: { step: Step }) {
   return (
     <span data-status={step.status} title={step.detail}>
@@ -34,13 +39,7 @@ function StepLabel({ step }: { step: Step }) {
         <i aria-hidden="true">{MARKS[step.status]}</i>
         {step.name}
       </b>
-      <small>
-        {step.status === "ok"
-          ? step.seconds > 0 ? duration(step.seconds * 1000) : "done"
-          : step.detail === "not reached"
-          ? step.detail
-          : step.status}
-      </small>
+      <small>{stepNote(step)}</small>
     </span>
   );
 }

@@ -103,6 +103,7 @@ export interface Step {
   status: string;
   seconds: number;
   detail: string;
+  reached: boolean;
   lead: Block[];
   tabs: { name: string; blocks: Block[] }[];
 }

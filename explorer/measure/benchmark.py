@@ -11,6 +11,7 @@ from explorer.measure.session import Session
 from explorer.measure.worker import ChildFailed, Worker
 from explorer.record import units
 from explorer.record.measurements import Peaks, Timing
+from explorer.record.run import Gap
 
 _ROUNDS, _FEWEST_ROUNDS = 10, 3
 _MOST_SAMPLES_A_ROUND = 100
@@ -106,10 +107,8 @@ def _time(session: Session, method: str, entries: list[_Entry]) -> None:
         except ChildFailed as error:
             if entry.name == record.contender:
                 raise
-            record.note_gap(
-                "benchmark",
-                f"The time of {entry.name} is unavailable: {runtime_errors.summary(error)}",
-            )
+            why = runtime_errors.summary(error)
+            record.note_gap(Gap("benchmark", f"The time of {entry.name}", why))
             entries.remove(entry)
             return None
 

@@ -151,7 +151,13 @@ def _join(
             inside[index], labels, _kernel_ops(record, row, labels), strict=True
         ):
             ms, start = medians(key)
-            joined.append(Event(label, "kernel", ms, start, op_ids, row.partition, parent))
+            converts = "Transpose" in label and any(
+                (c.partition, c.kind, c.op_ids) == (row.partition, "layout", op_ids)
+                for c in record.conversions
+            )
+            joined.append(
+                Event(label, "kernel", ms, start, op_ids, row.partition, parent, None, converts)
+            )
     source = "ETDump" if on_host else f"ETDump {file}"
     return Profile(method, source, on_host, len(calls), statistics.median(totals), tuple(joined))
 

@@ -9,7 +9,6 @@ from explorer.measure.reference import Inputs, Reference
 from explorer.measure.session import Session
 from explorer.measure.settings import Settings
 from explorer.measure.verify import verify
-from explorer.record.run import NOT_REACHED
 
 
 def measure(
@@ -30,10 +29,7 @@ def measure(
             ):
                 session.worker("eager")
             verify(session)
-        if (
-            not lowering.wants("benchmark")
-            or lowering.record.stage("benchmark").detail != NOT_REACHED
-        ):
+        if not lowering.wants("benchmark") or lowering.record.stage("benchmark").reached:
             return
         if not session.ran:
             lowering.end("benchmark", "the program did not run", "skipped")

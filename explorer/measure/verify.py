@@ -133,7 +133,7 @@ class _Trial:
     def _refused(self, error: ChildFailed) -> None:
         record = self.record
         failure = runtime_errors.describe(record, "verify", "execute", self.method, error)
-        record.checks += (self._check(0, False, detail=failure.message.partition("\n")[0]),)
+        record.checks += (self._check(0, False, detail=failure.headline, ran=False),)
         if self.mismatches:
             self._blame_input(self.mismatches[0], failure)
             return

@@ -113,14 +113,15 @@ def file_size(index: Index) -> Spec | None:
     for row, parts in enumerate(sections.values()):
         for part in parts[:_MOST_PARTS]:
             place = index.place(part.op_ids[0]) if part.op_ids else None
-            kind = "stored twice" if part.duplicate_of else f"read by {place}" if place else "other"
+            repeats = part.same_as is not None
+            kind = "stored twice" if repeats else f"read by {place}" if place else "other"
             marks[kind].append(
                 (
                     row,
                     part.bytes,
                     part.names[0],
                     part.op_ids,
-                    style.ALARM if part.duplicate_of else style.colour(place),
+                    style.ALARM if repeats else style.colour(place),
                 )
             )
         if rest := parts[_MOST_PARTS:]:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import msgspec
 
+from explorer.record import migrations
 from explorer.record.bulk import without_collections
 from explorer.record.files import StrPath, write_atomically
 from explorer.record.integrity import broken_reference
 from explorer.record.run import Record
 
 FORMAT = "etrun"
-VERSION = 1
+VERSION = 2
 # A model of 2,600 ops unpacks to 9 MB.
 MAX_UNPACKED_BYTES = 256 * 2**20
 MAX_NESTING = 32
@@ -102,14 +103,23 @@ def _read_archive(archive: zipfile.ZipFile) -> Record:
             f"{VERSION}). Upgrade executorch-explorer to open it."
         )
     try:
-        record = msgspec.json.decode(
-            _member(archive, "record.json", MAX_UNPACKED_BYTES), type=Record
-        )
+        record = _decoded(_member(archive, "record.json", MAX_UNPACKED_BYTES), manifest.version)
     except msgspec.DecodeError as error:
         raise RunFileError(f"is damaged: {error}") from None
     if problem := broken_reference(record):
         raise RunFileError(f"is damaged: {problem}")
     return record
+
+
+def _decoded(data: bytes, version: int) -> Record:
+    if version == VERSION:
+        return msgspec.json.decode(data, type=Record)
+    try:
+        document = migrations.migrated(msgspec.json.decode(data, type=dict), version)
+    except (TypeError, LookupError, AttributeError, ValueError) as error:
+        # Nothing has checked the old document's types, so this is where its damage shows.
+        raise RunFileError(f"is damaged: it does not fit format {version} ({error!r})") from None
+    return msgspec.convert(document, Record, str_keys=True)
 
 
 def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:

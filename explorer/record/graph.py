@@ -8,6 +8,9 @@ ReasonKind = Literal["reported", "derived", "unknown"]
 # What a refusal is about, so that analysis need not parse a partitioner's wording.
 Obstacle = Literal["no_support", "weight", "dtype", "argument", "limit", "option", "group", "other"]
 Decision = Literal["kept", "core", "decomposed", "unchanged", "removed"]
+# A fused op computes on quantised values itself.
+QuantisationRole = Literal["quantize", "dequantize", "qparams", "fused"]
+_QUANTISATION_NAMESPACES = ("quantized_decomposed", "torchao", "pt2e_quant", "quantized")
 Shape = tuple[int | str, ...]
 _NOTEBOOK_CELL = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input")
 
@@ -89,7 +92,22 @@ class AtenCall:
 
 @dataclass(frozen=True)
 class Op:
-    """An operator call in the edge graph. `id` is its position in `Record.ops`."""
+    """An operator call in the edge graph.
+
+    Attributes:
+        id: Its position in `Record.ops`, and its identity in every later stage.
+        name: Its node's name.
+        op: Spelled like `aten.mm.default`.
+        origin: The id of the ATen call that it came from.
+        call: Its arguments, as text.
+        inputs: The ids of the ops whose results it reads.
+        out_bytes, in_bytes, flops: Estimates, at the example's sizes.
+        constant: It depends on no input.
+        moves_data: It only rearranges values.
+        branch: The path of the control-flow body that holds it.
+        parent: The id of the op that runs that body.
+        arguments: Its arguments at the example's sizes, as JSON.
+    """
 
     id: int
     method: str
@@ -108,13 +126,51 @@ class Op:
     moves_data: bool = False
     branch: str | None = None
     parent: int | None = None
-    # The call's arguments at the example's sizes, as JSON: see `capture/arguments.py`.
     arguments: str = ""
+
+    @property
+    def quantisation(self) -> QuantisationRole | None:
+        return quantisation_role(self.op)
+
+
+def quantisation_role(op: str) -> QuantisationRole | None:
+    """What part an op such as `torchao.quantize_affine.default` plays in quantisation, if any."""
+    namespace, _, name = op.partition(".")
+    if namespace not in (*_QUANTISATION_NAMESPACES, "aten"):
+        return None
+    if name.startswith(("quantize_", "fake_quant")):
+        return "quantize"
+    if name.startswith("dequantize"):
+        return "dequantize"
+    if name.startswith("choose_qparams"):
+        return "qparams"
+    return None if namespace == "aten" else "fused"
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """What a backend advises about one of its own refusals or failures.
+
+    Attributes:
+        by_hand: What the user can do themselves. It is shown where the fix cannot be offered.
+        fix: The fix that does it for them, if there is one.
+        advice: What that fix does.
+    """
+
+    by_hand: str
+    fix: str | None = None
+    advice: str = ""
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """`words` are the partitioner's own; `detail` is what the explorer established."""
+    """Why a partitioner left an op.
+
+    Attributes:
+        words: The partitioner's own.
+        detail: What the explorer established besides.
+        cause_op_id: Another op that the reason points to.
+    """
 
     op_id: int
     partitioner: str
@@ -123,6 +179,7 @@ class Refusal:
     words: str = ""
     detail: str = ""
     cause_op_id: int | None = None
+    suggestion: Suggestion | None = None
 
     @property
     def reason(self) -> str:
@@ -132,6 +189,8 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Partition:
+    """The ops of one delegate. `precision` is set where it computes floats in a narrower dtype."""
+
     id: str
     method: str
     backend: str
@@ -141,6 +200,7 @@ class Partition:
     input_bytes: int
     output_bytes: int
     constant_bytes: int
+    precision: str | None = None
 
 
 @dataclass(frozen=True)

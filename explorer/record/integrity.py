@@ -1,15 +1,22 @@
 """Checks that a loaded record's ids point at things that exist, so that views can trust them."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from explorer.record.passes import PassHistory
 from explorer.record.run import STAGES, Record
 
+_COLOUR = re.compile(r"#[0-9a-fA-F]{6}")
+
 
 def broken_reference(record: Record) -> str | None:
     """The first thing wrong with the record, or None."""
-    if tuple(stage.stage for stage in record.stages) != STAGES:
-        return "its stages are not the eight known ones"
+    if any(name not in STAGES or stage.stage != name for name, stage in record.stages.items()):
+        return "it has a stage that is not known"
+    if record.failure and record.failure.stage not in STAGES:
+        return "it failed in a stage that is not known"
+    if not all(_COLOUR.fullmatch(label.colour) for label in record.labels.values()):
+        return "a backend's colour is not of the form #rrggbb"
     numbered = ([op.id for op in record.ops], [call.id for call in record.aten])
     if any(ids != list(range(len(ids))) for ids in numbered):
         return "its ops are not numbered in order"
@@ -31,6 +38,9 @@ def broken_reference(record: Record) -> str | None:
         sizes, samples = timing.round_sizes, timing.samples_ms
         if not samples or sum(sizes) != len(samples) or min(sizes) < 1 or min(samples) <= 0:
             return "a timing's samples are missing or not positive"
+    parts = record.program.parts if record.program else ()
+    if _outside((p.same_as for p in parts), len(parts)) or not all(p.names for p in parts):
+        return "a part of the file has no name, or repeats one that does not exist"
     if any(_outside((e.parent for e in p.events), len(p.events)) for p in record.profiles):
         return "a timed event is inside one that does not exist"
     return None

@@ -5,8 +5,28 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
+class Reference:
+    """What the outputs were compared with, in eager mode.
+
+    Attributes:
+        kind: `model` is the user's module. `program` is the exported graph, where that is all
+            that was given. `stand_in` is the exported graph in place of a module.
+        why: Why the module could not be used.
+    """
+
+    kind: Literal["model", "program", "stand_in"] = "model"
+    why: str = ""
+
+
+@dataclass(frozen=True)
 class Check:
-    """One output against eager. `ok` is None where no comparison is possible."""
+    """One output against eager.
+
+    Attributes:
+        input: 0 for the example, then the check inputs.
+        ok: None where no comparison is possible.
+        ran: False where the program gave no outputs at all for this input.
+    """
 
     method: str
     input: int
@@ -18,6 +38,7 @@ class Check:
     nan_mismatches: int = 0
     tolerance: str = ""
     detail: str = ""
+    ran: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,7 +72,12 @@ class InputMismatch:
 
 @dataclass(frozen=True)
 class Timing:
-    """Uninstrumented end-to-end samples. `round_sizes` says how they were grouped in time."""
+    """Uninstrumented end-to-end samples.
+
+    Attributes:
+        round_sizes: How the samples were grouped in time.
+        other_load: The share of the machine's cores that other programs used meanwhile.
+    """
 
     method: str
     contender: str
@@ -61,6 +87,7 @@ class Timing:
     load_ms: float | None = None
     first_call_ms: float | None = None
     note: str = ""
+    other_load: float | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +105,7 @@ class Event:
     partition: str | None = None
     parent: int | None = None
     kernel: int | None = None
+    converts_layout: bool = False
 
 
 @dataclass(frozen=True)

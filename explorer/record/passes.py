@@ -17,7 +17,7 @@ class Line:
     target: str
     args: str
     value: str
-    meta: str
+    meta: tuple[tuple[str, str], ...]
     ids: tuple[int, ...] = ()
 
     @property
@@ -50,11 +50,15 @@ class PassRun:
 
 @dataclass(frozen=True)
 class PassHistory:
+    """The passes run on one graph. Graphs that start with equal ops, wired alike, share a
+    `structure`."""
+
     stage: str
     method: str
     partition: str | None
     start: tuple[Line, ...]
     passes: tuple[PassRun, ...]
+    structure: str = ""
 
 
 @dataclass(frozen=True)

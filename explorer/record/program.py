@@ -1,6 +1,7 @@
 """The emitted program: its bytes, its memory plan and its instructions."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from explorer.record.graph import Shape
 
@@ -12,8 +13,8 @@ PTE = "model.pte"
 class FilePart:
     """A run of bytes in a file. The parts of a file add up to its size.
 
-    `names` has several entries when equal tensors are stored once. `duplicate_of` names a part
-    that holds the same weight again.
+    `names` has several entries when equal tensors are stored once. `same_as` is the position
+    of an earlier part that holds the same weight.
     """
 
     file: str
@@ -21,7 +22,7 @@ class FilePart:
     names: tuple[str, ...]
     bytes: int
     op_ids: tuple[int, ...] = ()
-    duplicate_of: str | None = None
+    same_as: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Instruction:
     name: str
     op_ids: tuple[int, ...]
     partition: str | None = None
+    kind: Literal["kernel", "delegate", "other"] = "other"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,13 @@ class Program:
     arenas: tuple[Arena, ...]
     instructions: tuple[Instruction, ...]
     unplanned: tuple[tuple[str, str], ...] = ()
+
+    def duplicate_of(self, part: FilePart) -> str | None:
+        """Words for the earlier part that this one repeats."""
+        if part.same_as is None:
+            return None
+        first = self.parts[part.same_as]
+        return f"{first.names[0]} in {first.section}"
 
     @property
     def file_bytes(self) -> int:

@@ -32,5 +32,12 @@ def without_source(record: Record) -> Record:
         # Export logs the partial graph with the source of every node, in no fixed format.
         log=(),
         failure=failure,
-        stages=tuple(dataclasses.replace(s, detail=scrub(s.detail)) for s in record.stages),
+        stages={
+            name: dataclasses.replace(stage, detail=scrub(stage.detail))
+            for name, stage in record.stages.items()
+        },
+        gaps=tuple(
+            dataclasses.replace(gap, detail=scrub(gap.detail), traceback=scrub(gap.traceback))
+            for gap in record.gaps
+        ),
     )

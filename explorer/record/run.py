@@ -5,31 +5,62 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from explorer.record.codegen import Codegen
-from explorer.record.graph import AtenCall, Constant, Input, Op, Partition, Refusal
-from explorer.record.measurements import Check, Divergence, InputMismatch, Peaks, Profile, Timing
+from explorer.record.graph import AtenCall, Constant, Input, Op, Partition, Refusal, Suggestion
+from explorer.record.measurements import (
+    Check,
+    Divergence,
+    InputMismatch,
+    Peaks,
+    Profile,
+    Reference,
+    Timing,
+)
 from explorer.record.passes import Conversion, DelegateNode, PassHistory, PassInfo, Sheet
 from explorer.record.program import Program
 
 STAGES = ("export", "decompose", "tag", "preprocess", "codegen", "emit", "verify", "benchmark")
 # "running" is seen only while a lowering is under way.
 Status = Literal["ok", "failed", "skipped", "unavailable", "interrupted", "running"]
-NOT_REACHED = "not reached"
 FailureKind = Literal[
     "error", "missing_kernel", "missing_out_variant", "missing_fallback", "wrong_numbers", "input"
 ]
+FailureCause = Literal["specialised_axis", "kept_not_delegated"]
 
 
 @dataclass(frozen=True)
 class Stage:
+    """How far one stage got.
+
+    Attributes:
+        detail: Words for the user. No code reads them.
+        reached: False until the stage begins, or is known not to apply.
+        reused: Its result was taken from an earlier run of the same model.
+    """
+
     stage: str
     status: Status = "skipped"
     seconds: float = 0.0
-    detail: str = NOT_REACHED
+    detail: str = ""
+    reached: bool = False
+    reused: bool = False
+
+    @property
+    def description(self) -> str:
+        if not self.reached:
+            return "not reached"
+        return f"{self.detail}, reused" if self.reused else self.detail
 
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a stage failed. `message` leads with the innermost cause."""
+    """Why a stage failed.
+
+    Attributes:
+        step: The pass or call that was under way.
+        message: It leads with the innermost cause.
+        cause: Set for an `error` of a kind that is known.
+        suggestion: What the backend at fault advises.
+    """
 
     stage: str
     step: str
@@ -42,22 +73,64 @@ class Failure:
     module: str | None = None
     partition: str | None = None
     kind: FailureKind = "error"
+    cause: FailureCause | None = None
+    suggestion: Suggestion | None = None
+
+    @property
+    def headline(self) -> str:
+        return self.message.partition("\n")[0]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that the explorer could not observe. It is never the model's fault."""
+
+    stage: str
+    what: str
+    detail: str
+    traceback: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.what} is unavailable: {self.detail}"
+
+
+@dataclass(frozen=True)
+class Label:
+    """How a backend is shown, kept so that a run opens without the backend's package."""
+
+    title: str
+    colour: str
+
+
+def _no_stage_reached() -> dict[str, Stage]:
+    return {name: Stage(name) for name in STAGES}
 
 
 @dataclass
 class Record:
+    """Everything that was seen of one lowering.
+
+    Attributes:
+        backends: The names of the partitioners' backends, in turn.
+        labels: By backend name, for those used and those that a fix on offer would add.
+        stages: By name, in the order that they run.
+        sources: The text of each function that an op came from, by file and line.
+        scripts: Plain ExecuTorch code: this lowering under "", and with each fix that applies to
+            it under that fix's name.
+    """
+
     title: str = "model"
     created: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     machine: dict[str, str] = field(default_factory=dict)
     backends: tuple[str, ...] = ()
+    labels: dict[str, Label] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)
     fixes: tuple[str, ...] = ()
-    stages: tuple[Stage, ...] = tuple(Stage(name) for name in STAGES)
+    stages: dict[str, Stage] = field(default_factory=_no_stage_reached)
     failure: Failure | None = None
     log: tuple[str, ...] = ()
-    # What could not be observed, by stage.
-    gaps: tuple[tuple[str, str], ...] = ()
+    gaps: tuple[Gap, ...] = ()
     sources: dict[str, dict[int, str]] = field(default_factory=dict)
     inputs: tuple[Input, ...] = ()
     aten: tuple[AtenCall, ...] = ()
@@ -72,28 +145,42 @@ class Record:
     delegate_nodes: tuple[DelegateNode, ...] = ()
     codegen: tuple[Codegen, ...] = ()
     program: Program | None = None
+    reference: Reference = field(default_factory=Reference)
     checks: tuple[Check, ...] = ()
     divergence: Divergence | None = None
     mismatches: tuple[InputMismatch, ...] = ()
     timings: tuple[Timing, ...] = ()
     profiles: tuple[Profile, ...] = ()
     peaks: Peaks | None = None
-    # Plain ExecuTorch code: this lowering under "", and with each fix on offer under its name.
     scripts: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # A run saved before a stage existed did not reach it.
+        self.stages = _no_stage_reached() | self.stages
 
     @property
     def contender(self) -> str:
+        """The lowered program's name among the things that are checked and timed."""
         return "+".join(self.backends) or "portable"
 
+    @property
+    def interrupted(self) -> bool:
+        return bool(self.stages_that_are("interrupted"))
+
     def stage(self, name: str) -> Stage:
-        return self.stages[STAGES.index(name)]
+        return self.stages[name]
+
+    def stages_that_are(self, status: Status) -> list[Stage]:
+        return [stage for stage in self.stages.values() if stage.status == status]
 
     def set_stage(self, name: str, status: Status, detail: str = "") -> None:
-        self._swap_stage(dataclasses.replace(self.stage(name), status=status, detail=detail))
+        self.change_stage(name, status=status, detail=detail, reached=True)
 
     def add_seconds(self, name: str, seconds: float) -> None:
-        stage = self.stage(name)
-        self._swap_stage(dataclasses.replace(stage, seconds=stage.seconds + seconds))
+        self.change_stage(name, seconds=self.stages[name].seconds + seconds)
+
+    def change_stage(self, name: str, **changes: object) -> None:
+        self.stages[name] = dataclasses.replace(self.stages[name], **changes)  # type: ignore[arg-type]
 
     def fail(self, failure: Failure) -> None:
         """The first failure is the run's; a later one only marks its stage."""
@@ -102,7 +189,7 @@ class Record:
             self.failure = dataclasses.replace(self.failure, traceback=failure.traceback)
             return
         self.failure = self.failure or failure
-        self.set_stage(failure.stage, "failed", failure.message.partition("\n")[0])
+        self.set_stage(failure.stage, "failed", failure.headline)
 
     def failure_at(self, failure: Failure, op_id: int | None) -> Failure:
         """`failure`, placed at an op and its source line."""
@@ -114,18 +201,14 @@ class Record:
             module=op.site.module,
         )  # fmt: skip
 
-    def note_gap(self, stage: str, text: str) -> None:
-        if (stage, text) not in self.gaps:
-            self.gaps += ((stage, text),)
+    def note_gap(self, gap: Gap) -> None:
+        if gap not in self.gaps:
+            self.gaps += (gap,)
 
     def copy(self) -> "Record":
-        return dataclasses.replace(
-            self,
-            options=dict(self.options),
-            sources={file: dict(lines) for file, lines in self.sources.items()},
-            pass_info=dict(self.pass_info),
-            scripts=dict(self.scripts),
-        )
-
-    def _swap_stage(self, stage: Stage) -> None:
-        self.stages = tuple(stage if old.stage == stage.stage else old for old in self.stages)
+        """A record that can change without changing this one."""
+        dictionaries = {
+            name: dict(value) for name, value in vars(self).items() if isinstance(value, dict)
+        }
+        dictionaries["sources"] = {file: dict(lines) for file, lines in self.sources.items()}
+        return dataclasses.replace(self, **dictionaries)  # type: ignore[arg-type]

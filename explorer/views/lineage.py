@@ -48,7 +48,7 @@ def _stories(index: Index) -> dict[int, list[_Entry]]:
         story[op_id].append(("tag", f"delegated in {partition.id}"))
     fates = passes.fates(index)
     for op_id, events in fates.items():
-        story[op_id] += [event for event in events if event[0] == "preprocess"]
+        story[op_id] += [(f.stage, f.words) for f in events if f.stage == "preprocess"]
     for conversion in record.conversions:
         for op_id in conversion.op_ids:
             story[op_id].append(
@@ -70,7 +70,7 @@ def _stories(index: Index) -> dict[int, list[_Entry]]:
             )
     for op_id, events in fates.items():
         story[op_id] += [
-            event for event in events if event[0] == "emit" and not event[1].startswith("annotated")
+            (f.stage, f.words) for f in events if f.stage == "emit" and not f.metadata_only
         ]
     for tensor in record.program.tensors if record.program else ():
         if tensor.op_id is not None:

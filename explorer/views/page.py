@@ -1,6 +1,5 @@
 """The whole page for a run."""
 
-import dataclasses
 import gzip
 from collections.abc import Callable
 
@@ -12,7 +11,7 @@ from explorer.plots import style
 from explorer.record.bulk import without_collections
 from explorer.record.etrun import encode_json
 from explorer.record.graph import short_path
-from explorer.record.run import NOT_REACHED, Failure, Stage
+from explorer.record.run import Failure, Stage
 from explorer.views import blocks, codegen, graph_stages, lineage, passes, program_stages
 from explorer.views.blocks import Block, code, folded, note, table
 
@@ -65,6 +64,7 @@ def lone_step(name: str, lead: list[Block | None], tabs: list[Block | None]) -> 
         "status": "ok",
         "seconds": 0,
         "detail": "",
+        "reached": True,
         "lead": blocks.present(lead),
         "tabs": blocks.present(tabs),
     }
@@ -81,7 +81,7 @@ def outline(index: Index) -> Block:
     return {
         "title": record.title,
         "steps": [
-            lone_step(stage.stage, [], []) | dataclasses.asdict(stage) for stage in record.stages
+            lone_step(stage.stage, [], []) | _status(stage) for stage in record.stages.values()
         ],
         "summary": {
             "subtitle": record.contender + "".join(f", with {fix}" for fix in record.fixes),
@@ -96,7 +96,7 @@ def outline(index: Index) -> Block:
 @without_collections()
 def of_run(index: Index) -> Block:
     record = index.record
-    steps = [_step(index, stage) for stage in record.stages]
+    steps = [_step(index, stage) for stage in record.stages.values()]
     shown = [step["name"] for step in steps if step["tabs"]]
     start = (
         "codegen"
@@ -174,26 +174,36 @@ def _step(index: Index, stage: Stage) -> Block:
     record, lead = index.record, []
     if record.failure and record.failure.stage == stage.stage:
         lead += _failure(index, record.failure)
-    elif stage.detail == NOT_REACHED:
+    elif not stage.reached:
         lead.append(note("This stage was not reached."))
     else:
         tone = {"failed": "error", "unavailable": "warning", "interrupted": "warning"}.get(
             stage.status, "plain"
         )
         prefix = "" if stage.status == "ok" else f"{stage.status.capitalize()}: "
-        text = prefix + stage.detail
+        text = prefix + stage.description
         lead.append(
             note(
                 text.rstrip(".") + "." * bool(text),
-                "warning" if "outputs are wrong" in text else tone,
+                "warning" if stage.stage == "benchmark" and index.timed_wrong_outputs else tone,
             )
         )
-    lead += [note(text, "warning") for name, text in record.gaps if name == stage.stage][:5]
+    lead += [note(str(gap), "warning") for gap in record.gaps if gap.stage == stage.stage][:5]
     if stage.stage == "tag":
         lead.append(graph_stages.strip(index))
     if stage.stage == "codegen":
         lead.append(codegen.preview_note(index))
-    return lone_step(stage.stage, lead, _PANELS[stage.stage](index)) | dataclasses.asdict(stage)
+    return lone_step(stage.stage, lead, _PANELS[stage.stage](index)) | _status(stage)
+
+
+def _status(stage: Stage) -> Block:
+    return {
+        "stage": stage.stage,
+        "status": stage.status,
+        "seconds": stage.seconds,
+        "detail": stage.description,
+        "reached": stage.reached,
+    }
 
 
 def _footer(index: Index) -> list[Block]:

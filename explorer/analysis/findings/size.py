@@ -57,20 +57,21 @@ def _inflated_arenas(index: Index) -> Iterator[Finding]:
 def _duplicated_weights(index: Index) -> Iterator[Finding]:
     program = index.record.program
     copies = sorted(
-        (p for p in (program.parts if program else ()) if p.duplicate_of), key=lambda p: -p.bytes
+        (p for p in (program.parts if program else ()) if p.same_as is not None),
+        key=lambda p: -p.bytes,
     )
     wasted = sum(part.bytes for part in copies)
     if not program or not wasted or wasted < _DUPLICATED_SHARE * program.file_bytes:
         return
-    repeated = {part.duplicate_of for part in copies}
-    firsts = [p for p in program.parts if f"{p.names[0]} in {p.section}" in repeated]
+    repeated = {part.same_as for part in copies}
+    firsts = [part for at, part in enumerate(program.parts) if at in repeated]
     op_ids = tuple(dict.fromkeys(op_id for part in (*copies, *firsts) for op_id in part.op_ids))
     readers = dict.fromkeys(units.short_op(index.record.ops[op_id].op) for op_id in op_ids)
     site = index.first_site(op_ids)
     message = (
         f"{units.size(wasted)} of the {units.size(program.file_bytes)} file is weights stored "
         "twice: "
-        f"{copies[0].names[0]} in {copies[0].section} repeats {copies[0].duplicate_of}"
+        f"{copies[0].names[0]} in {copies[0].section} repeats {program.duplicate_of(copies[0])}"
         + (f", for {units.listing(list(readers))}." if readers else ".")
     )
     advice = (

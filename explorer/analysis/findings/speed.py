@@ -155,7 +155,7 @@ def _layout_conversions(index: Index, costs: Costs) -> Iterator[Finding]:
             served[conversion.partition].add(conversion.op_ids)
     spent: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for event in (e for profile in index.profiles for e in profile.events if e.kind == "kernel"):
-        if event.op_ids in served.get(event.partition or "", ()) and "Transpose" in event.name:
+        if event.converts_layout:
             spent[event.partition][0] += event.ms
         else:
             spent[event.partition][1] += event.ms
