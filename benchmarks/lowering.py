@@ -45,10 +45,10 @@ def plain(model: Any, args: Any, backend: str, until: str) -> None:
     import torch
     from executorch.exir import to_edge_transform_and_lower
 
-    from explorer.api.job import make_recipe
-    from explorer.backends.calls import evaluate
+    from explorer.pipeline.lowering import entry_arguments
+    from explorer.recipe.from_arguments import make_recipe
 
-    arguments = evaluate(make_recipe(backend, None, ()).lowering_arguments(["forward"]))
+    arguments = entry_arguments(make_recipe(backend), ["forward"])
     partitioner = arguments["partitioner"][0]
     partition = partitioner.partition
 
@@ -66,9 +66,10 @@ def measure(name: str, backend: str, until: str, side: str) -> dict[str, float]:
     import models
 
     import explorer
+    from explorer.backends import registry
 
-    importlib.import_module("explorer.api.job")
-    importlib.import_module(f"explorer.backends.{backend}")
+    importlib.import_module("explorer.pipeline.experiment")
+    registry.named(backend).partitioner({}, "forward")
     model, args = models.build(name)
     sides = {
         "plain": lambda: plain(model, args, backend, until),

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from explorer.api.comparing import Comparison, compare
     from explorer.api.eager import EagerCache, eager_cache
     from explorer.api.exploring import explore
-    from explorer.api.live import Explorer
     from explorer.api.run import Run, load
     from explorer.api.sweeping import Sweep, sweep
     from explorer.api.watching import watch
+    from explorer.panels.live import Explorer
     from explorer.record.etrun import RunFileError
 
 __all__ = [
@@ -26,7 +26,7 @@ _HOMES = {
     "api.comparing": ("Comparison", "compare"),
     "api.eager": ("EagerCache", "eager_cache"),
     "api.exploring": ("explore",),
-    "api.live": ("Explorer",),
+    "panels.live": ("Explorer",),
     "api.run": ("Run", "load"),
     "api.sweeping": ("Sweep", "sweep"),
     "api.watching": ("watch",),

@@ -8,7 +8,7 @@ from support import Apply, case, explore, line_of, partitioner
 from torch import nn
 
 from explorer import samples
-from explorer.backends.cures.simplify_attention import plain_attention
+from explorer.recipe.fixes.simplify_attention import plain_attention
 from explorer.samples import models
 
 

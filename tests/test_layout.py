@@ -8,21 +8,13 @@ import pytest
 from explorer.measure import machine
 
 PACKAGE = Path(__file__).parents[1] / "explorer"
-LAYERS = [
-    "cli",
-    "api",
-    "panels",
-    "report",
-    "views",
-    "plots",
-    "analysis",
-    "measure",
-    "backends",
-    "capture",
-    "record",
-    "samples",
-]
-MODULES = [path for layer in LAYERS for path in (PACKAGE / layer).rglob("*.py")]
+# Each tower's packages, from the top. Imports point down a tower, or to the ground.
+RUNS_TORCH = ["kernel_cache", "pipeline", "measure", "recipe", "backends", "capture", "fx"]
+ONLY_READS = ["report", "views", "plots", "analysis"]
+GROUND = ["record", "errors"]
+# `Explorer` lives with the panels and drives runs, while a run shows itself as a panel.
+ABOVE_BOTH = ["cli", "api", "panels"]
+MODULES = [path for path in PACKAGE.glob("*/**/*.py") if "node_modules" not in path.parts]
 
 
 def imports(path):
@@ -33,31 +25,71 @@ def imports(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-def layer_of(path):
+def package_of(path):
     return path.relative_to(PACKAGE).parts[0]
 
 
-def test_every_package_is_a_layer_and_imports_point_down():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
-    upward = [
-        (path.name, name)
+def may_import(package):
+    for tower in (RUNS_TORCH, ONLY_READS):
+        if package in tower:
+            return {*tower[tower.index(package) :], *GROUND}
+    if package in ABOVE_BOTH:
+        return {package, "api", "panels", *RUNS_TORCH, *ONLY_READS, *GROUND}
+    return {package, *GROUND}
+
+
+def test_every_package_has_its_place():
+    packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert packages == {*RUNS_TORCH, *ONLY_READS, *ABOVE_BOTH, "record", "samples"}
+
+
+def test_imports_point_down_and_neither_tower_imports_the_other():
+    wrong = [
+        (str(path.relative_to(PACKAGE)), ".".join(name))
         for path in MODULES
         for name in imports(path)
-        if name[0] == "explorer" and LAYERS.index(name[1]) < LAYERS.index(layer_of(path))
+        if name[0] == "explorer" and name[1] not in may_import(package_of(path))
     ]
-    assert upward == []
+    assert wrong == []
 
 
-def test_only_three_layers_touch_private_upstream_names():
+def upstream_names(path):
+    """Each name that a module imports from torch or ExecuTorch, or reaches through one."""
+    tree, bound = ast.parse(path.read_text()), set()
+    for name in imports(path):
+        if name[0] in ("torch", "executorch"):
+            bound |= {name[0], name[-1]}
+            yield name
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and (name := ast.unparse(node).split("."))[0] in bound:
+            yield name
+
+
+def test_only_the_tower_that_runs_torch_touches_it():
+    touching = {package_of(path) for path in MODULES if any(upstream_names(path))}
+    assert touching <= {*RUNS_TORCH, "samples"}
     private = [
-        (path.name, name)
+        name
         for path in MODULES
-        for name in imports(path)
-        if name[0] in ("torch", "executorch")
-        and any(part.startswith("_") for part in name)
-        and layer_of(path) not in ("capture", "backends", "measure")
+        for name in upstream_names(path)
+        if package_of(path) == "samples" and any(part.startswith("_") for part in name)
     ]
     assert private == []
+
+
+def test_no_code_outside_a_backends_package_tests_for_its_name():
+    names = {"xnnpack", "vulkan", "aoti", "cuda", "metal"}
+    outside = (path for path in MODULES if package_of(path) not in ("backends", "record"))
+    found = {
+        (path.name, node.value)
+        for path in outside
+        for comparison in ast.walk(ast.parse(path.read_text()))
+        if isinstance(comparison, ast.Compare)
+        for node in ast.walk(comparison)
+        if isinstance(node, ast.Constant) and node.value in names
+    }
+    # These two mean torch's device, not the backend.
+    assert found == {("contenders.py", "cuda"), ("cache.py", "cuda")}
 
 
 @pytest.mark.parametrize(

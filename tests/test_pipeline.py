@@ -174,7 +174,8 @@ def test_keyword_inputs_and_nested_outputs_are_verified():
     assert list(run.numerics.ok) == [True] * 3
 
 
-def test_upstreams_noise_is_in_the_log_and_progress_on_standard_error(capfd):
+def test_upstreams_noise_is_in_the_log_and_progress_on_standard_error(capfd, caplog):
+    caplog.set_level(logging.INFO)
     run = explore(*samples.cnn(8), backend="vulkan", progress=True)
     out, err = capfd.readouterr()
     assert "Vulkan subgraphs" in run.log and out == ""

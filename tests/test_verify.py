@@ -45,9 +45,9 @@ def test_the_wrong_softmax_is_found_inside_its_partition():
 
 
 def test_when_probing_hides_the_fault_the_graph_is_bisected(monkeypatch):
-    from explorer.measure.divergence import Search
+    from explorer.pipeline.divergence import Search
 
-    monkeypatch.setattr(Search, "_probe", lambda *_: (None, "The fault vanished"))
+    monkeypatch.setattr(Search, "_probe_all", lambda *_: (None, "The fault vanished"))
     model = nn.Sequential(
         nn.Conv2d(2, 3, 1),
         nn.Sigmoid(),

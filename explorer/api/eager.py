@@ -33,7 +33,7 @@ def _frame(kind: Any, rows: Iterable[Any]) -> "DataFrame":
 class EagerCache(Shown):
     def __init__(self, device: str | None, ops: Iterable[Any]) -> None:
         with silenced():
-            from explorer.measure import eager_cache as cache
+            from explorer.kernel_cache import cache
         if not isinstance(device, str | None):
             raise TypeError(f"device must be a device type such as 'cpu', not {device!r}")
         self._cache, self._device = cache, device
@@ -80,7 +80,7 @@ class EagerCache(Shown):
 
     def compile_op(self, run: Run, op_id: int) -> Trial:
         """`compile` for one of a run's ops, on made-up values of the shapes that it has there."""
-        from explorer.capture import arguments
+        from explorer.fx import arguments
 
         ops = run._index.record.ops
         if not 0 <= op_id < len(ops):

@@ -1,20 +1,15 @@
-"""`explore`, and the checks on its arguments."""
+"""`explore`: one model, lowered and measured once."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from explorer import backends
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
-from explorer.capture.noise import silenced
-from explorer.measure import machine
-from explorer.measure.settings import Settings
-from explorer.record.files import StrPath, check_writable
+from explorer.errors import WrongValue
+from explorer.pipeline.preparing import checked_stage, prepare
+from explorer.pipeline.settings import Settings
+from explorer.record.files import StrPath
 from explorer.record.run import STAGES
-
-if TYPE_CHECKING:
-    from explorer.api.job import Job
-    from explorer.backends.recipe import Recipe
 
 
 def explore(
@@ -63,7 +58,7 @@ def explore(
         profile: Whether to time each op and kernel. For AOTI that takes a second build.
     """
     last = checked_stage(until)
-    job, recipe = prepare(
+    experiment, recipe = prepare(
         model, args, kwargs, backend=backend, options=options, dynamic_shapes=dynamic_shapes,
         check_inputs=check_inputs, fixes=fixes, pte=pte, compile_config=compile_config,
         transform_passes=transform_passes, backend_config=backend_config, tolerance=tolerance,
@@ -71,54 +66,6 @@ def explore(
         benchmark_seconds=benchmark_seconds, profile=profile,
     )  # fmt: skip
     if pte is not None and STAGES.index(last) < STAGES.index("emit"):
-        raise ValueError(f"pte is written by the emit stage, and until={last!r} stops before it")
+        raise WrongValue(f"pte is written by the emit stage, and until={last!r} stops before it")
     with ProgressLine(progress) as line:
-        return Run(job.run(recipe, last, line))
-
-
-def checked_stage(until: str | None) -> str:
-    if until is not None and until not in STAGES:
-        raise backends.unknown("stage for until:", until, list(STAGES))
-    return until or STAGES[-1]
-
-
-def checked_settings(contenders: Any = (), **settings: Any) -> Settings:
-    return Settings(
-        contenders=(contenders,) if isinstance(contenders, str) else tuple(contenders), **settings
-    )
-
-
-def prepare(
-    model: Any,
-    args: Any = None,
-    kwargs: Any = None,
-    *,
-    backend: Any = "xnnpack",
-    options: Any = None,
-    dynamic_shapes: Any = None,
-    check_inputs: Any = (),
-    fixes: Any = (),
-    pte: StrPath | None = None,
-    compile_config: Any = None,
-    transform_passes: Any = None,
-    backend_config: Any = None,
-    **settings: Any,
-) -> tuple["Job", "Recipe"]:
-    """Check a call, starting with what can be checked before ExecuTorch's slow import."""
-    for name in backend if isinstance(backend, list | tuple) else [backend]:
-        if isinstance(name, str) and name not in backends.KNOWN:
-            raise backends.unknown("backend", name, list(backends.KNOWN))
-    measuring = checked_settings(**settings)
-    target = None if pte is None else check_writable(pte, "pte").absolute()
-    machine.warn_about_pair()
-    with silenced():
-        from explorer.api.job import Job, make_recipe
-        from explorer.api.subject import Subject
-
-        subject = Subject(model, args, kwargs, dynamic_shapes, check_inputs)
-        configs = {
-            "compile_config": compile_config,
-            "transform_passes": transform_passes,
-            "backend_config": backend_config,
-        }
-        return Job(subject, measuring, target), make_recipe(backend, options, fixes, **configs)
+        return Run(experiment.run(recipe, last, line))

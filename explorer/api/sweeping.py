@@ -2,28 +2,22 @@
 
 import concurrent.futures
 import dataclasses
-import hashlib
 import inspect
-import json
-import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
-
-from explorer import backends as known_backends
 from explorer.analysis import summary, tables
-from explorer.api import sweep_point
-from explorer.api.exploring import checked_stage, explore
+from explorer.api.exploring import explore
 from explorer.api.run import Run
 from explorer.api.shown import Shown
-from explorer.api.sweep_point import Outcome, Point
-from explorer.measure import machine
+from explorer.capture.noise import silenced
+from explorer.errors import WrongType, unknown
+from explorer.pipeline import builders, sweeping
+from explorer.pipeline.preparing import checked_stage
+from explorer.pipeline.sweep_point import Point, PointResult
 from explorer.plots import across_runs, style
-from explorer.record import etrun
 from explorer.record.files import StrPath
 from explorer.views import collections
 from explorer.views.blocks import Block
@@ -70,159 +64,85 @@ def sweep(
         executor: Where points run; local processes by default.
         arguments: Passed on to `explore`.
     """
+    _check_arguments(arguments)
     points = list(_points(models, backends, options, sizes, arguments))
     saved = None if folder is None else Path(folder).expanduser()
     if saved:
         saved.mkdir(parents=True, exist_ok=True)
-    result = Sweep(points)
-    waiting = {
-        at: cloudpickle.dumps(point)
-        for at, point in enumerate(points)
-        if not result._resume(at, saved)
-    }
-    # A lowering takes about a gigabyte, and an AOTI build a core or two.
-    pool = executor or concurrent.futures.ThreadPoolExecutor(
-        min(4, max(1, (os.cpu_count() or 2) // 2))
-    )
-    futures = {pool.submit(sweep_point.attempt, pickled): at for at, pickled in waiting.items()}
-    try:
-        for done, future in enumerate(concurrent.futures.as_completed(futures), 1):
-            error = future.exception()
-            result._finish(
-                futures[future],
-                Outcome(None, f"{type(error).__name__}: {error}") if error else future.result(),
-                saved,
-            )
-            if progress:
-                print(f"[{done}/{len(futures)}] {_label(points[futures[future]])}", file=sys.stderr)
-    except KeyboardInterrupt:
-        for future in futures:
-            future.cancel()
-        for worker in list(sweep_point.running):
-            worker.kill()
-    finally:
-        if executor is None:
-            pool.shutdown(cancel_futures=True)
-    return result
+
+    def report(point: Point, done: int, total: int) -> None:
+        if progress:
+            print(f"[{done}/{total}] {point}", file=sys.stderr)
+
+    return Sweep(points, sweeping.run_points(points, saved, executor, report))
+
+
+def _check_arguments(arguments: dict[str, Any]) -> None:
+    valid = [
+        name for name in inspect.signature(explore).parameters if name not in _SET_BY_THE_SWEEP
+    ]
+    if strangers := [name for name in arguments if name not in valid]:
+        raise unknown("argument", strangers[0], valid)
+    checked_stage(arguments.get("until"))
 
 
 def _points(
     models: Any, backends: Any, options: Any, sizes: Any, arguments: dict[str, Any]
 ) -> Iterator[Point]:
     if not isinstance(models, Mapping) or not models:
-        raise TypeError(
+        raise WrongType(
             "models must be a dict of names to (model, args), or to functions that return that"
         )
-    valid = [
-        name for name in inspect.signature(explore).parameters if name not in _SET_BY_THE_SWEEP
-    ]
-    for name in set(arguments) - set(valid):
-        raise known_backends.unknown("argument", name, valid)
-    checked_stage(arguments.get("until"))
-    backends, lengths = (
-        [backends] if isinstance(backends, str) else list(backends),
-        [None] if sizes is None else list(sizes),
-    )
-    for name in (
-        set(options) - {each for each in backends if isinstance(each, str)}
-        if isinstance(options, Mapping)
-        else ()
-    ):
-        raise known_backends.unknown(
-            "key in options, which is a list or {backend: list}:", name, [str(b) for b in backends]
-        )
-    from explorer.capture.noise import silenced
-
-    with silenced():
-        from explorer.backends.recipe import choices
+    lowerings = _lowerings([backends] if isinstance(backends, str) else list(backends), options)
+    each_size = [None] if sizes is None else list(sizes)
     for name, source in models.items():
-        if not isinstance(source, tuple | list) and not (
-            inspect.isroutine(source) or hasattr(source, "func")
-        ):
-            raise TypeError(
+        is_builder = builders.is_builder(source)
+        if not is_builder and not isinstance(source, tuple | list):
+            raise WrongType(
                 f"models[{name!r}] must be (model, args) or a function that returns that"
             )
-        if sizes is not None and isinstance(source, tuple | list):
-            raise TypeError(f"with sizes, models[{name!r}] must be a function of the size")
-        for backend in backends:
-            tried = (
-                options.get(backend)
-                if isinstance(options, Mapping) and isinstance(backend, str)
-                else options
-                if not isinstance(options, Mapping)
-                else None
-            )
-            for each in [tried] if isinstance(tried, Mapping) else tried or [None]:
-                choices(backend, each)
-                yield from (
-                    Point(str(name), source, backend, each, size, arguments) for size in lengths
-                )
+        if sizes is not None and not is_builder:
+            raise WrongType(f"with sizes, models[{name!r}] must be a function of the size")
+        for backend, own_options in lowerings:
+            for size in each_size:
+                yield Point(str(name), source, backend, own_options, size, arguments)
 
 
-def _backend_name(backend: Any) -> str:
-    listed = backend if isinstance(backend, list | tuple) else [backend]
-    return "+".join(each if isinstance(each, str) else type(each).__name__ for each in listed)
+def _lowerings(backends: list[Any], options: Any) -> list[tuple[Any, Any]]:
+    """Each backend with each of its sets of options, checked."""
+    if isinstance(options, Mapping) and (strangers := [k for k in options if k not in backends]):
+        what = "key in options, which is a list or {backend: list}:"
+        raise unknown(what, strangers[0], map(str, backends))
+    with silenced():
+        from explorer.recipe.from_arguments import make_recipe
+
+        found = [(each, own) for each in backends for own in _options_to_try(each, options)]
+        for backend, own in found:
+            make_recipe(backend, own)
+    return found
 
 
-def _label(point: Point) -> str:
-    return " ".join(
-        str(part)
-        for part in (point.name, _backend_name(point.backend), point.options, point.size)
-        if part
-    )
-
-
-def _file(point: Point, folder: Path) -> Path:
-    def opaque(value: Any) -> str:
-        return (
-            hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
-            if " at 0x" in repr(value)
-            else repr(value)
-        )
-
-    identity = json.dumps(
-        [point.name, point.backend, point.options, point.size, point.arguments, machine.versions()],
-        default=opaque,
-        skipkeys=True,
-        sort_keys=False,
-    )
-    stem = re.sub(r"[^\w+]+", "-", f"{point.name} {_backend_name(point.backend)}")[:60]
-    return folder / f"{stem}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.etrun"
+def _options_to_try(backend: Any, options: Any) -> Sequence[Any]:
+    if isinstance(options, Mapping):
+        options = options.get(backend) if isinstance(backend, str) else None
+    return [options] if isinstance(options, Mapping) else options or [None]
 
 
 class Sweep(Shown):
-    def __init__(self, points: list[Point]) -> None:
-        self._points = points
-        self._outcomes: dict[int, Outcome] = {}
-        self._resumed: set[int] = set()
+    """What `sweep` returns."""
 
-    def _resume(self, at: int, folder: Path | None) -> bool:
-        try:
-            if folder:
-                self._outcomes[at] = Outcome(etrun.read(_file(self._points[at], folder)))
-                self._resumed.add(at)
-        except (FileNotFoundError, etrun.RunFileError):
-            return False
-        return at in self._resumed
-
-    def _finish(self, at: int, outcome: Outcome, folder: Path | None) -> None:
-        self._outcomes[at] = outcome
-        if folder and outcome.record:
-            etrun.write(outcome.record, _file(self._points[at], folder))
+    def __init__(self, points: list[Point], results: list[PointResult | None]) -> None:
+        self._points, self._results = points, results
 
     @property
     def runs(self) -> list[Run | None]:
         """One for each row of the table; None where the point gave no run."""
-        records = (
-            self._outcomes[at].record if at in self._outcomes else None
-            for at in range(len(self._points))
-        )
-        return [Run(record) if record else None for record in records]
+        return [Run(each.record) if each and each.record else None for each in self._results]
 
     def _rows(self) -> list[dict[str, Any]]:
         rows = []
         for at, (point, run) in enumerate(zip(self._points, self.runs, strict=True)):
-            outcome = self._outcomes.get(at)
+            outcome = self._results[at]
             figures = (
                 dataclasses.astuple(summary.figures(run._index)) if run else (None,) * len(_FIGURES)
             )
@@ -239,13 +159,13 @@ class Sweep(Shown):
             timed = (outcome and outcome.timed) or (None, None)
             values = (
                 point.name,
-                _backend_name(point.backend),
+                point.backend_name,
                 options,
                 size,
                 status,
                 detail.partition("\n")[0],
                 *figures,
-                at in self._resumed,
+                bool(outcome and outcome.resumed),
                 *timed,
             )
             rows.append(dict(zip(_COLUMNS, values, strict=True)))
@@ -259,9 +179,7 @@ class Sweep(Shown):
     def plot(self, against: str = "size") -> "Figure":
         """Latency against the input's `size`, or against `file_bytes`."""
         if against not in collections.SWEEP_PLOTS:
-            raise known_backends.unknown(
-                "column to plot against:", against, list(collections.SWEEP_PLOTS)
-            )
+            raise unknown("column to plot against:", against, list(collections.SWEEP_PLOTS))
         return style.as_figure(
             across_runs.latency_against(self._rows(), against, collections.SWEEP_PLOTS[against]),
             "No point was timed.",

@@ -1,17 +1,16 @@
 """`watch`: records the user's own lowering code, unchanged."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
-from explorer import backends
-from explorer.api.exploring import checked_settings, checked_stage
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
 from explorer.capture.noise import silenced
 from explorer.measure import machine
-from explorer.record.run import STAGES
+from explorer.pipeline.preparing import checked_settings, checked_stage
 
 if TYPE_CHECKING:
-    from explorer.capture.lowering import Lowering
+    from explorer.capture.watcher import Watcher
 
 
 def watch(until: str | None = None, *, progress: bool = True, **settings: Any) -> "Watch":
@@ -25,73 +24,47 @@ def watch(until: str | None = None, *, progress: bool = True, **settings: Any) -
 
 
 class Watch:
+    """What `watch` returns: the context manager, and then its runs."""
+
     def __init__(self, until: str, progress: bool, settings: dict[str, Any]) -> None:
-        self._until = max(until, "emit", key=STAGES.index)
-        self._progress, self._settings = progress, checked_settings(**settings)
-        self._watcher: Any = None
+        self._until, self._progress = until, progress
+        self._settings = checked_settings(**settings)
+        self._watcher: Watcher | None = None
         self._finished: list[Run] = []
 
     @property
     def runs(self) -> list[Run]:
         """One for each lowering, in order."""
-        return [*self._finished, *(Run(each.record.copy()) for each in self._lowerings())]
+        under_way = self._watcher.observations if self._watcher else []
+        return [*self._finished, *(Run(each.record.copy()) for each in under_way)]
 
     @property
     def run(self) -> Run | None:
         """The last run, or None if nothing was lowered."""
         return next(reversed(self.runs), None)
 
-    def _lowerings(self) -> list["Lowering"]:
-        return list(self._watcher.lowerings) if self._watcher else []
-
     def __enter__(self) -> "Watch":
         if self._watcher:
             raise RuntimeError("this watch() is already in use; make another")
         machine.warn_about_pair()
         with silenced():
-            from explorer.api.job import new_record
-            from explorer.capture import helper_frames
-            from explorer.capture.lowering import Lowering
-            from explorer.capture.watcher import Watcher
+            from explorer.pipeline import watching
 
-        def start() -> "Lowering":
-            return Lowering(new_record("model"), lambda *_: None, driven=False, until=self._until)
-
-        self._watcher = Watcher(start, backends).__enter__()
-        helper_frames.install(self._watcher)
+        self._watcher = watching.start_watching()
+        for gap in self._watcher.blind_spots:
+            warnings.warn(f"{gap} Run `et-explorer doctor`.", RuntimeWarning, stacklevel=2)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._watcher.close()
-        lowerings, self._watcher = self._lowerings(), None
+        from explorer.pipeline import watching
+
+        assert self._watcher is not None
+        watcher, self._watcher = self._watcher, None
+        watcher.close()
         interrupted = kind is KeyboardInterrupt
-        for lowering in lowerings:
-            self._finish(lowering, measure=not interrupted)
-            interrupted |= lowering.record.interrupted
-            self._finished.append(Run(lowering.record))
-
-    def _finish(self, lowering: "Lowering", *, measure: bool) -> None:
-        from explorer.api import job
-        from explorer.api.subject import Subject
-        from explorer.measure import stages
-        from explorer.measure.reference import Reference
-
-        if not lowering.programs:
-            return
-        subject, record = Subject(dict(lowering.programs), None, None, None, ()), lowering.record
-        passes = lowering.transform_passes
-        recipe = job.make_recipe(
-            [next(iter(chosen.values())) for chosen in lowering.rounds if chosen] or "portable",
-            None,
-            (),
-            compile_config=lowering.compile_config,
-            backend_config=lowering.backend_config,
-            transform_passes=passes[0] if len(passes) == 1 else passes or None,
-        )
-        record.title, record.options = subject.title, recipe.options_shown()
-        with ProgressLine(self._progress) as lowering.progress, job.failure_is_a_result(lowering):
-            if measure:
-                stages.measure(
-                    lowering, Reference(None, lowering.programs), subject.inputs, self._settings
-                )
-        job.write_scripts(record, recipe, list(lowering.programs))
+        for observation in watcher.observations:
+            with ProgressLine(self._progress) as line:
+                until = "emit" if interrupted else self._until
+                watching.finish(observation, self._settings, until, line)
+            interrupted = interrupted or observation.record.interrupted
+            self._finished.append(Run(observation.record))

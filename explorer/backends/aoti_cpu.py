@@ -1,6 +1,7 @@
 """An ExecuTorch backend that compiles with AOTInductor for the CPU.
 
 ExecuTorch has no runtime for it. The explorer runs its library under libtorch's own runner.
+The code from `run.script()` imports this module by name, so it must stay where it is.
 """
 
 import contextvars

@@ -1,40 +1,116 @@
-"""What a backend's module provides, beyond what capture asks of it."""
+"""What a backend's package provides, beyond what capture asks of it.
 
-from collections.abc import Mapping
+Every installed backend is loaded to list the names, so the module that defines one imports torch
+and ExecuTorch only inside its methods.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from explorer.backends import unknown
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
+from explorer.backends.runtime import OwnRuntime, StandIn
 from explorer.capture.adapter import Adapter
+from explorer.capture.hooks import Hooks
+from explorer.capture.targets import Target
+from explorer.errors import WrongType, unknown
+from explorer.record.passes import DelegateNode
+from explorer.record.run import Failure
+
+
+@dataclass(frozen=True)
+class Ability:
+    """How far something gets on this machine, and how to get the rest."""
+
+    works: bool
+    detail: str
 
 
 class Backend(Adapter):
-    options: tuple[Option, ...] = ()
-    # The options that decide which ops are delegated.
+    """All that the explorer knows of one ExecuTorch backend. Every member has a default.
+
+    Attributes:
+        backend_id: The name of its `BackendDetails` subclass.
+        partitioner_class: The module and name of its partitioner, to know one that a user made.
+        rank: Its place in lists of backends.
+        device: Where torch runs the eager model that it is timed against.
+        tagging_options: The options that decide which ops are delegated.
+        hook_targets: The upstream functions that it hooks, for `doctor` to check.
+        can_keep_on_cpu: Whether it has `keep_on_cpu`.
+        takes_leftovers: It runs on any CPU, so it is offered for the ops that others leave.
+        runs_alone: Its programs cannot hold another backend's delegates.
+    """
+
+    backend_id = ""
+    partitioner_class = ""
+    rank = 100
+    device = "cpu"
     tagging_options: tuple[str, ...] = ()
+    hook_targets: tuple[Target, ...] = ()
+    can_keep_on_cpu = False
+    takes_leftovers = False
+    runs_alone = False
+
+    def options(self) -> Sequence[Option]:
+        return ()
 
     def checked(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The options in plain form. Raises for one that it does not have, or a wrong value."""
         if not isinstance(given, Mapping | None):
-            raise TypeError(f"options for {self.name} must be a dict, not {type(given).__name__}")
-        known = {option.name: option for option in self.options}
+            raise WrongType(f"options for {self.name} must be a dict, not {type(given).__name__}")
+        known = {option.name: option for option in self.options()}
         for name in given or {}:
             if name not in known:
-                raise unknown(f"{self.name} option", name, list(known))
+                raise unknown(f"{self.name} option", name, known)
         return {name: known[name].checked(value) for name, value in (given or {}).items()}
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call | None:
-        """How to make this backend's partitioner. None runs every op on portable kernels."""
+        """How to make its partitioner. None runs every op on ExecuTorch's own kernels."""
         return None
 
     def compile_config(self) -> Call | None:
-        """The edge config that the backend needs, used when the caller gives none."""
+        """The edge config that it needs, used when the caller gives none."""
         return None
 
-    def keep_on_cpu(self, partitioner: Any, op: str) -> Call | None:
-        """`partitioner` changed to leave this op alone, if the backend has a way."""
-        return None
+    def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
+        """How to make a partitioner like this one that leaves the op alone."""
+        raise NotImplementedError
+
+    def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
+        """Skip set-up that an earlier lowering of the same model did, and left in `kept`."""
 
     def cannot_lower(self) -> str | None:
-        """Why this machine cannot even tag for the backend."""
+        """Why this machine cannot even tag for it."""
         return None
+
+    def stand_in(self, options: dict[str, Any]) -> StandIn | None:
+        """What can take the place of its device, where that is absent."""
+        return None
+
+    def explain_failure(self, failure: Failure) -> Failure:
+        """The failure, with what the backend knows of its cause."""
+        return failure
+
+    def runtime(self) -> OwnRuntime | None:
+        """Its own way to run a program, where ExecuTorch has none."""
+        return None
+
+    def kernel_ops(
+        self, labels: Sequence[str], nodes: Sequence[DelegateNode]
+    ) -> list[tuple[int, ...]]:
+        """The ops behind each of a delegate call's ETDump events; none where that is not known."""
+        return [() for _ in labels]
+
+    def converts_layout(self, label: str) -> bool:
+        """Whether such an ETDump event can be a change of a tensor's layout."""
+        return False
+
+    def ability(self, runtime_backends: Collection[str]) -> Ability:
+        """How far it gets here, given the ids of the backends in ExecuTorch's runtime."""
+        if problem := self.cannot_lower():
+            return Ability(False, problem)
+        if not self.backend_id or self.backend_id in runtime_backends:
+            return Ability(True, "lowers and runs")
+        flag = f"-DEXECUTORCH_BUILD_{self.name.upper()}=ON"
+        return Ability(False, f"lowers; to run it, build ExecuTorch's Python runtime with {flag}")

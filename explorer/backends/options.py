@@ -4,10 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from executorch.exir.dialects._ops import ops as edge_ops
-
-from explorer.backends import unknown
-from explorer.capture.nodes import op_name
+from explorer.errors import WrongValue, unknown
 
 # "object" options hold Python objects, so they have no control.
 Kind = Literal["bool", "int", "triple", "choice", "choices", "names", "ops", "dict", "object"]
@@ -24,6 +21,14 @@ _EXPECTED = {
 
 @dataclass(frozen=True)
 class Option:
+    """One option of a backend.
+
+    Attributes:
+        kind: What values it takes, which also picks its control.
+        choices: For a `choice` or `choices`, in capitals.
+        check: Raises for a value of the right kind that is still wrong.
+    """
+
     name: str
     kind: Kind
     default: Any
@@ -58,11 +63,8 @@ class Option:
             if self.kind == "names" and _all_text(listed):
                 return listed
             if self.kind == "ops":
-                return [
-                    op_name(edge_op(item if isinstance(item, str) else op_name(item)))
-                    for item in listed
-                ]
-        raise ValueError(f"option {self.name} must be {_EXPECTED[self.kind]}, not {value!r}")
+                return [_checked_op_name(item) for item in listed]
+        raise WrongValue(f"option {self.name} must be {_EXPECTED[self.kind]}, not {value!r}")
 
     def _choice(self, value: Any) -> str:
         name = str(getattr(value, "name", value)).upper()
@@ -79,10 +81,18 @@ def _all_text(values: Any) -> bool:
     return all(isinstance(value, str) for value in values)
 
 
+def _checked_op_name(op: Any) -> str:
+    from explorer.fx.nodes import op_name
+
+    return op_name(edge_op(op if isinstance(op, str) else op_name(op)))
+
+
 def edge_op(name: str) -> Any:
     """The edge op called `aten.mm.default`."""
+    from executorch.exir.dialects._ops import ops as edge_ops
+
     try:
         namespace, packet, overload = name.split(".")
         return getattr(getattr(getattr(edge_ops.edge, namespace), packet), overload)
     except (ValueError, AttributeError, RuntimeError):
-        raise ValueError(f"there is no op {name!r}; spell it like 'aten.relu.default'") from None
+        raise WrongValue(f"there is no op {name!r}; spell it like 'aten.relu.default'") from None

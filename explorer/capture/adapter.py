@@ -1,48 +1,93 @@
-"""What capture asks of a backend's module. The defaults serve a backend that has none."""
+"""What capture asks of a backend's package. The defaults serve a backend that has none."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
-from explorer.capture.hooks import Hooks
-from explorer.capture.lowering import Lowering
-from explorer.capture.refusals import Listener
-from explorer.record.passes import Cell, Sheet
+from explorer.capture.hooks import Hooks, observing
+from explorer.record.passes import Cell, Conversion, ConversionKind, DelegateNode, Sheet
+from explorer.record.run import Label, Record
+
+if TYPE_CHECKING:
+    from explorer.capture.observation import Observation
+    from explorer.capture.refusals import Listener
+
+# A table's row, with the ops that it is about.
+SheetRow = tuple[tuple[Cell, ...], tuple[int, ...]]
 
 
 @dataclass
 class Preprocessing:
-    """One backend's turn at its partitions. `partition` is the one in hand."""
+    """One backend's work on its partitions, and the ways to add what it made to the record.
 
-    lowering: Lowering
+    Attributes:
+        backend_class: Upstream's `BackendDetails` subclass.
+        partitions: The ids of all the partitions that it was given.
+        partition: The one that it is working on.
+    """
+
+    observation: "Observation"
     backend_class: Any
-    partitions: list[str]
+    partitions: list[str] = field(default_factory=list)
     partition: str = ""
 
+    @property
+    def record(self) -> Record:
+        return self.observation.record
+
+    def observing(self, what: str) -> AbstractContextManager[None]:
+        """An error in the block is a gap by this name, and the lowering goes on."""
+        return observing(self.record, "preprocess", what)
+
     def add_sheet(
-        self,
-        title: str,
-        note: str,
-        columns: tuple[str, ...],
-        rows: list[tuple[tuple[Cell, ...], tuple[int, ...]]],
+        self, title: str, note: str, columns: tuple[str, ...], rows: Sequence[SheetRow]
     ) -> None:
-        """Add a table to the preprocess panel. Each row comes with the ops that it is about."""
+        """Add a table to the preprocess panel."""
         cells, op_ids = tuple(row for row, _ in rows), tuple(ids for _, ids in rows)
-        self.lowering.record.sheets += (Sheet(title, note, self.partition, columns, cells, op_ids),)
+        self.record.sheets += (Sheet(title, note, self.partition, columns, cells, op_ids),)
+
+    def add_conversion(
+        self, kind: ConversionKind, description: str, size: int, op_ids: tuple[int, ...]
+    ) -> None:
+        """Note a copy of `size` bytes that the backend inserted for these ops."""
+        self.record.conversions += (Conversion(self.partition, kind, description, size, op_ids),)
+
+    def add_nodes(self, nodes: Iterable[tuple[str, tuple[int, ...]]]) -> None:
+        """Note the kind and the ops of each node of the serialised graph, in order."""
+        self.record.delegate_nodes += tuple(DelegateNode(self.partition, *each) for each in nodes)
 
 
 class Adapter:
-    listener: Callable[..., Listener] = Listener
+    """One backend, as capture sees it.
+
+    Attributes:
+        title: Its name in a sentence.
+        colour: As `#rrggbb`. With none, the page picks one.
+    """
+
+    title = ""
+    colour = ""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def preprocess_owner(self, backend_class: Any) -> Any:
-        """The class whose `preprocess` is called once for each partition."""
-        return backend_class
+    def add_label(self, record: Record) -> None:
+        if self.colour:
+            record.labels[self.name] = Label(self.title or self.name, self.colour)
+
+    def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
+        """What listens to the partitioner, and gives a reason for each op that it leaves."""
+        from explorer.capture.refusals import Listener
+
+        return Listener(record, name, partitioner)
+
+    def precision(self, compile_specs: list[Any]) -> str | None:
+        """The dtype in which such a partition computes floats, if it is not their own."""
+        return None
 
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
-        """Install hooks that last for this backend's turn."""
+        """Install hooks that last while the backend works on its partitions."""
 
 
 class Adapters(Protocol):

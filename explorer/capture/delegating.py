@@ -1,99 +1,102 @@
-"""One `to_backend` call: a partitioner's tags, then each backend's turn at its partitions.
+"""One `to_backend` call: a partitioner's tags, then each backend's work on its partitions.
 
-Watches `Partitioner.__call__`, `backend_api.lower_all_submodules_to_backend`, the backend's
-`preprocess_multimethod` and `preprocess`, and `NamedDataStore.add_named_data`.
+It assumes that partitioners are called in the order of their methods, and that a backend's
+`preprocess` gets the very programs that its `preprocess_multimethod` did.
 """
 
 import contextlib
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from executorch.exir._serialize._named_data_store import NamedDataStore
-from executorch.exir.backend import backend_api
 from executorch.exir.backend.backend_details import BackendDetails
 
-from explorer.capture import edge, marks, nodes, tagging
+from explorer.capture import callers, tagging, targets
 from explorer.capture.adapter import Adapter, Adapters, Preprocessing
-from explorer.capture.hooks import Hooks, Stop, observing
-from explorer.capture.lowering import Lowering
+from explorer.capture.artefacts import WeightOrigin
+from explorer.capture.hooks import Hooks, UpstreamCall, observing
+from explorer.capture.observation import Observation, Stop
 from explorer.capture.refusals import Listener
+from explorer.fx import marks, nodes
+from explorer.fx.programs import stored_tensors
 from explorer.record import units
 from explorer.record.graph import Refusal
+from explorer.record.run import Record
 
-_Original = Callable[..., Any]
 # Upstream gives each partition that shares a constant its own copy, under this suffix.
 _COPY_SUFFIX = re.compile(r"(_copy_\d+)+$")
+# A backend stores a weight from the function that holds its node, or from a helper of that.
+_FRAMES_TO_WEIGHT = 4
 
 
-def listen(lowering: Lowering, adapters: Adapters, partitioner: Any, turn: int) -> Listener:
-    """A listener, named so that two partitioners of one kind in a list can be told apart."""
-    adapter, names, record = (
-        adapters.for_partitioner(partitioner),
-        lowering.partitioner_names,
-        lowering.record,
-    )
+def listener_for(
+    record: Record, adapters: Adapters, partitioner: Any, earlier: Iterable[Any], turn: int
+) -> Listener:
+    """A listener, named so that it can be told from the `earlier` partitioners of its kind."""
+    adapter = adapters.for_partitioner(partitioner)
+    adapter.add_label(record)
     if adapter.name not in record.backends:
         record.backends += (adapter.name,)
-    repeated = any(name == adapter.name for at, name in names.items() if at < turn)
-    names.setdefault(turn, adapter.name)
-    return adapter.listener(
-        record, f"{adapter.name}#{turn + 1}" if repeated else adapter.name, partitioner
-    )
+    repeated = any(adapters.for_partitioner(each).name == adapter.name for each in earlier)
+    name = f"{adapter.name}#{turn + 1}" if repeated else adapter.name
+    return adapter.listener(record, name, partitioner)
 
 
 @contextlib.contextmanager
-def watched(lowering: Lowering, adapters: Adapters, chosen: dict[str, Any]) -> Iterator[None]:
-    record, turn = lowering.record, len(lowering.rounds)
-    lowering.rounds.append(chosen)
+def round_observed(
+    observation: Observation, adapters: Adapters, chosen: Mapping[str, Any]
+) -> Iterator[None]:
+    """Record the `to_backend` call in the block. `chosen` has each method's partitioner."""
+    record, stages, rounds = observation.record, observation.stages, observation.artefacts.rounds
+    observation.keep(rounds=(*rounds, chosen))
+    earlier = [partitioner for each in rounds for partitioner in each.values()]
     waiting = list(chosen)
 
-    def partition(original: _Original, partitioner: Any, program: Any) -> Any:
-        if not waiting or chosen[waiting[0]] is not partitioner:
-            return original(partitioner, program)
+    def partition(call: UpstreamCall, program: Any) -> Any:
+        if not waiting or chosen[waiting[0]] is not call.receiver:
+            return call()
         method = waiting.pop(0)
-        listener = listen(lowering, adapters, partitioner, turn)
-        listener.retagging = lowering.retagging
-        with Hooks(record, "tag") as hooks, lowering.passes.paused():
+        listener = listener_for(record, adapters, call.receiver, earlier, len(rounds))
+        with Hooks(record, "tag") as hooks, observation.passes.paused():
             listener.install(hooks)
-            result = original(partitioner, program)
+            result = call()
             with observing(record, "tag", "The tagging"):
-                tagging.record_tags(
-                    record, method, result, listener, lambda c: adapters.for_backend_class(c).name
-                )
+                tagging.record_tags(record, method, result, listener, adapters)
         if not waiting:
-            _close_tagging(lowering)
+            _close_tagging(observation)
         return result
 
-    def lower(original: _Original, backend_id: str, *args: Any, **kwargs: Any) -> Any:
+    def lower(call: UpstreamCall, backend_id: str) -> Any:
         classes = {each.__name__: each for each in BackendDetails.__subclasses__()}
-        lowering.begin("preprocess", f"{backend_id}.preprocess")
+        stages.begin("preprocess", f"{backend_id}.preprocess")
         with Hooks(record, "preprocess") as hooks:
             if backend_id in classes:
-                work = Preprocessing(lowering, classes[backend_id], [])
-                _watch_preprocess(hooks, work, adapters.for_backend_class(backend_id))
-            return original(backend_id, *args, **kwargs)
+                work = Preprocessing(observation, classes[backend_id])
+                _BackendWork(work).install(hooks, adapters.for_backend_class(backend_id))
+            return call()
 
-    with Hooks(record, "tag") as hooks, lowering.clock.running("tag"):
-        lowering.begin("tag", " and ".join({type(p).__name__: 0 for p in chosen.values()}))
-        for kind in {type(partitioner) for partitioner in chosen.values()}:
-            hooks.wrap(kind, "__call__", partition)
-        hooks.wrap(backend_api, "lower_all_submodules_to_backend", lower)
+    kinds = dict.fromkeys(map(type, chosen.values()))
+    with Hooks(record, "tag") as hooks, stages.clock.running("tag"):
+        stages.begin("tag", " and ".join(kind.__name__ for kind in kinds))
+        for kind in kinds:
+            hooks.wrap(targets.PARTITION, partition, on=kind)
+        hooks.wrap(targets.LOWER_PARTITIONS, lower)
         try:
             yield
         except Stop:
             if record.stage("preprocess").status == "running":
-                _close_preprocess(lowering)
+                _close_preprocess(observation)
             raise
-        _close_preprocess(lowering)
-        lowering.step = "the check of the lowered graph"
+        _close_preprocess(observation)
+        # All that is left of upstream's call is its check of what was kept whole and not tagged.
+        stages.move_to("tag", "the check of the lowered graph")
 
 
-def close_without_partitioner(lowering: Lowering) -> None:
+def close_without_partitioner(observation: Observation) -> None:
     """Explain the methods that no partitioner saw."""
-    record = lowering.record
-    seen = {method for chosen in lowering.rounds for method in chosen}
+    record = observation.record
+    seen = {method for chosen in observation.artefacts.rounds for method in chosen}
     explained = {refusal.op_id for refusal in record.refusals}
     record.refusals += tuple(
         Refusal(op.id, "portable", "derived", "option", detail="no partitioner was given")
@@ -102,73 +105,90 @@ def close_without_partitioner(lowering: Lowering) -> None:
     )
     for stage in ("tag", "preprocess", "codegen"):
         if not seen and not record.stage(stage).reached:
-            lowering.end(stage, "no partitioner: every op runs on portable kernels", "skipped")
+            detail = "no partitioner: every op runs on portable kernels"
+            observation.stages.end(stage, detail, "skipped")
 
 
-def _close_tagging(lowering: Lowering) -> None:
-    record = lowering.record
+def _close_tagging(observation: Observation) -> None:
+    record, stages = observation.record, observation.stages
     taken = sum(len(partition.op_ids) for partition in record.partitions)
     share = f"{taken:,} of {units.count(len(record.ops), 'op')}"
-    lowering.end("tag", f"{share} delegated, in {units.count(len(record.partitions), 'partition')}")
-    if lowering.in_last_round:
-        lowering.stop_unless_wanted("preprocess")
-    lowering.clock.switch("preprocess")
-    lowering.begin("preprocess", "cutting the graph into partitions")
+    stages.end("tag", f"{share} delegated, in {units.count(len(record.partitions), 'partition')}")
+    observation.driver.tagged(observation)
+    stages.clock.switch("preprocess")
+    stages.begin("preprocess", "cutting the graph into partitions")
 
 
-def _close_preprocess(lowering: Lowering) -> None:
-    record = lowering.record
-    lowering.passes.flush()
-    runs = [
-        run for h in record.histories if h.partition for run in h.passes if run.status != "between"
-    ]
+def _close_preprocess(observation: Observation) -> None:
+    record, stages = observation.record, observation.stages
+    observation.passes.flush()
+    histories = (history for history in record.histories if history.partition)
+    runs = sum(run.status != "between" for history in histories for run in history.passes)
     if record.partitions:
         partitions = units.count(len(record.partitions), "partition")
-        lowering.end("preprocess", f"{units.count(len(runs), 'pass run')} on {partitions}")
+        stages.end("preprocess", f"{units.count(runs, 'pass run')} on {partitions}")
     else:
-        lowering.end("preprocess", "nothing was delegated", "skipped")
+        stages.end("preprocess", "nothing was delegated", "skipped")
     if not record.codegen and not record.stage("codegen").reached:
-        lowering.end("codegen", "only AOTI backends generate code", "skipped")
+        stages.end("codegen", "only AOTI backends generate code", "skipped")
 
 
-def _watch_preprocess(hooks: Hooks, work: Preprocessing, adapter: Adapter) -> None:
-    lowering, record = work.lowering, work.lowering.record
-    owner = {op_id: partition for partition in record.partitions for op_id in partition.op_ids}
-    partition_of: dict[int, str] = {}
-    weight_names: dict[str, str] = {}
+class _BackendWork:
+    """Follows one backend from partition to partition, and notes whose weights it stores."""
 
-    def all_methods(original: _Original, cls: Any, programs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __init__(self, work: Preprocessing) -> None:
+        self._work, self._observation = work, work.observation
+        self._partition_of_program: dict[int, str] = {}
+        self._weight_names: dict[str, str] = {}
+        self._origins: dict[str, WeightOrigin] = {}
+
+    def install(self, hooks: Hooks, adapter: Adapter) -> None:
+        backend_class = self._work.backend_class
+        hooks.callback(self._keep_origins)
+        hooks.wrap(targets.PREPROCESS_ALL, self._all_partitions, on=backend_class)
+        hooks.wrap(targets.ADD_NAMED_DATA, self._store)
+        self._observation.passes.watch_functions(hooks, sys.modules[backend_class.__module__])
+        adapter.watch_preprocess(hooks, self._work)
+        # Last, so that the backend's own hooks already know the partition.
+        hooks.wrap(targets.PREPROCESS, self._one_partition, on=backend_class)
+
+    def _keep_origins(self) -> None:
+        known = self._observation.artefacts.weight_origins
+        self._observation.keep(weight_origins={**known, **self._origins})
+
+    def _all_partitions(self, call: UpstreamCall, programs: Any, specs: Any) -> Any:
+        stages = self._observation.stages
+        holder = {op_id: p for p in self._work.record.partitions for op_id in p.op_ids}
         for program in (program for each in programs.values() for program in each):
             calls = (node for _, node in nodes.walk(program.graph_module) if nodes.is_op(node))
             ids = (op_id for node in calls for op_id in marks.op_ids(node))
-            if partition := next((owner[op_id] for op_id in ids if op_id in owner), None):
-                partition_of[id(program)] = partition.id
-                work.partitions.append(partition.id)
-                weight_names.update((n.name, name) for n, (name, _) in edge.stored_tensors(program))
-                lowering.passes.follow(
+            if partition := next((holder[op_id] for op_id in ids if op_id in holder), None):
+                self._partition_of_program[id(program)] = partition.id
+                self._work.partitions.append(partition.id)
+                for node, (name, _) in stored_tensors(program):
+                    self._weight_names[node.name] = name
+                self._observation.passes.follow(
                     "preprocess", partition.method, partition.id, program.graph_module
                 )
-        result = original(cls, programs, *args, **kwargs)
-        lowering.partition = None
+        outer = stages.position
+        result = call()
+        stages.position = outer
         return result
 
-    def one(original: _Original, *args: Any, **kwargs: Any) -> Any:
-        if partition := next((partition_of[id(a)] for a in args if id(a) in partition_of), None):
-            work.partition = lowering.partition = partition
-            at = f"{work.partitions.index(partition) + 1} of {len(work.partitions)}"
-            lowering.progress(record, f"partition {at}")
-        return original(*args, **kwargs)
+    def _one_partition(self, call: UpstreamCall, program: Any) -> Any:
+        work, stages = self._work, self._observation.stages
+        if partition := self._partition_of_program.get(id(program)):
+            work.partition = partition
+            stages.move_to("preprocess", f"{work.backend_class.__name__}.preprocess", partition)
+            number = work.partitions.index(partition) + 1
+            stages.progress(work.record, f"partition {number} of {len(work.partitions)}")
+        return call()
 
-    def store(original: _Original, owner: Any, key: str, *args: Any, **kwargs: Any) -> Any:
-        if node := marks.node_in_hand(marks.callers(6), ("tensor", "node")):
-            name = _COPY_SUFFIX.sub("", weight_names.get(node.name, node.name))
-            first_name, known = lowering.weight_origins.get(key, (name, ()))
-            served = marks.unique((*known, *marks.served_op_ids(node)))
-            lowering.weight_origins[key] = (first_name, served)
-        return original(owner, key, *args, **kwargs)
-
-    hooks.wrap(work.backend_class, "preprocess_multimethod", all_methods)
-    hooks.wrap(NamedDataStore, "add_named_data", store)
-    lowering.passes.watch_functions(hooks, sys.modules[work.backend_class.__module__])
-    adapter.watch_preprocess(hooks, work)
-    hooks.wrap(adapter.preprocess_owner(work.backend_class), "preprocess", one)
+    def _store(self, call: UpstreamCall, key: str) -> Any:
+        frames = callers.upstream_frames(_FRAMES_TO_WEIGHT)
+        if node := callers.local_node(frames, ("tensor", "node")):
+            name = _COPY_SUFFIX.sub("", self._weight_names.get(node.name, node.name))
+            earlier = self._observation.artefacts.weight_origins.get(key, (name, ()))
+            first_name, known = self._origins.get(key, earlier)
+            self._origins[key] = (first_name, marks.unique((*known, *marks.served_op_ids(node))))
+        return call()

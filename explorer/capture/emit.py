@@ -5,64 +5,60 @@ is the node being emitted.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from executorch.exir import schema
-from executorch.exir.emit import _emitter
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from explorer.capture import file_parts, marks, nodes
-from explorer.capture.hooks import Hooks, observing
-from explorer.capture.lowering import Lowering
+from explorer.capture import file_parts, targets
+from explorer.capture.hooks import Hooks, UpstreamCall, observing
+from explorer.capture.observation import Observation
+from explorer.fx import marks, nodes
 from explorer.record import units
 from explorer.record.program import Arena, Instruction, PlannedTensor, Program
 
-_Original = Callable[..., Any]
-
 
 class EmitRecorder:
-    def __init__(self, lowering: Lowering, hooks: Hooks) -> None:
-        self._lowering, self._record = lowering, lowering.record
+    """Listens to the emitter during one `to_executorch`."""
+
+    def __init__(self, observation: Observation, hooks: Hooks) -> None:
+        self._observation, self._record = observation, observation.record
         self._method = ""
         self._names: dict[str, str] = {}
         self._ops: dict[int, tuple[int, ...]] = {}
         self._planned: dict[int, PlannedTensor] = {}
         self._unplanned: list[tuple[str, str]] = []
         self._stored: file_parts.Stored = defaultdict(list)
-        hooks.wrap(_emitter._TopLevelEmitter, "__init__", self._begin_method)
-        hooks.wrap(_emitter._Emitter, "_add_debug_handle", self._instruction)
-        hooks.wrap(_emitter._Emitter, "_tensor_spec_to_evalue", self._tensor)
+        hooks.wrap(targets.BEGIN_METHOD, self._begin_method)
+        hooks.wrap(targets.EMIT_INSTRUCTION, self._instruction)
+        hooks.wrap(targets.EMIT_TENSOR, self._tensor)
 
-    def _begin_method(self, original: _Original, emitter: Any, *args: Any, **kwargs: Any) -> None:
-        original(emitter, *args, **kwargs)
-        self._method = emitter.name
-        specs = emitter.exported_program.graph_signature.input_specs
+    def _begin_method(self, call: UpstreamCall, name: str, program: Any) -> None:
+        self._method = name
+        specs = program.graph_signature.input_specs
         self._names = {spec.arg.name: spec.target for spec in specs if spec.target}
+        call()
 
-    def _instruction(
-        self, original: _Original, emitter: Any, index: int, target: Any, lowered_module: Any = None
-    ) -> Any:
-        with observing(self._record, "emit", "The ops behind each instruction"):
-            sources = [emitter.node]
-            if lowered_module is not None:
-                inside = nodes.walk(lowered_module.original_module.graph_module)
-                sources = [node for _, node in inside if nodes.is_op(node)]
-            # A branch is emitted into a chain of its own, so its indices are not yet final.
-            found = marks.unique(op for node in sources for op in marks.op_ids(node))
-            self._ops[id(emitter.chain.instructions[index])] = found
-        return original(emitter, index, target, lowered_module)
+    def _instruction(self, call: UpstreamCall, index: int, target: Any, delegate: Any) -> Any:
+        emitter = call.receiver
+        sources = [emitter.node]
+        if delegate is not None:
+            inside = nodes.walk(delegate.original_module.graph_module)
+            sources = [node for _, node in inside if nodes.is_op(node)]
+        # A branch is emitted into a chain of its own, so its indices are not yet final.
+        found = marks.unique(op for node in sources for op in marks.op_ids(node))
+        self._ops[id(emitter.chain.instructions[index])] = found
+        return call()
 
-    def _tensor(self, original: _Original, emitter: Any, spec: Any, *a: Any, **k: Any) -> Any:
-        value = original(emitter, spec, *a, **k)
-        with observing(self._record, "emit", "A tensor's place in the plan"):
-            self._place(getattr(emitter, "node", None), spec, value.val)
+    def _tensor(self, call: UpstreamCall, spec: Any) -> Any:
+        value = call()
+        if (node := getattr(call.receiver, "node", None)) is not None:
+            self._place(node, spec, value.val)
         return value
 
-    def _place(self, node: Node | None, spec: Any, tensor: Any) -> None:
-        if node is None:
-            return
+    def _place(self, node: Node, spec: Any, tensor: Any) -> None:
         name = self._names.get(node.name, node.name)
         if spec.const:
             key = file_parts.stored_key(tensor)
@@ -71,77 +67,68 @@ class EmitRecorder:
             if not spec.const and node.op == "placeholder":
                 self._unplanned.append((name, "the caller provides its memory"))
             return
+        if id(spec) in self._planned:
+            return
         op_id, example = _maker(node, spec)
-        sizes = getattr(example, "shape", ())
-        symbols = {
-            str(s)
-            for size in sizes
-            if not isinstance(size, int)
-            for s in size.node.expr.free_symbols
-        }
+        sizes = (size for size in getattr(example, "shape", ()) if not isinstance(size, int))
+        symbols = {str(symbol) for size in sizes for symbol in size.node.expr.free_symbols}
         first, last = (step or 0 for step in spec.lifetime)
-        self._planned.setdefault(
-            id(spec),
-            PlannedTensor(
-                self._method,
-                name if op_id is None else self._record.ops[op_id].name,
-                op_id,
-                tensor.allocation_info.memory_id,
-                tensor.allocation_info.memory_offset,
-                spec.allocated_memory,
-                first,
-                last,
-                tuple(tensor.sizes),
-                nodes.dtype_name(spec.dtype),
-                nodes.byte_count(example) if symbols else None,
-                tuple(sorted(symbols)),
-            ),
+        self._planned[id(spec)] = PlannedTensor(
+            method=self._method,
+            name=name if op_id is None else self._record.ops[op_id].name,
+            op_id=op_id,
+            arena=tensor.allocation_info.memory_id,
+            offset=tensor.allocation_info.memory_offset,
+            bytes=spec.allocated_memory,
+            first=first,
+            last=last,
+            shape=tuple(tensor.sizes),
+            dtype=nodes.dtype_name(spec.dtype),
+            example_bytes=nodes.byte_count(example) if symbols else None,
+            symbols=tuple(sorted(symbols)),
         )
 
-    def finish(self) -> None:
-        manager, record = self._lowering.emitted, self._record
-        with observing(record, "emit", "The program's contents"):
-            plans = [
-                p for p in manager.executorch_program.execution_plan if p.name in manager.methods
-            ]
-            instructions = tuple(row for plan in plans for row in self._instructions(plan))
-            arenas = tuple(
+    def finish(self, config: Any) -> None:
+        """Record the emitted program, and end `emit`. `config` is what it was emitted with."""
+        detail = ""
+        with observing(self._record, "emit", "The program's contents"):
+            self._record.program = program = self._program(config)
+            file, arena = units.size(program.file_bytes), units.size(program.arena_bytes)
+            detail = f"{file} on disk, {arena} arena"
+        self._observation.stages.end("emit", detail)
+
+    def _program(self, config: Any) -> Program:
+        artefacts = self._observation.artefacts
+        manager = artefacts.emitted
+        plans = [p for p in manager.executorch_program.execution_plan if p.name in manager.methods]
+        instructions = tuple(row for plan in plans for row in self._instructions(plan))
+        return Program(
+            parts=file_parts.divide(artefacts, config, self._stored, instructions),
+            tensors=tuple(self._planned.values()),
+            arenas=tuple(
                 Arena(plan.name, number, size)
                 for plan in plans
                 for number, size in enumerate(plan.non_const_buffer_sizes)
                 if number
-            )
-            parts = file_parts.of(self._lowering, self._stored, instructions)
-            unplanned = (*self._unplanned, *self._left_out())
-            record.program = Program(
-                parts, tuple(self._planned.values()), arenas, instructions, unplanned
-            )
-        program = record.program
-        sizes = (
-            program
-            and f"{units.size(program.file_bytes)} on disk, {units.size(program.arena_bytes)} arena"
+            ),
+            instructions=instructions,
+            unplanned=(*self._unplanned, *self._left_out()),
         )
-        self._lowering.end("emit", sizes or "")
 
     def _instructions(self, plan: Any) -> Iterator[Instruction]:
-        owner = {op_id: p.id for p in self._record.partitions for op_id in p.op_ids}
+        holder = {op_id: p.id for p in self._record.partitions for op_id in p.op_ids}
         for index, instruction in enumerate(plan.chains[0].instructions):
-            call, op_ids, partition = (
-                instruction.instr_args,
-                self._ops.get(id(instruction), ()),
-                None,
-            )
-            kind: Any = "other"
+            call, op_ids = instruction.instr_args, self._ops.get(id(instruction), ())
             if isinstance(call, schema.KernelCall):
-                kind = "kernel"
                 kernel = plan.operators[call.op_index]
                 name = f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name
+                yield Instruction(plan.name, index, name, op_ids, kind="kernel")
             elif isinstance(call, schema.DelegateCall):
-                name, kind = plan.delegates[call.delegate_index].id, "delegate"
-                partition = next((owner[op_id] for op_id in op_ids if op_id in owner), None)
+                name = plan.delegates[call.delegate_index].id
+                partition = next((holder[op_id] for op_id in op_ids if op_id in holder), None)
+                yield Instruction(plan.name, index, name, op_ids, partition, "delegate")
             else:
-                name = type(call).__name__
-            yield Instruction(plan.name, index, name, op_ids, partition, kind)
+                yield Instruction(plan.name, index, type(call).__name__, op_ids)
 
     def _left_out(self) -> Iterator[tuple[str, str]]:
         if self._stored:

@@ -1,42 +1,19 @@
 """The exported programs: their inputs and ATen calls, each call marked so its pieces are known."""
 
 import contextlib
-import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from executorch.exir.tracer import _default_decomposition_table
-from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from explorer.capture import marks, nodes, source
+from explorer.capture import source
+from explorer.fx import marks, nodes
+from explorer.fx.programs import Programs, user_inputs
 from explorer.record.graph import AtenCall, Axis, Input
 from explorer.record.run import Record
 
-Programs = Mapping[str, ExportedProgram]
 _TRAINING_FLAGS = ("train", "training")
-
-
-def detached(program: ExportedProgram, *, graph: bool = False) -> ExportedProgram:
-    """A program that can be lowered without harm to this one. The weights are shared.
-
-    Lowering deletes entries from a program's dictionaries and signature. Only passes that work
-    in place need `graph` copied too.
-    """
-    twin = copy.copy(program)
-    twin._state_dict = dict(program.state_dict)
-    twin._constants = dict(program.constants)
-    twin._graph_signature = copy.deepcopy(program.graph_signature)
-    if graph:
-        twin._graph_module = copy.deepcopy(program.graph_module)
-        # Copying renames nodes called after a Python builtin, such as `input`.
-        for new, old in zip(twin.graph.nodes, program.graph.nodes, strict=True):
-            new.name = old.name
-            if new.op == "placeholder":
-                new.target = old.target
-    return twin
 
 
 def _calls(programs: Programs) -> Iterator[tuple[str, Node]]:
@@ -45,6 +22,8 @@ def _calls(programs: Programs) -> Iterator[tuple[str, Node]]:
 
 
 def record_export(record: Record, programs: Programs) -> None:
+    from executorch.exir.tracer import _default_decomposition_table
+
     table = _default_decomposition_table()
     calls = list(_calls(programs))
     record.aten = tuple(
@@ -82,15 +61,6 @@ def origins_marked(programs: Programs) -> Iterator[None]:
                 node.meta.pop("custom", None)
             else:
                 node.meta["custom"] = custom
-
-
-def user_inputs(program: ExportedProgram) -> list[Node]:
-    pairs = zip(placeholders(program), program.graph_signature.input_specs, strict=True)
-    return [node for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
-
-
-def placeholders(program: ExportedProgram) -> list[Node]:
-    return [node for node in program.graph.nodes if node.op == "placeholder"]
 
 
 def _describe_input(method: str, position: int, node: Node) -> Input:

@@ -10,19 +10,18 @@ import itertools
 import linecache
 import re
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils import _pytree as pytree
 
-from explorer.capture import failures, helper_frames, source
-from explorer.capture.exported import Programs, record_export
-from explorer.capture.hooks import observing
-from explorer.capture.lowering import Lowering
+from explorer.capture import failures, helper_frames, source, targets
+from explorer.capture.exported import record_export
+from explorer.capture.hooks import Hooks, UpstreamCall, observing
+from explorer.capture.observation import Observation
+from explorer.fx.programs import Programs, cloned
 from explorer.record import units
 from explorer.record.graph import Frame
 from explorer.record.run import Record
@@ -32,43 +31,42 @@ _SPECIALISED = re.compile(
 )
 
 
-def cloned(values: Any) -> Any:
-    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), values)
-
-
 def export(
-    lowering: Lowering, model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any
+    observation: Observation, model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any
 ) -> ExportedProgram:
+    record, stages = observation.record, observation.stages
     specialised: dict[str, Frame] = {}
 
-    def replacement(
-        original: Callable[..., Any], env: Any, symbol: Any, value: Any, *rest: Any
-    ) -> Any:
+    def specialise(call: UpstreamCall, symbol: Any, value: Any) -> Any:
         if value.is_Integer and (frame := _model_frame(traceback.walk_stack(None))):
             specialised.setdefault(str(value), frame)
-        return original(env, symbol, value, *rest)
+        return call()
 
-    try:
-        with lowering.attempting("export", "torch.export") as hooks:
-            lowering.begin("export", "torch.export")
-            hooks.wrap(ShapeEnv, "_set_replacement", replacement)
-            helper_frames.install(hooks)
-            twin = _sharing_weights(model)
-            return torch.export.export(
-                twin, cloned(args), cloned(kwargs), dynamic_shapes=dynamic_shapes
-            )
-    except Exception as error:
-        _place(lowering.record, error, specialised)
-        raise
+    with stages.working("export", "torch.export"), Hooks(record, "export") as hooks:
+        stages.begin("export", "torch.export")
+        hooks.wrap(targets.SPECIALISE_SYMBOL, specialise)
+        helper_frames.install(hooks)
+        try:
+            with stages.attempting():
+                return torch.export.export(
+                    _sharing_weights(model),
+                    cloned(args),
+                    cloned(kwargs),
+                    dynamic_shapes=dynamic_shapes,
+                )
+        except Exception as error:
+            _place(record, error, specialised)
+            raise
 
 
-def accept(lowering: Lowering, programs: Programs, how: str = "") -> None:
-    """Close `export` with these programs."""
-    record = lowering.record
-    lowering.programs = programs
+def close(observation: Observation, programs: Programs, origin: str = "") -> None:
+    """End `export` with these programs. `origin` says where they came from, if not from here."""
+    record = observation.record
+    observation.keep(programs=programs)
     with observing(record, "export", "The ATen graph"):
         record_export(record, programs)
-    lowering.end("export", units.count(len(record.aten), "ATen call") + (how and f", {how}"))
+    calls = units.count(len(record.aten), "ATen call")
+    observation.stages.end("export", f"{calls}, {origin}" if origin else calls)
 
 
 def _sharing_weights(model: torch.nn.Module) -> torch.nn.Module:
@@ -99,9 +97,9 @@ def _place(record: Record, error: Exception, specialised: dict[str, Frame]) -> N
     if match := _SPECIALISED.search(failure.message):
         frame = specialised.get(match[2], frame)
         lead = f"`{match[1]}` was specialised to {match[2]}: the model needs that axis fixed."
-        failure = dataclasses.replace(failure, message=f"{lead}\n{failure.message}")
+        message = f"{lead}\n{failure.message}"
+        failure = dataclasses.replace(failure, message=message, cause="specialised_axis")
     if frame:
         failure = dataclasses.replace(failure, file=frame.file, line=frame.line)
         source.keep_frames(record.sources, [(frame, linecache.getline(frame.file, frame.line))])
-    record.failure = None
-    record.fail(failure)
+    record.revise_failure(failure)

@@ -8,12 +8,14 @@ from types import FrameType
 
 from torch.fx import Node
 
-from explorer.capture import marks, nodes
+from explorer.capture import callers
+from explorer.fx import marks, nodes
 from explorer.record.run import Failure, Record
 
 _LONGEST_MESSAGE = 4000
 _LONGEST_TRACEBACK = 100_000
 _MISSING_OUT_VARIANTS = re.compile(r"Missing out variants: (\{.*?\})")
+_KEPT_NOT_DELEGATED = "was not decomposed or delegated"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -30,14 +32,10 @@ def describe(
             failure, kind="missing_out_variant", message=message + failure.message
         )
         return record.failure_at(failure, _cpu_op_called(record, names))
-    node = marks.node_in_hand(frames(chain), ("node", "n"))
+    if _KEPT_NOT_DELEGATED in failure.headline:
+        failure = dataclasses.replace(failure, cause="kept_not_delegated")
+    node = callers.local_node(frames(chain), ("node", "n"))
     return _at_node(record, failure, node) if node else _at_named_op(record, failure)
-
-
-def with_hints(failure: Failure, hints: dict[str, str]) -> Failure:
-    headline, newline, rest = failure.message.partition("\n")
-    added = "".join(f". {hint}" for key, hint in hints.items() if key in failure.message)
-    return dataclasses.replace(failure, message=headline + added + newline + rest)
 
 
 def causes(error: BaseException) -> list[BaseException]:
@@ -98,7 +96,7 @@ def _at_call(record: Record, failure: Failure, aten_id: int) -> Failure:
 
 def _at_named_op(record: Record, failure: Failure) -> Failure:
     """Place the failure at an op only if the first line of its message names exactly one kind."""
-    headline = failure.message.partition("\n")[0].replace("::", ".")
+    headline = failure.headline.replace("::", ".")
     scope = next((p.op_ids for p in record.partitions if p.id == failure.partition), None)
     candidates = [record.ops[i] for i in scope] if scope else record.ops or record.aten
     named: dict[str, int] = {}

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from executorch.exir import schema
-from executorch.exir._serialize._program import _get_extended_header
 
-from explorer.capture import marks
-from explorer.capture.lowering import Lowering
+from explorer.capture.artefacts import Artefacts
+from explorer.fx import marks
 from explorer.record.files import write_atomically
 from explorer.record.program import PTE, FilePart, Instruction
 
@@ -32,6 +31,12 @@ def ptd_name(tag: str) -> str:
     return tag if tag.endswith(".ptd") else f"{tag}.ptd"
 
 
+def entries_by_file(store: Any) -> dict[str, Any]:
+    """A named data store's entries, under the name of the file that each goes in."""
+    external = {ptd_name(tag): entries for tag, entries in store.external_data.items()}
+    return {PTE: store.pte_data, **external}
+
+
 def write_files(manager: Any, pte: Path) -> list[Path]:
     """Write the program, with each `.ptd` beside it. Returns those."""
     data = {pte.with_name(ptd_name(tag)): cord for tag, cord in manager._tensor_data.items()}
@@ -41,12 +46,15 @@ def write_files(manager: Any, pte: Path) -> list[Path]:
     return list(data)
 
 
-def of(
-    lowering: Lowering, stored: Stored, instructions: tuple[Instruction, ...]
+def divide(
+    artefacts: Artefacts, config: Any, stored: Stored, instructions: tuple[Instruction, ...]
 ) -> tuple[FilePart, ...]:
-    manager = lowering.emitted
+    """The parts of the emitted files. `config` is what `to_executorch` was given."""
+    from executorch.exir._serialize._program import _get_extended_header
+
+    manager = artefacts.emitted
     blobs = list(_delegate_blobs(manager, instructions))
-    pieces = [*_constants(manager, stored), *blobs, *_named_data(lowering, stored)]
+    pieces = [*_constants(manager, stored), *blobs, *_named_data(artefacts, stored)]
 
     def rest(file: str, size: int) -> int:
         return size - sum(part.bytes for part, _ in pieces if part.file == file)
@@ -54,7 +62,7 @@ def of(
     size = len(manager._pte_data)
     header = _get_extended_header(manager._pte_data._buffers[0])
     program = header.program_size if header else rest(PTE, size)
-    if header and not getattr(lowering.backend_config, "extract_delegate_segments", True):
+    if header and not getattr(config, "extract_delegate_segments", True):
         program -= sum(part.bytes for part, _ in blobs)
     pieces.insert(0, (FilePart(PTE, "program", ("instructions and tables",), program), None))
     pieces.append((FilePart(PTE, "padding", ("alignment",), rest(PTE, size)), None))
@@ -95,19 +103,15 @@ def _delegate_blobs(manager: Any, instructions: tuple[Instruction, ...]) -> Iter
         yield _piece(PTE, "delegate blobs", uses[index], blob.data)
 
 
-def _named_data(lowering: Lowering, stored: Stored) -> Iterator[_Piece]:
-    named, output = lowering.emitted._named_data, lowering.emitted._emitter_output
+def _named_data(artefacts: Artefacts, stored: Stored) -> Iterator[_Piece]:
+    named, output = artefacts.emitted._named_data, artefacts.emitted._emitter_output
     files: dict[str, dict[int, list[tuple[str, tuple[int, ...]]]]] = defaultdict(
         lambda: defaultdict(list)
     )
-    entries = (
-        {PTE: named.pte_data, **{ptd_name(t): e for t, e in named.external_data.items()}}
-        if named
-        else {}
-    )
+    entries = entries_by_file(named) if named else {}
     for file, keys in entries.items():
         for key, entry in keys.items():
-            files[file][entry.buffer_index].append(lowering.weight_origins.get(key, (key, ())))
+            files[file][entry.buffer_index].append(artefacts.weight_origins.get(key, (key, ())))
     held = defaultdict(list)
     for file, buffers in files.items():
         for index, uses in buffers.items():

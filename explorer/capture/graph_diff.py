@@ -16,7 +16,7 @@ from typing import Any
 from executorch.exir.tensor import TensorSpec
 from torch.fx import GraphModule, Node
 
-from explorer.capture import marks, nodes
+from explorer.fx import marks, nodes
 from explorer.record.passes import Line, PassHistory, PassRun, Removal
 
 _STAMP = "explorer_node"
@@ -161,8 +161,10 @@ class GraphTracker:
     ) -> tuple[Removal, ...]:
         """Find what stands in for each removed node, and give it that node's ops."""
         gone = [key for key in before if key not in after]
+        if not gone:
+            return ()
         users: dict[str, list[str]] = defaultdict(list)
-        for key, seen in before.items() if gone else ():
+        for key, seen in before.items():
             for source in seen.reads:
                 users[source].append(key)
         heirs: dict[str, str | None] = {}

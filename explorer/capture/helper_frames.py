@@ -4,12 +4,10 @@ Export records only functions called `forward`, so an op in a helper would be pl
 that calls the helper. Watches `TracerBase._filter_traceback_frames` and `create_node`.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-from torch.fx.proxy import TracerBase
-
-from explorer.capture.hooks import Hooks
+from explorer.capture import targets
+from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.source import StackTrace, in_library
 from explorer.record.graph import Frame
 
@@ -17,7 +15,7 @@ from explorer.record.graph import Frame
 def install(hooks: Hooks) -> None:
     latest: list[tuple[Frame, str]] = []
 
-    def filtering(original: Callable[..., Any], tracer: Any, stack: Any) -> Any:
+    def filtering(call: UpstreamCall, stack: Any) -> Any:
         found: list[Any] = []
         for frame in reversed(stack):
             if in_library(frame.filename):
@@ -28,15 +26,15 @@ def install(hooks: Hooks) -> None:
                 ]
                 break
             found.append(frame)
-        return original(tracer, stack)
+        return call()
 
-    def create(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def create(call: UpstreamCall) -> Any:
         latest.clear()
-        node = original(*args, **kwargs)
+        node = call()
         if latest and node.stack_trace:
             node.meta["stack_trace"] = trace = StackTrace(node.stack_trace)
             trace.helpers = tuple(latest)
         return node
 
-    hooks.wrap(TracerBase, "_filter_traceback_frames", filtering)
-    hooks.wrap(TracerBase, "create_node", create)
+    hooks.wrap(targets.FILTER_FRAMES, filtering)
+    hooks.wrap(targets.CREATE_NODE, create)

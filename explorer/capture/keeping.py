@@ -5,7 +5,7 @@ kept, so that another partitioner can be asked the same questions without decomp
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,31 +13,42 @@ from executorch.exir.backend.partitioner import Partitioner
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from explorer.capture import marks, nodes
-from explorer.capture.hooks import Hooks
+from explorer.capture import targets
+from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.refusals import Listener
+from explorer.fx import marks, nodes
 from explorer.record.run import Record
 
 
 @dataclass
 class Request:
+    """One answer of `ops_to_not_decompose`.
+
+    Attributes:
+        turn: The partitioner's place in its list.
+        verdicts: Each node that its filter was asked about, with that node's op and the answer.
+    """
+
     turn: int
     program: ExportedProgram
     ops: frozenset[Any]
+    has_filter: bool
     verdicts: list[tuple[Node, Any, bool]] = field(default_factory=list)
 
 
 class KeepRecorder:
-    def __init__(self, record: Record) -> None:
-        self.record = record
+    """Notes who kept each ATen call whole. `preserved` are the ops that the config keeps."""
+
+    def __init__(self, record: Record, preserved: list[Any]) -> None:
+        self.record, self._preserved = record, preserved
         self.requests: list[Request] = []
         self._asked: dict[str, set[str]] = {}
         self._declined: dict[tuple[str, int], str] = {}
 
     def watch(self, hooks: Hooks, listener: Listener, turn: int) -> None:
-        def ask(original: Callable[..., Any], program: ExportedProgram) -> Any:
-            ops, keep = original(program)
-            request = Request(turn, program, frozenset(ops))
+        def ask(call: UpstreamCall, program: ExportedProgram) -> Any:
+            ops, keep = call()
+            request = Request(turn, program, frozenset(ops), keep is not None)
             self.requests.append(request)
             self._asked.setdefault(listener.name, set()).update(map(nodes.op_name, ops))
 
@@ -52,11 +63,10 @@ class KeepRecorder:
             return ops, keep and filtered
 
         listener.install(hooks)
-        hooks.wrap(listener.partitioner, "ops_to_not_decompose", ask)
+        hooks.wrap(targets.OPS_TO_KEEP, ask, on=listener.partitioner)
 
-    def finish(self, preserved: list[Any]) -> None:
-        """`preserved` are the ops that the compile config keeps."""
-        askers = {**self._asked, "preserve_ops": set(map(nodes.op_name, preserved))}
+    def record_answers(self) -> None:
+        askers = {**self._asked, "preserve_ops": set(map(nodes.op_name, self._preserved))}
         calls = []
         for call in self.record.aten:
             wanted = [name for name, ops in askers.items() if call.op in ops]
@@ -68,19 +78,20 @@ class KeepRecorder:
     def _why_not_kept(self, aten_id: int, wanted: list[str], op: str) -> str | None:
         for name in wanted:
             if (words := self._declined.get((name, aten_id))) is not None:
-                return f"{name} keeps this op, but declined this call" + (words and f": “{words}”")
+                declined = f"{name} keeps this op, but declined this call"
+                return f"{declined}: “{words}”" if words else declined
         others = [name for name, ops in self._asked.items() if op not in ops]
         return f"{wanted[0]} asked to keep it, but {others[0]} did not" if others else None
 
 
-def would_decompose_alike(requests: list[Request], partitioner: Any) -> bool:
+def would_decompose_alike(requests: Iterable[Request], partitioner: Any) -> bool:
     """Whether this partitioner gives the same answers that were given in `requests`."""
     transform = type(partitioner).transform_for_pre_decomposition
     if transform is not Partitioner.transform_for_pre_decomposition:
         return False
     for request in requests:
         ops, keep = partitioner.ops_to_not_decompose(request.program)
-        if frozenset(ops) != request.ops:
+        if frozenset(ops) != request.ops or (keep is not None) != request.has_filter:
             return False
         for node, target, verdict in request.verdicts:
             # Upstream has since swapped the kept ops for stand-ins.

@@ -12,7 +12,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
-from explorer.capture.hooks import Hooks
+from explorer.capture import targets
+from explorer.capture.hooks import Hooks, UpstreamCall
 
 # Vulkan logs a line for each op it skips, and export prints whole graphs.
 MAX_LINES = 2000
@@ -57,13 +58,13 @@ def logged(log: Log, *, hide: bool) -> Iterator[None]:
     """Copy this thread's log records to `log`. With `hide`, take its prints and warnings too."""
     thread: int | None = threading.get_ident()
 
-    def handle(original: Callable[..., None], logger: Any, entry: logging.LogRecord) -> None:
+    def handle(call: UpstreamCall, entry: logging.LogRecord) -> None:
         ours = threading.get_ident() == thread
         if ours:
             with contextlib.suppress(Exception):  # A malformed log call is logging's to report.
                 log.add(f"{entry.levelname} {entry.name}: {entry.getMessage()}")
         if not (ours and hide):
-            original(logger, entry)
+            call()
 
     def divert(text: str) -> bool:
         ours = threading.get_ident() == thread
@@ -75,7 +76,7 @@ def logged(log: Log, *, hide: bool) -> Iterator[None]:
         log.add(f"{category.__name__}: {message}")
 
     with Hooks() as hooks:
-        hooks.wrap(logging.Logger, "callHandlers", handle)
+        hooks.wrap(targets.LOG_RECORD, handle)
         if hide:
             hooks.enter_context(root_logger_restored())
             hooks.set(warnings, "showwarning", show_warning)

@@ -13,45 +13,56 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
-from executorch.exir import pass_base, pass_manager
-from executorch.exir.passes.memory_planning_pass import MemoryPlanningPass
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.passes.infra.pass_base import PassBase
 
+from explorer.capture import targets
 from explorer.capture.graph_diff import GraphTracker, tracker_serial
-from explorer.capture.hooks import Hooks, observing
-from explorer.record.passes import PassInfo, PassRun
-from explorer.record.run import Record
+from explorer.capture.hooks import Hooks, UpstreamCall, observing
+from explorer.capture.stages import StageReporter
+from explorer.capture.targets import Target
+from explorer.record.passes import PassInfo, PassRun, PassStatus
 
 
 class PassRecorder:
-    def __init__(self, record: Record) -> None:
-        self.record = record
-        self.failed: tuple[str, GraphTracker] | None = None
+    """Keeps a history for each graph that it is told to follow."""
+
+    def __init__(self, stages: StageReporter) -> None:
+        self._stages, self.record = stages, stages.record
         self._trackers: dict[int, GraphTracker] = {}
         self._busy = False
 
     def install(self, hooks: Hooks) -> None:
-        def method(original: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
-            return self.run(owner, functools.partial(original, owner), *args, **kwargs)
+        def method(call: UpstreamCall, graph: Any) -> Any:
+            return self.run(call.receiver, graph, call)
 
-        def managed(original: Callable[..., Any], function: Any) -> Any:
-            wrapped = original(function)
+        def managed(call: UpstreamCall, function: Any) -> Any:
+            wrapped = call()
             if wrapped is None or isinstance(function, PassBase):
                 return wrapped
-            return functools.wraps(wrapped)(lambda graph: self.run(function, wrapped, graph))
 
-        for kind in _defining_call(PassBase) | _defining_call(pass_base.ExportedProgramPassBase):
-            hooks.wrap(kind, "__call__", method)
-        hooks.wrap(MemoryPlanningPass, "run", method)
-        hooks.wrap(pass_manager, "pass_result_wrapper", managed)
+            @functools.wraps(wrapped)
+            def recorded(graph: Any) -> Any:
+                return self.run(function, graph, lambda: wrapped(graph))
+
+            return recorded
+
         hooks.callback(self.flush)
+        for target in (targets.GRAPH_PASS, targets.PROGRAM_PASS):
+            with observing(self.record, hooks.stage, f"What {target.name} does"):
+                for kind in _defining_call(target.owner()):
+                    hooks.wrap(target, method, on=kind)
+        hooks.wrap(targets.MEMORY_PLANNING, method)
+        hooks.wrap(targets.MANAGED_PASS, managed)
 
     def watch_functions(self, hooks: Hooks, module: ModuleType) -> None:
+        def function(call: UpstreamCall) -> Any:
+            return self.run(call.function, next(iter(call.args), None), call)
+
         for name, value in list(vars(module).items()):
             if name.endswith("_pass") and inspect.isfunction(value):
-                hooks.wrap(module, name, lambda call, *a, **k: self.run(call, call, *a, **k))
+                hooks.wrap(Target(module.__name__, name), function)
 
     def follow(self, stage: str, method: str, partition: str | None, graph: GraphModule) -> None:
         with observing(self.record, stage, "The pass history"):
@@ -72,33 +83,31 @@ class PassRecorder:
         finally:
             self._busy = busy
 
-    def run(self, the_pass: Any, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Call a pass, and record it if its graph is one being followed."""
-        graph = None if self._busy or not args else _graph_of(args[0])
+    def run(self, the_pass: Any, given: Any, apply: Callable[[], Any]) -> Any:
+        """Call `apply`, which runs a pass on `given`. Record it if that graph is being followed."""
+        graph = None if self._busy else _graph_of(given)
         serial = None if graph is None else tracker_serial(graph)
         if graph is None or serial not in self._trackers:
-            return call(*args, **kwargs)
-        tracker = self._trackers[serial]
+            return apply()
+        tracker, outer = self._trackers[serial], self._stages.position
         name, definition = self._describe(the_pass)
         with observing(self.record, tracker.stage, f"The graph before {name}"):
             tracker.catch_up(graph)
+        self._stages.move_to(outer.stage, name, tracker.partition or outer.partition)
         started = time.perf_counter()
+
+        def ended(status: PassStatus) -> PassRun:
+            return PassRun(name, status, time.perf_counter() - started, definition=definition)
+
         try:
             with self.paused():
-                result = call(*args, **kwargs)
+                result = apply()
         except BaseException as error:
-            seconds = time.perf_counter() - started
-            broke = isinstance(error, Exception)
-            run = PassRun(
-                name, "failed" if broke else "interrupted", seconds, definition=definition
-            )
-            tracker.add(run, None)
-            self.failed = (name, tracker)
+            tracker.add(ended("failed" if isinstance(error, Exception) else "interrupted"), None)
             raise
-        self.failed = None
-        run = PassRun(name, "ok", time.perf_counter() - started, definition=definition)
+        self._stages.position = outer
         with observing(self.record, tracker.stage, f"The changes made by {name}"):
-            tracker.add(run, _graph_kept(result) or graph)
+            tracker.add(ended("ok"), _graph_kept(result) or graph)
         return result
 
     def _describe(self, the_pass: Any) -> tuple[str, str]:

@@ -2,32 +2,35 @@
 
 Watches `WhyNoPartition.__call__`, `WhyNoPartitionReporter.report_reject`, the support check of
 `CapabilityBasedPartitioner`, and `check_constraints` of a config-based partitioner's configs.
-A backend's module subclasses `Listener` to make the reasons concrete.
+A backend's package subclasses `Listener` to make the reasons concrete.
 """
 
-import functools
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
-from executorch.exir.backend import utils as backend_utils
 from executorch.exir.backend.canonical_partitioners.config_partitioner import format_target_name
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 
-from explorer.capture import marks, nodes, verdicts
-from explorer.capture.hooks import Hooks
+from explorer.capture import targets, verdicts
+from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.fx import marks, nodes
 from explorer.record import units
-from explorer.record.graph import Obstacle, Op, Refusal
+from explorer.record.graph import Obstacle, Op, ReasonKind, Refusal, Suggestion
 from explorer.record.run import Record
 
 
 class Listener:
+    """Hears one partitioner's checks and reasons.
+
+    Attributes:
+        words: The partitioner's own reasons, by node.
+        accepted: The answer of its support check, by node.
+        failed_check: The condition on which that check said no, by node.
+    """
+
     # Tracing a check as it runs slows it, so a backend that can run one again turns this off.
     traces_checks = True
-    # Set when only the partitioner's options have changed since it last ran.
-    retagging = False
 
     def __init__(self, record: Record, name: str, partitioner: Any) -> None:
         self.record, self.name, self.partitioner = record, name, partitioner
@@ -42,31 +45,29 @@ class Listener:
             self.words[node].append(text)
 
     def install(self, hooks: Hooks) -> None:
-        def supported(original: Callable[..., Any], owner: Any, node: Node) -> Any:
-            return self._check(node, functools.partial(original, owner, node))
-
-        def constraints(original: Callable[..., Any], node: Node, program: Any) -> Any:
-            return self._check(node, functools.partial(original, node, program))
-
-        hooks.wrap(backend_utils.WhyNoPartition, "__call__", self.overhear)
-        hooks.wrap(backend_utils.WhyNoPartitionReporter, "report_reject", self.overhear)
+        hooks.wrap(targets.WHY_NO_PARTITION, self._overhear)
+        hooks.wrap(targets.REPORT_REJECT, self._overhear)
         # A config-based partitioner uses this check only to group what its configs have chosen.
         if not self.configs:
-            hooks.wrap(CapabilityBasedPartitioner, "_is_node_supported", supported)
+            hooks.wrap(targets.NODE_SUPPORTED, self._check)
         for config in self.configs.values():
-            hooks.wrap(config, "check_constraints", constraints)
+            hooks.wrap(targets.CHECK_CONSTRAINTS, self._check, on=config)
 
-    def overhear(self, original: Callable[..., Any], owner: Any, node: Node, reason: str) -> Any:
+    def _overhear(self, call: UpstreamCall, node: Node, reason: str) -> Any:
         self.hear(node, reason)
-        return original(owner, node, reason)
+        return call()
 
-    def _check(self, node: Node, check: Callable[[], Any]) -> Any:
+    def _check(self, call: UpstreamCall, node: Node) -> Any:
         if self.traces_checks and nodes.is_op(node):
-            verdict, self.failed_check[node] = verdicts.traced(check)
+            verdict, self.failed_check[node] = verdicts.traced(call)
         else:
-            verdict = check()
+            verdict = call()
         self.accepted[node] = bool(verdict)
         return verdict
+
+    def suggest(self, refusal: Refusal, node: Node) -> Suggestion | None:
+        """What the user can do about this refusal, where the backend knows."""
+        return None
 
     def config_for(self, node: Node) -> Any:
         return self.configs.get(format_target_name(getattr(node.target, "__name__", "")))
@@ -103,7 +104,7 @@ class Listener:
     ) -> Refusal:
         """In the partitioner's words where it had any, with what was established besides."""
         words = "; ".join(self.words.get(node, ()))
-        kind: Any = "reported" if words else "derived"
+        kind: ReasonKind = "reported" if words else "derived"
         return Refusal(op.id, self.name, kind, obstacle, words, detail, cause)
 
     def source_of(self, node: Node) -> tuple[str, int | None]:

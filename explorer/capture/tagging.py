@@ -1,24 +1,24 @@
 """Reads the tags that a partitioner left, into partitions and refusals."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
 from typing import Any
 
 from torch.fx import Node
 
-from explorer.capture import marks, nodes
-from explorer.capture.edge import stored_tensors
+from explorer.capture.adapter import Adapters
 from explorer.capture.hooks import observing
 from explorer.capture.refusals import Listener
+from explorer.fx import marks, nodes
+from explorer.fx.programs import stored_tensors
 from explorer.record.graph import Partition, Refusal
 from explorer.record.run import Record
 
 
 def record_tags(
-    record: Record, method: str, result: Any, listener: Listener, name_of: Callable[[str], str]
+    record: Record, method: str, result: Any, listener: Listener, adapters: Adapters
 ) -> None:
-    """`result` is a `PartitionResult`; `name_of` gives our name for a backend class."""
+    """Add one method's partitions and refusals to the record, from its `PartitionResult`."""
     program = result.tagged_exported_program
     members: dict[str, list[Node]] = defaultdict(list)
     owned: dict[str, list[int]] = defaultdict(list)
@@ -43,17 +43,30 @@ def record_tags(
 
     stored = dict(stored_tensors(program))
     holders: dict[str, str] = {}
+    partitions = list(record.partitions)
+    counts = Counter(partition.backend for partition in partitions)
     for group, op_ids in owned.items():
         tag = group.partition("/")[2]
-        backend_class = result.partition_tags[tag].backend_id
-        backend = name_of(backend_class)
-        number = sum(partition.backend == backend for partition in record.partitions)
-        sizes = _boundary(members[group], stored)
+        spec = result.partition_tags[tag]
+        backend = adapters.for_backend_class(spec.backend_id)
+        backend.add_label(record)
+        bytes_in, bytes_out, constant_bytes = _boundary(members[group], stored)
         partition = Partition(
-            f"{backend}-{number}", method, backend, backend_class, tag, tuple(op_ids), *sizes
+            id=f"{backend.name}-{counts[backend.name]}",
+            method=method,
+            backend=backend.name,
+            backend_class=spec.backend_id,
+            tag=tag,
+            op_ids=tuple(op_ids),
+            input_bytes=bytes_in,
+            output_bytes=bytes_out,
+            constant_bytes=constant_bytes,
+            precision=backend.precision(spec.compile_specs),
         )
-        record.partitions += (partition,)
+        counts[backend.name] += 1
+        partitions.append(partition)
         holders.update((stored[n][0], partition.id) for n in members[group] if n in stored)
+    record.partitions = tuple(partitions)
     record.constants = tuple(
         dataclasses.replace(constant, partition=holders[constant.name])
         if constant.method == method and constant.name in holders
@@ -65,7 +78,8 @@ def record_tags(
 
 def _explain(record: Record, listener: Listener, op_id: int, node: Node, program: Any) -> Refusal:
     with observing(record, "tag", f"The reason for {record.ops[op_id].op}"):
-        return listener.explain(record.ops[op_id], node, program)
+        refusal = listener.explain(record.ops[op_id], node, program)
+        return dataclasses.replace(refusal, suggestion=listener.suggest(refusal, node))
     words = "; ".join(listener.words.get(node, ()))
     if words:
         return Refusal(op_id, listener.name, "reported", words=words)

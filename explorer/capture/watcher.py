@@ -1,81 +1,73 @@
 """Hooks on ExecuTorch's five entry points, which turn a caller's lowerings into records.
 
-Watches `to_edge_transform_and_lower`, `to_edge`, and `EdgeProgramManager`'s `transform`,
-`to_backend` and `to_executorch`. Partitioners and passes call these too, to trace their patterns;
-such inner calls are let through unobserved.
+They are `to_edge_transform_and_lower`, `to_edge`, and `EdgeProgramManager`'s `transform`,
+`to_backend` and `to_executorch`. A call of one is of three kinds:
+
+- *The caller's own*, which starts or resumes an observation.
+- *Nested*: `to_edge_transform_and_lower` calls `transform` and `to_backend`, which belong to the
+  observation under way.
+- *Upstream's side work*: partitioners and passes lower small graphs to trace their patterns. Those
+  calls are let through unobserved.
 """
 
 import contextlib
-import inspect
+import importlib
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
-from executorch.exir.program import _program
-
-from explorer.capture import delegating, emit, exporting, marks
+from explorer.capture import callers, decomposing, delegating, emit, exporting, targets
 from explorer.capture.adapter import Adapters
-from explorer.capture.exported import detached, origins_marked
-from explorer.capture.hooks import Hooks
-from explorer.capture.keeping import KeepRecorder
-from explorer.capture.lowering import Lowering
+from explorer.capture.artefacts import SeenCall
+from explorer.capture.exported import origins_marked
+from explorer.capture.hooks import Hook, Hooks, UpstreamCall
+from explorer.capture.lineages import Lineages
+from explorer.capture.observation import Observation
+from explorer.fx.programs import all_detached
+from explorer.record.run import Gap
 
 # Hooks are process-wide, so observed lowerings take turns.
 ONE_AT_A_TIME = threading.RLock()
-_Original = Callable[..., Any]
+# A backend that traces a pattern calls `to_edge` itself, or through a helper or two.
+_FRAMES_TO_BACKEND = 5
 
 
 class Watcher(Hooks):
-    """`start` gives the `Lowering` for each new lowering."""
+    """Observes every lowering inside its `with` block.
 
+    Args:
+        start: Gives the observation for each new lowering.
+        adapters: Finds the backend of a partitioner or a backend class.
+
+    Attributes:
+        blind_spots: The entry points that could not be hooked.
+    """
+
+    # Only the innermost watcher observes.
     _installed: ClassVar[list["Watcher"]] = []
 
-    def __init__(self, start: Callable[[], Lowering], adapters: Adapters) -> None:
-        super().__init__()
-        self._lowerings: list[Lowering] = []
+    def __init__(self, start: Callable[[], Observation], adapters: Adapters) -> None:
+        super().__init__(stage="decompose")
+        self.blind_spots: list[Gap] = []
         self._start, self._adapters = start, adapters
-        # Each manager with its lowering as it stood then, since a script may use one twice.
-        self._managers: Any = weakref.WeakKeyDictionary()
-        self._latest: dict[Lowering, Any] = {}
-        # How many partitioners had run when a lowering was traced in passing, or forked from.
-        self._left_at: dict[Lowering, int] = {}
-        self._current: Lowering | None = None
-        self._inner = False
+        self._lineages = Lineages()
+        self._under_way: Observation | None = None
+        self._in_side_work = False
 
     def __enter__(self) -> "Watcher":
-        manager = _program.EdgeProgramManager
-        entries = (
-            (_program.to_edge_transform_and_lower, self._to_edge),
-            (_program.to_edge, self._to_edge),
-            (manager.transform, self._transform),
-            (manager.to_backend, self._to_backend),
-            (manager.to_executorch, self._to_executorch),
-        )
-        try:
-            for function, hook in entries:
-                self.wrap_decorated(function, self._guarded(hook))
-        except BaseException:
-            self.close()
-            raise
+        self.wrap(targets.TO_EDGE_AND_LOWER, self._if_observing(self._to_edge))
+        self.wrap(targets.TO_EDGE, self._if_observing(self._to_edge))
+        self.wrap(targets.TRANSFORM, self._if_observing(self._transform))
+        self.wrap(targets.TO_BACKEND, self._if_observing(self._to_backend))
+        self.wrap(targets.TO_EXECUTORCH, self._if_observing(self._to_executorch))
         self._installed.append(self)
         self.callback(self._installed.remove, self)
-        self.callback(self._close_edge_only)
+        self.callback(self._number_unfinished)
         return self
 
     @property
-    def lowerings(self) -> list[Lowering]:
-        """In order, without a backend's traced patterns and `transform` results never used."""
-        return [
-            each
-            for each in self._lowerings
-            if len(each.rounds) > self._left_at.get(each, -1) or each.emitted or each.record.failure
-        ]
-
-    def adopt(self, manager: Any, lowering: Lowering) -> None:
-        """Carry `lowering` on from this manager."""
-        self._managers[manager] = (lowering, lowering.fork())
-        self._latest[lowering] = manager
+    def observations(self) -> list[Observation]:
+        return self._lineages.worth_reporting()
 
     @classmethod
     @contextlib.contextmanager
@@ -83,162 +75,152 @@ class Watcher(Hooks):
         """For the explorer's own side lowerings, inside a user's `watch()` block."""
         with ONE_AT_A_TIME, Hooks() as hooks:
             for watcher in cls._installed:
-                hooks.set(watcher, "_inner", True)
+                hooks.set(watcher, "_in_side_work", True)
             yield
 
-    def _guarded(self, hook: _Original) -> _Original:
-        def guarded(original: _Original, *args: Any, **kwargs: Any) -> Any:
+    def note_gap(self, gap: Gap) -> None:
+        if self.record is None:
+            self.blind_spots.append(gap)
+        else:
+            super().note_gap(gap)
+
+    def _if_observing(self, hook: Hook) -> Hook:
+        def filtered(call: UpstreamCall, *arguments: Any) -> Any:
             with ONE_AT_A_TIME:
-                if self._inner or self not in self._installed[-1:]:
-                    return original(*args, **kwargs)
-                return hook(original, inspect.signature(original).bind(*args, **kwargs))
+                if self._in_side_work or self is not self._installed[-1]:
+                    return call()
+                return hook(call, *arguments)
 
-        return guarded
+        return filtered
 
-    def _as_inner(self, original: _Original, call: inspect.BoundArguments) -> Any:
-        self._inner = True
+    def _as_side_work(self, call: UpstreamCall) -> Any:
+        """Make the call, with any entry point that it calls let through."""
+        self._in_side_work = True
         try:
-            return original(*call.args, **call.kwargs)
+            return call()
         finally:
-            self._inner = False
+            self._in_side_work = False
 
     @contextlib.contextmanager
-    def _observing(self, lowering: Lowering, stage: str, step: str) -> Iterator[Hooks]:
-        if lowering not in self._lowerings:
-            self._lowerings.append(lowering)
-        self._current = lowering
-        self._latest.pop(lowering, None)
+    def _own_call(
+        self, observation: Observation, stage: str, call: UpstreamCall
+    ) -> Iterator[Hooks]:
+        """Observe one of the caller's own calls."""
+        name, arguments = call.function.__name__, call.arguments()
+        del arguments[next(iter(arguments))]
+        observation.keep(calls=(*observation.artefacts.calls, SeenCall(name, arguments)))
+        self._under_way, self.record, self.stage = observation, observation.record, stage
+        for gap in self.blind_spots:
+            observation.record.note_gap(gap)
+        hide = observation.driver.hides_output
         try:
-            with lowering.attempting(stage, step) as hooks:
-                lowering.passes.watch_functions(hooks, _program)
+            with (
+                observation.stages.working(stage, name, hide_output=hide),
+                Hooks(observation.record, stage) as hooks,
+            ):
+                observation.passes.install(hooks)
+                program_module = importlib.import_module(targets.PROGRAM_MODULE)
+                observation.passes.watch_functions(hooks, program_module)
                 yield hooks
         finally:
-            self._current = None
+            self._under_way = None
 
-    def _resume(self, manager: Any) -> Lowering | None:
-        if self._current or manager not in self._managers:
-            return None
-        lowering, as_it_stood = self._managers[manager]
-        if self._latest.get(lowering) is not manager:
-            self._left_at[lowering] = len(as_it_stood.rounds)
-            lowering = as_it_stood.fork()
-        return lowering  # type: ignore[no-any-return]
-
-    def _to_edge(self, original: _Original, call: inspect.BoundArguments) -> Any:
-        if self._current:
-            return self._as_inner(original, call)
-        given = call.arguments["programs"]
+    def _to_edge(self, call: UpstreamCall, given: Any) -> Any:
+        if self._under_way:
+            return self._as_side_work(call)
         programs = given if isinstance(given, dict) else {"forward": given}
-        lowering = self._start()
-        modules = (frame.f_globals.get("__name__", "") for frame in marks.callers(8))
-        by_backend = any(module.startswith("executorch.backends.") for module in modules)
-        if by_backend and original.__name__ == "to_edge":
-            self._left_at[lowering] = 0
-        with self._observing(lowering, "decompose", original.__name__) as hooks:
-            if not lowering.programs:
-                kept = {name: detached(program) for name, program in programs.items()}
-                exporting.accept(lowering, kept, "exported by the script")
-            lowering.begin("decompose", original.__name__)
-            hooks.enter_context(origins_marked(programs))
-            self._watch_decomposition(hooks, lowering, call.arguments, list(programs))
-            manager = original(*call.args, **call.kwargs)
-        self.adopt(manager, lowering)
+        observation = self._start()
+        self._lineages.begin(observation, incidental=_traces_a_pattern(call))
+        # A lowering of ours may start from the edge graph of an earlier one.
+        stage = "tag" if observation.artefacts.edge else "decompose"
+        with self._own_call(observation, stage, call) as hooks:
+            if not observation.artefacts.programs:
+                exporting.close(observation, all_detached(programs), "exported by the script")
+            if not observation.artefacts.edge:
+                observation.stages.begin("decompose", call.function.__name__)
+                hooks.enter_context(origins_marked(programs))
+                self._follow_edge_passes(hooks, observation, list(programs))
+                decomposing.watch_requests(hooks, observation, self._adapters, call.arguments())
+            with observation.stages.attempting():
+                manager = call()
+        self._lineages.reached(observation, manager)
         return manager
 
-    def _watch_decomposition(
-        self, hooks: Hooks, lowering: Lowering, arguments: dict[str, Any], methods: list[str]
+    def _follow_edge_passes(
+        self, hooks: Hooks, observation: Observation, methods: list[str]
     ) -> None:
-        given = arguments.get("partitioner") or []
-        lists = list(given.values()) if isinstance(given, dict) else [given]
-        lowering.rounds_planned = max(map(len, lists), default=0)
         waiting = iter(methods)
 
-        def to_edge_dialect(
-            original: _Original, config: Any, program: Any, *a: Any, **k: Any
-        ) -> Any:
-            if not self._inner:
-                lowering.passes.follow("decompose", next(waiting, ""), None, program.graph_module)
-            return original(config, program, *a, **k)
+        def to_edge_dialect(call: UpstreamCall, config: Any, program: Any) -> Any:
+            if not self._in_side_work:
+                method = next(waiting, "")
+                observation.passes.follow("decompose", method, None, program.graph_module)
+            return call()
 
-        def decompose(original: _Original, *args: Any, **kwargs: Any) -> Any:
-            with Hooks(lowering.record, "decompose") as inner:
-                for partitioners in lists:
-                    for turn, partitioner in enumerate(partitioners):
-                        if id(partitioner) not in watched:
-                            watched.add(id(partitioner))
-                            listener = delegating.listen(
-                                lowering, self._adapters, partitioner, turn
-                            )
-                            keeping.watch(inner, listener, turn)
-                manager = original(*args, **kwargs)
-            lowering.requests = keeping.requests
-            keeping.finish(preserved)
-            return manager
+        hooks.wrap(targets.TO_EDGE_DIALECT, to_edge_dialect)
 
-        keeping, watched = KeepRecorder(lowering.record), set[int]()
-        preserved = getattr(arguments.get("compile_config"), "preserve_ops", [])
-        keeping.finish(preserved)
-        hooks.wrap(_program, "_generate_edge_program", to_edge_dialect)
-        if lowering.rounds_planned:
-            hooks.wrap(_program, "_gen_edge_manager_for_partitioners", decompose)
-
-    def _transform(self, original: _Original, call: inspect.BoundArguments) -> Any:
-        manager = call.arguments["self"]
-        lowering = self._current or self._resume(manager)
-        if lowering is None:
-            return self._as_inner(original, call)
-        if not lowering.edge:
-            lowering.transform_passes.append(call.arguments["passes"])
-        if self._current:
-            return self._as_inner(original, call)
-        stage = "emit" if lowering.edge else "decompose"
-        with self._observing(lowering, stage, "transform"):
-            for method, program in manager._edge_programs.items():
-                lowering.passes.follow(stage, method, None, program.graph_module)
-            result = self._as_inner(original, call)
-        self.adopt(result, lowering)
+    def _transform(self, call: UpstreamCall, passes: Any) -> Any:
+        manager = call.receiver
+        if self._under_way or (observation := self._lineages.resume(manager)) is None:
+            return self._as_side_work(call)
+        stage = "emit" if observation.artefacts.edge else "decompose"
+        with self._own_call(observation, stage, call):
+            _follow_methods(observation, stage, manager)
+            with observation.stages.attempting():
+                result = self._as_side_work(call)
+        self._lineages.reached(observation, result)
         return result
 
-    def _to_backend(self, original: _Original, call: inspect.BoundArguments) -> Any:
-        manager, given = call.arguments["self"], call.arguments["partitioner"]
-        nested = self._current is not None
-        lowering = self._current or self._resume(manager)
-        if lowering is None:
-            return self._as_inner(original, call)
-        with contextlib.ExitStack() as stack:
-            if not nested:
-                stack.enter_context(self._observing(lowering, "tag", "to_backend"))
-            lowering.number_ops(manager, about_to_change=False)
-            lowering.stop_unless_wanted("tag")
-            chosen = (
-                given if isinstance(given, dict) else dict.fromkeys(manager._edge_programs, given)
-            )
-            with delegating.watched(lowering, self._adapters, chosen):
-                result = self._as_inner(original, call)
-        if not nested:
-            self.adopt(result, lowering)
+    def _to_backend(self, call: UpstreamCall, partitioner: Any) -> Any:
+        if self._under_way:
+            return self._delegate(self._under_way, call, partitioner)
+        if (observation := self._lineages.resume(call.receiver)) is None:
+            return self._as_side_work(call)
+        with self._own_call(observation, "tag", call):
+            result = self._delegate(observation, call, partitioner)
+        self._lineages.reached(observation, result)
         return result
 
-    def _to_executorch(self, original: _Original, call: inspect.BoundArguments) -> Any:
-        manager = call.arguments["self"]
-        if (lowering := self._resume(manager)) is None:
-            return self._as_inner(original, call)
-        with self._observing(lowering, "emit", "to_executorch") as hooks:
-            lowering.number_ops(manager, about_to_change=True)
-            delegating.close_without_partitioner(lowering)
-            lowering.begin("emit", "to_executorch")
-            lowering.backend_config = call.arguments.get("config")
-            for method, program in manager._edge_programs.items():
-                lowering.passes.follow("emit", method, None, program.graph_module)
-            recorder = emit.EmitRecorder(lowering, hooks)
-            lowering.emitted = self._as_inner(original, call)
-            recorder.finish()
-        return lowering.emitted
+    def _delegate(self, observation: Observation, call: UpstreamCall, given: Any) -> Any:
+        manager = call.receiver
+        if not observation.artefacts.edge:
+            decomposing.close(observation, manager, about_to_change=False)
+            observation.driver.decomposed(observation)
+        chosen = given if isinstance(given, dict) else dict.fromkeys(manager._edge_programs, given)
+        with (
+            delegating.round_observed(observation, self._adapters, chosen),
+            observation.stages.attempting(),
+        ):
+            return self._as_side_work(call)
 
-    def _close_edge_only(self) -> None:
+    def _to_executorch(self, call: UpstreamCall, config: Any) -> Any:
+        manager = call.receiver
+        if self._under_way or (observation := self._lineages.resume(manager)) is None:
+            return self._as_side_work(call)
+        with self._own_call(observation, "emit", call) as hooks:
+            decomposing.close(observation, manager, about_to_change=True)
+            delegating.close_without_partitioner(observation)
+            observation.stages.begin("emit", "to_executorch")
+            _follow_methods(observation, "emit", manager)
+            recorder = emit.EmitRecorder(observation, hooks)
+            with observation.stages.attempting():
+                observation.keep(emitted=self._as_side_work(call))
+            recorder.finish(config)
+        return observation.artefacts.emitted
+
+    def _number_unfinished(self) -> None:
         """A lowering that stopped at the edge dialect still gets its ops."""
-        for lowering, manager in self._latest.items():
-            lowering.number_ops(manager, about_to_change=False)
-            if lowering.driven and lowering.wants("tag"):
-                delegating.close_without_partitioner(lowering)
-        self._latest.clear()
+        for observation, manager in self._lineages.unfinished():
+            decomposing.close(observation, manager, about_to_change=False)
+
+
+def _follow_methods(observation: Observation, stage: str, manager: Any) -> None:
+    for method, program in manager._edge_programs.items():
+        observation.passes.follow(stage, method, None, program.graph_module)
+
+
+def _traces_a_pattern(call: UpstreamCall) -> bool:
+    """Whether a backend's module made this call, as some do when they are imported."""
+    modules = map(callers.module_of, callers.upstream_frames(_FRAMES_TO_BACKEND))
+    by_backend = any(module.startswith("executorch.backends.") for module in modules)
+    return by_backend and call.function.__name__ == "to_edge"

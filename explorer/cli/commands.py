@@ -14,6 +14,7 @@ from explorer.analysis.tables import TABLES
 from explorer.api import comparing
 from explorer.api.run import Run, load
 from explorer.cli.targets import run_of
+from explorer.errors import WrongValue
 from explorer.record.files import check_writable
 from explorer.views.static import printable
 
@@ -39,7 +40,7 @@ def destinations(
     ]
     for path in filter(None, (page, saved)):
         if path.resolve() in taken:
-            raise ValueError(
+            raise WrongValue(
                 f"{path.name} is already used by this command; writing to it would lose it"
             )
         taken.append(path.resolve())
@@ -75,7 +76,7 @@ def _refuse_flags_for_saved_run(flags: argparse.Namespace) -> None:
     if flags.target.endswith(".etrun") and (
         flags.backend or flags.until or flags.option or flags.fix
     ):
-        raise ValueError("--backend, --until, --option and --fix cannot change a saved run")
+        raise WrongValue("--backend, --until, --option and --fix cannot change a saved run")
 
 
 def report(flags: argparse.Namespace) -> int:
@@ -121,7 +122,7 @@ def compare(flags: argparse.Namespace) -> int:
 def check(flags: argparse.Namespace) -> int:
     _refuse_flags_for_saved_run(flags)
     if flags.latency and not flags.baseline:
-        raise ValueError("--latency needs --baseline")
+        raise WrongValue("--latency needs --baseline")
     page, saved = destinations(flags, None, flags.target, flags.baseline)
     baseline = load(flags.baseline)._index if flags.baseline else None
     flags.backend = flags.backend or (baseline and baseline.record.contender)

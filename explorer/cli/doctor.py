@@ -2,58 +2,53 @@
 
 import argparse
 
+from explorer.backends.base import Ability
 from explorer.capture.noise import silenced
 from explorer.measure import machine
 from explorer.report import assets
 
 
 def doctor(_: argparse.Namespace) -> int:
-    versions = machine.versions()
-    problem = machine.pair_problem(versions["executorch"], versions["torch"])
-    pair = (
-        f"ExecuTorch {versions['executorch']}, torch {versions['torch']}, Python "
-        f"{versions['python']}"
-    )
-    rows = [("versions", not problem, problem or pair)]
+    """Exits 1 if runs would be incomplete, or could not be shown."""
+    needed = {"reports": _reports()}
+    backends: dict[str, Ability] = {}
     try:
         with silenced():
-            from explorer.measure.abilities import abilities
+            from explorer.measure import checkup
 
-            rows += abilities()
-        usable = True
+            backends = checkup.backends()
+            needed["hooks"] = checkup.hooks()
     except Exception as error:
-        rows.append(
-            ("lowering", False, f"ExecuTorch does not import ({error}). Saved runs still open.")
-        )
-        usable = False
-    built = (assets.STATIC / "main.js").exists()
-    rows.append(
-        (
-            "reports",
-            built,
-            "the front end is built"
-            if built
-            else "the front end is missing: install the package again",
-        )
+        detail = f"ExecuTorch does not import ({error}). Saved runs still open."
+        needed["lowering"] = Ability(False, detail)
+    others = {"notebooks": _notebooks(), "sweeps": _sweeps()}
+    for name, ability in {"versions": _versions(), **backends, **needed, **others}.items():
+        print(f"{'ok' if ability.works else '--'}  {name:<9} {ability.detail}")
+    return int(not all(ability.works for ability in needed.values()))
+
+
+def _versions() -> Ability:
+    found = machine.versions()
+    if problem := machine.pair_problem(found["executorch"], found["torch"]):
+        return Ability(False, problem)
+    return Ability(
+        True, f"ExecuTorch {found['executorch']}, torch {found['torch']}, Python {found['python']}"
     )
-    lab = machine.version("jupyterlab")
-    rows.append(
-        (
-            "notebooks",
-            bool(lab),
-            f"JupyterLab {lab}" if lab else "for the widgets: `pip install jupyterlab`",
-        )
-    )
-    dask = machine.version("distributed")
-    rows.append(
-        (
-            "sweeps",
-            True,
-            f"local processes, or Dask {dask}"
-            if dask
-            else "local processes; for a cluster, `pip install 'dask[distributed]'`",
-        )
-    )
-    for name, works, detail in rows:
-        print(f"{'ok' if works else '--'}  {name:<10}{detail}")
-    return int(not (usable and built))
+
+
+def _reports() -> Ability:
+    if (assets.STATIC / "main.js").exists():
+        return Ability(True, "the front end is built")
+    return Ability(False, "the front end is missing: install the package again")
+
+
+def _notebooks() -> Ability:
+    if version := machine.version("jupyterlab"):
+        return Ability(True, f"JupyterLab {version}")
+    return Ability(False, "for the widgets: `pip install jupyterlab`")
+
+
+def _sweeps() -> Ability:
+    if version := machine.version("distributed"):
+        return Ability(True, f"local processes, or Dask {version}")
+    return Ability(True, "local processes; for a cluster, `pip install 'dask[distributed]'`")

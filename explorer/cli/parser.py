@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from explorer.backends import KNOWN
+from explorer.backends import registry
 from explorer.record.run import STAGES
 
 SAMPLES = ("slow_vocoder", "cnn", "transformer_block")
@@ -34,7 +34,7 @@ def _lowering_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--backend",
         metavar="B",
-        help=f"{', '.join(KNOWN)}, or several joined by +; default xnnpack",
+        help=f"{', '.join(registry.installed())}, or several joined by +; default xnnpack",
     )
     command.add_argument(
         "--until", choices=STAGES, metavar="S", help=f"the last stage to run: {', '.join(STAGES)}"

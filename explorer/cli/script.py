@@ -10,23 +10,24 @@ from pathlib import Path
 
 from explorer.api import watching
 from explorer.cli import commands
+from explorer.errors import MissingFile, WrongValue
 
 
 def watch(flags: argparse.Namespace) -> int:
     command = flags.module + flags.script if flags.module is not None else flags.script
     command = command[1:] if command[:1] == ["--"] else command
     if not command:
-        raise ValueError("watch needs a script, or -m and a module")
+        raise WrongValue("watch needs a script, or -m and a module")
     as_module = flags.module is not None
     if not as_module and not Path(command[0]).is_file():
-        raise FileNotFoundError(f"there is no script at {command[0]}")
+        raise MissingFile(f"there is no script at {command[0]}")
     page, saved = commands.destinations(flags, "report.html", None if as_module else command[0])
     sys.argv, sys.path[0] = (
         command,
         os.getcwd() if as_module else str(Path(command[0]).resolve().parent),
     )
     if as_module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
-        raise ValueError(f"there is no module {command[0]}")
+        raise WrongValue(f"there is no module {command[0]}")
     watched, status = watching.watch(flags.until), 0
     try:
         with watched:

@@ -10,9 +10,11 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from explorer import backends
 from explorer.api.exploring import explore
 from explorer.api.run import Run, load
+from explorer.backends import registry
+from explorer.errors import MissingFile, WrongType, WrongValue, unknown
+from explorer.pipeline import builders
 
 
 def run_of(target: str, flags: argparse.Namespace) -> Run:
@@ -29,8 +31,8 @@ def run_of(target: str, flags: argparse.Namespace) -> Run:
 
 def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
     names = (flags.backend or "xnnpack").replace(",", "+").split("+")
-    for name in set(names) - set(backends.KNOWN):
-        raise backends.unknown("backend", name, list(backends.KNOWN))
+    for name in names:
+        registry.named(name)
     options: dict[str, Any] = dict(flags.option)
     if len(names) > 1:
         options = {}
@@ -46,17 +48,15 @@ def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
 
 
 def _build(target: str) -> tuple[Any, Any, Any]:
-    from explorer.api.sweep_point import built
-
     where, colon, name = target.rpartition(":")
     if not colon and target.endswith(".py"):
         where, name = target, "build"
     if not where or not name.isidentifier():
-        raise ValueError(
+        raise WrongValue(
             f"TARGET must be model.py:build, pkg.mod:build, m.pt2 or r.etrun, not {target!r}"
         )
     if where.endswith(".py") and not Path(where).is_file():
-        raise FileNotFoundError(f"there is no file at {where}")
+        raise MissingFile(f"there is no file at {where}")
     sys.path.insert(0, str(Path(where).resolve().parent) if where.endswith(".py") else os.getcwd())
     try:
         # Run by path, its classes are sent to the timing process whole, and it is not run again.
@@ -68,17 +68,17 @@ def _build(target: str) -> tuple[Any, Any, Any]:
         made = names[name]() if callable(names.get(name)) else None
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
-            raise ValueError(f"there is no module {where}") from None
+            raise WrongValue(f"there is no module {where}") from None
         traceback.print_exc()
-        raise ValueError(f"{target} raised {type(error).__name__}: {error}") from None
+        raise WrongValue(f"{target} raised {type(error).__name__}: {error}") from None
     if not callable(names.get(name)):
         functions = [
             key
             for key, value in names.items()
             if type(value).__name__ == "function" and key[0] != "_"
         ]
-        raise backends.unknown(f"function in {where}:", name, functions)
+        raise unknown(f"function in {where}:", name, functions)
     try:
-        return built(made)
+        return builders.unpacked(made)
     except TypeError as error:
-        raise TypeError(f"{target} returned something else: {error}") from None
+        raise WrongType(f"{target} returned something else: {error}") from None

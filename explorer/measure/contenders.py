@@ -1,21 +1,20 @@
 """The things that a child process runs and times. Imported in the child, so it stays light."""
 
 import gc
-import importlib
 import io
 import pickle
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from explorer.measure.pte_runner import runtime
 
-def runtime() -> Any:
-    """The extension itself. On 1.5 its Python wrapper imports the whole compiler, in 4 s."""
-    return importlib.import_module("executorch.extension.pybindings._C")
+if TYPE_CHECKING:
+    from explorer.backends.runtime import Runner
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,16 @@ class Host:
 
 
 class Contender:
+    """Something whose methods can be called and timed."""
+
     on_cuda = False
 
     def load(self, method: str) -> Callable[[Any], Any]:
         """A fresh instance of the method, as a function of its inputs."""
         raise NotImplementedError
+
+    def load_only(self, method: str) -> None:
+        self.load(method)
 
     def run(self, method: str, inputs: Any) -> list[Any]:
         return [_copied(output) for output in pytree.tree_leaves(self.load(method)(inputs))]
@@ -91,13 +95,11 @@ def _copied(value: Any) -> Any:
 
 
 class Eager(Contender):
-    """`sources` holds, for each method, a pickled module or a saved `.pt2`."""
+    """The model in torch. `sources` holds, for each method, a pickled module or a `.pt2`."""
 
-    def __init__(
-        self, host: Host, sources: dict[str, bytes], compiled: bool, on_cuda: bool
-    ) -> None:
+    def __init__(self, host: Host, sources: dict[str, bytes], compiled: bool, device: str) -> None:
         host.set_up()
-        self._compiled, self.on_cuda = compiled, on_cuda
+        self._compiled, self.on_cuda = compiled, device == "cuda"
         self._modules = {
             method: torch.export.load(io.BytesIO(data)).module()
             if data[:2] == b"PK"
@@ -111,32 +113,19 @@ class Eager(Contender):
         return lambda inputs: function(*inputs[0], **inputs[1])
 
 
-class Pte(Contender):
-    def __init__(self, host: Host, path: str, data_path: str | None, on_cuda: bool) -> None:
+class Lowered(Contender):
+    """An emitted program, in whichever runtime `runner` uses."""
+
+    def __init__(self, host: Host, runner: "Runner", device: str) -> None:
         host.set_up()
         runtime()._unsafe_reset_threadpool(host.threads)
-        self._path, self._data_path = path, data_path
-        self.on_cuda = on_cuda
+        self._runner, self.on_cuda = runner, device == "cuda"
 
-    def registry(self) -> tuple[set[str], set[str]]:
-        """The kernels, and the backends, that this runtime can run."""
-        backends = filter(runtime()._is_available, runtime()._get_registered_backend_names())
-        return set(runtime()._get_operator_names()), set(backends)
+    def load(self, method: str) -> Callable[[Any], Any]:
+        return self._runner.load(method)
 
-    def load(self, method: str, *, traced: bool = False) -> Callable[[Any], Any]:
-        # With no debug buffer the tracer records times and no tensors.
-        self._program = runtime()._load_program(
-            self._path, enable_etdump=traced, data_path=self._data_path
-        )
-        execute: Callable[[Any], Any] = self._program.load_method(method)
-        return execute
-
-    def trace(self, method: str, inputs: Any, calls: int, folder: str) -> str:
-        function = self.load(method, traced=True)
-        for _ in range(calls):
-            function(inputs)
-        self._program.write_etdump_result_to_file(f"{folder}/run.etdump", f"{folder}/debug.bin")
-        return f"{folder}/run.etdump"
+    def trace(self, method: str, inputs: Any, calls: int) -> Any:
+        return self._runner.trace(method, inputs, calls)
 
 
 def measure_peaks() -> tuple[float, float]:

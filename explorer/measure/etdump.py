@@ -1,12 +1,12 @@
 """Joins an ETDump to the record's instruction table, by each event's instruction id."""
 
-import re
 import statistics
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from explorer.capture import marks
+from explorer.backends import registry
+from explorer.errors import WrongValue
 from explorer.record.files import StrPath
 from explorer.record.measurements import Event, Profile
 from explorer.record.program import Instruction
@@ -14,26 +14,9 @@ from explorer.record.run import Record
 
 _Key = tuple[int, int | None]
 _OUTER = ("OPERATOR_CALL", "DELEGATE_CALL")
-# XNNPACK's events carry only its name for the operator. These are the serialised nodes that each
-# can come from, where the two names differ; it may run a 1x1 convolution as a matrix product.
-_UNARY = (
-    "abs|ceiling|clamp|convert|cos|sin|elu|exp|floor|gelu|hardswish|leakyrelu|log|negate|sigmoid|"
-    "square|squareroot|reciprocalsquareroot|tanh"
-)
-_NODES_BY_EVENT = {
-    "convolution": ("conv2d|depthwiseconv2d", "conv2d|depthwiseconv2d|pointwiseconv2d"),
-    "fullyconnected": ("fullyconnected", "fullyconnected|pointwiseconv2d"),
-    "divide": ("div",),
-    "deconvolution": ("convtranspose2d",),
-    "binaryelementwise": ("add|subtract|multiply|div|minimum|maximum|prelu",),
-    "unaryelementwise": (_UNARY,),
-    "averagepooling": ("avgpooling2d",),
-    "mean": ("globalavgpooling2d",),
-    "copy": (r"staticreshape|concatenate\d|copy",),
-}
 
 
-class DumpMismatch(ValueError):
+class DumpMismatch(WrongValue):
     """The ETDump was not recorded from this run's program."""
 
 
@@ -79,16 +62,15 @@ def _mismatch(record: Record, table: dict[int, Instruction], events: list[Any]) 
             continue
         if row is None:
             return f"it has an instruction {event.instruction_id}, and the program has {len(table)}"
-        is_kernel = "::" in row.name
         kernel = name.removeprefix("native_call_")
-        if is_kernel == (name == "DELEGATE_CALL") or (
+        if (row.kind == "kernel") == (name == "DELEGATE_CALL") or (
             kernel != name and not _same_kernel(kernel, row.name)
         ):
             return f"its instruction {row.index} is {kernel}, and the program's is {row.name}"
     if not any(op.branch for op in record.ops):
         seen = {event.instruction_id for event in events if event.name in _OUTER}
         for row in table.values():
-            if row.index not in seen and (row.partition or "::" in row.name):
+            if row.index not in seen and row.kind != "other":
                 return f"it never ran instruction {row.index}, {row.name}"
     return ""
 
@@ -143,49 +125,42 @@ def _join(
     joined: list[Event] = []
     for index in sorted(index for index, inner in samples if inner is None):
         row, parent = table[index], len(joined)
-        kind: Any = "op" if "::" in row.name else "delegate"
+        kind: Literal["op", "delegate"] = "op" if row.kind == "kernel" else "delegate"
         ms, start = medians((index, None))
         joined.append(Event(row.partition or row.name, kind, ms, start, row.op_ids, row.partition))
-        labels = [str(names[key]) for key in inside[index]]
-        for key, label, op_ids in zip(
-            inside[index], labels, _kernel_ops(record, row, labels), strict=True
-        ):
-            ms, start = medians(key)
-            converts = "Transpose" in label and any(
-                (c.partition, c.kind, c.op_ids) == (row.partition, "layout", op_ids)
-                for c in record.conversions
-            )
-            joined.append(
-                Event(label, "kernel", ms, start, op_ids, row.partition, parent, None, converts)
-            )
+        kernels = [(str(names[key]), *medians(key)) for key in inside[index]]
+        joined += _kernel_events(record, row, parent, kernels)
     source = "ETDump" if on_host else f"ETDump {file}"
     return Profile(method, source, on_host, len(calls), statistics.median(totals), tuple(joined))
 
 
-def _kernel_ops(record: Record, row: Instruction, labels: list[str]) -> list[tuple[int, ...]]:
-    """Kernels and serialised nodes of one kind pair off in order, if there are as many of each.
+def _kernel_events(
+    record: Record, row: Instruction, parent: int, kernels: list[tuple[Any, ...]]
+) -> list[Event]:
+    """A delegate call's events, each given as its label, time and start.
 
-    Otherwise a kernel belongs to all the nodes of its kind, or to the whole partition.
+    One whose ops the backend cannot tell belongs to the whole partition.
     """
+    if not kernels:
+        return []
+    backend = registry.for_backend_class(row.name)
     serialised = [node for node in record.delegate_nodes if node.partition == row.partition]
-    if "Vulkan" in row.name:
-        # Vulkan names an event after its shader, and may add the call's place in the chain.
-        found = (re.search(r'"operator_id": *(\d+)|^(\d+)$', label) for label in labels)
-        chain = (int(match[1] or match[2]) if match else len(serialised) for match in found)
-        return [serialised[at].op_ids if at < len(serialised) else row.op_ids for at in chain]
-    kinds = [re.sub(r"\(.*|[^a-z]", "", label.lower()) for label in labels]
-    result: list[tuple[int, ...]] = [row.op_ids] * len(labels)
-    for kind in set(kinds):
-        places = [at for at, each in enumerate(kinds) if each == kind]
-        for pattern in _NODES_BY_EVENT.get(kind, (f"(static)?{kind}(2d)?",)):
-            sources = [
-                n.op_ids for n in serialised if re.fullmatch(f"xnn({pattern})", n.kind.lower())
-            ]
-            if len(sources) == len(places):
-                break
-        for turn, at in enumerate(places if sources else ()):
-            paired = len(places) == len(sources)
-            result[at] = (
-                sources[turn] if paired else marks.unique(op for ids in sources for op in ids)
-            )
-    return result
+    converted = {
+        each.op_ids
+        for each in record.conversions
+        if (each.partition, each.kind) == (row.partition, "layout")
+    }
+    known = backend.kernel_ops([label for label, _, _ in kernels], serialised)
+    return [
+        Event(
+            name=label,
+            kind="kernel",
+            ms=ms,
+            start_ms=start,
+            op_ids=op_ids or row.op_ids,
+            partition=row.partition,
+            parent=parent,
+            converts_layout=backend.converts_layout(label) and op_ids in converted,
+        )
+        for (label, ms, start), op_ids in zip(kernels, known, strict=True)
+    ]

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from explorer.capture import nodes
+from explorer.fx import nodes
 from explorer.record.graph import Input
 from explorer.record.measurements import InputMismatch
 from explorer.record.run import Record

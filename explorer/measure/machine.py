@@ -1,11 +1,14 @@
 """The machine and library versions that a run was made with."""
 
+import datetime
 import importlib.metadata
 import os
 import platform
 import uuid
 import warnings
 from pathlib import Path
+
+from explorer.record.run import Record
 
 # The torch release that each supported ExecuTorch release is built against.
 PAIRS = {"1.5": "2.14", "1.6": "2.15"}
@@ -37,6 +40,12 @@ def describe() -> dict[str, str]:
         # Tells two machines apart without naming either.
         "id": uuid.uuid5(uuid.NAMESPACE_DNS, platform.node()).hex[:8],
     }
+
+
+def new_record(title: str) -> Record:
+    """An empty record of a run made here and now."""
+    created = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
+    return Record(title, created, versions(), describe())
 
 
 def pair_problem(executorch: str, torch: str) -> str | None:

@@ -41,9 +41,7 @@ def summary(error: ChildFailed) -> str:
     code = _CODE.search(str(error))
     name = code and f"{_error_names().get(int(code[1], 16), 'error')} (0x{code[1]})"
     if error.died:
-        return "\n".join(
-            (str(error), *lines) if not lines else (f"{lines[0]}. {error}", *lines[1:])
-        )
+        return "\n".join((f"{lines[0]}. {error}", *lines[1:])) if lines else str(error)
     if name and lines:
         return "\n".join((f"{name}: {lines[0]}", *lines[1:]))
     return f"{name}: {error}" if name else "\n".join((str(error), *lines))
@@ -75,5 +73,5 @@ def missing_kernels(record: Record, registered: set[str]) -> list[Instruction]:
     return [
         row
         for row in rows
-        if "::" in row.name and not {row.name, row.name.removesuffix(".default")} & registered
+        if row.kind == "kernel" and not {row.name, row.name.removesuffix(".default")} & registered
     ]

@@ -97,9 +97,8 @@ def for_record(record: Record, given: tuple[float, float] | None) -> Tolerance:
     if given:
         return Tolerance(*given)
     dtypes = {op.out_dtype for op in record.ops} | {each.dtype for each in record.inputs}
-    if record.options.get("vulkan.force_fp16") == "true":
-        dtypes.add("float16")
-    return for_dtypes(dtypes, quantised=any("quantize" in op.op for op in record.ops))
+    dtypes |= {partition.precision for partition in record.partitions}
+    return for_dtypes(dtypes, quantised=any(op.quantisation for op in record.ops))
 
 
 def for_dtypes(dtypes: Collection[str | None], *, quantised: bool = False) -> Tolerance:

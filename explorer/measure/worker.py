@@ -100,7 +100,7 @@ class Worker:
         except (EOFError, ConnectionError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
-            raise ChildFailed(_obituary(self._end()), self._since(start), died=True) from None
+            raise ChildFailed(_how_it_ended(self._end()), self._since(start), died=True) from None
         if not succeeded:
             raise ChildFailed(result[0], self._since(start), result[1])
         return result
@@ -120,7 +120,7 @@ class Worker:
         return os.pread(self._output.fileno(), end - start, start).decode(errors="replace")
 
 
-def _obituary(status: int) -> str:
+def _how_it_ended(status: int) -> str:
     if status >= 0:
         return f"The process exited with status {status}."
     name = signal.Signals(-status).name

@@ -60,7 +60,7 @@ class OptionsForm(widgets.GridBox):
     def fill(self, backends: list["Backend"], given: dict[str, dict[str, Any]]) -> None:
         old, self._fields, self._given = self.children, [], given
         for backend in backends:
-            for option in (each for each in backend.options if each.kind != "object"):
+            for option in (each for each in backend.options() if each.kind != "object"):
                 value = given.get(backend.name, {}).get(option.name)
                 control = _control(
                     option,

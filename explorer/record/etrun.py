@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from explorer.errors import MissingFile, WrongValue
 from explorer.record import migrations
 from explorer.record.bulk import without_collections
 from explorer.record.files import StrPath, write_atomically
@@ -30,7 +31,7 @@ _DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
-class RunFileError(ValueError):
+class RunFileError(WrongValue):
     """The file is not a run that this version can open."""
 
 
@@ -63,7 +64,7 @@ def encode_json(value: object) -> bytes:
 def read(path: StrPath) -> Record:
     source = Path(path).expanduser()
     if not source.exists():
-        raise FileNotFoundError(f"there is no saved run at {source}")
+        raise MissingFile(f"there is no saved run at {source}")
     with source.open("rb") as file:
         looks_like_zip = file.read(2) == b"PK"
         try:

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+SearchMethod = Literal["probe", "bisect", "none"]
+# An idle desktop uses a few percent. One busy core of four already disturbs a thread pool.
+_BUSY_LOAD = 0.2
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -55,7 +59,7 @@ class Divergence:
 
     method: str
     wrong_undelegated: bool | None
-    how: Literal["probe", "bisect", "none"]
+    how: SearchMethod
     op_id: int | None
     note: str
     probes: tuple[Probe, ...] = ()
@@ -88,6 +92,10 @@ class Timing:
     first_call_ms: float | None = None
     note: str = ""
     other_load: float | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self.other_load is not None and self.other_load > _BUSY_LOAD
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 Cell = str | int | float | bool | None
+PassStatus = Literal["ok", "failed", "interrupted", "between"]
+ConversionKind = Literal["layout", "prepack"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class PassRun:
     """`between` marks changes made by code that is not a pass, so that the history has no gap."""
 
     name: str
-    status: Literal["ok", "failed", "interrupted", "between"]
+    status: PassStatus
     seconds: float
     added: tuple[tuple[int, Line], ...] = ()
     removed: tuple[Removal, ...] = ()
@@ -84,7 +86,7 @@ class Conversion:
     """A copy that a backend inserted to change a tensor's layout, or to upload a constant."""
 
     partition: str
-    kind: Literal["layout", "prepack"]
+    kind: ConversionKind
     description: str
     bytes: int
     op_ids: tuple[int, ...]

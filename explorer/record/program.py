@@ -7,6 +7,7 @@ from explorer.record.graph import Shape
 
 # How the program file is named in `FilePart.file`, wherever it was written.
 PTE = "model.pte"
+InstructionKind = Literal["kernel", "delegate", "other"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Instruction:
     name: str
     op_ids: tuple[int, ...]
     partition: str | None = None
-    kind: Literal["kernel", "delegate", "other"] = "other"
+    kind: InstructionKind = "other"
 
 
 @dataclass(frozen=True)

@@ -184,11 +184,13 @@ class Record:
 
     def fail(self, failure: Failure) -> None:
         """The first failure is the run's; a later one only marks its stage."""
-        if self.failure and self.failure.stage == failure.stage and not self.failure.traceback:
-            # The explorer saw it coming, and now upstream has raised.
-            self.failure = dataclasses.replace(self.failure, traceback=failure.traceback)
-            return
         self.failure = self.failure or failure
+        if self.stage(failure.stage).status != "failed":
+            self.set_stage(failure.stage, "failed", failure.headline)
+
+    def revise_failure(self, failure: Failure) -> None:
+        """Replace the run's failure with a better account of it."""
+        self.failure = failure
         self.set_stage(failure.stage, "failed", failure.headline)
 
     def failure_at(self, failure: Failure, op_id: int | None) -> Failure:

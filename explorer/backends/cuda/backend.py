@@ -1,0 +1,117 @@
+"""CUDA. With no GPU it tags and decomposes for real, and a stand-in previews the kernels."""
+
+import dataclasses
+import importlib.util
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from explorer.backends.base import Ability
+from explorer.backends.calls import Call
+from explorer.backends.inductor.backend import InductorBackend
+from explorer.backends.options import Option
+from explorer.backends.runtime import StandIn
+from explorer.capture.adapter import Preprocessing
+from explorer.capture.hooks import Hooks
+from explorer.record.graph import Suggestion
+from explorer.record.run import Failure
+
+_SWITCH = ("ON", "OFF")
+_DEFAULT_GPU = "H100"
+_TRITON_OP = (
+    "CudaBackend replaced the op with its own Triton kernel; the option triton_kernel_mode=OFF "
+    "prevents that."
+)
+_NO_TRITON_OPS = Suggestion(
+    by_hand="Add the compile spec `triton_kernel_mode=OFF`, or convert the model to bfloat16.",
+    fix="option:triton_kernel_mode=OFF",
+    advice="The fix leaves attention to Inductor. Converting the model to bfloat16 also works.",
+)
+
+
+class Cuda(InductorBackend):
+    title, colour, rank = "CUDA", "#56b4e9", 40
+    backend_id, device = "CudaBackend", "cuda"
+    partitioner_class = "executorch.backends.cuda.cuda_partitioner.CudaPartitioner"
+
+    def options(self) -> Sequence[Option]:
+        from explorer.backends.cuda import stand_in
+
+        return (
+            Option(
+                "triton_kernel_mode",
+                "choice",
+                "ON",
+                "Replace attention with a Triton op; needs bfloat16",
+                _SWITCH,
+            ),
+            Option("emulate_precision_casts", "choice", "ON", "Round as eager mode does", _SWITCH),
+            Option(
+                "max_autotune", "choice", "ON", "Search for the fastest matmul kernels", _SWITCH
+            ),
+            Option("low_memory_mode", "choice", "OFF", "Use less memory while compiling", _SWITCH),
+            Option(
+                "gpu",
+                "choice",
+                _DEFAULT_GPU,
+                "The GPU to preview for when none is present",
+                tuple(stand_in.GPUS),
+            ),
+        )
+
+    def cannot_lower(self) -> str | None:
+        if importlib.util.find_spec("triton") is None:
+            return (
+                "ExecuTorch's CUDA backend imports Triton, which is not installed: `pip install "
+                "triton`."
+            )
+        return None
+
+    def partitioner(self, options: dict[str, Any], method: str) -> Call:
+        from executorch.backends.cuda.cuda_partitioner import CudaPartitioner
+        from executorch.exir.backend.compile_spec_schema import CompileSpec
+
+        specs = {"method_name": method, **{k: v for k, v in options.items() if k != "gpu"}}
+        return Call(
+            CudaPartitioner, ([Call(CompileSpec, (k, v.encode())) for k, v in specs.items()],)
+        )
+
+    def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
+        from explorer.backends.cuda import stand_in
+
+        if self.previewed_device():
+            stand_in.watch(hooks, work)
+        super().watch_preprocess(hooks, work)
+
+    def previewed_device(self) -> str | None:
+        from explorer.backends.cuda import stand_in
+
+        return stand_in.Gpu.installed
+
+    def missing_device(self) -> str | None:
+        import torch
+
+        from explorer.backends.cuda.stand_in import NO_DEVICE
+
+        return None if self.previewed_device() or torch.cuda.is_available() else NO_DEVICE
+
+    def missing_compiler(self) -> str | None:
+        return None if self.previewed_device() else super().missing_compiler()
+
+    def stand_in(self, options: dict[str, Any]) -> StandIn | None:
+        from explorer.backends.cuda.stand_in import Gpu
+
+        return Gpu(options.get("gpu", _DEFAULT_GPU)) if self.missing_device() else None
+
+    def explain_failure(self, failure: Failure) -> Failure:
+        if "torch.ops.triton." not in failure.message:
+            return failure
+        rest = failure.message.removeprefix(failure.headline)
+        message = f"{failure.headline}. {_TRITON_OP}{rest}"
+        return dataclasses.replace(failure, message=message, suggestion=_NO_TRITON_OPS)
+
+    def ability(self, runtime_backends: Collection[str]) -> Ability:
+        if problem := self.cannot_lower():
+            return Ability(False, problem)
+        if self.missing_device():
+            return Ability(False, "no GPU: tags, and previews the Triton kernels")
+        return super().ability(runtime_backends)

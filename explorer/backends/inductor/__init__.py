@@ -1,0 +1,1 @@
+"""What all backends built on `AotiBackend` share."""

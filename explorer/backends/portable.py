@@ -1,5 +1,0 @@
-"""No delegate: every op runs on ExecuTorch's own kernels."""
-
-from explorer.backends.base import Backend
-
-BACKEND = Backend("portable")

@@ -1,0 +1,197 @@
+"""`VulkanBackend.preprocess`: its effective options, its passes, and the `VkGraph` that it builds.
+
+`apply_passes` is assumed to carry nothing but the program from pass to pass.
+"""
+
+import functools
+import math
+from collections import defaultdict
+from typing import Any
+
+from executorch.backends.vulkan import utils
+from executorch.backends.vulkan.serialization import vulkan_graph_schema as schema
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from explorer.backends.vulkan import targets
+from explorer.capture.adapter import Preprocessing, SheetRow
+from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.fx import marks, nodes
+from explorer.record import units
+
+_PREPROCESS_OPTIONS = (
+    "storage_type_override", "memory_layout_override", "small_texture_limits", "force_fp16",
+    "downcast_64_bit", "skip_tag_memory_metadata", "skip_memory_planning", "alias_buffer_mutations",
+)  # fmt: skip
+_ITEM_BYTES = {"BOOL": 1, "UINT8": 1, "INT8": 1, "FLOAT16": 2, "FLOAT64": 8, "INT64": 8}
+
+
+def watch(hooks: Hooks, work: Preprocessing, defaults: dict[str, Any]) -> None:
+    given: dict[str, Any] = {}
+    # The node that each entry of the chain was built for.
+    built_for: list[Node] = []
+
+    def parse(call: UpstreamCall) -> Any:
+        options = call()
+        given.clear()
+        given.update(options)
+        return options
+
+    def apply_one_by_one(call: UpstreamCall, program: Any, passes: list[Any]) -> Any:
+        for each in passes:
+            apply = functools.partial(call, program=program, passes=[each])
+            program = work.observation.passes.run(each, program, apply)
+        return program
+
+    def build_call(call: UpstreamCall, node: Node) -> Any:
+        result = call()
+        built_for.extend([node] * (len(call.receiver.chain) - len(built_for)))
+        return result
+
+    def build_graph(call: UpstreamCall) -> Any:
+        built_for.clear()
+        graph = call()
+        with work.observing("Vulkan's serialised graph"):
+            limits = _record_options(work, given, defaults)
+            _record_calls(work, call.receiver, graph, built_for)
+            _record_values(work, call.receiver, graph, limits)
+        built_for.clear()
+        return graph
+
+    hooks.wrap(targets.PARSE_SPECS, parse)
+    hooks.wrap(targets.APPLY_PASSES, apply_one_by_one)
+    hooks.wrap(targets.BUILD_CALL, build_call)
+    hooks.wrap(targets.BUILD_GRAPH, build_graph)
+
+
+def _record_options(
+    work: Preprocessing, given: dict[str, Any], defaults: dict[str, Any]
+) -> list[int]:
+    """Add the sheet of options. Returns the texture limits in force."""
+    usual = defaults["texture_limits"]
+    if given.get("small_texture_limits"):
+        usual = utils.SMALL_TEXTURE_LIMITS
+    limits = {f"texture_limits_{side}": limit for side, limit in zip("xyz", usual, strict=True)}
+    known = {**limits, **{name: defaults[name] for name in _PREPROCESS_OPTIONS}}
+    rows: list[SheetRow] = []
+    for name, value in {**known, **given}.items():
+        source = "compile spec" if name in given else "default"
+        rows.append(((name, str(value), str(known.get(name, "")), source), ()))
+    note = "The compile specs as the backend decoded them."
+    work.add_sheet("Effective options", note, ("option", "value", "default", "from"), rows)
+    return [given.get(name, limit) for name, limit in limits.items()]
+
+
+def _representation(node: Node) -> str:
+    specs = pytree.tree_leaves(node.meta.get("spec"))
+    found = getattr(specs[0], "etvk_node_repr", None) if specs else None
+    return f"{found.storage_type} {_packing(found.memory_layout)}".lower() if found else "default"
+
+
+def _packing(layout: Any) -> str:
+    return str(layout.name).removeprefix("TENSOR_").replace("_", " ").lower()
+
+
+def _record_calls(work: Preprocessing, builder: Any, graph: Any, built_for: list[Node]) -> None:
+    handles = builder.delegate_mapping_builder.get_delegate_mapping()
+    calls = list(zip(graph.chain, built_for, strict=True))
+    rows: list[SheetRow] = []
+    fused: list[SheetRow] = []
+    for number, (call, node) in enumerate(calls):
+        own, op_ids = marks.op_ids(node), marks.served_op_ids(node)
+        values = " ".join(f"%{value}" for value in call.args)
+        debug = ", ".join(map(str, handles.get(call.node_id, ())))
+        rows.append(((number, call.name, values, call.node_id, debug), op_ids))
+        if not _record_conversion(work, call.name, node) and len(own) > 1:
+            ops = [work.record.ops[op_id] for op_id in sorted(own)]
+            names = ", ".join(units.short_op(op.op) for op in ops)
+            folded = sum(op.quantisation not in (None, "fused") for op in ops)
+            fused.append(((call.name, names, folded), own))
+    work.add_nodes((call.name, marks.served_op_ids(node)) for call, node in calls)
+    note = "The VkGraph's chain. A device trace names a call by its node id."
+    columns = ("#", "call", "values", "node id", "debug handles")
+    work.add_sheet("Calls and debug handles", note, columns, rows)
+    note = "Calls that do the work of several ops."
+    work.add_sheet("Fused patterns", note, ("call", "stands for", "Q/DQ folded"), fused)
+
+
+def _record_conversion(work: Preprocessing, name: str, node: Node) -> bool:
+    """Note the call if it is an upload or a change of representation, and say whether it was."""
+    size, op_ids = nodes.byte_count(node.meta.get("val")), marks.served_op_ids(node)
+    after = _representation(node)
+    if "prepack" in name:
+        constant = node.all_input_nodes[0].name
+        work.add_conversion("prepack", f"{constant} uploaded as {after}", size, op_ids)
+        return True
+    if "clone" in name and (before := _representation(node.all_input_nodes[0])) != after:
+        work.add_conversion("layout", f"{before} to {after}", size, op_ids)
+        return True
+    return False
+
+
+def _holders(builder: Any, graph: Any) -> dict[int, Node]:
+    """The node that each value belongs to."""
+    holders: dict[int, Node] = {}
+    for node, ids in builder.node_to_value_ids.items():
+        for value_id in pytree.tree_leaves(ids):
+            value = graph.values[value_id].value
+            members = value.items if isinstance(value, schema.ValueList) else [value_id]
+            for each in members:
+                holders.setdefault(each, node)
+    return holders
+
+
+def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[int]) -> None:
+    holders = _holders(builder, graph)
+    tensors: list[SheetRow] = []
+    others: list[SheetRow] = []
+    constants: list[SheetRow] = []
+    sharers: dict[int, list[tuple[str, int, tuple[int, ...]]]] = defaultdict(list)
+    for number, value in enumerate(each.value for each in graph.values):
+        label, node = f"%{number}", holders.get(number)
+        name, op_ids = (node.name, marks.served_op_ids(node)) if node else ("", ())
+        if not isinstance(value, schema.VkTensor):
+            holds = ", ".join(map(str, vars(value).values()))
+            others.append(((label, type(value).__name__, holds), op_ids))
+            continue
+        dims = [int(size) for size in value.dims]
+        size = math.prod(dims) * _ITEM_BYTES.get(value.datatype.name, 4)
+        tensor = units.tensor(value.datatype.name.lower(), tuple(dims))
+        if value.constant_id >= 0:
+            key = (builder.const_tensors[value.constant_id] or ("",))[0]
+            constants.append(((label, name, tensor, size, key[:16]), op_ids))
+            continue
+        storage, packing = value.storage_type.name.lower(), _packing(value.memory_layout)
+        extents, fullness = _extents(value, dims, limits)
+        tensors.append(((label, tensor, storage, packing, extents, fullness, size, name), op_ids))
+        if value.mem_obj_id >= 0:
+            sharers[value.mem_obj_id].append((label, size, op_ids))
+    columns = ("value", "tensor", "storage", "packing", "extents", "% of limit", "bytes", "node")
+    work.add_sheet("Tensors", f"Extents are in texels; the limits are {limits}.", columns, tensors)
+    _record_memory_plan(work, sharers)
+    work.add_sheet("Constants", "", ("value", "node", "tensor", "bytes", "key"), constants)
+    note = "The scalars and lists that calls take."
+    work.add_sheet("Other values", note, ("value", "kind", "holds"), others)
+
+
+def _record_memory_plan(
+    work: Preprocessing, sharers: dict[int, list[tuple[str, int, tuple[int, ...]]]]
+) -> None:
+    """`sharers` has, for each allocation, the label, bytes and ops of each tensor in it."""
+    rows: list[SheetRow] = []
+    for allocation, tensors in sorted(sharers.items()):
+        labels, sizes, served = zip(*tensors, strict=True)
+        op_ids = marks.unique(op_id for ids in served for op_id in ids)
+        rows.append(((allocation, max(sizes), " ".join(labels)), op_ids))
+    note = (
+        "Tensors that share one allocation. Bytes are those of the largest, before texel padding."
+    )
+    work.add_sheet("Memory plan", note, ("object", "bytes", "values"), rows)
+
+
+def _extents(value: Any, dims: list[int], limits: list[int]) -> tuple[str | None, float | None]:
+    if "TEXTURE" not in value.storage_type.name:
+        return None, None
+    extents = utils.required_image_extents(dims, value.memory_layout)
+    fullest = max(extent / limit for extent, limit in zip(extents, limits, strict=True))
+    return " x ".join(map(str, extents)), round(100 * fullest, 1)

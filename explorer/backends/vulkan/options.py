@@ -1,0 +1,63 @@
+"""Vulkan's options, and the partitioner that they make."""
+
+from typing import Any
+
+from executorch.backends.vulkan import utils
+from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
+from executorch.backends.vulkan.serialization.vulkan_graph_schema import (
+    VkMemoryLayout,
+    VkStorageType,
+)
+
+from explorer.backends.calls import Call
+from explorer.backends.options import Option, edge_op
+
+_ENUMS: dict[str, Any] = {
+    "storage_type_override": VkStorageType,
+    "memory_layout_override": VkMemoryLayout,
+}
+_STORAGE = tuple(each.name for each in VkStorageType if "DEFAULT" not in each.name)
+_LAYOUTS = tuple(each.name for each in VkMemoryLayout if each.name.startswith("TENSOR"))
+_OP_LISTS = ("operator_blocklist", "operator_allowlist")
+_MODULE_LISTS = ("nn_module_blocklist", "nn_module_allowlist")
+OPTIONS = (
+    Option("texture_limits", "triple", utils.DEFAULT_TEXTURE_LIMITS, "Largest texture: x, y, z"),
+    Option("small_texture_limits", "bool", False, "Use the limits that every device has"),
+    Option("storage_type_override", "choice", "TEXTURE_3D", "Preferred storage", _STORAGE),
+    Option(
+        "memory_layout_override", "choice", "TENSOR_WIDTH_PACKED", "Preferred packing", _LAYOUTS
+    ),
+    Option("force_fp16", "bool", False, "Compute float32 tensors in float16"),
+    Option("downcast_64_bit", "bool", True, "Store 64-bit tensors in 32 bits"),
+    Option("skip_tag_memory_metadata", "bool", False, "Leave storage and packing to the runtime"),
+    Option("skip_memory_planning", "bool", False, "Give every tensor its own memory"),
+    Option("require_dynamic_shapes", "bool", False, "Decline ops that cannot be resized"),
+    Option("skip_bool_tensors", "bool", False, "Decline ops on bool tensors"),
+    Option("alias_buffer_mutations", "bool", False, "Update mutated buffers in place"),
+    Option("buffer_limit", "int", utils.DEFAULT_BUFFER_LIMIT, "Largest buffer, in elements"),
+    Option(
+        "external_constants_max_data_bytes",
+        "int",
+        None,
+        "Put constants in .ptd files of this size",
+    ),
+    Option("operator_blocklist", "ops", None, "Ops to leave on the CPU"),
+    Option("operator_allowlist", "ops", None, "The only ops to delegate"),
+    Option("nn_module_blocklist", "names", None, "Module types to leave on the CPU"),
+    Option("nn_module_allowlist", "names", None, "The only module types to delegate"),
+)
+
+
+def partitioner(options: dict[str, Any]) -> Call:
+    lists: dict[str, Any] = {}
+    compile_options = {}
+    for name, value in options.items():
+        if value is None:
+            continue
+        if name in _OP_LISTS:
+            lists[name] = [edge_op(op) for op in value]
+        elif name in _MODULE_LISTS:
+            lists[name] = value
+        else:
+            compile_options[name] = _ENUMS[name][value] if name in _ENUMS else value
+    return Call(VulkanPartitioner, (compile_options,) if compile_options else (), lists)

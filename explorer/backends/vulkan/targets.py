@@ -1,0 +1,21 @@
+"""The upstream functions that Vulkan's hooks wrap."""
+
+from explorer.capture.targets import Target, targets_in
+
+_PACKAGE = "executorch.backends.vulkan"
+_BUILDER = f"{_PACKAGE}.serialization.vulkan_graph_builder"
+TRACE_PATTERNS = Target(f"{_PACKAGE}.patterns", "all_fusable_graph_patterns")
+LOG_SKIP = Target(
+    f"{_PACKAGE}.partitioner.vulkan_partitioner",
+    "VulkanSupportedOperators.log_skip",
+    ("node", "reason"),
+)
+FILTER_REPRESENTATIONS = Target(
+    f"{_PACKAGE}.utils", "filter_invalid_reprs", ("tensor_val", "tensor_repset")
+)
+PARSE_SPECS = Target(f"{_PACKAGE}.vulkan_preprocess", "parse_compile_spec")
+APPLY_PASSES = Target(f"{_PACKAGE}.vulkan_preprocess", "apply_passes", ("program", "passes"))
+BUILD_CALL = Target(_BUILDER, "VkGraphBuilder.process_call_function_node", ("node",))
+BUILD_GRAPH = Target(_BUILDER, "VkGraphBuilder.build_graph")
+
+ALL = targets_in(vars())

@@ -1,0 +1,94 @@
+"""XNNPACK: its partitioner and its options."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from explorer.backends.base import Backend
+from explorer.backends.calls import Call, UserObject
+from explorer.backends.options import Option
+from explorer.backends.xnnpack import events, targets
+from explorer.capture.adapter import Preprocessing
+from explorer.capture.hooks import Hooks
+from explorer.record.passes import DelegateNode
+from explorer.record.run import Record
+
+if TYPE_CHECKING:
+    from explorer.capture.refusals import Listener
+
+
+class Xnnpack(Backend):
+    title, colour, rank = "XNNPACK", "#0072b2", 10
+    backend_id = "XnnpackBackend"
+    partitioner_class = (
+        "executorch.backends.xnnpack.partition.xnnpack_partitioner.XnnpackPartitioner"
+    )
+    tagging_options = (
+        "config_precisions", "per_op_mode", "force_non_static_weights_for_f32_linear",
+        "enable_bf16", "operator_blocklist", "configs",
+    )  # fmt: skip
+    hook_targets = targets.ALL
+    can_keep_on_cpu = takes_leftovers = True
+
+    def options(self) -> Sequence[Option]:
+        from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
+
+        precisions = tuple(precision.name for precision in ConfigPrecisionType)
+        return (
+            Option(
+                "config_precisions",
+                "choices",
+                None,
+                "Precisions to delegate; all by default",
+                precisions,
+            ),
+            Option("per_op_mode", "bool", False, "Give each op a partition of its own"),
+            Option(
+                "force_non_static_weights_for_f32_linear",
+                "bool",
+                False,
+                "Take a linear's weight as an input",
+            ),
+            Option("enable_bf16", "bool", False, "Delegate bfloat16 ops"),
+            Option("operator_blocklist", "ops", None, "Ops to leave on the CPU"),
+            Option("configs", "object", None, "The partitioner's config classes"),
+        )
+
+    def partitioner(self, options: dict[str, Any], method: str) -> Call:
+        from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+        arguments = {name: value for name, value in options.items() if value is not None}
+        blocked = arguments.pop("operator_blocklist", None)
+        if precisions := arguments.get("config_precisions"):
+            arguments["config_precisions"] = [ConfigPrecisionType[name] for name in precisions]
+        if "configs" in arguments:
+            arguments["configs"] = UserObject("configs", arguments["configs"])
+        made = Call(XnnpackPartitioner, (), arguments)
+        return _without(made, blocked) if blocked else made
+
+    def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
+        return _without(partitioner, [op])
+
+    def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
+        from explorer.backends.xnnpack.refusals import XnnpackListener
+
+        return XnnpackListener(record, name, partitioner)
+
+    def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
+        from explorer.backends.xnnpack import graph
+
+        graph.watch(hooks, work)
+
+    def kernel_ops(
+        self, labels: Sequence[str], nodes: Sequence[DelegateNode]
+    ) -> list[tuple[int, ...]]:
+        return events.kernel_ops(labels, nodes)
+
+    def converts_layout(self, label: str) -> bool:
+        return "Transpose" in label
+
+
+def _without(partitioner: Any, ops: list[str]) -> Call:
+    from explorer.backends.xnnpack.keep_off import keep_off_xnnpack
+
+    return Call(keep_off_xnnpack, (partitioner, ops), pasted=True)

@@ -1,0 +1,67 @@
+"""The graph that XNNPACK serialises, and the node that each of its entries was written for."""
+
+from typing import Any
+
+from torch.fx import Node
+
+from explorer.backends.xnnpack import targets
+from explorer.capture.adapter import Preprocessing, SheetRow
+from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.fx import marks, nodes
+
+_POINTWISE = ("kernel_height", "kernel_width", "subsampling_height", "subsampling_width", "groups")
+
+
+def watch(hooks: Hooks, work: Preprocessing) -> None:
+    written_for: list[Node] = []
+
+    def define(call: UpstreamCall, node: Node, graph: Any) -> Any:
+        result = call()
+        written_for.extend([node] * (len(graph.xnodes) - len(written_for)))
+        return result
+
+    def visitors(call: UpstreamCall) -> Any:
+        written_for.clear()
+        # Each partition gets visitors of its own.
+        made = call()
+        used = {getattr(node.target, "__name__", "") for node in call.args[0].graph.nodes}
+        for name in used & made.keys():
+            hooks.wrap(targets.DEFINE_NODE, define, on=made[name])
+        return made
+
+    def serialise(call: UpstreamCall, graph: Any) -> Any:
+        with work.observing("XNNPACK's serialised graph"):
+            _record_graph(work, list(zip(graph.xnodes, written_for, strict=True)), graph.xvalues)
+        written_for.clear()
+        return call()
+
+    hooks.wrap(targets.NODE_VISITORS, visitors)
+    hooks.wrap(targets.SERIALISE, serialise)
+
+
+def _record_graph(work: Preprocessing, written: list[tuple[Any, Node]], xvalues: Any) -> None:
+    tensors = (getattr(each.xvalue_union, "tensor_value", each.xvalue_union) for each in xvalues)
+    values = {
+        t.id_out: f"{t.datatype.name.removeprefix('xnn_datatype_')}{list(t.dims)}" for t in tensors
+    }
+    rows: list[SheetRow] = []
+    timed_nodes = []
+    for number, (xnode, node) in enumerate(written):
+        kind, fields = type(xnode.xnode_union).__name__, vars(xnode.xnode_union)
+        op_ids = marks.served_op_ids(node)
+        operands = (
+            f"{name.removesuffix('_id')}: {values[value]}"
+            for name, value in fields.items()
+            if name.endswith("_id") and value in values
+        )
+        clamp = xnode.output_min_max
+        fused = clamp and f"clamp to [{clamp.output_min}, {clamp.output_max}]"
+        rows.append(((number, kind, "; ".join(operands), fused), op_ids))
+        pointwise = kind == "XNNConv2d" and all(fields[name] == 1 for name in _POINTWISE)
+        timed_nodes.append(("XNNPointwiseConv2d" if pointwise else kind, op_ids))
+        if kind == "XNNStaticTranspose" and "_to_copy" in nodes.op_name(node.target):
+            direction = "NCHW to NHWC" if list(fields["perm"]) == [0, 2, 3, 1] else "NHWC to NCHW"
+            work.add_conversion("layout", direction, nodes.byte_count(node.meta.get("val")), op_ids)
+    work.add_nodes(timed_nodes)
+    note = "The nodes of the XNNGraph in the delegate's blob, in order."
+    work.add_sheet("Serialised graph", note, ("#", "node", "tensors", "fused"), rows)

@@ -1,0 +1,114 @@
+"""Keeps the stages' statuses, times and log in the record while a lowering is under way."""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+
+from explorer.capture import failures
+from explorer.capture.clock import Clock
+from explorer.capture.noise import Log, logged
+from explorer.record.run import Failure, Record, Status
+
+# Called with the record and what is being done now, whenever either changes.
+Progress = Callable[[Record, str], None]
+
+
+def no_progress(record: Record, activity: str) -> None:
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Position:
+    """What is under way, and so what an error is charged to."""
+
+    stage: str
+    step: str
+    partition: str | None = None
+
+
+class StageReporter:
+    """Reports where a lowering is. It never changes where the lowering goes."""
+
+    def __init__(self, record: Record, progress: Progress = no_progress) -> None:
+        self.record, self.progress = record, progress
+        self.clock = Clock(record.add_seconds)
+        self.position = Position("export", "")
+        self._log = Log()
+        self._foreseen: Failure | None = None
+        self._charged: BaseException | None = None
+
+    def for_copy(self, record: Record) -> "StageReporter":
+        """A reporter that carries on in a copy of the record."""
+        twin = StageReporter(record, self.progress)
+        twin._log = copy.deepcopy(self._log)
+        return twin
+
+    def move_to(self, stage: str, step: str, partition: str | None = None) -> None:
+        """Say what an error would be charged to, without changing any status."""
+        self.position = Position(stage, step, partition)
+
+    def begin(self, stage: str, step: str, partition: str | None = None) -> None:
+        """Say what is under way: it is shown as progress, and named if it fails."""
+        self.move_to(stage, step, partition)
+        self._set(stage, "running", step)
+        self.progress(self.record, step)
+
+    def end(self, stage: str, detail: str, status: Status = "ok") -> None:
+        self._set(stage, status, detail)
+        self.progress(self.record, "")
+
+    def _set(self, stage: str, status: Status, detail: str) -> None:
+        if self.record.stage(stage).status != "failed":
+            self.record.set_stage(stage, status, detail)
+        self.clock.settle()
+
+    def close_running(self, status: Status, detail: str) -> None:
+        for stage in self.record.stages_that_are("running"):
+            self.record.set_stage(stage.stage, status, detail)
+
+    def foresee(self, failure: Failure) -> None:
+        """Record a failure that upstream will raise for only later, if it gets that far."""
+        self.record.fail(failure)
+        self._foreseen = self._foreseen or failure
+
+    @contextlib.contextmanager
+    def working(self, stage: str, step: str, *, hide_output: bool = True) -> Iterator[None]:
+        """Charge the block's time to a stage and keep its log. A Ctrl-C is marked, and goes on."""
+        self.move_to(stage, step)
+        try:
+            with self.clock.running(stage), logged(self._log, hide=hide_output):
+                yield
+        except KeyboardInterrupt:
+            self.close_running("interrupted", f"interrupted during {self.position.step}")
+            raise
+        finally:
+            self.record.log = self._log.lines()
+
+    @contextlib.contextmanager
+    def attempting(self) -> Iterator[None]:
+        """Run upstream's or the model's code. Its error is the run's failure, and goes on."""
+        try:
+            yield
+        except Exception as error:
+            if not self.is_failure(error):
+                self._charged = error
+                self._fail(error)
+            raise
+
+    def is_failure(self, error: BaseException) -> bool:
+        """Whether `attempting` recorded this error. Any other is the explorer's own."""
+        return error is self._charged
+
+    def _fail(self, error: Exception) -> None:
+        record, at = self.record, self.position
+        failure = failures.describe(record, at.stage, at.step, error, at.partition)
+        if self._foreseen and self._foreseen is record.failure:
+            failure = dataclasses.replace(self._foreseen, traceback=failure.traceback)
+            record.failure = failure
+        else:
+            record.fail(failure)
+        # Codegen runs inside a backend's preprocess, after its passes.
+        if failure.stage == "codegen" and record.stage("preprocess").status == "running":
+            record.set_stage("preprocess", "ok", "its passes ran; codegen then failed")
+        self.close_running("skipped", f"not finished, because {failure.stage} failed")

@@ -1,0 +1,141 @@
+"""Every upstream function that capture hooks. A backend lists its own in `hook_targets`.
+
+`et-explorer doctor` checks them all against the versions installed.
+"""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CellType
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Target:
+    """An upstream function, and what its hook assumes of it.
+
+    Attributes:
+        name: Its name within `module`, such as `Partitioner.__call__`.
+        parameters: Its leading parameters, after `self` or `cls`. The hook is given these alone,
+            so upstream may add others.
+        decorated: It is inside ExecuTorch's `et_logger`. Swapping that decorator's closure
+            reaches callers that imported the name long before.
+    """
+
+    module: str
+    name: str
+    parameters: tuple[str, ...] = ()
+    decorated: bool = False
+
+    @property
+    def attribute(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    def owner(self) -> Any:
+        """The module or class that holds it."""
+        module = importlib.import_module(self.module)
+        return functools.reduce(getattr, self.name.split(".")[:-1], module)
+
+    def closure_cell(self) -> CellType:
+        """Where a `decorated` target's decorator keeps it."""
+        wrapper = getattr(self.owner(), self.attribute)
+        if "func" not in wrapper.__code__.co_freevars:
+            raise AttributeError(f"{self.name} is no longer inside et_logger")
+        cell: CellType = wrapper.__closure__[wrapper.__code__.co_freevars.index("func")]
+        return cell
+
+    def function(self) -> Callable[..., Any]:
+        holder = self.closure_cell().cell_contents if self.decorated else None
+        found: Callable[..., Any] = holder or getattr(self.owner(), self.attribute)
+        return found
+
+    def problem(self) -> str | None:
+        """How the installed version differs from what the hook assumes, if it does."""
+        try:
+            names = list(inspect.signature(self.function()).parameters)
+        except (ImportError, AttributeError) as error:
+            return f"{self.name} is gone ({error})"
+        own = names[1:] if names[:1] == ["self"] else names
+        if tuple(own[: len(self.parameters)]) != self.parameters:
+            return f"{self.name} takes ({', '.join(own)}), not ({', '.join(self.parameters)})"
+        return None
+
+
+def targets_in(namespace: dict[str, Any]) -> tuple[Target, ...]:
+    """The targets that a module defines, given its `vars`."""
+    return tuple(value for value in namespace.values() if isinstance(value, Target))
+
+
+LOG_RECORD = Target("logging", "Logger.callHandlers", ("record",))
+
+SPECIALISE_SYMBOL = Target(
+    "torch.fx.experimental.symbolic_shapes", "ShapeEnv._set_replacement", ("a", "tgt")
+)
+FILTER_FRAMES = Target(
+    "torch.fx.proxy", "TracerBase._filter_traceback_frames", ("user_stack_summary",)
+)
+CREATE_NODE = Target("torch.fx.proxy", "TracerBase.create_node")
+
+PROGRAM_MODULE = "executorch.exir.program._program"
+TO_EDGE_AND_LOWER = Target(
+    PROGRAM_MODULE, "to_edge_transform_and_lower", ("programs",), decorated=True
+)
+TO_EDGE = Target(PROGRAM_MODULE, "to_edge", ("programs",), decorated=True)
+TRANSFORM = Target(PROGRAM_MODULE, "EdgeProgramManager.transform", ("passes",), decorated=True)
+TO_BACKEND = Target(
+    PROGRAM_MODULE, "EdgeProgramManager.to_backend", ("partitioner",), decorated=True
+)
+TO_EXECUTORCH = Target(
+    PROGRAM_MODULE, "EdgeProgramManager.to_executorch", ("config",), decorated=True
+)
+DECOMPOSE_FOR_PARTITIONERS = Target(PROGRAM_MODULE, "_gen_edge_manager_for_partitioners")
+TO_EDGE_DIALECT = Target(PROGRAM_MODULE, "_generate_edge_program", ("config", "program"))
+
+GRAPH_PASS = Target("torch.fx.passes.infra.pass_base", "PassBase.__call__", ("graph_module",))
+PROGRAM_PASS = Target(
+    "executorch.exir.pass_base", "ExportedProgramPassBase.__call__", ("exported_program",)
+)
+MEMORY_PLANNING = Target(
+    "executorch.exir.passes.memory_planning_pass", "MemoryPlanningPass.run", ("graph_module",)
+)
+MANAGED_PASS = Target("executorch.exir.pass_manager", "pass_result_wrapper", ("fn",))
+
+_BACKEND = "executorch.exir.backend"
+OPS_TO_KEEP = Target(f"{_BACKEND}.partitioner", "Partitioner.ops_to_not_decompose", ("ep",))
+PARTITION = Target(f"{_BACKEND}.partitioner", "Partitioner.__call__", ("exported_program",))
+WHY_NO_PARTITION = Target(f"{_BACKEND}.utils", "WhyNoPartition.__call__", ("node", "reason"))
+REPORT_REJECT = Target(
+    f"{_BACKEND}.utils", "WhyNoPartitionReporter.report_reject", ("node", "reason")
+)
+NODE_SUPPORTED = Target(
+    "torch.fx.passes.infra.partitioner", "CapabilityBasedPartitioner._is_node_supported", ("node",)
+)
+CHECK_CONSTRAINTS = Target(
+    f"{_BACKEND}.canonical_partitioners.config_partitioner",
+    "PartitionerConfig.check_constraints",
+    ("node",),
+)
+
+LOWER_PARTITIONS = Target(
+    f"{_BACKEND}.backend_api", "lower_all_submodules_to_backend", ("backend_id",)
+)
+PREPROCESS_ALL = Target(
+    f"{_BACKEND}.backend_details",
+    "BackendDetails.preprocess_multimethod",
+    ("edge_programs", "compile_specs"),
+)
+PREPROCESS = Target(f"{_BACKEND}.backend_details", "BackendDetails.preprocess", ("edge_program",))
+ADD_NAMED_DATA = Target(
+    "executorch.exir._serialize._named_data_store", "NamedDataStore.add_named_data", ("key",)
+)
+
+_EMITTER = "executorch.exir.emit._emitter"
+BEGIN_METHOD = Target(_EMITTER, "_TopLevelEmitter.__init__", ("name", "exported_program"))
+EMIT_INSTRUCTION = Target(
+    _EMITTER, "_Emitter._add_debug_handle", ("emitter_id", "target", "lowered_module")
+)
+EMIT_TENSOR = Target(_EMITTER, "_Emitter._tensor_spec_to_evalue", ("spec",))
+
+ALL = targets_in(vars())

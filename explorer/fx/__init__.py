@@ -1,0 +1,1 @@
+"""Helpers for FX graphs and exported programs: reading, marking, copying, cutting, running."""

@@ -1,0 +1,59 @@
+"""The ids that the explorer leaves on FX nodes. None of them reaches the `.pte`.
+
+`meta["custom"]` is the one field that survives decomposition and Inductor's tracing. Nodes share
+that dictionary, so it is replaced and never updated. One XNNPACK pass overwrites it on quantise
+nodes, so op ids are also kept in a field of their own, which ExecuTorch's passes carry along.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch.fx import Node
+
+_ORIGIN = "explorer_origin"
+_OPS = "explorer_ops"
+
+
+def _set_custom(node: Node, key: str, value: Any) -> None:
+    node.meta["custom"] = {**(node.meta.get("custom") or {}), key: value}
+
+
+def origin(node: Node) -> int | None:
+    """The ATen call that this node came from."""
+    found: int | None = (node.meta.get("custom") or {}).get(_ORIGIN)
+    return found
+
+
+def set_origin(node: Node, aten_id: int) -> None:
+    _set_custom(node, _ORIGIN, aten_id)
+
+
+def op_ids(node: Node) -> tuple[int, ...]:
+    """The edge ops that this node stands for."""
+    if _OPS in node.meta:
+        return tuple(node.meta[_OPS])
+    return tuple((node.meta.get("custom") or {}).get(_OPS, ()))
+
+
+def op_id(node: Node) -> int | None:
+    return next(iter(op_ids(node)), None)
+
+
+def set_op_ids(node: Node, ids: Iterable[int]) -> None:
+    node.meta[_OPS] = tuple(ids)
+    _set_custom(node, _OPS, list(node.meta[_OPS]))
+
+
+def served_op_ids(node: Node) -> tuple[int, ...]:
+    """The node's ops; for a constant or an inserted copy, the nearest ops that it feeds."""
+    frontier = [node]
+    while frontier:
+        calls = (each for each in frontier if each.op == "call_function")
+        if found := unique(op for each in calls for op in op_ids(each)):
+            return found
+        frontier = list(dict.fromkeys(user for each in frontier for user in each.users))
+    return next((op_ids(source) for source in node.all_input_nodes if op_ids(source)), ())
+
+
+def unique(ids: Iterable[int]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(ids))

@@ -1,0 +1,176 @@
+"""Reading FX nodes without disturbing them.
+
+Comparing or converting a symbolic size adds a guard to the program, so sizes are only ever
+printed, or read through their hint or their bound.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from executorch.exir.sym_util import eval_upper_bound
+from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
+
+from explorer.record import units
+from explorer.record.graph import Shape
+
+_SYMBOLIC = {torch.SymInt: "SymInt", torch.SymFloat: "SymFloat", torch.SymBool: "SymBool"}
+_LONGEST_ARGUMENT = 200
+
+
+def aten_target(target: Any) -> Any:
+    """The torch overload behind an edge op."""
+    inner = getattr(target, "_op", None)
+    return inner if isinstance(inner, torch._ops.OpOverload) else target
+
+
+@functools.lru_cache(maxsize=2048)
+def op_name(target: Any) -> str:
+    """`aten.mm.default`, for an ATen or an edge op alike."""
+    target = aten_target(target)
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target)
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order.{target.name()}"
+    if getattr(target, "__module__", None) == "_operator" and target is not operator.getitem:
+        return f"operator.{target.__name__}"
+    return str(getattr(target, "__name__", target))
+
+
+def is_delegate(node: Node) -> bool:
+    return getattr(node.target, "__name__", "") == "executorch_call_delegate"
+
+
+def is_op(node: Node) -> bool:
+    return node.op == "call_function" and node.target is not operator.getitem
+
+
+def producer(node: Node) -> Node:
+    """The call that computes this value, seen through `getitem`."""
+    while node.target is operator.getitem and isinstance(node.args[0], Node):
+        node = node.args[0]
+    return node
+
+
+def branches(node: Node) -> Iterator[tuple[str, GraphModule]]:
+    """The graphs that a control-flow op runs."""
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        for argument in node.all_input_nodes:
+            if argument.op == "get_attr":
+                module = getattr(node.graph.owning_module, str(argument.target), None)
+                if isinstance(module, GraphModule):
+                    yield str(argument.target), module
+
+
+def walk(module: GraphModule, branch: str = "") -> Iterator[tuple[str, Node]]:
+    """Every node with its branch's path; a branch's nodes follow the op that runs them."""
+    seen = set()
+    for node in module.graph.nodes:
+        yield branch, node
+        for name, body in branches(node):
+            if name not in seen:
+                seen.add(name)
+                yield from walk(body, f"{branch}.{name}" if branch else name)
+
+
+def tensors(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def shape_of(sizes: Any) -> Shape:
+    return tuple(size if isinstance(size, int) else str(size) for size in sizes)
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def first_output(node: Node) -> tuple[Shape | None, str | None]:
+    value = node.meta.get("val")
+    if found := tensors(value):
+        return shape_of(found[0].shape), dtype_name(found[0].dtype)
+    if value is None:
+        return None, None
+    return None, _SYMBOLIC.get(type(value), type(value).__name__)
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return units.tensor(dtype_name(value.dtype), shape_of(value.shape))
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(value_text, value))})"
+    return "" if value is None else str(value)
+
+
+def example_size(size: Any) -> int:
+    """The size in the example input; for one that depends on data, its bound."""
+    if isinstance(size, int):
+        return size
+    hint = size.node.hint
+    return bounded_size(size) if hint is None else int(hint)
+
+
+def bounded_size(size: Any) -> int:
+    """The size that ExecuTorch plans memory for, or 0 if it has no bound."""
+    try:
+        return int(eval_upper_bound(size))
+    except RuntimeError:
+        return 0
+
+
+def element_count(tensor: torch.Tensor) -> int:
+    return math.prod(map(example_size, tensor.shape))
+
+
+def byte_count(value: Any) -> int:
+    return sum(element_count(tensor) * tensor.dtype.itemsize for tensor in tensors(value))
+
+
+def dim_order(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Axes from the outermost in memory to the innermost, leaving out those of length 1."""
+    strides = [example_size(stride) for stride in tensor.stride()]
+    axes = [axis for axis, size in enumerate(tensor.shape) if example_size(size) != 1]
+    return tuple(sorted(axes, key=lambda axis: -strides[axis]))
+
+
+def arguments_text(node: Node, name_of: Callable[[Node], str]) -> str:
+    def text(argument: Any) -> str:
+        if isinstance(argument, Node):
+            return name_of(argument)
+        if isinstance(argument, list | tuple):
+            return f"[{', '.join(map(text, argument))}]"
+        if isinstance(argument, torch.Tensor):
+            return value_text(argument)
+        return op_name(argument) if callable(argument) else repr(argument)[:_LONGEST_ARGUMENT]
+
+    keywords = (f"{key}={text(value)}" for key, value in node.kwargs.items())
+    return ", ".join((*map(text, node.args), *keywords))
+
+
+def arguments_by_name(node: Node) -> dict[str, Any]:
+    """The call's arguments as its schema names them, with the defaults filled in."""
+    schema = getattr(aten_target(node.target), "_schema", None)
+    declared = schema.arguments if schema else []
+    defaults = {each.name: each.default_value for each in declared if each.has_default_value()}
+    return {
+        **defaults,
+        **dict(zip((a.name for a in declared), node.args, strict=False)),
+        **node.kwargs,
+    }
+
+
+def argument_names(node: Node) -> dict[Node, str]:
+    """What the op's schema calls each of its tensor arguments."""
+    named = arguments_by_name(node).items()
+    return {
+        leaf: "input" if name in ("self", "tensors") else name
+        for name, value in named
+        for leaf in pytree.tree_leaves(value)
+        if isinstance(leaf, Node)
+    }

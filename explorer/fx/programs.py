@@ -1,0 +1,88 @@
+"""The parts of an exported program, and copies that can be lowered or run without harm to it."""
+
+import copy
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+# By method name.
+Programs = Mapping[str, ExportedProgram]
+_STORED_KINDS = {
+    InputKind.PARAMETER: "parameter",
+    InputKind.BUFFER: "buffer",
+    InputKind.CONSTANT_TENSOR: "constant",
+}
+
+
+def cloned(values: Any) -> Any:
+    """The same structure, with a copy of each tensor."""
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), values)
+
+
+def detached(program: ExportedProgram, *, graph: bool = False) -> ExportedProgram:
+    """A program that can be lowered without harm to this one. The weights are shared.
+
+    Lowering deletes entries from a program's dictionaries and signature. Only passes that work
+    in place need `graph` copied too.
+    """
+    twin = copy.copy(program)
+    twin._state_dict = dict(program.state_dict)
+    twin._constants = dict(program.constants)
+    twin._graph_signature = copy.deepcopy(program.graph_signature)
+    if graph:
+        twin._graph_module = copy.deepcopy(program.graph_module)
+        # Copying renames nodes called after a Python builtin, such as `input`.
+        for new, old in zip(twin.graph.nodes, program.graph.nodes, strict=True):
+            new.name = old.name
+            if new.op == "placeholder":
+                new.target = old.target
+    return twin
+
+
+def all_detached(programs: Programs, *, graph: bool = False) -> dict[str, ExportedProgram]:
+    return {method: detached(program, graph=graph) for method, program in programs.items()}
+
+
+def with_own_weights(program: ExportedProgram) -> ExportedProgram:
+    """A program that can be run, which may write to its weights."""
+    twin = detached(program)
+    twin._state_dict = copy.deepcopy(twin._state_dict)
+    twin._constants = cloned(twin._constants)
+    return twin
+
+
+def to_pt2(program: ExportedProgram) -> bytes:
+    buffer = io.BytesIO()
+    torch.export.save(program, buffer)
+    return buffer.getvalue()
+
+
+def placeholders(program: ExportedProgram) -> list[Node]:
+    return [node for node in program.graph.nodes if node.op == "placeholder"]
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    pairs = zip(placeholders(program), program.graph_signature.input_specs, strict=True)
+    return [node for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
+
+
+def user_outputs(program: ExportedProgram) -> list[Any]:
+    """The nodes, or constants, that the model returns. A graph returns what it mutates too."""
+    returned = pytree.tree_leaves(program.graph.output_node().args)
+    pairs = zip(returned, program.graph_signature.output_specs, strict=True)
+    return [value for value, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
+
+
+def stored_tensors(program: ExportedProgram) -> Iterator[tuple[Node, tuple[str, str]]]:
+    """Each placeholder that is not an input, with its name in the model and its kind."""
+    signature = program.graph_signature
+    mutated = set(signature.buffers_to_mutate.values())
+    for node, spec in zip(placeholders(program), signature.input_specs, strict=True):
+        if kind := _STORED_KINDS.get(spec.kind):
+            yield node, (str(spec.target), "mutated buffer" if spec.target in mutated else kind)

@@ -1,0 +1,74 @@
+"""An emitted program written to a folder, with the way to run it in a child."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from explorer.backends import registry
+from explorer.backends.runtime import CannotRun, OwnRuntime, Runner
+from explorer.capture.file_parts import write_files
+from explorer.measure import contenders
+from explorer.measure.pte_runner import PteRunner
+from explorer.measure.worker import Worker
+from explorer.record.program import PTE
+
+
+@dataclass(frozen=True)
+class WrittenProgram:
+    """A program that a child can open.
+
+    Attributes:
+        own_runtime: The backend's runtime that `runner` is from; None for ExecuTorch's.
+        backend_ids: The names of its delegates' backend classes.
+        device: Where its delegates run.
+        output_counts: How many outputs each method of the model has.
+    """
+
+    runner: Runner
+    own_runtime: OwnRuntime | None
+    backend_ids: frozenset[str]
+    device: str
+    output_counts: dict[str, int]
+
+    def open_in(self, worker: Worker, threads: int) -> None:
+        worker.hold(contenders.Lowered, host(threads), self.runner, self.device)
+
+    def run(self, worker: Worker, method: str, inputs: list[Any]) -> list[Any]:
+        """The model's own outputs. A program returns its mutated inputs before them."""
+        outputs: list[Any] = worker.ask("run", method, inputs)
+        return outputs[max(0, len(outputs) - self.output_counts[method]) :]
+
+
+def host(threads: int) -> contenders.Host:
+    return contenders.Host(threads, tuple(sorted(torch.ops.loaded_libraries)))
+
+
+def write(manager: Any, parent: Path) -> WrittenProgram:
+    """Write an `ExecutorchProgramManager`'s program to a new folder inside `parent`."""
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    plans = manager.executorch_program.execution_plan
+    backend_ids = frozenset(delegate.id for plan in plans for delegate in plan.delegates)
+    backends = [registry.for_backend_class(name) for name in sorted(backend_ids)]
+    runtime = next(filter(None, (backend.runtime() for backend in backends)), None)
+    return WrittenProgram(
+        runner=runtime.write(manager, folder) if runtime else _write_pte(manager, folder),
+        own_runtime=runtime,
+        backend_ids=backend_ids,
+        device=next((each.device for each in backends if each.device != "cpu"), "cpu"),
+        output_counts={
+            method: len(manager.exported_program(method).graph_signature.user_outputs)
+            for method in manager.methods
+        },
+    )
+
+
+def _write_pte(manager: Any, folder: Path) -> PteRunner:
+    if len(manager._tensor_data) > 1:
+        raise CannotRun(
+            "ExecuTorch's Python runtime opens one .ptd file, and this program has several"
+        )
+    data_files = write_files(manager, folder / PTE)
+    return PteRunner(folder / PTE, next(map(str, data_files), None))

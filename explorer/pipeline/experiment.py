@@ -1,0 +1,104 @@
+"""Lowers and measures one model with any number of recipes."""
+
+import contextlib
+import gc
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from explorer.capture import exporting
+from explorer.capture.file_parts import write_files
+from explorer.capture.hooks import Hooks
+from explorer.capture.observation import Observation
+from explorer.capture.stages import Progress, StageReporter, no_progress
+from explorer.capture.watcher import ONE_AT_A_TIME
+from explorer.measure import machine
+from explorer.pipeline import driving, finishing, preview
+from explorer.pipeline.driving import StopAfter
+from explorer.pipeline.reuse import Checkpoint
+from explorer.pipeline.settings import Settings
+from explorer.pipeline.workload import Workload
+from explorer.recipe.recipe import Recipe
+from explorer.record.run import Record
+
+
+class Experiment:
+    """One model and its inputs. It is exported once, and each run reuses what it can of the last.
+
+    Args:
+        pte: Where each run writes its program.
+
+    Attributes:
+        timing_turn: Held while timing, so that a sweep's other points can wait.
+    """
+
+    def __init__(self, workload: Workload, settings: Settings, pte: Path | None = None) -> None:
+        self.workload, self.settings, self._pte = workload, settings, pte
+        self.timing_turn: finishing.TimingTurn = contextlib.nullcontext
+        self._checkpoint: Checkpoint | None = None
+        self._backend_setup: dict[str, dict[Any, Any]] = defaultdict(dict)
+
+    def run(self, recipe: Recipe, until: str, progress: Progress = no_progress) -> Record:
+        """Take the model as far as `until`. A failure or a Ctrl-C gives a partial record."""
+        driver = StopAfter(until)
+        record = machine.new_record(self.workload.title)
+        record.backends, record.fixes = recipe.names, recipe.fixes
+        record.options = recipe.options_shown()
+        for backend in recipe.backends:
+            backend.add_label(record)
+        observation = Observation(StageReporter(record, progress), driver)
+        with ONE_AT_A_TIME, _old_objects_set_aside():
+            with driving.ending_in_the_record(observation):
+                if self._checkpoint and driver.wants("tag") and self._checkpoint.serves(recipe):
+                    observation = self._checkpoint.resumed(observation)
+            if not observation.record.interrupted:
+                with driving.ending_in_the_record(observation):
+                    self._lower(observation, recipe, driver)
+            if driver.at_edge:
+                self._checkpoint = Checkpoint(driver.at_edge, recipe)
+            finishing.finish(
+                observation, recipe, self.workload, self.settings, until, self.timing_turn
+            )
+        return observation.record
+
+    def _lower(self, observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
+        if not observation.artefacts.edge:
+            self._export(observation, recipe)
+        with Hooks(observation.record, "tag") as hooks:
+            for backend in recipe.backends:
+                backend.reuse_setup(hooks, self._backend_setup[backend.name])
+            driving.lower(observation, recipe, driver)
+        preview.if_device_is_absent(observation, recipe, driver.until)
+        if self._pte and (manager := observation.artefacts.emitted):
+            stages = observation.stages
+            with stages.working("emit", f"writing {self._pte.name}"), stages.attempting():
+                write_files(manager, self._pte)
+
+    def _export(self, observation: Observation, recipe: Recipe) -> None:
+        workload = self.workload
+        if workload.module is None:
+            driving.prepare(observation, recipe, workload.programs, "already exported")
+            return
+        observation.record.change_stage("export", reused=bool(workload.programs))
+        if not workload.programs:
+            args, kwargs = workload.inputs["forward"][0]
+            shapes = workload.dynamic_shapes
+            program = exporting.export(observation, workload.module, args, kwargs, shapes)
+            workload.programs = {"forward": program}
+        driving.prepare(observation, recipe, workload.programs, "")
+
+
+@contextlib.contextmanager
+def _old_objects_set_aside() -> Iterator[None]:
+    """Python's full collections walk all that torch has loaded: a tenth of a lowering's time."""
+    if gc.get_freeze_count():
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        # The lowering's graphs are cyclic and hold weights: collect them while that is cheap.
+        gc.collect()
+        gc.unfreeze()

@@ -1,0 +1,77 @@
+"""What follows any lowering, ours or a watched script's: measuring it, and offering fixes."""
+
+import contextlib
+from collections.abc import Callable
+
+from explorer.capture.hooks import observing
+from explorer.capture.noise import silenced
+from explorer.capture.observation import Observation
+from explorer.pipeline import driving
+from explorer.pipeline.benchmark import benchmark
+from explorer.pipeline.harness import Harness
+from explorer.pipeline.settings import Settings
+from explorer.pipeline.verify import verify
+from explorer.pipeline.workload import Workload
+from explorer.recipe import fixes
+from explorer.recipe.recipe import Recipe
+from explorer.recipe.script import script
+from explorer.record.run import Record
+
+# Gives a block that is held while anything is timed.
+TimingTurn = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+def finish(
+    observation: Observation,
+    recipe: Recipe,
+    workload: Workload,
+    settings: Settings,
+    until: str,
+    timing_turn: TimingTurn = contextlib.nullcontext,
+) -> None:
+    """Verify and time the emitted program if `until` asks, and complete the record."""
+    record = observation.record
+    stopped = record.failure or record.interrupted
+    if observation.artefacts.emitted and not stopped and until in ("verify", "benchmark"):
+        with driving.ending_in_the_record(observation):
+            _measure(Harness(observation, recipe, workload, settings), until, timing_turn)
+    with driving.ending_in_the_record(observation), silenced():
+        _explain_failure(record, recipe)
+        _write_scripts(record, recipe, list(workload.inputs))
+
+
+def _measure(harness: Harness, until: str, timing_turn: TimingTurn) -> None:
+    stages, timed = harness.stages, until == "benchmark"
+    with harness:
+        with stages.working("verify", "starting the runtime"):
+            harness.worker("program")
+            if timed:
+                harness.worker("eager")
+            unavailable = verify(harness)
+        if not timed:
+            return
+        if unavailable:
+            stages.end("benchmark", unavailable, "unavailable")
+        elif not harness.methods_that_ran:
+            stages.end("benchmark", "the program did not run", "skipped")
+        else:
+            with timing_turn(), stages.working("benchmark", "timing"):
+                benchmark(harness)
+
+
+def _explain_failure(record: Record, recipe: Recipe) -> None:
+    for backend in recipe.backends:
+        if record.failure:
+            with observing(record, record.failure.stage, f"What {backend.name} knows of it"):
+                record.revise_failure(backend.explain_failure(record.failure))
+
+
+def _write_scripts(record: Record, recipe: Recipe, methods: list[str]) -> None:
+    """Findings offer a fix only where the record holds its code."""
+    if any(backend.cannot_lower() for backend in recipe.backends):
+        return
+    with observing(record, "export", "This lowering as code, with the fixes that apply"):
+        record.scripts = {"": script(recipe, methods)}
+        for fix in fixes.on_offer(recipe, record):
+            record.scripts[str(fix)] = script(fixes.applied(recipe, [str(fix)]), methods)
+            fix.add_labels(record)

@@ -1,0 +1,102 @@
+"""What `verify` and `benchmark` share: the program on disk, its variants, and the children."""
+
+import contextlib
+import dataclasses
+import functools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from explorer.backends.calls import UserObject
+from explorer.capture.artefacts import Edge
+from explorer.capture.observation import Observation
+from explorer.capture.watcher import Watcher
+from explorer.fx.programs import Programs
+from explorer.measure import written
+from explorer.measure.reference import EagerModel
+from explorer.measure.worker import Worker
+from explorer.measure.written import WrittenProgram
+from explorer.pipeline import lowering
+from explorer.pipeline.settings import Settings
+from explorer.pipeline.workload import Workload
+from explorer.recipe.recipe import Recipe
+
+
+class Harness(contextlib.ExitStack):
+    """Runs one emitted lowering. Leaving its block ends the children and removes the files.
+
+    Attributes:
+        inputs: For each method, the example and then the further inputs to check.
+        methods_that_ran: Those whose example ran, rightly or not.
+    """
+
+    def __init__(
+        self, observation: Observation, recipe: Recipe, workload: Workload, settings: Settings
+    ) -> None:
+        super().__init__()
+        self.record, self.stages = observation.record, observation.stages
+        self.artefacts, self._recipe, self.settings = observation.artefacts, recipe, settings
+        self.inputs = workload.inputs
+        self.eager = EagerModel(workload.module, workload.programs)
+        self.methods_that_ran: list[str] = []
+        self.threads = settings.threads or torch.get_num_threads()
+        self._workers: dict[str, Worker] = {}
+        self._held: dict[str, WrittenProgram] = {}
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="explorer-")))
+
+    @property
+    def edge(self) -> Edge:
+        if self.artefacts.edge is None:
+            raise RuntimeError("the edge graph was not observed")
+        return self.artefacts.edge
+
+    def worker(self, role: str) -> Worker:
+        """The child for this role. Asking early lets it import torch while other work goes on."""
+        if role not in self._workers or not self._workers[role].alive:
+            self._workers[role] = self.enter_context(Worker(self.settings.timeout))
+            self._held.pop(role, None)
+        return self._workers[role]
+
+    def holding(self, role: str, program: WrittenProgram) -> Worker:
+        """The child for this role, with this program open in it."""
+        worker = self.worker(role)
+        if self._held.get(role) is not program:
+            program.open_in(worker, self.threads)
+            self._held[role] = program
+        return worker
+
+    def run(self, program: WrittenProgram, method: str, values: list[Any]) -> list[Any]:
+        return program.run(self.holding("program", program), method, values)
+
+    @functools.cached_property
+    def program(self) -> WrittenProgram:
+        return written.write(self.artefacts.emitted, self._folder)
+
+    @functools.cached_property
+    def undelegated(self) -> WrittenProgram:
+        """The same programs, passes and configs, lowered with no partitioner."""
+        config = UserObject("compile_config", self._unchecked_config())
+        recipe = dataclasses.replace(self._recipe.without_delegates(), compile_config=config)
+        programs = self.artefacts.programs
+        with Watcher.unobserved():
+            arguments = lowering.entry_arguments(recipe, list(programs))
+            return self._written(lowering.lower(recipe, programs, arguments))
+
+    def relowered(self, programs: Programs) -> WrittenProgram:
+        """These edge programs, through the rest of the run's own recipe."""
+        edge = Edge(programs, self._unchecked_config(), self.edge.constant_methods)
+        with Watcher.unobserved():
+            arguments = lowering.entry_arguments(self._recipe, list(programs))
+            return self._written(lowering.lower_from_edge(self._recipe, edge, arguments))
+
+    def _unchecked_config(self) -> Any:
+        """A variant may hold ops that only a delegate would have taken away."""
+        return dataclasses.replace(self.edge.compile_config, _check_ir_validity=False)
+
+    def _written(self, manager: Any) -> WrittenProgram:
+        return written.write(lowering.emit(self._recipe, manager), self._folder)

@@ -1,0 +1,68 @@
+"""From `explore`'s arguments to an experiment and a recipe.
+
+What can be checked before ExecuTorch's slow import is checked first.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from explorer.backends import registry
+from explorer.capture.noise import silenced
+from explorer.errors import unknown
+from explorer.measure import machine
+from explorer.pipeline.settings import Settings
+from explorer.record.files import StrPath, check_writable
+from explorer.record.run import STAGES
+
+if TYPE_CHECKING:
+    from explorer.pipeline.experiment import Experiment
+    from explorer.recipe.recipe import Recipe
+
+
+def checked_stage(until: str | None) -> str:
+    if until is not None and until not in STAGES:
+        raise unknown("stage for until:", until, STAGES)
+    return until or STAGES[-1]
+
+
+def checked_settings(contenders: Any = (), **settings: Any) -> Settings:
+    listed = (contenders,) if isinstance(contenders, str) else tuple(contenders)
+    return Settings(contenders=listed, **settings)
+
+
+def prepare(
+    model: Any,
+    args: Any = None,
+    kwargs: Any = None,
+    *,
+    backend: Any = "xnnpack",
+    options: Any = None,
+    dynamic_shapes: Any = None,
+    check_inputs: Any = (),
+    fixes: Any = (),
+    pte: StrPath | None = None,
+    compile_config: Any = None,
+    transform_passes: Any = None,
+    backend_config: Any = None,
+    **settings: Any,
+) -> tuple["Experiment", "Recipe"]:
+    for name in backend if isinstance(backend, list | tuple) else [backend]:
+        if isinstance(name, str):
+            registry.named(name)
+    measuring = checked_settings(**settings)
+    target = None if pte is None else check_writable(pte, "pte").absolute()
+    machine.warn_about_pair()
+    with silenced():
+        from explorer.pipeline.experiment import Experiment
+        from explorer.pipeline.workload import Workload
+        from explorer.recipe.from_arguments import make_recipe
+
+        workload = Workload(model, args, kwargs, dynamic_shapes, check_inputs)
+        recipe = make_recipe(
+            backend,
+            options,
+            fixes,
+            compile_config=compile_config,
+            transform_passes=transform_passes,
+            backend_config=backend_config,
+        )
+    return Experiment(workload, measuring, target), recipe

@@ -1,0 +1,42 @@
+"""The caller's choices for `verify` and `benchmark`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from explorer.errors import WrongValue
+
+EXTRA_CONTENDERS = ("portable", "torch.compile")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`explore`'s arguments of the same names."""
+
+    timeout: float = 120.0
+    benchmark_seconds: float = 2.0
+    threads: int | None = None
+    contenders: tuple[str, ...] = ()
+    tolerance: tuple[float, float] | None = None
+    profile: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("timeout", "benchmark_seconds"):
+            if not _is_number(value := getattr(self, name)) or value == 0:
+                raise WrongValue(f"{name} must be a positive number of seconds, not {value!r}")
+        if self.threads is not None and (type(self.threads) is not int or self.threads < 1):
+            raise WrongValue(f"threads must be a positive integer, not {self.threads!r}")
+        for name in self.contenders:
+            if name not in EXTRA_CONTENDERS:
+                raise WrongValue(
+                    f"unknown contender {name!r}. Choose from: {', '.join(EXTRA_CONTENDERS)}."
+                )
+        pair = self.tolerance
+        if pair is not None and not (
+            isinstance(pair, tuple | list) and len(pair) == 2 and all(map(_is_number, pair))
+        ):
+            raise WrongValue(f"tolerance must be a pair (rtol, atol) of numbers, not {pair!r}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf

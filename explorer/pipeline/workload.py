@@ -1,0 +1,162 @@
+"""The model and its inputs, checked and put in one form."""
+
+import inspect
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from explorer.errors import MissingFile, WrongType, WrongValue
+from explorer.fx.programs import Programs, cloned
+from explorer.measure.reference import Inputs
+
+_MODELS = "an nn.Module, an ExportedProgram, a {method: ExportedProgram} dict or a .pt2 path"
+
+
+class Workload:
+    """A model with the inputs to run it on. It takes `explore`'s arguments of the same names.
+
+    Attributes:
+        module: None for a model that came already exported.
+        programs: By method. Empty until a module has been exported.
+        inputs: For each method, copies of the example and then of the check inputs.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        args: Any = None,
+        kwargs: Any = None,
+        dynamic_shapes: Any = None,
+        check_inputs: Any = (),
+    ) -> None:
+        self.module = model if isinstance(model, torch.nn.Module) else None
+        self.programs: Programs = {} if self.module is not None else _programs(model)
+        self.dynamic_shapes = dynamic_shapes
+        self.title = _title(model, self.programs)
+        if self.programs and dynamic_shapes is not None:
+            raise WrongValue("dynamic_shapes has no effect on a model that is already exported")
+        if not isinstance(kwargs, Mapping | None):
+            raise WrongType(f"kwargs must be a dict, not {type(kwargs).__name__}")
+        methods = list(self.programs) or ["forward"]
+        args_are_keyed = isinstance(model, Mapping) and isinstance(args, Mapping)
+        all_args = _by_method("args", args, methods, keyed=args_are_keyed)
+        all_kwargs = _by_method("kwargs", kwargs or None, methods, keyed=len(methods) > 1)
+        checks = None if _is_empty(check_inputs) else check_inputs
+        all_checks = _by_method("check_inputs", checks, methods, keyed=isinstance(checks, Mapping))
+        self.inputs = {
+            m: self._inputs(m, all_args.get(m), all_kwargs.get(m), all_checks.get(m, ()))
+            for m in methods
+        }
+
+    def _inputs(self, method: str, args: Any, kwargs: Any, checks: Any) -> list[Inputs]:
+        if not isinstance(checks, list | tuple):
+            raise WrongType(
+                f"check_inputs must be a list of argument tuples, not {type(checks).__name__}"
+            )
+        example = self._example(method, args, kwargs)
+        found = [example] if example else []
+        keywords = example[1] if example else {}
+        found += [(_as_tuple("each of check_inputs", each), keywords) for each in checks]
+        if self.module is not None:
+            for number, inputs in enumerate(found):
+                name = f"check_inputs[{number - 1}]" if number else "args"
+                _check_fit(name, inputs, self.module, self.title)
+        copies: list[Inputs] = cloned(found)
+        return copies
+
+    def _example(self, method: str, args: Any, kwargs: Any) -> Inputs | None:
+        if args is not None or kwargs:
+            return _as_tuple("args", () if args is None else args), dict(kwargs or {})
+        if self.module is not None:
+            raise WrongType("args is needed to export a module: pass a tuple of example inputs")
+        stored = self.programs[method].example_inputs
+        return (tuple(stored[0]), dict(stored[1] or {})) if stored else None
+
+
+def _check_fit(name: str, inputs: Inputs, module: torch.nn.Module, title: str) -> None:
+    try:
+        inspect.signature(module.forward).bind(*inputs[0], **inputs[1])
+    except TypeError as error:
+        raise WrongType(f"{name} does not fit {title}.forward: {error}") from None
+    except ValueError:
+        pass  # A scripted or built-in forward has no signature to check.
+
+
+def _title(model: Any, programs: Programs) -> str:
+    if isinstance(model, torch.nn.Module):
+        return type(model).__name__.removeprefix("Parametrized")
+    if isinstance(model, str | os.PathLike):
+        return Path(model).stem
+    return _exported_class(programs)
+
+
+def _exported_class(programs: Programs) -> str:
+    """The class of the module that was exported."""
+    stacks = (
+        node.meta.get("nn_module_stack") for node in next(iter(programs.values())).graph.nodes
+    )
+    roots = Counter(next(iter(stack.values()))[1] for stack in stacks if stack)
+    kind = max(roots, key=roots.__getitem__, default="model")
+    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, list | tuple | Mapping) and not value)
+
+
+def _as_tuple(name: str, value: Any) -> tuple[Any, ...]:
+    if isinstance(value, torch.Tensor):
+        return (value,)
+    if not isinstance(value, list | tuple):
+        hint = "; pass keyword inputs as kwargs" if isinstance(value, Mapping) else ""
+        raise WrongType(
+            f"{name} must be a tuple of inputs, a list or one tensor, not "
+            f"{type(value).__name__}{hint}"
+        )
+    return tuple(value)
+
+
+def _by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Mapping[str, Any]:
+    if value is None:
+        return {}
+    if not keyed:
+        if len(methods) > 1:
+            raise WrongType(
+                f"with several methods, {name} must be a dict by method: {', '.join(methods)}"
+            )
+        return {methods[0]: value}
+    if strangers := [key for key in value if key not in methods]:
+        raise WrongValue(
+            f"{name} names the method {strangers[0]!r}. Choose from: {', '.join(methods)}."
+        )
+    return dict(value)
+
+
+def _programs(model: Any) -> Programs:
+    if isinstance(model, str | os.PathLike):
+        path = Path(model).expanduser()
+        if not path.is_file():
+            raise MissingFile(f"model: there is no file at {path}")
+        if path.suffix != ".pt2":
+            hint = "; open a saved run with explorer.load" if path.suffix == ".etrun" else ""
+            raise WrongValue(f"model must be {_MODELS}, not {path.name}{hint}")
+        try:
+            return {"forward": torch.export.load(path)}
+        except Exception as error:
+            raise WrongValue(
+                f"model: torch.export.load cannot read {path.name}: {error}"
+            ) from error
+    if isinstance(model, ExportedProgram):
+        return {"forward": model}
+    if (
+        isinstance(model, Mapping)
+        and model
+        and all(isinstance(k, str) and isinstance(p, ExportedProgram) for k, p in model.items())
+    ):
+        return dict(model)
+    raise WrongType(f"model must be {_MODELS}, not {type(model).__name__}")

@@ -1,0 +1,60 @@
+"""The fixes, one to a file. Each is spelled `name`, or `name:argument`."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+from explorer.errors import WrongType, WrongValue, unknown
+from explorer.recipe.fixes.add_backend import AddBackend
+from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.fixes.fold_constants import FoldConstantsFix
+from explorer.recipe.fixes.fuse_quantization import FuseQuantization
+from explorer.recipe.fixes.init_buffers import InitBuffers
+from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu
+from explorer.recipe.fixes.set_option import SetOption
+from explorer.recipe.fixes.simplify_attention import SimplifyAttention
+from explorer.recipe.recipe import Recipe
+from explorer.record.run import Record
+
+FIXES: dict[str, type[Fix]] = {
+    kind.name: kind
+    for kind in (
+        FoldConstantsFix,
+        SimplifyAttention,
+        FuseQuantization,
+        InitBuffers,
+        KeepOnCpu,
+        AddBackend,
+        SetOption,
+    )
+}
+
+
+def parsed(spelling: object) -> Fix:
+    if not isinstance(spelling, str):
+        raise WrongType(
+            f"fixes must be strings from the `fix` column of findings, not {spelling!r}"
+        )
+    name, _, argument = spelling.partition(":")
+    if name not in FIXES:
+        raise unknown("fix", name, FIXES)
+    kind = FIXES[name]
+    if kind.example and not argument:
+        raise WrongValue(f"the fix {name} needs an argument, as in '{name}:{kind.example}'")
+    if argument and not kind.example:
+        raise WrongValue(f"the fix {name} takes no argument")
+    return kind(argument)
+
+
+def applied(recipe: Recipe, spellings: Iterable[str]) -> Recipe:
+    """The recipe with each of these fixes, once. Raises for one that it cannot take."""
+    for spelling in spellings:
+        fix = parsed(spelling)
+        if spelling not in recipe.fixes:
+            recipe = dataclasses.replace(fix.apply(recipe), fixes=(*recipe.fixes, spelling))
+    return recipe
+
+
+def on_offer(recipe: Recipe, record: Record) -> Iterator[Fix]:
+    """Every fix that would change this lowering. Findings offer no other."""
+    for kind in FIXES.values():
+        yield from (fix for fix in kind.candidates(recipe, record) if str(fix) not in recipe.fixes)

@@ -1,0 +1,36 @@
+"""`add_backend:NAME`: offers what is left to one more partitioner."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from explorer.backends import registry
+from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.recipe import BackendChoice, Recipe, ToBackend
+from explorer.record.run import Record
+
+
+class AddBackend(Fix):
+    name, example = "add_backend", "xnnpack"
+
+    @classmethod
+    def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
+        if not record.refusals or any(backend.runs_alone for backend in recipe.backends):
+            return
+        used = {*recipe.names, *(partition.backend for partition in record.partitions)}
+        for name, backend in registry.installed().items():
+            if backend.takes_leftovers and name not in used:
+                yield cls(name)
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        backend = registry.named(self.argument)
+        if backend.name in recipe.names:
+            return recipe
+        later_calls = recipe.later_calls
+        # It must come last, and `to_edge` takes no partitioner.
+        if later_calls or recipe.entry == "to_edge":
+            later_calls += (ToBackend((len(recipe.choices),)),)
+        choices = (*recipe.choices, BackendChoice(backend))
+        return dataclasses.replace(recipe, choices=choices, later_calls=later_calls)
+
+    def add_labels(self, record: Record) -> None:
+        registry.named(self.argument).add_label(record)

@@ -1,0 +1,54 @@
+"""`option:NAME=VALUE`: sets a backend's option. The value is JSON or a bare word."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from explorer.errors import unknown
+from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.recipe import BackendChoice, Recipe
+from explorer.record.run import Record
+
+
+class SetOption(Fix):
+    name, example = "option", "force_fp16=true"
+
+    @classmethod
+    def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
+        """Those that a backend suggested. A partitioner that the user made takes no options."""
+        suggestions = [refusal.suggestion for refusal in record.refusals]
+        suggestions += [record.failure.suggestion] if record.failure else []
+        for spelling in dict.fromkeys(each.fix for each in suggestions if each and each.fix):
+            name, _, argument = spelling.partition(":")
+            fix = cls(argument)
+            if name == cls.name and fix._option in _owners(recipe) and fix.apply(recipe) != recipe:
+                yield fix
+
+    @property
+    def _option(self) -> str:
+        return self.argument.partition("=")[0]
+
+    @property
+    def _value(self) -> Any:
+        text = self.argument.partition("=")[2]
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        owners = _owners(recipe)
+        if self._option not in owners:
+            raise unknown("option in a fix:", self._option, sorted(owners))
+        owner = owners[self._option]
+        options = owner.options | owner.backend.checked({self._option: self._value})
+        changed = dataclasses.replace(owner, options=options)
+        choices = tuple(changed if choice is owner else choice for choice in recipe.choices)
+        return dataclasses.replace(recipe, choices=choices)
+
+
+def _owners(recipe: Recipe) -> dict[str, BackendChoice]:
+    """For each option's name, the first backend given by name that has it."""
+    named = [choice for choice in recipe.choices if not choice.given]
+    return {option.name: choice for choice in named[::-1] for option in choice.backend.options()}

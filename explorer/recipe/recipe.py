@@ -1,0 +1,205 @@
+"""How a model is to be lowered, as a list of ExecuTorch's own calls.
+
+The same list is run by `pipeline/lowering.py` and written out by `recipe/script.py`.
+"""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from executorch.exir import ExecutorchBackendConfig
+
+from explorer.backends.base import Backend
+from explorer.backends.calls import Call, UserObject
+
+Entry = Literal["to_edge_transform_and_lower", "to_edge"]
+
+
+@dataclass(frozen=True)
+class BackendChoice:
+    """One partitioner: a backend's own, made from options, or one that the user made.
+
+    Attributes:
+        kept_on_cpu: Ops that it is to leave alone.
+        methods: The methods that it is for; None for all.
+    """
+
+    backend: Backend
+    options: dict[str, Any] = field(default_factory=dict)
+    given: UserObject | None = None
+    kept_on_cpu: tuple[str, ...] = ()
+    methods: tuple[str, ...] | None = None
+
+    def partitioner(self, method: str) -> Call | UserObject | None:
+        if self.methods is not None and method not in self.methods:
+            return None
+        made = self.given or self.backend.partitioner(self.options, method)
+        for op in self.kept_on_cpu:
+            made = self.backend.keep_on_cpu(made, op)
+        return made
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A call of `transform` on the edge manager."""
+
+    passes: Any
+    compile_config: UserObject | None = None
+
+
+@dataclass(frozen=True)
+class ToBackend:
+    """A call of `to_backend`, with these places in `Recipe.choices`."""
+
+    choices: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ManagerCall:
+    """A call of one of `EdgeProgramManager`'s methods, not yet evaluated."""
+
+    name: str
+    args: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything about a lowering but the model.
+
+    Attributes:
+        choices: The partitioners, in turn. The entry call gets those that no later call does.
+        entry, entry_extras, later_calls: The route that a watched script took. `explore` always
+            makes one call of `to_edge_transform_and_lower`.
+        fixes: The fixes applied, as they are spelled. The remaining fields are what they added.
+        rewrites: Functions from an exported program to another.
+        extra_passes: Run on the edge graph, after the user's.
+        modules: Imported first, for the kernels that they register.
+    """
+
+    choices: tuple[BackendChoice, ...]
+    compile_config: UserObject | None = None
+    transform_passes: UserObject | None = None
+    backend_config: UserObject | None = None
+    entry: Entry = "to_edge_transform_and_lower"
+    entry_extras: tuple[UserObject, ...] = ()
+    later_calls: tuple[Transform | ToBackend, ...] = ()
+    fixes: tuple[str, ...] = ()
+    rewrites: tuple[Any, ...] = ()
+    extra_passes: tuple[Call, ...] = ()
+    emit_settings: dict[str, Any] = field(default_factory=dict)
+    emit_passes: tuple[Call, ...] = ()
+    modules: tuple[str, ...] = ()
+
+    @property
+    def backends(self) -> list[Backend]:
+        """Each once, in turn."""
+        return list({choice.backend.name: choice.backend for choice in self.choices}.values())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the backends that delegate."""
+        return tuple(backend.name for backend in self.backends if backend.name != "portable")
+
+    def options_shown(self) -> dict[str, str]:
+        shown = {
+            f"{choice.backend.name}.{name}": json.dumps(value, default=lambda _: "…", skipkeys=True)
+            for choice in self.choices
+            for name, value in choice.options.items()
+        }
+        transforms = (call.passes for call in self.later_calls if isinstance(call, Transform))
+        given = (self.compile_config, self.transform_passes, *transforms, self.backend_config)
+        return shown | {each.name: _described(each.value) for each in given if each}
+
+    def without_delegates(self) -> "Recipe":
+        transforms = tuple(call for call in self.later_calls if isinstance(call, Transform))
+        return dataclasses.replace(self, choices=(), later_calls=transforms)
+
+    def entry_partitioners(self, methods: Sequence[str]) -> dict[str, list[Any]]:
+        """The list that the entry call gets for each method."""
+        later = {at for c in self.later_calls if isinstance(c, ToBackend) for at in c.choices}
+        own = [choice for at, choice in enumerate(self.choices) if at not in later]
+        return {method: _partitioners(own, method) for method in methods}
+
+    def entry_arguments(self, methods: Sequence[str]) -> dict[str, Any]:
+        """The entry call's keyword arguments."""
+        lists = self.entry_partitioners(methods)
+        first = lists[methods[0]]
+        passes: Any = self.transform_passes
+        if self.extra_passes and self._entry_runs_extra_passes(methods):
+            extra = list(self.extra_passes)
+            both = Call(more_passes, (passes, extra, list(methods)), pasted=True)
+            passes = both if passes else extra
+        needed = (choice.backend.compile_config() for choice in self.choices if not choice.given)
+        arguments = {
+            "transform_passes": passes,
+            "partitioner": first if all(each == first for each in lists.values()) else lists,
+            "compile_config": self.compile_config or next(filter(None, needed), None),
+            **{extra.name: extra for extra in self.entry_extras},
+        }
+        return {name: value for name, value in arguments.items() if value}
+
+    def manager_calls(self, methods: Sequence[str]) -> list[ManagerCall]:
+        """The calls between the entry and `to_executorch`."""
+        calls = list(self.later_calls)
+        if self.extra_passes and not self._entry_runs_extra_passes(methods):
+            delegating = (at for at, call in enumerate(calls) if isinstance(call, ToBackend))
+            calls.insert(next(delegating, len(calls)), Transform(list(self.extra_passes)))
+        return [self._manager_call(call, methods) for call in calls]
+
+    def emit_config(self) -> Call | UserObject | None:
+        """The argument of `to_executorch`."""
+        settings = dict(self.emit_settings)
+        if self.emit_passes:
+            own = self.backend_config.value.passes if self.backend_config else ()
+            earlier = [UserObject(f"emit_pass_{n}", each) for n, each in enumerate(own, 1)]
+            settings["passes"] = [*earlier, *self.emit_passes]
+        if not settings:
+            return self.backend_config
+        if self.backend_config:
+            return Call(dataclasses.replace, (self.backend_config,), settings)
+        return Call(ExecutorchBackendConfig, (), settings)
+
+    def _entry_runs_extra_passes(self, methods: Sequence[str]) -> bool:
+        """They come after the user's passes, and before any partitioner."""
+        if self.entry == "to_edge":
+            return False
+        return not self.later_calls or any(self.entry_partitioners(methods).values())
+
+    def _manager_call(self, call: Transform | ToBackend, methods: Sequence[str]) -> ManagerCall:
+        if isinstance(call, Transform):
+            config = (call.compile_config,) if call.compile_config else ()
+            return ManagerCall("transform", (call.passes, *config))
+        choices = [self.choices[at] for at in call.choices]
+        made = {method: each for method in methods for each in _partitioners(choices, method)}
+        first = made.get(methods[0])
+        same_for_all = first and all(made.get(method) == first for method in methods)
+        return ManagerCall("to_backend", (first if same_for_all else made,))
+
+
+def _partitioners(choices: Sequence[BackendChoice], method: str) -> list[Any]:
+    return [made for choice in choices if (made := choice.partitioner(method))]
+
+
+def more_passes(passes: Any, extra: list[Any], methods: list[str]) -> Any:
+    """Your transform passes, in whichever form you gave them, and then `extra`."""
+    if isinstance(passes, dict):
+        return {method: [*passes.get(method, ()), *extra] for method in methods}
+    return [*passes, *extra] if isinstance(passes, list | tuple) else [passes, *extra]
+
+
+def _described(value: Any) -> str:
+    """A config's fields that are not at their default; a pass's name."""
+    if value is None:
+        return "defaults"
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        plain = [f for f in dataclasses.fields(value) if isinstance(f.default, bool | int | str)]
+        changed = (f.name for f in plain if getattr(value, f.name) != f.default)
+        shown = ", ".join(f"{name}={_described(getattr(value, name))}" for name in changed)
+        return shown or "defaults"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_described, value))
+    if isinstance(value, bool | int | str):
+        return repr(value)
+    return getattr(value, "__name__", type(value).__name__)

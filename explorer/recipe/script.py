@@ -1,0 +1,101 @@
+"""Writes a recipe as plain ExecuTorch code that gives the same `.pte`."""
+
+import ast
+import enum
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from executorch.exir.dialects.edge._ops import EdgeOpOverload
+
+from explorer.backends.calls import Call, UserObject
+from explorer.fx.nodes import op_name
+from explorer.recipe.recipe import Recipe
+
+
+def script(recipe: Recipe, methods: Sequence[str]) -> str:
+    """A module that defines `lower(program, ...)`, with the user's own objects as parameters."""
+    writer = _Writer()
+    writer.imports[f"from executorch.exir import {recipe.entry}"] = None
+    program = "program" if list(methods) == ["forward"] else "programs"
+    body = []
+    for rewrite in map(writer.pasted, recipe.rewrites):
+        if program == "program":
+            body.append(f"program = {rewrite}(program)")
+        else:
+            body.append(f"programs = {{name: {rewrite}(each) for name, each in programs.items()}}")
+    body += [f"edge = {recipe.entry}(", f"    {program},"]
+    for name, value in recipe.entry_arguments(methods).items():
+        body.append(f"    {name}={writer.source(value)},")
+    body.append(")")
+    for call in recipe.manager_calls(methods):
+        body.append(f"edge = edge.{call.name}({', '.join(map(writer.source, call.args))})")
+    config = recipe.emit_config()
+    body.append(f"return edge.to_executorch({writer.source(config) if config else ''})")
+    signature = f"def lower({', '.join((program, *writer.parameters()))}):"
+    imports = sorted(writer.imports, key=lambda line: (line.startswith("from"), line))
+    imports += [f"import {module}  # registers kernels" for module in recipe.modules]
+    function = "\n    ".join((signature, *body))
+    return "\n\n\n".join(("\n".join(imports), *writer.definitions, function)) + "\n"
+
+
+class _Writer:
+    """Writes values as Python source, and collects what that source needs."""
+
+    def __init__(self) -> None:
+        self.imports: dict[str, None] = {}
+        self.definitions: dict[str, None] = {}
+        self._objects: dict[str, Any] = {}
+
+    def parameters(self) -> list[str]:
+        """From the first that the user left at None, they all have that default."""
+        written, optional = [], False
+        for name, value in self._objects.items():
+            optional = optional or value is None
+            written.append(f"{name}=None" if optional else name)
+        return written
+
+    def source(self, value: Any) -> str:
+        if isinstance(value, Call):
+            keywords = (f"{key}={self.source(item)}" for key, item in value.kwargs.items())
+            arguments = ", ".join((*map(self.source, value.args), *keywords))
+            name = self.pasted if value.pasted else self._imported
+            return f"{name(value.function)}({arguments})"
+        if isinstance(value, UserObject):
+            self._objects[value.name] = value.value
+            return value.name
+        if isinstance(value, enum.Enum):
+            return f"{self._imported(type(value))}.{value.name}"
+        if isinstance(value, EdgeOpOverload):
+            self.imports["from executorch.exir.dialects._ops import ops as exir_ops"] = None
+            return f"exir_ops.edge.{op_name(value)}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(self.source, value))}]"
+        if isinstance(value, dict):
+            items = (f"{key!r}: {self.source(item)}" for key, item in value.items())
+            return "{" + ", ".join(items) + "}"
+        return repr(value)
+
+    def _imported(self, defined: Any) -> str:
+        self.imports[f"from {defined.__module__} import {defined.__name__}"] = None
+        return str(defined.__name__)
+
+    def pasted(self, defined: Any) -> str:
+        """Copy a definition, with the definitions and imports of its module that it uses."""
+        text = inspect.getsource(inspect.getmodule(defined) or defined)
+        statements = ast.parse(text).body
+        defines = {s.name: s for s in statements if isinstance(s, ast.FunctionDef | ast.ClassDef)}
+        used, waiting = set(), [defined.__name__]
+        while waiting:
+            used.add(name := waiting.pop())
+            if name in defines:
+                names = {n.id for n in ast.walk(defines[name]) if isinstance(n, ast.Name)}
+                waiting += names - used
+        for statement in statements:
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                statement.names = [a for a in statement.names if (a.asname or a.name) in used]
+                if statement.names:
+                    self.imports[ast.unparse(statement)] = None
+            elif getattr(statement, "name", None) in used:
+                self.definitions[ast.get_source_segment(text, statement) or ""] = None
+        return str(defined.__name__)
