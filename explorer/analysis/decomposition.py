@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from explorer.analysis.index import Index
 from explorer.record import units
+from explorer.record.codegen import InductorNode
 from explorer.record.graph import AtenCall, Decision, Op
 
 # Edge renames these without changing what they do.
@@ -16,14 +17,22 @@ _RENAMED = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Decomposition:
+    """What became of one ATen call.
+
+    Attributes:
+        pieces: The edge ops that it became.
+        note: Why it was not kept whole, where a partitioner asked for that.
+        by_backend: For an AOTI backend, its ops after the backend's own table and passes.
+        by_inductor: Its ops after Inductor's decompositions in turn.
+    """
+
     call: AtenCall
     decision: Decision
     decided_by: str | None
     pieces: list[Op]
     note: str | None
-    # Further hops, for an AOTI backend: its own table and passes, then Inductor.
     by_backend: list[str]
     by_inductor: list[str]
 
@@ -36,41 +45,57 @@ def same_op(before: str, after: str) -> bool:
 
 
 def decompositions(index: Index) -> Iterator[Decomposition]:
+    """One for each ATen call, once the edge graph exists."""
     record = index.record
     if not record.ops and record.stage("decompose").status != "ok":
         return
-    hops: list[dict[int, list[tuple[str, str]]]] = [defaultdict(list), defaultdict(list)]
-    for codegen in record.codegen:
-        for hop, graph in zip(hops, (codegen.backend_graph, codegen.post_grad), strict=True):
-            for node in graph:
-                for op_id in node.op_ids:
-                    hop[op_id].append((node.name, node.op))
+    in_backend = _nodes_by_op(node for each in record.codegen for node in each.backend_graph)
+    in_inductor = _nodes_by_op(node for each in record.codegen for node in each.post_grad)
     for call in record.aten:
         pieces = index.pieces_of[call.id]
-        by_backend, by_inductor = (
-            [name for _, name in dict.fromkeys(n for op in pieces for n in hop[op.id])]
-            for hop in hops
-        )
         decision, decided_by = _decide(call, pieces)
-        note = call.not_kept_because if decision == "decomposed" else None
-        yield Decomposition(call, decision, decided_by, pieces, note, by_backend, by_inductor)
+        yield Decomposition(
+            call=call,
+            decision=decision,
+            decided_by=decided_by,
+            pieces=pieces,
+            note=call.not_kept_because if decision == "decomposed" else None,
+            by_backend=_lowered_to(pieces, in_backend),
+            by_inductor=_lowered_to(pieces, in_inductor),
+        )
+
+
+def _nodes_by_op(nodes: Iterable[InductorNode]) -> dict[int, list[InductorNode]]:
+    found = defaultdict(list)
+    for node in nodes:
+        for op_id in node.op_ids:
+            found[op_id].append(node)
+    return found
+
+
+def _lowered_to(pieces: list[Op], nodes_by_op: dict[int, list[InductorNode]]) -> list[str]:
+    """The op of each node that these pieces became. A node that several share counts once."""
+    nodes = (node for piece in pieces for node in nodes_by_op.get(piece.id, ()))
+    return [op for _, op in dict.fromkeys((node.name, node.op) for node in nodes)]
 
 
 def _decide(call: AtenCall, pieces: list[Op]) -> tuple[Decision, str | None]:
+    """The decision, and who took it."""
     if not pieces:
         return "removed", None
-    whole = [op for op in pieces if same_op(call.op, op.op)]
+    whole = next((op for op in pieces if same_op(call.op, op.op)), None)
     # A call that is kept may still gain a copy or a cast beside it.
-    if not whole or (len(pieces) > 1 and not (call.kept_by and whole[0].op == call.op)):
-        return "decomposed", "the default table" if call.decomposable else "export"
-    if call.kept_by and not call.core and not call.not_kept_because:
-        return "kept", ", ".join(call.kept_by)
-    if call.core or whole[0].op == call.op:
-        return ("core", "Core ATen") if call.core else ("unchanged", None)
+    if whole and (len(pieces) == 1 or (call.kept_by and whole.op == call.op)):
+        if call.core:
+            return "core", "Core ATen"
+        if call.kept_by and not call.not_kept_because:
+            return "kept", ", ".join(call.kept_by)
+        if whole.op == call.op:
+            return "unchanged", None
     return "decomposed", "the default table" if call.decomposable else "export"
 
 
 def tally(ops: Iterable[str]) -> str:
-    """`view_copy x3, bmm`."""
+    """These ops' names with their counts, such as `view_copy x3, bmm`."""
     counts = Counter(map(units.short_op, ops))
     return ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts.items())

@@ -22,17 +22,24 @@ class Peak:
 
 
 def peaks(program: Program | None) -> list[Peak]:
-    found = []
-    for arena in program.arenas if program else ():
-        assert program is not None
-        tensors = [t for t in program.tensors if (t.method, t.arena) == (arena.method, arena.arena)]
-        change: dict[int, int] = defaultdict(int)
-        for tensor in tensors:
-            change[tensor.first] += tensor.bytes
-            change[tensor.last + 1] -= tensor.bytes
-        steps = sorted(change)
-        totals = dict(zip(steps, itertools.accumulate(change[step] for step in steps), strict=True))
-        step = max(totals, key=totals.__getitem__, default=0)
-        live = sorted((t for t in tensors if t.first <= step <= t.last), key=lambda t: -t.bytes)
-        found.append(Peak(arena, tensors, step, live))
-    return found
+    """The peak of each arena."""
+    if program is None:
+        return []
+    return [_peak(program, arena) for arena in program.arenas]
+
+
+def _peak(program: Program, arena: Arena) -> Peak:
+    tensors = [t for t in program.tensors if (t.method, t.arena) == (arena.method, arena.arena)]
+    step = _fullest_step(tensors)
+    live = sorted((t for t in tensors if t.first <= step <= t.last), key=lambda t: -t.bytes)
+    return Peak(arena=arena, tensors=tensors, step=step, live=live)
+
+
+def _fullest_step(tensors: list[PlannedTensor]) -> int:
+    change: dict[int, int] = defaultdict(int)
+    for tensor in tensors:
+        change[tensor.first] += tensor.bytes
+        change[tensor.last + 1] -= tensor.bytes
+    steps = sorted(change)
+    totals = dict(zip(steps, itertools.accumulate(change[step] for step in steps), strict=True))
+    return max(totals, key=totals.__getitem__, default=0)

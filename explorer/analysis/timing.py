@@ -20,13 +20,16 @@ class Ratio:
     high: float
 
     def __str__(self) -> str:
-        """As a speed-up."""
-        figures = self.value, self.low, self.high
-        value, low, high = (
-            figures if self.value >= 1 else (1 / self.value, 1 / self.high, 1 / self.low)
-        )
-        pace = "faster" if self.value >= 1 else "slower"
-        return f"{value:.3g}x {pace} (95% interval {low:.3g} to {high:.3g})"
+        """As a speed-up or a slow-down, so that the figures shown are about 1 or more."""
+        if self.value >= 1:
+            return self.times("faster")
+        inverse = Ratio(value=1 / self.value, low=1 / self.high, high=1 / self.low)
+        return inverse.times("slower")
+
+    def times(self, pace: str = "") -> str:
+        """`2x faster (95% interval 1.9 to 2.2)`, for a `pace` of `faster`."""
+        factor = f"{self.value:.3g}x {pace}".rstrip()
+        return f"{factor} (95% interval {self.low:.3g} to {self.high:.3g})"
 
 
 def median(timing: Timing) -> float:
@@ -39,27 +42,32 @@ def percentile(timing: Timing, fraction: float) -> float:
 
 
 def round_medians(timing: Timing) -> list[float]:
-    ends = list(itertools.accumulate(timing.round_sizes))
-    return [
-        statistics.median(timing.samples_ms[a:b]) for a, b in zip([0, *ends], ends, strict=False)
-    ]
+    edges = itertools.accumulate(timing.round_sizes, initial=0)
+    return [statistics.median(timing.samples_ms[a:b]) for a, b in itertools.pairwise(edges)]
 
 
 def is_noisy(timing: Timing) -> bool:
     """Whether the samples are widely spread, or the rounds disagree."""
-    middle, rounds = median(timing), sorted(round_medians(timing))
-    trimmed = rounds[1:-1] if len(rounds) > 4 else rounds
+    middle = median(timing)
     spread = percentile(timing, 0.9) - percentile(timing, 0.1)
-    return spread > _NOISY_SPREAD * middle or trimmed[-1] - trimmed[0] > _NOISY_DRIFT * middle
+    rounds = sorted(round_medians(timing))
+    trimmed = rounds[1:-1] if len(rounds) > 4 else rounds
+    drift = trimmed[-1] - trimmed[0]
+    return spread > _NOISY_SPREAD * middle or drift > _NOISY_DRIFT * middle
 
 
 def ratio(above: Timing, below: Timing) -> Ratio:
-    """Samples within a round share the machine's mood, so whole rounds are resampled."""
-    chance, tops, bottoms = random.Random(0), round_medians(above), round_medians(below)
+    """One timing's median over another's, with a bootstrap interval.
+
+    Samples within a round share the machine's mood, so whole rounds are resampled.
+    """
+    chance = random.Random(0)
+    tops, bottoms = round_medians(above), round_medians(below)
     draws = sorted(
         statistics.median(chance.choices(tops, k=len(tops)))
         / statistics.median(chance.choices(bottoms, k=len(bottoms)))
         for _ in range(_RESAMPLES)
     )
-    value, tail = median(above) / median(below), _RESAMPLES // 40
-    return Ratio(value, min(value, draws[tail]), max(value, draws[-tail - 1]))
+    value = median(above) / median(below)
+    tail = _RESAMPLES // 40
+    return Ratio(value=value, low=min(value, draws[tail]), high=max(value, draws[-tail - 1]))
