@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
@@ -31,6 +32,9 @@ def _from_text(option: "Option", text: str) -> Any:
 
 
 def _control(option: "Option", value: Any) -> Any:
+    """A control showing `value`. With None, a text box stays empty and others show the default."""
+    if value is None and option.kind in ("bool", "choice"):
+        value = option.default
     if option.kind == "bool":
         return widgets.Checkbox(value=value, indent=False)
     if option.kind == "choice":
@@ -41,8 +45,25 @@ def _control(option: "Option", value: Any) -> Any:
     return widgets.Text(value=_as_text(option, value), placeholder=hint, continuous_update=False)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Field:
+    backend: str
+    option: "Option"
+    control: Any
+
+    @property
+    def value(self) -> Any:
+        if not isinstance(self.control, widgets.Text):
+            return self.control.value
+        text = self.control.value
+        return _from_text(self.option, text) if text.strip() else self.option.default
+
+
 class OptionsForm(widgets.GridBox):
-    """`on_change` is told the backend and the option that the user changed."""
+    """A control for each option of the chosen backends.
+
+    `on_change` is told the backend and the option that the user changed.
+    """
 
     children: Any
 
@@ -54,42 +75,38 @@ class OptionsForm(widgets.GridBox):
             }
         )
         self._on_change = on_change
-        self._fields: list[tuple[str, Option, Any]] = []
+        self._fields: list[_Field] = []
         self._given: dict[str, dict[str, Any]] = {}
 
     def fill(self, backends: list["Backend"], given: dict[str, dict[str, Any]]) -> None:
-        old, self._fields, self._given = self.children, [], given
-        for backend in backends:
-            for option in (each for each in backend.options if each.kind != "object"):
-                value = given.get(backend.name, {}).get(option.name)
-                control = _control(
-                    option,
-                    option.default
-                    if value is None and option.kind in ("bool", "choice")
-                    else value,
-                )
-                control.description = (
-                    option.name if len(backends) == 1 else f"{backend.name}: {option.name}"
-                )
-                control.tooltip = option.help
-                control.layout.width = "auto"
-                control.style.description_width = "210px"
-                control.observe(
-                    lambda _, b=backend, name=option.name: self._on_change(b, name), "value"
-                )
-                self._fields.append((backend.name, option, control))
-        self.children = [control for _, _, control in self._fields]
-        for each in old:
-            kernel.close_whole(each)
+        """Replace the controls with those of these backends, set to the values `given` for each."""
+        old_controls = self.children
+        self._given = given
+        self._fields = [
+            self._field(backend, option, name_backend=len(backends) > 1)
+            for backend in backends
+            for option in backend.options
+            if option.kind != "object"
+        ]
+        self.children = [field.control for field in self._fields]
+        for control in old_controls:
+            kernel.close_whole(control)
+
+    def _field(self, backend: "Backend", option: "Option", *, name_backend: bool) -> _Field:
+        control = _control(option, self._given.get(backend.name, {}).get(option.name))
+        control.description = f"{backend.name}: {option.name}" if name_backend else option.name
+        control.tooltip = option.help
+        control.layout.width = "auto"
+        control.style.description_width = "210px"
+        control.observe(lambda _: self._on_change(backend, option.name), "value")
+        return _Field(backend=backend.name, option=option, control=control)
 
     def values(self) -> dict[str, dict[str, Any]]:
         """What is not at its default, by backend. Options with no control stay as given."""
         found = {name: dict(options) for name, options in self._given.items()}
-        for backend, option, control in self._fields:
-            options, value = found.setdefault(backend, {}), control.value
-            if isinstance(control, widgets.Text):
-                value = _from_text(option, value) if value.strip() else option.default
-            options.pop(option.name, None)
-            if value != option.default:
-                options[option.name] = value
+        for field in self._fields:
+            options = found.setdefault(field.backend, {})
+            options.pop(field.option.name, None)
+            if field.value != field.option.default:
+                options[field.option.name] = field.value
         return found
