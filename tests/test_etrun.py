@@ -100,7 +100,7 @@ def opens_or_is_refused(path):
     except explorer.RunFileError as error:
         assert path.name in str(error)
     else:
-        assert use(run)[0]["steps"]
+        assert use(run)[0].steps
 
 
 @fuzz

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from explorer.analysis import summary
-from explorer.analysis.comparison import Difference
 from explorer.analysis.index import Index
+from explorer.analysis.judgement import Judgement
+from explorer.analysis.pairing import Pairing
 
 # Counts may not grow at all. Sizes move by a few bytes with any renaming.
 _ALLOWED_GROWTH = {"cpu_ops": 0.0, "partitions": 0.0, "file_bytes": 0.01, "arena_bytes": 0.01}
@@ -59,9 +60,8 @@ def results(
             f"baseline {old.max_abs_error:.3g}",
         )
     if latency:
-        changes = [
-            c for c in Difference(baseline, index).changes if c.figure.startswith("median_ms")
-        ]
+        judgement = Judgement(Pairing(baseline, index))
+        changes = [c for c in judgement.changes if c.figure.startswith("median_ms")]
         yield from (
             Result(f"{c.figure} against baseline", c.direction >= 0, c.text) for c in changes
         )

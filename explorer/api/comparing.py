@@ -3,13 +3,15 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis import tables
-from explorer.analysis.comparison import COLUMNS, Difference, Outcome
+from explorer.analysis.judgement import Judgement, Outcome, SummaryRow
+from explorer.analysis.pairing import Pairing
+from explorer.analysis.tables import comparison as tables
+from explorer.analysis.tables.columns import as_frame
 from explorer.api.run import Run, load
 from explorer.api.shown import Shown
 from explorer.record.files import StrPath
-from explorer.views import comparison
-from explorer.views.blocks import Block
+from explorer.views.comparison import brief_comparison_page, comparison_page
+from explorer.views.schema import Page
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -26,51 +28,58 @@ def compare(a: Run | StrPath, b: Run | StrPath) -> "Comparison":
 
 
 class Comparison(Shown):
+    """What `compare` returns. `a` and `b` are the two runs."""
+
     def __init__(self, a: Run, b: Run) -> None:
         self.a, self.b = a, b
-        self._difference = Difference(a._index, b._index)
+        self._pairing = Pairing(a._index, b._index)
+        self._judgement = Judgement(self._pairing)
 
     @property
     def outcome(self) -> Outcome:
         """Whether b is `better`, `worse`, `mixed` or the `same`."""
-        return self._difference.outcome
+        return self._judgement.outcome
 
     @property
     def verdict(self) -> str:
-        return self._difference.verdict()
-
-    def _table(self, name: str) -> "DataFrame":
-        return tables.frame(COLUMNS[name], getattr(self._difference, name)())
+        """The outcome in a sentence, with the figures that decided it."""
+        return self._judgement.verdict()
 
     @property
     def summary(self) -> "DataFrame":
         """The result, latency, CPU ops, partitions, bytes and error of each."""
-        return self._table("summary")
+        return as_frame(SummaryRow, self._judgement.summary_rows())
 
     @property
     def options(self) -> "DataFrame":
         """The options, fixes, versions and machine facts that differ."""
-        return self._table("options")
+        return as_frame(tables.OptionChangeRow, tables.option_change_rows(self._pairing))
 
     @property
     def ops(self) -> "DataFrame":
         """One row for each ATen call of either run, with where its pieces run."""
-        return self._table("ops")
+        return as_frame(tables.OpChangeRow, tables.op_change_rows(self._pairing))
 
     @property
     def partitions(self) -> "DataFrame":
-        return self._table("partitions")
+        """One row for each partition of either run, matched by the ATen calls that it holds."""
+        return as_frame(tables.PartitionChangeRow, tables.partition_change_rows(self._pairing))
 
     @property
     def kernels(self) -> "DataFrame":
-        return self._table("kernels")
+        """One row for each kernel of either run, matched by the ATen calls that it computes."""
+        return as_frame(tables.KernelChangeRow, tables.kernel_change_rows(self._pairing))
 
     @property
     def timings(self) -> "DataFrame":
-        return self._table("timings")
+        """One row for each method that both runs timed."""
+        return as_frame(tables.TimingChangeRow, tables.timing_change_rows(self._pairing))
 
-    def _page(self) -> Block:
-        return comparison.of(self._difference)
+    def _page(self) -> Page:
+        return comparison_page(self._judgement)
+
+    def _brief_page(self) -> Page:
+        return brief_comparison_page(self._judgement)
 
     def _widget(self) -> Any:
         widget = super()._widget()

@@ -1,16 +1,16 @@
 """`eager_cache`: Inductor's cache of single-op kernels."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis import tables
+from explorer.analysis.tables.columns import as_frame
+from explorer.analysis.tables.eager_cache import EntryRow, entry_rows
 from explorer.api.run import Run
 from explorer.api.shown import Shown
 from explorer.capture.noise import silenced
-from explorer.record.eager import Entry, Lookup, Trial
-from explorer.views import collections
-from explorer.views.blocks import Block
+from explorer.record.eager import Lookup, Trial
+from explorer.views.eager_cache import eager_cache_page
+from explorer.views.schema import Page
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -24,13 +24,9 @@ def eager_cache(device: str | None = None, ops: Iterable[Any] = ()) -> "EagerCac
     return EagerCache(device, ops)
 
 
-def _frame(kind: Any, rows: Iterable[Any]) -> "DataFrame":
-    return tables.frame(
-        (field.name for field in dataclasses.fields(kind)), map(dataclasses.astuple, rows)
-    )
-
-
 class EagerCache(Shown):
+    """What `eager_cache` returns: the cached kernels, and a way to compile more."""
+
     def __init__(self, device: str | None, ops: Iterable[Any]) -> None:
         with silenced():
             from explorer.measure import eager_cache as cache
@@ -40,18 +36,18 @@ class EagerCache(Shown):
         self._ops = [str(cache.overload(op)) for op in ops]
         self._trials: list[Trial] = []
 
-    def _entries(self) -> list[Entry]:
-        return list(self._cache.entries(self._device, self._ops))
+    def _entries(self) -> list[EntryRow]:
+        return list(entry_rows(self._cache.entries(self._device, self._ops)))
 
     @property
     def table(self) -> "DataFrame":
         """One row for each cached kernel, read afresh."""
-        return _frame(Entry, self._entries())
+        return as_frame(EntryRow, self._entries())
 
     @property
     def trials(self) -> "DataFrame":
         """One row for each call of `compile` or `compile_op`."""
-        return _frame(Trial, self._trials)
+        return as_frame(Trial, self._trials)
 
     def _call(
         self, op: Any, args: Any, kwargs: Any
@@ -74,7 +70,8 @@ class EagerCache(Shown):
         self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
     ) -> Trial:
         """Compile `op` for these arguments, check it against eager, and time both."""
-        self._trials.append(trial := self._cache.compile_and_try(*self._call(op, args, kwargs)))
+        trial = self._cache.compile_and_try(*self._call(op, args, kwargs))
+        self._trials.append(trial)
         self._ops.append(trial.op)
         return trial
 
@@ -93,5 +90,5 @@ class EagerCache(Shown):
             return self._trials[-1]
         return self.compile(op, args, kwargs)
 
-    def _page(self) -> Block:
-        return collections.eager_cache(self._entries(), self._trials)
+    def _page(self) -> Page:
+        return eager_cache_page(self._entries(), self._trials)

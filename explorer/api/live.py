@@ -18,7 +18,7 @@ from explorer.panels import kernel
 from explorer.panels.controls import OptionsForm
 from explorer.panels.widget import OpIds, PageWidget
 from explorer.record.run import STAGES, Record
-from explorer.views import comparison, page
+from explorer.views.run import run_page
 
 if TYPE_CHECKING:
     from explorer.backends.base import Backend
@@ -208,7 +208,7 @@ class Explorer(widgets.VBox):
         self._stepper.share_selection(run._shared)
         if against:
             self.comparison = Comparison(against, run)
-            self._changes.show(comparison.of(self.comparison._difference, brief=True))
+            self._changes.show(self.comparison._brief_page())
             self._changes.share_selection(run._shared)
         self._offer_fixes()
         self._say("")
@@ -232,7 +232,7 @@ class Explorer(widgets.VBox):
             self._stepper.share_selection(None)
             self.selection = []
         self._shown_ops = ops
-        self._stepper.show(page.of_run(index))
+        self._stepper.show(run_page(index))
 
     def _offer_fixes(self) -> None:
         offered = dict.fromkeys(

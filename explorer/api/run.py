@@ -11,15 +11,18 @@ from explorer.record import etrun
 from explorer.record.files import StrPath, write_atomically
 from explorer.record.redact import without_source
 from explorer.record.run import Failure, Record
-from explorer.views import page
-from explorer.views.blocks import Block
+from explorer.views.run import run_outline, run_page
+from explorer.views.schema import Page
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
 class _Table:
-    """A new DataFrame on each use, so that changing one changes nothing else."""
+    """The table in `TABLES` that has this attribute's name.
+
+    It is a new DataFrame on each use, so that changing one changes nothing else.
+    """
 
     def __init__(self, one_row_per: str) -> None:
         self.__doc__ = f"One row for each {one_row_per}."
@@ -30,7 +33,7 @@ class _Table:
     def __get__(self, run: "Run | None", owner: type) -> "DataFrame":
         if run is None:
             return self  # type: ignore[return-value]
-        return tables.frame(self._table.columns, self._table.rows(run._index))
+        return self._table.frame(run._index)
 
 
 class Run(Shown):
@@ -71,9 +74,9 @@ class Run(Shown):
     @property
     def info(self) -> dict[str, Any]:
         """The backends, options, fixes, library versions and machine."""
-        record = self._index.record
+        record = self._index.record.copy()
         names = ("title", "created", "backends", "options", "fixes", "versions", "machine")
-        return {name: getattr(record.copy(), name) for name in names}
+        return {name: getattr(record, name) for name in names}
 
     @cached_property
     def _shared(self) -> Any:
@@ -133,11 +136,11 @@ class Run(Shown):
     def _for_sharing(self, source: bool) -> "Run":
         return self if source else Run(without_source(self._index.record))
 
-    def _page(self) -> Block:
-        return page.of_run(self._index)
+    def _page(self) -> Page:
+        return run_page(self._index)
 
-    def _outline(self) -> Block:
-        return page.outline(self._index)
+    def _outline(self) -> Page:
+        return run_outline(self._index)
 
     def _widget(self) -> Any:
         from explorer.panels import Stepper

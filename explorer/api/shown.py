@@ -6,14 +6,17 @@ from typing import Any
 from explorer import report
 from explorer.record.files import StrPath
 from explorer.views import static
-from explorer.views.blocks import Block
+from explorer.views.schema import Page
 
 
 class Shown:
-    def _page(self) -> Block:
+    """A result that has a page. A subclass gives `_page`."""
+
+    def _page(self) -> Page:
         raise NotImplementedError
 
-    def _outline(self) -> Block:
+    def _outline(self) -> Page:
+        """As much of the page as the text form needs."""
         return self._page()
 
     def _widget(self) -> Any:

@@ -1,7 +1,6 @@
 """`sweep`: many lowerings, in one table."""
 
 import concurrent.futures
-import dataclasses
 import hashlib
 import inspect
 import json
@@ -15,36 +14,25 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from explorer import backends as known_backends
-from explorer.analysis import summary, tables
+from explorer.analysis.tables.columns import as_frame
+from explorer.analysis.tables.sweep import SweepRow
 from explorer.api import sweep_point
 from explorer.api.exploring import checked_stage, explore
 from explorer.api.run import Run
 from explorer.api.shown import Shown
 from explorer.api.sweep_point import Outcome, Point
 from explorer.measure import machine
-from explorer.plots import across_runs, style
+from explorer.plots import style
+from explorer.plots.figures.sweep import SWEEP_AXES, sweep_figure
 from explorer.record import etrun
 from explorer.record.files import StrPath
-from explorer.views import collections
-from explorer.views.blocks import Block
+from explorer.views.schema import Page
+from explorer.views.sweep import sweep_page
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
 
-_FIGURES = tuple(field.name for field in dataclasses.fields(summary.Figures))
-_COLUMNS = (
-    "model",
-    "backend",
-    "options",
-    "size",
-    "status",
-    "detail",
-    *_FIGURES,
-    "resumed",
-    "timed_from",
-    "timed_to",
-)
 _SET_BY_THE_SWEEP = ("model", "args", "backend", "options", "pte", "progress")
 
 
@@ -219,53 +207,41 @@ class Sweep(Shown):
         )
         return [Run(record) if record else None for record in records]
 
-    def _rows(self) -> list[dict[str, Any]]:
-        rows = []
-        for at, (point, run) in enumerate(zip(self._points, self.runs, strict=True)):
-            outcome = self._outcomes.get(at)
-            figures = (
-                dataclasses.astuple(summary.figures(run._index)) if run else (None,) * len(_FIGURES)
-            )
-            detail = (
-                f"{run.failure.stage}: {run.failure.message}"
-                if run and run.failure
-                else outcome.error
-                if outcome
-                else ""
-            )
-            status = "interrupted" if outcome is None else "failed" if detail else "ok"
-            options = ", ".join(f"{name}={value}" for name, value in (point.options or {}).items())
-            size = point.size if isinstance(point.size, int | float | None) else str(point.size)
-            timed = (outcome and outcome.timed) or (None, None)
-            values = (
-                point.name,
-                _backend_name(point.backend),
-                options,
-                size,
-                status,
-                detail.partition("\n")[0],
-                *figures,
-                at in self._resumed,
-                *timed,
-            )
-            rows.append(dict(zip(_COLUMNS, values, strict=True)))
-        return rows
+    def _rows(self) -> list[SweepRow]:
+        return [self._row(at, run) for at, run in enumerate(self.runs)]
+
+    def _row(self, at: int, run: Run | None) -> SweepRow:
+        point, outcome = self._points[at], self._outcomes.get(at)
+        status, detail = "interrupted", ""
+        if outcome:
+            failure = run.failure if run else None
+            detail = f"{failure.stage}: {failure.message}" if failure else outcome.error
+            status = "failed" if detail else "ok"
+        timed_from, timed_to = outcome.timed if outcome and outcome.timed else (None, None)
+        row = SweepRow(
+            model=point.name,
+            backend=_backend_name(point.backend),
+            options=", ".join(f"{name}={value}" for name, value in (point.options or {}).items()),
+            size=point.size if isinstance(point.size, int | float | None) else str(point.size),
+            status=status,
+            detail=detail.partition("\n")[0],
+            resumed=at in self._resumed,
+            timed_from=timed_from,
+            timed_to=timed_to,
+        )
+        return row.with_run(run._index) if run else row
 
     @property
     def table(self) -> "DataFrame":
         """One row for each point."""
-        return tables.frame(_COLUMNS, (row.values() for row in self._rows()))
+        return as_frame(SweepRow, self._rows())
 
     def plot(self, against: str = "size") -> "Figure":
         """Latency against the input's `size`, or against `file_bytes`."""
-        if against not in collections.SWEEP_PLOTS:
-            raise known_backends.unknown(
-                "column to plot against:", against, list(collections.SWEEP_PLOTS)
-            )
-        return style.as_figure(
-            across_runs.latency_against(self._rows(), against, collections.SWEEP_PLOTS[against]),
-            "No point was timed.",
-        )
+        if against not in SWEEP_AXES:
+            raise known_backends.unknown("column to plot against:", against, list(SWEEP_AXES))
+        figure = sweep_figure(self._rows(), SWEEP_AXES[against])
+        return style.as_figure(figure, "No point was timed.")
 
-    def _page(self) -> Block:
-        return collections.sweep(self._rows())
+    def _page(self) -> Page:
+        return sweep_page(self._rows())

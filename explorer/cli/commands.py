@@ -90,12 +90,7 @@ def report(flags: argparse.Namespace) -> int:
 
 def _as_json(run: Run) -> dict[str, Any]:
     index = run._index
-    rows = {
-        name: [
-            dict(zip(TABLES[name].columns, row, strict=True)) for row in TABLES[name].rows(index)
-        ]
-        for name in ("stages", "findings")
-    }
+    rows = {name: TABLES[name].records(index) for name in ("stages", "findings")}
     failure = run.failure and dataclasses.asdict(run.failure)
     return {
         **run.info,

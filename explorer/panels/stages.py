@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from explorer.analysis.index import Index
 from explorer.panels.widget import PageWidget
-from explorer.views import page
+from explorer.views.run import run_page, stage_page
 
 
 class Stepper(PageWidget):
@@ -15,7 +15,7 @@ class Stepper(PageWidget):
     def __init__(self, run: Any) -> None:
         if not isinstance(index := getattr(run, "_index", None), Index):
             raise TypeError(f"a panel takes a Run, not {type(run).__name__}")
-        super().__init__(page.of_stage(index, self.stage) if self.stage else page.of_run(index))
+        super().__init__(stage_page(index, self.stage) if self.stage else run_page(index))
         self.share_selection(run._shared)
 
 

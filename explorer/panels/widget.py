@@ -9,18 +9,17 @@ import traitlets
 from explorer.panels import kernel
 from explorer.report import assets
 from explorer.views import static
-from explorer.views.blocks import Block
 from explorer.views.page import packed
+from explorer.views.schema import Page
 
 
 class OpIds(traitlets.List):  # type: ignore[type-arg]
     """A list of op ids. One id, an array or a DataFrame's column will do."""
 
     def validate(self, owner: Any, value: Any) -> Any:
+        given = value if hasattr(value, "__iter__") else [value]
         try:
-            ids = [
-                operator.index(each) for each in (value if hasattr(value, "__iter__") else [value])
-            ]
+            ids = [operator.index(each) for each in given]
         except TypeError:
             raise traitlets.TraitError(f"selection must be op ids, not {value!r}") from None
         if outside := [each for each in ids if not 0 <= each < owner.op_count]:
@@ -31,6 +30,8 @@ class OpIds(traitlets.List):  # type: ignore[type-arg]
 
 
 class SharedSelection(traitlets.HasTraits):
+    """The one selection that all the widgets of a run link to."""
+
     selection = OpIds()
 
     def __init__(self, op_count: int) -> None:
@@ -39,6 +40,8 @@ class SharedSelection(traitlets.HasTraits):
 
 
 class PageWidget(anywidget.AnyWidget):
+    """Shows a page, or nothing for None. `selection` holds the ids of its selected ops."""
+
     _esm = assets.text("main.js")
     _css = assets.text("main.css")
     _page = traitlets.Bytes().tag(sync=True)
@@ -49,7 +52,7 @@ class PageWidget(anywidget.AnyWidget):
     _plotly_pushed: ClassVar[bool] = False
     op_count = 0
 
-    def __init__(self, page: Block | None) -> None:
+    def __init__(self, page: Page | None) -> None:
         push = kernel.has_live_front_end() and not PageWidget._plotly_pushed
         PageWidget._plotly_pushed |= push
         self._link: Any = None
@@ -58,15 +61,16 @@ class PageWidget(anywidget.AnyWidget):
         self.on_msg(lambda *_: self.send("plotly", [assets.plotly()]))
         kernel.close_when_its_cell_reruns(self)
 
-    def _pack(self, page: Block | None) -> bytes:
-        self.op_count = page["opCount"] if page else 0
+    def _pack(self, page: Page | None) -> bytes:
+        self.op_count = page.op_count if page else 0
         self.summary_html = static.as_html(page) if page else ""
         return packed(page) if page else b""
 
-    def show(self, page: Block | None) -> None:
+    def show(self, page: Page | None) -> None:
         self._page = self._pack(page)
 
     def share_selection(self, shared: Any) -> None:
+        """Keep `selection` equal to `shared.selection`, or to nothing for None."""
         if self._link:
             self._link.unlink()
         self._link = shared and traitlets.link((shared, "selection"), (self, "selection"))

@@ -4,7 +4,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from explorer.analysis import memory as plans
 from explorer.analysis.index import Index
-from explorer.plots import lowering, measurements, style
+from explorer.plots import style
+from explorer.plots.figures.arena import arena_figure
+from explorer.plots.figures.errors import errors_figure
+from explorer.plots.figures.file_size import file_size_figure
+from explorer.plots.figures.flow import flow_figure
+from explorer.plots.figures.latency import latency_figure
+from explorer.plots.figures.passes import passes_figure
+from explorer.plots.figures.roofline import roofline_figure
+from explorer.plots.figures.time_by import GROUPINGS, time_by_figure
+from explorer.plots.figures.timeline import timeline_figure
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -27,7 +36,7 @@ class _HasIndex(Protocol):
     def _index(self) -> Index: ...
 
 
-def _of(run: Any) -> Index:
+def _index_of(run: Any) -> Index:
     if not isinstance(index := getattr(run, "_index", None), Index):
         raise TypeError(f"a plot takes a Run, not {type(run).__name__}")
     return index
@@ -35,55 +44,55 @@ def _of(run: Any) -> Index:
 
 def decompositions(run: _HasIndex) -> "Figure":
     """The flow from ATen ops to their pieces to the backends."""
-    return style.as_figure(lowering.flow(_of(run)), "No op was decomposed.")
+    return style.as_figure(flow_figure(_index_of(run)), "No op was decomposed.")
 
 
 def passes(run: _HasIndex, stage: str = "preprocess") -> "Figure":
     """Op count and time by pass, summed over the partitions."""
     if stage not in ("decompose", "preprocess", "emit"):
         raise ValueError(f"stage must be 'decompose', 'preprocess' or 'emit', not {stage!r}")
-    return style.as_figure(lowering.passes(_of(run), stage), "No pass ran.")
+    return style.as_figure(passes_figure(_index_of(run), stage), "No pass ran.")
 
 
 def file_size(run: _HasIndex) -> "Figure":
     """The bytes of each section, down to the tensor."""
-    return style.as_figure(lowering.file_size(_of(run)), "No program was emitted.")
+    return style.as_figure(file_size_figure(_index_of(run)), "No program was emitted.")
 
 
 def memory(run: _HasIndex, method: str | None = None) -> "Figure":
     """The largest arena: offset against lifetime."""
-    index = _of(run)
+    index = _index_of(run)
     peaks = [
         peak for peak in plans.peaks(index.record.program) if method in (None, peak.arena.method)
     ]
     largest = max(peaks, key=lambda peak: peak.arena.bytes, default=None)
     return style.as_figure(
-        lowering.arena(index, largest) if largest else None, "No memory was planned."
+        arena_figure(index, largest) if largest else None, "No memory was planned."
     )
 
 
 def errors(run: _HasIndex) -> "Figure":
     """Error along the graph, from the search for the first wrong op."""
-    return style.as_figure(measurements.errors(_of(run)), "No op was probed.")
+    return style.as_figure(errors_figure(_index_of(run)), "No op was probed.")
 
 
 def latency(run: _HasIndex) -> "Figure":
     """The distribution of each contender's samples."""
-    return style.as_figure(measurements.latency(_of(run)), "Nothing was timed.")
+    return style.as_figure(latency_figure(_index_of(run)), "Nothing was timed.")
 
 
 def timings(run: _HasIndex, by: str = "op") -> "Figure":
     """Time by `op`, `module` or `backend`, with the unaccounted rest."""
-    if by not in ("op", "module", "backend"):
+    if by not in GROUPINGS:
         raise ValueError(f"by must be 'op', 'module' or 'backend', not {by!r}")
-    return style.as_figure(measurements.time_by(_of(run), by), "No op was timed.")
+    return style.as_figure(time_by_figure(_index_of(run), by), "No op was timed.")
 
 
 def timeline(run: _HasIndex) -> "Figure":
     """One call, instruction by instruction."""
-    return style.as_figure(measurements.timeline(_of(run)), "No op was timed.")
+    return style.as_figure(timeline_figure(_index_of(run)), "No op was timed.")
 
 
 def roofline(run: _HasIndex) -> "Figure":
     """AOTI kernels against this machine's measured peaks."""
-    return style.as_figure(measurements.roofline(_of(run)), "No AOTI kernel was timed.")
+    return style.as_figure(roofline_figure(_index_of(run)), "No AOTI kernel was timed.")

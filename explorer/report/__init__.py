@@ -8,17 +8,17 @@ from pathlib import Path
 
 from explorer.record.files import StrPath, write_atomically
 from explorer.report import assets
-from explorer.views.blocks import Block
 from explorer.views.page import packed
+from explorer.views.schema import Page
 
 _TEMPLATE = Path(__file__).with_name("report.html")
 
 
-def write(page: Block, fallback: str, path: StrPath) -> Path:
-    """`fallback` is HTML to show until the script has run, or where it cannot."""
+def write(page: Page, fallback: str, path: StrPath) -> Path:
+    """Write the page as a report. `fallback` is HTML to show until the script has run, if ever."""
     script = assets.text("main.js")
     document = string.Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
-        title=html.escape(page["title"]),
+        title=html.escape(page.title),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=assets.text("main.css"),
         fallback=fallback,

@@ -10,6 +10,7 @@ STATIC = Path(__file__).parents[1] / "static"
 
 @functools.cache
 def text(name: str) -> str:
+    """A file of the front end's bundle."""
     if not (STATIC / name).exists():
         raise RuntimeError(
             "the front end is not built: install the package, or run `python hatch_build.py`"
@@ -19,7 +20,7 @@ def text(name: str) -> str:
 
 @functools.cache
 def plotly() -> bytes:
-    """Gzipped. The package is only located, since importing it is slow."""
+    """plotly.js, gzipped. The package is only located, since importing it is slow."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise RuntimeError("plotly is not installed: `pip install plotly`")

@@ -1,1 +1,1 @@
-"""Turns a record into the page that the front end draws: `frontend/page.ts` gives its shape."""
+"""Turns a record into the page that the front end draws. `schema.py` gives the page's shape."""

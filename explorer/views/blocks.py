@@ -1,112 +1,58 @@
-"""The pieces that a panel is made of. A block that would be empty is None."""
+"""Builds tabs and the small blocks. One that would be empty is None, and is left out."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
-from explorer.record.graph import Site, short_path
+from explorer.plots.style import Spec
+from explorer.views.schema import (
+    Block,
+    CodeBlock,
+    FoldedBlock,
+    NoteBlock,
+    Ops,
+    PlotBlock,
+    Tab,
+    Tone,
+)
 
-Block = dict[str, Any]
-Ops = Sequence[int]
-Row = tuple[Sequence[Any], Ops]
-_MOST_FACET_VALUES = 12
-
-
-def present(blocks: Iterable[Block | None]) -> list[Block]:
-    return [block for block in blocks if block]
-
-
-def tab(name: str, *blocks: Block | None) -> Block | None:
-    """A tab needs more than notes to be worth showing."""
-    kept = present(blocks)
-    return (
-        {"name": name, "blocks": kept} if any(block["type"] != "note" for block in kept) else None
-    )
+_Item = TypeVar("_Item")
 
 
-def note(text: str | None, tone: str = "plain") -> Block | None:
-    return {"type": "note", "text": text, "tone": tone} if text else None
+def present(items: Iterable[_Item | None]) -> list[_Item]:
+    return [item for item in items if item is not None]
 
 
-def plot(figure: Block | None, title: str = "") -> Block | None:
-    return figure and {"type": "plot", "figure": figure, "title": title}
-
-
-def folded(summary: str, *blocks: Block | None) -> Block | None:
-    return (
-        {"type": "folded", "summary": summary, "blocks": kept}
-        if (kept := present(blocks))
-        else None
-    )
-
-
-def table(
-    columns: str, rows: Iterable[Row], title: str = "", *, keys: str = "", short: bool = False
-) -> Block | None:
-    """`columns` reads `name:kind, name`. A column with nothing in it is left out.
-
-    The kinds are those of `Column` in `frontend/page.ts`. With `keys`, choosing a row
-    also tells a `follow` block which of its items to show.
-    """
-    listed = list(rows)
-    if not listed:
+def tab(name: str, *blocks: Block | None) -> Tab | None:
+    """A tab of these blocks. It needs more than notes to be worth showing."""
+    kept: list[Block] = present(blocks)
+    if all(isinstance(block, NoteBlock) for block in kept):
         return None
-    described, kept = [], []
-    for at, column in enumerate(columns.split(", ")):
-        name, _, kind = column.partition(":")
-        values = {row[at] for row, _ in listed} - {None, ""}
-        if values:
-            kept.append(at)
-            longest = max(values, key=lambda value: len(str(value)))
-            facet = kind in ("backend", "status") and len(values) <= _MOST_FACET_VALUES
-            described.append(
-                {
-                    "name": name,
-                    "kind": kind or "text",
-                    "longest": longest[:120] if isinstance(longest, str) else longest,
-                    "facet": facet,
-                }
-            )
-    return {
-        "type": "table",
-        "title": title,
-        "columns": described,
-        "rows": [[row[at] for at in kept] for row, _ in listed],
-        "ops": [ops for _, ops in listed],
-        "keys": keys,
-        "short": short,
-    }
+    return Tab(name=name, blocks=kept)
+
+
+def note(text: str, tone: Tone = "plain") -> NoteBlock | None:
+    return NoteBlock(text=text, tone=tone) if text else None
+
+
+def plot(figure: Spec | None, title: str = "") -> PlotBlock | None:
+    return PlotBlock(title=title, figure=figure) if figure else None
+
+
+def folded(summary: str, *blocks: Block | None) -> FoldedBlock | None:
+    kept: list[Block] = present(blocks)
+    return FoldedBlock(summary=summary, blocks=kept) if kept else None
 
 
 def code(
-    text: str, language: str, title: str = "", ops: dict[int, Ops] | None = None, **rest: Any
-) -> Block | None:
-    """`ops` maps a line's index to its ops."""
-    return (
-        {
-            "type": "code",
-            "title": title,
-            "language": language,
-            "lines": text.split("\n"),
-            "ops": ops or {},
-            **rest,
-        }
-        if text
-        else None
-    )
-
-
-def where(site: Site) -> str | None:
-    return f"{short_path(site.file)}:{site.line}" if site.file else None
-
-
-def place(site: Site) -> str:
-    """The line, or the module where there is none."""
-    return where(site) or (f"module {site.module}" if site.module else "top module")
-
-
-def yes_no(value: bool | None) -> str | None:
-    return None if value is None else "yes" if value else "no"
-
-
-def op_label(op: str) -> str:
-    return op.removeprefix("aten.").removesuffix(".default")
+    text: str,
+    language: str,
+    *,
+    title: str = "",
+    ops: Mapping[int, Ops] | None = None,
+    copy: bool = False,
+) -> CodeBlock | None:
+    """A listing. `ops` maps a line's position to the ops that it stands for."""
+    if not text:
+        return None
+    lines = text.split("\n")
+    return CodeBlock(title=title, language=language, lines=lines, ops=ops or {}, copy=copy)

@@ -1,130 +1,169 @@
-"""The page for a comparison. Selecting a row selects its ops in run b."""
+"""The pages for a comparison. Selecting a row selects its ops in run b."""
 
-from typing import Any
+from msgspec.structs import replace
 
-from explorer.analysis.comparison import Difference
-from explorer.analysis.index import Index
-from explorer.plots import across_runs, style
+from explorer.analysis.judgement import Judgement, SummaryRow
+from explorer.analysis.pairing import Pairing
+from explorer.analysis.tables.comparison import (
+    KernelChangeRow,
+    OpChangeRow,
+    OptionChangeRow,
+    PartitionChangeRow,
+    TimingChangeRow,
+    kernel_change_rows,
+    op_change_rows,
+    option_change_rows,
+    partition_change_rows,
+    timing_change_rows,
+)
+from explorer.plots.figures.time_changes import time_changes_figure
+from explorer.plots.palette import Palette
 from explorer.record import units
-from explorer.record.graph import short_path
-from explorer.views import page
-from explorer.views.blocks import Block, Row, note, op_label, plot, tab, table
+from explorer.views.blocks import note, plot, tab
+from explorer.views.lineage import with_ops
+from explorer.views.page import backend_names, page_colours, tabbed_page
+from explorer.views.schema import Page, Summary, Tab, TableBlock, Tone
+from explorer.views.table import Column, table
+from explorer.views.words import file_and_line, op_label, recipe_name
 
-_TONES = {"better": "good", "worse": "error", "mixed": "warning", "same": "plain"}
-_NAMES = {
-    "median_ms": "latency", "cpu_ops": "ops on the CPU", "file_bytes": "file size",
-    "arena_bytes": "arena", "max_abs_error": "largest error",
-}  # fmt: skip
-
-
-def name_of(index: Index) -> str:
-    record = index.record
-    return f"{record.title} on {record.contender}" + "".join(
-        f", with {fix}" for fix in record.fixes
-    )
-
-
-def figure_rows(difference: Difference) -> list[Row]:
-    def shown(figure: str, value: Any) -> str:
-        if value is None or isinstance(value, str):
-            return value or "not known"
-        return (
-            units.size(value)
-            if "bytes" in figure
-            else units.duration(value)
-            if "_ms" in figure
-            else f"{value:.3g}"
-            if "error" in figure
-            else f"{value:,}"
-        )
-
-    return [
-        ((_NAMES.get(figure, figure), shown(figure, a), shown(figure, b), text, change), ())
-        for figure, a, b, change, text in difference.summary()
-        if (a, b) != (None, None)
-    ]
+_TONES: dict[str, Tone] = {"better": "good", "worse": "error", "mixed": "warning", "same": "plain"}
+_FIGURE_NAMES = {
+    "median_ms": "latency",
+    "cpu_ops": "ops on the CPU",
+    "file_bytes": "file size",
+    "arena_bytes": "arena",
+    "max_abs_error": "largest error",
+}
 
 
-def of(difference: Difference, *, brief: bool = False) -> Block:
-    """`brief` is for showing above run b's own page, which has the detail pane."""
-    ops = [
-        (
-            (
-                op_label(op),
-                module,
-                file and f"{short_path(file)}:{line}",
-                change,
-                *rest[:2],
-                *((None, None) if rest[2] == rest[3] else rest[2:4]),
-                *rest[4:6],
-            ),
-            rest[-1],
-        )
-        for op, _, module, file, line, change, *rest in difference.ops()
-    ]
-    changed = [row for row in ops if row[0][3] != "same"]
-    columns = (
-        "ATen op:code, module, line, change:status, on (a):backend, on (b):backend, into (a), "
-        "into (b), time (a):ms, time (b):ms"
-    )
-    members = {partition.id: partition.op_ids for partition in difference.b.record.partitions}
-    partitions = ((row, members.get(row[3], ())) for row in difference.partitions())
-    timings = (
-        ((m, a, b, f"{gain:.3g}x (95% interval {low:.3g} to {high:.3g})", remark), ())
-        for m, a, b, gain, low, high, _, _, remark in difference.timings()
-    )
+def comparison_page(judgement: Judgement) -> Page:
+    """Every table of a comparison, with run b's ops in the detail pane."""
+    pairing = judgement.pairing
+    ops = list(op_change_rows(pairing))
     tabs = [
-        tab(
-            "Summary",
-            table("figure, a, b, change, b is:status", figure_rows(difference)),
-            table(
-                "option:code, a:code, b:code",
-                ((row, ()) for row in difference.options()),
-                "What differs in the set-up",
-            ),
-        ),
-        tab(f"Changed ops ({len(changed):,})", table(columns, changed, short=brief)),
-        tab("All ops", table(columns, ops)),
-        tab(
-            "Partitions",
-            note("Two partitions are the same if they hold pieces of the same ATen calls."),
-            table(
-                "change:status, backend:backend, a, b, holds, time (a):ms, time (b):ms", partitions
-            ),
-        ),
-        tab(
-            "Kernels",
-            table(
-                "change:status, kind:status, computes, a:code, b:code, time (a):ms, time (b):ms",
-                ((row, ()) for row in difference.kernels()),
-            ),
-        ),
-        tab(
-            "Time",
-            table("method, median (a):ms, median (b):ms, speed-up of b, note", timings),
-            plot(across_runs.time_changes(difference)),
-        ),
+        _summary_tab(judgement),
+        _changed_ops(ops, short=False),
+        tab("All ops", _ops_table(ops, short=False)),
+        _partitions(pairing),
+        _kernels(pairing),
+        _time(pairing, ops),
     ]
-    if brief:
-        # With nothing timed, what matters is which ops moved.
-        tabs = tabs[:2] if difference.b.record.timings else tabs[1::-1]
-    made = page.frame(
-        "Before and after" if brief else "Comparison",
-        [page.lone_step("comparison", [], tabs)],
-        None if brief else difference.b,
+    return with_ops(_page("Comparison", judgement, tabs), pairing.b)
+
+
+def brief_comparison_page(judgement: Judgement) -> Page:
+    """The summary and the changed ops, to stand above run b's page and use its detail pane."""
+    pairing = judgement.pairing
+    figures = _summary_tab(judgement)
+    changed = _changed_ops(list(op_change_rows(pairing)), short=True)
+    # With nothing timed, what matters is which ops moved.
+    tabs = [figures, changed] if pairing.b.record.timings else [changed, figures]
+    return replace(_page("Before and after", judgement, tabs), op_count=len(pairing.b.record.ops))
+
+
+def _page(title: str, judgement: Judgement, tabs: list[Tab | None]) -> Page:
+    a, b = judgement.pairing.a.record, judgement.pairing.b.record
+    summary = Summary(
+        subtitle=f"a: {a.title} on {recipe_name(a)}. b: {b.title} on {recipe_name(b)}.",
+        tone=_TONES[judgement.outcome],
+        verdict=judgement.verdict(),
     )
-    made["opCount"] = len(difference.b.record.ops)
-    made["colours"] |= {
-        name: style.colour(name)
-        for name in (*difference.a.record.backends, *difference.b.record.backends)
-    }
-    subtitle = f"a: {name_of(difference.a)}. b: {name_of(difference.b)}."
-    return made | {
-        "summary": {
-            "subtitle": subtitle,
-            "tone": _TONES[difference.outcome],
-            "verdict": difference.verdict(),
-            "stats": [],
-            "findings": [],
-        }
-    }
+    colours = page_colours(Palette(a, b), {*a.backends, *backend_names(b)})
+    return tabbed_page(title=title, step="comparison", summary=summary, tabs=tabs, colours=colours)
+
+
+def _summary_tab(judgement: Judgement) -> Tab | None:
+    figures: list[Column[SummaryRow]] = [
+        Column("figure", "text", lambda row: _FIGURE_NAMES.get(row.figure, row.figure)),
+        Column("a", "text", lambda row: _figure_text(row.figure, row.a)),
+        Column("b", "text", lambda row: _figure_text(row.figure, row.b)),
+        Column("change", "text", lambda row: row.note),
+        Column("b is", "status", lambda row: row.change),
+    ]
+    options: list[Column[OptionChangeRow]] = [
+        Column("option", "code", lambda row: row.option),
+        Column("a", "code", lambda row: row.a),
+        Column("b", "code", lambda row: row.b),
+    ]
+    known = [row for row in judgement.summary_rows() if row.a is not None or row.b is not None]
+    return tab(
+        "Summary",
+        table(known, figures),
+        table(option_change_rows(judgement.pairing), options, title="What differs in the set-up"),
+    )
+
+
+def _figure_text(figure: str, value: float | str | None) -> str:
+    if value is None:
+        return "not known"
+    if isinstance(value, str):
+        return value
+    if figure.startswith("median_ms"):
+        return units.duration(value)
+    if figure in ("file_bytes", "arena_bytes"):
+        return units.size(value)
+    return f"{value:.3g}" if figure == "max_abs_error" else f"{value:,}"
+
+
+def _changed_ops(ops: list[OpChangeRow], *, short: bool) -> Tab | None:
+    changed = [row for row in ops if row.change != "same"]
+    return tab(f"Changed ops ({len(changed):,})", _ops_table(changed, short=short))
+
+
+def _ops_table(rows: list[OpChangeRow], *, short: bool) -> TableBlock | None:
+    columns: list[Column[OpChangeRow]] = [
+        Column("ATen op", "code", lambda row: op_label(row.origin_op)),
+        Column("module", "text", lambda row: row.module),
+        Column("line", "text", lambda row: file_and_line(row.file, row.line)),
+        Column("change", "status", lambda row: row.change),
+        Column("on (a)", "backend", lambda row: row.a_placement),
+        Column("on (b)", "backend", lambda row: row.b_placement),
+        Column("into (a)", "text", lambda row: row.a_into if row.a_into != row.b_into else None),
+        Column("into (b)", "text", lambda row: row.b_into if row.a_into != row.b_into else None),
+        Column("time (a)", "ms", lambda row: row.a_time_ms),
+        Column("time (b)", "ms", lambda row: row.b_time_ms),
+    ]
+    return table(rows, columns, ops=lambda row: row.b_op_ids, short=short)
+
+
+def _partitions(pairing: Pairing) -> Tab | None:
+    columns: list[Column[PartitionChangeRow]] = [
+        Column("change", "status", lambda row: row.change),
+        Column("backend", "backend", lambda row: row.backend),
+        Column("a", "text", lambda row: row.a),
+        Column("b", "text", lambda row: row.b),
+        Column("holds", "text", lambda row: row.origins),
+        Column("time (a)", "ms", lambda row: row.a_time_ms),
+        Column("time (b)", "ms", lambda row: row.b_time_ms),
+    ]
+    return tab(
+        "Partitions",
+        note("Two partitions are the same if they hold pieces of the same ATen calls."),
+        table(partition_change_rows(pairing), columns, ops=lambda row: row.b_op_ids),
+    )
+
+
+def _kernels(pairing: Pairing) -> Tab | None:
+    columns: list[Column[KernelChangeRow]] = [
+        Column("change", "status", lambda row: row.change),
+        Column("kind", "status", lambda row: row.kind),
+        Column("computes", "text", lambda row: row.origins),
+        Column("a", "code", lambda row: row.a),
+        Column("b", "code", lambda row: row.b),
+        Column("time (a)", "ms", lambda row: row.a_time_ms),
+        Column("time (b)", "ms", lambda row: row.b_time_ms),
+    ]
+    return tab("Kernels", table(kernel_change_rows(pairing), columns))
+
+
+def _time(pairing: Pairing, ops: list[OpChangeRow]) -> Tab | None:
+    columns: list[Column[TimingChangeRow]] = [
+        Column("method", "text", lambda row: row.method),
+        Column("median (a)", "ms", lambda row: row.a_median_ms),
+        Column("median (b)", "ms", lambda row: row.b_median_ms),
+        Column("speed-up of b", "text", lambda row: row.ratio.times()),
+        Column("note", "text", lambda row: row.note),
+    ]
+    return tab(
+        "Time", table(timing_change_rows(pairing), columns), plot(time_changes_figure(pairing, ops))
+    )

@@ -1,116 +1,164 @@
 """Each op's whole story, for the detail pane and the graph."""
 
+import itertools
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterator
 
-from explorer.analysis import passes
-from explorer.analysis.decomposition import decompositions, tally
+from msgspec.structs import replace
+
+from explorer.analysis.decomposition import Decomposition, decompositions, tally
 from explorer.analysis.index import Index
-from explorer.record import units
-from explorer.views.blocks import op_label
+from explorer.analysis.passes import Fate, fates
+from explorer.record import graph, units
+from explorer.record.graph import Refusal, short_path
+from explorer.record.run import Record
+from explorer.views.schema import CausedStoryLine, Op, OpFrame, Page, SourceFile, StoryLine
+from explorer.views.words import op_label
 
-_DECISIONS = {
-    "kept": "kept whole, because {} asked",
-    "core": "already Core ATen",
-    "unchanged": "left whole: nothing decomposes it",
-}
-# A stage, what happened there, and another op that the words refer to.
-_Entry = tuple[str, str] | tuple[str, str, int]
+# Lines of stories, each with the id of the op that it is about.
+_Told = Iterator[tuple[int, StoryLine]]
 
 
-def _stories(index: Index) -> dict[int, list[_Entry]]:
+def with_ops(page: Page, index: Index) -> Page:
+    """The page with this run's ops and source files, which give it a detail pane."""
     record = index.record
-    story: dict[int, list[_Entry]] = defaultdict(list)
+    paths = dict.fromkeys(frame.file for op in record.ops for frame in op.site.frames)
+    files = [
+        SourceFile(name=short_path(path), path=path, lines=record.sources.get(path, {}))
+        for path in paths
+    ]
+    file_numbers = {path: number for number, path in enumerate(paths)}
+    stories = _stories(index)
+    ops = [_op(index, op, file_numbers, stories[op.id]) for op in record.ops]
+    return replace(page, ops=ops, op_count=len(ops), files=files)
+
+
+def _op(index: Index, op: graph.Op, file_numbers: dict[str, int], story: list[StoryLine]) -> Op:
+    label = op_label(op.op)
+    partition = index.partition_of.get(op.id)
+    inputs = op.inputs
+    if not inputs and op.parent is not None:
+        # The graph hangs the first ops of a branch from the op that runs it.
+        inputs = (op.parent,)
+    return Op(
+        op=label,
+        call=f"{op.name}: {units.tensor(op.out_dtype, op.out_shape)} = {label}({op.call})",
+        module=op.site.module,
+        frames=[OpFrame(file=file_numbers[each.file], line=each.line) for each in op.site.frames],
+        place=index.place(op.id),
+        partition=partition.id if partition else None,
+        inputs=inputs,
+        ms=index.op_ms.get(op.id),
+        story=story,
+    )
+
+
+def _stories(index: Index) -> defaultdict[int, list[StoryLine]]:
+    record = index.record
+    pass_fates = fates(index)
+    told = itertools.chain(
+        _export_and_decompose(index),
+        _tag(index),
+        _preprocess(record, pass_fates),
+        _codegen(record),
+        _emit(record, pass_fates),
+        _verify(record),
+        _benchmark(index),
+    )
+    stories = defaultdict(list)
+    for op_id, line in told:
+        stories[op_id].append(line)
+    return stories
+
+
+def _export_and_decompose(index: Index) -> _Told:
     for each in decompositions(index):
-        fate = (
-            _DECISIONS.get(each.decision, "").format(each.decided_by)
-            or f"decomposed by {each.decided_by} into {tally(op.op for op in each.pieces)}"
-        )
+        decision = _decision(each)
+        if each.note:
+            decision += f"; {each.note}"
         for op in each.pieces:
-            story[op.id] += [
-                ("export", each.call.op),
-                ("decompose", fate + (f"; {each.note}" if each.note else "")),
-            ]
+            yield op.id, StoryLine(stage="export", text=each.call.op)
+            yield op.id, StoryLine(stage="decompose", text=decision)
+
+
+def _decision(each: Decomposition) -> str:
+    if each.decision == "kept":
+        return f"kept whole, because {each.decided_by} asked"
+    if each.decision == "core":
+        return "already Core ATen"
+    if each.decision == "unchanged":
+        return "left whole: nothing decomposes it"
+    return f"decomposed by {each.decided_by} into {tally(op.op for op in each.pieces)}"
+
+
+def _tag(index: Index) -> _Told:
+    for refusal in index.record.refusals:
+        yield refusal.op_id, _refusal_line(refusal)
+    for op_id, partition in index.partition_of.items():
+        yield op_id, StoryLine(stage="tag", text=f"delegated in {partition.id}")
+
+
+def _refusal_line(refusal: Refusal) -> StoryLine:
+    if refusal.partitioner == "portable":
+        text = f"{refusal.reason} ({refusal.kind})"
+    else:
+        text = f"declined by {refusal.partitioner} ({refusal.kind}): {refusal.reason}"
+    if refusal.cause_op_id is None:
+        return StoryLine(stage="tag", text=text)
+    return CausedStoryLine(stage="tag", text=text, cause=refusal.cause_op_id)
+
+
+def _preprocess(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
+    for op_id, op_fates in pass_fates.items():
+        for fate in op_fates:
+            if fate.stage == "preprocess":
+                yield op_id, StoryLine(stage="preprocess", text=fate.words)
+    for conversion in record.conversions:
+        text = f"{conversion.kind} copy of {units.size(conversion.bytes)}: {conversion.description}"
+        for op_id in conversion.op_ids:
+            yield op_id, StoryLine(stage="preprocess", text=text)
+
+
+def _codegen(record: Record) -> _Told:
     lowered_to = defaultdict(list)
     for node in (node for codegen in record.codegen for node in codegen.post_grad):
         for op_id in node.op_ids:
             lowered_to[op_id].append(node.op)
-    for refusal in record.refusals:
-        text = (
-            f"{refusal.reason} ({refusal.kind})"
-            if refusal.partitioner == "portable"
-            else f"declined by {refusal.partitioner} ({refusal.kind}): {refusal.reason}"
-        )
-        story[refusal.op_id].append(
-            ("tag", text) if refusal.cause_op_id is None else ("tag", text, refusal.cause_op_id)
-        )
-    for op_id, partition in index.partition_of.items():
-        story[op_id].append(("tag", f"delegated in {partition.id}"))
-    fates = passes.fates(index)
-    for op_id, events in fates.items():
-        story[op_id] += [(f.stage, f.words) for f in events if f.stage == "preprocess"]
-    for conversion in record.conversions:
-        for op_id in conversion.op_ids:
-            story[op_id].append(
-                (
-                    "preprocess",
-                    f"{conversion.kind} copy of {units.size(conversion.bytes)}: "
-                    f"{conversion.description}",
-                )
-            )
     for op_id, pieces in lowered_to.items():
-        story[op_id].append(("codegen", f"Inductor's graph has it as {tally(pieces)}"))
+        yield op_id, StoryLine(stage="codegen", text=f"Inductor's graph has it as {tally(pieces)}")
     for kernel in (kernel for codegen in record.codegen for kernel in codegen.kernels):
+        text = f"{kernel.kind} kernel {kernel.name}"
+        if kernel.supported is False:
+            text = f"missing {text}"
         for op_id in kernel.op_ids:
-            story[op_id].append(
-                (
-                    "codegen",
-                    f"{'missing ' * (kernel.supported is False)}{kernel.kind} kernel {kernel.name}",
-                )
-            )
-    for op_id, events in fates.items():
-        story[op_id] += [
-            (f.stage, f.words) for f in events if f.stage == "emit" and not f.metadata_only
-        ]
-    for tensor in record.program.tensors if record.program else ():
+            yield op_id, StoryLine(stage="codegen", text=text)
+
+
+def _emit(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
+    for op_id, op_fates in pass_fates.items():
+        for fate in op_fates:
+            if fate.stage == "emit" and not fate.metadata_only:
+                yield op_id, StoryLine(stage="emit", text=fate.words)
+    if record.program is None:
+        return
+    for tensor in record.program.tensors:
         if tensor.op_id is not None:
-            story[tensor.op_id].append(
-                (
-                    "emit",
-                    f"writes {units.size(tensor.bytes)} at offset {tensor.offset:,}, live from "
-                    f"step {tensor.first} to {tensor.last}",
-                )
-            )
-    for probe in record.divergence.probes if record.divergence else ():
-        error = "" if probe.max_abs_error is None else f", off by {probe.max_abs_error:.3g}"
-        story[probe.op_id].append(("verify", ("matches eager" if probe.ok else "wrong") + error))
+            where = f"{units.size(tensor.bytes)} at offset {tensor.offset:,}"
+            text = f"writes {where}, live from step {tensor.first} to {tensor.last}"
+            yield tensor.op_id, StoryLine(stage="emit", text=text)
+
+
+def _verify(record: Record) -> _Told:
+    if record.divergence is None:
+        return
+    for probe in record.divergence.probes:
+        text = "matches eager" if probe.ok else "wrong"
+        if probe.max_abs_error is not None:
+            text += f", off by {probe.max_abs_error:.3g}"
+        yield probe.op_id, StoryLine(stage="verify", text=text)
+
+
+def _benchmark(index: Index) -> _Told:
     for op_id, ms in index.op_ms.items():
         basis = "an equal share of its kernel" if index.time_kind(op_id) == "shared" else "measured"
-        story[op_id].append(("benchmark", f"{units.duration(ms)} ({basis})"))
-    return story
-
-
-def ops(index: Index) -> list[dict[str, Any]]:
-    files = {file: number for number, file in enumerate(all_files(index))}
-    stories = _stories(index)
-    return [
-        {
-            "op": op_label(op.op),
-            "call": (
-                f"{op.name}: {units.tensor(op.out_dtype, op.out_shape)} = "
-                f"{op_label(op.op)}({op.call})"
-            ),
-            "module": op.site.module,
-            "frames": [(files[frame.file], frame.line) for frame in op.site.frames],
-            "place": index.place(op.id),
-            "partition": held.id if (held := index.partition_of.get(op.id)) else None,
-            "inputs": op.inputs if op.parent is None or op.inputs else (op.parent,),
-            "ms": index.op_ms.get(op.id),
-            "story": stories.get(op.id, ()),
-        }
-        for op in index.record.ops
-    ]
-
-
-def all_files(index: Index) -> list[str]:
-    return list(dict.fromkeys(frame.file for op in index.record.ops for frame in op.site.frames))
+        yield op_id, StoryLine(stage="benchmark", text=f"{units.duration(ms)} ({basis})")

@@ -1,39 +1,69 @@
 """The model's source, with each line's ops and their fate in the margin."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from explorer.analysis.index import Index
 from explorer.record.graph import short_path
-from explorer.views import blocks
+from explorer.record.run import Record
+from explorer.views.schema import CodeBlock, Ops
 
 
-def listing(index: Index, title: str = "") -> blocks.Block | None:
-    """A line that calls a module stands for every op inside it."""
-    record = index.record
-    at_line: dict[tuple[str, int], list[int]] = defaultdict(list)
-    own: dict[tuple[str, int], list[int]] = defaultdict(list)
-    for op in record.ops:
-        for place in {(frame.file, frame.line) for frame in op.site.frames}:
-            at_line[place].append(op.id)
-        if op.site.file and op.site.line:
-            own[op.site.file, op.site.line].append(op.id)
-    lines: list[str] = []
-    numbers: list[int | None] = []
-    ops: dict[int, blocks.Ops] = {}
-    margin, callers = {}, []
-    for file in dict.fromkeys(frame.file for call in record.aten for frame in call.site.frames):
-        kept = record.sources.get(file, {})
-        previous = None
-        for number in sorted(kept):
-            if number - 1 != previous:
-                lines.append(short_path(file))
-                numbers.append(None)
-            if found := at_line.get((file, number)):
-                ops[len(lines)] = found
-                margin[len(lines)] = [*Counter(index.place(op_id) or "" for op_id in found).items()]
-                callers += [len(lines)] * ((file, number) not in own)
-            lines.append(kept[number].replace("\n", " "))
-            numbers.append(previous := number)
-    return blocks.code(
-        "\n".join(lines), "python", title, ops, numbers=numbers, margin=margin, callers=callers
+@dataclass(frozen=True, kw_only=True)
+class _Line:
+    """A line of the listing. One with no number is a heading, which names the file."""
+
+    text: str
+    number: int | None = None
+    op_ids: Ops = ()
+    only_calls: bool = False
+
+
+def line_text(record: Record, file: str | None, line: int | None) -> str:
+    """The text of a source line, or nothing if the run does not hold it."""
+    return record.sources.get(file or "", {}).get(line or 0, "").strip()
+
+
+def source_listing(index: Index, title: str = "") -> CodeBlock | None:
+    """Every function that an op came from. A line that calls a module stands for all its ops."""
+    lines = list(_lines(index))
+    if not lines:
+        return None
+    ops = {at: line.op_ids for at, line in enumerate(lines) if line.op_ids}
+    return CodeBlock(
+        title=title,
+        language="python",
+        lines=[line.text.replace("\n", " ") for line in lines],
+        ops=ops,
+        numbers=[line.number for line in lines],
+        margin={at: _count_by_place(index, op_ids) for at, op_ids in ops.items()},
+        callers=[at for at, line in enumerate(lines) if line.only_calls],
     )
+
+
+def _lines(index: Index) -> Iterator[_Line]:
+    record = index.record
+    ops_under = _ops_under_each_line(record)
+    innermost = {(op.site.file, op.site.line) for op in record.ops}
+    for file in dict.fromkeys(frame.file for call in record.aten for frame in call.site.frames):
+        texts = record.sources.get(file, {})
+        for number in sorted(texts):
+            if number - 1 not in texts:
+                yield _Line(text=short_path(file))
+            op_ids = ops_under.get((file, number), [])
+            only_calls = bool(op_ids) and (file, number) not in innermost
+            yield _Line(text=texts[number], number=number, op_ids=op_ids, only_calls=only_calls)
+
+
+def _ops_under_each_line(record: Record) -> dict[tuple[str, int], list[int]]:
+    """By file and line, the ops that have that line anywhere in their stack."""
+    found = defaultdict(list)
+    for op in record.ops:
+        for file_and_line in {(frame.file, frame.line) for frame in op.site.frames}:
+            found[file_and_line].append(op.id)
+    return found
+
+
+def _count_by_place(index: Index, op_ids: Ops) -> list[tuple[str, int]]:
+    return list(Counter(index.place(op_id) or "" for op_id in op_ids).items())

@@ -1,76 +1,75 @@
 """A page's summary as plain text and as script-free HTML, for a terminal, GitHub and nbconvert."""
 
 import html
+from collections.abc import Iterator, Sequence
 
 from explorer.record import units
-from explorer.views.blocks import Block
+from explorer.views.schema import Cell, Finding, Page, Step, Summary, TableBlock
 
 _MOST_FINDINGS, _MOST_ROWS = 5, 12
 
 
-def _escaped(value: object) -> str:
-    # MathJax would read two dollar signs in a notebook's output as a formula.
-    return html.escape("" if value is None else str(value)).replace("$", "<span>$</span>")
-
-
-def _stage_rows(page: Block) -> list[tuple[str, ...]]:
-    return [
-        (
-            step["name"],
-            step["status"],
-            units.duration(step["seconds"] * 1000)
-            if step["status"] == "ok" and step["seconds"]
-            else "",
-            step["detail"],
-        )
-        for step in page["steps"]
-        if "stage" in step
-    ]
-
-
-def _finding(finding: Block) -> str:
-    cost = f" Cost: {finding['cost']}." if finding["cost"] else ""
-    cure = f" Fix: {finding['fix']}" if finding["fix"] else f" {finding['advice']}"
-    return f"{finding['severity']}: {finding['message']}{cost}{cure}".rstrip()
-
-
-def as_text(page: Block) -> str:
-    summary = page["summary"]
-    lines = [f"{page['title']} ({summary['subtitle']}): {summary['verdict']}"]
-    lines += (
-        f"  {name:<11}{status:<12}{time:>8}  {detail}"
-        for name, status, time, detail in _stage_rows(page)
-    )
-    lines += map(_finding, summary["findings"][:_MOST_FINDINGS])
+def as_text(page: Page) -> str:
+    """The verdict, the stages' statuses and the first findings."""
+    summary = page.summary
+    assert summary is not None
+    lines = [f"{page.title} ({summary.subtitle}): {summary.verdict}"]
+    for step in _stages(page):
+        lines.append(f"  {step.name:<11}{step.status:<12}{_duration(step):>8}  {step.detail}")
+    lines += map(_finding_text, summary.findings[:_MOST_FINDINGS])
     return "\n".join(map(printable, lines))
 
 
 def printable(line: str) -> str:
-    """Names from a model or a saved run must not be able to drive the terminal."""
+    """The line with no control characters, so that a name in it cannot drive the terminal."""
     return "".join(character if character.isprintable() else " " for character in line)
 
 
-def as_html(page: Block) -> str:
-    summary, rows = page["summary"], _stage_rows(page)
-    parts = [f"<p><b>{_escaped(page['title'])}</b> {_escaped(summary and summary['subtitle'])}</p>"]
-    if summary:
-        stats = "; ".join(f"{label}: {value} ({note})" for label, value, note in summary["stats"])
-        parts.append(f"<p><b>{_escaped(summary['verdict'])}</b> {_escaped(stats)}</p>")
-        parts += (
-            f"<p>{_escaped(_finding(each))}</p>" for each in summary["findings"][:_MOST_FINDINGS]
-        )
-    tables = (
-        b
-        for step in page["steps"]
-        for tab in step["tabs"]
-        for b in tab["blocks"]
-        if b["type"] == "table"
-    )
-    if not rows and (first := next(tables, None)):
-        rows = [tuple(column["name"] for column in first["columns"]), *first["rows"][:_MOST_ROWS]]
-    cells = (
-        "".join(f'<td style="text-align:left">{_escaped(cell)}</td>' for cell in row)
-        for row in rows
-    )
-    parts.append(f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>")
+def as_html(page: Page) -> str:
+    """The summary, then the stages' statuses or else the head of the first table."""
+    subtitle = page.summary.subtitle if page.summary else ""
+    parts = [f"<p><b>{_escaped(page.title)}</b> {_escaped(subtitle)}</p>"]
+    if page.summary:
+        parts += _summary_html(page.summary)
+    parts.append(f"<table>{''.join(map(_row_html, _rows(page)))}</table>")
     return f"<div>{''.join(parts)}</div>"
+
+
+def _stages(page: Page) -> list[Step]:
+    return [step for step in page.steps if step.stage]
+
+
+def _duration(step: Step) -> str:
+    return units.duration(step.seconds * 1000) if step.status == "ok" and step.seconds else ""
+
+
+def _finding_text(finding: Finding) -> str:
+    cost = f" Cost: {finding.cost}." if finding.cost else ""
+    remedy = f"Fix: {finding.fix}" if finding.fix else finding.advice
+    return f"{finding.severity}: {finding.message}{cost} {remedy}".rstrip()
+
+
+def _summary_html(summary: Summary) -> Iterator[str]:
+    stats = "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
+    yield f"<p><b>{_escaped(summary.verdict)}</b> {_escaped(stats)}</p>"
+    for finding in summary.findings[:_MOST_FINDINGS]:
+        yield f"<p>{_escaped(_finding_text(finding))}</p>"
+
+
+def _rows(page: Page) -> list[Sequence[Cell]]:
+    if stages := _stages(page):
+        return [(step.name, step.status, _duration(step), step.detail) for step in stages]
+    for block in (block for step in page.steps for tab in step.tabs for block in tab.blocks):
+        if isinstance(block, TableBlock):
+            return [[column.name for column in block.columns], *block.rows[:_MOST_ROWS]]
+    return []
+
+
+def _row_html(row: Sequence[Cell]) -> str:
+    cells = "".join(f'<td style="text-align:left">{_escaped(cell)}</td>' for cell in row)
+    return f"<tr>{cells}</tr>"
+
+
+def _escaped(value: Cell) -> str:
+    # MathJax would read two dollar signs in a notebook's output as a formula.
+    return html.escape("" if value is None else str(value)).replace("$", "<span>$</span>")

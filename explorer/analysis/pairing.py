@@ -1,0 +1,85 @@
+"""Matches the ATen calls of two runs, by where they came from and never by name."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from explorer.analysis.index import Index
+from explorer.record.graph import AtenCall
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """One ATen call as each run has it. One side may lack it."""
+
+    a: AtenCall | None
+    b: AtenCall | None
+
+    @property
+    def call(self) -> AtenCall:
+        """The call as run b has it, or else as run a does."""
+        call = self.b or self.a
+        assert call is not None
+        return call
+
+
+def _by_module_and_source(index: Index, call: AtenCall) -> Hashable:
+    return call.method, call.op, call.site.module, index.source_text(call.site)
+
+
+def _by_module(index: Index, call: AtenCall) -> Hashable:
+    return call.method, call.op, call.site.module
+
+
+def _by_source_and_shape(index: Index, call: AtenCall) -> Hashable:
+    return call.method, call.op, call.site.module_type, index.source_text(call.site), call.out_shape
+
+
+_STRICTEST_FIRST = (_by_module_and_source, _by_module, _by_source_and_shape)
+
+
+class Pairing:
+    """Two runs, and which of their calls are the same."""
+
+    def __init__(self, a: Index, b: Index) -> None:
+        self.a, self.b = a, b
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        """Run b's calls in order, then those that only run a has.
+
+        Calls pair off in order among those alike, by keys that are less and less strict.
+        """
+        matched: dict[int, AtenCall] = {}
+        unmatched = {call.id: call for call in self.a.record.aten}
+        for key in _STRICTEST_FIRST:
+            waiting = defaultdict(list)
+            for call in reversed(unmatched.values()):
+                waiting[key(self.a, call)].append(call.id)
+            for call in self.b.record.aten:
+                if call.id not in matched and (candidates := waiting.get(key(self.b, call))):
+                    matched[call.id] = unmatched.pop(candidates.pop())
+        in_b = [Pair(a=matched.get(call.id), b=call) for call in self.b.record.aten]
+        return in_b + [Pair(a=call, b=None) for call in unmatched.values()]
+
+    def origins_in_a(self, op_ids: Iterable[int]) -> frozenset[int]:
+        """The positions in `pairs` of the calls that these ops of run a came from."""
+        return frozenset(self._positions_in_a[call] for call in _origins(self.a, op_ids))
+
+    def origins_in_b(self, op_ids: Iterable[int]) -> frozenset[int]:
+        """The positions in `pairs` of the calls that these ops of run b came from."""
+        return frozenset(self._positions_in_b[call] for call in _origins(self.b, op_ids))
+
+    @cached_property
+    def _positions_in_a(self) -> dict[int, int]:
+        return {pair.a.id: at for at, pair in enumerate(self.pairs) if pair.a}
+
+    @cached_property
+    def _positions_in_b(self) -> dict[int, int]:
+        return {pair.b.id: at for at, pair in enumerate(self.pairs) if pair.b}
+
+
+def _origins(index: Index, op_ids: Iterable[int]) -> list[int]:
+    origins = (index.record.ops[op_id].origin for op_id in op_ids)
+    return [origin for origin in origins if origin is not None]

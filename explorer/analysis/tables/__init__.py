@@ -1,0 +1,10 @@
+"""Typed rows, which serve the DataFrames, the page and JSON alike.
+
+A table is a frozen dataclass and a function that yields its rows. The fields are the public
+columns, in order, so a new one goes last. Importing a module here puts its tables in `TABLES`.
+"""
+
+from explorer.analysis.tables import compiling, graph, measurements, outcome, program, tagging
+from explorer.analysis.tables.registry import TABLES
+
+__all__ = ["TABLES", "compiling", "graph", "measurements", "outcome", "program", "tagging"]

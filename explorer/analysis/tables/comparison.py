@@ -1,0 +1,268 @@
+"""The tables of what differs between two runs. Which run is better is for `judgement` to say."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from explorer.analysis import timing
+from explorer.analysis.decomposition import tally
+from explorer.analysis.index import Index
+from explorer.analysis.pairing import Pair, Pairing
+from explorer.analysis.tables.columns import Private
+from explorer.analysis.tables.compiling import kernel_rows
+from explorer.analysis.tables.tagging import partition_rows
+from explorer.record.graph import AtenCall
+from explorer.record.measurements import Timing
+from explorer.record.run import Record
+
+# Two runs share no rounds, and a machine drifts by about this much between them.
+_DRIFT = 0.10
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionChangeRow:
+    option: str
+    a: str | None
+    b: str | None
+
+
+def option_change_rows(pairing: Pairing) -> Iterator[OptionChangeRow]:
+    a, b = _set_up(pairing.a.record), _set_up(pairing.b.record)
+    for name in a | b:
+        if a.get(name) != b.get(name):
+            yield OptionChangeRow(option=name, a=a.get(name), b=b.get(name))
+
+
+def _set_up(record: Record) -> dict[str, str | None]:
+    return {
+        "backend": record.contender,
+        "fixes": ", ".join(record.fixes) or None,
+        **record.options,
+        **record.versions,
+        **{f"machine {name}": value for name, value in record.machine.items()},
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpChangeRow:
+    """An ATen call of either run, and what it became in each."""
+
+    origin_op: str
+    method: str
+    module: str
+    file: str | None
+    line: int | None
+    change: str
+    a_placement: str | None
+    b_placement: str | None
+    a_into: str
+    b_into: str
+    a_time_ms: float | None
+    b_time_ms: float | None
+    a_op_ids: list[int]
+    b_op_ids: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Pieces:
+    """The edge ops that an ATen call became in one run."""
+
+    op_ids: list[int]
+    into: str
+    places: Counter[str]
+
+    @property
+    def placement(self) -> str | None:
+        if len(self.places) == 1:
+            return next(iter(self.places))
+        return ", ".join(f"{name} {count}" for name, count in sorted(self.places.items())) or None
+
+
+def op_change_rows(pairing: Pairing) -> Iterator[OpChangeRow]:
+    for pair in pairing.pairs:
+        call = pair.call
+        a, b = _pieces(pairing.a, pair.a), _pieces(pairing.b, pair.b)
+        yield OpChangeRow(
+            origin_op=call.op,
+            method=call.method,
+            module=call.site.module,
+            file=call.site.file,
+            line=call.site.line,
+            change=_op_change(pair, a, b),
+            a_placement=a.placement,
+            b_placement=b.placement,
+            a_into=a.into,
+            b_into=b.into,
+            a_time_ms=pairing.a.ms(a.op_ids),
+            b_time_ms=pairing.b.ms(b.op_ids),
+            a_op_ids=a.op_ids,
+            b_op_ids=b.op_ids,
+        )
+
+
+def _pieces(index: Index, call: AtenCall | None) -> _Pieces:
+    ops = index.pieces_of[call.id] if call else []
+    return _Pieces(
+        op_ids=[op.id for op in ops],
+        into=tally(op.op for op in ops),
+        places=Counter(index.place(op.id) or "untagged" for op in ops),
+    )
+
+
+def _op_change(pair: Pair, a: _Pieces, b: _Pieces) -> str:
+    if pair.a is None:
+        return "added"
+    if pair.b is None:
+        return "removed"
+    if b.op_ids and not a.op_ids:
+        return "gained ops"
+    if a.op_ids and not b.op_ids:
+        return "optimised away"
+    if a.places.keys() != b.places.keys():
+        return "moved"
+    if a.into != b.into:
+        return "decomposed differently"
+    return "same" if a.places == b.places else "moved"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitionChangeRow:
+    change: str
+    backend: str
+    a: str | None
+    b: str | None
+    origins: str
+    a_time_ms: float | None
+    b_time_ms: float | None
+    b_op_ids: Private[list[int]]
+
+
+def partition_change_rows(pairing: Pairing) -> Iterator[PartitionChangeRow]:
+    for match in _matches(pairing, _partitions):
+        yield PartitionChangeRow(
+            change=match.change,
+            backend=match.kind,
+            a=match.a.name if match.a else None,
+            b=match.b.name if match.b else None,
+            origins=match.origins,
+            a_time_ms=match.a.time_ms if match.a else None,
+            b_time_ms=match.b.time_ms if match.b else None,
+            b_op_ids=match.b.op_ids if match.b else [],
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelChangeRow:
+    change: str
+    kind: str
+    origins: str
+    a: str | None
+    b: str | None
+    a_time_ms: float | None
+    b_time_ms: float | None
+
+
+def kernel_change_rows(pairing: Pairing) -> Iterator[KernelChangeRow]:
+    for match in _matches(pairing, _kernels):
+        yield KernelChangeRow(
+            change=match.change,
+            kind=match.kind,
+            origins=match.origins,
+            a=match.a.name if match.a else None,
+            b=match.b.name if match.b else None,
+            a_time_ms=match.a.time_ms if match.a else None,
+            b_time_ms=match.b.time_ms if match.b else None,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OpGroup:
+    """A partition or a kernel. A partition's kind is its backend."""
+
+    kind: str
+    name: str
+    op_ids: list[int]
+    time_ms: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Match:
+    kind: str
+    origins: str
+    a: _OpGroup | None
+    b: _OpGroup | None
+
+    @property
+    def change(self) -> str:
+        if self.a is None:
+            return "added"
+        return "removed" if self.b is None else "same"
+
+
+def _partitions(index: Index) -> Iterator[_OpGroup]:
+    for row in partition_rows(index):
+        yield _OpGroup(kind=row.backend, name=row.partition, op_ids=row.op_ids, time_ms=row.time_ms)
+
+
+def _kernels(index: Index) -> Iterator[_OpGroup]:
+    for row in kernel_rows(index):
+        yield _OpGroup(kind=row.kind, name=row.name, op_ids=row.op_ids, time_ms=row.time_ms)
+
+
+def _matches(pairing: Pairing, groups: Callable[[Index], Iterator[_OpGroup]]) -> Iterator[_Match]:
+    """Pairs off, in order, the groups of one kind that hold pieces of the same ATen calls."""
+    in_a, in_b = defaultdict(list), defaultdict(list)
+    for group in groups(pairing.a):
+        in_a[group.kind, pairing.origins_in_a(group.op_ids)].append(group)
+    for group in groups(pairing.b):
+        in_b[group.kind, pairing.origins_in_b(group.op_ids)].append(group)
+    for kind, origins in dict.fromkeys([*in_b, *in_a]):
+        calls = tally(pairing.pairs[at].call.op for at in sorted(origins))
+        for a, b in itertools.zip_longest(in_a[kind, origins], in_b[kind, origins]):
+            yield _Match(kind=kind, origins=calls, a=a, b=b)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimingChangeRow:
+    method: str
+    a_median_ms: float
+    b_median_ms: float
+    speedup: float
+    speedup_low: float
+    speedup_high: float
+    within_noise: bool
+    same_machine: bool
+    note: str
+    ratio: Private[timing.Ratio]
+
+
+def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
+    """One row for each method that both runs timed."""
+    a, b = pairing.a.record, pairing.b.record
+    in_a = {each.method: each for each in a.timings if each.contender == a.contender}
+    for each in b.timings:
+        if each.contender == b.contender and each.method in in_a:
+            yield _timing_change(in_a[each.method], each, same_machine=a.machine == b.machine)
+
+
+def _timing_change(a: Timing, b: Timing, *, same_machine: bool) -> TimingChangeRow:
+    ratio = timing.ratio(a, b)
+    within_noise = ratio.low <= 1 + _DRIFT and ratio.high >= 1 / (1 + _DRIFT)
+    notes = {
+        "from different machines": not same_machine,
+        "with different thread counts": a.threads != b.threads,
+        "within noise": within_noise,
+    }
+    return TimingChangeRow(
+        method=b.method,
+        a_median_ms=timing.median(a),
+        b_median_ms=timing.median(b),
+        speedup=ratio.value,
+        speedup_low=ratio.low,
+        speedup_high=ratio.high,
+        within_noise=within_noise,
+        same_machine=same_machine,
+        note=", ".join(text for text, holds in notes.items() if holds),
+        ratio=ratio,
+    )

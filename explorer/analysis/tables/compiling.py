@@ -1,0 +1,99 @@
+"""The tables of the passes that ran and the kernels that were generated."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from explorer.analysis.index import Index
+from explorer.analysis.tables.columns import Private
+from explorer.analysis.tables.registry import run_table
+from explorer.record.codegen import Kernel
+from explorer.record.graph import Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassRow:
+    partition: str | None
+    name: str
+    status: str
+    seconds: float
+    added: int
+    removed: int
+    changed: int
+    stage: str
+    method: str
+
+
+@run_table("passes", PassRow)
+def pass_rows(index: Index) -> Iterator[PassRow]:
+    for history in index.record.histories:
+        for run in history.passes:
+            if run.status == "between":
+                continue
+            yield PassRow(
+                partition=history.partition,
+                name=run.name,
+                status=run.status,
+                seconds=run.seconds,
+                added=len(run.added),
+                removed=len(run.removed),
+                changed=len(run.changed),
+                stage=history.stage,
+                method=history.method,
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelRow:
+    """A launch site. `position` is its number among its partition's."""
+
+    name: str
+    kind: str
+    language: str
+    op_ids: list[int]
+    file: str | None
+    line: int | None
+    code: str
+    supported: bool
+    time_ms: float | None
+    partition: str
+    bytes_moved: int | None
+    flops: int | None
+    vectorised: bool | None
+    threaded: bool | None
+    cudagraph_unsafe: bool | None
+    position: Private[int]
+    site: Private[Site | None]
+
+
+@run_table("kernels", KernelRow)
+def kernel_rows(index: Index) -> Iterator[KernelRow]:
+    for codegen in index.record.codegen:
+        for position, kernel in enumerate(codegen.kernels):
+            site = _site(index, kernel)
+            yield KernelRow(
+                name=kernel.name,
+                kind=kernel.kind,
+                language=kernel.language,
+                op_ids=list(kernel.op_ids),
+                file=site.file if site else None,
+                line=site.line if site else None,
+                code=kernel.code,
+                supported=kernel.supported is not False,
+                time_ms=index.kernel_ms.get((codegen.partition, position)),
+                partition=codegen.partition,
+                bytes_moved=kernel.bytes_moved,
+                flops=kernel.flops,
+                vectorised=kernel.vectorised,
+                threaded=kernel.threaded,
+                cudagraph_unsafe=kernel.cudagraph_unsafe,
+                position=position,
+                site=site,
+            )
+
+
+def _site(index: Index, kernel: Kernel) -> Site | None:
+    """The site of the kernel's first op that has a source line, or else of its first op."""
+    sites = [index.record.ops[op_id].site for op_id in kernel.op_ids]
+    if not sites:
+        return None
+    return next((site for site in sites if site.file), sites[0])

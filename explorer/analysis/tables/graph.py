@@ -1,0 +1,139 @@
+"""The tables of the graph: its inputs, its ops, and what each ATen call became."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from explorer.analysis.decomposition import decompositions
+from explorer.analysis.index import Index
+from explorer.analysis.tables.columns import Inferred, Int64, Private
+from explorer.analysis.tables.registry import run_table
+from explorer.record.graph import Shape, Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputRow:
+    """A dynamic axis of an input, or the input itself where it has none."""
+
+    method: str
+    name: str
+    shape: Shape | None
+    dtype: str
+    axis: Inferred[int | None] = None
+    symbol: str | None = None
+    example: Inferred[int | None] = None
+    bound: Inferred[int | None] = None
+    minimum: Private[int | None] = None
+    declared_maximum: Private[int | None] = None
+
+
+@run_table("inputs", InputRow)
+def input_rows(index: Index) -> Iterator[InputRow]:
+    for each in index.record.inputs:
+        row = InputRow(method=each.method, name=each.name, shape=each.shape, dtype=each.dtype)
+        if not each.axes:
+            yield row
+        for axis in each.axes:
+            yield dataclasses.replace(
+                row,
+                axis=axis.index,
+                symbol=axis.symbol,
+                example=axis.example,
+                bound=axis.bound,
+                minimum=axis.lower,
+                declared_maximum=axis.declared_upper,
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpRow:
+    """An op of the edge graph. `place` is its backend, or `cpu`, or None before tagging."""
+
+    id: int
+    method: str
+    op: str
+    origin_op: str | None
+    module: str
+    file: str | None
+    line: int | None
+    out_shape: Shape | None
+    out_dtype: str | None
+    backend: str | None
+    partition: str | None
+    reason: str | None
+    reason_kind: str | None
+    time_ms: float | None
+    time_kind: str | None
+    name: str
+    origin: int | None
+    branch: str | None
+    site: Private[Site]
+    place: Private[str | None]
+
+
+@run_table("ops", OpRow)
+def op_rows(index: Index) -> Iterator[OpRow]:
+    for op in index.record.ops:
+        partition = index.partition_of.get(op.id)
+        yield OpRow(
+            id=op.id,
+            method=op.method,
+            op=op.op,
+            origin_op=index.origin_op(op),
+            module=op.site.module,
+            file=op.site.file,
+            line=op.site.line,
+            out_shape=op.out_shape,
+            out_dtype=op.out_dtype,
+            backend=partition.backend if partition else None,
+            partition=partition.id if partition else None,
+            reason=index.reason(op.id),
+            reason_kind=index.reason_kind(op.id),
+            time_ms=index.op_ms.get(op.id),
+            time_kind=index.time_kind(op.id),
+            name=op.name,
+            origin=op.origin,
+            branch=op.branch,
+            site=op.site,
+            place=index.place(op.id),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecompositionRow:
+    origin_op: str
+    decision: str
+    decided_by: str | None
+    into: list[str]
+    file: str | None
+    line: int | None
+    origin: Int64
+    method: str
+    module: str
+    op_ids: list[int]
+    note: str | None
+    backend_into: list[str]
+    inductor_into: list[str]
+    site: Private[Site]
+
+
+@run_table("decompositions", DecompositionRow)
+def decomposition_rows(index: Index) -> Iterator[DecompositionRow]:
+    for each in decompositions(index):
+        call = each.call
+        yield DecompositionRow(
+            origin_op=call.op,
+            decision=each.decision,
+            decided_by=each.decided_by,
+            into=[op.op for op in each.pieces],
+            file=call.site.file,
+            line=call.site.line,
+            origin=call.id,
+            method=call.method,
+            module=call.site.module,
+            op_ids=[op.id for op in each.pieces],
+            note=each.note,
+            backend_into=each.by_backend,
+            inductor_into=each.by_inductor,
+            site=call.site,
+        )

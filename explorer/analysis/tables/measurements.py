@@ -1,0 +1,124 @@
+"""The tables of what running the program showed: errors and times."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from explorer.analysis import timing
+from explorer.analysis.index import CPU, Index
+from explorer.analysis.tables.columns import Private
+from explorer.analysis.tables.registry import run_table
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumericsRow:
+    method: str
+    input: int
+    contender: str
+    output: int
+    max_abs_error: float | None
+    ok: bool | None
+    sqnr_db: float | None
+    nan_mismatches: int
+    tolerance: str
+    detail: str
+    ran: Private[bool]
+
+
+@run_table("numerics", NumericsRow)
+def numerics_rows(index: Index) -> Iterator[NumericsRow]:
+    for check in index.record.checks:
+        yield NumericsRow(
+            method=check.method,
+            input=check.input,
+            contender=check.contender,
+            output=check.output,
+            max_abs_error=check.max_abs_error,
+            ok=check.ok,
+            sqnr_db=check.sqnr_db,
+            nan_mismatches=check.nan_mismatches,
+            tolerance=check.tolerance,
+            detail=check.detail,
+            ran=check.ran,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkRow:
+    method: str
+    contender: str
+    median_ms: float
+    p10_ms: float
+    p90_ms: float
+    samples: int
+    threads: int
+    speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
+    noisy: bool
+    load_ms: float | None
+    first_call_ms: float | None
+    note: str
+    sample_times: list[float]
+    against_eager: Private[timing.Ratio | None]
+
+
+@run_table("benchmarks", BenchmarkRow)
+def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
+    eager = {each.method: each for each in index.record.timings if each.contender == "eager"}
+    for each in index.record.timings:
+        speedup = None
+        if each.method in eager and each.contender != "eager":
+            speedup = timing.ratio(eager[each.method], each)
+        yield BenchmarkRow(
+            method=each.method,
+            contender=each.contender,
+            median_ms=timing.median(each),
+            p10_ms=timing.percentile(each, 0.1),
+            p90_ms=timing.percentile(each, 0.9),
+            samples=len(each.samples_ms),
+            threads=each.threads,
+            speedup=speedup.value if speedup else None,
+            speedup_low=speedup.low if speedup else None,
+            speedup_high=speedup.high if speedup else None,
+            noisy=timing.is_noisy(each),
+            load_ms=each.load_ms,
+            first_call_ms=each.first_call_ms,
+            note=each.note,
+            sample_times=list(each.samples_ms),
+            against_eager=speedup,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventRow:
+    """A timed instruction or kernel. `share` is of one call of its method."""
+
+    method: str
+    name: str
+    kind: str
+    partition: str | None
+    op_ids: list[int]
+    start_ms: float
+    time_ms: float
+    source: str
+    place: Private[str]
+    share: Private[float]
+
+
+@run_table("events", EventRow)
+def event_rows(index: Index) -> Iterator[EventRow]:
+    backends = {partition.id: partition.backend for partition in index.record.partitions}
+    for profile in index.profiles:
+        for event in profile.events:
+            yield EventRow(
+                method=profile.method,
+                name=event.name,
+                kind=event.kind,
+                partition=event.partition,
+                op_ids=list(event.op_ids),
+                start_ms=event.start_ms,
+                time_ms=event.ms,
+                source=profile.source,
+                place=backends.get(event.partition or "", CPU),
+                share=event.ms / (profile.total_ms or 1),
+            )

@@ -1,0 +1,65 @@
+"""The tables of how a run went as a whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from explorer.analysis.findings import findings
+from explorer.analysis.findings.finding import Cost
+from explorer.analysis.index import Index
+from explorer.analysis.tables.registry import run_table
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageRow:
+    stage: str
+    status: str
+    seconds: float
+    detail: str
+
+
+@run_table("stages", StageRow)
+def stage_rows(index: Index) -> Iterator[StageRow]:
+    for stage in index.record.stages.values():
+        yield StageRow(
+            stage=stage.stage, status=stage.status, seconds=stage.seconds, detail=stage.description
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FindingRow:
+    kind: str
+    severity: str
+    message: str
+    op_ids: list[int]
+    file: str | None
+    line: int | None
+    cost_ms: float | None
+    fix: str | None
+    advice: str
+    cost_kind: str | None
+    cost_share: float | None
+    fix_code: str | None
+
+
+@run_table("findings", FindingRow)
+def finding_rows(index: Index) -> Iterator[FindingRow]:
+    for finding in findings(index):
+        cost = finding.cost
+        yield FindingRow(
+            kind=finding.kind,
+            severity=finding.severity,
+            message=finding.message,
+            op_ids=list(finding.op_ids),
+            file=finding.file,
+            line=finding.line,
+            cost_ms=cost.ms if cost else None,
+            fix=finding.fix,
+            advice=finding.advice,
+            cost_kind=_cost_kind(cost) if cost else None,
+            cost_share=cost.share if cost else None,
+            fix_code=index.record.scripts.get(finding.fix) if finding.fix else None,
+        )
+
+
+def _cost_kind(cost: Cost) -> str:
+    return "estimated" if cost.ms is None else "measured"

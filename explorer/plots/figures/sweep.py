@@ -1,0 +1,69 @@
+"""A sweep's latencies against another of its columns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from explorer.analysis.tables.sweep import SweepRow
+from explorer.plots import style
+from explorer.plots.palette import Palette
+from explorer.plots.style import Spec
+
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "star")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepAxis:
+    """A column to plot latency against. `joined` draws a line through each series."""
+
+    name: str
+    title: str
+    read: Callable[[SweepRow], Any]
+    joined: bool = False
+
+
+SWEEP_AXES = {
+    "file_bytes": SweepAxis(
+        name="file size", title="file size, bytes", read=lambda row: row.file_bytes
+    ),
+    "size": SweepAxis(
+        name="input size", title="input size", read=lambda row: row.size, joined=True
+    ),
+}
+
+
+def sweep_palette(rows: Sequence[SweepRow]) -> Palette:
+    return Palette(*(row.record for row in rows if row.record))
+
+
+def sweep_figure(rows: Sequence[SweepRow], axis: SweepAxis) -> Spec | None:
+    series = defaultdict(list)
+    for row in rows:
+        if row.median_ms is not None and axis.read(row) is not None:
+            series[row.model, row.backend, row.options].append(row)
+    if not series:
+        return None
+    palette = sweep_palette(rows)
+    traces = [
+        _trace(sorted(points, key=axis.read), axis, palette, _SYMBOLS[number % len(_SYMBOLS)])
+        for number, points in enumerate(series.values())
+    ]
+    return style.figure(
+        traces,
+        showlegend=True,
+        xaxis=style.axis(axis.title),
+        yaxis=style.axis("median ms on the host", type="log"),
+    )
+
+
+def _trace(points: list[SweepRow], axis: SweepAxis, palette: Palette, symbol: str) -> Spec:
+    first = points[0]
+    return {
+        "type": "scatter",
+        "mode": "lines+markers" if axis.joined else "markers",
+        "name": style.text(", ".join(filter(None, (first.model, first.backend, first.options)))),
+        "x": [axis.read(row) for row in points],
+        "y": [row.median_ms for row in points],
+        "marker": {"color": palette.colour(first.backend), "symbol": symbol, "size": 9},
+    }

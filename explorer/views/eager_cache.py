@@ -1,0 +1,69 @@
+"""The page for the eager kernel cache."""
+
+from explorer.analysis.tables.eager_cache import EntryRow
+from explorer.plots.palette import Palette
+from explorer.record import units
+from explorer.record.eager import Trial
+from explorer.views.blocks import code, present, tab
+from explorer.views.page import page_colours, tabbed_page
+from explorer.views.schema import FollowBlock, FollowItem, Page, Summary, Tab
+from explorer.views.table import Column, table
+from explorer.views.words import match_or_wrong
+
+_TITLE = "Eager kernel cache"
+
+
+def eager_cache_page(entries: list[EntryRow], trials: list[Trial]) -> Page:
+    return tabbed_page(
+        title=_TITLE,
+        step=_TITLE,
+        summary=_summary(entries),
+        tabs=[_kernels(entries), _trials(trials)],
+        colours=page_colours(Palette()),
+    )
+
+
+def _summary(entries: list[EntryRow]) -> Summary:
+    if not entries:
+        return Summary(tone="plain", verdict="The cache is empty.")
+    ops = {entry.op for entry in entries}
+    held = f"{units.count(len(entries), 'kernel')} of {units.count(len(ops), 'op')}"
+    if broken := sum(entry.status != "ok" for entry in entries):
+        return Summary(tone="warning", verdict=f"{held}; {broken} cannot be loaded.")
+    return Summary(tone="plain", verdict=f"{held}.")
+
+
+def _kernels(entries: list[EntryRow]) -> Tab | None:
+    if not entries:
+        return None
+    columns: list[Column[EntryRow]] = [
+        Column("op", "code", lambda row: row.op),
+        Column("device", "text", lambda row: row.device),
+        Column("arguments", "text", lambda row: "; ".join(row.arguments)),
+        Column("status", "status", lambda row: row.status),
+        Column("library", "bytes", lambda row: row.library_bytes),
+        Column("note", "text", lambda row: row.detail),
+    ]
+    sources = [
+        FollowItem(ops=(), blocks=present([code(row.source, "cpp", title=f"Source of {row.op}")]))
+        for row in entries
+    ]
+    return tab(
+        "Kernels",
+        table(entries, columns, keys="entry", short=True),
+        FollowBlock(keys="entry", items=sources),
+    )
+
+
+def _trials(trials: list[Trial]) -> Tab | None:
+    columns: list[Column[Trial]] = [
+        Column("op", "code", lambda row: row.op),
+        Column("arguments", "text", lambda row: row.arguments),
+        Column("status", "status", lambda row: row.status),
+        Column("against eager", "status", lambda row: match_or_wrong(row.ok)),
+        Column("largest error", "number", lambda row: row.max_abs_error),
+        Column("kernel", "ms", lambda row: row.kernel_ms),
+        Column("eager", "ms", lambda row: row.eager_ms),
+        Column("note", "text", lambda row: row.detail),
+    ]
+    return tab("Compiled here", table(trials, columns))

@@ -1,0 +1,98 @@
+"""The list of a stage's passes, with a diff for each."""
+
+from explorer.analysis import passes
+from explorer.analysis.decomposition import tally
+from explorer.analysis.index import Index
+from explorer.record.passes import Line, PassHistory, PassRun
+from explorer.views.schema import (
+    ChangedDiffRow,
+    DiffRow,
+    Member,
+    Pass,
+    PassCounts,
+    PassDoc,
+    PassesBlock,
+    PassGroup,
+)
+
+_LONGEST_LABEL = 110
+
+
+def pass_list(index: Index, stage: str) -> PassesBlock | None:
+    record = index.record
+    histories = [each for each in record.histories if each.stage == stage and each.passes]
+    if not histories:
+        return None
+    groups = passes.alike(histories) if stage == "preprocess" else [[each] for each in histories]
+    used = {run.definition for history in histories for run in history.passes}
+    return PassesBlock(
+        groups=[
+            PassGroup(label=_label(group), members=[_member(index, each) for each in group])
+            for group in groups
+        ],
+        info={
+            name: PassDoc(doc=info.doc, location=info.location)
+            for name, info in record.pass_info.items()
+            if name in used
+        },
+    )
+
+
+def _label(group: list[PassHistory]) -> str:
+    first = group[0]
+    if not first.partition:
+        return first.method
+    more = f" and {len(group) - 1} alike" if len(group) > 1 else ""
+    ops = tally(line.target for line in first.start if line.is_op)
+    return f"{first.partition}{more}: {ops}"[:_LONGEST_LABEL]
+
+
+def _member(index: Index, history: PassHistory) -> Member:
+    start = [
+        DiffRow(sign="=", text=passes.text(line), ops=_ops(index, history, line))
+        for line in history.start
+    ]
+    runs = []
+    for run, before, after in passes.replay(history):
+        # A pass that did not finish shows the graph that it was given.
+        has_rows = passes.changes_graph(run) or run.status in ("failed", "interrupted")
+        rows = passes.diff(before, after) if has_rows else []
+        runs.append(_pass(run, [_diff_row(index, history, row) for row in rows]))
+    return Member(
+        name=history.partition or history.method,
+        ops=_ops(index, history, *history.start),
+        start=start,
+        passes=runs,
+    )
+
+
+def _pass(run: PassRun, rows: list[DiffRow]) -> Pass:
+    return Pass(
+        name=run.name,
+        status=run.status,
+        ms=run.seconds * 1000,
+        definition=run.definition,
+        counts=PassCounts(added=len(run.added), removed=len(run.removed), changed=len(run.changed)),
+        reordered=bool(run.order),
+        rows=rows,
+    )
+
+
+def _diff_row(index: Index, history: PassHistory, row: passes.Row) -> DiffRow:
+    if row.left_out:
+        return DiffRow(sign="…", text=f"{row.left_out} unchanged", ops=())
+    before = passes.text(row.before) if row.before else ""
+    after = passes.text(row.after) if row.after else ""
+    ops = _ops(index, history, row.before, row.after)
+    if before == after:
+        return DiffRow(sign="=", text=before, ops=ops)
+    if not before:
+        return DiffRow(sign="+", text=after, ops=ops)
+    if not after:
+        return DiffRow(sign="-", text=before, ops=ops)
+    return ChangedDiffRow(sign="~", text=before, ops=ops, after=after)
+
+
+def _ops(index: Index, history: PassHistory, *lines: Line | None) -> list[int]:
+    ids = dict.fromkeys(each for line in lines if line for each in line.ids)
+    return passes.ops_of(index, history, ids)

@@ -1,0 +1,106 @@
+"""The `benchmark` panel: time end to end, and by op, module and kernel."""
+
+from explorer.analysis.index import Index
+from explorer.analysis.tables.measurements import BenchmarkRow, EventRow, benchmark_rows, event_rows
+from explorer.plots.figures.latency import latency_figure
+from explorer.plots.figures.roofline import roofline_figure
+from explorer.plots.figures.time_by import GROUPINGS, time_by_figure
+from explorer.plots.figures.timeline import timeline_figure
+from explorer.record import units
+from explorer.record.measurements import Profile
+from explorer.views.blocks import note, plot, tab
+from explorer.views.schema import Tab
+from explorer.views.table import Column, table
+from explorer.views.words import first_location, op_tally
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    return [
+        _end_to_end(index),
+        *(_time_by(index, by) for by in GROUPINGS),
+        _timeline(index),
+        _roofline(index),
+    ]
+
+
+def _end_to_end(index: Index) -> Tab | None:
+    rows = list(benchmark_rows(index))
+    if not rows:
+        return None
+    several_methods = len({row.method for row in rows}) > 1
+    columns: list[Column[BenchmarkRow]] = [
+        Column("method", "text", lambda row: row.method, shown=several_methods),
+        Column("contender", "backend", lambda row: row.contender),
+        Column("median", "ms", lambda row: row.median_ms),
+        Column("10th to 90th percentile", "text", _spread),
+        Column("against eager", "text", _against_eager),
+        Column("samples", "int", lambda row: row.samples),
+        Column("load", "ms", lambda row: row.load_ms),
+        Column("first call", "ms", lambda row: row.first_call_ms),
+        Column("note", "text", _remarks),
+    ]
+    cpu = index.record.machine.get("cpu") or "this machine"
+    threads = units.count(rows[0].threads, "thread")
+    host = f"Host timings on {cpu} with {threads}, without instrumentation. A phone will differ."
+    return tab("End to end", note(host), table(rows, columns), plot(latency_figure(index)))
+
+
+def _spread(row: BenchmarkRow) -> str:
+    return f"{units.duration(row.p10_ms)} to {units.duration(row.p90_ms)}"
+
+
+def _against_eager(row: BenchmarkRow) -> str | None:
+    return str(row.against_eager) if row.against_eager else None
+
+
+def _remarks(row: BenchmarkRow) -> str:
+    remarks = []
+    if row.noisy:
+        remarks.append("noisy")
+    if row.note:
+        remarks.append(row.note)
+    return "; ".join(remarks)
+
+
+def _time_by(index: Index, by: str) -> Tab | None:
+    text = f"{_sources(index)} A kernel's time is shared equally among the ops fused into it."
+    return tab(f"By {by}", note(text), plot(time_by_figure(index, by)))
+
+
+def _timeline(index: Index) -> Tab | None:
+    methods = [profile.method for profile in index.profiles]
+    rows = sorted(event_rows(index), key=lambda row: (methods.index(row.method), -row.time_ms))
+    columns: list[Column[EventRow]] = [
+        Column("event", "code", lambda row: row.name),
+        Column("kind", "status", lambda row: row.kind),
+        Column("runs on", "backend", lambda row: row.place),
+        Column("time", "ms", lambda row: row.time_ms),
+        Column("share", "percent", lambda row: row.share),
+        Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
+        Column("line", "text", lambda row: first_location(index, row.op_ids)),
+    ]
+    return tab(
+        "Timeline",
+        note(_sources(index)),
+        plot(timeline_figure(index)),
+        table(rows, columns, ops=lambda row: row.op_ids, short=True),
+    )
+
+
+def _roofline(index: Index) -> Tab | None:
+    return tab(
+        "Roofline",
+        note("A kernel whose data stays in cache can sit above the sloping part."),
+        plot(roofline_figure(index)),
+    )
+
+
+def _sources(index: Index) -> str:
+    """Where the per-op times come from."""
+    return " ".join(map(_source, index.profiles))
+
+
+def _source(profile: Profile) -> str:
+    where = "Host" if profile.on_host else "Device"
+    calls = f"{units.count(profile.calls, 'call')}, {units.duration(profile.total_ms)} each"
+    return f"{where} timings of {profile.method} from {profile.source}: median of {calls}."

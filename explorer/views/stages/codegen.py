@@ -1,0 +1,178 @@
+"""The `codegen` panel: AOTInductor's kernels, its fallbacks, and how it was run."""
+
+from dataclasses import dataclass
+
+from explorer.analysis.index import Index
+from explorer.analysis.tables.compiling import KernelRow, kernel_rows
+from explorer.record.codegen import Blob, InductorNode, Step, Weight
+from explorer.record.run import Record
+from explorer.views.blocks import note, tab
+from explorer.views.kernel_panes import KERNEL_KEYS, kernel_panes
+from explorer.views.schema import NoteBlock, Tab, TableBlock
+from explorer.views.table import Column, NamedValue, named_values, table
+from explorer.views.words import first_location, location, op_tally, yes_no
+
+
+def preview_note(index: Index) -> NoteBlock | None:
+    """A warning, where the code was generated for a GPU that is not there."""
+    gpu = next((each.preview for each in index.record.codegen if each.preview), None)
+    if gpu is None:
+        return None
+    return note(
+        f"Preview for an {gpu}: generated with a stand-in device. It is not compiled, not "
+        "autotuned and not timed, and where autotuning would choose, the real kernel may differ.",
+        "warning",
+    )
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    kernels = list(kernel_rows(index))
+    fallbacks = [row for row in kernels if row.kind == "fallback"]
+    leading = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
+    if not all(row.supported for row in fallbacks):
+        # A missing fallback fails the stage, so the panel opens on it.
+        leading.reverse()
+    record = index.record
+    return [
+        *leading,
+        _unsafe_for_cuda_graphs(index),
+        _steps(record),
+        _options(record),
+        tab("Blobs and weights", _blobs(record), _weights(record)),
+    ]
+
+
+def _has_several_partitions(record: Record) -> bool:
+    return len(record.codegen) > 1
+
+
+def _kernel_location(row: KernelRow) -> str | None:
+    return location(row.site) if row.site else None
+
+
+def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
+    if not rows:
+        return None
+    several = _has_several_partitions(index.record)
+    columns: list[Column[KernelRow]] = [
+        Column("#", "int", lambda row: row.position),
+        Column("partition", "text", lambda row: row.partition, shown=several),
+        Column("kernel", "code", lambda row: row.name),
+        Column("kind", "status", lambda row: row.kind),
+        Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
+        Column("line", "text", _kernel_location),
+        Column("bytes (est.)", "bytes", lambda row: row.bytes_moved),
+        Column("FLOPs (est.)", "number", lambda row: row.flops),
+        Column("code", "text", _traits),
+        Column("time", "ms", lambda row: row.time_ms),
+    ]
+    kernels = table(rows, columns, ops=lambda row: row.op_ids, keys=KERNEL_KEYS, short=True)
+    return tab("Kernels", kernels, kernel_panes(index))
+
+
+def _traits(row: KernelRow) -> str | None:
+    traits = {
+        "SIMD": row.vectorised,
+        "threads": row.threaded,
+        "unsafe for CUDA graphs": row.cudagraph_unsafe,
+    }
+    if any(traits.values()):
+        return ", ".join(word for word, holds in traits.items() if holds)
+    return "scalar" if row.vectorised is False else None
+
+
+def _fallbacks(index: Index, rows: list[KernelRow]) -> Tab | None:
+    columns: list[Column[KernelRow]] = [
+        Column("kernel", "code", lambda row: row.name),
+        Column("status", "status", lambda row: "supported" if row.supported else "missing"),
+        Column("op", "text", lambda row: op_tally(index, row.op_ids)),
+        Column("line", "text", _kernel_location),
+        Column("unsafe for CUDA graphs", "text", lambda row: yes_no(row.cudagraph_unsafe)),
+    ]
+    missing_first = sorted(rows, key=lambda row: row.supported)
+    called = table(
+        missing_first, columns, ops=lambda row: row.op_ids, title="Fallbacks that the model calls"
+    )
+    return tab("Fallbacks", called, _supported_fallbacks(index.record))
+
+
+def _supported_fallbacks(record: Record) -> TableBlock | None:
+    names = sorted({name for each in record.codegen for name in each.supported_fallbacks})
+    columns: list[Column[str]] = [Column("kernel", "code", lambda name: name)]
+    return table(names, columns, title="The backend's supported fallbacks", short=True)
+
+
+def _unsafe_for_cuda_graphs(index: Index) -> Tab | None:
+    nodes = (node for each in index.record.codegen for node in each.post_grad)
+    unsafe = [node for node in nodes if node.cudagraph_unsafe]
+    columns: list[Column[InductorNode]] = [
+        Column("in Inductor's graph", "code", lambda node: node.op),
+        Column("op", "text", lambda node: op_tally(index, node.op_ids)),
+        Column("line", "text", lambda node: first_location(index, node.op_ids)),
+    ]
+    return tab("Unsafe for CUDA graphs", table(unsafe, columns, ops=lambda node: node.op_ids))
+
+
+@dataclass(frozen=True)
+class _StepRow:
+    partition: str
+    step: Step
+
+
+def _steps(record: Record) -> Tab | None:
+    rows = [_StepRow(each.partition, step) for each in record.codegen for step in each.steps]
+    several = _has_several_partitions(record)
+    columns: list[Column[_StepRow]] = [
+        Column("partition", "text", lambda row: row.partition, shown=several),
+        Column("step", "text", lambda row: row.step.name),
+        Column("time", "ms", lambda row: row.step.seconds * 1000),
+    ]
+    return tab("Steps", table(rows, columns))
+
+
+def _options(record: Record) -> Tab | None:
+    changed = dict.fromkeys(pair for each in record.codegen for pair in each.preview_changes)
+    passed = dict.fromkeys(pair for each in record.codegen for pair in each.options)
+    option: Column[NamedValue] = Column("option", "code", lambda row: row.name)
+    change: Column[NamedValue] = Column("change", "code", lambda row: row.value)
+    value: Column[NamedValue] = Column("value", "code", lambda row: row.value)
+    return tab(
+        "Options",
+        table(named_values(changed), [option, change], title="Changed for the preview"),
+        table(named_values(passed), [option, value], title="Passed to Inductor"),
+    )
+
+
+@dataclass(frozen=True)
+class _BlobRow:
+    partition: str
+    blob: Blob
+
+
+def _blobs(record: Record) -> TableBlock | None:
+    rows = [_BlobRow(each.partition, blob) for each in record.codegen for blob in each.blobs]
+    several = _has_several_partitions(record)
+    columns: list[Column[_BlobRow]] = [
+        Column("partition", "text", lambda row: row.partition, shown=several),
+        Column("blob", "text", lambda row: row.blob.kind),
+        Column("size", "bytes", lambda row: row.blob.bytes),
+        Column("stored in", "text", lambda row: row.blob.file),
+        Column("key", "code", lambda row: row.blob.key),
+    ]
+    return table(rows, columns)
+
+
+def _weights(record: Record) -> TableBlock | None:
+    readers = {constant.name: constant.op_ids for constant in record.constants}
+    columns: list[Column[Weight]] = [
+        Column("in the model", "text", lambda weight: weight.source),
+        Column("in the library", "code", lambda weight: weight.name),
+        Column("type", "code", lambda weight: weight.value),
+        Column("size", "bytes", lambda weight: weight.bytes),
+    ]
+    return table(
+        [weight for each in record.codegen for weight in each.weights],
+        columns,
+        ops=lambda weight: readers.get(weight.source, ()),
+        title="How weights are mapped",
+    )

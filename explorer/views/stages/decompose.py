@@ -1,0 +1,115 @@
+"""The `decompose` panel: what each ATen op became, and on whose request."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from explorer.analysis.decomposition import tally
+from explorer.analysis.index import Index
+from explorer.analysis.tables.graph import DecompositionRow, decomposition_rows
+from explorer.plots.figures.flow import flow_figure
+from explorer.views.blocks import note, plot, tab
+from explorer.views.pass_list import pass_list
+from explorer.views.schema import Tab
+from explorer.views.table import Column, table
+from explorer.views.words import location, op_label
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Route:
+    """How a call was decomposed, in the page's words. Calls with equal routes can share a row."""
+
+    op: str
+    decision: str
+    decided_by: str | None
+    into: str
+    backend_into: str
+    inductor_into: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Calls:
+    """One or more calls that took the same route."""
+
+    route: _Route
+    rows: list[DecompositionRow]
+
+    @property
+    def first(self) -> DecompositionRow:
+        return self.rows[0]
+
+    @property
+    def op_ids(self) -> list[int]:
+        return [op_id for row in self.rows for op_id in row.op_ids]
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    single_calls = [_Calls(route=_route(row), rows=[row]) for row in decomposition_rows(index)]
+    return [
+        _by_op(index, single_calls),
+        _flow(index),
+        _every_call(index, single_calls),
+        tab("Edge passes", pass_list(index, "decompose")),
+    ]
+
+
+def _route(row: DecompositionRow) -> _Route:
+    into, backend_into = tally(row.into), tally(row.backend_into)
+    return _Route(
+        op=op_label(row.origin_op),
+        decision=row.decision,
+        decided_by=row.note or row.decided_by,
+        into=into,
+        backend_into="" if backend_into == into else backend_into,
+        inductor_into=tally(row.inductor_into),
+    )
+
+
+def _by_op(index: Index, single_calls: list[_Calls]) -> Tab | None:
+    by_route = defaultdict(list)
+    for call in single_calls:
+        by_route[call.route].append(call.first)
+    groups = [_Calls(route=route, rows=rows) for route, rows in by_route.items()]
+    groups.sort(key=lambda calls: -len(calls.first.op_ids))
+    columns: list[Column[_Calls]] = [
+        Column("ATen op", "code", lambda calls: calls.route.op),
+        Column("calls", "int", lambda calls: len(calls.rows)),
+        *_route_columns(index),
+    ]
+    return tab("By op", table(groups, columns, ops=lambda calls: calls.op_ids))
+
+
+def _flow(index: Index) -> Tab | None:
+    return tab(
+        "Flow",
+        note("The decomposed ops with the most pieces, and where each piece runs."),
+        plot(flow_figure(index)),
+    )
+
+
+def _every_call(index: Index, single_calls: list[_Calls]) -> Tab | None:
+    columns: list[Column[_Calls]] = [
+        Column("#", "int", lambda call: call.first.origin),
+        Column("ATen op", "code", lambda call: call.route.op),
+        Column("line", "text", lambda call: location(call.first.site)),
+        *_route_columns(index),
+    ]
+    return tab("Every call", table(single_calls, columns, ops=lambda call: call.op_ids))
+
+
+def _route_columns(index: Index) -> list[Column[_Calls]]:
+    return [
+        Column("decision", "status", lambda calls: calls.route.decision),
+        Column("decided by", "text", lambda calls: calls.route.decided_by),
+        Column("into", "text", lambda calls: calls.route.into),
+        Column("after the backend's table", "text", lambda calls: calls.route.backend_into),
+        Column("after Inductor", "text", lambda calls: calls.route.inductor_into),
+        Column("runs on", "backend", lambda calls: _places(index, calls.op_ids)),
+    ]
+
+
+def _places(index: Index, op_ids: list[int]) -> str:
+    """Where these ops run, with a count for each place if there are several."""
+    places = Counter(place for op_id in op_ids if (place := index.place(op_id)))
+    if len(places) == 1:
+        return next(iter(places))
+    return ", ".join(f"{name} {count}" for name, count in places.items())

@@ -1,0 +1,123 @@
+"""The `emit` panel: the file's bytes, the memory plan and the instructions."""
+
+from explorer.analysis.index import Index
+from explorer.analysis.memory import Peak, peaks
+from explorer.analysis.tables.program import FilePartRow, MemoryRow, file_part_rows, memory_rows
+from explorer.plots.figures.arena import arena_figure
+from explorer.plots.figures.file_size import file_size_figure
+from explorer.record import units
+from explorer.record.program import Instruction, Program
+from explorer.views.blocks import note, plot, tab
+from explorer.views.pass_list import pass_list
+from explorer.views.schema import Block, Ops, Tab, TableBlock
+from explorer.views.table import Column, NamedValue, named_values, table
+from explorer.views.words import first_location, location
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    passes = tab("Passes", pass_list(index, "emit"))
+    program = index.record.program
+    if program is None:
+        return [passes]
+    return [_file(index, program), _memory(index, program), _instructions(index, program), passes]
+
+
+def _file(index: Index, program: Program) -> Tab | None:
+    rows = sorted(file_part_rows(index), key=lambda row: -row.bytes)
+    several_files = len({row.file for row in rows}) > 1
+    columns: list[Column[FilePartRow]] = [
+        Column("file", "status", lambda row: row.file, shown=several_files),
+        Column("section", "status", lambda row: row.section),
+        Column("holds", "text", lambda row: units.listing(row.names, 3)),
+        Column("size", "bytes", lambda row: row.bytes),
+        Column("share", "percent", lambda row: row.share),
+        Column("duplicate of", "text", lambda row: row.duplicate_of),
+        Column("line", "text", lambda row: _sole_location(index, row.op_ids)),
+    ]
+    return tab(
+        "File",
+        note(f"The parts add up to {program.file_bytes:,} B."),
+        plot(file_size_figure(index)),
+        table(rows, columns, ops=lambda row: row.op_ids, short=True),
+    )
+
+
+def _sole_location(index: Index, op_ids: Ops) -> str | None:
+    """The location of these ops, if they all have the same one."""
+    locations = {location(index.record.ops[op_id].site) for op_id in op_ids}
+    return locations.pop() if len(locations) == 1 else None
+
+
+def _memory(index: Index, program: Program) -> Tab | None:
+    rows = list(memory_rows(index))
+    blocks: list[Block | None] = []
+    for peak in peaks(program):
+        arena = peak.arena
+        in_arena = [row for row in rows if (row.method, row.arena) == (arena.method, arena.arena)]
+        blocks.append(note(_arena_summary(index, peak, named=len(program.arenas) > 1)))
+        if in_arena:
+            blocks += [plot(arena_figure(index, peak)), _tensors(index, peak, in_arena)]
+    return tab("Memory", *blocks, _unplanned(program))
+
+
+def _arena_summary(index: Index, peak: Peak, *, named: bool) -> str:
+    arena = peak.arena
+    name = f"Arena {arena.arena} of {arena.method}" if named else "The arena"
+    live = f"{units.size(peak.bytes)} are live in {units.count(len(peak.live), 'tensor')}"
+    text = f"{name} is {arena.bytes:,} B. At its peak, step {peak.step}, {live}."
+    if bounds := _planned_bounds(index, peak):
+        text += f" It is planned for {units.listing(bounds)}."
+    return text
+
+
+def _planned_bounds(index: Index, peak: Peak) -> list[str]:
+    """The dynamic axes that this arena's size depends on, each at its bound."""
+    symbols = {symbol for tensor in peak.tensors for symbol in tensor.symbols}
+    inputs = [each for each in index.record.inputs if each.method == peak.arena.method]
+    return [
+        f"axis {axis.index} of {each.name} at {axis.bound}"
+        for each in inputs
+        for axis in each.axes
+        if axis.symbol in symbols
+    ]
+
+
+def _tensors(index: Index, peak: Peak, rows: list[MemoryRow]) -> TableBlock | None:
+    live = set(peak.live)
+    columns: list[Column[MemoryRow]] = [
+        Column("tensor", "code", lambda row: row.name),
+        Column("planned as", "code", lambda row: units.tensor(row.dtype, row.shape)),
+        Column("size", "bytes", lambda row: row.bytes),
+        Column("at the example", "bytes", lambda row: row.example_bytes),
+        Column("offset", "int", lambda row: row.offset),
+        Column("steps", "text", lambda row: f"{row.first} to {row.last}"),
+        Column("at the peak", "status", lambda row: "live" if row.tensor in live else None),
+        Column("line", "text", lambda row: first_location(index, _writer(row))),
+    ]
+    live_first = sorted(rows, key=lambda row: (row.tensor not in live, -row.bytes))
+    return table(live_first, columns, ops=_writer, short=True)
+
+
+def _writer(row: MemoryRow) -> Ops:
+    return () if row.op_id is None else (row.op_id,)
+
+
+def _unplanned(program: Program) -> TableBlock | None:
+    columns: list[Column[NamedValue]] = [
+        Column("what", "text", lambda row: row.name),
+        Column("why", "text", lambda row: row.value),
+    ]
+    return table(named_values(program.unplanned), columns, title="What the plan leaves out")
+
+
+def _instructions(index: Index, program: Program) -> Tab | None:
+    several_methods = len({row.method for row in program.instructions}) > 1
+    columns: list[Column[Instruction]] = [
+        Column("method", "status", lambda row: row.method, shown=several_methods),
+        Column("#", "int", lambda row: row.index),
+        Column("calls", "code", lambda row: row.name),
+        Column("partition", "text", lambda row: row.partition),
+        Column("ops", "int", lambda row: len(row.op_ids)),
+        Column("line", "text", lambda row: first_location(index, row.op_ids)),
+    ]
+    return tab("Instructions", table(program.instructions, columns, ops=lambda row: row.op_ids))

@@ -1,0 +1,201 @@
+"""The `tag` panel: the partitions, and why each other op stays on the CPU."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from explorer.analysis.index import CPU, Index
+from explorer.analysis.tables.graph import OpRow, op_rows
+from explorer.analysis.tables.tagging import (
+    CauseRow,
+    ConstantRow,
+    PartitionRow,
+    RefusalRow,
+    cause_rows,
+    constant_rows,
+    partition_rows,
+    refusal_rows,
+)
+from explorer.views.blocks import note, tab
+from explorer.views.schema import GraphBlock, StripBlock, StripRun, Tab, TableBlock
+from explorer.views.source import source_listing
+from explorer.views.table import Column, table
+from explorer.views.words import has_several_methods, location, module_name, op_label, op_tally
+
+_BASIS_OF_REASONS = (
+    "Words in quotes are the partitioner's own (reported). "
+    "The rest was established from its registry and checks (derived)."
+)
+
+
+def strip(index: Index) -> StripBlock | None:
+    """The ops in order, in runs that are coloured by backend."""
+    record = index.record
+    if not record.partitions:
+        return None
+    # The emitted program gives the true order; until then the graph's order stands in.
+    instructions = record.program.instructions if record.program else ()
+    executed = list(dict.fromkeys(op_id for each in instructions for op_id in each.op_ids))
+    op_ids = executed or [op.id for op in record.ops]
+
+    def place_and_name(op_id: int) -> tuple[str | None, str]:
+        partition = index.partition_of.get(op_id)
+        return index.place(op_id), partition.id if partition else "CPU"
+
+    runs = [
+        StripRun(place=place, name=name, ops=list(run))
+        for (place, name), run in itertools.groupby(op_ids, place_and_name)
+    ]
+    return StripBlock(title="Execution order" if executed else "Graph order", runs=runs)
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    if not index.record.partitions and not index.record.refusals:
+        return []
+    ops = list(op_rows(index))
+    return [
+        _causes(index),
+        _ops(index, ops),
+        _partitions(index),
+        _refusals(index),
+        _by_module(index, ops),
+        _by_op(index, ops),
+        _by_reason(index, ops),
+        tab("Source", source_listing(index)),
+        tab("Graph", GraphBlock()),
+        _constants(index),
+    ]
+
+
+def _causes(index: Index) -> Tab | None:
+    rows = sorted(cause_rows(index), key=lambda row: (-(row.time_ms or 0), -len(row.op_ids)))
+    columns: list[Column[CauseRow]] = [
+        Column("why ops stay on the CPU", "text", lambda row: row.message),
+        Column("ops", "int", lambda row: len(row.op_ids)),
+        Column("time", "ms", lambda row: row.time_ms),
+    ]
+    return tab("Causes", table(rows, columns, ops=_lead_op_first))
+
+
+def _lead_op_first(row: CauseRow) -> list[int]:
+    return sorted(row.op_ids, key=lambda op_id: op_id != row.lead_op_id)
+
+
+def _ops(index: Index, ops: list[OpRow]) -> Tab | None:
+    columns: list[Column[OpRow]] = [
+        Column("#", "int", lambda row: row.id),
+        Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
+        Column("op", "code", lambda row: op_label(row.op)),
+        Column("branch", "text", lambda row: row.branch),
+        Column("line", "text", lambda row: location(row.site)),
+        Column("runs on", "backend", lambda row: row.place),
+        Column("partition", "text", lambda row: row.partition),
+        Column("reason", "text", lambda row: row.reason),
+        Column("basis", "status", lambda row: row.reason_kind),
+    ]
+    return tab(
+        "Ops",
+        note(_BASIS_OF_REASONS) if index.cpu_ops else None,
+        table(ops, columns, ops=lambda row: (row.id,)),
+    )
+
+
+def _partitions(index: Index) -> Tab | None:
+    columns: list[Column[PartitionRow]] = [
+        Column("partition", "text", lambda row: row.partition),
+        Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
+        Column("backend", "backend", lambda row: row.backend),
+        Column("ops", "int", lambda row: row.ops),
+        Column("holds", "text", lambda row: op_tally(index, row.op_ids)),
+        Column("bytes in", "bytes", lambda row: row.input_bytes),
+        Column("bytes out", "bytes", lambda row: row.output_bytes),
+        Column("constants", "bytes", lambda row: row.constant_bytes),
+        Column("time", "ms", lambda row: row.time_ms),
+    ]
+    return tab("Partitions", table(partition_rows(index), columns, ops=lambda row: row.op_ids))
+
+
+def _refusals(index: Index) -> Tab | None:
+    """Each partitioner's refusals. With only one partitioner, the Ops tab has them all."""
+    partitioners = {refusal.partitioner for refusal in index.record.refusals}
+    if len(partitioners) <= 1 and len(index.record.backends) <= 1:
+        return None
+    columns: list[Column[RefusalRow]] = [
+        Column("#", "int", lambda row: row.op_id),
+        Column("op", "code", lambda row: op_label(row.op)),
+        Column("declined by", "status", lambda row: row.partitioner),
+        Column("runs on", "backend", lambda row: row.place),
+        Column("reason", "text", lambda row: row.reason),
+        Column("basis", "status", lambda row: row.reason_kind),
+    ]
+    return tab("Refusals", table(refusal_rows(index), columns, ops=lambda row: (row.op_id,)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OpGroup:
+    name: str | None
+    op_ids: list[int]
+    on_cpu: int
+    time_ms: float | None
+
+
+def _grouped(
+    index: Index, ops: Iterable[OpRow], name_of: Callable[[OpRow], str | None]
+) -> list[_OpGroup]:
+    """The ops that share a name. The group with the most on the CPU comes first."""
+    members = defaultdict(list)
+    for row in ops:
+        members[name_of(row)].append(row)
+    groups = []
+    for name, rows in members.items():
+        op_ids = [row.id for row in rows]
+        on_cpu = sum(row.place == CPU for row in rows)
+        groups.append(_OpGroup(name=name, op_ids=op_ids, on_cpu=on_cpu, time_ms=index.ms(op_ids)))
+    return sorted(groups, key=lambda group: -group.on_cpu)
+
+
+def _delegation_table(groups: list[_OpGroup], name: Column[_OpGroup]) -> TableBlock | None:
+    columns: list[Column[_OpGroup]] = [
+        name,
+        Column("ops", "int", lambda group: len(group.op_ids)),
+        Column("on the CPU", "int", lambda group: group.on_cpu),
+        Column("delegated", "percent", lambda group: 1 - group.on_cpu / len(group.op_ids)),
+        Column("time", "ms", lambda group: group.time_ms),
+    ]
+    return table(groups, columns, ops=lambda group: group.op_ids)
+
+
+def _by_module(index: Index, ops: list[OpRow]) -> Tab | None:
+    groups = _grouped(index, ops, lambda row: module_name(row.module))
+    name: Column[_OpGroup] = Column("module", "text", lambda group: group.name)
+    return tab("By module", _delegation_table(groups, name))
+
+
+def _by_op(index: Index, ops: list[OpRow]) -> Tab | None:
+    groups = _grouped(index, ops, lambda row: op_label(row.op))
+    name: Column[_OpGroup] = Column("op", "code", lambda group: group.name)
+    return tab("By op", _delegation_table(groups, name))
+
+
+def _by_reason(index: Index, ops: list[OpRow]) -> Tab | None:
+    groups = _grouped(index, (row for row in ops if row.place == CPU), lambda row: row.reason)
+    columns: list[Column[_OpGroup]] = [
+        Column("reason", "text", lambda group: group.name),
+        Column("ops", "int", lambda group: len(group.op_ids)),
+        Column("time", "ms", lambda group: group.time_ms),
+    ]
+    return tab("By reason", table(groups, columns, ops=lambda group: group.op_ids))
+
+
+def _constants(index: Index) -> Tab | None:
+    columns: list[Column[ConstantRow]] = [
+        Column("name", "text", lambda row: row.name),
+        Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
+        Column("kind", "status", lambda row: row.kind),
+        Column("size", "bytes", lambda row: row.bytes),
+        Column("tagged for", "text", lambda row: row.partition or "not tagged"),
+        Column("readers", "int", lambda row: len(row.op_ids)),
+        Column("note", "text", lambda row: None if row.op_ids else "unused"),
+    ]
+    return tab("Constants", table(constant_rows(index), columns, ops=lambda row: row.op_ids))

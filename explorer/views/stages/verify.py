@@ -1,0 +1,61 @@
+"""The `verify` panel: each output against eager, and the search for the first wrong op."""
+
+from explorer.analysis.index import Index
+from explorer.analysis.tables.measurements import NumericsRow, numerics_rows
+from explorer.plots.figures.errors import errors_figure
+from explorer.record.measurements import Probe
+from explorer.views.blocks import note, plot, tab
+from explorer.views.schema import Tab
+from explorer.views.table import Column, table
+from explorer.views.words import location, match_or_wrong, op_label
+
+_HOW_SEARCHED = {
+    "probe": "Each op's result was exposed and compared with eager.",
+    "bisect": "The graph was cut short at these ops.",
+}
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    return [_outputs(index), _error_along_the_graph(index)]
+
+
+def _outputs(index: Index) -> Tab | None:
+    columns: list[Column[NumericsRow]] = [
+        Column("method", "text", lambda row: row.method),
+        Column("input", "text", lambda row: f"check input {row.input}" if row.input else "example"),
+        Column("program", "backend", lambda row: row.contender),
+        Column("output", "int", lambda row: row.output),
+        Column("result", "status", _result),
+        Column("largest error", "number", lambda row: row.max_abs_error),
+        Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
+        Column("NaN mismatches", "int", lambda row: row.nan_mismatches or None),
+        Column("tolerance", "text", lambda row: row.tolerance),
+        Column("note", "text", lambda row: row.detail),
+    ]
+    return tab("Outputs", table(numerics_rows(index), columns))
+
+
+def _result(row: NumericsRow) -> str:
+    if not row.ran:
+        return "failed"
+    return match_or_wrong(row.ok) or "not compared"
+
+
+def _error_along_the_graph(index: Index) -> Tab | None:
+    divergence, ops = index.record.divergence, index.record.ops
+    if divergence is None:
+        return None
+    columns: list[Column[Probe]] = [
+        Column("#", "int", lambda probe: probe.op_id),
+        Column("op", "code", lambda probe: op_label(ops[probe.op_id].op)),
+        Column("line", "text", lambda probe: location(ops[probe.op_id].site)),
+        Column("runs on", "backend", lambda probe: index.place(probe.op_id)),
+        Column("result", "status", lambda probe: match_or_wrong(probe.ok)),
+        Column("largest error", "number", lambda probe: probe.max_abs_error),
+    ]
+    return tab(
+        "Error along the graph",
+        note(_HOW_SEARCHED.get(divergence.how, "")),
+        plot(errors_figure(index)),
+        table(divergence.probes, columns, ops=lambda probe: (probe.op_id,), short=True),
+    )

@@ -1,0 +1,78 @@
+"""A stage as a step of the page: its status, any failure or gap, and then its panel."""
+
+from msgspec.structs import replace
+
+from explorer.analysis.index import Index
+from explorer.record.run import Failure, Record, Stage
+from explorer.views.blocks import code, folded, note, present
+from explorer.views.schema import Block, FailureBlock, Step, Tone
+from explorer.views.source import line_text
+from explorer.views.stages import PANELS
+from explorer.views.words import file_and_line
+
+_MOST_GAPS = 5
+_TONES: dict[str, Tone] = {"failed": "error", "unavailable": "warning", "interrupted": "warning"}
+
+
+def status_step(stage: Stage) -> Step:
+    """A step with no panel."""
+    return Step(
+        name=stage.stage,
+        stage=stage.stage,
+        status=stage.status,
+        seconds=stage.seconds,
+        detail=stage.description,
+        reached=stage.reached,
+    )
+
+
+def stage_step(index: Index, stage: Stage) -> Step:
+    panel = PANELS[stage.stage]
+    lead = [*_result(index, stage), *_gaps(index.record, stage)]
+    if panel.lead:
+        lead.append(panel.lead(index))
+    return replace(status_step(stage), lead=present(lead), tabs=present(panel.tabs(index)))
+
+
+def _result(index: Index, stage: Stage) -> list[Block | None]:
+    failure = index.record.failure
+    if failure and failure.stage == stage.stage:
+        traceback = code(failure.traceback.strip(), "text", copy=True)
+        return [_failure(index.record, failure), folded("Full traceback", traceback)]
+    if not stage.reached:
+        return [note("This stage was not reached.")]
+    return [note(_status_sentence(stage), _tone(index, stage))]
+
+
+def _status_sentence(stage: Stage) -> str:
+    text = stage.description
+    if stage.status != "ok":
+        text = f"{stage.status.capitalize()}: {text}"
+    return f"{text.rstrip('.')}." if text else ""
+
+
+def _tone(index: Index, stage: Stage) -> Tone:
+    if stage.stage == "benchmark" and index.timed_wrong_outputs:
+        return "warning"
+    return _TONES.get(stage.status, "plain")
+
+
+def _failure(record: Record, failure: Failure) -> FailureBlock:
+    facts = {
+        "step": failure.step,
+        "partition": failure.partition,
+        "op": failure.op,
+        "module": failure.module,
+    }
+    if line := file_and_line(failure.file, failure.line):
+        facts["line"] = f"{line}   {line_text(record, failure.file, failure.line)}"
+    return FailureBlock(
+        message=failure.message,
+        facts=[(name, value) for name, value in facts.items() if value],
+        ops=[] if failure.op_id is None else [failure.op_id],
+    )
+
+
+def _gaps(record: Record, stage: Stage) -> list[Block | None]:
+    gaps = [gap for gap in record.gaps if gap.stage == stage.stage]
+    return [note(str(gap), "warning") for gap in gaps[:_MOST_GAPS]]

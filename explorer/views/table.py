@@ -1,0 +1,86 @@
+"""Builds a table block from typed rows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Generic, TypeVar
+
+from explorer.views.schema import Cell, CellKind, ColumnHeader, Ops, TableBlock
+
+Row = TypeVar("Row")
+_MOST_FACET_VALUES = 12
+# No column is made wider than this many characters need.
+_LONGEST_SAMPLE = 120
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    """A column of a page's table.
+
+    Attributes:
+        kind: How the front end formats, aligns and filters its cells.
+        read: Gives a row's cell.
+        shown: False leaves it out. So does having nothing in any cell.
+    """
+
+    heading: str
+    kind: CellKind
+    read: Callable[[Row], Cell]
+    _: KW_ONLY
+    shown: bool = True
+
+
+def table(
+    rows: Iterable[Row],
+    columns: Sequence[Column[Row]],
+    *,
+    ops: Callable[[Row], Ops] | None = None,
+    title: str = "",
+    keys: str = "",
+    short: bool = False,
+) -> TableBlock | None:
+    """A table, or None if there are no rows.
+
+    `ops` gives the ops that choosing a row selects. `TableBlock` explains the other arguments.
+    """
+    listed = list(rows)
+    if not listed:
+        return None
+    headers, kept = [], []
+    for column in (each for each in columns if each.shown):
+        cells = [column.read(row) for row in listed]
+        if header := _header(column, cells):
+            headers.append(header)
+            kept.append(cells)
+    return TableBlock(
+        title=title,
+        columns=headers,
+        rows=[[cells[at] for cells in kept] for at in range(len(listed))],
+        ops=[ops(row) if ops else () for row in listed],
+        keys=keys,
+        short=short,
+    )
+
+
+def _header(column: Column[Row], cells: list[Cell]) -> ColumnHeader | None:
+    values = [cell for cell in dict.fromkeys(cells) if cell not in (None, "")]
+    if not values:
+        return None
+    longest = max(values, key=lambda value: len(str(value)))
+    return ColumnHeader(
+        name=column.heading,
+        kind=column.kind,
+        longest=longest[:_LONGEST_SAMPLE] if isinstance(longest, str) else longest,
+        facet=column.kind in ("backend", "status") and len(values) <= _MOST_FACET_VALUES,
+    )
+
+
+@dataclass(frozen=True)
+class NamedValue:
+    """A row of a table that only lists names and their values."""
+
+    name: str
+    value: str
+
+
+def named_values(pairs: Iterable[tuple[str, str]]) -> list[NamedValue]:
+    return [NamedValue(name, value) for name, value in pairs]

@@ -1,0 +1,61 @@
+"""How the page names ops, source lines and results."""
+
+from collections.abc import Iterable
+
+from explorer.analysis.decomposition import tally
+from explorer.analysis.index import Index
+from explorer.record.graph import Site, short_path
+from explorer.record.run import Record
+from explorer.views.schema import Ops
+
+
+def op_label(op: str) -> str:
+    return op.removeprefix("aten.").removesuffix(".default")
+
+
+def op_tally(index: Index, op_ids: Iterable[int]) -> str:
+    """These ops' names with their counts."""
+    return tally(index.record.ops[op_id].op for op_id in op_ids)
+
+
+def file_and_line(file: str | None, line: int | None) -> str | None:
+    return f"{short_path(file)}:{line}" if file else None
+
+
+def location(site: Site) -> str:
+    """A site's line, or its module where it has none."""
+    if line := file_and_line(site.file, site.line):
+        return line
+    return f"module {site.module}" if site.module else "top module"
+
+
+def first_location(index: Index, op_ids: Ops) -> str | None:
+    return location(index.first_site(op_ids)) if op_ids else None
+
+
+def module_name(path: str) -> str:
+    return path or "(top module)"
+
+
+def recipe_name(record: Record) -> str:
+    """The backends and the fixes, such as `xnnpack, with fold_constants`."""
+    return record.contender + "".join(f", with {fix}" for fix in record.fixes)
+
+
+def has_several_methods(index: Index) -> bool:
+    """Whether a row's method is worth naming."""
+    calls = index.record.aten
+    return bool(calls) and calls[0].method != calls[-1].method
+
+
+def yes_no(value: bool | None) -> str | None:
+    if value is None:
+        return None
+    return "yes" if value else "no"
+
+
+def match_or_wrong(ok: bool | None) -> str | None:
+    """The result of a comparison with eager."""
+    if ok is None:
+        return None
+    return "matches" if ok else "wrong"
