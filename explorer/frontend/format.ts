@@ -1,4 +1,4 @@
-import type { Cell, Column } from "./page.ts";
+import type { Cell, ColumnHeader } from "./page.ts";
 
 const whole = new Intl.NumberFormat("en-US");
 const threeDigits = (value: number) => String(Number(value.toPrecision(3)));
@@ -18,10 +18,10 @@ export function size(bytes: number): string {
 export const count = (number: number, noun: string) =>
   `${whole.format(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-export const isNumeric = (column: Column) =>
+export const isNumeric = (column: ColumnHeader) =>
   ["int", "number", "bytes", "ms", "percent"].includes(column.kind);
 
-export function cellText(value: Cell, kind: Column["kind"]): string {
+export function cellText(value: Cell, kind: ColumnHeader["kind"]): string {
   if (typeof value !== "number") return value === null ? "" : String(value);
   if (kind === "bytes") return size(value);
   if (kind === "ms") return duration(value);

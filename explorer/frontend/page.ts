@@ -1,10 +1,13 @@
-/** The page as `explorer/views` writes it. The front end draws it, and computes nothing about it. */
+/**
+ * The page, as `explorer/views/schema.py` declares it. A test holds the two together.
+ * The front end draws it, and computes nothing about it.
+ */
 
 export type Ops = number[];
 export type Cell = string | number | boolean | null;
 export type Tone = "good" | "warning" | "error" | "plain";
 
-export interface Column {
+export interface ColumnHeader {
   name: string;
   kind: "text" | "code" | "backend" | "status" | "int" | "number" | "bytes" | "ms" | "percent";
   longest: Cell;
@@ -14,7 +17,7 @@ export interface Column {
 export interface TableBlock {
   type: "table";
   title: string;
-  columns: Column[];
+  columns: ColumnHeader[];
   rows: Cell[][];
   ops: Ops[];
   keys: string;
@@ -35,15 +38,16 @@ export interface CodeBlock {
   copy?: boolean;
 }
 
-/** A sign, the text, its ops, and for a changed line the text after. */
-export type DiffRow = ["=" | "+" | "-" | "~" | "…", string, Ops, string?];
+export type DiffRow = [sign: "=" | "+" | "-" | "~" | "…", text: string, ops: Ops, after?: string];
+export type PassCounts = [added: number, removed: number, changed: number];
+export type PassDoc = [doc: string, location: string];
 
 export interface Pass {
   name: string;
   status: string;
   ms: number;
   definition: string;
-  counts: [number, number, number];
+  counts: PassCounts;
   reordered: boolean;
   rows: DiffRow[];
 }
@@ -55,10 +59,15 @@ export interface Member {
   passes: Pass[];
 }
 
+export interface PassGroup {
+  label: string;
+  members: Member[];
+}
+
 export interface PassesBlock {
   type: "passes";
-  groups: { label: string; members: Member[] }[];
-  info: Record<string, [string, string]>;
+  groups: PassGroup[];
+  info: Record<string, PassDoc>;
 }
 
 export interface Figure {
@@ -66,16 +75,23 @@ export interface Figure {
   layout: Record<string, unknown> & { height: number };
 }
 
+export type StripRun = [place: string | null, name: string, ops: Ops];
+
 export interface StripBlock {
   type: "strip";
   title: string;
-  runs: [string | null, string, Ops][];
+  runs: StripRun[];
+}
+
+export interface FollowItem {
+  ops: Ops;
+  blocks: Block[];
 }
 
 export interface FollowBlock {
   type: "follow";
   keys: string;
-  items: { ops: Ops; blocks: Block[] }[];
+  items: FollowItem[];
 }
 
 export interface FailureBlock {
@@ -85,6 +101,33 @@ export interface FailureBlock {
   ops: Ops;
 }
 
+export interface NoteBlock {
+  type: "note";
+  text: string;
+  tone: Tone;
+}
+
+export interface PlotBlock {
+  type: "plot";
+  title: string;
+  figure: Figure;
+}
+
+export interface FoldedBlock {
+  type: "folded";
+  summary: string;
+  blocks: Block[];
+}
+
+export interface PanesBlock {
+  type: "panes";
+  blocks: Block[];
+}
+
+export interface GraphBlock {
+  type: "graph";
+}
+
 export type Block =
   | TableBlock
   | CodeBlock
@@ -92,20 +135,26 @@ export type Block =
   | StripBlock
   | FollowBlock
   | FailureBlock
-  | { type: "note"; text: string; tone: Tone }
-  | { type: "plot"; title: string; figure: Figure }
-  | { type: "folded"; summary: string; blocks: Block[] }
-  | { type: "panes"; blocks: Block[] }
-  | { type: "graph" };
+  | NoteBlock
+  | PlotBlock
+  | FoldedBlock
+  | PanesBlock
+  | GraphBlock;
+
+export interface Tab {
+  name: string;
+  blocks: Block[];
+}
 
 export interface Step {
   name: string;
+  stage: string | null;
   status: string;
   seconds: number;
   detail: string;
   reached: boolean;
   lead: Block[];
-  tabs: { name: string; blocks: Block[] }[];
+  tabs: Tab[];
 }
 
 export interface Finding {
@@ -120,24 +169,35 @@ export interface Finding {
   code: CodeBlock | null;
 }
 
+export type Stat = [label: string, value: string, note: string];
+
 export interface Summary {
   subtitle: string;
   tone: Tone;
   verdict: string;
-  stats: [string, string, string][];
+  stats: Stat[];
   findings: Finding[];
 }
+
+export type StoryLine = [stage: string, text: string, cause?: number];
+export type OpFrame = [file: number, line: number];
 
 export interface Op {
   op: string;
   call: string;
   module: string;
-  frames: [number, number][];
+  frames: OpFrame[];
   place: string | null;
   partition: string | null;
   inputs: Ops;
   ms: number | null;
-  story: [string, string, number?][];
+  story: StoryLine[];
+}
+
+export interface SourceFile {
+  name: string;
+  path: string;
+  lines: Record<number, string>;
 }
 
 export interface Page {
@@ -147,6 +207,7 @@ export interface Page {
   start: string;
   colours: Record<string, string>;
   ops: Op[];
-  files: { name: string; path: string; lines: Record<number, string> }[];
+  opCount: number;
+  files: SourceFile[];
   footer: Block[];
 }

@@ -1,7 +1,7 @@
 /** Column widths. Rows are drawn only while in view, so the browser cannot work these out. */
 
 import { cellText, isNumeric } from "../format.ts";
-import type { Column } from "../page.ts";
+import type { ColumnHeader } from "../page.ts";
 
 // These match page.css.
 const SANS = 'system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
@@ -24,7 +24,7 @@ function measured(text: string, font: string): number {
 }
 
 /** The least width in pixels, and the width it would like if that is more. */
-export function widthOf(column: Column): [number, number] {
+export function widthOf(column: ColumnHeader): [number, number] {
   const words = column.name.length > 12 ? column.name.split(" ") : [column.name];
   const heading = Math.max(...words.map((word) => measured(`${word}↑`, `600 12px ${SANS}`)));
   const font = column.kind === "code" ? `12px ${MONO}` : `13px ${SANS}`;
