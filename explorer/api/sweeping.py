@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis import summary, tables
+from explorer.analysis.index import Index
+from explorer.analysis.tables.columns import as_frame
+from explorer.analysis.tables.sweep import SweepRow
 from explorer.api.exploring import explore
 from explorer.api.run import Run
 from explorer.api.shown import Shown
@@ -17,28 +19,16 @@ from explorer.errors import WrongType, unknown
 from explorer.pipeline import builders, sweeping
 from explorer.pipeline.preparing import checked_stage
 from explorer.pipeline.sweep_point import Point, PointResult
-from explorer.plots import across_runs, style
+from explorer.plots import style
+from explorer.plots.figures.sweep import SWEEP_AXES, sweep_figure
 from explorer.record.files import StrPath
-from explorer.views import collections
-from explorer.views.blocks import Block
+from explorer.views.schema import Page
+from explorer.views.sweep import sweep_page
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
 
-_FIGURES = tuple(field.name for field in dataclasses.fields(summary.Figures))
-_COLUMNS = (
-    "model",
-    "backend",
-    "options",
-    "size",
-    "status",
-    "detail",
-    *_FIGURES,
-    "resumed",
-    "timed_from",
-    "timed_to",
-)
 _SET_BY_THE_SWEEP = ("model", "args", "backend", "options", "pte", "progress")
 
 
@@ -128,6 +118,31 @@ def _options_to_try(backend: Any, options: Any) -> Sequence[Any]:
     return [options] if isinstance(options, Mapping) else options or [None]
 
 
+def _row(point: Point, result: PointResult | None) -> SweepRow:
+    row = SweepRow(
+        model=point.name,
+        backend=point.backend_name,
+        options=", ".join(f"{name}={value}" for name, value in (point.options or {}).items()),
+        size=point.size if isinstance(point.size, int | float | None) else str(point.size),
+        status="interrupted",
+        detail="",
+    )
+    if result is None:
+        return row
+    failure = result.record.failure if result.record else None
+    detail = f"{failure.stage}: {failure.headline}" if failure else result.error.partition("\n")[0]
+    timed_from, timed_to = result.timed or (None, None)
+    row = dataclasses.replace(
+        row,
+        status="failed" if detail else "ok",
+        detail=detail,
+        resumed=result.resumed,
+        timed_from=timed_from,
+        timed_to=timed_to,
+    )
+    return row.with_run(Index(result.record)) if result.record else row
+
+
 class Sweep(Shown):
     """What `sweep` returns."""
 
@@ -139,51 +154,20 @@ class Sweep(Shown):
         """One for each row of the table; None where the point gave no run."""
         return [Run(each.record) if each and each.record else None for each in self._results]
 
-    def _rows(self) -> list[dict[str, Any]]:
-        rows = []
-        for at, (point, run) in enumerate(zip(self._points, self.runs, strict=True)):
-            outcome = self._results[at]
-            figures = (
-                dataclasses.astuple(summary.figures(run._index)) if run else (None,) * len(_FIGURES)
-            )
-            detail = (
-                f"{run.failure.stage}: {run.failure.message}"
-                if run and run.failure
-                else outcome.error
-                if outcome
-                else ""
-            )
-            status = "interrupted" if outcome is None else "failed" if detail else "ok"
-            options = ", ".join(f"{name}={value}" for name, value in (point.options or {}).items())
-            size = point.size if isinstance(point.size, int | float | None) else str(point.size)
-            timed = (outcome and outcome.timed) or (None, None)
-            values = (
-                point.name,
-                point.backend_name,
-                options,
-                size,
-                status,
-                detail.partition("\n")[0],
-                *figures,
-                bool(outcome and outcome.resumed),
-                *timed,
-            )
-            rows.append(dict(zip(_COLUMNS, values, strict=True)))
-        return rows
+    def _rows(self) -> list[SweepRow]:
+        return list(map(_row, self._points, self._results))
 
     @property
     def table(self) -> "DataFrame":
         """One row for each point."""
-        return tables.frame(_COLUMNS, (row.values() for row in self._rows()))
+        return as_frame(SweepRow, self._rows())
 
     def plot(self, against: str = "size") -> "Figure":
         """Latency against the input's `size`, or against `file_bytes`."""
-        if against not in collections.SWEEP_PLOTS:
-            raise unknown("column to plot against:", against, list(collections.SWEEP_PLOTS))
-        return style.as_figure(
-            across_runs.latency_against(self._rows(), against, collections.SWEEP_PLOTS[against]),
-            "No point was timed.",
-        )
+        if against not in SWEEP_AXES:
+            raise unknown("column to plot against:", against, list(SWEEP_AXES))
+        figure = sweep_figure(self._rows(), SWEEP_AXES[against])
+        return style.as_figure(figure, "No point was timed.")
 
-    def _page(self) -> Block:
-        return collections.sweep(self._rows())
+    def _page(self) -> Page:
+        return sweep_page(self._rows())
