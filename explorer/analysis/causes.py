@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from explorer.analysis.decomposition import tally
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.record import units
 from explorer.record.graph import Op, Refusal
 
@@ -16,7 +16,7 @@ _SPECIFIC_FIRST = ("weight", "limit", "dtype", "argument", "option", "other", "g
 
 @dataclass(frozen=True)
 class Cause:
-    """`lead` is the op whose line the user should look at."""
+    """One reason that some ops are on the CPU. `lead` is the op whose line to look at."""
 
     kind: Kind
     message: str
@@ -24,42 +24,45 @@ class Cause:
     lead: Op
     refusal: Refusal
 
+    @property
+    def op_ids(self) -> tuple[int, ...]:
+        return tuple(op.id for op in self.ops)
+
 
 def telling_refusal(index: Index, op: Op) -> Refusal:
     return min(index.refusals_of[op.id], key=lambda each: _SPECIFIC_FIRST.index(each.obstacle))
 
 
+@once_for_each_run
 def causes(index: Index) -> list[Cause]:
-    ops = index.record.ops
-    feeds_weight = _weight_makers(index)
+    weight_makers = _weight_makers(index)
     groups: dict[tuple[Kind, object], list[Op]] = defaultdict(list)
     for op in index.cpu_ops:
-        refusal = telling_refusal(index, op)
-        pieces = [] if op.origin is None else index.pieces_of[op.origin]
-        if op.id in feeds_weight:
-            maker = ops[feeds_weight[op.id]]
-            groups[
-                "constant_weight", (index.origin_op(maker), maker.site.file, maker.site.line)
-            ].append(op)
-        elif (
-            len(pieces) > 2
-            and len({index.place(piece.id) for piece in pieces}) > 1
-            and _declined(index, pieces) > 1
-        ):
-            groups["decomposition", index.origin_op(op)].append(op)
-        elif op.constant and "quantize" not in op.op:
-            groups["constant_work", None].append(op)
-        elif refusal.obstacle == "dtype":
-            groups["blocked", (refusal.partitioner, op.out_dtype)].append(op)
-        elif refusal.obstacle in ("weight", "limit", "argument"):
-            groups["blocked", (refusal.obstacle, op.op)].append(op)
-        else:
-            groups["cpu_op", op.op].append(op)
+        groups[_group(index, op, weight_makers)].append(op)
     return [_cause(index, kind, members) for (kind, _), members in groups.items()]
 
 
-def _declined(index: Index, pieces: list[Op]) -> int:
-    return sum(piece.id not in index.partition_of for piece in pieces)
+def _group(index: Index, op: Op, weight_makers: dict[int, int]) -> tuple[Kind, object]:
+    """The op's kind of cause, and what it shares with the others of the same cause."""
+    refusal = telling_refusal(index, op)
+    if op.id in weight_makers:
+        maker = index.record.ops[weight_makers[op.id]]
+        return "constant_weight", (index.origin_op(maker), maker.site.file, maker.site.line)
+    if op.origin is not None and _is_fragmented(index, index.pieces_of[op.origin]):
+        return "decomposition", index.origin_op(op)
+    if op.constant and not op.quantisation:
+        return "constant_work", None
+    if refusal.obstacle == "dtype":
+        return "blocked", (refusal.partitioner, op.out_dtype)
+    if refusal.obstacle in ("weight", "limit", "argument"):
+        return "blocked", (refusal.obstacle, op.op)
+    return "cpu_op", op.op
+
+
+def _is_fragmented(index: Index, pieces: list[Op]) -> bool:
+    """Whether a call's pieces run in several places, with more than one of them on the CPU."""
+    declined = sum(piece.id not in index.partition_of for piece in pieces)
+    return len(pieces) > 2 and declined > 1 and len({index.place(op.id) for op in pieces}) > 1
 
 
 def _weight_makers(index: Index) -> dict[int, int]:
@@ -77,51 +80,49 @@ def _weight_makers(index: Index) -> dict[int, int]:
     return found
 
 
-def work(op: Op) -> float:
+def rough_work(op: Op) -> float:
     """A rough size for ranking: operations, plus elements moved (few, for a gather)."""
     return op.flops + (op.out_bytes + min(op.in_bytes, max(op.out_bytes, 4 * op.flops))) / 4
 
 
 def _cause(index: Index, kind: Kind, ops: list[Op]) -> Cause:
+    def weight(op: Op) -> float:
+        return index.op_ms.get(op.id, 0) if index.op_ms else rough_work(op)
+
     candidates = [op for op in ops if not op.constant] or ops
-    lead = max(candidates, key=lambda op: index.op_ms.get(op.id, 0) if index.op_ms else work(op))
-    refusal, name, where = (
-        telling_refusal(index, lead),
-        units.short_op(lead.op),
-        lead.site.describe(),
-    )
-    others = len(ops) - 1
+    lead = max(candidates, key=weight)
+    refusal = telling_refusal(index, lead)
+    subject = f"{units.short_op(lead.op)} at {lead.site.describe()}"
     if kind == "constant_weight":
         maker = index.record.ops[refusal.cause_op_id] if refusal.cause_op_id is not None else lead
         how = units.short_op(index.origin_op(maker) or maker.op)
         more = f" So do {len(candidates) - 1} more like it." if len(candidates) > 1 else ""
         message = (
-            f"{name} at {where} stays on the CPU: its weight is computed at run time from "
-            "constants "
+            f"{subject} stays on the CPU: its weight is computed at run time from constants "
             f"alone, by {how} at {maker.site.describe()}.{more}"
         )
         lead = maker if maker.site.file else lead
     elif kind == "decomposition":
-        calls = units.count(len({op.origin for op in ops}), "call")
-        pieces = tally(op.op for op in ops if op.origin == lead.origin)
-        split = {
-            index.partition_of[p.id].id
-            for o in ops
-            for p in index.pieces_of[o.origin or 0]
-            if p.id in index.partition_of
-        }
-        message = (
-            f"{units.short_op(index.origin_op(lead) or '')} at {where} is decomposed, and its "
-            f"{calls} "
-            f"leave{'s' * (calls == '1 call')} {units.count(len(ops), 'op')} on the CPU between "
-            f"{units.count(len(split), 'partition')}: {pieces} each."
-        )
+        message = _fragmenting_message(index, ops, lead)
     elif kind == "constant_work":
         message = (
             f"{units.count(len(ops), 'op')} on the CPU compute the same values on every call, from "
-            f"constants alone, such as {name} at {where}."
+            f"constants alone, such as {subject}."
         )
     else:
-        alike = "" if not others else f", with {units.count(others, 'more op')} like it"
-        message = f"{name} at {where} stays on the CPU{alike}: {index.reason(lead.id)}."
+        alike = f", with {units.count(len(ops) - 1, 'more op')} like it" if len(ops) > 1 else ""
+        message = f"{subject} stays on the CPU{alike}: {index.reason(lead.id)}."
     return Cause(kind, message, ops, lead, refusal)
+
+
+def _fragmenting_message(index: Index, ops: list[Op], lead: Op) -> str:
+    calls = {op.origin for op in ops if op.origin is not None}
+    pieces = (piece.id for call in calls for piece in index.pieces_of[call])
+    partitions = {index.partition_of[each].id for each in pieces if each in index.partition_of}
+    leave = "leaves" if len(calls) == 1 else "leave"
+    return (
+        f"{units.short_op(index.origin_op(lead) or '')} at {lead.site.describe()} is decomposed, "
+        f"and its {units.count(len(calls), 'call')} {leave} {units.count(len(ops), 'op')} on the "
+        f"CPU between {units.count(len(partitions), 'partition')}: "
+        f"{tally(op.op for op in ops if op.origin == lead.origin)} each."
+    )

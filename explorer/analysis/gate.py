@@ -1,9 +1,14 @@
-"""Thresholds, and regressions against a saved run, for the user's CI."""
+"""Thresholds, and regressions against a saved run, for the user's CI.
+
+Whatever is asked about and cannot be judged fails, with the reason.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from explorer.analysis import summary
+from explorer.analysis.claims import claims
+from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement
 from explorer.analysis.pairing import Pairing
@@ -11,6 +16,15 @@ from explorer.analysis.pairing import Pairing
 # Counts may not grow at all. Sizes move by a few bytes with any renaming.
 _ALLOWED_GROWTH = {"cpu_ops": 0.0, "partitions": 0.0, "file_bytes": 0.01, "arena_bytes": 0.01}
 _ERROR_GROWTH, _ERROR_FLOOR = 10.0, 1e-5
+_STAGE_OF_FIGURE = {
+    "cpu_ops": "tag",
+    "partitions": "tag",
+    "file_bytes": "emit",
+    "arena_bytes": "emit",
+    "max_abs_error": "verify",
+}
+# A gap in another stage loses a pass's diff or an op's time, which no check reads.
+_STAGES_RELIED_ON = ("export", "decompose", "tag", "emit", "verify")
 
 
 @dataclass(frozen=True)
@@ -23,57 +37,83 @@ class Result:
 def results(
     index: Index, limits: dict[str, float], baseline: Index | None, *, latency: bool
 ) -> Iterator[Result]:
-    """A figure that was asked about and could not be found fails its check."""
-    record, known = index.record, summary.figures(index)
-    stopped = next(
-        (stage for stage in record.stages.values() if stage.status == "interrupted"), None
-    )
-    if failure := record.failure:
-        yield Result(
-            "stages", False, f"{failure.stage} failed: {failure.message.partition(chr(10))[0]}"
-        )
-    else:
-        yield Result(
-            "stages",
-            not stopped,
-            f"{stopped.stage} was interrupted" if stopped else "no stage failed",
-        )
+    yield _stages(index, has_figures_to_judge=bool(limits or baseline))
+    yield from _unverified(index)
+    for gap in gaps(index):
+        if gap.stage in _STAGES_RELIED_ON:
+            yield Result(f"gap in {gap.stage}", False, str(gap))
     for figure, limit in limits.items():
-        yield _at_most(figure, getattr(known, figure), limit, f"limit {_number(limit)}")
-    if baseline is None:
+        yield _at_most(figure, index, figure, limit, f"limit {_number(limit)}")
+    if baseline:
+        yield from _against_baseline(index, baseline)
+    if baseline and latency:
+        yield from _latencies(index, baseline)
+
+
+def _stages(index: Index, *, has_figures_to_judge: bool) -> Result:
+    record, lowers = index.record, claims(index)["lowers"]
+    if failure := record.failure:
+        return Result("stages", False, f"{failure.stage} failed: {failure.headline}")
+    if unfinished := record.stages_that_are("interrupted") + record.stages_that_are("running"):
+        return Result("stages", False, f"{unfinished[0].stage} was interrupted")
+    if not record.stages_that_are("ok"):
+        return Result("stages", False, "no stage was run, so there is nothing to judge")
+    cannot_lower_here = lowers.status == "unchecked" and record.stages_that_are("unavailable")
+    if cannot_lower_here and not has_figures_to_judge:
+        return Result("stages", False, f"there is nothing to judge, since {lowers.detail}")
+    return Result("stages", True, "no stage failed")
+
+
+def _unverified(index: Index) -> Iterator[Result]:
+    """This machine could run the program and was asked to, yet nothing was compared."""
+    verify, claimed = index.record.stage("verify"), claims(index)
+    if not verify.reached or verify.status not in ("ok", "skipped"):
         return
+    if claimed["runs"].status == "unchecked":
+        yield Result("runs", False, f"not checked: {claimed['runs'].detail}")
+    elif all(check.ok is None for check in index.own_checks):
+        yield Result("matches", False, f"not checked: {claimed['matches'].detail}")
+
+
+def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:
+    """A figure of a stage that the baseline never went through is not asked about."""
     old = summary.figures(baseline)
+    if all(getattr(old, figure) is None for figure in _STAGE_OF_FIGURE):
+        yield Result("baseline", False, "it holds no figure to compare with")
+        return
     for figure, growth in _ALLOWED_GROWTH.items():
-        if (before := getattr(old, figure)) is not None:
-            yield _at_most(
-                f"{figure} against baseline",
-                getattr(known, figure),
-                before * (1 + growth),
-                f"baseline {before:,}",
-            )
-    if old.max_abs_error is not None:
-        limit = max(_ERROR_FLOOR, _ERROR_GROWTH * old.max_abs_error)
-        yield _at_most(
-            "max_abs_error against baseline",
-            known.max_abs_error,
-            limit,
-            f"baseline {old.max_abs_error:.3g}",
-        )
-    if latency:
-        judgement = Judgement(Pairing(baseline, index))
-        changes = [c for c in judgement.changes if c.figure.startswith("median_ms")]
-        yield from (
-            Result(f"{c.figure} against baseline", c.direction >= 0, c.text) for c in changes
-        )
-        if not changes:
-            yield Result("median_ms against baseline", False, "one of the runs has no timing")
+        check, before = f"{figure} against baseline", getattr(old, figure)
+        if before is not None:
+            yield _at_most(check, index, figure, before * (1 + growth), f"baseline {before:,}")
+        elif baseline.record.stage(_STAGE_OF_FIGURE[figure]).status == "ok":
+            yield Result(check, False, "not known, since the baseline did not observe it")
+    if (error := old.max_abs_error) is not None:
+        limit = max(_ERROR_FLOOR, _ERROR_GROWTH * error)
+        check = "max_abs_error against baseline"
+        yield _at_most(check, index, "max_abs_error", limit, f"baseline {error:.3g}")
+
+
+def _latencies(index: Index, baseline: Index) -> Iterator[Result]:
+    changes = Judgement(Pairing(baseline, index)).latencies
+    for change in changes:
+        check = f"{change.figure} against baseline"
+        if change.direction == "unknown":
+            yield Result(check, False, f"cannot be judged: {change.text}")
+        else:
+            yield Result(check, change.direction != "worse", change.text)
+    record = baseline.record
+    if not changes or len(changes) < sum(t.contender == record.contender for t in record.timings):
+        yield Result("median_ms against baseline", False, "one of the runs has no timing")
 
 
 def _number(value: float) -> str:
     return f"{int(value):,}" if float(value).is_integer() else f"{value:.3g}"
 
 
-def _at_most(check: str, value: float | None, limit: float, against: str) -> Result:
-    if value is None:
-        return Result(check, False, f"not known, since the run did not get that far ({against})")
-    return Result(check, value <= limit, f"{_number(value)} ({against})")
+def _at_most(check: str, index: Index, figure: str, limit: float, against: str) -> Result:
+    value = getattr(summary.figures(index), figure)
+    if value is not None:
+        return Result(check, value <= limit, f"{_number(value)} ({against})")
+    reached = index.record.stage(_STAGE_OF_FIGURE[figure]).status == "ok"
+    why = "it was not observed" if reached else "the run did not get that far"
+    return Result(check, False, f"not known, since {why} ({against})")

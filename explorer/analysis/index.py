@@ -1,19 +1,22 @@
 """A record with the look-ups that every table and view needs, each built once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 from explorer.record.graph import Op, Partition, Refusal, Site
-from explorer.record.measurements import Profile
+from explorer.record.measurements import Check, Profile
 from explorer.record.run import Record
 
 CPU = "cpu"
+_Result = TypeVar("_Result")
 
 
 class Index:
     def __init__(self, record: Record) -> None:
         self.record = record
+        self.results: dict[Callable[..., Any], Any] = {}
 
     @cached_property
     def partition_of(self) -> dict[int, Partition]:
@@ -39,6 +42,22 @@ class Index:
     def cpu_ops(self) -> list[Op]:
         """Ops that were tagged for no delegate. Before tagging, none is known to be."""
         return [op for op in self.record.ops if self.place(op.id) == CPU]
+
+    @cached_property
+    def tagging_is_known(self) -> bool:
+        """Whether the record says, for every method, where its ops run."""
+        record = self.record
+        if not record.ops:
+            observed = not any(gap.stage == "decompose" for gap in record.gaps)
+            tag = record.stage("tag")
+            return observed and tag.reached and tag.status in ("ok", "skipped")
+        placed = {op.method for op in record.ops if self.place(op.id)}
+        return all(op.method in placed for op in record.ops)
+
+    @cached_property
+    def own_checks(self) -> list[Check]:
+        """Of the program itself, and not of the undelegated one that a search ran."""
+        return [each for each in self.record.checks if each.contender == self.record.contender]
 
     def place(self, op_id: int) -> str | None:
         if op_id in self.partition_of:
@@ -122,3 +141,16 @@ class Index:
             for e in p.events
             if e.kind == "kernel"
         }
+
+
+def once_for_each_run(function: Callable[[Index], _Result]) -> Callable[[Index], _Result]:
+    """Keep a function's result with the index, for the several views that ask for it."""
+
+    @wraps(function)
+    def cached(index: Index) -> _Result:
+        if function not in index.results:
+            index.results[function] = function(index)
+        result: _Result = index.results[function]
+        return result
+
+    return cached

@@ -3,29 +3,43 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from explorer.analysis import summary
+from explorer.analysis.claims import ClaimName, claims
 from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables.comparison import TimingChangeRow, timing_change_rows
 from explorer.record import units
 from explorer.record.run import STAGES
 
-Outcome = Literal["better", "worse", "mixed", "same"]
-_NOTABLE_BYTES = 0.02
+Outcome = Literal["better", "worse", "mixed", "same", "unknown"]
+# What b is, by one figure.
+Direction = Literal["better", "worse", "same", "unknown"]
+_IN_ORDER: tuple[ClaimName, ...] = ("lowers", "runs", "matches")
 _FIGURES = ("cpu_ops", "partitions", "file_bytes", "arena_bytes", "max_abs_error", "ops")
+_NAMES = {"cpu_ops": "CPU ops", "file_bytes": "file", "arena_bytes": "arena"}
+_NOTABLE_SHARE, _NOTABLE_BYTES = 0.02, 4096
+# Other programs can take half the cores, and a thread pool that loses one waits for it.
+_MOST_LOST_TO_LOAD = 4.0
+_LEADS: dict[Outcome, str] = {
+    "better": "Better",
+    "worse": "Worse",
+    "mixed": "Better in some ways and worse in others",
+    "same": "No clear change",
+    "unknown": "Cannot be judged",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """One figure in both runs. `direction` is 1 where b is better, and -1 where it is worse."""
+    """One figure in both runs, with words for the difference."""
 
     figure: str
-    a: Any
-    b: Any
-    direction: int
-    text: str
+    a: int | float | str | None
+    b: int | float | str | None
+    direction: Direction = "same"
+    text: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,86 +52,152 @@ class SummaryRow:
 
 
 class Judgement:
-    """Weighs the differences between two runs."""
+    """Weighs the differences between two runs. It credits b with nothing that was not checked."""
 
     def __init__(self, pairing: Pairing) -> None:
         self.pairing = pairing
 
     @cached_property
-    def changes(self) -> list[Change]:
-        """The result first, then each method's latency, then the other figures."""
-        found = [self._outcome_change()]
-        for at, row in enumerate(timing_change_rows(self.pairing)):
-            figure = "median_ms" if at == 0 else f"median_ms of {row.method}"
-            found.append(_latency_change(figure, row))
-        old, new = summary.figures(self.pairing.a), summary.figures(self.pairing.b)
-        for figure in _FIGURES:
-            found.append(_figure_change(figure, getattr(old, figure), getattr(new, figure)))
-        return found
+    def result(self) -> Change:
+        """Whether b lowers, runs and is right where a is not, or the reverse."""
+        a, b = self.pairing.a, self.pairing.b
+        direction, text = _compare_results(a, b)
+        return Change(figure="result", a=_ending(a), b=_ending(b), direction=direction, text=text)
 
-    def _outcome_change(self) -> Change:
-        before, was = _reach(self.pairing.a)
-        after, now = _reach(self.pairing.b)
-        direction = (after > before) - (after < before)
-        text = {1: "gets further", -1: "fails earlier", 0: ""}[direction]
-        return Change(figure="result", a=was, b=now, direction=direction, text=text)
+    @cached_property
+    def latencies(self) -> list[Change]:
+        """One for each method that both runs timed."""
+        return [
+            _latency_change("median_ms" if at == 0 else f"median_ms of {row.method}", row)
+            for at, row in enumerate(timing_change_rows(self.pairing))
+        ]
+
+    @cached_property
+    def figures(self) -> list[Change]:
+        old, new = summary.figures(self.pairing.a), summary.figures(self.pairing.b)
+        return [_figure_change(name, getattr(old, name), getattr(new, name)) for name in _FIGURES]
+
+    @property
+    def b_was_run(self) -> bool:
+        return claims(self.pairing.b)["runs"].status != "unchecked"
 
     def summary_rows(self) -> Iterator[SummaryRow]:
-        words = {1: "better", -1: "worse", 0: ""}
-        for each in self.changes:
-            yield SummaryRow(
-                figure=each.figure, a=each.a, b=each.b, change=words[each.direction], note=each.text
-            )
+        for each in (self.result, *self.latencies, *self.figures):
+            change = "" if each.direction == "same" else each.direction
+            yield SummaryRow(figure=each.figure, a=each.a, b=each.b, change=change, note=each.text)
 
     @cached_property
     def outcome(self) -> Outcome:
         """Running and being right come first. Counts of ops decide only where nothing was timed."""
-        timed = any(change.figure == "median_ms" for change in self.changes)
-        directions = {
-            c.direction for c in self.changes[1:] if not (timed and c.figure == "cpu_ops")
-        } - {0}
-        if self.changes[0].direction:
-            directions = {self.changes[0].direction}
-        if len(directions) > 1:
+        if self.result.direction != "same":
+            return self.result.direction
+        deciding = [c for c in self.figures if not (self.latencies and c.figure == "cpu_ops")]
+        directions = {change.direction for change in (*self.latencies, *deciding)}
+        if {"better", "worse"} <= directions:
             return "mixed"
-        if not directions:
-            return "same"
-        return "better" if 1 in directions else "worse"
+        for direction in ("worse", "unknown", "better"):
+            if direction in directions:
+                return direction
+        return "same"
 
     def verdict(self) -> str:
-        names = {"cpu_ops": "CPU ops", "file_bytes": "file", "arena_bytes": "arena"}
-        first, parts = self.changes[0], []
-        if first.a != first.b:
-            parts.append(f"{first.a} → {first.b}")
-        for c in self.changes[1:]:
-            if c.figure.startswith("median_ms"):
-                parts.append(f"{units.duration(c.a)} → {units.duration(c.b)} ({c.text})")
-            elif c.direction:
-                parts.append(f"{names[c.figure]} {c.text}")
-        lead = {
-            "better": "Better",
-            "worse": "Worse",
-            "mixed": "Better in some ways and worse in others",
-            "same": "No clear change",
-        }
-        return lead[self.outcome] + (f": {'; '.join(parts)}." if parts else ".")
+        result, parts = self.result, []
+        if result.a != result.b:
+            parts.append(f"{result.a} → {result.b}")
+        elif self.pairing.b.record.failure:
+            parts.append(f"{result.b} in both")
+        if result.direction == "unknown":
+            parts.append(result.text)
+        for row, change in zip(timing_change_rows(self.pairing), self.latencies, strict=True):
+            before, after = units.duration(row.a_median_ms), units.duration(row.b_median_ms)
+            parts.append(f"{before} → {after} ({change.text})")
+        parts += (f"{_NAMES[c.figure]} {c.text}" for c in self.figures if c.direction != "same")
+        lead = _LEADS[self.outcome]
+        text = f"{lead}: {'; '.join(parts)}." if parts else f"{lead}."
+        if self.outcome != "unknown" and not self.b_was_run and not self.pairing.b.record.failure:
+            return f"{text} Run b was not run, so its numbers and speed are unchecked."
+        return text
 
 
-def _reach(index: Index) -> tuple[int, str]:
-    """How many stages a run got through, and words for how it ended."""
+def _compare_results(a: Index, b: Index) -> tuple[Direction, str]:
+    for name, index in (("a", a), ("b", b)):
+        if index.record.interrupted or index.record.stages_that_are("running"):
+            return "unknown", f"run {name} did not finish"
+        if not index.record.failure and not index.record.stages_that_are("ok"):
+            return "unknown", f"run {name} holds no stage"
+    for claim in _IN_ORDER:
+        before, after = claims(a)[claim].status, claims(b)[claim].status
+        if before == after == "no":
+            return _compare_failures(a, b)
+        if after == "no":
+            if before == "yes" or _got_past_the_failure(a, b):
+                return "worse", "fails earlier"
+            return "unknown", f"whether run a {claim} was not checked"
+        if after == "unchecked" and before != "unchecked":
+            return "unknown", f"whether run b {claim} was not checked"
+        if before == "no":
+            if _wrong_inputs(a) - {(check.method, check.input) for check in b.own_checks}:
+                return "unknown", "run b was not given the input that run a failed on"
+            return "better", "gets further"
+    for name, index in (("a", a), ("b", b)):
+        if index.record.stage("tag").status == "ok" and not index.tagging_is_known:
+            return "unknown", f"the tagging of run {name} was not observed"
+    return "same", ""
+
+
+def _compare_failures(a: Index, b: Index) -> tuple[Direction, str]:
+    before, after = _failed_at(a), _failed_at(b)
+    if before == after:
+        return "same", ""
+    return ("better", "gets further") if after > before else ("worse", "fails earlier")
+
+
+def _failed_at(index: Index) -> int:
     failure = index.record.failure
-    if failure is None:
-        return len(STAGES), "correct" if summary.figures(index).correct else "no failure"
-    words = "wrong numbers" if failure.kind == "wrong_numbers" else f"{failure.stage} failed"
-    return STAGES.index(failure.stage), words
+    return STAGES.index(failure.stage if failure else "verify")
+
+
+def _got_past_the_failure(a: Index, b: Index) -> bool:
+    """Whether a finished the stage in which b failed. Upstream checks `tag` again later on."""
+    failure = b.record.failure
+    if failure is None or failure.stage in ("tag", "verify"):
+        return False
+    return a.record.stage(failure.stage).status == "ok"
+
+
+def _wrong_inputs(index: Index) -> set[tuple[str, int]]:
+    return {(check.method, check.input) for check in index.own_checks if check.ok is False}
+
+
+def _ending(index: Index) -> str:
+    """A few words for how a run ended."""
+    record, claimed = index.record, claims(index)
+    if failure := record.failure:
+        return "wrong numbers" if failure.kind == "wrong_numbers" else f"{failure.stage} failed"
+    if record.interrupted:
+        return "interrupted"
+    if claimed["matches"].status == "yes":
+        return "correct"
+    if claimed["runs"].status == "yes":
+        return "not compared"
+    if claimed["lowers"].status == "yes":
+        return "not run"
+    done = record.stages_that_are("ok")
+    return f"stopped after {done[-1].stage}" if done else "not started"
 
 
 def _latency_change(figure: str, row: TimingChangeRow) -> Change:
-    gain = row.speedup
-    pace = f"{gain:.3g}x faster" if gain >= 1 else f"{1 / gain:.3g}x slower"
-    direction = 0
-    if row.same_machine and not row.within_noise:
-        direction = 1 if gain > 1 else -1
+    is_faster = row.speedup >= 1
+    factor = row.speedup if is_faster else 1 / row.speedup
+    slower_one_was_busy = row.a_busy if is_faster else row.b_busy
+    direction: Direction = "better" if is_faster else "worse"
+    if not row.same_machine:
+        direction = "unknown"
+    elif row.within_noise:
+        direction = "same"
+    elif slower_one_was_busy and factor < _MOST_LOST_TO_LOAD:
+        direction = "unknown"
+    pace = f"{factor:.3g}x {'faster' if is_faster else 'slower'}"
     text = f"{pace}, {row.note}" if row.note else pace
     return Change(
         figure=figure, a=row.a_median_ms, b=row.b_median_ms, direction=direction, text=text
@@ -126,16 +206,16 @@ def _latency_change(figure: str, row: TimingChangeRow) -> Change:
 
 def _figure_change(figure: str, before: float | None, after: float | None) -> Change:
     if before is None or after is None or before == after:
-        return Change(figure=figure, a=before, b=after, direction=0, text="")
+        return Change(figure=figure, a=before, b=after)
     growth = after - before
-    if "bytes" in figure:
+    if figure in ("file_bytes", "arena_bytes"):
         amount = units.size(growth)
-        notable = abs(growth) > max(4096, _NOTABLE_BYTES * before)
+        notable = abs(growth) > max(_NOTABLE_BYTES, _NOTABLE_SHARE * before)
     else:
         amount = f"{growth:.4g}"
         notable = figure == "cpu_ops"
-    direction = 0
+    direction: Direction = "same"
     if notable:
-        direction = -1 if growth > 0 else 1
+        direction = "worse" if growth > 0 else "better"
     text = f"+{amount}" if growth > 0 else amount
     return Change(figure=figure, a=before, b=after, direction=direction, text=text)

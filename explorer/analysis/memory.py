@@ -4,7 +4,9 @@ import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
+from explorer.record.graph import Axis
 from explorer.record.program import Arena, PlannedTensor, Program
+from explorer.record.run import Record
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ def peaks(program: Program | None) -> list[Peak]:
     if program is None:
         return []
     return [_peak(program, arena) for arena in program.arenas]
+
+
+def bounding_axes(
+    record: Record, method: str, tensors: list[PlannedTensor]
+) -> list[tuple[str, Axis]]:
+    """The dynamic axes that these tensors' sizes depend on, each with its input's name."""
+    symbols = {symbol for tensor in tensors for symbol in tensor.symbols}
+    inputs = (each for each in record.inputs if each.method == method)
+    return [(each.name, axis) for each in inputs for axis in each.axes if axis.symbol in symbols]
 
 
 def _peak(program: Program, arena: Arena) -> Peak:

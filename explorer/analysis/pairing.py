@@ -7,6 +7,7 @@ from functools import cached_property
 
 from explorer.analysis.index import Index
 from explorer.record.graph import AtenCall
+from explorer.record.redact import without_source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,12 @@ class Pairing:
                     matched[call.id] = unmatched.pop(candidates.pop())
         in_b = [Pair(a=matched.get(call.id), b=call) for call in self.b.record.aten]
         return in_b + [Pair(a=call, b=None) for call in unmatched.values()]
+
+    def without_source(self) -> "Pairing":
+        """The same pairs, between records that no longer hold the text that they were made by."""
+        twin = Pairing(*(Index(without_source(each.record)) for each in (self.a, self.b)))
+        twin.pairs = self.pairs
+        return twin
 
     def origins_in_a(self, op_ids: Iterable[int]) -> frozenset[int]:
         """The positions in `pairs` of the calls that these ops of run a came from."""

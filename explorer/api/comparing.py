@@ -1,6 +1,8 @@
 """`compare`: two runs side by side."""
 
+import copy
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from explorer.analysis.judgement import Judgement, Outcome, SummaryRow
@@ -38,7 +40,7 @@ class Comparison(Shown):
 
     @property
     def outcome(self) -> Outcome:
-        """Whether b is `better`, `worse`, `mixed` or the `same`."""
+        """Whether b is `better`, `worse`, `mixed` or the `same`; or `unknown`, if not checked."""
         return self._judgement.outcome
 
     @property
@@ -75,6 +77,13 @@ class Comparison(Shown):
     def timings(self) -> "DataFrame":
         """One row for each method that both runs timed."""
         return as_frame(tables.TimingChangeRow, tables.timing_change_rows(self._pairing))
+
+    def to_html(self, path: StrPath, *, source: bool = True) -> Path:
+        """Write the comparison as one file. With `source=False` it holds no source text."""
+        shown = copy.copy(self)
+        if not source:
+            shown._judgement = Judgement(self._pairing.without_source())
+        return Shown.to_html(shown, path)
 
     def _page(self) -> Page:
         return comparison_page(self._judgement)

@@ -41,6 +41,8 @@ class Run(Shown):
     """What `explore`, `watch` and `load` return. In a notebook it shows as the stepper."""
 
     stages = _Table("stage")
+    claims = _Table("claim that applies to the model: yes, no or unchecked")
+    gaps = _Table("thing that could not be observed")
     inputs = _Table("input, or dynamic axis of one")
     ops = _Table("operator call in the edge graph")
     refusals = _Table("op and partitioner that declined it")

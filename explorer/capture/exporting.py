@@ -54,7 +54,7 @@ def export(
                     cloned(kwargs),
                     dynamic_shapes=dynamic_shapes,
                 )
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             _place(record, error, specialised)
             raise
 
@@ -89,7 +89,7 @@ def _model_frame(stack: Iterable[tuple[FrameType, int]]) -> Frame | None:
     return None
 
 
-def _place(record: Record, error: Exception, specialised: dict[str, Frame]) -> None:
+def _place(record: Record, error: BaseException, specialised: dict[str, Frame]) -> None:
     if (failure := record.failure) is None:
         return
     stacks = (list(traceback.walk_tb(each.__traceback__))[::-1] for each in failures.causes(error))

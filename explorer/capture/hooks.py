@@ -177,7 +177,7 @@ def _what(target: Target) -> str:
     return f"What {target.name} does"
 
 
-def gap_from(stage: str, what: str, error: Exception) -> Gap:
+def gap_from(stage: str, what: str, error: BaseException) -> Gap:
     detail = f"{type(error).__name__}: {error}"
     return Gap(stage, what, detail, "".join(traceback.format_exception(error)))
 

@@ -90,7 +90,7 @@ class StageReporter:
         """Run upstream's or the model's code. Its error is the run's failure, and goes on."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if not self.is_failure(error):
                 self._charged = error
                 self._fail(error)
@@ -100,7 +100,7 @@ class StageReporter:
         """Whether `attempting` recorded this error. Any other is the explorer's own."""
         return error is self._charged
 
-    def _fail(self, error: Exception) -> None:
+    def _fail(self, error: BaseException) -> None:
         record, at = self.record, self.position
         failure = failures.describe(record, at.stage, at.step, error, at.partition)
         if self._foreseen and self._foreseen is record.failure:

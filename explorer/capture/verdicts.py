@@ -1,4 +1,9 @@
-"""Finds which check made a support function say no, for partitioners that give no reason."""
+"""Finds which condition made a support check say no, for partitioners that give no reason.
+
+The check runs under `sys.setprofile`, which shows each function that returned False and on which
+line. The source of that line gives the condition. Blame passes to a function that it called only
+where that call's answer is the one that was returned.
+"""
 
 import ast
 import functools
@@ -12,101 +17,162 @@ from typing import Any
 from explorer.record.graph import short_path
 
 _PLAIN = (bool, int, float, str, type(None))
+_LONGEST_LIST = 8
+# Their False is one step of the caller's own expression.
+_NOT_CHECKS = ("<genexpr>", "__eq__", "__contains__")
 
 
 @dataclass(frozen=True)
 class _No:
+    """A call that returned False.
+
+    Attributes:
+        line: Where it returned.
+        values: Its locals then.
+        callees: For each of its lines, the last call made there, if that returned False too.
+    """
+
     function: str
     file: str
     line: int
     values: dict[str, Any]
-    called_from: int
-    inner: "_No | None"
+    callees: "dict[int, _No | None]"
+
+
+@dataclass(frozen=True)
+class _Reason:
+    """Why a line returns False: `expression` is false, or if `holds`, is true."""
+
+    expression: ast.expr
+    holds: bool = False
 
 
 def traced(check: Callable[[], Any]) -> tuple[Any, str]:
     """Run `check`. If it says no, also say which condition in which function decided that."""
     if sys.getprofile() is not None:  # A profiler owns the slot, and cannot be put back.
         return check(), ""
-    last_no: list[_No | None] = [None]
+    stack: list[dict[int, _No | None]] = [{}]
+    last_returned: list[_No | None] = [None]
 
     def profile(frame: FrameType, event: str, result: Any) -> None:
         if event == "call":
-            last_no.append(None)
-        elif event == "return" and len(last_no) > 1:
-            inner = last_no.pop()
+            stack.append({})
+        elif event == "return" and len(stack) > 1:
+            callees, no = stack.pop(), None
             if result is False or (type(result) is tuple and result and result[0] is False):
-                code = frame.f_code
-                name = getattr(code, "co_qualname", code.co_name)
-                caller = frame.f_back.f_lineno if frame.f_back else 0
-                values = dict(frame.f_locals)
-                last_no[-1] = _No(name, code.co_filename, frame.f_lineno, values, caller, inner)
+                no = _said_no(frame, callees)
+            stack[-1][frame.f_back.f_lineno if frame.f_back else 0] = last_returned[0] = no
 
     sys.setprofile(profile)
     try:
         result = check()
     finally:
         sys.setprofile(None)
-    return result, _explain(last_no[0]) if last_no[0] else ""
+    return result, _explain(last_returned[0]) if last_returned[0] else ""
+
+
+def _said_no(frame: FrameType, callees: dict[int, _No | None]) -> _No | None:
+    # Our own wrappers stand around and inside a check, and only hand its answer on.
+    if frame.f_globals.get("__name__", "").startswith("explorer."):
+        return next(filter(None, reversed(callees.values())), None)
+    code = frame.f_code
+    name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
+    return _No(name, code.co_filename, frame.f_lineno, dict(frame.f_locals), callees)
 
 
 def _explain(no: _No) -> str:
-    condition, guarded = _condition(no.file, no.line)
-    if no.inner and _passes_on(condition, guarded, no.inner):
-        return _explain(no.inner)
-    where = f"{no.function.rpartition('<locals>.')[2]} ({short_path(no.file)}:{no.line})"
-    if condition is None:
+    where = f"{no.function} ({short_path(no.file)}:{no.line})"
+    reason = _reasons("".join(linecache.getlines(no.file))).get(no.line)
+    if reason is None:
         return f"{where} returned False"
-    names = dict.fromkeys(n.id for n in ast.walk(condition) if isinstance(n, ast.Name))
+    if callee := _deciding_callee(no, reason):
+        return _explain(callee)
+    truth = "holds" if reason.holds else "does not hold"
+    text = f"{where} returned False because `{ast.unparse(reason.expression)}` {truth}"
+    names = dict.fromkeys(n.id for n in ast.walk(reason.expression) if isinstance(n, ast.Name))
     plain = [name for name in names if name in no.values and _is_plain(no.values[name])]
     values = ", ".join(f"{name} = {no.values[name]!r}" for name in plain)
-    truth = "holds" if guarded else "does not hold"
-    text = f"{where} returned False because `{ast.unparse(condition)}` {truth}"
     return f"{text}, with {values}" if values else text
 
 
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return len(value) <= 8 and all(isinstance(item, _PLAIN) for item in value)
+        return len(value) <= _LONGEST_LIST and all(isinstance(item, _PLAIN) for item in value)
     return isinstance(value, _PLAIN)
 
 
-def _passes_on(condition: ast.expr | None, guarded: bool, inner: _No) -> bool:
-    """Whether this function said no only because the one that it called did."""
-    if condition is None or inner.function.endswith(("<genexpr>", "__eq__", "__contains__")):
-        return False
-    if guarded:
-        if not (isinstance(condition, ast.UnaryOp) and isinstance(condition.op, ast.Not)):
-            return False
-        condition = condition.operand
-    if isinstance(condition, ast.Name):
-        return True
-    within = condition.lineno <= inner.called_from <= (condition.end_lineno or condition.lineno)
-    terms = condition.values if isinstance(condition, ast.BoolOp) else [condition]
-    return within and all(isinstance(term, ast.Call) for term in terms)
-
-
-def _condition(file: str, line: int) -> tuple[ast.expr | None, bool]:
-    """The expression returned on this line, or else the `if` test that leads to `return False`."""
-    return _returns("".join(linecache.getlines(file))).get(line, (None, False))
+def _deciding_callee(no: _No, reason: _Reason) -> _No | None:
+    """The call whose False this function only handed on."""
+    expression = reason.expression
+    terms = expression.values if isinstance(expression, ast.BoolOp) else [expression]
+    if reason.holds or not all(isinstance(term, ast.Call) for term in terms):
+        return None
+    lines = range(expression.lineno, (expression.end_lineno or expression.lineno) + 1)
+    made = [callee for line, callee in no.callees.items() if line in lines]
+    last = made[-1] if made else None
+    if last is None or last.function.endswith(_NOT_CHECKS):
+        return None
+    # In `min(size, verbose())` the last Python call is an argument, and not the answer.
+    arguments = (n for term in terms for n in ast.walk(term) if n is not term)
+    called_inside = {ast.unparse(n.func) for n in arguments if isinstance(n, ast.Call)}
+    own_name = last.function.rpartition(".")[2]
+    return None if own_name in {name.rpartition(".")[2] for name in called_inside} else last
 
 
 @functools.lru_cache(maxsize=32)
-def _returns(text: str) -> dict[int, tuple[ast.expr | None, bool]]:
+def _reasons(source: str) -> dict[int, _Reason]:
+    """For each line of a `return` or a lambda, what makes it give False."""
     try:
-        tree = ast.parse(text)
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return {}
     guards = {id(s): n.test for n in ast.walk(tree) if isinstance(n, ast.If) for s in n.body}
-    found: dict[int, tuple[ast.expr | None, bool]] = {}
-    for node in ast.walk(tree):
-        value = node.body if isinstance(node, ast.Lambda) else None
-        if isinstance(node, ast.Return) and node.value:
-            value = node.value.elts[0] if getattr(node.value, "elts", None) else node.value  # type: ignore[attr-defined]
-        if value is not None:
-            entry = (
-                (guards.get(id(node)), True) if isinstance(value, ast.Constant) else (value, False)
-            )
-            first, last = getattr(node, "lineno", value.lineno), value.end_lineno or value.lineno
-            found.update(dict.fromkeys(range(first, last + 1), entry))
-    return found
+    found: dict[int, _Reason | None] = {}
+    # Outer functions come first, so an inner one has the last word on its own lines.
+    for function in ast.walk(tree):
+        if isinstance(function, ast.Lambda):
+            found.update(dict.fromkeys(_lines(function), _Reason(function.body)))
+        elif isinstance(function, ast.FunctionDef):
+            for node in ast.walk(function):
+                if isinstance(node, ast.Return) and node.value:
+                    reason = _reason(function, node.value, guards.get(id(node)))
+                    found.update(dict.fromkeys(_lines(node), reason))
+    return {line: reason for line, reason in found.items() if reason}
+
+
+def _lines(node: ast.Lambda | ast.Return) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def _reason(function: ast.FunctionDef, value: ast.expr, guard: ast.expr | None) -> _Reason | None:
+    if isinstance(value, ast.Tuple) and value.elts:
+        value = value.elts[0]
+    if not isinstance(value, ast.Constant):
+        return _Reason(_assigned(function, value))
+    if guard is None:
+        return None
+    if isinstance(guard, ast.UnaryOp) and isinstance(guard.op, ast.Not):
+        return _Reason(_assigned(function, guard.operand))
+    return _Reason(guard, holds=True)
+
+
+def _assigned(function: ast.FunctionDef, expression: ast.expr) -> ast.expr:
+    """For a name that is set once before it is read, what it was set to."""
+    if not isinstance(expression, ast.Name):
+        return expression
+    stores = [
+        node
+        for node in ast.walk(function)
+        if isinstance(node, ast.Name)
+        and isinstance(node.ctx, ast.Store)
+        and node.id == expression.id
+        and node.lineno <= expression.lineno
+    ]
+    for node in ast.walk(function):
+        if len(stores) == 1 and isinstance(node, ast.Assign):
+            target = node.targets[0]
+            unpacked = isinstance(target, ast.Tuple) and isinstance(node.value, ast.Call)
+            first = target.elts[0] if isinstance(target, ast.Tuple) and unpacked else target
+            if first is stores[0]:
+                return node.value
+    return expression

@@ -1,12 +1,19 @@
-"""The `et-explorer` command. It exits 0; 1 when a stage or a check failed; 2 for a wrong call."""
+"""The `et-explorer` command."""
 
 import sys
+import traceback
 from collections.abc import Sequence
 
 from explorer.cli.parser import parser
+from explorer.errors import WrongCall
+
+_WRONG_CALL = 2
+# EX_SOFTWARE. Python's own 1 would read as a failed stage or check.
+_OWN_FAULT = 70
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0; 1 when a stage or a check failed; 2 for a wrong call; 70 for a fault of ours."""
     arguments = parser().parse_args(argv)
     from explorer.cli import commands, doctor, script
 
@@ -20,8 +27,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     }
     try:
         return handlers[arguments.command](arguments)
-    except (ValueError, TypeError, OSError) as error:
+    except WrongCall as error:
         print(f"et-explorer: {error}", file=sys.stderr)
-        return 2
+        return _WRONG_CALL
     except KeyboardInterrupt:
         return commands.INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        return _OWN_FAULT

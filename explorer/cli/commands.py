@@ -6,10 +6,13 @@ import json
 import os
 import sys
 import webbrowser
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from explorer.analysis import gate, summary
+from explorer.analysis.claims import claims
+from explorer.analysis.headline import headline
 from explorer.analysis.tables import TABLES
 from explorer.api import comparing
 from explorer.api.run import Run, load
@@ -48,14 +51,14 @@ def destinations(
 
 
 def write(run: Run, page: Path | None, saved: Path | None, flags: argparse.Namespace) -> None:
-    for path, method in ((saved, run.save), (page, run.to_html)):
+    for path, method in ((page, run.to_html), (saved, run.save)):
         if path:
             print(f"Wrote {method(path, source=not flags.no_source)}", file=sys.stderr)
 
 
 def status_of(run: Run) -> int:
-    statuses = {stage.status for stage in run._index.record.stages.values()}
-    return INTERRUPTED if "interrupted" in statuses else int("failed" in statuses)
+    record = run._index.record
+    return INTERRUPTED if record.interrupted else int(bool(record.stages_that_are("failed")))
 
 
 def demo(flags: argparse.Namespace) -> int:
@@ -90,15 +93,17 @@ def report(flags: argparse.Namespace) -> int:
 
 
 def _as_json(run: Run) -> dict[str, Any]:
-    index = run._index
-    rows = {name: TABLES[name].records(index) for name in ("stages", "findings")}
-    failure = run.failure and dataclasses.asdict(run.failure)
     return {
         **run.info,
-        "summary": dataclasses.asdict(summary.figures(index)),
-        "failure": failure,
-        **rows,
+        "verdict": headline(run._index).text,
+        "summary": dataclasses.asdict(summary.figures(run._index)),
+        "failure": run.failure and dataclasses.asdict(run.failure),
+        **_tables(run, "stages", "claims", "gaps", "findings"),
     }
+
+
+def _tables(run: Run, *names: str) -> dict[str, list[dict[str, Any]]]:
+    return {name: TABLES[name].records(run._index) for name in names}
 
 
 def compare(flags: argparse.Namespace) -> int:
@@ -108,7 +113,7 @@ def compare(flags: argparse.Namespace) -> int:
         *(saved.get(target) or run_of(target, flags) for target in (flags.a, flags.b))
     )
     print(result)
-    print(f"Wrote {result.to_html(page or '')}", file=sys.stderr)
+    print(f"Wrote {result.to_html(page or '', source=not flags.no_source)}", file=sys.stderr)
     return max(
         (status_of(run) for run in (result.a, result.b) if run not in saved.values()), default=0
     )
@@ -129,17 +134,25 @@ def check(flags: argparse.Namespace) -> int:
         for figure, flag in _LIMITS.items()
         if (limit := getattr(flags, flag)) is not None
     }
-    results = list(gate.results(run._index, limits, baseline, latency=flags.latency))
+    shown = run._for_sharing(not flags.no_source)
+    results = list(gate.results(shown._index, limits, baseline, latency=flags.latency))
     passed = all(result.ok for result in results)
     if flags.json:
-        print(
-            json.dumps(
-                {"ok": passed, "checks": [dataclasses.asdict(each) for each in results]}, indent=2
-            )
-        )
+        checks = [dataclasses.asdict(each) for each in results]
+        verdict = {"ok": passed, "checks": checks, **_tables(shown, "claims", "gaps")}
+        print(json.dumps(verdict, indent=2))
     else:
-        lines = (
-            f"{'ok  ' if each.ok else 'FAIL'}  {each.check}: {each.detail}" for each in results
-        )
-        print(*map(printable, lines), "Passed." if passed else "Failed.", sep="\n")
-    return int(not passed)
+        print(*map(printable, _check_lines(shown, results)), sep="\n")
+        print("Passed." if passed else "Failed.")
+    return INTERRUPTED if run._index.record.interrupted else int(not passed)
+
+
+def _check_lines(run: Run, results: list[gate.Result]) -> Iterator[str]:
+    """Each check; then each claim that no check stands for, and that is not a yes."""
+    for result in results:
+        yield f"{'ok  ' if result.ok else 'FAIL'}  {result.check}: {result.detail}"
+    checked = {result.check for result in results}
+    for claim in claims(run._index).values():
+        if claim.status != "yes" and claim.claim not in checked and not run.failure:
+            lead = "not checked: " if claim.status == "unchecked" else ""
+            yield f"--    {claim.claim}: {lead}{claim.detail}"

@@ -76,7 +76,7 @@ def parser() -> argparse.ArgumentParser:
     report = add("report", "Lower a model, and write its report.")
     report.add_argument("target", metavar="TARGET", help=_TARGET)
     report.add_argument(
-        "--json", action="store_true", help="print the summary and the findings as JSON"
+        "--json", action="store_true", help="print the verdict, claims and findings as JSON"
     )
     _lowering_flags(report)
     _output_flags(report, "report.html")
@@ -99,6 +99,7 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "-o", "--output", metavar="r.html", help="the report; default comparison.html"
     )
+    compare.add_argument("--no-source", action="store_true", help="leave source text out of it")
     _lowering_flags(compare)
 
     check = add("check", "Fail on a threshold, or on a regression against a saved run.")

@@ -66,6 +66,8 @@ def _build(target: str) -> tuple[Any, Any, Any]:
             else vars(importlib.import_module(where))
         )
         made = names[name]() if callable(names.get(name)) else None
+    except SystemExit as exit:
+        raise WrongValue(f"{target} called sys.exit({exit.code!r}) and gave no model") from None
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
             raise WrongValue(f"there is no module {where}") from None

@@ -171,10 +171,18 @@ export interface Finding {
 
 export type Stat = [label: string, value: string, note: string];
 
+export interface Claim {
+  name: string;
+  status: "yes" | "no" | "unchecked";
+  detail: string;
+}
+
 export interface Summary {
   subtitle: string;
   tone: Tone;
   verdict: string;
+  claims: Claim[];
+  gaps: string[];
   stats: Stat[];
   findings: Finding[];
 }

@@ -3,9 +3,10 @@ import { Fold } from "./blocks/blocks.tsx";
 import { useView } from "./context.ts";
 import { count } from "./format.ts";
 import { highlighted } from "./highlight.tsx";
-import type { Finding, Summary } from "./page.ts";
+import type { Claim, Finding, Summary } from "./page.ts";
 
 const SHOWN_AT_FIRST = 3;
+const CLAIM_MARKS: Record<string, string> = { yes: "✓", no: "✕", unchecked: "?", gaps: "!" };
 
 function FindingCard({ finding }: { finding: Finding }) {
   const { select } = useView();
@@ -41,6 +42,43 @@ function FindingCard({ finding }: { finding: Finding }) {
   );
 }
 
+/** One short row. Choosing a claim shows its evidence, or why there is none. */
+function Claims({ claims, gaps }: { claims: Claim[]; gaps: string[] }) {
+  const [chosen, setChosen] = useState<string | null>(null);
+  const items = claims.map(({ name, status, detail }) => ({
+    name,
+    status: status as string,
+    label: status === "unchecked" ? `${name}: not checked` : name,
+    details: [detail],
+  }));
+  if (gaps.length) {
+    items.push({ name: "gaps", status: "gaps", label: count(gaps.length, "gap"), details: gaps });
+  }
+  return (
+    <div>
+      <div class="etx-claims" role="group" aria-label="What was checked">
+        {items.map(({ name, status, label, details }) => (
+          <button
+            key={name}
+            type="button"
+            data-claim={status}
+            title={details[0]}
+            aria-label={status === "yes" || status === "no" ? `${name}: ${status}` : label}
+            aria-expanded={chosen === name}
+            onClick={() => setChosen(chosen === name ? null : name)}
+          >
+            <i aria-hidden="true">{CLAIM_MARKS[status]}</i>
+            {label}
+          </button>
+        ))}
+      </div>
+      {items.find(({ name }) => name === chosen)?.details.map((detail) => (
+        <p key={detail} class="etx-note etx-evidence">{detail}</p>
+      ))}
+    </div>
+  );
+}
+
 export function Top({ title, summary }: { title: string; summary: Summary }) {
   const [all, setAll] = useState(false);
   const { findings } = summary;
@@ -53,6 +91,7 @@ export function Top({ title, summary }: { title: string; summary: Summary }) {
         <span class="etx-faint">{summary.subtitle}</span>
       </div>
       <p class="etx-verdict" data-tone={summary.tone} role="status">{summary.verdict}</p>
+      {summary.claims.length > 0 && <Claims claims={summary.claims} gaps={summary.gaps} />}
       {summary.stats.length > 0 && (
         <dl class="etx-stats">
           {summary.stats.map(([label, value, note]) => (

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 from explorer.capture.noise import Log, logged
 from explorer.errors import WrongType, WrongValue
-from explorer.measure.tolerance import Tolerance, for_dtypes
+from explorer.measure.tolerance import Tolerance, least_precise
 from explorer.measure.worker import ChildFailed, Worker
 from explorer.record.eager import Entry, Lookup, Trial
 
@@ -261,9 +261,7 @@ def _check_and_time(
     ]
     calls = (lambda: runner.run(tensors), lambda: op(*args, **kwargs))
     actual, expected = (pytree.tree_leaves(call()) for call in calls)
-    tolerance: Tolerance = for_dtypes(
-        {str(tensor.dtype).removeprefix("torch.") for tensor in tensors}
-    )
+    tolerance = Tolerance(least_precise({str(t.dtype).removeprefix("torch.") for t in tensors}))
     verdicts = list(map(tolerance.judge, actual, expected))
     samples: tuple[list[float], list[float]] = ([], [])
     deadline = time.perf_counter() + _TIMED_SECONDS

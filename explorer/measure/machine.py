@@ -4,6 +4,7 @@ import datetime
 import importlib.metadata
 import os
 import platform
+import re
 import uuid
 import warnings
 from pathlib import Path
@@ -28,18 +29,20 @@ def versions() -> dict[str, str]:
 
 
 def describe() -> dict[str, str]:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    model = next(
-        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), ""
-    )
-    return {
+    hardware = {
         "system": f"{platform.system()} {platform.machine()}",
-        "cpu": model or platform.processor(),
+        "cpu": _cpu_name(),
         "cores": str(os.cpu_count()),
-        # Tells two machines apart without naming either.
-        "id": uuid.uuid5(uuid.NAMESPACE_DNS, platform.node()).hex[:8],
     }
+    return {**hardware, "id": uuid.uuid5(uuid.NAMESPACE_OID, repr(hardware)).hex[:8]}
+
+
+def _cpu_name() -> str:
+    """Linux on Arm gives a part number in place of a name."""
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    found = re.search(r"^(?:model name|CPU part)\s*: (.*)$", text, re.MULTILINE)
+    return found[1].strip() if found else platform.processor()
 
 
 def new_record(title: str) -> Record:

@@ -1,4 +1,9 @@
-"""Whether two values agree, given the least precise arithmetic in the model."""
+"""Whether two values agree, given the arithmetic that made them.
+
+An element may be off by a small share of its own size, and of the size of the values that it was
+computed from. `sensitivity.py` measures the second. The output's RMS only caps it: alone, it would
+let a mask's -1e9 excuse any error in the values beside it.
+"""
 
 import math
 from collections.abc import Collection
@@ -7,19 +12,45 @@ from typing import Any
 
 import torch
 
-from explorer.record.run import Record
 
-# Rounding in a deep model adds up to some tens of units in the last place of these formats; for
-# float32 the margin also covers backends' approximate exp, tanh and erf.
-_RELATIVE = {"float32": 1e-3, "float16": 5e-2, "bfloat16": 1.5e-1}
-# One rounding that falls the other way moves a value by a whole step, so quantised models are
-# judged on their total error instead of their worst element.
+@dataclass(frozen=True)
+class Arithmetic:
+    """How inexact a floating-point format is, in shares of a value.
+
+    Attributes:
+        rtol: What a deep model's rounding and a backend's approximate functions add up to.
+        rounding: What rounding alone can cost in one op, a long sum included.
+        smallest: Below this a backend may flush to zero.
+    """
+
+    rtol: float
+    rounding: float
+    smallest: float
+
+    @property
+    def nudge(self) -> float:
+        """How far each op's inputs are moved, to see how far the outputs then move."""
+        return self.rtol / _GAIN
+
+
+# From the most precise to the least.
+ARITHMETIC = {
+    "float32": Arithmetic(rtol=1e-3, rounding=2e-6, smallest=2.0**-126),
+    "float16": Arithmetic(rtol=5e-2, rounding=2e-3, smallest=2.0**-14),
+    "bfloat16": Arithmetic(rtol=1.5e-1, rounding=1.6e-2, smallest=2.0**-126),
+}
+# An element may be off by this many times what the nudges moved it.
+_GAIN = 8
+# One rounding that falls the other way moves a quantised value by a whole step, so its worst
+# element cannot be held to a share of its size. Its total error is.
 _QUANTISED_SQNR_DB = 20.0
 _SMALLEST_SCALE = 1e-6
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """How one value compares. `relative_error` is the largest error over the value's RMS."""
+
     ok: bool
     max_abs_error: float | None = None
     sqnr_db: float | None = None
@@ -28,79 +59,108 @@ class Verdict:
     detail: str = ""
 
 
+def least_precise(dtypes: Collection[str | None]) -> Arithmetic:
+    narrow = (each for name, each in reversed(ARITHMETIC.items()) if name in dtypes)
+    return next(narrow, ARITHMETIC["float32"])
+
+
 @dataclass(frozen=True)
 class Tolerance:
-    """An element may be off by `atol + rtol * |expected|`; with no `atol`, `rtol` times the RMS."""
+    """The rule for one value.
 
-    rtol: float
-    atol: float | None = None
-    min_sqnr_db: float | None = None
+    Attributes:
+        quantised: Activations were rounded to integers on the way to it.
+        given: The user's `(rtol, atol)`, which replaces all else.
+    """
+
+    arithmetic: Arithmetic
+    quantised: bool = False
+    given: tuple[float, float] | None = None
 
     def __str__(self) -> str:
-        if self.min_sqnr_db is not None:
-            return f"SQNR of at least {self.min_sqnr_db:g} dB"
-        if self.atol is None:
-            return f"{self.rtol:g} x (|value| + RMS)"
-        return f"{self.atol:g} + {self.rtol:g} x |value|"
+        if self.given:
+            return f"{self.given[1]:g} + {self.given[0]:g} x |value|"
+        if self.quantised:
+            return f"a few quantisation steps, and an SQNR of at least {_QUANTISED_SQNR_DB:g} dB"
+        return f"{self.arithmetic.rtol:g} x (|value| + the size of its terms)"
 
-    def judge(self, actual: Any, expected: Any) -> Verdict:
+    def judge(self, actual: Any, expected: Any, moved: torch.Tensor | None = None) -> Verdict:
+        """`moved` is how far nudging moved each element. Without it the RMS stands in."""
         if not all(isinstance(each, torch.Tensor | int | float) for each in (actual, expected)):
-            same = actual is expected or (type(actual) is type(expected) and actual == expected)
-            return Verdict(
-                same, detail="" if same else f"{actual!r} where eager gives {expected!r}"
-            )
-        got, wanted = torch.as_tensor(actual).cpu(), torch.as_tensor(expected).cpu()
+            if actual is expected or (type(actual) is type(expected) and actual == expected):
+                return Verdict(True)
+            return Verdict(False, detail=f"{actual!r} where eager gives {expected!r}")
+        got, wanted = as_real(actual), as_real(expected)
         if got.shape != wanted.shape:
-            return Verdict(
-                False, detail=f"shape {list(got.shape)} where eager gives {list(wanted.shape)}"
-            )
-        if got.is_complex() and wanted.is_complex():
-            got, wanted = torch.view_as_real(got), torch.view_as_real(wanted)
+            shapes = f"shape {list(got.shape)} where eager gives {list(wanted.shape)}"
+            return Verdict(False, detail=shapes)
         if not wanted.is_floating_point():
-            wrong = int((got != wanted).sum())
-            error = float((got.double() - wanted.double()).abs().max()) if wrong else 0.0
-            return Verdict(
-                not wrong,
-                error,
-                relative_error=wrong / max(1, wanted.numel()),
-                detail=f"{wrong:,} of {wanted.numel():,} values differ" if wrong else "",
-            )
-        return self._judge_floats(got.double(), wanted.double(), torch.finfo(wanted.dtype).max)
+            return _judge_exactly(got, wanted)
+        if moved is not None:
+            # With another shape it is of no use, as after a pass that broke the graph.
+            moved = moved.expand(wanted.shape) if moved.shape in ((), wanted.shape) else None
+        return self._judge_floats(got, wanted, moved)
 
-    def _judge_floats(self, got: torch.Tensor, wanted: torch.Tensor, largest: float) -> Verdict:
-        # A mask filled with the format's lowest number means infinity, and would swamp the scale.
-        got, wanted = (torch.where(t.abs() > largest / 2, t * math.inf, t) for t in (got, wanted))
+    def _judge_floats(
+        self, got: torch.Tensor, wanted: torch.Tensor, moved: torch.Tensor | None
+    ) -> Verdict:
+        # A mask filled with the format's lowest number means infinity, and may overflow to it.
+        huge = torch.finfo(wanted.dtype).max / 2
+        pair = (got.double(), wanted.double())
+        got, wanted = (torch.where(each.abs() > huge, each * math.inf, each) for each in pair)
         finite = got.isfinite() & wanted.isfinite()
         special = int((~finite & (got != wanted) & ~(got.isnan() & wanted.isnan())).sum())
         detail = f"{special:,} NaN or infinite values do not match" if special else ""
         errors, values = (got - wanted)[finite].abs(), wanted[finite].abs()
         if not errors.numel():
             return Verdict(not special, None if special else 0.0, None, special, None, detail)
-        signal, noise = _rms(values), _rms(errors)
-        scale, worst = max(signal, _SMALLEST_SCALE), float(errors.max())
-        sqnr = 20 * math.log10(signal / noise) if signal and noise else None
-        if self.min_sqnr_db is not None:
-            ok = noise <= scale * 10 ** (-self.min_sqnr_db / 20)
-        else:
-            floor = self.rtol * scale if self.atol is None else self.atol
-            ok = bool((errors <= floor + self.rtol * values).all())
-        return Verdict(ok and not special, worst, sqnr, special, min(worst / scale, 1e300), detail)
+        signal, noise, worst = _rms(values), _rms(errors), float(errors.max())
+        within = self._allows(errors, values, None if moved is None else moved[finite].double())
+        return Verdict(
+            ok=within and not special,
+            max_abs_error=worst,
+            sqnr_db=20 * math.log10(signal / noise) if signal and noise else None,
+            nan_mismatches=special,
+            relative_error=min(worst / max(signal, _SMALLEST_SCALE), 1e300),
+            detail=detail,
+        )
+
+    def _allows(
+        self, errors: torch.Tensor, values: torch.Tensor, moved: torch.Tensor | None
+    ) -> bool:
+        if self.given:
+            rtol, atol = self.given
+            return bool((errors <= atol + rtol * values).all())
+        arithmetic, scale = self.arithmetic, max(_rms(values), _SMALLEST_SCALE)
+        own_share = arithmetic.rtol * values + arithmetic.smallest
+        if self.quantised:
+            each_is_near = moved is None or bool((errors <= own_share + _GAIN * moved).all())
+            return each_is_near and _rms(errors) <= scale * 10 ** (-_QUANTISED_SQNR_DB / 20)
+        cap = arithmetic.rtol * scale
+        if moved is None:
+            return bool((errors <= own_share + cap).all())
+        # Where large terms cancel, rounding alone can be more than any share of the result.
+        rounding = moved.nan_to_num(posinf=0) * (arithmetic.rounding / arithmetic.nudge)
+        return bool((errors <= own_share + (_GAIN * moved).clamp(max=cap).maximum(rounding)).all())
+
+
+def as_real(value: Any) -> torch.Tensor:
+    tensor = torch.as_tensor(value).detach().cpu()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def _judge_exactly(got: torch.Tensor, wanted: torch.Tensor) -> Verdict:
+    wrong = int((got != wanted).sum())
+    if not wrong:
+        return Verdict(True, 0.0, relative_error=0.0)
+    return Verdict(
+        ok=False,
+        max_abs_error=float((got.double() - wanted.double()).abs().nan_to_num().max()),
+        relative_error=wrong / wanted.numel(),
+        detail=f"{wrong:,} of {wanted.numel():,} values differ",
+    )
 
 
 def _rms(values: torch.Tensor) -> float:
     peak = float(values.max())
     return peak and peak * float((values / peak).square().mean().sqrt())
-
-
-def for_record(record: Record, given: tuple[float, float] | None) -> Tolerance:
-    """`given` is the user's `(rtol, atol)`."""
-    if given:
-        return Tolerance(*given)
-    dtypes = {op.out_dtype for op in record.ops} | {each.dtype for each in record.inputs}
-    dtypes |= {partition.precision for partition in record.partitions}
-    return for_dtypes(dtypes, quantised=any(op.quantisation for op in record.ops))
-
-
-def for_dtypes(dtypes: Collection[str | None], *, quantised: bool = False) -> Tolerance:
-    rtol = max(limit for dtype, limit in _RELATIVE.items() if dtype in dtypes or dtype == "float32")
-    return Tolerance(rtol, min_sqnr_db=_QUANTISED_SQNR_DB if quantised else None)

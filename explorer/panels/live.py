@@ -2,7 +2,8 @@
 
 import functools
 import html
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
@@ -11,13 +12,16 @@ import traitlets
 from explorer.analysis.findings import findings
 from explorer.analysis.index import Index
 from explorer.api.comparing import Comparison
+from explorer.api.eager import eager_cache
+from explorer.api.exploring import explore
 from explorer.api.run import Run
-from explorer.backends import registry
-from explorer.errors import unknown
+from explorer.capture.stages import no_progress
+from explorer.errors import WrongCall, WrongValue
 from explorer.panels import kernel
-from explorer.panels.controls import OptionsForm
+from explorer.panels.recipe_controls import NARROW, RecipeControls
 from explorer.panels.widget import OpIds, PageWidget
 from explorer.pipeline.preparing import checked_stage, prepare
+from explorer.record.graph import Op
 from explorer.record.run import STAGES, Record
 from explorer.views.run import run_page
 
@@ -25,11 +29,15 @@ if TYPE_CHECKING:
     from explorer.backends.base import Backend
     from explorer.recipe.recipe import Recipe
 
-_BOTH = "vulkan+xnnpack"
+# Until a run has taken this long, the page of the run before says more than its own would.
+_WORTH_SHOWING_SECONDS = 0.05
+_WRAPPING = {"flex_flow": "row wrap"}
 
 
 class Explorer(widgets.VBox):
     """Pick a backend and options, run to a stage, and try fixes. Takes `explore`'s arguments.
+
+    With `progress=False`, a run is shown only once it has ended.
 
     Attributes:
         run: The latest run, or None before the first.
@@ -40,66 +48,41 @@ class Explorer(widgets.VBox):
 
     selection = OpIds()
 
-    def __init__(
-        self,
-        model: Any,
-        args: Any = None,
-        kwargs: Any = None,
-        *,
-        until: str | None = None,
-        **arguments: Any,
-    ) -> None:
-        last = checked_stage(until)
-        self._experiment, self._recipe = prepare(model, args, kwargs, **arguments)
-        self._make_recipe = _remaker(arguments)
+    def __init__(self, model: Any, *positional: Any, **keywords: Any) -> None:
+        call = inspect.signature(explore).bind(model, *positional, **keywords)
+        call.apply_defaults()
+        arguments = dict(call.arguments)
+        until = checked_stage(arguments.pop("until"))
+        self._shows_progress = arguments.pop("progress")
+        self._experiment, self._recipe = prepare(**arguments)
         self.runs: list[Run] = []
         self.comparison: Comparison | None = None
-        self._fixes, self._busy, self._statuses = self._recipe.fixes, False, ""
-        self._given_backend = arguments.get("backend", "xnnpack")
-        self._build(last)
-        super().__init__(
-            [
-                self._bar,
-                self._options_box,
-                self._fix_bar,
-                self._status,
-                self._changes,
-                self._stepper,
-            ]
-        )
+        self._fixes, self._busy = self._recipe.fixes, False
+        self._shown_progress: object = None
+        self._shown_ops: tuple[Op, ...] | None = None
+        self._controls = RecipeControls(arguments, self._option_changed)
+        super().__init__(self._parts(until))
         traitlets.link((self._stepper, "selection"), (self, "selection"))
         kernel.close_when_its_cell_reruns(self)
 
-    def _build(self, until: str) -> None:
-        custom = any(choice.given for choice in self._recipe.choices)
-        self._first_name = "+".join(
-            choice.backend.name
-            for choice in self._make_recipe(self._given_backend, None, ()).choices
-        )
-        self._first_name += " (yours)" * custom
-        narrow = {"layout": {"width": "230px"}, "style": {"description_width": "initial"}}
-        names = dict.fromkeys((*registry.installed(), _BOTH, self._first_name))
-        self._backend = widgets.Dropdown(
-            description="Backend", options=list(names), value=self._first_name, **narrow
-        )
-        self._until = widgets.Dropdown(description="Run to", options=STAGES, value=until, **narrow)
-        self._start = self._button("Run", self.start, button_style="primary")
-        self._cache = self._button(
-            "Compile the selected op",
-            self._compile_selected,
-            tooltip="Into Inductor's eager kernel cache",
-        )
-        self._bar = widgets.HBox(
-            [self._backend, self._until, self._start, self._cache],
-            layout={"flex_flow": "row wrap"},
-        )
-        self._form = OptionsForm(self._option_changed)
-        self._options_box = widgets.Accordion([self._form], titles=["Options"])
-        self._fix_bar = widgets.HBox(layout={"flex_flow": "row wrap"})
+    def _parts(self, until: str) -> list[Any]:
+        backend = self._controls.dropdown
+        backend.observe(lambda _: self._guarded(self._backend_changed), "value")
+        self._until = widgets.Dropdown(description="Run to", options=STAGES, value=until, **NARROW)
+        self._buttons = [
+            self._button("Run", self.start, button_style="primary"),
+            self._button(
+                "Compile the selected op",
+                self._compile_selected,
+                tooltip="Into Inductor's eager kernel cache",
+            ),
+        ]
+        self._fix_bar = widgets.HBox(layout=_WRAPPING)
         self._status = widgets.HTML("Press Run to lower the model.")
         self._changes, self._stepper = PageWidget(None), PageWidget(None)
-        self._fill_form({c.backend.name: c.options for c in self._recipe.choices})
-        self._backend.observe(lambda _: self._guarded(self._backend_changed), "value")
+        bar = widgets.HBox([backend, self._until, *self._buttons], layout=_WRAPPING)
+        options = self._controls.options_box
+        return [bar, options, self._fix_bar, self._status, self._changes, self._stepper]
 
     @property
     def op_count(self) -> int:
@@ -119,87 +102,44 @@ class Explorer(widgets.VBox):
         """What the Run button does. `backend` and `options` set the controls first."""
         last = checked_stage(until or self._until.value)
         if backend is not None:
-            if backend not in self._backend.options:
-                raise unknown("backend", backend, list(self._backend.options))
-            self._backend.value = backend
+            self._controls.set_backend(backend)
         if options is not None:
-            self._fill_form(
-                {
-                    c.backend.name: c.options
-                    for c in self._make_recipe(self._chosen(), options, ()).choices
-                }
-            )
-        recipe = self._current_recipe(self._fixes)
-        changed = (
-            self.run
-            and recipe.names == self._recipe.names
-            and recipe.options_shown() != self._recipe.options_shown()
+            self._controls.set_options(options)
+        recipe, earlier = self._controls.recipe(self._fixes), self._recipe
+        only_options_changed = (
+            recipe.names == earlier.names and recipe.options_shown() != earlier.options_shown()
         )
-        return self._lower(recipe, last, against=self.run if changed else None)
+        return self._lower(recipe, last, against=self.run if only_options_changed else None)
 
     def try_fix(self, fix: str) -> Comparison:
-        """Lower again with this fix, and compare. The fix stays on unless it made things worse."""
-        recipe = self._current_recipe((*self._fixes, fix))
+        """Lower again with this fix, and compare.
+
+        The fix stays on, unless it made things worse or its run could not be judged.
+        """
+        plain = self._controls.recipe(self._fixes)
+        fixed = self._controls.recipe((*self._fixes, fix))
         before = self.run
-        if before is None or not self._is_complete(before):
-            before = self._lower(self._current_recipe(self._fixes), STAGES[-1])
-        self._lower(recipe, STAGES[-1], against=before)
+        if before is None or not _is_finished_run_of(before._index.record, plain):
+            before = self._lower(plain, STAGES[-1])
+        if before._index.record.interrupted:
+            self._say(f"Interrupted before {fix} was tried.")
+            return Comparison(before, before)
+        self._lower(fixed, STAGES[-1], against=before)
         assert self.comparison is not None
-        if self.comparison.outcome != "worse":
-            self._fixes = recipe.fixes
+        if objection := _objection(self.comparison):
+            self._say(f"{fix} {objection}, and is left out of later runs.")
+        else:
+            self._fixes = fixed.fixes
         self._offer_fixes()
-        self._say(
-            f"{fix} made things worse, and is left out of later runs."
-            if self.comparison.outcome == "worse"
-            else ""
-        )
         return self.comparison
-
-    def _is_complete(self, run: Run) -> bool:
-        """Whether `run` is the controls' recipe taken to its end, to compare a fix with."""
-        record, recipe = run._index.record, self._current_recipe(self._fixes)
-        same = (record.backends, record.options, record.fixes) == (
-            recipe.names,
-            recipe.options_shown(),
-            recipe.fixes,
-        )
-        return same and bool(
-            record.failure or record.stage("benchmark").status in ("ok", "unavailable")
-        )
-
-    def _chosen(self) -> Any:
-        name = self._backend.value
-        return (
-            self._given_backend
-            if name == self._first_name
-            else name.split("+")
-            if "+" in name
-            else name
-        )
-
-    def _fill_form(self, given: dict[str, dict[str, Any]]) -> None:
-        named = [
-            choice.backend
-            for choice in self._make_recipe(self._chosen(), None, ()).choices
-            if not choice.given
-        ]
-        self._form.fill(named, {backend.name: given.get(backend.name, {}) for backend in named})
-        self._options_box.layout.display = None if self._form.children else "none"
-
-    def _current_recipe(self, fixes: Sequence[str]) -> "Recipe":
-        chosen, values = self._chosen(), self._form.values()
-        return self._make_recipe(
-            chosen,
-            values if isinstance(chosen, list | tuple) else next(iter(values.values()), None),
-            fixes,
-        )
 
     def _lower(self, recipe: "Recipe", until: str, against: Run | None = None) -> Run:
         self._set_busy(True)
         try:
-            self._statuses, self.comparison = "", None
+            self._shown_progress, self.comparison = None, None
             self._changes.show(None)
-            run = Run(self._experiment.run(recipe, until, self._progress))
+            progress = self._progress if self._shows_progress else no_progress
+            run = Run(self._experiment.run(recipe, until, progress))
         finally:
             self._set_busy(False)
         self._recipe = recipe
@@ -216,36 +156,35 @@ class Explorer(widgets.VBox):
         return run
 
     def _progress(self, record: Record, activity: str) -> None:
-        statuses = repr(
-            [s.status for s in record.stages.values()] + [bool(c.kernels) for c in record.codegen]
-        )
         # A stage that has just ended is shown with the start of the next.
-        if activity and statuses != self._statuses:
-            self._statuses = statuses
-            if any(stage.seconds > 0.05 for stage in record.stages.values()):
+        if not activity:
+            return
+        stages = record.stages.values()
+        # Kernels can be read during the long C++ build.
+        progress = [s.status for s in stages], [bool(each.kernels) for each in record.codegen]
+        if progress != self._shown_progress:
+            self._shown_progress = progress
+            if any(stage.seconds > _WORTH_SHOWING_SECONDS for stage in stages):
                 self._show(Index(record.copy()))
-        if activity:
-            self._say(f"Working: {activity}. Interrupt the kernel to stop.")
+        self._say(f"Working: {activity}. Interrupt the kernel to stop.")
 
     def _show(self, index: Index) -> None:
         """An op keeps its id only while the edge graph stays the same."""
-        ops = index.record.ops
-        if ops != getattr(self, "_shown_ops", None):
+        if index.record.ops != self._shown_ops:
             self._changes.share_selection(None)
             self._stepper.share_selection(None)
             self.selection = []
-        self._shown_ops = ops
+        self._shown_ops = index.record.ops
         self._stepper.show(run_page(index))
 
     def _offer_fixes(self) -> None:
-        offered = dict.fromkeys(
-            f.fix for f in findings(self.runs[-1]._index) if f.fix and f.fix not in self._fixes
-        )
+        offered = (finding.remedy.fix for finding in findings(self.runs[-1]._index))
         buttons = [
             self._button(
                 f"Try it: {fix}", functools.partial(self.try_fix, fix), button_style="info"
             )
-            for fix in offered
+            for fix in dict.fromkeys(offered)
+            if fix and fix not in self._fixes
         ]
         if self._fixes:
             buttons.append(self._button(f"Undo: {', '.join(self._fixes)}", self._undo_fixes))
@@ -259,20 +198,18 @@ class Explorer(widgets.VBox):
 
     def _backend_changed(self) -> None:
         self._fixes = ()
-        self._fill_form({})
+        self._controls.set_options(None)
 
     def _option_changed(self, backend: "Backend", option: str) -> None:
         if self.run and option in backend.tagging_options and backend.name in self._recipe.names:
             self._in_background(lambda: self.start("tag"))
         else:
             self._say("Press Run to use these options.")
-            self._guarded(lambda: self._current_recipe(self._fixes))
+            self._guarded(lambda: self._controls.recipe(self._fixes))
 
     def _compile_selected(self) -> None:
-        from explorer.api.eager import eager_cache
-
         if not (self.run and self.selection):
-            raise ValueError("select an op first")
+            raise WrongValue("select an op first")
         self._say(f"Working: compiling {self.run._index.record.ops[self.selection[0]].op}")
         cache = eager_cache()
         trial = cache.compile_op(self.run, self.selection[0])
@@ -293,11 +230,10 @@ class Explorer(widgets.VBox):
         """An exception in a widget's callback would never reach the user."""
         try:
             action()
+        except WrongCall as error:
+            self._say(str(error), alarm=True)
         except Exception as error:
-            self._say(
-                str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}",
-                alarm=True,
-            )
+            self._say(f"{type(error).__name__}: {error}", alarm=True)
 
     def _say(self, text: str, *, alarm: bool = False) -> None:
         style = "color: var(--jp-error-color1, #bd2f16)" if alarm else ""
@@ -306,14 +242,8 @@ class Explorer(widgets.VBox):
 
     def _set_busy(self, busy: bool) -> None:
         self._busy = busy
-        for control in (
-            self._backend,
-            self._until,
-            self._start,
-            self._cache,
-            *self._form.children,
-            *self._fix_bar.children,
-        ):
+        buttons = (*self._buttons, *self._fix_bar.children)
+        for control in (*self._controls.inputs, self._until, *buttons):
             control.disabled = busy
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
@@ -325,11 +255,20 @@ class Explorer(widgets.VBox):
         }
 
 
-def _remaker(arguments: dict[str, Any]) -> Callable[[Any, Any, Sequence[str]], "Recipe"]:
-    from explorer.recipe.from_arguments import make_recipe
+def _is_finished_run_of(record: Record, recipe: "Recipe") -> bool:
+    """Whether the record is this recipe taken as far as it goes, to compare a fix with."""
+    made_with = (record.backends, record.options, record.fixes)
+    if record.interrupted or made_with != (recipe.names, recipe.options_shown(), recipe.fixes):
+        return False
+    return record.failure is not None or record.stage("benchmark").reached
 
-    configs = {
-        name: arguments.get(name)
-        for name in ("compile_config", "transform_passes", "backend_config")
-    }
-    return lambda backend, options, fixes: make_recipe(backend, options, fixes, **configs)
+
+def _objection(comparison: Comparison) -> str | None:
+    """Why a fix should not stay on, given the run without it and the run with it."""
+    if comparison.b._index.record.interrupted:
+        return "was interrupted"
+    if comparison.outcome == "worse":
+        return "made things worse"
+    if comparison._judgement.result.direction == "unknown":
+        return "could not be judged"
+    return None

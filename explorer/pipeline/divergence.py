@@ -62,7 +62,7 @@ class Search:
     def first_wrong(self, expected: list[Any], wrong_undelegated: bool | None) -> Divergence:
         """For a program whose outputs are not the `expected` ones."""
         self._taps = [node for node in self._taps if not self._judge.cannot_compare(node)]
-        self._judge.expect_all(self._taps)
+        self._judge.also_judge(self._taps)
         self._in_eager = self._all_values(self._edge)
         if self._agree(outputs_among(self._edge, self._in_eager), expected):
             how, found, note = self._wrong_after_lowering(expected, wrong_undelegated)

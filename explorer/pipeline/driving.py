@@ -56,7 +56,7 @@ def ending_in_the_record(observation: Observation) -> Iterator[None]:
     except KeyboardInterrupt:
         if not record.interrupted:
             record.set_stage(_next_stage(observation), "interrupted", "interrupted")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if not stages.is_failure(error):
             stage = _next_stage(observation)
             record.note_gap(gap_from(stage, f"The rest of {stage}", error))

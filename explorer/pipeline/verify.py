@@ -107,7 +107,7 @@ class _Trial:
             harness.methods_that_ran.append(self.method)
         try:
             expected = harness.eager.outputs(self.method, self.given)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             why = f"eager mode raised {type(error).__name__}: {error}"
             record.checks += tuple(self._check(at, None, detail=why) for at in range(len(actual)))
             return
@@ -137,7 +137,7 @@ class _Trial:
             max_abs_error=verdict.max_abs_error,
             sqnr_db=verdict.sqnr_db,
             nan_mismatches=verdict.nan_mismatches,
-            tolerance=self.judge.rule(node),
+            tolerance=str(self.judge.tolerance(node)),
             detail=verdict.detail,
         )
 

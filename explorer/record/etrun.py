@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import re
 import zipfile
 import zlib
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from explorer.errors import MissingFile, WrongValue
+from explorer.errors import FolderGiven, MissingFile, NotPermitted, WrongValue
 from explorer.record import migrations
 from explorer.record.bulk import without_collections
 from explorer.record.files import StrPath, write_atomically
@@ -32,7 +33,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, 
 
 
 class RunFileError(WrongValue):
-    """The file is not a run that this version can open."""
+    """The file is not a run that this version can open, or the run cannot be saved as one."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,17 @@ class _Manifest:
 
 
 def write(record: Record, path: StrPath) -> Path:
+    """Raises `RunFileError`, and writes nothing, for a record that `read` would refuse."""
+    manifest, document = msgspec.json.encode(_Manifest(FORMAT, VERSION)), encode_json(record)
+    if (size := len(manifest) + len(document)) > MAX_UNPACKED_BYTES:
+        raise RunFileError(
+            f"this run is too large to save: it takes {size:,} bytes, and a saved run may unpack "
+            f"to {MAX_UNPACKED_BYTES:,}"
+        )
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("manifest.json", msgspec.json.encode(_Manifest(FORMAT, VERSION)))
-        archive.writestr("record.json", encode_json(record))
+        archive.writestr("manifest.json", manifest)
+        archive.writestr("record.json", document)
     return write_atomically(path, buffer.getvalue())
 
 
@@ -65,6 +73,10 @@ def read(path: StrPath) -> Record:
     source = Path(path).expanduser()
     if not source.exists():
         raise MissingFile(f"there is no saved run at {source}")
+    if source.is_dir():
+        raise FolderGiven(f"{source} is a folder, not a saved run")
+    if not os.access(source, os.R_OK):
+        raise NotPermitted(f"{source} is not readable")
     with source.open("rb") as file:
         looks_like_zip = file.read(2) == b"PK"
         try:
@@ -133,8 +145,12 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         data = member.read(limit + 1)
     if len(data) > limit:
         raise RunFileError(f"is too large: {name} unpacks to more than {limit:,} bytes")
-    brackets = _STRING.sub(b"", data).translate(None, _NOT_BRACKETS)
-    depths = itertools.accumulate(map(_DEPTH_STEP.__getitem__, brackets))
-    if any(map(MAX_NESTING.__lt__, depths)):
+    if _nesting(data) > MAX_NESTING:
         raise RunFileError(f"is nested too deeply: the limit is {MAX_NESTING} levels")
     return data
+
+
+def _nesting(document: bytes) -> int:
+    """How deep the JSON goes. A decoder recurses, even through fields that it skips."""
+    brackets = _STRING.sub(b"", document).translate(None, _NOT_BRACKETS)
+    return max(itertools.accumulate(_DEPTH_STEP[bracket] for bracket in brackets), default=0)

@@ -19,6 +19,8 @@ from explorer.record.passes import Conversion, DelegateNode, PassHistory, PassIn
 from explorer.record.program import Program
 
 STAGES = ("export", "decompose", "tag", "preprocess", "codegen", "emit", "verify", "benchmark")
+# The entries of `Record.machine` by which a machine is known. CI runners change their names.
+HARDWARE = ("system", "cpu", "cores")
 # "running" is seen only while a lowering is under way.
 Status = Literal["ok", "failed", "skipped", "unavailable", "interrupted", "running"]
 FailureKind = Literal[

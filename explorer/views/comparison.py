@@ -26,7 +26,13 @@ from explorer.views.schema import Page, Summary, Tab, TableBlock, Tone
 from explorer.views.table import Column, table
 from explorer.views.words import file_and_line, op_label, recipe_name
 
-_TONES: dict[str, Tone] = {"better": "good", "worse": "error", "mixed": "warning", "same": "plain"}
+_TONES: dict[str, Tone] = {
+    "better": "good",
+    "worse": "error",
+    "mixed": "warning",
+    "same": "plain",
+    "unknown": "warning",
+}
 _FIGURE_NAMES = {
     "median_ms": "latency",
     "cpu_ops": "ops on the CPU",
@@ -65,11 +71,17 @@ def _page(title: str, judgement: Judgement, tabs: list[Tab | None]) -> Page:
     a, b = judgement.pairing.a.record, judgement.pairing.b.record
     summary = Summary(
         subtitle=f"a: {a.title} on {recipe_name(a)}. b: {b.title} on {recipe_name(b)}.",
-        tone=_TONES[judgement.outcome],
+        tone=_tone(judgement),
         verdict=judgement.verdict(),
     )
     colours = page_colours(Palette(a, b), {*a.backends, *backend_names(b)})
     return tabbed_page(title=title, step="comparison", summary=summary, tabs=tabs, colours=colours)
+
+
+def _tone(judgement: Judgement) -> Tone:
+    """A program that was not run is never green."""
+    tone = _TONES[judgement.outcome]
+    return "plain" if tone == "good" and not judgement.b_was_run else tone
 
 
 def _summary_tab(judgement: Judgement) -> Tab | None:

@@ -227,12 +227,20 @@ class Stat(Struct, array_like=True, frozen=True, kw_only=True):
     note: str
 
 
+class Claim(Struct, frozen=True, kw_only=True):
+    name: str
+    status: Literal["yes", "no", "unchecked"]
+    detail: str
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     """The top of the page."""
 
     subtitle: str = ""
     tone: Tone
     verdict: str
+    claims: Sequence[Claim] = ()
+    gaps: Sequence[str] = ()
     stats: Sequence[Stat] = ()
     findings: Sequence[Finding] = ()
 

@@ -1,21 +1,23 @@
 """A page's summary as plain text and as script-free HTML, for a terminal, GitHub and nbconvert."""
 
 import html
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from explorer.record import units
 from explorer.views.schema import Cell, Finding, Page, Step, Summary, TableBlock
 
-_MOST_FINDINGS, _MOST_ROWS = 5, 12
+_MOST_FINDINGS, _MOST_GAPS, _MOST_ROWS = 5, 5, 12
 
 
 def as_text(page: Page) -> str:
-    """The verdict, the stages' statuses and the first findings."""
+    """The verdict, the stages' statuses, the claims and the first findings."""
     summary = page.summary
     assert summary is not None
     lines = [f"{page.title} ({summary.subtitle}): {summary.verdict}"]
     for step in _stages(page):
         lines.append(f"  {step.name:<11}{step.status:<12}{_duration(step):>8}  {step.detail}")
+    lines += _claim_lines(summary)
     lines += map(_finding_text, summary.findings[:_MOST_FINDINGS])
     return "\n".join(map(printable, lines))
 
@@ -43,6 +45,21 @@ def _duration(step: Step) -> str:
     return units.duration(step.seconds * 1000) if step.status == "ok" and step.seconds else ""
 
 
+def _claim_lines(summary: Summary) -> Iterator[str]:
+    """The claims in a row; then why each was left unchecked, and the gaps."""
+    if summary.claims:
+        yield "claims: " + ", ".join(f"{each.name} {each.status}" for each in summary.claims)
+    unchecked: dict[str, list[str]] = defaultdict(list)
+    for claim in summary.claims:
+        if claim.status == "unchecked":
+            unchecked[claim.detail].append(claim.name)
+    for why, names in unchecked.items():
+        yield f"not checked ({', '.join(names)}): {why}"
+    yield from (f"gap in {gap}" for gap in summary.gaps[:_MOST_GAPS])
+    if len(summary.gaps) > _MOST_GAPS:
+        yield f"and {units.count(len(summary.gaps) - _MOST_GAPS, 'more gap')}"
+
+
 def _finding_text(finding: Finding) -> str:
     cost = f" Cost: {finding.cost}." if finding.cost else ""
     remedy = f"Fix: {finding.fix}" if finding.fix else finding.advice
@@ -52,6 +69,8 @@ def _finding_text(finding: Finding) -> str:
 def _summary_html(summary: Summary) -> Iterator[str]:
     stats = "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
     yield f"<p><b>{_escaped(summary.verdict)}</b> {_escaped(stats)}</p>"
+    if lines := list(_claim_lines(summary)):
+        yield f"<p>{'<br>'.join(map(_escaped, lines))}</p>"
     for finding in summary.findings[:_MOST_FINDINGS]:
         yield f"<p>{_escaped(_finding_text(finding))}</p>"
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.record.run import Failure, Record, Stage
 from explorer.views.blocks import code, folded, note, present
@@ -28,7 +29,7 @@ def status_step(stage: Stage) -> Step:
 
 def stage_step(index: Index, stage: Stage) -> Step:
     panel = PANELS[stage.stage]
-    lead = [*_result(index, stage), *_gaps(index.record, stage)]
+    lead = [*_result(index, stage), *_gaps(index, stage)]
     if panel.lead:
         lead.append(panel.lead(index))
     return replace(status_step(stage), lead=present(lead), tabs=present(panel.tabs(index)))
@@ -73,6 +74,10 @@ def _failure(record: Record, failure: Failure) -> FailureBlock:
     )
 
 
-def _gaps(record: Record, stage: Stage) -> list[Block | None]:
-    gaps = [gap for gap in record.gaps if gap.stage == stage.stage]
-    return [note(str(gap), "warning") for gap in gaps[:_MOST_GAPS]]
+def _gaps(index: Index, stage: Stage) -> list[Block | None]:
+    own = [gap for gap in gaps(index) if gap.stage == stage.stage]
+    tracebacks = "\n".join(gap.traceback for gap in own[:_MOST_GAPS]).strip()
+    return [
+        *(note(str(gap), "warning") for gap in own[:_MOST_GAPS]),
+        folded("The explorer's own traceback", code(tracebacks, "text", copy=True)),
+    ]

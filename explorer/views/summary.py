@@ -1,9 +1,15 @@
 """The top of a run's page: its verdict, its headline figures and its findings."""
 
-from explorer.analysis import summary
+from collections.abc import Iterator
+
+from explorer.analysis import summary, timing
+from explorer.analysis.claims import claims
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Finding
+from explorer.analysis.gaps import gaps
+from explorer.analysis.headline import headline
 from explorer.analysis.index import Index
+from explorer.record import units
 from explorer.record.run import Record
 from explorer.views import schema
 from explorer.views.blocks import code
@@ -13,31 +19,58 @@ from explorer.views.words import file_and_line, recipe_name
 
 
 def run_summary(index: Index) -> Summary:
-    found = findings(index)
-    tone, verdict = summary.verdict(index, found)
-    stats = [
-        Stat(label=label, value=value, note=note) for label, value, note in summary.stats(index)
-    ]
+    verdict = headline(index)
     return Summary(
         subtitle=recipe_name(index.record),
-        tone=tone,
-        verdict=verdict,
-        stats=stats,
-        findings=[_card(index, finding) for finding in found],
+        tone=verdict.tone,
+        verdict=verdict.text,
+        claims=[
+            schema.Claim(name=each.claim, status=each.status, detail=each.detail)
+            for each in claims(index).values()
+        ],
+        gaps=[f"{gap.stage}: {gap}" for gap in gaps(index)],
+        stats=list(_stats(index)),
+        findings=[_card(index, finding) for finding in findings(index)],
     )
 
 
+def _stats(index: Index) -> Iterator[Stat]:
+    known = summary.figures(index)
+    if known.ops and known.cpu_ops is not None:
+        taken = known.ops - known.cpu_ops
+        share = f"{taken:,} of {units.count(known.ops, 'op')}"
+        yield Stat(label="Delegated", value=f"{100 * taken // known.ops}%", note=share)
+        left = f"{units.count(known.cpu_ops, 'op')} on the CPU"
+        yield Stat(label="Partitions", value=f"{known.partitions:,}", note=left)
+    if known.file_bytes is not None:
+        arena = f"{units.size(known.arena_bytes or 0)} arena"
+        yield Stat(label="File size", value=units.size(known.file_bytes), note=arena)
+    if known.max_abs_error is not None:
+        wrong = claims(index)["matches"].status == "no"
+        note = "outside tolerance" if wrong else "within tolerance"
+        yield Stat(label="Largest error", value=f"{known.max_abs_error:.3g}", note=note)
+    if own := summary.timing_of(index.record, index.record.contender):
+        notes = [f"eager {units.duration(known.eager_ms)}" if known.eager_ms else "median"]
+        if own.busy:
+            notes.insert(0, "busy machine")
+        elif timing.is_noisy(own):
+            notes.insert(0, "noisy")
+        latency = units.duration(timing.median(own))
+        yield Stat(label="Latency on host", value=latency, note="; ".join(notes))
+
+
 def _card(index: Index, finding: Finding) -> schema.Finding:
+    fix = finding.remedy.fix
     return schema.Finding(
         severity=finding.severity,
         message=finding.message,
-        advice=finding.advice,
+        advice=finding.remedy.advice,
         cost=str(finding.cost) if finding.cost else None,
         source=line_text(index.record, finding.file, finding.line),
         where=file_and_line(finding.file, finding.line),
         ops=_ops_in_order(index, finding),
-        fix=finding.fix,
-        code=_fix_code(index.record, finding.fix) if finding.fix else None,
+        fix=fix,
+        code=_fix_code(index.record, fix) if fix else None,
     )
 
 

@@ -1,27 +1,51 @@
 """Findings: errors first, then by cost. Rules look at the graph, never at a model's names."""
 
-import dataclasses
+import traceback
+from collections.abc import Callable, Iterable
 
 from explorer.analysis.findings import errors, size, speed
 from explorer.analysis.findings.finding import Finding
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
+from explorer.record.run import Gap
 
-
-def proposed(index: Index) -> list[Finding]:
-    """With every fix that a rule proposes, whether or not this run's recipe can take it."""
-    found = [*errors.find(index), *speed.find(index), *size.find(index)]
-
-    def rank(finding: Finding) -> tuple[bool, bool, float]:
-        return (
-            finding.severity != "error",
-            finding.severity == "info",
-            -(finding.cost.share if finding.cost else 1.0 * (finding.kind == "training_mode")),
-        )
-
-    return sorted(found, key=rank)
+Rule = Callable[[Index], Iterable[Finding]]
+# Each rule, with the stage whose data it reads and what it looks for.
+RULES: tuple[tuple[Rule, str, str], ...] = (
+    (errors.find, "verify", "errors"),
+    (speed.cpu_causes, "tag", "ops on the CPU"),
+    (speed.data_only_partitions, "tag", "partitions that only move data"),
+    (speed.layout_conversions, "preprocess", "layout conversions"),
+    (size.inflated_arenas, "emit", "the arena"),
+    (size.duplicated_weights, "emit", "weights stored twice"),
+)
+_SEVERITIES = ("error", "warning", "info")
 
 
 def findings(index: Index) -> list[Finding]:
-    """A fix is offered only where the run holds the code for it."""
-    scripts = index.record.scripts
-    return [f if f.fix in scripts else dataclasses.replace(f, fix=None) for f in proposed(index)]
+    return _applied(index)[0]
+
+
+def broken_rules(index: Index) -> list[Gap]:
+    """A rule that raises loses its own findings, and nothing else."""
+    return _applied(index)[1]
+
+
+@once_for_each_run
+def _applied(index: Index) -> tuple[list[Finding], list[Gap]]:
+    found: list[Finding] = []
+    broken = []
+    for rule, stage, subject in RULES:
+        try:
+            found += rule(index)
+        except Exception as error:
+            detail = f"{type(error).__name__}: {error}"
+            broken.append(
+                Gap(stage, f"Any finding about {subject}", detail, traceback.format_exc())
+            )
+    return sorted(found, key=_rank), broken
+
+
+def _rank(finding: Finding) -> tuple[int, float]:
+    share = finding.cost.share if finding.cost else 0.0
+    # Training mode has no cost to measure, and matters more than any that has.
+    return _SEVERITIES.index(finding.severity), -1.0 if finding.kind == "training_mode" else -share

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from explorer.analysis.findings.finding import Finding
+from explorer.analysis.findings.remedy import Remedy, remedy
 from explorer.analysis.index import Index
 from explorer.record import units
+from explorer.record.graph import Op, Suggestion
 from explorer.record.run import Failure
 
 _WITH_A_KERNEL = {
@@ -20,105 +22,153 @@ _INPUT_ADVICE = {
     ),
     "signature": "Export with inputs like the real ones; mark axes that vary in `dynamic_shapes`.",
 }
+_STORE_STATE = Suggestion(
+    by_hand="Add `InitializedMutableBufferPass` to the passes of your `ExecutorchBackendConfig`.",
+    fix="init_buffers",
+    advice="The fix stores the starting values in the file.",
+)
+_NEEDS_OUT_VARIANT = "Register an out variant for the op, or write it with ops that have one."
+_NEEDS_KERNEL = "Write that line with other ops, or link a kernel for it into your runtime."
+_NEEDS_FALLBACK = (
+    "Give the backend a decomposition for the op or a kernel for it, or write that line with "
+    "other ops."
+)
+_NEEDS_FIXED_AXIS = (
+    "Export that axis at a fixed length and pad the input, or write this line so that it does not "
+    "depend on the length."
+)
 
 
 def find(index: Index) -> Iterator[Finding]:
     record = index.record
     for mismatch in {(each.kind, each.symbol): each for each in record.mismatches}.values():
-        message = f"In check input {mismatch.input}, {mismatch.message}."
-        yield Finding(f"input_{mismatch.kind}", "error", message, _INPUT_ADVICE[mismatch.kind])
+        yield Finding(
+            kind=f"input_{mismatch.kind}",
+            severity="error",
+            message=f"In check input {mismatch.input}, {mismatch.message}.",
+            remedy=Remedy(_INPUT_ADVICE[mismatch.kind]),
+        )
     if record.failure and record.failure.kind != "input":
         yield _from_failure(index, record.failure)
-    wrong = record.failure and record.failure.kind == "wrong_numbers"
-    if (state := _lost_state(index)) and not wrong and not record.checks:
-        yield Finding("buffer_state", "warning", state[0], state[1], fix="init_buffers")
-    if calls := [call for call in record.aten if call.training]:
-        site, ops = calls[0].site, tuple(op.id for call in calls for op in index.pieces_of[call.id])
-        message = (
-            f"The model is in training mode: {units.short_op(calls[0].op)} at {site.describe()} "
-            "behaves as it does in training."
-        )
-        advice = (
-            "Call `model.eval()` before exporting, and pass `training=self.training` to "
-            "functional calls."
-        )
-        yield Finding("training_mode", "warning", message, advice, ops, site.file, site.line)
+    if (lost := _lost_state(index)) and not record.checks:
+        cure = remedy(index, _STORE_STATE)
+        yield Finding(kind="buffer_state", severity="warning", message=lost, remedy=cure)
+    yield from _training_mode(index)
 
 
-def _lost_state(index: Index) -> tuple[str, str] | None:
+def _training_mode(index: Index) -> Iterator[Finding]:
+    if calls := [call for call in index.record.aten if call.training]:
+        site = calls[0].site
+        yield Finding(
+            kind="training_mode",
+            severity="warning",
+            message=(
+                f"The model is in training mode: {units.short_op(calls[0].op)} at "
+                f"{site.describe()} behaves as it does in training."
+            ),
+            remedy=Remedy(
+                "Call `model.eval()` before exporting, and pass `training=self.training` to "
+                "functional calls."
+            ),
+            op_ids=tuple(op.id for call in calls for op in index.pieces_of[call.id]),
+            file=site.file,
+            line=site.line,
+        )
+
+
+def _lost_state(index: Index) -> str | None:
+    """Words for the buffers whose starting values are not in the file."""
     record = index.record
-    stored = {
-        name for part in (record.program.parts if record.program else ()) for name in part.names
-    }
-    names = [
-        c.name
-        for c in record.constants
-        if c.all_zero is False and not c.partition and c.name not in stored
-    ]
-    if not names or not record.program:
+    if not record.program:
         return None
-    message = (
+    stored = {name for part in record.program.parts for name in part.names}
+    names = [
+        each.name
+        for each in record.constants
+        if each.all_zero is False and not each.partition and each.name not in stored
+    ]
+    if not names:
+        return None
+    return (
         "ExecuTorch does not store the starting value of a mutated buffer, and "
         f"{units.listing(names)} does not start at zero."
     )
-    return message, "The fix stores the starting values in the file."
 
 
 def _from_failure(index: Index, failure: Failure) -> Finding:
-    record = index.record
-    headline = failure.message.partition("\n")[0]
-    op = None if failure.op_id is None else record.ops[failure.op_id]
-    op_ids: tuple[int, ...] = () if op is None else (op.id,)
-    kind, advice, fix = failure.kind, "", None
-    delegate = index.partition_of.get(op.id) if op else None
-    keep = "The fix keeps this kind of op on the CPU."
+    op = None if failure.op_id is None else index.record.ops[failure.op_id]
+    message = failure.headline
+    if failure.kind == "error":
+        message = f"{failure.stage} failed in {failure.step}: {message}"
+    elif failure.kind == "wrong_numbers" and (lost := _lost_state(index)):
+        message = f"The outputs are wrong. {lost}"
+    if op and op.site.describe() not in message:
+        message = f"{message.rstrip('.')} ({units.short_op(op.op)} at {op.site.describe()})."
+    return Finding(
+        kind="failure" if failure.kind == "error" else failure.kind,
+        severity="error",
+        message=message,
+        remedy=remedy(index, failure.suggestion or _suggestion(index, failure, op)),
+        op_ids=_ops_at_fault(index, failure, op),
+        file=failure.file,
+        line=failure.line,
+    )
+
+
+def _ops_at_fault(index: Index, failure: Failure, op: Op | None) -> tuple[int, ...]:
+    if failure.kind == "missing_fallback":
+        kernels = (kernel for codegen in index.record.codegen for kernel in codegen.kernels)
+        missing = (kernel for kernel in kernels if kernel.supported is False)
+        return tuple(dict.fromkeys(op_id for kernel in missing for op_id in kernel.op_ids))
+    if op is None:
+        return ()
+    if failure.kind == "missing_kernel":
+        return tuple(each.id for each in index.cpu_ops if each.op == op.op)
+    return (op.id,)
+
+
+def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     if failure.kind == "wrong_numbers":
-        alone = record.divergence and record.divergence.wrong_undelegated
-        if state := _lost_state(index):
-            headline, advice, fix = f"The outputs are wrong. {state[0]}", state[1], "init_buffers"
-        elif op and delegate and not alone:
-            advice, fix = keep, f"keep_on_cpu:{op.op}"
-        elif op:
-            advice = "Write this line with other ops, or in a wider dtype."
-    elif failure.kind == "missing_out_variant":
-        advice = "Register an out variant for the op, or write it with ops that have one."
-        if op and "quantize" in op.op:
-            advice, fix = (
-                "The fix fuses it into a quantised op, and loads the kernels for those.",
-                "fuse_quantization",
-            )
-    elif failure.kind == "missing_kernel" and op:
-        op_ids = tuple(each.id for each in index.cpu_ops if each.op == op.op)
-        other = _WITH_A_KERNEL.get(units.short_op(op.op))
-        advice = (
-            f"Change that line: {other}."
-            if other
-            else "Write that line with other ops, or link a kernel for it into your runtime."
-        )
-        if "quantize" in op.op:
-            advice, fix = "The fix loads ExecuTorch's quantised kernels.", "fuse_quantization"
-    elif failure.kind == "missing_fallback":
-        missing = (k for codegen in record.codegen for k in codegen.kernels if k.supported is False)
-        op_ids = tuple(dict.fromkeys(op_id for kernel in missing for op_id in kernel.op_ids))
-        advice = (
-            "Give the backend a decomposition for the op or a kernel for it, or write that line "
-            "with other ops."
-        )
-    else:
-        kind, headline = "failure", f"{failure.stage} failed in {failure.step}: {headline}"  # type: ignore[assignment]
-        if "triton_kernel_mode" in failure.message:
-            advice, fix = (
-                "The fix leaves attention to Inductor. Converting the model to bfloat16 also "
-                "works.",
-                "option:triton_kernel_mode=OFF",
-            )
-        elif op and (delegate or "was not decomposed or delegated" in headline):
-            advice, fix = keep, f"keep_on_cpu:{op.op}"
-        elif "was specialised" in headline:
-            advice = (
-                "Export that axis at a fixed length and pad the input, or write this line so "
-                "that it does not depend on the length."
-            )
-    if op and op.site.describe() not in headline:
-        headline = f"{headline.rstrip('.')} ({units.short_op(op.op)} at {op.site.describe()})."
-    return Finding(kind, "error", headline, advice, op_ids, failure.file, failure.line, fix)
+        return _for_wrong_numbers(index, op)
+    if failure.kind == "missing_out_variant":
+        if op and op.quantisation:
+            advice = "The fix fuses it into a quantised op, and loads the kernels for those."
+            return Suggestion(_NEEDS_OUT_VARIANT, "fuse_quantization", advice)
+        return Suggestion(_NEEDS_OUT_VARIANT)
+    if failure.kind == "missing_kernel":
+        return _for_missing_kernel(op)
+    if failure.kind == "missing_fallback":
+        return Suggestion(_NEEDS_FALLBACK)
+    if failure.cause == "specialised_axis":
+        return Suggestion(_NEEDS_FIXED_AXIS)
+    if op and (op.id in index.partition_of or failure.cause == "kept_not_delegated"):
+        return _keep_on_cpu(op)
+    return Suggestion("")
+
+
+def _for_wrong_numbers(index: Index, op: Op | None) -> Suggestion:
+    if _lost_state(index):
+        return _STORE_STATE
+    if op is None:
+        return Suggestion("")
+    divergence = index.record.divergence
+    if op.id in index.partition_of and not (divergence and divergence.wrong_undelegated):
+        return _keep_on_cpu(op)
+    return Suggestion("Write this line with other ops, or in a wider dtype.")
+
+
+def _for_missing_kernel(op: Op | None) -> Suggestion:
+    if op and op.quantisation:
+        advice = "The fix loads ExecuTorch's quantised kernels."
+        return Suggestion(_NEEDS_KERNEL, "fuse_quantization", advice)
+    if op and (other := _WITH_A_KERNEL.get(units.short_op(op.op))):
+        return Suggestion(f"Change that line: {other}.")
+    return Suggestion(_NEEDS_KERNEL)
+
+
+def _keep_on_cpu(op: Op) -> Suggestion:
+    return Suggestion(
+        by_hand="Have the partitioner leave this op, or write that line with other ops.",
+        fix=f"keep_on_cpu:{op.op}",
+        advice="The fix keeps this kind of op on the CPU.",
+    )

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.analysis.causes import work
+from explorer.analysis.causes import rough_work
+from explorer.analysis.findings.remedy import Remedy
 from explorer.analysis.index import Index
 from explorer.record import units
 
@@ -24,30 +25,34 @@ class Cost:
         return f"{units.duration(self.ms)}, {percent} of the time (measured)"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Finding:
-    """`advice` says what the fix does, or what to change in the model where there is none."""
+    """One thing worth acting on, at the line that causes it."""
 
     kind: str
     severity: Severity
     message: str
-    advice: str = ""
+    remedy: Remedy
     op_ids: tuple[int, ...] = ()
     file: str | None = None
     line: int | None = None
-    fix: str | None = None
     cost: Cost | None = None
 
 
 class Costs:
+    """Puts a cost on ops: their time where they were timed, and otherwise their rough work."""
+
     def __init__(self, index: Index) -> None:
         self._index = index
-        self.all_work = sum(map(work, index.record.ops)) or 1.0
+        self._all_work = sum(map(rough_work, index.record.ops)) or 1.0
 
     def measured(self, ms: float) -> Cost:
         return Cost(min(1.0, ms / self._index.total_ms), ms)
 
-    def of(self, op_ids: tuple[int, ...]) -> Cost:
+    def estimated(self, work: float) -> Cost:
+        return Cost(min(1.0, work / self._all_work))
+
+    def of_ops(self, op_ids: tuple[int, ...]) -> Cost:
         if self._index.total_ms > 0:
             return self.measured(self._index.ms(op_ids) or 0.0)
-        return Cost(sum(work(self._index.record.ops[op_id]) for op_id in op_ids) / self.all_work)
+        return self.estimated(sum(rough_work(self._index.record.ops[op_id]) for op_id in op_ids))

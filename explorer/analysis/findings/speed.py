@@ -2,11 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from explorer.analysis.causes import Cause, causes, work
+from explorer.analysis.causes import Cause, causes, rough_work
 from explorer.analysis.findings.finding import Cost, Costs, Finding, Severity
+from explorer.analysis.findings.remedy import Remedy, backend_on_offer, remedy
 from explorer.analysis.index import Index
 from explorer.record import units
+from explorer.record.graph import Suggestion
+from explorer.record.passes import Conversion
 
 # A cause is reported when it costs this share of the whole, or explains this many CPU ops.
 _NOTABLE_SHARE, _COSTLY_SHARE, _MANY_OPS = 0.03, 0.10, 6
@@ -19,187 +23,205 @@ _KINDS = {
     "cpu_op": "costly_cpu_op",
 }
 _FOLD = "The fix computes it once, at export time."
-_Cure = tuple[str, str | None]
+_FOLD_BY_HAND = "Compute it once, before exporting, and keep it in a buffer."
+_SIMPLIFY_ATTENTION = Suggestion(
+    by_hand="Write the attention as two products and a softmax.",
+    fix="simplify_attention",
+    advice=(
+        "Most of these guard against rows that are masked whole. The fix uses an ordinary softmax, "
+        "which gives NaN for such a row."
+    ),
+)
+_BY_OBSTACLE = {
+    "dtype": "Convert that value to float32 where it is made, if the model allows.",
+    "weight": "Make the weight a parameter, or apply the part that varies to the input.",
+    "argument": "Change the call on that line so that this check passes.",
+    "limit": "Shorten that axis, or process it in pieces.",
+    "option": "Remove the option that excludes it.",
+}
 
 
-def find(index: Index) -> Iterator[Finding]:
+def cpu_causes(index: Index) -> Iterator[Finding]:
     record, costs = index.record, Costs(index)
     if index.cpu_ops and not record.backends:
-        heaviest = max(causes(index), key=lambda cause: costs.of(_ids(cause)).share)
-        message = (
-            "No delegate is used, so every op runs on portable kernels. The heaviest is "
-            f"{units.short_op(heaviest.lead.op)} at {heaviest.lead.site.describe()}."
-        )
-        yield _finding(
-            heaviest,
-            "costly_cpu_op",
-            "warning",
-            message,
-            ("The fix adds XNNPACK.", "add_backend:xnnpack"),
-            costs.of(_ids(heaviest)),
-        )
+        yield _no_delegate(index, costs)
         return
-    failed = record.failure and record.failure.op_id
+    failed_op = record.failure.op_id if record.failure else None
     for cause in causes(index):
-        cost = costs.of(_ids(cause))
-        if failed not in _ids(cause) and (severity := _severity(cause, cost)):
-            kind = _KINDS.get(cause.kind) or f"{cause.refusal.obstacle}_blocks_delegation"
-            kind = "many_cpu_ops" if (kind, severity) == ("costly_cpu_op", "info") else kind
-            yield _finding(cause, kind, severity, cause.message, _cure(index, cause), cost)
-    yield from _data_only_partitions(index, costs)
-    yield from _layout_conversions(index, costs)
+        cost = costs.of_ops(cause.op_ids)
+        if failed_op not in cause.op_ids and (severity := _severity(cause, cost)):
+            yield Finding(
+                kind=_kind(cause, severity),
+                severity=severity,
+                message=cause.message,
+                remedy=_remedy(index, cause),
+                op_ids=cause.op_ids,
+                file=cause.lead.site.file,
+                line=cause.lead.site.line,
+                cost=cost,
+            )
 
 
-def _ids(cause: Cause) -> tuple[int, ...]:
-    return tuple(op.id for op in cause.ops)
-
-
-def _finding(
-    cause: Cause, kind: str, severity: Severity, message: str, cure: _Cure, cost: Cost
-) -> Finding:
-    site = cause.lead.site
+def _no_delegate(index: Index, costs: Costs) -> Finding:
+    heaviest = max(causes(index), key=lambda cause: costs.of_ops(cause.op_ids).share)
+    site, cure = heaviest.lead.site, Remedy("Give the lowering a partitioner.")
+    if offer := backend_on_offer(index):
+        fix, title = offer
+        cure = Remedy(f"The fix adds {title}.", fix)
     return Finding(
-        kind, severity, message, cure[0], _ids(cause), site.file, site.line, cure[1], cost
+        kind="costly_cpu_op",
+        severity="warning",
+        message=(
+            "No delegate is used, so every op runs on portable kernels. The heaviest is "
+            f"{units.short_op(heaviest.lead.op)} at {site.describe()}."
+        ),
+        remedy=cure,
+        op_ids=heaviest.op_ids,
+        file=site.file,
+        line=site.line,
+        cost=costs.of_ops(heaviest.op_ids),
     )
+
+
+def _kind(cause: Cause, severity: Severity) -> str:
+    if cause.kind == "cpu_op" and severity == "info":
+        return "many_cpu_ops"
+    return _KINDS.get(cause.kind) or f"{cause.refusal.obstacle}_blocks_delegation"
 
 
 def _severity(cause: Cause, cost: Cost) -> Severity | None:
     if cause.kind == "constant_weight" or cause.refusal.obstacle == "limit":
         return "warning"
-    if cause.kind in ("cpu_op", "constant_work"):
-        noticeable = (
-            sum(map(work, cause.ops)) >= _NEGLIGIBLE_WORK
-            if cost.ms is None
-            else cost.ms >= _NEGLIGIBLE_MS
-        )
-        costly = cost.share >= _COSTLY_SHARE and noticeable
-    else:
-        costly = cost.share >= _NOTABLE_SHARE
     many = sum(op.out_shape is not None for op in cause.ops) >= _MANY_OPS
-    if costly or (many and cause.kind == "decomposition"):
+    if _is_costly(cause, cost) or (many and cause.kind == "decomposition"):
         return "warning"
     return "info" if many else None
 
 
-def _cure(index: Index, cause: Cause) -> _Cure:
-    record, refusal, name = index.record, cause.refusal, units.short_op(cause.lead.op)
+def _is_costly(cause: Cause, cost: Cost) -> bool:
+    if cause.kind not in ("cpu_op", "constant_work"):
+        return cost.share >= _NOTABLE_SHARE
+    if cost.share < _COSTLY_SHARE:
+        return False
+    if cost.ms is None:
+        return sum(map(rough_work, cause.ops)) >= _NEGLIGIBLE_WORK
+    return cost.ms >= _NEGLIGIBLE_MS
+
+
+def _remedy(index: Index, cause: Cause) -> Remedy:
     if cause.kind == "constant_weight":
-        return f"{_FOLD} The op can then be delegated.", "fold_constants"
+        advice = f"{_FOLD} The op can then be delegated."
+        return remedy(index, Suggestion(_FOLD_BY_HAND, "fold_constants", advice))
     if cause.kind == "constant_work":
-        return _FOLD, "fold_constants"
+        return remedy(index, Suggestion(_FOLD_BY_HAND, "fold_constants", _FOLD))
     if cause.kind == "decomposition" and "scaled_dot_product" in (
         index.origin_op(cause.lead) or ""
     ):
-        advice = (
-            "Most of these guard against rows that are masked whole. The fix uses an ordinary "
-            "softmax, which gives NaN for such a row."
-        )
-        return advice, "simplify_attention"
-    if "xnnpack" not in record.backends and not record.codegen:
-        also = (
-            " If your devices allow larger textures, raise `texture_limits`; or shorten the axis."
-            * (refusal.obstacle == "limit")
-        )
-        return f"The fix offers what is left to XNNPACK.{also}", "add_backend:xnnpack"
-    if refusal.obstacle == "dtype" and "is bfloat16" in refusal.detail:
-        return "The fix lets XNNPACK take bfloat16.", "option:enable_bf16=true"
-    if refusal.obstacle == "weight" and name in ("linear", "addmm", "mm"):
-        return (
-            "The fix lets XNNPACK take the weight as an input.",
-            "option:force_non_static_weights_for_f32_linear=true",
-        )
-    by_obstacle = {
-        "dtype": "Convert that value to float32 where it is made, if the model allows.",
-        "weight": "Make the weight a parameter, or apply the part that varies to the input.",
-        "argument": "Change the call on that line so that this check passes.",
-        "limit": "Shorten that axis, or process it in pieces.",
-        "option": "Remove the option that excludes it.",
-    }
-    return by_obstacle.get(
-        refusal.obstacle,
-        "Only a change to the model helps: write that line with ops that the backend takes.",
-    ), None
+        return remedy(index, _SIMPLIFY_ATTENTION)
+    suggestion = cause.refusal.suggestion
+    if offer := backend_on_offer(index):
+        fix, title = offer
+        advice = f"The fix offers what is left to {title}."
+        return Remedy(f"{advice} {suggestion.by_hand}" if suggestion else advice, fix)
+    if suggestion:
+        return remedy(index, suggestion)
+    otherwise = "Write that line with ops that the backend takes."
+    return Remedy(_BY_OBSTACLE.get(cause.refusal.obstacle, otherwise))
 
 
-def _data_only_partitions(index: Index, costs: Costs) -> Iterator[Finding]:
-    record = index.record
+def data_only_partitions(index: Index) -> Iterator[Finding]:
+    record, costs = index.record, Costs(index)
     idle = [p for p in record.partitions if all(record.ops[op_id].moves_data for op_id in p.op_ids)]
     op_ids = tuple(op_id for partition in idle for op_id in partition.op_ids)
     timed = sum(index.partition_ms.get(partition.id, 0.0) for partition in idle)
-    cost = costs.measured(timed) if index.total_ms > 0 else costs.of(op_ids)
+    cost = costs.measured(timed) if index.total_ms > 0 else costs.of_ops(op_ids)
     if (len(idle) < 2 and cost.share < _COSTLY_SHARE) or len(idle) == len(record.partitions):
         return
     site = record.ops[op_ids[0]].site
-    message = (
-        f"{len(idle)} of {len(record.partitions)} partitions only move data, such as {idle[0].id} "
-        f"at {site.describe()}."
-    )
-    advice = (
-        "They are views and copies cut off by CPU ops on each side; delegating those ops merges "
-        "them."
-    )
-    severity: Severity = "warning" if cost.share >= _COSTLY_SHARE else "info"
     yield Finding(
-        "data_only_partitions", severity, message, advice, op_ids, site.file, site.line, None, cost
+        kind="data_only_partitions",
+        severity="warning" if cost.share >= _COSTLY_SHARE else "info",
+        message=(
+            f"{len(idle)} of {len(record.partitions)} partitions only move data, such as "
+            f"{idle[0].id} at {site.describe()}."
+        ),
+        remedy=Remedy(
+            "They are views and copies cut off by CPU ops on each side; delegating those ops "
+            "merges them."
+        ),
+        op_ids=op_ids,
+        file=site.file,
+        line=site.line,
+        cost=cost,
     )
 
 
-def _layout_conversions(index: Index, costs: Costs) -> Iterator[Finding]:
+@dataclass
+class _Spent:
+    """What a partition spends, in milliseconds or else in rough work."""
+
+    converting: float = 0.0
+    computing: float = 0.0
+
+
+def layout_conversions(index: Index) -> Iterator[Finding]:
     """By measured time where the conversions were timed, otherwise by bytes against work."""
-    record = index.record
-    converted: dict[str, list[int]] = defaultdict(list)
-    served: dict[str, set[tuple[int, ...]]] = defaultdict(set)
+    record, costs = index.record, Costs(index)
+    conversions: dict[str, list[Conversion]] = defaultdict(list)
     for conversion in record.conversions:
         if conversion.kind == "layout" and conversion.op_ids:
-            converted[conversion.partition].append(conversion.bytes)
-            served[conversion.partition].add(conversion.op_ids)
-    spent: dict[str | None, list[float]] = defaultdict(lambda: [0.0, 0.0])
+            conversions[conversion.partition].append(conversion)
+    timed = _time_spent(index)
+    spent = timed or _work_spent(index, conversions)
+    wasteful = [
+        name
+        for name, each in spent.items()
+        if name in conversions and each.converting > each.computing
+    ]
+    total = sum(spent[name].converting for name in wasteful)
+    cost = costs.measured(total) if timed and index.total_ms > 0 else costs.estimated(total)
+    is_negligible = cost.ms is not None and cost.ms < _NEGLIGIBLE_MS
+    if not wasteful or cost.share < _NOTABLE_SHARE or is_negligible:
+        return
+    copies = [conversion for name in wasteful for conversion in conversions[name]]
+    op_ids = tuple(sorted({op_id for conversion in copies for op_id in conversion.op_ids}))
+    op, moved = record.ops[op_ids[0]], units.size(sum(each.bytes for each in copies))
+    yield Finding(
+        kind="layout_conversions",
+        severity="warning",
+        message=(
+            "Layout conversions cost more than the ops that they serve in "
+            f"{units.count(len(wasteful), 'partition')}: {moved} is copied around ops such as "
+            f"{units.short_op(op.op)} at {op.site.describe()}."
+        ),
+        remedy=Remedy(
+            "Each partition converts at its edges. Delegate the ops between them, or export with "
+            "channels-last inputs."
+        ),
+        op_ids=op_ids,
+        file=op.site.file,
+        line=op.site.line,
+        cost=cost,
+    )
+
+
+def _time_spent(index: Index) -> dict[str, _Spent]:
+    spent: dict[str, _Spent] = defaultdict(_Spent)
     for event in (e for profile in index.profiles for e in profile.events if e.kind == "kernel"):
         if event.converts_layout:
-            spent[event.partition][0] += event.ms
+            spent[event.partition or ""].converting += event.ms
         else:
-            spent[event.partition][1] += event.ms
-    if not spent:
-        for partition in (p for p in record.partitions if p.id in converted):
-            # A conversion reads and writes each element once.
-            spent[partition.id] = [
-                sum(converted[partition.id]) / 2,
-                sum(record.ops[i].flops for i in partition.op_ids),
-            ]
-    wasteful = [name for name in converted if spent[name][0] > spent[name][1]]
-    total = sum(spent[name][0] for name in wasteful)
-    timed = any(event.kind == "kernel" for profile in index.profiles for event in profile.events)
-    cost = (
-        costs.measured(total)
-        if timed and index.total_ms > 0
-        else Cost(min(1.0, total / costs.all_work))
-    )
-    if (
-        not wasteful
-        or cost.share < _NOTABLE_SHARE
-        or (cost.ms is not None and cost.ms < _NEGLIGIBLE_MS)
-    ):
-        return
-    op_ids = tuple(sorted({op_id for name in wasteful for ids in served[name] for op_id in ids}))
-    op, moved = record.ops[op_ids[0]], sum(sum(converted[name]) for name in wasteful)
-    message = (
-        "Layout conversions cost more than the ops that they serve in "
-        f"{units.count(len(wasteful), 'partition')}: "
-        f"{units.size(moved)} is copied around ops such as {units.short_op(op.op)} at "
-        f"{op.site.describe()}."
-    )
-    advice = (
-        "Each partition converts at its edges. Delegate the ops between them, or export with "
-        "channels-last inputs."
-    )
-    yield Finding(
-        "layout_conversions",
-        "warning",
-        message,
-        advice,
-        op_ids,
-        op.site.file,
-        op.site.line,
-        None,
-        cost,
-    )
+            spent[event.partition or ""].computing += event.ms
+    return spent
+
+
+def _work_spent(index: Index, conversions: dict[str, list[Conversion]]) -> dict[str, _Spent]:
+    return {
+        partition.id: _Spent(
+            # A conversion reads and writes each four-byte element once.
+            converting=sum(each.bytes for each in conversions[partition.id]) / 2,
+            computing=sum(index.record.ops[op_id].flops for op_id in partition.op_ids),
+        )
+        for partition in index.record.partitions
+        if partition.id in conversions
+    }

@@ -14,7 +14,7 @@ from explorer.analysis.tables.compiling import kernel_rows
 from explorer.analysis.tables.tagging import partition_rows
 from explorer.record.graph import AtenCall
 from explorer.record.measurements import Timing
-from explorer.record.run import Record
+from explorer.record.run import HARDWARE, Record
 
 # Two runs share no rounds, and a machine drifts by about this much between them.
 _DRIFT = 0.10
@@ -235,15 +235,18 @@ class TimingChangeRow:
     same_machine: bool
     note: str
     ratio: Private[timing.Ratio]
+    a_busy: Private[bool]
+    b_busy: Private[bool]
 
 
 def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
     """One row for each method that both runs timed."""
     a, b = pairing.a.record, pairing.b.record
     in_a = {each.method: each for each in a.timings if each.contender == a.contender}
+    same_machine = all(a.machine.get(name) == b.machine.get(name) for name in HARDWARE)
     for each in b.timings:
         if each.contender == b.contender and each.method in in_a:
-            yield _timing_change(in_a[each.method], each, same_machine=a.machine == b.machine)
+            yield _timing_change(in_a[each.method], each, same_machine=same_machine)
 
 
 def _timing_change(a: Timing, b: Timing, *, same_machine: bool) -> TimingChangeRow:
@@ -252,6 +255,9 @@ def _timing_change(a: Timing, b: Timing, *, same_machine: bool) -> TimingChangeR
     notes = {
         "from different machines": not same_machine,
         "with different thread counts": a.threads != b.threads,
+        "with a timed on a busy machine": a.busy and not b.busy,
+        "with b timed on a busy machine": b.busy and not a.busy,
+        "on a busy machine": a.busy and b.busy,
         "within noise": within_noise,
     }
     return TimingChangeRow(
@@ -265,4 +271,6 @@ def _timing_change(a: Timing, b: Timing, *, same_machine: bool) -> TimingChangeR
         same_machine=same_machine,
         note=", ".join(text for text, holds in notes.items() if holds),
         ratio=ratio,
+        a_busy=a.busy,
+        b_busy=b.busy,
     )

@@ -59,6 +59,7 @@ class BenchmarkRow:
     first_call_ms: float | None
     note: str
     sample_times: list[float]
+    busy: bool
     against_eager: Private[timing.Ratio | None]
 
 
@@ -85,6 +86,7 @@ def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
             first_call_ms=each.first_call_ms,
             note=each.note,
             sample_times=list(each.samples_ms),
+            busy=each.busy,
             against_eager=speedup,
         )
 

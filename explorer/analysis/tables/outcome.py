@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from explorer.analysis.claims import Claim, claims
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Cost
+from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.tables.registry import run_table
 
@@ -23,6 +25,24 @@ def stage_rows(index: Index) -> Iterator[StageRow]:
         yield StageRow(
             stage=stage.stage, status=stage.status, seconds=stage.seconds, detail=stage.description
         )
+
+
+@run_table("claims", Claim)
+def claim_rows(index: Index) -> Iterator[Claim]:
+    yield from claims(index).values()
+
+
+@dataclass(frozen=True, kw_only=True)
+class GapRow:
+    stage: str
+    what: str
+    detail: str
+
+
+@run_table("gaps", GapRow)
+def gap_rows(index: Index) -> Iterator[GapRow]:
+    for gap in gaps(index):
+        yield GapRow(stage=gap.stage, what=gap.what, detail=gap.detail)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +73,11 @@ def finding_rows(index: Index) -> Iterator[FindingRow]:
             file=finding.file,
             line=finding.line,
             cost_ms=cost.ms if cost else None,
-            fix=finding.fix,
-            advice=finding.advice,
+            fix=finding.remedy.fix,
+            advice=finding.remedy.advice,
             cost_kind=_cost_kind(cost) if cost else None,
             cost_share=cost.share if cost else None,
-            fix_code=index.record.scripts.get(finding.fix) if finding.fix else None,
+            fix_code=index.record.scripts[fix] if (fix := finding.remedy.fix) else None,
         )
 
 

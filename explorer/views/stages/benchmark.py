@@ -55,6 +55,8 @@ def _against_eager(row: BenchmarkRow) -> str | None:
 
 def _remarks(row: BenchmarkRow) -> str:
     remarks = []
+    if row.busy:
+        remarks.append("the machine was busy")
     if row.noisy:
         remarks.append("noisy")
     if row.note:

@@ -1,7 +1,7 @@
 """The `emit` panel: the file's bytes, the memory plan and the instructions."""
 
 from explorer.analysis.index import Index
-from explorer.analysis.memory import Peak, peaks
+from explorer.analysis.memory import Peak, bounding_axes, peaks
 from explorer.analysis.tables.program import FilePartRow, MemoryRow, file_part_rows, memory_rows
 from explorer.plots.figures.arena import arena_figure
 from explorer.plots.figures.file_size import file_size_figure
@@ -72,14 +72,8 @@ def _arena_summary(index: Index, peak: Peak, *, named: bool) -> str:
 
 def _planned_bounds(index: Index, peak: Peak) -> list[str]:
     """The dynamic axes that this arena's size depends on, each at its bound."""
-    symbols = {symbol for tensor in peak.tensors for symbol in tensor.symbols}
-    inputs = [each for each in index.record.inputs if each.method == peak.arena.method]
-    return [
-        f"axis {axis.index} of {each.name} at {axis.bound}"
-        for each in inputs
-        for axis in each.axes
-        if axis.symbol in symbols
-    ]
+    axes = bounding_axes(index.record, peak.arena.method, peak.tensors)
+    return [f"axis {axis.index} of {name} at {axis.bound}" for name, axis in axes]
 
 
 def _tensors(index: Index, peak: Peak, rows: list[MemoryRow]) -> TableBlock | None:

@@ -1,0 +1,170 @@
+"""What a run has shown about a model. Each claim is yes, no or unchecked."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from explorer.analysis import timing
+from explorer.analysis.index import Index, once_for_each_run
+from explorer.record import units
+from explorer.record.graph import quantisation_role
+from explorer.record.measurements import Check
+from explorer.record.run import Record
+
+ClaimName = Literal["lowers", "runs", "matches", "accuracy", "state", "speed"]
+ClaimStatus = Literal["yes", "no", "unchecked"]
+_MEASURING_STAGES = ("verify", "benchmark")
+# The contenders take turns, yet two processes running one program differ by a few percent.
+_SPEED_MARGIN = 1.05
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A row of `run.claims`. `detail` gives the evidence, or why there is none."""
+
+    claim: ClaimName
+    status: ClaimStatus
+    detail: str
+
+
+@once_for_each_run
+def claims(index: Index) -> dict[ClaimName, Claim]:
+    """By name. A claim that does not apply to this model is left out."""
+    record = index.record
+    lowers = _lowers(record)
+    runs = _runs(index, lowers)
+    found = [lowers, runs, _matches(index, runs), _accuracy(record), _state(record), _speed(index)]
+    return {claim.claim: claim for claim in found if claim}
+
+
+def _why_not_done(record: Record, stage: str) -> str:
+    """Why a stage did not finish."""
+    if record.failure:
+        return f"{record.failure.stage} failed"
+    if interrupted := record.stages_that_are("interrupted"):
+        return f"interrupted during {interrupted[0].stage}"
+    if record.stages_that_are("running"):
+        return "the run is still under way"
+    if unavailable := record.stages_that_are("unavailable"):
+        return f"{unavailable[0].stage} is unavailable: {unavailable[0].detail}"
+    if record.stage(stage).reached:
+        return record.stage(stage).detail
+    done = record.stages_that_are("ok")
+    return f"the run stopped after {done[-1].stage}" if done else "no stage was run"
+
+
+def _lowers(record: Record) -> Claim:
+    if record.failure and record.failure.stage not in _MEASURING_STAGES:
+        return Claim("lowers", "no", f"{record.failure.stage} failed: {record.failure.headline}")
+    if record.stage("emit").status == "ok":
+        return Claim("lowers", "yes", "a program was emitted")
+    return Claim("lowers", "unchecked", _why_not_done(record, "emit"))
+
+
+def _runs(index: Index, lowers: Claim) -> Claim:
+    record, checks = index.record, index.own_checks
+    if refused := next((check for check in checks if not check.ran), None):
+        return Claim("runs", "no", f"on {_input_name(refused)}: {refused.detail}")
+    failure = record.failure
+    if failure and lowers.status != "no" and (failure.stage == "benchmark" or not checks):
+        return Claim("runs", "no", failure.headline)
+    if not checks or record.stage("verify").status not in ("ok", "failed"):
+        return Claim("runs", "unchecked", _why_not_done(record, "verify"))
+    methods = sorted({op.method for op in record.ops} | {each.method for each in record.inputs})
+    if untried := [name for name in methods if name not in {check.method for check in checks}]:
+        return Claim("runs", "unchecked", f"no inputs are known for {units.listing(untried)}")
+    inputs = len({(check.method, check.input) for check in checks})
+    return Claim("runs", "yes", f"on {units.count(inputs, 'input')}, on this host")
+
+
+def _matches(index: Index, runs: Claim) -> Claim:
+    record, checks = index.record, [check for check in index.own_checks if check.ran]
+    if wrong := next((check for check in checks if check.ok is False), None):
+        where = f"output {wrong.output} of {wrong.method}"
+        return Claim("matches", "no", f"{where} is wrong on {_input_name(wrong)}")
+    if runs.status != "yes":
+        return Claim(
+            "matches", "unchecked", "it does not run" if runs.status == "no" else runs.detail
+        )
+    if left_out := [check for check in checks if check.ok is None]:
+        share = f"{len(left_out)} of {units.count(len(checks), 'output')}"
+        return Claim("matches", "unchecked", f"{share} not compared: {left_out[0].detail}")
+    error = f"largest error {max(check.max_abs_error or 0 for check in checks):.3g}"
+    if record.reference.kind == "stand_in":
+        stood_in = f"the exported graph stood in, since {record.reference.why}"
+        return Claim("matches", "unchecked", f"{stood_in}; against that, {error}")
+    against = "eager" if record.reference.kind == "model" else "the exported graph in eager"
+    return Claim("matches", "yes", f"{error} against {against}")
+
+
+def _input_name(check: Check) -> str:
+    return f"check input {check.input}" if check.input else "the example input"
+
+
+def _accuracy(record: Record) -> Claim | None:
+    names = {call.op for call in record.aten} | {op.op for op in record.ops}
+    if not any(map(quantisation_role, names)):
+        return None
+    detail = "the model is quantised, and was not compared with its float form"
+    return Claim("accuracy", "unchecked", detail)
+
+
+def _state(record: Record) -> Claim | None:
+    buffers = [each.name for each in record.constants if each.kind == "mutated buffer"]
+    if not buffers:
+        return None
+    names = units.listing(list(dict.fromkeys(buffers)), 3)
+    detail = f"the model writes to {names}, and no second call on one loaded program was checked"
+    return Claim("state", "unchecked", detail)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """One method's speed against eager's."""
+
+    method: str
+    speedup: timing.Ratio
+    busy: bool
+
+    @property
+    def is_slower(self) -> bool:
+        return self.speedup.high * _SPEED_MARGIN < 1
+
+    @property
+    def is_faster(self) -> bool:
+        return self.speedup.low > _SPEED_MARGIN
+
+    def __str__(self) -> str:
+        words = "within noise of eager"
+        if self.is_slower:
+            words = f"{1 / self.speedup.value:.3g}x slower than eager"
+        elif self.is_faster:
+            words = f"{self.speedup.value:.3g}x faster than eager"
+        if self.method != "forward":
+            words += f" in {self.method}"
+        return f"{words} on a busy machine" if self.busy else words
+
+
+@once_for_each_run
+def worst_pace(index: Index) -> Pace | None:
+    """The method that does worst against eager, of those that both were timed on."""
+    record = index.record
+    eager = {each.method: each for each in record.timings if each.contender == "eager"}
+    paces = [
+        Pace(own.method, timing.ratio(eager[own.method], own), own.busy)
+        for own in record.timings
+        if own.contender == record.contender and own.method in eager
+    ]
+    return min(paces, key=lambda pace: (not pace.is_slower, pace.speedup.value), default=None)
+
+
+def _speed(index: Index) -> Claim:
+    record, pace = index.record, worst_pace(index)
+    if pace and pace.is_slower:
+        return Claim("speed", "no", str(pace))
+    if record.stage("benchmark").status != "ok":
+        return Claim("speed", "unchecked", _why_not_done(record, "benchmark"))
+    own = {each.method for each in record.timings if each.contender == record.contender}
+    eager = {each.method for each in record.timings if each.contender == "eager"}
+    if pace is None or own - eager:
+        return Claim("speed", "unchecked", "eager was not timed beside it")
+    return Claim("speed", "yes", str(pace))

@@ -1,0 +1,101 @@
+"""A run's verdict in a few sentences, which say no more than its claims do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from explorer.analysis.claims import claims, worst_pace
+from explorer.analysis.findings import findings
+from explorer.analysis.gaps import gaps
+from explorer.analysis.index import Index
+from explorer.record import units
+from explorer.record.run import Failure
+
+Tone = Literal["good", "warning", "error", "plain"]
+_MATCHES = {
+    "model": "It lowers, runs and matches eager.",
+    "program": "It lowers, runs and matches the exported graph.",
+}
+_STOOD_IN = "It lowers, runs and matches the exported graph, which stood in for the model."
+_LEFT_UNCHECKED = {
+    "accuracy": "It is quantised, and its accuracy against float was not checked.",
+    "state": "Its state across calls was not checked.",
+}
+
+
+@dataclass(frozen=True)
+class Headline:
+    """Its tone is good only where every claim is a yes, and nothing is missing or worth doing."""
+
+    tone: Tone
+    text: str
+
+
+def headline(index: Index) -> Headline:
+    record, claimed = index.record, claims(index)
+    if running := record.stages_that_are("running"):
+        return Headline("plain", f"Working on {running[0].stage}…")
+    failed = record.failure is not None or claimed["matches"].status == "no"
+    sentences = [_what_failed(record.failure)] if failed else []
+    if interrupted := record.stages_that_are("interrupted"):
+        sentences.append(f"Interrupted during {interrupted[0].stage}.")
+    if not sentences:
+        sentences = _what_was_shown(index)
+    concerns = _concerns(index, count_findings=not (failed or interrupted))
+    text = " ".join((*sentences, *concerns))
+    if failed:
+        return Headline("error", text)
+    if concerns or interrupted:
+        return Headline("warning", text)
+    if all(claim.status == "yes" for claim in claimed.values()):
+        return Headline("good", f"{text} Nothing needs attention.")
+    return Headline("plain", text)
+
+
+def _what_failed(failure: Failure | None) -> str:
+    """With no failure, the run was interrupted while it sought the first wrong op."""
+    if failure is None or failure.kind == "wrong_numbers":
+        return "It runs, and gives wrong numbers."
+    if failure.kind == "input":
+        return "It fails on one of the check inputs."
+    verb = {"export": "export", "verify": "run", "benchmark": "run"}.get(failure.stage, "lower")
+    return f"It does not {verb}: {failure.stage} failed."
+
+
+def _what_was_shown(index: Index) -> list[str]:
+    record, claimed = index.record, claims(index)
+    if claimed["lowers"].status != "yes":
+        done = record.stages_that_are("ok")
+        return [f"No failure as far as {done[-1].stage}." if done else "Not started."]
+    if claimed["runs"].status != "yes":
+        if index.own_checks:
+            return ["It lowers; some of its methods were not run."]
+        if record.stage("verify").status == "unavailable":
+            return ["It lowers; it was not run on this machine."]
+        return ["It lowers; it was not run."]
+    sentences = [_how_it_compares(index)]
+    sentences += (text for name, text in _LEFT_UNCHECKED.items() if name in claimed)
+    if claimed["speed"].status == "unchecked":
+        sentences.append("Its speed was not checked.")
+    return sentences
+
+
+def _how_it_compares(index: Index) -> str:
+    compared = [check.ok is not None for check in index.own_checks]
+    if not any(compared):
+        return "It lowers and runs; its outputs could not be compared."
+    if not all(compared):
+        return "It lowers and runs; only some of its outputs could be compared, and those match."
+    return _MATCHES.get(index.record.reference.kind, _STOOD_IN)
+
+
+def _concerns(index: Index, *, count_findings: bool) -> list[str]:
+    concerns = []
+    if (pace := worst_pace(index)) and pace.is_slower:
+        concerns.append(f"It is {pace}.")
+    worth_acting_on = sum(finding.severity != "info" for finding in findings(index))
+    if count_findings and worth_acting_on:
+        concerns.append(f"{units.count(worth_acting_on, 'finding')} worth acting on.")
+    if missed := gaps(index):
+        stages = units.listing(list(dict.fromkeys(gap.stage for gap in missed)))
+        concerns.append(f"Part of {stages} could not be observed, so findings may be missing.")
+    return concerns

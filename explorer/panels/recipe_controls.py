@@ -1,0 +1,80 @@
+"""The backend's dropdown and its options form, which together give a recipe."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as widgets
+
+from explorer.backends import registry
+from explorer.errors import unknown
+from explorer.panels.controls import OptionsForm
+
+if TYPE_CHECKING:
+    from explorer.backends.base import Backend
+    from explorer.recipe.recipe import Recipe
+
+NARROW = {"layout": {"width": "230px"}, "style": {"description_width": "initial"}}
+_CONFIGS = ("compile_config", "transform_passes", "backend_config")
+
+
+class RecipeControls:
+    """Starts at the backend and options among `explore`'s `arguments`, and keeps their configs.
+
+    Attributes:
+        dropdown, options_box: The widgets to show.
+    """
+
+    def __init__(
+        self, arguments: Mapping[str, Any], on_option: Callable[["Backend", str], None]
+    ) -> None:
+        self._configs = {name: arguments.get(name) for name in _CONFIGS}
+        given = arguments["backend"]
+        choices = self._made(given).choices
+        first = "+".join(choice.backend.name for choice in choices)
+        if any(choice.given for choice in choices):
+            first += " (yours)"
+        self._backends = {**_on_offer(), first: given}
+        self.dropdown = widgets.Dropdown(
+            description="Backend", options=list(self._backends), value=first, **NARROW
+        )
+        self._form = OptionsForm(on_option)
+        self.options_box = widgets.Accordion([self._form], titles=["Options"])
+        self.set_options(arguments["options"])
+
+    @property
+    def inputs(self) -> list[Any]:
+        """Every control, to disable while a run is under way."""
+        return [self.dropdown, *self._form.children]
+
+    def set_backend(self, name: str) -> None:
+        if name not in self._backends:
+            raise unknown("backend", name, self._backends)
+        self.dropdown.value = name
+
+    def set_options(self, options: Any) -> None:
+        """Fill the form for the chosen backend, from `explore`'s `options`."""
+        choices = self._made(self._backends[self.dropdown.value], options).choices
+        named = [choice for choice in choices if not choice.given]
+        given = {choice.backend.name: choice.options for choice in named}
+        self._form.fill([choice.backend for choice in named], given)
+        self.options_box.layout.display = None if self._form.children else "none"
+
+    def recipe(self, fixes: Sequence[str]) -> "Recipe":
+        backend, by_name = self._backends[self.dropdown.value], self._form.values()
+        if isinstance(backend, list | tuple):
+            return self._made(backend, by_name, fixes)
+        return self._made(backend, next(iter(by_name.values()), None), fixes)
+
+    def _made(self, backend: Any, options: Any = None, fixes: Sequence[str] = ()) -> "Recipe":
+        from explorer.recipe.from_arguments import make_recipe
+
+        return make_recipe(backend, options, fixes, **self._configs)
+
+
+def _on_offer() -> dict[str, Any]:
+    """Each backend alone; then each that can share a program, before one that takes the rest."""
+    backends = registry.installed().values()
+    lasts = [each.name for each in backends if each.takes_leftovers]
+    firsts = [e.name for e in backends if e.backend_id and not (e.runs_alone or e.takes_leftovers)]
+    pairs = {f"{first}+{last}": [first, last] for first in firsts for last in lasts}
+    return {**{each.name: each.name for each in backends}, **pairs}
