@@ -1,11 +1,13 @@
-import functools
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import explorer
+from explorer.analysis.gaps import gaps
+from explorer.measure import machine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,13 +21,34 @@ def saved():
     return {path.stem.removeprefix("v1_"): path for path in SAVED.glob("v1_*.etrun")}
 
 
+@pytest.fixture(scope="session", autouse=True)
+def runs_made():
+    """Each run made in this process since the list was last emptied, by fixtures too."""
+    made, original = [], explorer.Run.__init__
+
+    def noting(run, record):
+        original(run, record)
+        made.append(run)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(explorer.Run, "__init__", noting)
+        yield made
+
+
 @pytest.fixture(autouse=True)
-def vulkan_traces_its_patterns_once():
-    """Upstream's own cache misses them, and tracing them for every partition doubles the suite."""
-    if registry := sys.modules.get("executorch.backends.vulkan.patterns.pattern_registry"):
-        for entry in registry.fusable_patterns.values():
-            if entry.get_graphs_fn and not hasattr(entry.get_graphs_fn, "cache_info"):
-                entry.get_graphs_fn = functools.cache(entry.get_graphs_fn)
+def no_unexpected_gap(request, runs_made):
+    """A fault in the explorer's own code is only a gap, which a test would otherwise not see."""
+    yield
+    runs, runs_made[:] = list(runs_made), []
+    if not request.node.get_closest_marker("expects_gaps"):
+        found = [gap.traceback or str(gap) for run in runs for gap in gaps(run._index)]
+        assert not found, "\n".join(found)
+
+
+@pytest.fixture(autouse=True)
+def quick_tests_lower_nothing(request, monkeypatch):
+    if request.path.parent.name == "quick":
+        monkeypatch.setattr(machine, "new_record", lambda _: pytest.fail("a quick test lowered"))
 
 
 @pytest.fixture(scope="module")

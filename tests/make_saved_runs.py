@@ -25,7 +25,7 @@ def main(folder):
     }
     for name, run in runs.items():
         record = run._index.record
-        record.log, record.machine["id"] = (), "00000000"
+        record.log = ()
         text = etrun.encode_json(record)
         for local in (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), ROOT):
             text = text.replace(f"{local}/".encode(), b"")

@@ -1,18 +1,17 @@
 """The plain pipeline, which gives the tests their expected values, and short ways to explore."""
 
+import contextlib
 import functools
 import importlib
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
+import pytest
 import torch
 from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 import explorer
+from explorer.capture.noise import root_logger_restored
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"benchmark_seconds": 0.3, "progress": False}
@@ -23,7 +22,29 @@ def case(name):
 
 
 def explore(model, args=None, until="emit", **arguments):
-    return explorer.explore(model, args, until=until, **QUICK | arguments)
+    uses_vulkan = "vulkan" in str(arguments.get("backend"))
+    with vulkan_patterns_traced_once() if uses_vulkan else contextlib.nullcontext():
+        return explorer.explore(model, args, until=until, **QUICK | arguments)
+
+
+_traced = functools.cache(lambda get_graphs: get_graphs())
+
+
+@contextlib.contextmanager
+def vulkan_patterns_traced_once():
+    """Upstream traces them for every partition, which would double the suite's time.
+
+    Only the explorer's side of a test gets this, so that the plain pipeline stays plain.
+    """
+    with root_logger_restored():
+        from executorch.backends.vulkan.patterns.pattern_registry import fusable_patterns
+    with pytest.MonkeyPatch.context() as patch:
+        for entry in fusable_patterns.values():
+            if entry.get_graphs_fn:
+                patch.setattr(
+                    entry, "get_graphs_fn", functools.partial(_traced, entry.get_graphs_fn)
+                )
+        yield
 
 
 @functools.cache
@@ -80,25 +101,6 @@ def line_of(module, text):
     lines = Path(module.__file__).read_text().splitlines()
     return next(
         number for number, line in enumerate(lines, 1) if text in line and "line_of" not in line
-    )
-
-
-def python(code, *args, cwd=None, env=None):
-    """Run code in a new process, and return the JSON on its last line."""
-    done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, args)],
-        capture_output=True,
-        text=True,
-        cwd=cwd,
-        env=os.environ | (env or {}),
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def command(*args, cwd):
-    return subprocess.run(
-        [sys.executable, "-m", "explorer", *map(str, args)], capture_output=True, text=True, cwd=cwd
     )
 
 

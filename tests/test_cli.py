@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, command, statuses
+from processes import command
+from support import ROOT, statuses
 
 import explorer
 from explorer.cli import main
@@ -37,8 +38,10 @@ def folder(tmp_path, monkeypatch):
 
 def test_report_prints_only_json_and_times_a_class_from_the_target_file(folder):
     done = command("report", "model.py:build", "--json", "--save", "r.etrun", cwd=folder)
-    assert done.returncode == 0 and json.loads(done.stdout)["summary"]["partitions"] == 1
-    assert "[3/8] tag" in done.stderr and (folder / "report.html").exists()
+    assert done.returncode == 0
+    assert json.loads(done.stdout)["summary"]["partitions"] == 1
+    assert "[3/8] tag" in done.stderr
+    assert (folder / "report.html").exists()
     assert list(explorer.load(folder / "r.etrun").benchmarks.note) == ["", ""]
 
 
@@ -70,7 +73,8 @@ def test_ctrl_c_keeps_the_finished_stages(folder):
         process.send_signal(signal.SIGINT)
         process.stderr.read()
     found = statuses(explorer.load(folder / "r.etrun"))
-    assert process.returncode == 130 and (found["tag"], found["preprocess"]) == (
+    assert process.returncode == 130
+    assert (found["tag"], found["preprocess"]) == (
         "ok",
         "interrupted",
     )
@@ -94,7 +98,8 @@ def test_ctrl_c_keeps_the_finished_stages(folder):
     ],
 )
 def test_a_wrong_call_exits_2_with_a_reason(folder, capsys, arguments, words):
-    assert main(arguments) == 2 and words in capsys.readouterr().err
+    assert main(arguments) == 2
+    assert words in capsys.readouterr().err
     assert not (folder / "report.html").exists()
 
 
@@ -135,14 +140,11 @@ def test_the_gate_holds_thresholds_and_a_baseline(folder, capsys):
 
 def test_the_gate_fails_on_a_figure_that_it_could_not_get(saved, folder, capsys):
     shutil.copy(saved["vulkan"], "r.etrun")
-    assert (
-        main(["check", "r.etrun", "--max-error", "1"]) == 1
-        and "not known" in capsys.readouterr().out
-    )
+    assert main(["check", "r.etrun", "--max-error", "1"]) == 1
+    assert "not known" in capsys.readouterr().out
 
 
-def test_doctor_lists_every_backend(capsys):
-    assert main(["doctor"]) == 0
-    assert {"xnnpack", "vulkan", "aoti", "cuda", "metal"} <= {
-        line.split()[1] for line in capsys.readouterr().out.splitlines()
-    }
+def test_a_model_that_exits_fails_its_export(folder, capsys):
+    (folder / "model.py").write_text(MODEL.replace("return self.linear(x).cum", "exit(0) #"))
+    assert main(["check", "model.py:build"]) == 1
+    assert "export failed: SystemExit" in capsys.readouterr().out

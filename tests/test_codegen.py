@@ -5,7 +5,8 @@ from importlib.metadata import version
 
 import pytest
 import torch
-from support import Apply, explore, line_of, python, statuses
+from processes import python
+from support import Apply, explore, line_of, statuses
 from torch import nn
 
 from explorer import plots, samples
@@ -24,9 +25,11 @@ def built():
 
 def test_the_built_library_matches_eager_and_every_kernel_has_ops_a_line_and_a_time(built):
     kernels = built.kernels
-    assert set(statuses(built).values()) == {"ok"} and built.numerics.ok.all()
-    assert kernels.op_ids.map(len).min() > 0 and set(kernels.file) == {models.__file__}
-    assert kernels.time_ms.notna().all() and not built._index.record.gaps
+    assert set(statuses(built).values()) == {"ok"}
+    assert built.numerics.ok.all()
+    assert kernels.op_ids.map(len).min() > 0
+    assert set(kernels.file) == {models.__file__}
+    assert kernels.time_ms.notna().all()
     assert [trace.name for trace in plots.roofline(built).data][1:] in (
         ["generated", "fallback"],
         ["fallback", "generated"],
@@ -43,7 +46,8 @@ def test_kernels_are_the_launches_in_the_wrapper(built):
         == 6
     )
     gelu = built.kernels[built.kernels.name.str.contains("gelu")].iloc[0]
-    assert gelu.line == line_of(models, "functional.gelu") and "erf" in gelu.code
+    assert gelu.line == line_of(models, "functional.gelu")
+    assert "erf" in gelu.code
     widen = built.kernels[built.kernels.kind == "fallback"].iloc[-2]
     assert (widen.flops, widen.bytes_moved) == (
         2 * 8 * 128 * 512,
@@ -72,7 +76,8 @@ def test_until_codegen_builds_nothing_and_records_the_same_on_a_warm_cache(built
 
     monkeypatch.setattr(AotCodeCompiler, "compile", lambda *_, **__: pytest.fail("it was built"))
     again = explore(*samples.transformer_block(8), "codegen", backend="aoti")
-    assert statuses(again)["codegen"] == "ok" and statuses(again)["emit"] == "skipped"
+    assert statuses(again)["codegen"] == "ok"
+    assert statuses(again)["emit"] == "skipped"
     columns = ["name", "op_ids", "line", "flops"]
     assert again.kernels[columns].equals(built.kernels[columns])
     assert explore(*samples.transformer_block(8), "preprocess", backend="aoti").kernels.empty
@@ -93,7 +98,8 @@ def test_a_missing_fallback_is_placed_at_its_line_with_the_code_still_shown(unti
         "aten.sort.default",
         forward.__code__.co_firstlineno + 2,
     )
-    assert list(run.kernels.supported) == [True, True, False] and "sin" in run.kernels.code[1]
+    assert list(run.kernels.supported) == [True, True, False]
+    assert "sin" in run.kernels.code[1]
     assert until == "codegen" or "missing fallback kernels (1 total)" in run.failure.traceback
 
 
@@ -104,7 +110,8 @@ def test_a_users_table_and_inductor_options_are_used():
     }
     run = explore(nn.Tanh(), torch.ones(256), "codegen", backend="aoti", options=options)
     assert "aten.sigmoid.default" in run.decompositions.backend_into[0]
-    assert list(run.kernels.vectorised) == [False] and list(run.kernels.op_ids) == [[0]]
+    assert list(run.kernels.vectorised) == [False]
+    assert list(run.kernels.op_ids) == [[0]]
 
 
 def test_a_gather_is_not_charged_for_its_whole_table():
@@ -123,10 +130,8 @@ def test_with_no_compiler_codegen_says_how_to_get_one():
         "backend='aoti').stages.to_dict('records')))"
     )
     stages = {row["stage"]: row for row in python(code, env={"CXX": "no-such-compiler"})}
-    assert (
-        stages["codegen"]["status"] == "unavailable"
-        and "apt install g++" in stages["codegen"]["detail"]
-    )
+    assert stages["codegen"]["status"] == "unavailable"
+    assert "apt install g++" in stages["codegen"]["detail"]
     assert stages["tag"]["status"] == "ok"
 
 
@@ -141,28 +146,25 @@ def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(dtype, opt
     model, (x,) = samples.transformer_block()
     run = explore(model.to(dtype), x.to(dtype), None, backend="cuda", options=options)
     assert run.failure is None, run.failure.traceback
-    assert (
-        set(run.kernels.language) == {"triton"}
-        and run.kernels.code.str.contains("@triton.jit").all()
-    )
-    assert run.kernels.line.notna().all() and run.kernels.time_ms.isna().all()
-    assert (
-        f"preview for an {options.get('gpu', 'H100')}" in run.stages.detail[4]
-        and statuses(run)["emit"] == "unavailable"
-    )
+    assert set(run.kernels.language) == {"triton"}
+    assert run.kernels.code.str.contains("@triton.jit").all()
+    assert run.kernels.line.notna().all()
+    assert run.kernels.time_ms.isna().all()
+    assert f"preview for an {options.get('gpu', 'H100')}" in run.stages.detail[4]
+    assert statuses(run)["emit"] == "unavailable"
     assert "triton.autotune_at_compile_time" in dict(run._index.record.codegen[0].preview_changes)
-    assert not has_triton() and not torch.cuda.is_initialized()
+    assert not has_triton()
+    assert not torch.cuda.is_initialized()
 
 
 @needs_preview
 @pytest.mark.skipif(not version("executorch").startswith("1.5"), reason="it does not fail on 1.6")
 def test_fp32_attention_fails_on_cuda_and_names_the_option():
     run = explore(*samples.transformer_block(), None, backend="cuda")
-    assert "bfloat16" in run.failure.message and "triton_kernel_mode" in run.failure.message
-    assert (
-        run.failure.op == "aten.scaled_dot_product_attention.default"
-        and run.findings.fix[0] == "option:triton_kernel_mode=OFF"
-    )
+    assert "bfloat16" in run.failure.message
+    assert "triton_kernel_mode" in run.failure.message
+    assert run.failure.op == "aten.scaled_dot_product_attention.default"
+    assert run.findings.fix[0] == "option:triton_kernel_mode=OFF"
 
 
 def test_cuda_without_triton_is_unavailable(monkeypatch):
@@ -173,17 +175,16 @@ def test_cuda_without_triton_is_unavailable(monkeypatch):
         lambda name, *rest: None if name == "triton" else real(name, *rest),
     )
     codegen = explore(*samples.cnn(8), None, backend="cuda").stages.iloc[4]
-    assert codegen.status == "unavailable" and "Triton" in codegen.detail
+    assert codegen.status == "unavailable"
+    assert "Triton" in codegen.detail
 
 
 @pytest.mark.skipif(torch.backends.mps.is_available(), reason="this machine has Metal")
 def test_metal_tags_and_lists_its_fallbacks_without_a_mac():
     run = explore(*samples.cnn(8), None, backend="metal")
-    assert (
-        set(run.ops.backend) == {"metal"}
-        and statuses(run)["codegen"] == "unavailable"
-        and run.failure is None
-    )
+    assert set(run.ops.backend) == {"metal"}
+    assert statuses(run)["codegen"] == "unavailable"
+    assert run.failure is None
     assert "aoti_torch_mps_convolution" in run._index.record.codegen[0].supported_fallbacks
 
 
@@ -205,7 +206,8 @@ def test_a_model_that_mutates_its_input_and_a_buffer_runs_at_another_size():
         dynamic_shapes=shapes,
         check_inputs=[longer],
     )
-    assert run.failure is None and list(run.numerics.ok) == [True, True]
+    assert run.failure is None
+    assert list(run.numerics.ok) == [True, True]
 
 
 @needs_preview

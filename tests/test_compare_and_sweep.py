@@ -1,7 +1,5 @@
 """Two runs side by side, and many in a table."""
 
-import dataclasses
-
 import pytest
 import torch
 from support import Apply, explore
@@ -9,16 +7,8 @@ from torch import nn
 
 import explorer
 from explorer import samples
-
-
-def retimed(path, factor, **machine):
-    record = explorer.load(path)._index.record
-    record.timings = tuple(
-        dataclasses.replace(t, samples_ms=tuple(ms * factor for ms in t.samples_ms))
-        for t in record.timings
-    )
-    record.machine |= machine
-    return explorer.Run(record)
+from explorer.pipeline.sweep_point import Point
+from explorer.pipeline.sweeping import file_name
 
 
 def test_ops_are_matched_by_origin_across_an_edit_and_a_backend():
@@ -51,32 +41,49 @@ def test_ops_are_matched_by_origin_across_an_edit_and_a_backend():
 
 def test_a_run_is_the_same_as_itself(saved):
     compared = explorer.compare(saved["aoti"], saved["aoti"])
-    assert (
-        compared.outcome == "same"
-        and compared.options.empty
-        and compared.timings.within_noise.all()
-    )
+    assert compared.outcome == "same"
+    assert compared.options.empty
+    assert compared.timings.within_noise.all()
     assert set(compared.ops.change) == set(compared.kernels.change) == {"same"}
 
 
-@pytest.mark.parametrize(
-    ("factor", "machine", "outcome", "words"),
-    [
-        (3, {}, "worse", "3x slower"),
-        (0.2, {}, "better", "5x faster"),
-        (1.03, {}, "same", "within noise"),
-        (3, {"id": "other"}, "same", "different machines"),
-    ],
-)
-def test_a_timing_counts_only_beyond_noise_and_on_one_machine(
-    saved, factor, machine, outcome, words
-):
-    compared = explorer.compare(saved["xnnpack"], retimed(saved["xnnpack"], factor, **machine))
-    assert compared.outcome == outcome and words in compared.verdict
+def test_points_that_differ_only_deep_inside_their_arguments_get_files_of_their_own():
+    def name(options=None, **arguments):
+        return file_name(Point("net", None, "aoti", options, None, arguments))
+
+    def table(op, function):
+        return {"decomposition_table": {op: function}}
+
+    def changed_in_the_middle(value):
+        return [torch.zeros(5000).index_fill(0, torch.tensor([2500]), value)]
+
+    tanh, sine = torch.ops.aten.tanh.default, torch.ops.aten.sin.default
+    names = [
+        name(),
+        name(table(tanh, lambda x: x)),
+        name(table(sine, lambda x: x)),
+        name(table(tanh, lambda x: -x)),
+        name(check_inputs=changed_in_the_middle(1)),
+        name(check_inputs=changed_in_the_middle(2)),
+    ]
+    assert len(set(names)) == len(names)
+    assert name(check_inputs=changed_in_the_middle(1)) == names[4]
 
 
-def test_wrong_numbers_are_worse_however_fast(saved):
-    assert explorer.compare(saved["xnnpack"], saved["wrong"]).outcome == "worse"
+def test_a_sweep_lowers_with_each_decomposition_table_and_resumes_each(tmp_path):
+    tanh = torch.ops.aten.tanh.default
+    options = [{"decomposition_table": {tanh: each}} for each in (torch.sin, torch.cos)]
+    for resumed in (False, True):
+        swept = explorer.sweep(
+            {"net": (nn.Tanh(), torch.ones(4))},
+            "aoti",
+            options,
+            folder=tmp_path,
+            until="preprocess",
+        )
+        assert list(swept.table.resumed) == [resumed] * 2
+        into = [run.decompositions.backend_into[0] for run in swept.runs]
+        assert into == [["aten.sin.default"], ["aten.cos.default"]]
 
 
 def test_a_sweep_survives_bad_points_and_resumes_the_finished_ones(tmp_path):
@@ -91,15 +98,13 @@ def test_a_sweep_survives_bad_points_and_resumes_the_finished_ones(tmp_path):
         )
 
     first = run([2, 3]).table
-    assert list(first.status) == ["ok", "failed"] and "no such size" in first.detail[1]
+    assert list(first.status) == ["ok", "failed"]
+    assert "no such size" in first.detail[1]
     second = run([2, 4])
-    assert (
-        list(second.table.resumed) == [True, False]
-        and second.table.median_ms[0] == first.median_ms[0]
-    )
-    assert (
-        list(second.plot("size").data[0].x) == [2, 4] and len(second.plot("file_bytes").data) == 1
-    )
+    assert list(second.table.resumed) == [True, False]
+    assert second.table.median_ms[0] == first.median_ms[0]
+    assert list(second.plot("size").data[0].x) == [2, 4]
+    assert len(second.plot("file_bytes").data) == 1
     assert "2 points" in second.to_html(tmp_path / "s.html").read_text()
 
 
@@ -118,7 +123,8 @@ def test_timed_runs_on_a_dask_cluster_do_not_overlap():
             executor=client.get_executor(),
             benchmark_seconds=1,
         ).table
-    assert list(table.status) == ["ok", "ok"] and table.partitions[0] < table.partitions[1]
+    assert list(table.status) == ["ok", "ok"]
+    assert table.partitions[0] < table.partitions[1]
     assert table.timed_to.min() <= table.timed_from.max()
 
 

@@ -35,14 +35,13 @@ def test_a_compiled_op_is_checked_timed_and_seen_by_upstream(compiled):
     assert (compiled.status, compiled.ok) == (
         "compiled",
         True,
-    ) and compiled.kernel_ms > 0 < compiled.eager_ms
+    )
+    assert compiled.kernel_ms > 0 < compiled.eager_ms
     (theirs,) = aoti_eager.load_aoti_eager_cache("aten", "add.Tensor", "cpu")
     (ours,) = explorer.eager_cache().table.itertuples()
-    assert (
-        ours.library == theirs["kernel_path"]
-        and ours.library_bytes > 0
-        and "cpp_fused_add" in ours.source
-    )
+    assert ours.library == theirs["kernel_path"]
+    assert ours.library_bytes > 0
+    assert "cpp_fused_add" in ours.source
     assert ours.arguments == ("float32[4] strides [1] on cpu",) * 2 + ("2",)
 
 
@@ -68,18 +67,14 @@ def test_a_bad_entry_is_shown_where_upstream_shows_nothing(index_file, status):
     index_file.write_text(json.dumps([good, bad[status]]))
     cache = explorer.eager_cache()
     assert aoti_eager.load_aoti_eager_cache("aten", "add.Tensor", "cpu") == []
-    assert (
-        list(cache.table.status) == ["ok", status]
-        and status in cache.lookup(ADD, ARGS, {"alpha": 2}).reason
-    )
+    assert list(cache.table.status) == ["ok", status]
+    assert status in cache.lookup(ADD, ARGS, {"alpha": 2}).reason
 
 
 def test_an_unreadable_index_is_not_overwritten(index_file):
     index_file.write_text("[{")
-    assert (
-        explorer.eager_cache().compile(ADD, ARGS).status == "refused"
-        and index_file.read_text() == "[{"
-    )
+    assert explorer.eager_cache().compile(ADD, ARGS).status == "refused"
+    assert index_file.read_text() == "[{"
 
 
 def test_reading_waits_for_upstreams_lock(compiled):
@@ -101,7 +96,8 @@ def test_a_runs_op_is_compiled_or_refused_with_the_argument_at_fault(compiled, t
     )
     run, cache = explorer.load(run.save(tmp_path / "r.etrun")), explorer.eager_cache()
     refused, cached = cache.compile_op(run, 0), cache.compile_op(run, len(run.ops) - 1)
-    assert refused.status == "refused" and "`stride` is a list of numbers" in refused.detail
+    assert refused.status == "refused"
+    assert "`stride` is a list of numbers" in refused.detail
     assert (cached.status, cached.ok) == ("hit", True)
     assert "1 kernel of 1 op" in cache.to_html(tmp_path / "c.html").read_text()
 
@@ -115,4 +111,5 @@ def test_a_registered_backend_is_asked_instead(compiled, monkeypatch):
     )
     cache = explorer.eager_cache("toy", ops=[ADD])
     assert list(cache.table.arguments) == [("'mine'",)]
-    assert cache.compile(ADD, ARGS).status == "failed" and asked == [("aten", "add.Tensor", "toy")]
+    assert cache.compile(ADD, ARGS).status == "failed"
+    assert asked == [("aten", "add.Tensor", "toy")]

@@ -3,15 +3,15 @@
 import gzip
 import json
 
-import ipywidgets
 import pytest
 import torch
 import traitlets
+from executorch.exir import ExecutorchBackendConfig
 from support import case, explore, placement, statuses
 from torch import nn
 
 import explorer
-from explorer import panels, plots, samples
+from explorer import panels, samples
 
 
 def find(widget, description):
@@ -34,7 +34,8 @@ def test_the_controls_run_it_and_the_export_is_reused(monkeypatch):
     find(live, "Backend").value, find(live, "Run to").value = "portable", "emit"
     find(live, "Run").click()
     assert [run.info["backends"] for run in live.runs] == [("xnnpack",), ()]
-    assert statuses(live.run)["emit"] == "ok" and "reused" in live.run.stages.detail[0]
+    assert statuses(live.run)["emit"] == "ok"
+    assert "reused" in live.run.stages.detail[0]
 
 
 def test_stages_are_sent_to_the_page_as_they_finish():
@@ -46,7 +47,8 @@ def test_stages_are_sent_to_the_page_as_they_finish():
         "_page",
     )
     live.start("emit")
-    assert ["ok", "ok", "ok", "running"] in [each[:4] for each in seen] and seen[-1][5] == "ok"
+    assert ["ok", "ok", "ok", "running"] in [each[:4] for each in seen]
+    assert seen[-1][5] == "ok"
 
 
 def test_a_tagging_option_retags_without_decomposing_and_shows_what_moved(monkeypatch, tmp_path):
@@ -79,7 +81,8 @@ def test_an_option_that_changes_what_is_kept_whole_decomposes_again():
 def test_a_bad_option_is_reported_in_the_widget_as_text():
     live = explorer.Explorer(nn.ReLU(), torch.ones(1), backend="vulkan")
     find(live, "texture_limits").value = "<b>big"
-    assert "three positive integers" in live._status.value and "&lt;b&gt;" in live._status.value
+    assert "three positive integers" in live._status.value
+    assert "&lt;b&gt;" in live._status.value
 
 
 def test_try_it_lowers_again_and_compares():
@@ -88,9 +91,8 @@ def test_try_it_lowers_again_and_compares():
     )
     live.start()
     find(live, "Try it: keep_on_cpu:aten._softmax.default").click()
-    assert (
-        live.comparison.outcome == "better" and "wrong numbers → correct" in live.comparison.verdict
-    )
+    assert live.comparison.outcome == "better"
+    assert "wrong numbers → correct" in live.comparison.verdict
     assert {"median_ms", "partitions", "file_bytes", "max_abs_error"} <= set(
         live.comparison.summary.figure
     )
@@ -100,7 +102,8 @@ def test_try_it_lowers_again_and_compares():
 def test_a_fix_that_makes_things_worse_is_reported_and_dropped():
     live = explorer.Explorer(nn.Linear(4, 4), torch.ones(1, 4), backend="vulkan")
     assert live.try_fix("keep_on_cpu:aten.addmm.default").outcome == "worse"
-    assert "worse" in live._status.value and live.start("tag").info["fixes"] == ()
+    assert "worse" in live._status.value
+    assert live.start("tag").info["fixes"] == ()
 
 
 def test_the_selection_is_one_for_the_explorer_its_run_and_its_panels():
@@ -115,12 +118,35 @@ def test_the_selection_is_one_for_the_explorer_its_run_and_its_panels():
         live.selection = [99]
 
 
-@pytest.mark.parametrize("name", ["xnnpack", "aoti", "wrong", "crash"])
-def test_every_panel_and_plot_is_made_for_any_run(saved, name):
-    from plotly.graph_objects import Figure
+def test_it_takes_explores_arguments_in_their_places():
+    live = explorer.Explorer(nn.ReLU(), torch.ones(2), None, "portable", progress=False)
+    pages = []
+    live._stepper.observe(pages.append, "_page")
+    assert live.start("emit").info["backends"] == ()
+    assert len(pages) == 1
 
-    run = explorer.load(saved[name])
-    assert all(
-        isinstance(getattr(panels, each)(run), ipywidgets.DOMWidget) for each in panels.__all__
-    )
-    assert all(isinstance(getattr(plots, each)(run), Figure) for each in plots.__all__)
+
+def test_ticking_an_option_after_wrong_numbers_is_not_called_better():
+    live = explorer.Explorer(*case("conv_softmax_wrong_axis").build()[:2], until="verify")
+    live.start()
+    find(live, "enable_bf16").value = True
+    assert live.comparison.outcome == "unknown"
+    assert "wrong numbers → stopped after tag" in live.comparison.verdict
+
+
+@pytest.mark.parametrize("lowerings_before_ctrl_c", [0, 1])
+def test_an_interrupted_try_it_stops_at_once_and_leaves_the_fix_off(lowerings_before_ctrl_c):
+    emitted = []
+
+    def fail_or_interrupt(graph_module):
+        emitted.append(graph_module)
+        if len(emitted) > lowerings_before_ctrl_c:
+            raise KeyboardInterrupt
+        raise RuntimeError("a failure for the fix to cure")
+
+    config = ExecutorchBackendConfig(passes=[fail_or_interrupt])
+    live = explorer.Explorer(nn.ReLU(), torch.ones(2), backend_config=config)
+    assert live.try_fix("fold_constants").outcome == "unknown"
+    assert len(emitted) == lowerings_before_ctrl_c + 1
+    assert "nterrupted" in live._status.value
+    assert live.start("tag").info["fixes"] == ()

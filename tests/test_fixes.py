@@ -1,5 +1,8 @@
 """Findings, their fixes, and the code shown for them."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import pytest
 import torch
 from executorch.exir import ExecutorchBackendConfig
@@ -35,46 +38,60 @@ def dynamic_weight():
     )
 
 
+class Offered(NamedTuple):
+    """A model whose top finding, on this backend and by this stage, offers this fix."""
+
+    build: Callable
+    backend: str
+    until: str
+    kind: str
+    fix: str
+
+
 OFFERED = [
-    (lambda: samples.slow_vocoder(16), "xnnpack", "emit", "constant_weight", "fold_constants"),
-    (
+    Offered(
+        lambda: samples.slow_vocoder(16), "xnnpack", "emit", "constant_weight", "fold_constants"
+    ),
+    Offered(
         lambda: samples.transformer_block(8),
         "xnnpack",
         "emit",
         "fragmenting_decomposition",
         "simplify_attention",
     ),
-    (
+    Offered(
         case("conv_softmax_wrong_axis").build,
         "xnnpack",
         "verify",
         "wrong_numbers",
         "keep_on_cpu:aten._softmax.default",
     ),
-    (
+    Offered(
         case("quantized_embedding_out_variant").build,
         "xnnpack",
         "emit",
         "missing_out_variant",
         "fuse_quantization",
     ),
-    (
+    Offered(
         case("vulkan_texture_limit").build,
         "vulkan",
         "emit",
         "limit_blocks_delegation",
         "add_backend:xnnpack",
     ),
-    (lambda: samples.cnn(8), "portable", "emit", "costly_cpu_op", "add_backend:xnnpack"),
-    (lambda: (Counter(), (torch.ones(3),)), "xnnpack", "emit", "buffer_state", "init_buffers"),
-    (
+    Offered(lambda: samples.cnn(8), "portable", "emit", "costly_cpu_op", "add_backend:xnnpack"),
+    Offered(
+        lambda: (Counter(), (torch.ones(3),)), "xnnpack", "emit", "buffer_state", "init_buffers"
+    ),
+    Offered(
         dynamic_weight,
         "xnnpack",
         "emit",
         "weight_blocks_delegation",
         "option:force_non_static_weights_for_f32_linear=true",
     ),
-    (
+    Offered(
         lambda: (nn.Linear(8, 8).bfloat16(), (torch.ones(1, 8).bfloat16(),)),
         "xnnpack",
         "emit",
@@ -85,7 +102,7 @@ OFFERED = [
 
 
 @pytest.mark.parametrize(
-    ("build", "backend", "until", "kind", "fix"), OFFERED, ids=[each[3] for each in OFFERED]
+    ("build", "backend", "until", "kind", "fix"), OFFERED, ids=[each.kind for each in OFFERED]
 )
 def test_the_top_findings_fix_cures_it_and_its_code_gives_the_same_pte(
     tmp_path, build, backend, until, kind, fix
@@ -102,8 +119,10 @@ def test_the_top_findings_fix_cures_it_and_its_code_gives_the_same_pte(
         fixes=[fix],
         pte=tmp_path / "m.pte",
     )
-    assert fixed.failure is None and kind not in set(fixed.findings.kind)
-    assert len(fixed.numerics) == runs_here and fixed.numerics.ok.all()
+    assert fixed.failure is None
+    assert kind not in set(fixed.findings.kind)
+    assert len(fixed.numerics) == runs_here
+    assert fixed.numerics.ok.all()
     assert (
         pasted(top.fix_code, torch.export.export(model, args)) == (tmp_path / "m.pte").read_bytes()
     )
@@ -150,9 +169,21 @@ def test_vulkans_options_are_written_out(tmp_path):
     )
 
 
+def test_a_fix_is_on_offer_only_where_it_has_something_to_work_on():
+    with pytest.raises(ValueError, match="The fixes on offer: none"):
+        explore(*samples.cnn(8), "tag").script("fold_constants")
+
+
+def test_an_option_is_advised_by_hand_for_a_partitioner_of_the_users_own():
+    finding = explore(*dynamic_weight(), "tag", backend=partitioner("xnnpack")).findings
+    assert finding.fix.isna()[0]
+    assert "Give XnnpackPartitioner `force_non_static_weights" in finding.advice[0]
+
+
 def test_a_healthy_model_has_no_findings():
     run = explore(*samples.cnn(), "benchmark")
-    assert run.findings.empty and "Nothing needs attention" in repr(run)
+    assert run.findings.empty
+    assert list(run.claims.status[:3]) == ["yes"] * 3
 
 
 def test_one_cause_is_one_finding_at_its_line_and_an_estimate_says_so():
@@ -160,7 +191,8 @@ def test_one_cause_is_one_finding_at_its_line_and_an_estimate_says_so():
     (finding,) = run.findings.itertuples()
     assert finding.line == line_of(models, "weight = self.gain")
     assert sorted(finding.op_ids) == list(run.ops[run.ops.backend.isna()].id)
-    assert finding.cost_kind == "estimated" and run.findings.cost_ms.isna().all()
+    assert finding.cost_kind == "estimated"
+    assert run.findings.cost_ms.isna().all()
 
 
 def test_errors_come_before_costs():

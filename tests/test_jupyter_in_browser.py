@@ -146,7 +146,8 @@ def test_a_run_shows_twice_with_one_selection_and_survives_a_reload(page, lab, s
         expect(first.locator('.etx-steps [aria-selected="true"]')).to_contain_text("tag")
         shows_a_plot(first)
     assert "widget-state" in (lab[0] / "twice.ipynb").read_text()
-    assert sizes[0] < 1_000_000 and sizes[1] < sizes[0] + 2000
+    assert sizes[0] < 1_000_000
+    assert sizes[1] < sizes[0] + 2000
 
     execute(page, "docmanager:save")
     page.reload()

@@ -21,6 +21,7 @@ def test_the_notebook_runs_and_leaves_a_static_summary(path, tmp_path):
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
     ]
     ours = [data["text/html"] for data in outputs if WIDGET in data and "text/html" in data]
-    assert ours and not any("<script" in html for html in ours)
+    assert ours
+    assert not any("<script" in html for html in ours)
     exported, _ = HTMLExporter().from_notebook_node(notebook)
     assert ours[0].partition("<b>")[2].partition("</b>")[0] in exported

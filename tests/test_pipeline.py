@@ -14,7 +14,9 @@ from torch import nn
 
 import explorer
 from explorer import samples
+from explorer.analysis.tables import TABLES
 
+PACKAGE = explorer.__path__[0]
 COLUMNS = {
     "stages": "stage status seconds detail",
     "ops": (
@@ -68,7 +70,7 @@ class Raises(ExportPass):
 def test_the_pte_is_byte_identical_to_the_plain_pipelines(tmp_path, sample, backends):
     model, args = sample(8)
     run = explore(model, args, backend=list(backends) or "portable", pte=tmp_path / "m.pte")
-    assert run.failure is None and not run._index.record.gaps
+    assert run.failure is None
     assert (tmp_path / "m.pte").read_bytes() == plain_edge(
         model, args, *backends
     ).to_executorch().buffer
@@ -98,7 +100,25 @@ def test_no_hook_stays_installed(error):
         statuses(run)["emit"]
         == {type(None): "ok", RuntimeError: "failed", KeyboardInterrupt: "interrupted"}[type(error)]
     )
-    assert statuses(run)["preprocess"] == "ok" and len(run.partitions)
+    assert statuses(run)["preprocess"] == "ok"
+    assert len(run.partitions)
+
+
+def test_no_function_of_ours_is_left_in_upstream_by_any_backend():
+    """It takes no snapshot, so it also sees a patch that only a first use would make."""
+    explore(*samples.cnn(8), backend=["vulkan", "xnnpack"])
+    explore(nn.ReLU(), torch.ones(2), "codegen", backend="aoti")
+    functions = {key: getattr(item, "__func__", item) for key, item in patched_surface().items()}
+    del functions["streams"]
+    ours = [key for key, each in functions.items() if each.__code__.co_filename.startswith(PACKAGE)]
+    assert ours == []
+
+
+def test_a_run_round_trips_through_a_file(tmp_path):
+    run = explore(*samples.transformer_block(4))
+    opened = explorer.load(run.save(tmp_path / "r.etrun"))
+    assert opened._index.record == run._index.record
+    assert all(getattr(opened, name).equals(getattr(run, name)) for name in TABLES)
 
 
 def test_a_broken_transform_pass_is_named_with_its_own_error():
@@ -121,7 +141,8 @@ def test_every_table_has_its_columns_even_when_export_fails(tmp_path):
     run = explore_case("lstm_dynamic_length")
     for name, columns in COLUMNS.items():
         assert set(columns.split()) <= set(getattr(run, name).columns)
-    assert run.ops.empty and "specialised" in run.to_html(tmp_path / "r.html").read_text()
+    assert run.ops.empty
+    assert "specialised" in run.to_html(tmp_path / "r.html").read_text()
 
 
 def test_the_model_and_its_inputs_are_never_modified():
@@ -140,8 +161,12 @@ def test_the_model_and_its_inputs_are_never_modified():
     model, x = Stateful(), torch.ones(2, 4)
     state, random_state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     run = explore(model, x, "benchmark")
-    assert run.failure is None and run.numerics.ok.all() and len(run.benchmarks) == 2
-    assert model.calls == 0 and model.training and torch.equal(x, torch.ones(2, 4))
+    assert run.failure is None
+    assert run.numerics.ok.all()
+    assert len(run.benchmarks) == 2
+    assert model.calls == 0
+    assert model.training
+    assert torch.equal(x, torch.ones(2, 4))
     assert all(torch.equal(value, state[name]) for name, value in model.state_dict().items())
     assert torch.equal(random_state, torch.get_rng_state())
 
@@ -157,7 +182,8 @@ def test_an_exported_program_is_left_as_it_was_and_a_pt2_opens(tmp_path):
     first, second = explore(program), explore(tmp_path / "net.pt2", until="verify")
     assert (str(program), list(program.state_dict)) == before[:2]
     assert [set(node.meta) for node in program.graph.nodes] == [set(meta) for meta in before[2]]
-    assert list(first.ops.line) == list(second.ops.line) and second.numerics.ok.all()
+    assert list(first.ops.line) == list(second.ops.line)
+    assert second.numerics.ok.all()
 
 
 def test_keyword_inputs_and_nested_outputs_are_verified():
@@ -178,7 +204,8 @@ def test_upstreams_noise_is_in_the_log_and_progress_on_standard_error(capfd, cap
     caplog.set_level(logging.INFO)
     run = explore(*samples.cnn(8), backend="vulkan", progress=True)
     out, err = capfd.readouterr()
-    assert "Vulkan subgraphs" in run.log and out == ""
+    assert "Vulkan subgraphs" in run.log
+    assert out == ""
     assert [line.split()[1] for line in err.splitlines()] == [
         "export:",
         "decompose:",
@@ -188,13 +215,16 @@ def test_upstreams_noise_is_in_the_log_and_progress_on_standard_error(capfd, cap
     ]
 
 
+@pytest.mark.expects_gaps
 def test_a_hook_whose_target_is_gone_leaves_a_gap_and_the_lowering_goes_on(monkeypatch):
     from executorch.exir.backend import utils
 
     monkeypatch.delattr(utils.WhyNoPartitionReporter, "report_reject")
     run = explore(*samples.cnn(8))
-    assert run.failure is None and statuses(run)["emit"] == "ok"
-    assert any("report_reject" in gap.what for gap in run._index.record.gaps)
+    assert run.failure is None
+    assert statuses(run)["emit"] == "ok"
+    assert run.gaps.what.str.contains("report_reject").all()
+    assert len(run.gaps)
 
 
 def test_a_data_dependent_branch_fails_export_at_its_line():

@@ -76,10 +76,10 @@ def test_renaming_is_no_change_and_metadata_alone_is_one():
 )
 def test_an_op_is_followed_into_the_one_that_it_is_fused_with(backend, activation):
     run = explore(*samples.cnn(8), "preprocess", backend=backend)
-    assert "fused into convolution" in story(run, "batch_norm") and "FuseBatchNormPass" in story(
-        run, "batch_norm"
-    )
-    assert "fused into conv" in story(run, "relu") and activation in story(run, "relu")
+    assert "fused into convolution" in story(run, "batch_norm")
+    assert "FuseBatchNormPass" in story(run, "batch_norm")
+    assert "fused into conv" in story(run, "relu")
+    assert activation in story(run, "relu")
 
 
 def test_replaying_the_changes_gives_the_graph_that_vulkan_serialised():
@@ -100,9 +100,8 @@ def test_replaying_the_changes_gives_the_graph_that_vulkan_serialised():
     )
     layouts = [each for each in run._index.record.conversions if each.kind == "layout"]
     assert len(layouts) == sum("clone" in name for name in calls)
-    assert sheet(run, "Memory plan") and any(
-        "relu" in row["stands for"] for row in sheet(run, "Fused patterns")
-    )
+    assert sheet(run, "Memory plan")
+    assert any("relu" in row["stands for"] for row in sheet(run, "Fused patterns"))
 
 
 def test_vulkans_effective_options_and_extents_follow_the_specs():
@@ -116,7 +115,8 @@ def test_vulkans_effective_options_and_extents_follow_the_specs():
     options = {
         row["option"]: (row["value"], row["from"]) for row in sheet(run, "Effective options")
     }
-    assert options["force_fp16"] == ("True", "compile spec") and options["downcast_64_bit"] == (
+    assert options["force_fp16"] == ("True", "compile spec")
+    assert options["downcast_64_bit"] == (
         "True",
         "default",
     )
@@ -165,11 +165,10 @@ def test_a_crashing_pass_is_named_with_the_inner_error_the_op_and_the_passes_bef
         "ChannelsLastTaggedReshapePass",
         "xnnpack-0",
     )
-    assert (
-        failure.message.startswith("AssertionError: Attempting to convert non-NHWC")
-        and "max_pool2d" in failure.op
-    )
-    assert len(ran) > 10 and list(ran.status) == ["ok"] * (len(ran) - 1) + ["failed"]
+    assert failure.message.startswith("AssertionError: Attempting to convert non-NHWC")
+    assert "max_pool2d" in failure.op
+    assert len(ran) > 10
+    assert list(ran.status) == ["ok"] * (len(ran) - 1) + ["failed"]
     assert (
         explore_case("unbatched_maxpool_pass_crash", fixes=(run.findings.fix[0],)).failure is None
     )
@@ -203,9 +202,11 @@ def test_the_parts_add_up_to_each_file(tmp_path, backend, config):
     assert parts.groupby("file").bytes.sum().to_dict() == {
         path.name: path.stat().st_size for path in tmp_path.iterdir()
     }
-    assert (parts.bytes > 0).all() and parts[parts.section == "padding"].bytes.sum() < 2048
+    assert (parts.bytes > 0).all()
+    assert parts[parts.section == "padding"].bytes.sum() < 2048
     tables = parts[parts.names.map(lambda names: "table.weight" in names)]
-    assert set(tables.bytes) == {512 * 32 * 4} and len(tables) == (2 if backend == "xnnpack" else 1)
+    assert set(tables.bytes) == {512 * 32 * 4}
+    assert len(tables) == (2 if backend == "xnnpack" else 1)
     assert tables.duplicate_of.notna().sum() == len(tables) - 1
     assert ("duplicated_weights" in set(run.findings.kind)) == (backend == "xnnpack")
 
@@ -223,14 +224,16 @@ def test_the_arena_is_the_ptes_own_plan(tmp_path):
     assert plan.non_const_buffer_sizes[1] - (memory.offset + memory.bytes).max() == 64
     linked = memory.dropna(subset="op_id").merge(run.ops, left_on="op_id", right_on="id")
     single = linked[linked.op != "aten.native_layer_norm.default"]
-    assert len(linked) == len(memory) - 1 and list(single["shape"]) == list(single.out_shape)
+    assert len(linked) == len(memory) - 1
+    assert list(single["shape"]) == list(single.out_shape)
     assert sum(len(trace.x) for trace in plots.memory(run).data) == len(planned)
 
 
 def test_a_dynamic_bound_is_named_with_the_tensors_that_it_inflates():
     run = explore_case("dynamic_bound_arena")
     finding = run.findings.set_index("kind").loc["dynamic_arena"]
-    assert "67,108,960 B" in finding.message and "bound 1024" in finding.message
+    assert "67,108,960 B" in finding.message
+    assert "bound 1024" in finding.message
     assert {"aten.convolution.default", "aten.native_group_norm.default"} == set(
         run.ops.op[finding.op_ids]
     )

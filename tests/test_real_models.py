@@ -1,4 +1,7 @@
-"""MiniLM and distilgpt2, downloaded from Hugging Face. The counts are the plain pipeline's."""
+"""MiniLM and distilgpt2, downloaded from Hugging Face.
+
+The counts of partitions and of CPU ops are those that the plain pipeline gives.
+"""
 
 import pytest
 from support import explore
@@ -12,21 +15,27 @@ from benchmarks.models import build
 )
 def test_every_op_has_a_line_and_every_cpu_op_a_reason(name, backend, partitions):
     run = explore(*build(name), "tag", backend=backend)
-    assert run.ops.line.notna().mean() >= 0.98 and partitions in (None, len(run.partitions))
+    assert run.ops.line.notna().mean() >= 0.98
+    assert partitions in (None, len(run.partitions))
     assert set(run.ops[run.ops.backend.isna()].reason_kind) <= {"reported", "derived"}
 
 
 def test_distilgpt2s_cpu_ops_read_as_a_handful_of_causes_with_attention_as_one():
     run = explore(*build("distilgpt2"), "tag")
     left = run.ops[run.ops.backend.isna()]
-    assert (len(left), len(run.partitions)) == (155, 39) and "unknown" not in set(left.reason_kind)
+    assert (len(left), len(run.partitions)) == (155, 39)
+    assert "unknown" not in set(left.reason_kind)
     assert run.ops.line.notna().mean() >= 0.98
-    sizes = sorted(run.causes.op_ids.map(len), reverse=True)
-    assert sum(sizes) == 155 and sizes[0] == 90 and sum(sizes[:5]) >= 150
+    assert sorted(run.causes.op_ids.sum()) == list(left.id)
+    assert len(run.causes) < len(left) / 10
+    from_attention = left[left.origin_op == "aten.scaled_dot_product_attention.default"]
     attention = run.findings[run.findings.fix == "simplify_attention"].iloc[0]
-    assert len(attention.op_ids) == 90 and attention.file.endswith("sdpa_attention.py")
+    assert attention.op_ids == list(from_attention.id)
+    assert attention.file.endswith("sdpa_attention.py")
 
 
 def test_every_kernel_of_minilm_links_to_ops_and_a_line():
     kernels = explore(*build("minilm"), "codegen", backend="aoti").kernels
-    assert len(kernels) > 50 and kernels.op_ids.map(len).min() > 0 and kernels.line.notna().all()
+    assert len(kernels) > 50
+    assert kernels.op_ids.map(len).min() > 0
+    assert kernels.line.notna().all()

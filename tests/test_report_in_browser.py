@@ -4,6 +4,7 @@ import msgspec
 import pytest
 import torch
 from playwright.sync_api import expect
+from records import Lowered
 from support import explore
 from torch import nn
 
@@ -178,8 +179,25 @@ def test_a_users_text_stays_text(show):
     for _ in every_view(page):
         seen += page.text_content(".etx")
         assert page.locator("img").count() == 0
-    assert page.evaluate("window.owned") is None and NASTY in page.title()
-    assert "# </script><img" in seen and "<b>$x$" in seen
+    assert page.evaluate("window.owned") is None
+    assert NASTY in page.title()
+    assert "# </script><img" in seen
+    assert "<b>$x$" in seen
+
+
+@pytest.mark.expects_gaps
+def test_the_claims_are_one_row_and_each_opens_on_its_evidence(show):
+    run = Lowered(ms=6).with_state().gap("emit").run()
+    page = show(run, viewport={"width": 900, "height": 800})
+    claims = page.get_by_role("group", name="What was checked").get_by_role("button")
+    expect(claims).to_have_text(
+        ["✓lowers", "✓runs", "✓matches", "?state: not checked", "✕speed", "!1 gap"]
+    )
+    assert len({claim.bounding_box()["y"] for claim in claims.all()}) == 1
+    page.get_by_role("button", name="speed: no").click()
+    expect(page.locator(".etx-evidence")).to_have_text("3x slower than eager")
+    page.get_by_role("button", name="1 gap").click()
+    expect(page.locator(".etx-evidence")).to_contain_text("Something is unavailable")
 
 
 def test_a_comparison_is_a_report_too(show, saved):

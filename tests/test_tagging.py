@@ -63,14 +63,15 @@ def test_generated_models_are_tagged_as_the_plain_pipeline_tags_them(names, back
     )
     run = explore(model, args, "tag", backend=backends)
     assert placement(run) == plain_placement(plain_edge(model, args, *backends))
-    assert set(cpu(run).reason_kind) <= {"reported", "derived"} and not run._index.record.gaps
+    assert set(cpu(run).reason_kind) <= {"reported", "derived"}
     assert run.ops[run.ops.backend.notna()].reason.isna().all()
 
 
 def test_tied_head_blames_the_transpose_on_its_line():
     run, module = explore_case("tied_head_matmul"), case("tied_head_matmul")
     line = line_of(module, "weight.t()")
-    assert len(run.partitions) == 2 and sorted(cpu(run).op) == [
+    assert len(run.partitions) == 2
+    assert sorted(cpu(run).op) == [
         "aten.embedding.default",
         "aten.mm.default",
     ]
@@ -83,9 +84,8 @@ def test_tied_head_blames_the_transpose_on_its_line():
 
 def test_weight_norm_says_the_weight_is_computed_from_constants_alone():
     run = explore_case("weight_norm_conv")
-    assert len(run.partitions) == 3 and "from constants alone" in reason(
-        run, "aten.convolution.default"
-    )
+    assert len(run.partitions) == 3
+    assert "from constants alone" in reason(run, "aten.convolution.default")
     assert cpu(explore_case("weight_norm_conv", fixes=("fold_constants",))).empty
 
 
@@ -122,9 +122,11 @@ def test_a_list_keeps_each_partitioners_refusal_and_drops_overruled_ones():
     model = nn.Sequential(nn.Conv1d(1, 1, 3), Apply(lambda x: x.cumsum(1))).eval()
     run = explore(model, torch.ones(1, 1, 20000), "tag", backend=["vulkan", "xnnpack"])
     conv, cumsum = run.ops.itertuples()
-    assert conv.backend == "xnnpack" and run.ops.reason.isna()[conv.id]
+    assert conv.backend == "xnnpack"
+    assert run.ops.reason.isna()[conv.id]
     by_op = run.refusals.groupby("op_id").partitioner.apply(list)
-    assert by_op[conv.id] == ["vulkan"] and by_op[cumsum.id] == ["vulkan", "xnnpack"]
+    assert by_op[conv.id] == ["vulkan"]
+    assert by_op[cumsum.id] == ["vulkan", "xnnpack"]
 
 
 def test_decompositions_say_who_kept_an_op_and_why_a_list_did_not():
@@ -138,10 +140,8 @@ def test_decompositions_say_who_kept_an_op_and_why_a_list_did_not():
     both = explore(
         nn.Linear(4, 4), torch.ones(1, 4), "decompose", backend=["vulkan", "xnnpack"]
     ).decompositions.iloc[0]
-    assert (
-        both.into == ["aten.permute_copy.default", "aten.addmm.default"]
-        and "vulkan did not" in both.note
-    )
+    assert both.into == ["aten.permute_copy.default", "aten.addmm.default"]
+    assert "vulkan did not" in both.note
 
 
 def test_several_methods_have_unique_ids_and_their_own_check_inputs():
@@ -151,7 +151,8 @@ def test_several_methods_have_unique_ids_and_their_own_check_inputs():
     }
     run = explore(programs, until="benchmark", check_inputs={"decode": [torch.randn(1, 2)]})
     assert list(run.partitions.method) == list(run.ops.method) == ["encode", "decode"]
-    assert run.partitions.partition.is_unique and run.partitions.time_ms.notna().all()
+    assert run.partitions.partition.is_unique
+    assert run.partitions.time_ms.notna().all()
     assert run.numerics.groupby("method").ok.sum().to_dict() == {"decode": 2, "encode": 1}
 
 
@@ -169,7 +170,8 @@ CONTROL_FLOW = {
 def test_ops_in_branches_are_listed_with_their_fate(kind, backend):
     run = explore(Apply(CONTROL_FLOW[kind]), torch.ones(2, 3), "tag", backend=backend)
     sine = run.ops[run.ops.op == "aten.sin.default"].iloc[0]
-    assert run.failure is None and sine.branch
+    assert run.failure is None
+    assert sine.branch
     assert (
         sine.backend == "aoti"
         if backend == "aoti"
@@ -189,11 +191,10 @@ def test_constants_show_what_was_tagged():
             return self.state.add_(self.used(self.table(ids)))
 
     constants = explore(Holder(), torch.tensor([1]), "tag").constants.set_index("name")
-    assert (
-        constants.partition["used.weight"] == "xnnpack-0"
-        and constants.partition.isna()["table.weight"]
-    )
-    assert constants.kind["state"] == "mutated buffer" and constants.op_ids["idle"] == []
+    assert constants.partition["used.weight"] == "xnnpack-0"
+    assert constants.partition.isna()["table.weight"]
+    assert constants.kind["state"] == "mutated buffer"
+    assert constants.op_ids["idle"] == []
 
 
 def test_a_dynamic_axis_shows_its_effective_bound():
@@ -209,7 +210,8 @@ def test_a_pt2e_model_is_tagged_as_plainly_and_verifies(config):
     model = quantized(model, args, **config)
     run = explore(model, args, "verify")
     assert placement(run) == plain_placement(plain_edge(model, args, "xnnpack"))
-    assert "unknown" not in set(run.refusals.reason_kind) and run.failure is None
+    assert "unknown" not in set(run.refusals.reason_kind)
+    assert run.failure is None
 
 
 class ToyBackend(BackendDetails):
@@ -245,11 +247,10 @@ def test_a_users_partitioner_needs_no_adapter():
         Apply(lambda x: x.sin().sum(0).cos()), torch.ones(4, 4), "verify", backend=ToyPartitioner()
     )
     assert list(run.ops.backend.fillna("cpu")) == ["cpu", "toy", "toy"]
-    assert (
-        "`size > 8` holds, with size = 16" in run.ops.reason[0]
-        and run.ops.reason_kind[0] == "derived"
-    )
-    assert statuses(run)["emit"] == "ok" and statuses(run)["verify"] == "unavailable"
+    assert "`size > 8` holds, with size = 16" in run.ops.reason[0]
+    assert run.ops.reason_kind[0] == "derived"
+    assert statuses(run)["emit"] == "ok"
+    assert statuses(run)["verify"] == "unavailable"
 
 
 def test_a_partitioner_that_gives_nothing_away_is_reported_as_unknown():
@@ -289,10 +290,8 @@ def test_an_op_kept_whole_and_then_not_taken_fails_tagging_and_has_a_cure():
     run = explore(model, torch.ones(2, 3))
     assert (run.failure.stage, run.failure.op) == ("tag", "aten.linear.default")
     cured = explore(model, torch.ones(2, 3), "benchmark", fixes=[run.findings.fix[0]])
-    assert (
-        cured.failure is None
-        and cured.ops[cured.ops.op == "aten.addmm.default"].time_ms.notna().all()
-    )
+    assert cured.failure is None
+    assert cured.ops[cured.ops.op == "aten.addmm.default"].time_ms.notna().all()
 
 
 def test_an_op_in_a_helper_function_is_placed_at_the_helpers_line():

@@ -1,13 +1,15 @@
 """Recording a user's own lowering code."""
 
+import inspect
+
 import pytest
 import torch
 from executorch.exir import to_edge
 from executorch.exir import to_edge_transform_and_lower as imported_long_before
 from executorch.exir.pass_base import ExportPass
+from processes import command
 from support import (
     case,
-    command,
     explore,
     partitioner,
     placement,
@@ -41,8 +43,10 @@ def test_a_script_gets_the_same_bytes_and_is_verified_and_timed():
         built = edge.to_executorch().buffer
     assert built == plain_edge(model, args, "xnnpack").to_executorch().buffer
     (run,) = watched.runs
-    assert run.info["title"] == "Vocoder" and run.findings.fix[0] == "fold_constants"
-    assert run.numerics.ok.all() and sorted(run.benchmarks.contender) == ["eager", "xnnpack"]
+    assert run.info["title"] == "Vocoder"
+    assert run.findings.fix[0] == "fold_constants"
+    assert run.numerics.ok.all()
+    assert sorted(run.benchmarks.contender) == ["eager", "xnnpack"]
     assert list(run.ops.reason.fillna("")) == list(
         explore(model, args, "tag").ops.reason.fillna("")
     )
@@ -60,6 +64,63 @@ def test_one_edge_program_sent_two_ways_gives_two_runs():
     assert all("ExportPass" in set(run.passes.name) for run in watched.runs)
 
 
+def in_two_steps(programs, partitioners):
+    edge = to_edge(programs, constant_methods={"size": 3})
+    return edge.transform([ExportPass()]).to_backend(partitioners[0])
+
+
+def for_one_method_only(programs, partitioners):
+    return imported_long_before(programs, partitioner={"a": [], "b": [partitioners[0]]})
+
+
+def one_method_after_the_other(programs, partitioners):
+    edge = imported_long_before(programs, partitioner={"a": partitioners[:1], "b": []})
+    return edge.to_backend({"b": partitioners[1]})
+
+
+@pytest.mark.parametrize("lower", [in_two_steps, for_one_method_only, one_method_after_the_other])
+def test_a_watched_runs_script_is_the_same_lowering(lower):
+    def programs():
+        return {name: torch.export.export(model, (torch.ones(1, 4),)) for name in "ab"}
+
+    model = nn.Linear(4, 4)
+    partitioners = [partitioner("xnnpack"), partitioner("xnnpack", per_op_mode=True)]
+    with explorer.watch("emit") as watched:
+        built = lower(programs(), partitioners).to_executorch().buffer
+    own = {
+        "partitioner_1": partitioners[0],
+        "partitioner_2": partitioners[1],
+        "constant_methods": {"size": 3},
+        "transform_passes": [ExportPass()],
+    }
+    namespace = {}
+    exec(watched.run.script(), namespace)
+    taken = inspect.signature(namespace["lower"]).parameters
+    again = namespace["lower"](programs(), **{name: own[name] for name in own if name in taken})
+    assert again.buffer == built
+
+
+def test_a_fix_for_a_script_that_lowers_in_steps_keeps_its_steps_and_cures():
+    model, args = samples.slow_vocoder(16)
+    with explorer.watch("emit") as watched:
+        to_edge(torch.export.export(model, args)).to_backend(partitioner("xnnpack"))
+    namespace = {}
+    exec(watched.run.findings.fix_code[0], namespace)
+    with explorer.watch("emit") as fixed:
+        namespace["lower"](torch.export.export(model, args), partitioner_1=partitioner("xnnpack"))
+    assert "to_edge_transform_and_lower" not in fixed.run.script()
+    assert fixed.run.ops.backend.notna().all()
+
+
+def test_the_wrong_op_is_found_in_a_script_that_lowers_in_steps():
+    model, args, _ = case("conv_softmax_wrong_axis").build()
+    with explorer.watch("verify", progress=False) as watched:
+        edge = to_edge(torch.export.export(model, args))
+        edge.to_backend(partitioner("xnnpack")).to_executorch()
+    assert watched.run.failure.op == "aten._softmax.default"
+    assert "only when delegated" in watched.run.failure.message
+
+
 def test_a_script_that_raises_keeps_its_run_and_its_exception():
     model, args, _ = case("unbatched_maxpool_pass_crash").build()
     with pytest.raises(Exception, match="ChannelsLast"), explorer.watch() as watched:
@@ -71,7 +132,8 @@ def test_explore_inside_watch_and_lowerings_after_it_are_not_recorded():
     with explorer.watch() as watched:
         inner = explore(nn.ReLU(), torch.ones(2))
     plain_edge(nn.ReLU(), (torch.ones(2),))
-    assert watched.run is None and len(inner.ops) == 1
+    assert watched.run is None
+    assert len(inner.ops) == 1
 
 
 def test_the_command_reports_each_lowering_and_passes_on_the_exit_status(tmp_path):

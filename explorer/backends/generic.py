@@ -3,7 +3,7 @@
 from typing import Any
 
 from explorer.backends.base import Backend
-from explorer.backends.inductor.backend import InductorBackend
+from explorer.backends.inductor.base import InductorBackend
 
 
 def _derives_from(kind: type, base_name: str) -> bool:

@@ -1,7 +1,8 @@
 """Finds backends through their entry points, without importing torch or ExecuTorch."""
 
 import functools
-import importlib.metadata
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
 from explorer.backends import generic
@@ -11,11 +12,18 @@ from explorer.errors import WrongValue, unknown
 GROUP = "executorch_explorer.backends"
 
 
+def _entry_points() -> list[EntryPoint]:
+    """With our own in any case, since a clone's metadata may be absent or older than its code."""
+    names = (path.parent.name for path in Path(__file__).parent.glob("*/backend.py"))
+    own = [EntryPoint(n, f"{__package__}.{n}.backend:{n.title()}", GROUP) for n in names]
+    return list({entry.name: entry for entry in (*own, *entry_points(group=GROUP))}.values())
+
+
 @functools.cache
 def _load() -> tuple[dict[str, Backend], dict[str, str]]:
     """The backends by name, and why each other entry point did not load."""
     backends, problems = {}, {}
-    for entry in importlib.metadata.entry_points(group=GROUP):
+    for entry in _entry_points():
         try:
             backend = entry.load()(entry.name)
             if not isinstance(backend, Backend):

@@ -7,7 +7,7 @@ from typing import Any
 
 from explorer.backends.base import Ability
 from explorer.backends.calls import Call
-from explorer.backends.inductor.backend import InductorBackend
+from explorer.backends.inductor.base import InductorBackend
 from explorer.backends.options import Option
 from explorer.backends.runtime import StandIn
 from explorer.capture.adapter import Preprocessing

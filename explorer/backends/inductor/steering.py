@@ -8,7 +8,7 @@ import contextlib
 from typing import Any
 
 from explorer.backends.inductor import targets
-from explorer.backends.inductor.backend import InductorBackend
+from explorer.backends.inductor.base import InductorBackend
 from explorer.backends.inductor.build import BuildRecorder, Milestones, supported_fallbacks
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks, UpstreamCall

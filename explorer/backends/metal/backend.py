@@ -5,7 +5,7 @@ from typing import Any
 
 from explorer.backends.base import Ability
 from explorer.backends.calls import Call
-from explorer.backends.inductor.backend import InductorBackend
+from explorer.backends.inductor.base import InductorBackend
 
 _NO_DEVICE = (
     "Metal code is generated only on a Mac with Apple silicon: this torch has no MPS device."

@@ -8,7 +8,7 @@ import pytest
 
 import explorer
 
-SAVED = Path(__file__).parent / "saved_runs"
+SAVED = Path(__file__).parents[1] / "saved_runs"
 RELEASED = json.loads(gzip.decompress((SAVED / "v1_tables.json.gz").read_bytes()))
 
 
@@ -18,6 +18,7 @@ def as_released(table, columns):
     return json.loads(table[list(columns)].to_json(orient="values", double_precision=15))
 
 
+@pytest.mark.expects_gaps
 @pytest.mark.parametrize("name", RELEASED)
 def test_every_table_of_a_format_1_run_is_as_its_release_gave_it(saved, tmp_path, name):
     opened = explorer.load(saved[name])

@@ -8,6 +8,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 import explorer
 from explorer import plots
 from explorer.analysis.tables import TABLES
@@ -15,7 +17,7 @@ from explorer.analysis.tables.columns import Inferred, Private, as_frame, as_rec
 from explorer.record.run import Label
 from explorer.views.table import Column, table
 
-RELEASED = Path(__file__).parent / "saved_runs" / "v1_tables.json.gz"
+RELEASED = Path(__file__).parents[1] / "saved_runs" / "v1_tables.json.gz"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,7 @@ def test_every_table_is_an_attribute_of_a_run():
     assert [name for name in TABLES if not hasattr(explorer.Run, name)] == []
 
 
+@pytest.mark.expects_gaps
 def test_numeric_columns_keep_the_dtypes_that_they_were_released_with(saved):
     for name, tables in json.loads(gzip.decompress(RELEASED.read_bytes())).items():
         run = explorer.load(saved[name])

@@ -7,7 +7,7 @@ import pytest
 
 from explorer.measure import machine
 
-PACKAGE = Path(__file__).parents[1] / "explorer"
+PACKAGE = Path(__file__).parents[2] / "explorer"
 # Each tower's packages, from the top. Imports point down a tower, or to the ground.
 RUNS_TORCH = ["kernel_cache", "pipeline", "measure", "recipe", "backends", "capture", "fx"]
 ONLY_READS = ["report", "views", "plots", "analysis"]

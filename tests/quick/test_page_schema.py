@@ -8,7 +8,7 @@ import msgspec
 
 from explorer.views import schema
 
-PAGE_TS = (Path(__file__).parents[1] / "explorer" / "frontend" / "page.ts").read_text()
+PAGE_TS = (Path(__file__).parents[2] / "explorer" / "frontend" / "page.ts").read_text()
 STRUCTS = [
     each
     for each in vars(schema).values()

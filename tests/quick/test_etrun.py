@@ -6,10 +6,10 @@ import zipfile
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import explore, python
+from processes import python
+from records import Lowered
 
 import explorer
-from explorer import samples
 from explorer.analysis.tables import TABLES
 from explorer.record import etrun
 
@@ -35,18 +35,36 @@ def use(run):
     return run._page(), repr(run), explorer.compare(run, run)._page()
 
 
-def test_a_run_round_trips_and_opens_without_torch(tmp_path):
-    run = explore(*samples.transformer_block(4))
-    path = run.save(tmp_path / "r.etrun")
-    assert all(getattr(explorer.load(path), name).equals(getattr(run, name)) for name in TABLES)
+def test_a_saved_run_opens_and_shows_without_torch(saved, tmp_path):
     code = """
 import json, sys, explorer
 run = explorer.load(sys.argv[1])
-run.ops, run.findings, run.to_html("r.html")
+run.ops, run.findings, run.claims, run.to_html("r.html")
 explorer.plots.memory(run), explorer.panels.Tagging(run)
 print(json.dumps([name for name in ("torch", "executorch") if name in sys.modules]))
 """
-    assert python(code, path, cwd=tmp_path) == []
+    assert python(code, saved["xnnpack"], cwd=tmp_path) == []
+
+
+def test_a_stage_that_a_saved_run_lacks_was_not_reached(tmp_path):
+    record = stored(Lowered().run().save(tmp_path / "r.etrun"))
+    record["stages"] = {name: record["stages"][name] for name in ("emit", "export")}
+    manifest = MANIFEST.replace("1", str(etrun.VERSION))
+    run = explorer.load(archive(tmp_path / "r.etrun", manifest=manifest, record=json.dumps(record)))
+    assert list(run.stages.stage[run.stages.status == "ok"]) == ["export", "emit"]
+    assert list(run.stages.detail).count("not reached") == 6
+
+
+def test_a_run_too_large_to_open_is_not_saved(tmp_path, monkeypatch):
+    run, path = Lowered().run(), tmp_path / "r.etrun"
+    with zipfile.ZipFile(run.save(path)) as file:
+        size = sum(member.file_size for member in file.infolist())
+    monkeypatch.setattr(etrun, "MAX_UNPACKED_BYTES", size)
+    assert explorer.load(run.save(path)).ops.equals(run.ops)
+    monkeypatch.setattr(etrun, "MAX_UNPACKED_BYTES", size - 1)
+    with pytest.raises(explorer.RunFileError, match="too large to save"):
+        run.save(tmp_path / "other.etrun")
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_source_text_can_be_left_out(saved, tmp_path):
@@ -140,6 +158,7 @@ ODD_VALUES = [
 ]
 
 
+@pytest.mark.expects_gaps
 @fuzz
 @given(
     st.sampled_from(["xnnpack", "wrong", "aoti"]),

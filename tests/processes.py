@@ -1,0 +1,25 @@
+"""Runs code, or the command, in a new process. Importing this does not import torch."""
+
+import json
+import os
+import subprocess
+import sys
+
+
+def python(code, *args, cwd=None, env=None):
+    """Run code in a new process, and return the JSON on its last line."""
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, args)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def command(*args, cwd):
+    return subprocess.run(
+        [sys.executable, "-m", "explorer", *map(str, args)], capture_output=True, text=True, cwd=cwd
+    )

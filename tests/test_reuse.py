@@ -1,0 +1,86 @@
+"""A run that reuses earlier work ends as a fresh one does, for every fix and every failing case."""
+
+import pytest
+import torch
+from processes import python
+from support import ROOT, Apply, case, statuses
+from test_fixes import OFFERED
+from torch import nn
+
+import explorer
+from explorer.pipeline.preparing import prepare
+from explorer.recipe import fixes
+
+CASES = sorted(path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py"))
+FAILING_CASES = {
+    "channels_last_input_wrong": "verify",
+    "conv_softmax_wrong_axis": "verify",
+    "dim_auto_capped_at_example": "verify",
+    "sort_kernel_missing": "verify",
+}
+
+
+def kept_whole_and_not_taken():
+    def branch(layer, x):
+        return torch.cond(x.sum() > 0, lambda y: layer(y), lambda y: y.cos(), (x,))
+
+    return Apply(branch, nn.Linear(3, 3)), (torch.ones(2, 3),), None
+
+
+def ending(record, pte):
+    """All that must not depend on reuse. The file is removed, so that it cannot be an old one."""
+    run = explorer.Run(record)
+    failure = run.failure and (run.failure.stage, run.failure.step, run.failure.op)
+    written = pte.read_bytes() if pte.exists() else None
+    pte.unlink(missing_ok=True)
+    tables = run.ops.drop(columns="name"), run.findings[["kind", "fix", "line"]], run.partitions
+    return statuses(run), failure, written, [table.to_json() for table in tables]
+
+
+@pytest.mark.parametrize("name", [*CASES, "kept_whole_and_not_taken"])
+def test_a_second_run_ends_as_the_first(tmp_path, name):
+    module = case(name) if name in CASES else None
+    model, args, shapes = module.build() if module else kept_whole_and_not_taken()
+    experiment, recipe = prepare(
+        model,
+        args,
+        backend=getattr(module, "BACKEND", "xnnpack"),
+        dynamic_shapes=shapes,
+        check_inputs=[module.runtime_inputs()] if hasattr(module, "runtime_inputs") else [],
+        pte=tmp_path / "m.pte",
+    )
+    until = FAILING_CASES.get(name, "emit")
+    first = ending(experiment.run(recipe, until), tmp_path / "m.pte")
+    second = experiment.run(recipe, until)
+    assert ending(second, tmp_path / "m.pte") == first
+    assert second.stage("decompose").reused == (name != "lstm_dynamic_length")
+    assert module or second.failure.stage == "tag"
+
+
+def test_the_fixes_tried_here_are_all_that_there_are():
+    assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES)
+
+
+@pytest.mark.parametrize("offered", OFFERED, ids=lambda each: each.kind)
+def test_a_fix_tried_after_a_run_ends_as_a_fresh_run_with_it(tmp_path, offered):
+    model, args = offered.build()[:2]
+    pte = tmp_path / "m.pte"
+    experiment, plain = prepare(model, args, backend=offered.backend, pte=pte)
+    fresh, fixed = prepare(model, args, backend=offered.backend, fixes=[offered.fix], pte=pte)
+    expected = ending(fresh.run(fixed, "emit"), pte)
+    assert expected[2] is not None
+    experiment.run(plain, "tag")
+    assert ending(experiment.run(fixed, "emit"), pte) == expected
+
+
+def test_try_it_loads_the_kernels_that_a_fix_needs_in_a_new_process():
+    code = """
+import json, explorer
+from cases.quantized_embedding_out_variant import build
+live = explorer.Explorer(*build()[:2], benchmark_seconds=0.1, profile=False)
+before = live.start()
+compared = live.try_fix("fuse_quantization")
+print(json.dumps([before.failure.kind, compared.outcome, list(live.run.claims.status[:3])]))
+"""
+    found = python(code, cwd=ROOT / "tests")
+    assert found == ["missing_out_variant", "better", ["yes", "yes", "yes"]]
