@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from executorch.exir.dialects._ops import ops as edge_ops
 from support import Apply, explore
 from torch import nn
 
@@ -65,6 +66,8 @@ def test_points_that_differ_only_deep_inside_their_arguments_get_files_of_their_
         name(table(tanh, lambda x: -x)),
         name(check_inputs=changed_in_the_middle(1)),
         name(check_inputs=changed_in_the_middle(2)),
+        name({"operator_blocklist": [edge_ops.edge.aten.tanh.default]}),
+        name({"operator_blocklist": [edge_ops.edge.aten.sin.default]}),
     ]
     assert len(set(names)) == len(names)
     assert name(check_inputs=changed_in_the_middle(1)) == names[4]

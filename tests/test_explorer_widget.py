@@ -66,7 +66,8 @@ def test_a_tagging_option_retags_without_decomposing_and_shows_what_moved(monkey
     find(live, "texture_limits").value = "32768, 16384, 2048"
     assert placement(live.run) == placement(expected)
     assert list(live.comparison.ops.change) == ["moved", "same", "moved", "same", "same"]
-    live.start("emit")
+    monkeypatch.undo()  # Vulkan's passes decompose small graphs of their own.
+    assert "reused" in live.start("emit").stages.detail[1]
     assert (tmp_path / "reused.pte").read_bytes() == (tmp_path / "fresh.pte").read_bytes()
 
 

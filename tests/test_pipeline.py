@@ -109,8 +109,8 @@ def test_no_function_of_ours_is_left_in_upstream_by_any_backend():
     explore(*samples.cnn(8), backend=["vulkan", "xnnpack"])
     explore(nn.ReLU(), torch.ones(2), "codegen", backend="aoti")
     functions = {key: getattr(item, "__func__", item) for key, item in patched_surface().items()}
-    del functions["streams"]
-    ours = [key for key, each in functions.items() if each.__code__.co_filename.startswith(PACKAGE)]
+    codes = {key: each.__code__ for key, each in functions.items() if inspect.isfunction(each)}
+    ours = [key for key, code in codes.items() if code.co_filename.startswith(PACKAGE)]
     assert ours == []
 
 

@@ -3,12 +3,12 @@
 import copy
 from typing import Any
 
-import cloudpickle
 import torch
 from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
 from explorer.fx.programs import Programs, cloned, to_pt2, with_own_weights
+from explorer.measure import pickling
 from explorer.record.measurements import Reference
 
 # Positional and keyword arguments.
@@ -50,7 +50,7 @@ class EagerModel:
         return with_own_weights(self.programs[method]).module()
 
     def pickled(self) -> dict[str, bytes]:
-        return {"forward": cloudpickle.dumps(self.module)}
+        return {"forward": pickling.dumps(self.module)}
 
     def saved_graphs(self) -> dict[str, bytes]:
         return {method: to_pt2(program) for method, program in self.programs.items()}

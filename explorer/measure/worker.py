@@ -12,7 +12,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
+from explorer.measure import pickling
 
 # Importing torch takes long on a cold or busy machine, and is not the model's doing.
 _STARTUP_SECONDS = 300.0
@@ -89,7 +89,7 @@ class Worker:
         return self._process.wait()
 
     def _request(self, kind: str, target: Any, args: Any, timeout: float) -> Any:
-        message = cloudpickle.dumps((kind, target, args))
+        message = pickling.dumps((kind, target, args))
         start = os.fstat(self._output.fileno()).st_size
         try:
             if not self._ready:

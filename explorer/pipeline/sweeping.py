@@ -10,9 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
-from explorer.measure import machine
+from explorer.measure import machine, pickling
 from explorer.pipeline import sweep_point
 from explorer.pipeline.sweep_point import Point, PointResult
 from explorer.record import etrun
@@ -30,7 +28,7 @@ def run_points(
     """A result for each point; None for those that a Ctrl-C left unfinished."""
     files = [folder and folder / file_name(point) for point in points]
     results = [_resumed(file) if file else None for file in files]
-    waiting = {at: cloudpickle.dumps(p) for at, p in enumerate(points) if results[at] is None}
+    waiting = {at: pickling.dumps(p) for at, p in enumerate(points) if results[at] is None}
     # A lowering takes about a gigabyte, and an AOTI build a core or two.
     workers = min(4, max(1, (os.cpu_count() or 2) // 2))
     pool = executor or concurrent.futures.ThreadPoolExecutor(workers)
@@ -95,4 +93,4 @@ def _as_data(value: Any) -> Any:
         # A tensor's pickle holds its address.
         data = value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
         return [str(value.dtype), value.shape, value.stride(), hashlib.sha256(data).hexdigest()]
-    return hashlib.sha256(cloudpickle.dumps(value)).hexdigest()
+    return hashlib.sha256(pickling.dumps(value)).hexdigest()
