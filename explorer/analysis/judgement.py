@@ -17,6 +17,11 @@ Outcome = Literal["better", "worse", "mixed", "same", "unknown"]
 # What b is, by one figure.
 Direction = Literal["better", "worse", "same", "unknown"]
 _IN_ORDER: tuple[ClaimName, ...] = ("lowers", "runs", "matches")
+_UNCHECKED = {
+    "lowers": "was not lowered to the end",
+    "runs": "was not executed",
+    "matches": "was not compared with the model",
+}
 _FIGURES = ("cpu_ops", "partitions", "file_bytes", "arena_bytes", "max_abs_error", "ops")
 _NAMES = {"cpu_ops": "CPU ops", "file_bytes": "file", "arena_bytes": "arena"}
 _NOTABLE_SHARE, _NOTABLE_BYTES = 0.02, 4096
@@ -132,9 +137,9 @@ def _compare_results(a: Index, b: Index) -> tuple[Direction, str]:
         if after == "no":
             if before == "yes" or _got_past_the_failure(a, b):
                 return "worse", "fails earlier"
-            return "unknown", f"whether run a {claim} was not checked"
+            return "unknown", f"run a {_UNCHECKED[claim]}"
         if after == "unchecked" and before != "unchecked":
-            return "unknown", f"whether run b {claim} was not checked"
+            return "unknown", f"run b {_UNCHECKED[claim]}"
         if before == "no":
             if _wrong_inputs(a) - {(check.method, check.input) for check in b.own_checks}:
                 return "unknown", "run b was not given the input that run a failed on"
