@@ -50,13 +50,9 @@ def repeated(record: Record, times: int) -> Record:
         if isinstance(value, tuple):
             return tuple(moved(item, copy, by, text) for item in value)
         if not dataclasses.is_dataclass(value):
-            return (
-                f"{value}.{copy}"
-                if text and value
-                else value + by
-                if by and isinstance(value, int)
-                else value
-            )
+            if text and value:
+                return f"{value}.{copy}"
+            return value + by if by and isinstance(value, int) else value
         ops, calls, kind = copy * len(record.ops), copy * len(record.aten), type(value).__name__
         shifts = dict.fromkeys(_OP_FIELDS, ops) | {
             "origin": calls,

@@ -37,15 +37,11 @@ class _Effect:
     metadata_only: bool = False
 
 
-def changes_graph(run: PassRun) -> bool:
-    return bool(run.added or run.removed or run.changed or run.order)
-
-
 def replay(history: PassHistory) -> Iterator[tuple[PassRun, Graph, Graph]]:
     """Each pass with the graph before and after it."""
     graph = {line.key: line for line in history.start}
     for run in history.passes:
-        after = _apply(run, graph) if changes_graph(run) else graph
+        after = _apply(run, graph) if run.changes_graph else graph
         yield run, graph, after
         graph = after
 

@@ -5,6 +5,7 @@ Watches `WhyNoPartition.__call__`, `WhyNoPartitionReporter.report_reject`, the s
 A backend's package subclasses `Listener` to make the reasons concrete.
 """
 
+import dataclasses
 from collections import defaultdict
 from typing import Any
 
@@ -90,8 +91,9 @@ class Listener:
     def explain_declined(self, op: Op, node: Node, program: ExportedProgram) -> Refusal:
         if self.words.get(node):
             return self.refusal(op, node, "other", "")
-        detail = self.failed_check.get(node) or f"{self.name}'s support check returned False"
-        return self.derived(op, "other", detail)
+        if condition := self.failed_check.get(node):
+            return dataclasses.replace(self.derived(op, "other", condition), quotes_code=True)
+        return self.derived(op, "other", f"{self.name}'s support check returned False")
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:
         return "it passed the support check, and was dropped with its group afterwards"

@@ -1,9 +1,7 @@
 """The `.etrun` file: a zip of two JSON documents. Reading one runs no code."""
 
 import io
-import itertools
 import os
-import re
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -12,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from explorer.errors import FolderGiven, MissingFile, NotPermitted, WrongValue
-from explorer.record import migrations
+from explorer.record import json_limits, migrations
 from explorer.record.bulk import without_collections
 from explorer.record.files import StrPath, write_atomically
 from explorer.record.integrity import broken_reference
@@ -22,13 +20,8 @@ FORMAT = "etrun"
 VERSION = 2
 # A model of 2,600 ops unpacks to 9 MB.
 MAX_UNPACKED_BYTES = 256 * 2**20
-MAX_NESTING = 32
 _MAX_MANIFEST_BYTES = 2**16
 
-# The closing quote is optional so that an unterminated string is passed over once, not per escape.
-_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
@@ -42,6 +35,7 @@ class _Manifest:
     version: int
 
 
+@without_collections()
 def write(record: Record, path: StrPath) -> Path:
     """Raises `RunFileError`, and writes nothing, for a record that `read` would refuse."""
     manifest, document = msgspec.json.encode(_Manifest(FORMAT, VERSION)), encode_json(record)
@@ -50,6 +44,10 @@ def write(record: Record, path: StrPath) -> Path:
             f"this run is too large to save: it takes {size:,} bytes, and a saved run may unpack "
             f"to {MAX_UNPACKED_BYTES:,}"
         )
+    try:
+        _decoded(document)
+    except RunFileError as error:
+        raise RunFileError(f"this run was not saved, since it would not open: it {error}") from None
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("manifest.json", manifest)
@@ -84,6 +82,8 @@ def read(path: StrPath) -> Record:
                 return _read_archive(archive)
         except RunFileError as error:
             raise RunFileError(f"{source.name} {error}") from None
+        except MemoryError:
+            raise RunFileError(f"{source.name} is too large for the memory that is free") from None
         except _ZIP_ERRORS as error:
             if looks_like_zip:
                 raise RunFileError(f"{source.name} is truncated or damaged: {error}") from None
@@ -100,10 +100,11 @@ def _read_archive(archive: zipfile.ZipFile) -> Record:
             f"is too large: it unpacks to {unpacked:,} bytes, and the limit is "
             f"{MAX_UNPACKED_BYTES:,}"
         )
+    stated = _member(archive, "manifest.json", _MAX_MANIFEST_BYTES)
+    if problem := json_limits.exceeded(stated):
+        raise RunFileError(problem)
     try:
-        manifest = msgspec.json.decode(
-            _member(archive, "manifest.json", _MAX_MANIFEST_BYTES), type=_Manifest
-        )
+        manifest = msgspec.json.decode(stated, type=_Manifest)
     except msgspec.DecodeError as error:
         raise RunFileError(f"is not an .etrun file: its manifest is foreign ({error})") from None
     if manifest.format != FORMAT or manifest.version < 1:
@@ -115,8 +116,17 @@ def _read_archive(archive: zipfile.ZipFile) -> Record:
             f"was saved by a newer release (format {manifest.version}; this one reads up to "
             f"{VERSION}). Upgrade executorch-explorer to open it."
         )
+    document = _member(archive, "record.json", MAX_UNPACKED_BYTES)
+    if manifest.version < VERSION:
+        document = _migrated(document, manifest.version)
+    return _decoded(document)
+
+
+def _decoded(document: bytes) -> Record:
+    if problem := json_limits.exceeded(document):
+        raise RunFileError(problem)
     try:
-        record = _decoded(_member(archive, "record.json", MAX_UNPACKED_BYTES), manifest.version)
+        record = msgspec.json.decode(document, type=Record)
     except msgspec.DecodeError as error:
         raise RunFileError(f"is damaged: {error}") from None
     if problem := broken_reference(record):
@@ -124,15 +134,16 @@ def _read_archive(archive: zipfile.ZipFile) -> Record:
     return record
 
 
-def _decoded(data: bytes, version: int) -> Record:
-    if version == VERSION:
-        return msgspec.json.decode(data, type=Record)
+def _migrated(document: bytes, version: int) -> bytes:
+    if problem := json_limits.exceeded(document, integers=False):
+        raise RunFileError(problem)
     try:
-        document = migrations.migrated(msgspec.json.decode(data, type=dict), version)
+        return encode_json(migrations.migrated(msgspec.json.decode(document, type=dict), version))
+    except msgspec.DecodeError as error:
+        raise RunFileError(f"is damaged: {error}") from None
     except (TypeError, LookupError, AttributeError, ValueError) as error:
         # Nothing has checked the old document's types, so this is where its damage shows.
         raise RunFileError(f"is damaged: it does not fit format {version} ({error!r})") from None
-    return msgspec.convert(document, Record, str_keys=True)
 
 
 def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
@@ -145,12 +156,4 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         data = member.read(limit + 1)
     if len(data) > limit:
         raise RunFileError(f"is too large: {name} unpacks to more than {limit:,} bytes")
-    if _nesting(data) > MAX_NESTING:
-        raise RunFileError(f"is nested too deeply: the limit is {MAX_NESTING} levels")
     return data
-
-
-def _nesting(document: bytes) -> int:
-    """How deep the JSON goes. A decoder recurses, even through fields that it skips."""
-    brackets = _STRING.sub(b"", document).translate(None, _NOT_BRACKETS)
-    return max(itertools.accumulate(_DEPTH_STEP[bracket] for bracket in brackets), default=0)

@@ -29,6 +29,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Input:
+    """`same_as` names an earlier input whose example was this very tensor."""
+
     method: str
     position: int
     name: str
@@ -36,6 +38,14 @@ class Input:
     dtype: str
     dim_order: tuple[int, ...] | None = None
     axes: tuple[Axis, ...] = ()
+    same_as: str | None = None
+
+    @property
+    def has_unusual_order(self) -> bool:
+        """It is neither contiguous nor channels-last, which are all that most kernels take."""
+        order = list(self.dim_order or ())
+        channels_last = [axis for axis in (0, 2, 3, 1) if axis in order]
+        return order != sorted(order) and (len(self.shape or ()) != 4 or order != channels_last)
 
 
 @dataclass(frozen=True)
@@ -170,6 +180,7 @@ class Refusal:
         words: The partitioner's own.
         detail: What the explorer established besides.
         cause_op_id: Another op that the reason points to.
+        quotes_code: `detail` holds source text of a partitioner that may be the user's own.
     """
 
     op_id: int
@@ -180,6 +191,7 @@ class Refusal:
     detail: str = ""
     cause_op_id: int | None = None
     suggestion: Suggestion | None = None
+    quotes_code: bool = False
 
     @property
     def reason(self) -> str:

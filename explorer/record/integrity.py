@@ -7,6 +7,10 @@ from explorer.record.passes import PassHistory
 from explorer.record.run import STAGES, Record
 
 _COLOUR = re.compile(r"#[0-9a-fA-F]{6}")
+# Upstream's longest pipelines change a graph a few dozen times.
+_MOST_WALKS, _FREE_STEPS = 100, 2_000_000
+# Between these, no ratio of two times overflows.
+_SHORTEST_MS, _LONGEST_MS = 1e-9, 1e12
 
 
 def broken_reference(record: Record) -> str | None:
@@ -30,14 +34,18 @@ def broken_reference(record: Record) -> str | None:
         return "it refers to a partition that it does not hold"
     if any(not partition.op_ids for partition in record.partitions):
         return "a partition is empty"
+    if not _is_quick_to_replay(record.histories):
+        return "its passes change their graphs more often than any lowering does"
     if not all(map(_replays, record.histories)):
         return "a pass changes a node that is not in its graph"
     if any(len(row) != len(sheet.columns) for sheet in record.sheets for row in sheet.rows):
         return "a table's rows do not fit its columns"
     for timing in record.timings:
         sizes, samples = timing.round_sizes, timing.samples_ms
-        if not samples or sum(sizes) != len(samples) or min(sizes) < 1 or min(samples) <= 0:
-            return "a timing's samples are missing or not positive"
+        if not samples or sum(sizes) != len(samples) or min(sizes) < 1:
+            return "a timing's samples are missing"
+        if min(samples) < _SHORTEST_MS or max(samples) > _LONGEST_MS:
+            return "a timing's samples are not times that a call could take"
     parts = record.program.parts if record.program else ()
     if _outside((p.same_as for p in parts), len(parts)) or not all(p.names for p in parts):
         return "a part of the file has no name, or repeats one that does not exist"
@@ -99,13 +107,24 @@ def _partition_references(record: Record) -> Iterator[str | None]:
     yield from (event.partition for profile in record.profiles for event in profile.events)
 
 
+def _is_quick_to_replay(histories: Iterable[PassHistory]) -> bool:
+    """Showing a pass that changes a graph takes a walk over all of that graph."""
+    walked = stored = 0
+    for history in histories:
+        lines = len(history.start) + sum(len(run.added) for run in history.passes)
+        walked += lines * sum(run.changes_graph for run in history.passes)
+        stored += lines
+    return walked <= _MOST_WALKS * stored + _FREE_STEPS
+
+
 def _replays(history: PassHistory) -> bool:
     keys = {line.key for line in history.start}
     for run in history.passes:
         removed = {removal.key for removal in run.removed}
         if not removed <= keys or len(removed) != len(run.removed):
             return False
-        keys = (keys - removed) | {line.key for _, line in run.added}
+        keys -= removed
+        keys.update(line.key for _, line in run.added)
         if any(line.key not in keys for line in run.changed):
             return False
         if run.order is not None and set(run.order) != keys:

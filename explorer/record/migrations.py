@@ -60,6 +60,10 @@ def _from_format_1(record: Document) -> None:
             partition["precision"] = "float16" if partition["backend"] == "vulkan" else None
     for refusal in record.get("refusals", ()):
         refusal["suggestion"] = _v1_suggestion(refusal, record["ops"][refusal["op_id"]]["op"])
+        is_foreign = not refusal["partitioner"].startswith(("xnnpack", "vulkan"))
+        refusal["quotes_code"] = is_foreign and "False because `" in refusal.get("detail", "")
+    for axis in (axis for each in record.get("inputs", ()) for axis in each.get("axes", ())):
+        axis.update({name: None for name in ("declared_upper", "bound") if _is_huge(axis[name])})
     for history in record.get("histories", ()):
         _v1_history(history)
     for profile in record.get("profiles", ()):
@@ -68,6 +72,11 @@ def _from_format_1(record: Document) -> None:
         _v1_failure(failure)
     if program := record.get("program"):
         _v1_program(program)
+
+
+def _is_huge(bound: int | None) -> bool:
+    """No table can hold it, and no tensor can reach it."""
+    return bound is not None and bound >= 2**63
 
 
 def _v1_stage(stage: Document) -> Document:

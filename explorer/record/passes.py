@@ -49,6 +49,10 @@ class PassRun:
     order: tuple[str, ...] | None = None
     definition: str = ""
 
+    @property
+    def changes_graph(self) -> bool:
+        return bool(self.added or self.removed or self.changed or self.order)
+
 
 @dataclass(frozen=True)
 class PassHistory:

@@ -1,18 +1,24 @@
-"""A copy of a record without the model's source text, for sharing. Names and line numbers stay."""
+"""A copy of a record without the user's source text, for sharing. Names and line numbers stay."""
 
 import dataclasses
 import re
 
+from explorer.record.graph import Refusal
 from explorer.record.run import Record
 
 # Python prints the code under each `File "...", line N` of a traceback, indented further.
 _QUOTED_CODE = re.compile(r'^([ \t]*)(File ".*", line \d+.*)(?:\n\1[ \t]+\S.*)+', re.MULTILINE)
+_LINE_OF_CODE = re.compile(r'File ".*", line \d+.*\n[ \t]+(?!File ")(\S.*)')
+_PUBLIC_PACKAGES = ("executorch.", "torch.", "torchao.")
 # Shorter lines (`return x`, a lone bracket) say nothing, and would match ordinary words.
 _SHORTEST_SECRET = 10
 
 
 def without_source(record: Record) -> Record:
     lines = {text.strip() for file in record.sources.values() for text in file.values()}
+    if record.failure:
+        # A bare `assert` in the user's own pass is quoted in the message too.
+        lines.update(_LINE_OF_CODE.findall(record.failure.traceback))
     secrets = sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len)
 
     def scrub(text: str) -> str:
@@ -32,6 +38,12 @@ def without_source(record: Record) -> Record:
         # Export logs the partial graph with the source of every node, in no fixed format.
         log=(),
         failure=failure,
+        pass_info={
+            name: info if name.startswith(_PUBLIC_PACKAGES) else dataclasses.replace(info, doc="")
+            for name, info in record.pass_info.items()
+        },
+        refusals=tuple(map(_without_condition, record.refusals)),
+        checks=tuple(dataclasses.replace(c, detail=scrub(c.detail)) for c in record.checks),
         stages={
             name: dataclasses.replace(stage, detail=scrub(stage.detail))
             for name, stage in record.stages.items()
@@ -41,3 +53,10 @@ def without_source(record: Record) -> Record:
             for gap in record.gaps
         ),
     )
+
+
+def _without_condition(refusal: Refusal) -> Refusal:
+    if not refusal.quotes_code:
+        return refusal
+    detail = f"{refusal.partitioner}'s support check returned False"
+    return dataclasses.replace(refusal, detail=detail, quotes_code=False)

@@ -55,7 +55,7 @@ def _member(index: Index, history: PassHistory) -> Member:
     runs = []
     for run, before, after in passes.replay(history):
         # A pass that did not finish shows the graph that it was given.
-        has_rows = passes.changes_graph(run) or run.status in ("failed", "interrupted")
+        has_rows = run.changes_graph or run.status in ("failed", "interrupted")
         rows = passes.diff(before, after) if has_rows else []
         runs.append(_pass(run, [_diff_row(index, history, row) for row in rows]))
     return Member(

@@ -15,6 +15,7 @@ from explorer.views.summary import run_summary
 from explorer.views.table import Column, NamedValue, named_values, table
 
 # A page with no failure opens on the first of these that has something to show.
+_MOST_LOG_LINES = 20_000
 _MOST_TELLING = ("codegen", "tag")
 
 
@@ -60,7 +61,10 @@ def _opening_step(record: Record, steps: list[Step]) -> str:
 
 def _footer(record: Record) -> list[Block]:
     script = code(record.scripts.get("", "").strip(), "python", copy=True)
-    log = code("\n".join(record.log), "text")
+    lines = "\n".join(record.log).split("\n", _MOST_LOG_LINES)
+    if len(lines) > _MOST_LOG_LINES:
+        lines[-1] = "… `run.log` has the rest."
+    log = code("\n".join(lines), "text")
     return present(
         [
             folded("Options, versions and machine", _set_up(record)),

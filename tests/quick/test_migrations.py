@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import zipfile
 from pathlib import Path
 
 import pytest
 
 import explorer
+from explorer.record import etrun
 
 SAVED = Path(__file__).parents[1] / "saved_runs"
 RELEASED = json.loads(gzip.decompress((SAVED / "v1_tables.json.gz").read_bytes()))
@@ -25,6 +27,34 @@ def test_every_table_of_a_format_1_run_is_as_its_release_gave_it(saved, tmp_path
     for run in (opened, explorer.load(opened.save(tmp_path / "again.etrun"))):
         for table, expected in RELEASED[name].items():
             assert as_released(getattr(run, table), expected["dtypes"]) == expected["rows"], table
+
+
+def holds(whole, part):
+    """Whether all of `part` is in `whole`, which may have gained fields."""
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+@pytest.mark.parametrize("name", ["xnnpack", "vulkan", "aoti", "wrong", "crash"])
+def test_a_format_2_run_opens_whole(name):
+    with zipfile.ZipFile(SAVED / f"v2_{name}.etrun") as file:
+        stored = json.loads(file.read("record.json"))
+    run = explorer.load(SAVED / f"v2_{name}.etrun")
+    assert holds(json.loads(etrun.encode_json(run._index.record)), stored)
+    assert run._page().steps
+
+
+def test_a_format_1_axis_with_a_bound_beyond_64_bits_has_none(saved, tmp_path):
+    with zipfile.ZipFile(saved["refused_input"]) as file:
+        members = {name: json.loads(file.read(name)) for name in file.namelist()}
+    members["record.json"]["inputs"][0]["axes"][0].update(declared_upper=2**64, bound=2**64)
+    with zipfile.ZipFile(tmp_path / "r.etrun", "w") as file:
+        for name, member in members.items():
+            file.writestr(name, json.dumps(member))
+    assert explorer.load(tmp_path / "r.etrun").inputs.bound.isna().all()
 
 
 def test_every_saved_run_has_its_released_tables(saved):
