@@ -1,4 +1,4 @@
-"""The errors for a wrong call. Any other exception that leaves the explorer is its own fault."""
+"""Errors, by whose fault they are. Any other that leaves the explorer is its own."""
 
 import difflib
 from collections.abc import Iterable
@@ -26,6 +26,21 @@ class FolderGiven(WrongCall, IsADirectoryError):
 
 class NotPermitted(WrongCall, PermissionError):
     pass
+
+
+class MachineFault(Exception):
+    """This machine cannot do the work now. A caller sees it only as a gap in the run."""
+
+
+def matching(what: str, given: object, choices: Iterable[str]) -> str:
+    """The one of `choices` that was meant, in any letter case."""
+    names = list(choices)
+    if given in names:
+        return str(given)
+    for name in names:
+        if isinstance(given, str) and name.lower() == given.strip().lower():
+            return name
+    raise unknown(what, given, names)
 
 
 def unknown(what: str, given: object, choices: Iterable[str]) -> WrongValue:

@@ -148,3 +148,47 @@ def test_a_model_that_exits_fails_its_export(folder, capsys):
     (folder / "model.py").write_text(MODEL.replace("return self.linear(x).cum", "exit(0) #"))
     assert main(["check", "model.py:build"]) == 1
     assert "export failed: SystemExit" in capsys.readouterr().out
+
+
+SCRIPT = """
+import argparse, atexit, ctypes, os, subprocess, sys, torch
+flags = argparse.ArgumentParser().parse_args()
+class Net(torch.nn.ReLU):
+    def forward(self, x):
+        os.system("echo from forward")
+        return x.relu()
+def build():
+    argparse.ArgumentParser().parse_args()
+    subprocess.run(["echo", "from a subprocess"])
+    ctypes.CDLL(None).puts(b"from native code")
+    atexit.register(print, "at exit")
+    torch.save(Net(), "again.pt")
+    torch.load("again.pt", weights_only=False)
+    return torch.load("trained.pt", weights_only=False), (torch.ones(2),)
+if __name__ == "__main__":
+    torch.save(Net(), "trained.pt")
+    open("runs", "a").write("ran")
+"""
+
+
+def test_a_build_works_as_under_python_and_json_is_all_that_is_printed(folder):
+    (folder / "script.py").write_text(SCRIPT)
+    subprocess.run([sys.executable, "script.py"], check=True)
+    arguments = ("--json", "--backend", "XNNPACK", "--until", "Verify")
+    done = command("report", "script.py:build", *arguments, cwd=folder)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["failure"] is None
+    for words in ("from forward", "from a subprocess", "from native code", "at exit"):
+        assert words in done.stderr
+    assert (folder / "runs").read_text() == "ran"
+
+
+def test_each_side_of_a_comparison_imports_the_files_beside_it(folder, capsys):
+    for side, layer in (("a", "ReLU()"), ("b", "LayerNorm(2)")):
+        (folder / side).mkdir()
+        (folder / side / "its_layers.py").write_text(f"import torch\nnet = torch.nn.{layer}")
+        (folder / side / "model.py").write_text(
+            "import torch, its_layers\ndef build(): return its_layers.net, torch.ones(2)"
+        )
+    assert main(["compare", "a/model.py", "b/model.py", "--until", "tag"]) == 0
+    assert "CPU ops +1" in capsys.readouterr().out

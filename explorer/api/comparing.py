@@ -35,6 +35,7 @@ class Comparison(Shown):
 
     def __init__(self, a: Run, b: Run) -> None:
         self.a, self.b = a, b
+        self._inputs = (*a._inputs, *b._inputs)
         self._pairing = Pairing(a._index, b._index)
         self._judgement = Judgement(self._pairing)
 

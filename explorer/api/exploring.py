@@ -6,7 +6,7 @@ from typing import Any
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
 from explorer.errors import WrongValue
-from explorer.pipeline.preparing import checked_stage, prepare
+from explorer.pipeline.preparing import checked_stage, model_files, prepare
 from explorer.pipeline.settings import Settings
 from explorer.record.files import StrPath
 from explorer.record.run import STAGES
@@ -68,4 +68,4 @@ def explore(
     if pte is not None and STAGES.index(last) < STAGES.index("emit"):
         raise WrongValue(f"pte is written by the emit stage, and until={last!r} stops before it")
     with ProgressLine(progress) as line:
-        return Run(experiment.run(recipe, last, line))
+        return Run(experiment.run(recipe, last, line))._made_from(*model_files(model))

@@ -9,7 +9,7 @@ from explorer.analysis.index import Index
 from explorer.api.shown import Shown
 from explorer.errors import WrongValue
 from explorer.record import etrun
-from explorer.record.files import StrPath, write_atomically
+from explorer.record.files import StrPath, check_writable, real_path, write_atomically
 from explorer.record.redact import without_source
 from explorer.record.run import Failure, Record
 from explorer.views.run import run_outline, run_page
@@ -61,6 +61,11 @@ class Run(Shown):
 
     def __init__(self, record: Record) -> None:
         self._index = Index(record)
+        self._saved_at: Path | None = None
+
+    def _made_from(self, *files: Path) -> "Run":
+        self._inputs = files
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Run, (self._index.record,)
@@ -109,6 +114,7 @@ class Run(Shown):
 
     def save(self, path: StrPath, *, source: bool = True) -> Path:
         """Write an `.etrun`. With `source=False` it holds no text of the model's source."""
+        check_writable(path, "path", (each for each in self._inputs if each != self._saved_at))
         return etrun.write(self._for_sharing(source)._index.record, path)
 
     def to_html(self, path: StrPath, *, source: bool = True) -> Path:
@@ -121,6 +127,7 @@ class Run(Shown):
             raise WrongValue(
                 "this run has no timed ops: run it to `benchmark`, or use `with_etdump`"
             )
+        check_writable(path, "path", self._inputs)
         return write_atomically(path, etrun.encode_json(trace.chrome_trace(self._index)))
 
     def with_etdump(self, path: StrPath, method: str | None = None) -> "Run":
@@ -134,10 +141,12 @@ class Run(Shown):
             record.profiles += (etdump.profile(record, path, method, on_host=False),)
         if not record.timings:
             record.set_stage("benchmark", "ok", f"device timings from {Path(path).name}")
-        return Run(record)
+        run = Run(record)._made_from(*self._inputs, real_path(path))
+        run._saved_at = self._saved_at
+        return run
 
     def _for_sharing(self, source: bool) -> "Run":
-        return self if source else Run(without_source(self._index.record))
+        return self if source else Run(without_source(self._index.record))._made_from(*self._inputs)
 
     def _page(self) -> Page:
         return run_page(self._index)
@@ -153,4 +162,6 @@ class Run(Shown):
 
 def load(path: StrPath) -> Run:
     """Open a saved run. This runs no code from it, and imports neither torch nor ExecuTorch."""
-    return Run(etrun.read(path))
+    run = Run(etrun.read(path))._made_from(real_path(path))
+    run._saved_at = real_path(path)
+    return run

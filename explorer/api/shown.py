@@ -4,13 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from explorer import report
-from explorer.record.files import StrPath
+from explorer.record.files import StrPath, check_writable
 from explorer.views import static
 from explorer.views.schema import Page
 
 
 class Shown:
     """A result that has a page. A subclass gives `_page`."""
+
+    # The files that it was made from, which nothing that it writes may replace.
+    _inputs: tuple[Path, ...] = ()
 
     def _page(self) -> Page:
         raise NotImplementedError
@@ -26,6 +29,7 @@ class Shown:
 
     def to_html(self, path: StrPath) -> Path:
         """Write the notebook's interface as one file that works offline."""
+        check_writable(path, "path", self._inputs)
         page = self._page()
         return report.write(page, static.as_html(page), path)
 

@@ -15,7 +15,7 @@ from explorer.api.exploring import explore
 from explorer.api.run import Run
 from explorer.api.shown import Shown
 from explorer.capture.noise import silenced
-from explorer.errors import WrongType, unknown
+from explorer.errors import WrongType, matching, unknown
 from explorer.pipeline import builders, sweeping
 from explorer.pipeline.preparing import checked_stage
 from explorer.pipeline.sweep_point import Point, PointResult
@@ -100,9 +100,9 @@ def _points(
 
 def _lowerings(backends: list[Any], options: Any) -> list[tuple[Any, Any]]:
     """Each backend with each of its sets of options, checked."""
-    if isinstance(options, Mapping) and (strangers := [k for k in options if k not in backends]):
+    if isinstance(options, Mapping):
         what = "key in options, which is a list or {backend: list}:"
-        raise unknown(what, strangers[0], map(str, backends))
+        options = {matching(what, key, map(str, backends)): own for key, own in options.items()}
     with silenced():
         from explorer.recipe.from_arguments import make_recipe
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from explorer.backends import generic
 from explorer.backends.base import Backend
-from explorer.errors import WrongValue, unknown
+from explorer.errors import WrongValue, matching
 
 GROUP = "executorch_explorer.backends"
 
@@ -44,10 +44,10 @@ def broken() -> dict[str, str]:
 
 
 def named(name: str) -> Backend:
+    """In any letter case."""
+    name = matching("backend", name, [*installed(), *broken()])
     if name in broken():
         raise WrongValue(f"backend {name!r} cannot be used: {broken()[name]}")
-    if name not in installed():
-        raise unknown("backend", name, installed())
     return installed()[name]
 
 

@@ -15,7 +15,7 @@ _OWN_FAULT = 70
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0; 1 when a stage or a check failed; 2 for a wrong call; 70 for a fault of ours."""
     arguments = parser().parse_args(argv)
-    from explorer.cli import commands, doctor, script
+    from explorer.cli import commands, doctor, script, user_code
 
     handlers = {
         "demo": commands.demo,
@@ -35,3 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception:
         traceback.print_exc()
         return _OWN_FAULT
+    finally:
+        if argv is None and getattr(arguments, "json", False):
+            user_code.end_output()

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import webbrowser
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,9 @@ from explorer.analysis.headline import headline
 from explorer.analysis.tables import TABLES
 from explorer.api import comparing
 from explorer.api.run import Run, load
-from explorer.cli.targets import run_of
+from explorer.cli.targets import files_of, run_of
 from explorer.errors import WrongValue
-from explorer.record.files import check_writable
+from explorer.record.files import check_writable, real_path
 from explorer.views.static import printable
 
 INTERRUPTED = 130
@@ -29,31 +29,33 @@ _LIMITS = {
 
 
 def destinations(
-    flags: argparse.Namespace, default: str | None, *inputs: str | None
+    flags: argparse.Namespace, default: str | None, inputs: Iterable[Path] = ()
 ) -> tuple[Path | None, Path | None]:
     """The report's and the saved run's paths, checked before any slow work."""
+    taken = list(inputs)
     named = {"--output": flags.output or default, "--save": getattr(flags, "save", None)}
-    page, saved = (
-        check_writable(path, flag).absolute() if path else None for flag, path in named.items()
-    )
-    taken = [
-        Path(each.rpartition(":")[0] if ".py:" in each else each).resolve()
-        for each in inputs
-        if each
-    ]
-    for path in filter(None, (page, saved)):
-        if path.resolve() in taken:
-            raise WrongValue(
-                f"{path.name} is already used by this command; writing to it would lose it"
-            )
-        taken.append(path.resolve())
-    return page, saved
+    found: list[Path | None] = []
+    for flag, path in named.items():
+        # Which files a model's code imports is not known until it has run.
+        if path and real_path(path).suffix == ".py" and real_path(path).exists():
+            taken.append(real_path(path))
+        found.append(check_writable(path, flag, taken).absolute() if path else None)
+        taken += filter(None, found[-1:])
+    return found[0], found[1]
 
 
 def write(run: Run, page: Path | None, saved: Path | None, flags: argparse.Namespace) -> None:
-    for path, method in ((page, run.to_html), (saved, run.save)):
-        if path:
-            print(f"Wrote {method(path, source=not flags.no_source)}", file=sys.stderr)
+    _write(run.save, saved, flags)
+    _write(run.to_html, page, flags)
+
+
+def _write(method: Callable[..., Path], path: Path | None, flags: argparse.Namespace) -> None:
+    if path is None:
+        return
+    try:
+        print(f"Wrote {method(path, source=not flags.no_source)}", file=sys.stderr)
+    except OSError as error:
+        raise WrongValue(f"{path} could not be written: {error.strerror or error}") from None
 
 
 def status_of(run: Run) -> int:
@@ -84,7 +86,7 @@ def _refuse_flags_for_saved_run(flags: argparse.Namespace) -> None:
 
 def report(flags: argparse.Namespace) -> int:
     _refuse_flags_for_saved_run(flags)
-    page, saved = destinations(flags, "report.html", flags.target)
+    page, saved = destinations(flags, "report.html", files_of(flags.target))
     run = run_of(flags.target, flags)
     write(run, page, saved, flags)
     shown = run._for_sharing(not flags.no_source)
@@ -107,13 +109,13 @@ def _tables(run: Run, *names: str) -> dict[str, list[dict[str, Any]]]:
 
 
 def compare(flags: argparse.Namespace) -> int:
-    page, _ = destinations(flags, "comparison.html", flags.a, flags.b)
+    page, _ = destinations(flags, "comparison.html", files_of(flags.a) + files_of(flags.b))
     saved = {target: load(target) for target in (flags.a, flags.b) if target.endswith(".etrun")}
     result = comparing.compare(
         *(saved.get(target) or run_of(target, flags) for target in (flags.a, flags.b))
     )
     print(result)
-    print(f"Wrote {result.to_html(page or '', source=not flags.no_source)}", file=sys.stderr)
+    _write(result.to_html, page, flags)
     return max(
         (status_of(run) for run in (result.a, result.b) if run not in saved.values()), default=0
     )
@@ -123,7 +125,8 @@ def check(flags: argparse.Namespace) -> int:
     _refuse_flags_for_saved_run(flags)
     if flags.latency and not flags.baseline:
         raise WrongValue("--latency needs --baseline")
-    page, saved = destinations(flags, None, flags.target, flags.baseline)
+    inputs = files_of(flags.target) + ([real_path(flags.baseline)] if flags.baseline else [])
+    page, saved = destinations(flags, None, inputs)
     baseline = load(flags.baseline)._index if flags.baseline else None
     flags.backend = flags.backend or (baseline and baseline.record.contender)
     flags.until = flags.until or ("benchmark" if flags.latency else "verify")

@@ -2,14 +2,17 @@
 
 import argparse
 import json
+import string
 from typing import Any
+
+import bitmath
 
 from explorer.backends import registry
 from explorer.record.run import STAGES
 
 SAMPLES = ("slow_vocoder", "cnn", "transformer_block")
 _TARGET = "model.py:build, pkg.mod:build, m.pt2 or r.etrun. All but an .etrun run code."
-_UNITS = {"kb": 1e3, "mb": 1e6, "gb": 1e9}
+_SIZES = "2500000, 100B, 2.5MB or 2.5M (powers of 1000), or 25 MiB (powers of 1024)"
 
 
 def _option(text: str) -> tuple[str, Any]:
@@ -23,11 +26,21 @@ def _option(text: str) -> tuple[str, Any]:
 
 
 def limit(text: str) -> float:
-    scale = _UNITS.get(text[-2:].lower())
-    value = float(text[:-2]) * scale if scale else float(text)
+    value = float(text)
     if not 0 <= value < float("inf"):
         raise ValueError(text)
     return value
+
+
+def size(text: str) -> float:
+    """In bytes. A `b` is a byte in either case, since no file is measured in bits."""
+    number = text.strip().rstrip(string.ascii_letters)
+    unit = text.strip().removeprefix(number).replace("b", "B") or "B"
+    try:
+        scale = bitmath.parse_string(f"1 {unit}", system=bitmath.SI, strict=False)
+        return limit(number) * float(scale.bytes)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size; write {_SIZES}") from None
 
 
 def _lowering_flags(command: argparse.ArgumentParser) -> None:
@@ -37,7 +50,11 @@ def _lowering_flags(command: argparse.ArgumentParser) -> None:
         help=f"{', '.join(registry.installed())}, or several joined by +; default xnnpack",
     )
     command.add_argument(
-        "--until", choices=STAGES, metavar="S", help=f"the last stage to run: {', '.join(STAGES)}"
+        "--until",
+        type=str.lower,
+        choices=STAGES,
+        metavar="S",
+        help=f"the last stage to run: {', '.join(STAGES)}",
     )
     command.add_argument(
         "--option",
@@ -82,7 +99,9 @@ def parser() -> argparse.ArgumentParser:
     _output_flags(report, "report.html")
 
     watch = add("watch", "Run an export script unmodified, and report on each lowering in it.")
-    watch.add_argument("--until", choices=STAGES[-3:], help="leave out the stages after this one")
+    watch.add_argument(
+        "--until", type=str.lower, choices=STAGES[-3:], help="leave out the stages after this one"
+    )
     _output_flags(watch, "report.html; further lowerings go to report-2.html and so on")
     watch.add_argument(
         "-m",
@@ -108,9 +127,12 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("--max-cpu-ops", type=limit, metavar="N")
     check.add_argument("--max-partitions", type=limit, metavar="N")
     check.add_argument(
-        "--max-size", type=limit, metavar="BYTES", help="of the .pte and any .ptd; 25MB also works"
+        "--max-size",
+        type=size,
+        metavar="BYTES",
+        help="of the .pte and any .ptd; 25MB and 25MiB work",
     )
-    check.add_argument("--max-arena", type=limit, metavar="BYTES")
+    check.add_argument("--max-arena", type=size, metavar="BYTES")
     check.add_argument(
         "--max-error", type=limit, metavar="E", help="the largest absolute error against eager"
     )

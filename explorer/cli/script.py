@@ -9,8 +9,9 @@ import traceback
 from pathlib import Path
 
 from explorer.api import watching
-from explorer.cli import commands
+from explorer.cli import commands, user_code
 from explorer.errors import MissingFile, WrongValue
+from explorer.record.files import check_writable, real_path
 
 
 def watch(flags: argparse.Namespace) -> int:
@@ -19,9 +20,13 @@ def watch(flags: argparse.Namespace) -> int:
     if not command:
         raise WrongValue("watch needs a script, or -m and a module")
     as_module = flags.module is not None
+    command[0] = os.path.expanduser(command[0])
     if not as_module and not Path(command[0]).is_file():
         raise MissingFile(f"there is no script at {command[0]}")
-    page, saved = commands.destinations(flags, "report.html", None if as_module else command[0])
+    # Any argument of the script may name a file that it reads or writes.
+    inputs = [real_path(each.rpartition("=")[2] or each) for each in command]
+    inputs += user_code.module_files(command[0]) if as_module else []
+    page, saved = commands.destinations(flags, "report.html", inputs)
     sys.argv, sys.path[0] = (
         command,
         os.getcwd() if as_module else str(Path(command[0]).resolve().parent),
@@ -52,9 +57,13 @@ def watch(flags: argparse.Namespace) -> int:
         return status or 1
     for number, run in enumerate(watched.runs, 1):
         print(run, file=sys.stderr)
-        commands.write(run, _numbered(page, number), _numbered(saved, number), flags)
+        paths = [_numbered(path, number, inputs) for path in (page, saved)]
+        commands.write(run, paths[0], paths[1], flags)
     return status or max(map(commands.status_of, watched.runs))
 
 
-def _numbered(path: Path | None, number: int) -> Path | None:
-    return path.with_stem(f"{path.stem}-{number}") if path and number > 1 else path
+def _numbered(path: Path | None, number: int, inputs: list[Path]) -> Path | None:
+    """A pipe or a device takes every lowering's output in turn."""
+    if path is None or number == 1 or (path.exists() and not path.is_file()):
+        return path
+    return check_writable(path.with_stem(f"{path.stem}-{number}"), f"lowering {number}", inputs)

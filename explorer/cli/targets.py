@@ -1,11 +1,7 @@
 """From a TARGET on the command line to a run."""
 
 import argparse
-import contextlib
-import importlib
-import os
-import runpy
-import sys
+import inspect
 import traceback
 from pathlib import Path
 from typing import Any
@@ -13,20 +9,31 @@ from typing import Any
 from explorer.api.exploring import explore
 from explorer.api.run import Run, load
 from explorer.backends import registry
+from explorer.cli import user_code
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
 from explorer.pipeline import builders
+from explorer.record.files import real_path
+
+
+def files_of(target: str) -> list[Path]:
+    """The file that a target names, found without running any of it."""
+    if target.endswith((".etrun", ".pt2", ".py")):
+        return [real_path(target)]
+    where = target.rpartition(":")[0]
+    return [real_path(where)] if where.endswith(".py") else user_code.module_files(where)
 
 
 def run_of(target: str, flags: argparse.Namespace) -> Run:
     if target.endswith(".etrun"):
         return load(target)
     arguments = _arguments(flags)
-    if target.endswith(".pt2"):
-        return explore(target, **arguments)
-    # Standard output is for the verdict, which a program may be reading.
-    with contextlib.redirect_stdout(sys.stderr):
-        model, args, shapes = _build(target)
-    return explore(model, args, dynamic_shapes=shapes, **arguments)
+    with user_code.output_on_stderr():
+        if target.endswith(".pt2"):
+            return explore(target, **arguments)
+        where, name = _place_and_function(target)
+        with user_code.as_under_python(where):
+            model, args, shapes = _build(target, where, name)
+            return explore(model, args, dynamic_shapes=shapes, **arguments)
 
 
 def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
@@ -47,25 +54,22 @@ def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _build(target: str) -> tuple[Any, Any, Any]:
-    where, colon, name = target.rpartition(":")
-    if not colon and target.endswith(".py"):
-        where, name = target, "build"
+def _place_and_function(target: str) -> tuple[str, str]:
+    where, name = (target, "build") if target.endswith(".py") else target.rpartition(":")[::2]
     if not where or not name.isidentifier():
         raise WrongValue(
             f"TARGET must be model.py:build, pkg.mod:build, m.pt2 or r.etrun, not {target!r}"
         )
-    if where.endswith(".py") and not Path(where).is_file():
+    if where.endswith(".py") and not real_path(where).is_file():
         raise MissingFile(f"there is no file at {where}")
-    sys.path.insert(0, str(Path(where).resolve().parent) if where.endswith(".py") else os.getcwd())
+    return where, name
+
+
+def _build(target: str, where: str, name: str) -> tuple[Any, Any, Any]:
     try:
-        # Run by path, its classes are sent to the timing process whole, and it is not run again.
-        names = (
-            runpy.run_path(os.path.abspath(where))
-            if where.endswith(".py")
-            else vars(importlib.import_module(where))
-        )
-        made = names[name]() if callable(names.get(name)) else None
+        with user_code.loaded_as_main(where) as module:
+            function = getattr(module, name, None)
+            made = function() if callable(function) else None
     except SystemExit as exit:
         raise WrongValue(f"{target} called sys.exit({exit.code!r}) and gave no model") from None
     except Exception as error:
@@ -73,13 +77,9 @@ def _build(target: str) -> tuple[Any, Any, Any]:
             raise WrongValue(f"there is no module {where}") from None
         traceback.print_exc()
         raise WrongValue(f"{target} raised {type(error).__name__}: {error}") from None
-    if not callable(names.get(name)):
-        functions = [
-            key
-            for key, value in names.items()
-            if type(value).__name__ == "function" and key[0] != "_"
-        ]
-        raise unknown(f"function in {where}:", name, functions)
+    if not callable(function):
+        functions = (key for key, value in vars(module).items() if inspect.isfunction(value))
+        raise unknown(f"function in {where}:", name, (key for key in functions if key[0] != "_"))
     try:
         return builders.unpacked(made)
     except TypeError as error:

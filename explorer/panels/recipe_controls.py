@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as widgets
 
 from explorer.backends import registry
-from explorer.errors import unknown
+from explorer.errors import matching
 from explorer.panels.controls import OptionsForm
 
 if TYPE_CHECKING:
@@ -47,9 +47,7 @@ class RecipeControls:
         return [self.dropdown, *self._form.children]
 
     def set_backend(self, name: str) -> None:
-        if name not in self._backends:
-            raise unknown("backend", name, self._backends)
-        self.dropdown.value = name
+        self.dropdown.value = matching("backend", name, self._backends)
 
     def set_options(self, options: Any) -> None:
         """Fill the form for the chosen backend, from `explore`'s `options`."""

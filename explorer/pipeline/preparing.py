@@ -3,14 +3,17 @@
 What can be checked before ExecuTorch's slow import is checked first.
 """
 
+import os
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from explorer.backends import registry
 from explorer.capture.noise import silenced
-from explorer.errors import unknown
+from explorer.errors import matching
 from explorer.measure import machine
 from explorer.pipeline.settings import Settings
-from explorer.record.files import StrPath, check_writable
+from explorer.record.files import StrPath, check_writable, real_path
 from explorer.record.run import STAGES
 
 if TYPE_CHECKING:
@@ -19,9 +22,15 @@ if TYPE_CHECKING:
 
 
 def checked_stage(until: str | None) -> str:
-    if until is not None and until not in STAGES:
-        raise unknown("stage for until:", until, STAGES)
-    return until or STAGES[-1]
+    return STAGES[-1] if until is None else matching("stage for until:", until, STAGES)
+
+
+def model_files(model: Any) -> list[Path]:
+    """The file that a model is read from, or that its class is written in."""
+    if isinstance(model, str | os.PathLike):
+        return [real_path(model)]
+    file = getattr(sys.modules.get(type(model).__module__), "__file__", None)
+    return [real_path(file)] if file else []
 
 
 def checked_settings(contenders: Any = (), **settings: Any) -> Settings:
@@ -49,7 +58,7 @@ def prepare(
         if isinstance(name, str):
             registry.named(name)
     measuring = checked_settings(**settings)
-    target = None if pte is None else check_writable(pte, "pte").absolute()
+    target = None if pte is None else check_writable(pte, "pte", model_files(model)).absolute()
     machine.warn_about_pair()
     with silenced():
         from explorer.pipeline.experiment import Experiment

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from explorer.backends import registry
+from explorer.errors import MachineFault
 from explorer.measure.machine_lock import MachineLock
 from explorer.measure.worker import ChildFailed, Worker
 from explorer.pipeline import builders
@@ -34,7 +36,7 @@ class Point:
     @property
     def backend_name(self) -> str:
         listed = self.backend if isinstance(self.backend, list | tuple) else [self.backend]
-        return "+".join(each if isinstance(each, str) else type(each).__name__ for each in listed)
+        return "+".join(map(_name_of, listed))
 
     def __str__(self) -> str:
         parts = (self.name, self.backend_name, self.options, self.size)
@@ -44,6 +46,10 @@ class Point:
         if not builders.is_builder(self.source):
             return self.source
         return self.source() if self.size is None else self.source(self.size)
+
+
+def _name_of(backend: Any) -> str:
+    return registry.named(backend).name if isinstance(backend, str) else type(backend).__name__
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ def attempt(pickled: bytes) -> PointResult:
                 stack.callback(running.discard, worker)
                 worker.call(_import_pipeline)
             result: PointResult = worker.call(_explore, pickled)
-        except ChildFailed as error:
+        except (ChildFailed, MachineFault) as error:
             return PointResult(None, str(error))
     return result
 

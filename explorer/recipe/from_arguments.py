@@ -8,7 +8,7 @@ from executorch.exir.backend.partitioner import Partitioner
 
 from explorer.backends import registry
 from explorer.backends.calls import UserObject
-from explorer.errors import WrongType, WrongValue, unknown
+from explorer.errors import WrongType, WrongValue, matching
 from explorer.recipe import fixes as known_fixes
 from explorer.recipe.recipe import BackendChoice, Recipe
 
@@ -64,21 +64,21 @@ def _choices(backend: Any, options: Any) -> tuple[BackendChoice, ...]:
         raise WrongValue("backend is an empty list; use 'portable' for no delegate")
     if not isinstance(options, Mapping | None):
         raise WrongType(f"options must be a dict, not {type(options).__name__}")
-    names = [entry for entry in entries if isinstance(entry, str)]
+    names = [registry.named(entry).name for entry in entries if isinstance(entry, str)]
     if options and not names:
         raise WrongValue(
             "options apply to a backend given by name; set a Partitioner's own when you make it"
         )
-    by_name = dict(options or {}) if listed else dict.fromkeys(names, options)
-    for name in by_name:
-        if name not in names:
-            raise unknown("key in options, which for a list is {backend: options}:", name, names)
+    by_name = dict.fromkeys(names, options)
+    if listed:
+        what = "key in options, which for a list is {backend: options}:"
+        by_name = {matching(what, name, names): own for name, own in (options or {}).items()}
     return tuple(_choice(number, entry, by_name) for number, entry in enumerate(entries, 1))
 
 
 def _choice(number: int, entry: Any, options: dict[str, Any]) -> BackendChoice:
     if isinstance(entry, str):
         backend = registry.named(entry)
-        return BackendChoice(backend, backend.checked(options.get(entry)))
+        return BackendChoice(backend, backend.checked(options.get(backend.name)))
     given = UserObject(f"partitioner_{number}", entry)
     return BackendChoice(registry.for_partitioner(entry), given=given)
