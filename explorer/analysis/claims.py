@@ -30,9 +30,15 @@ class Claim:
 def claims(index: Index) -> dict[ClaimName, Claim]:
     """By name. A claim that does not apply to this model is left out."""
     record = index.record
-    lowers = _lowers(record)
-    runs = _runs(index, lowers)
-    found = [lowers, runs, _matches(index, runs), _accuracy(record), _state(record), _speed(index)]
+    runs = _runs(index)
+    found = [
+        _lowers(record),
+        runs,
+        _matches(index, runs),
+        _accuracy(record),
+        _state(record),
+        _speed(index),
+    ]
     return {claim.claim: claim for claim in found if claim}
 
 
@@ -53,6 +59,8 @@ def _why_not_done(record: Record, stage: str) -> str:
 
 
 def _lowers(record: Record) -> Claim:
+    if record.failure and record.failure.cause == "not_written":
+        return Claim("lowers", "yes", "a program was emitted, and could not be written")
     if record.failure and record.failure.stage not in _MEASURING_STAGES:
         return Claim("lowers", "no", f"{record.failure.stage} failed: {record.failure.headline}")
     if record.stage("emit").status == "ok":
@@ -60,12 +68,12 @@ def _lowers(record: Record) -> Claim:
     return Claim("lowers", "unchecked", _why_not_done(record, "emit"))
 
 
-def _runs(index: Index, lowers: Claim) -> Claim:
+def _runs(index: Index) -> Claim:
     record, checks = index.record, index.own_checks
     if refused := next((check for check in checks if not check.ran), None):
         return Claim("runs", "no", f"on {_input_name(refused)}: {refused.detail}")
     failure = record.failure
-    if failure and lowers.status != "no" and (failure.stage == "benchmark" or not checks):
+    if failure and failure.stage in _MEASURING_STAGES and (failure.stage != "verify" or not checks):
         return Claim("runs", "no", failure.headline)
     if not checks or record.stage("verify").status not in ("ok", "failed"):
         return Claim("runs", "unchecked", _why_not_done(record, "verify"))

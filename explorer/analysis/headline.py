@@ -8,7 +8,7 @@ from explorer.analysis.findings import findings
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.record import units
-from explorer.record.run import Failure
+from explorer.record.run import Record
 
 Tone = Literal["good", "warning", "error", "plain"]
 _MATCHES = {
@@ -35,7 +35,7 @@ def headline(index: Index) -> Headline:
     if running := record.stages_that_are("running"):
         return Headline("plain", f"Working on {running[0].stage}…")
     failed = record.failure is not None or claimed["matches"].status == "no"
-    sentences = [_what_failed(record.failure)] if failed else []
+    sentences = [_what_failed(record)] if failed else []
     if interrupted := record.stages_that_are("interrupted"):
         sentences.append(f"Interrupted during {interrupted[0].stage}.")
     if not sentences:
@@ -51,10 +51,15 @@ def headline(index: Index) -> Headline:
     return Headline("plain", text)
 
 
-def _what_failed(failure: Failure | None) -> str:
+def _what_failed(record: Record) -> str:
     """With no failure, the run was interrupted while it sought the first wrong op."""
+    failure = record.failure
     if failure is None or failure.kind == "wrong_numbers":
         return "It runs, and gives wrong numbers."
+    if failure.cause == "not_written":
+        return "It lowers, and the program could not be written."
+    if failure.kind == "input" and any(each.input == 0 for each in record.mismatches):
+        return "It lowers, and the example input makes a program that does not work."
     if failure.kind == "input":
         return "It fails on one of the check inputs."
     verb = {"export": "export", "verify": "run", "benchmark": "run"}.get(failure.stage, "lower")

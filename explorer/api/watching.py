@@ -50,7 +50,7 @@ class Watch:
         with silenced():
             from explorer.pipeline import watching
 
-        self._watcher = watching.start_watching()
+        self._watcher = watching.start_watching(self._until)
         for gap in self._watcher.blind_spots:
             warnings.warn(f"{gap} Run `et-explorer doctor`.", RuntimeWarning, stacklevel=2)
         return self

@@ -1,11 +1,14 @@
 """The exported programs: their inputs and ATen calls, each call marked so its pieces are known."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Node
+from torch.utils import _pytree as pytree
 
 from explorer.capture import source
 from explorer.fx import marks, nodes
@@ -40,11 +43,7 @@ def record_export(record: Record, programs: Programs) -> None:
         for number, (method, node) in enumerate(calls)
     )
     source.keep_sources(record.sources, (node for _, node in calls))
-    record.inputs = tuple(
-        _describe_input(method, position, node)
-        for method, program in programs.items()
-        for position, node in enumerate(user_inputs(program))
-    )
+    record.inputs = tuple(each for item in programs.items() for each in _inputs(*item))
 
 
 @contextlib.contextmanager
@@ -63,6 +62,20 @@ def origins_marked(programs: Programs) -> Iterator[None]:
                 node.meta["custom"] = custom
 
 
+def _inputs(method: str, program: ExportedProgram) -> Iterator[Input]:
+    placeholders = user_inputs(program)
+    examples = pytree.tree_leaves(program.example_inputs)
+    first_names: dict[int, str] = {}
+    for position, node in enumerate(placeholders):
+        described = _describe_input(method, position, node)
+        if len(examples) == len(placeholders) and isinstance(examples[position], torch.Tensor):
+            first = first_names.setdefault(id(examples[position]), node.name)
+            described = dataclasses.replace(
+                described, same_as=None if first == node.name else first
+            )
+        yield described
+
+
 def _describe_input(method: str, position: int, node: Node) -> Input:
     value = node.meta.get("val")
     if not isinstance(value, torch.Tensor):
@@ -78,10 +91,11 @@ def _describe_input(method: str, position: int, node: Node) -> Input:
 
 def _describe_axis(index: int, size: Any) -> Axis:
     def finite(limit: Any) -> int | None:
-        return int(limit) if limit.is_Integer else None
+        return int(limit) if limit.is_Integer and limit < 2**63 else None
 
     limits = size.node.shape_env.bound_sympy(size.node.expr)
-    bound = nodes.bounded_size(size) or None
+    planned = nodes.bounded_size(size)
+    bound = planned if 0 < planned < 2**63 else None
     example = nodes.example_size(size)
     return Axis(index, str(size), example, finite(limits.lower), finite(limits.upper), bound)
 

@@ -1,4 +1,4 @@
-"""Runs `torch.export` on a copy of the model, and places a failure at the model's line.
+"""Runs `torch.export` without harm to the model, and places a failure at the model's line.
 
 Watches `ShapeEnv._set_replacement`, because the error for a specialised axis is raised after
 tracing, when the line that fixed its size is no longer on the stack.
@@ -21,7 +21,8 @@ from explorer.capture import failures, helper_frames, source, targets
 from explorer.capture.exported import record_export
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Observation
-from explorer.fx.programs import Programs, cloned
+from explorer.fx.model_state import ModelState
+from explorer.fx.programs import Programs
 from explorer.record import units
 from explorer.record.graph import Frame
 from explorer.record.run import Record
@@ -46,14 +47,11 @@ def export(
         stages.begin("export", "torch.export")
         hooks.wrap(targets.SPECIALISE_SYMBOL, specialise)
         helper_frames.install(hooks)
+        state = ModelState(model)
+        traced = model if state.is_tied_to_original else _sharing_weights(model)
         try:
-            with stages.attempting():
-                return torch.export.export(
-                    _sharing_weights(model),
-                    cloned(args),
-                    cloned(kwargs),
-                    dynamic_shapes=dynamic_shapes,
-                )
+            with state.restored(), stages.attempting():
+                return torch.export.export(traced, args, kwargs, dynamic_shapes=dynamic_shapes)
         except (Exception, SystemExit) as error:
             _place(record, error, specialised)
             raise

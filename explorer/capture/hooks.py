@@ -8,6 +8,7 @@ becomes a gap: upstream's call then goes on as if there were no hook.
 import contextlib
 import functools
 import inspect
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,6 +17,8 @@ from explorer.capture.targets import Target
 from explorer.record.run import Gap, Record
 
 Hook = Callable[..., Any]
+# Hooks are process-wide and must be undone in order, so threads take turns at holding any.
+ONE_AT_A_TIME = threading.RLock()
 _ABSENT: Any = object()
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 

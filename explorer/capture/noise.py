@@ -4,16 +4,15 @@ Imports neither torch nor ExecuTorch, so that it can cover importing them.
 """
 
 import contextlib
-import io
 import logging
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TextIO
 
 from explorer.capture import targets
-from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.capture.hooks import ONE_AT_A_TIME, Hooks, UpstreamCall
 
 # Vulkan logs a line for each op it skips, and export prints whole graphs.
 MAX_LINES = 2000
@@ -35,22 +34,30 @@ class Log:
         return (*self._lines, *([f"… and {self._dropped} more"] if self._dropped else []))
 
 
-class _Diverted(io.TextIOBase):
-    """Outlives the block as a plain relay: a log handler created meanwhile keeps hold of it."""
+class _Diverted:
+    """The stream in all but where its text goes.
+
+    It outlives the block as a plain relay: a log handler created meanwhile keeps hold of it.
+    """
 
     def __init__(self, stream: TextIO, divert: Callable[[str], bool]) -> None:
         self._stream = stream
         self._divert = divert
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_stream"), name)
+
     def write(self, text: str) -> int:
-        return len(text) if self._divert(text) else self._stream.write(text)
+        is_taken = isinstance(text, str) and self._divert(text)
+        return len(text) if is_taken else self._stream.write(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
 
     def flush(self) -> None:
         with contextlib.suppress(ValueError):
             self._stream.flush()
-
-    def fileno(self) -> int:
-        return self._stream.fileno()
 
 
 @contextlib.contextmanager
@@ -72,20 +79,35 @@ def logged(log: Log, *, hide: bool) -> Iterator[None]:
             log.add(text)
         return ours
 
-    def show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
-        log.add(f"{category.__name__}: {message}")
+    def show_warning(message: Any, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if not divert(f"{category.__name__}: {message}"):
+            show_as_usual(message, category, *args, **kwargs)
 
-    with Hooks() as hooks:
+    with ONE_AT_A_TIME, Hooks() as hooks:
+        show_as_usual = warnings.showwarning
         hooks.wrap(targets.LOG_RECORD, handle)
         if hide:
             hooks.enter_context(root_logger_restored())
             hooks.set(warnings, "showwarning", show_warning)
-            hooks.set(sys, "stdout", _Diverted(sys.stdout, divert))
-            hooks.set(sys, "stderr", _Diverted(sys.stderr, divert))
+            for name in ("stdout", "stderr"):
+                hooks.enter_context(_stream_diverted(name, divert))
         try:
             yield
         finally:
             thread = None
+
+
+@contextlib.contextmanager
+def _stream_diverted(name: str, divert: Callable[[str], bool]) -> Iterator[None]:
+    stream = getattr(sys, name)
+    stand_in = stream and _Diverted(stream, divert)
+    setattr(sys, name, stand_in)
+    try:
+        yield
+    finally:
+        # A stream that the model or another thread has set meanwhile is theirs to undo.
+        if getattr(sys, name) is stand_in:
+            setattr(sys, name, stream)
 
 
 @contextlib.contextmanager

@@ -21,11 +21,17 @@ class Driver:
 
     hides_output = False
 
+    def exported(self, observation: "Observation") -> None:
+        """A script has handed its exported programs to ExecuTorch."""
+
     def decomposed(self, observation: "Observation") -> None:
         """The edge ops have their ids, and no partitioner has tagged them."""
 
     def tagged(self, observation: "Observation") -> None:
         """A round of tagging has ended, and its backends are next."""
+
+    def emitted(self, observation: "Observation") -> None:
+        """The program has been made."""
 
     def last_stage(self, observation: "Observation") -> str | None:
         """The stage after which the present round's backends may stop; None if they may not."""

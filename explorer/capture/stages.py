@@ -5,8 +5,9 @@ import copy
 import dataclasses
 from collections.abc import Callable, Iterator
 
-from explorer.capture import failures
+from explorer.capture import failures, machine_faults
 from explorer.capture.clock import Clock
+from explorer.capture.hooks import gap_from
 from explorer.capture.noise import Log, logged
 from explorer.record.run import Failure, Record, Status
 
@@ -87,7 +88,10 @@ class StageReporter:
 
     @contextlib.contextmanager
     def attempting(self) -> Iterator[None]:
-        """Run upstream's or the model's code. Its error is the run's failure, and goes on."""
+        """Run upstream's or the model's code. Its error is the run's failure, and goes on.
+
+        An error that the machine caused is a gap instead.
+        """
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -100,8 +104,19 @@ class StageReporter:
         """Whether `attempting` recorded this error. Any other is the explorer's own."""
         return error is self._charged
 
+    def give_up(self, stage: str, error: BaseException) -> None:
+        """End a stage for an error that is the machine's or the explorer's own."""
+        gap = gap_from(stage, f"The rest of {stage}", error)
+        why = machine_faults.cause(error)
+        self.record.note_gap(dataclasses.replace(gap, detail=why or gap.detail))
+        self.end(stage, why or f"the explorer itself failed: {error!r}", "unavailable")
+        self.close_running("unavailable", f"not finished, because {stage} was not")
+
     def _fail(self, error: BaseException) -> None:
         record, at = self.record, self.position
+        if machine_faults.cause(error):
+            self.give_up(at.stage, error)
+            return
         failure = failures.describe(record, at.stage, at.step, error, at.partition)
         if self._foreseen and self._foreseen is record.failure:
             failure = dataclasses.replace(self._foreseen, traceback=failure.traceback)

@@ -20,14 +20,12 @@ from explorer.capture import callers, decomposing, delegating, emit, exporting, 
 from explorer.capture.adapter import Adapters
 from explorer.capture.artefacts import SeenCall
 from explorer.capture.exported import origins_marked
-from explorer.capture.hooks import Hook, Hooks, UpstreamCall
+from explorer.capture.hooks import ONE_AT_A_TIME, Hook, Hooks, UpstreamCall
 from explorer.capture.lineages import Lineages
 from explorer.capture.observation import Observation
 from explorer.fx.programs import all_detached
 from explorer.record.run import Gap
 
-# Hooks are process-wide, so observed lowerings take turns.
-ONE_AT_A_TIME = threading.RLock()
 # A backend that traces a pattern calls `to_edge` itself, or through a helper or two.
 _FRAMES_TO_BACKEND = 5
 
@@ -43,7 +41,7 @@ class Watcher(Hooks):
         blind_spots: The entry points that could not be hooked.
     """
 
-    # Only the innermost watcher observes.
+    # In the order that their hooks were installed.
     _installed: ClassVar[list["Watcher"]] = []
 
     def __init__(self, start: Callable[[], Observation], adapters: Adapters) -> None:
@@ -53,6 +51,7 @@ class Watcher(Hooks):
         self._lineages = Lineages()
         self._under_way: Observation | None = None
         self._in_side_work = False
+        self._thread, self._is_open = threading.get_ident(), True
 
     def __enter__(self) -> "Watcher":
         self.wrap(targets.TO_EDGE_AND_LOWER, self._if_observing(self._to_edge))
@@ -61,9 +60,24 @@ class Watcher(Hooks):
         self.wrap(targets.TO_BACKEND, self._if_observing(self._to_backend))
         self.wrap(targets.TO_EXECUTORCH, self._if_observing(self._to_executorch))
         self._installed.append(self)
-        self.callback(self._installed.remove, self)
-        self.callback(self._number_unfinished)
         return self
+
+    def __exit__(self, *_: Any) -> None:
+        """Threads may close theirs in any order, so hooks under another's wait for it to close."""
+        with ONE_AT_A_TIME:
+            self._is_open = False
+            try:
+                self._number_unfinished()
+            finally:
+                while self._installed and not self._installed[-1]._is_open:
+                    Hooks.__exit__(self._installed.pop(), None, None, None)
+
+    @classmethod
+    def _observer(cls) -> "Watcher | None":
+        """This thread's innermost watcher. A thread with none works for another's script."""
+        watchers = [each for each in cls._installed if each._is_open]
+        own = [each for each in watchers if each._thread == threading.get_ident()]
+        return next(reversed(own or watchers), None)
 
     @property
     def observations(self) -> list[Observation]:
@@ -87,7 +101,7 @@ class Watcher(Hooks):
     def _if_observing(self, hook: Hook) -> Hook:
         def filtered(call: UpstreamCall, *arguments: Any) -> Any:
             with ONE_AT_A_TIME:
-                if self._in_side_work or self is not self._installed[-1]:
+                if self._in_side_work or self is not self._observer():
                     return call()
                 return hook(call, *arguments)
 
@@ -136,6 +150,7 @@ class Watcher(Hooks):
         with self._own_call(observation, stage, call) as hooks:
             if not observation.artefacts.programs:
                 exporting.close(observation, all_detached(programs), "exported by the script")
+                observation.driver.exported(observation)
             if not observation.artefacts.edge:
                 observation.stages.begin("decompose", call.function.__name__)
                 hooks.enter_context(origins_marked(programs))
@@ -206,6 +221,7 @@ class Watcher(Hooks):
             with observation.stages.attempting():
                 observation.keep(emitted=self._as_side_work(call))
             recorder.finish(config)
+            observation.driver.emitted(observation)
         return observation.artefacts.emitted
 
     def _number_unfinished(self) -> None:

@@ -15,7 +15,7 @@ from torch._inductor import aoti_eager
 from torch.utils import _pytree as pytree
 
 from explorer.capture.noise import Log, logged
-from explorer.errors import WrongType, WrongValue
+from explorer.errors import MachineFault, WrongType, WrongValue
 from explorer.measure.tolerance import Tolerance, least_precise
 from explorer.measure.worker import ChildFailed, Worker
 from explorer.record.eager import Entry, Lookup, Trial
@@ -231,7 +231,7 @@ def compile_and_try(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], devi
                 library,
                 *worker.call(_check_and_time, str(op), library, args, kwargs, device),
             )
-    except ChildFailed as error:
+    except (ChildFailed, MachineFault) as error:
         return Trial(str(op), shown, status, f"it could not be run: {error}", library)
 
 

@@ -49,6 +49,14 @@ def _tensor_mismatches(spec: Input, number: int, value: torch.Tensor) -> Iterato
         yield InputMismatch(spec.method, number, "memory_order", text)
 
 
+def unusual_orders(record: Record, method: str) -> Iterator[InputMismatch]:
+    """The example's tensors whose layout is itself a likely reason that the program fails."""
+    for spec in record.inputs:
+        if spec.method == method and spec.has_unusual_order:
+            text = f"`{spec.name}` is {_order_name(spec.dim_order or ())}, and export keeps that"
+            yield InputMismatch(method, 0, "example_order", text)
+
+
 def _order_name(order: tuple[int, ...]) -> str:
     ascending = sorted(order)
     if list(order) == ascending:

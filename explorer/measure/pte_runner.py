@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 
 def runtime() -> Any:
     """The extension itself. On 1.5 its Python wrapper imports the whole compiler, in 4 s."""
@@ -18,6 +20,20 @@ def runtime_backends() -> set[str]:
 
 def runtime_kernels() -> set[str]:
     return set(runtime()._get_operator_names())
+
+
+def as_the_binding_takes(value: Any) -> Any:
+    """An input in a form that passes the Python binding, and reaches the program unchanged."""
+    # A string is fixed at export, and the program has None in its place.
+    if isinstance(value, str):
+        return None
+    if not isinstance(value, torch.Tensor) or value.is_contiguous():
+        return value
+    if value.dim() == 4 and value.is_contiguous(memory_format=torch.channels_last):
+        return value
+    # The binding knows those two layouts only. The runtime takes the bytes as they lie.
+    dense = value.clone()
+    return dense.as_strided((dense.numel(),), (1,)).view(dense.shape)
 
 
 class PteRunner:

@@ -1,12 +1,15 @@
-"""The model in eager mode: the outputs to compare with, always computed on a copy."""
+"""The model in eager mode: the outputs to compare with."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
+from explorer.fx.model_state import ModelState
 from explorer.fx.programs import Programs, cloned, to_pt2, with_own_weights
 from explorer.measure import pickling
 from explorer.record.measurements import Reference
@@ -37,8 +40,18 @@ class EagerModel:
 
     def outputs(self, method: str, inputs: Inputs) -> list[Any]:
         args, kwargs = cloned(inputs)
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            return pytree.tree_leaves(self._fresh(method)(*args, **kwargs))
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), self._unharmed(method) as model:
+            # An output may be one of the model's own tensors, which are about to be put back.
+            return list(cloned(pytree.tree_leaves(model(*args, **kwargs))))
+
+    @contextlib.contextmanager
+    def _unharmed(self, method: str) -> Iterator[Any]:
+        """Something to call in the model's place, with no lasting effect on it."""
+        if self.module is not None and (state := ModelState(self.module)).is_tied_to_original:
+            with state.restored(values=True):
+                yield self.module
+        else:
+            yield self._fresh(method)
 
     def _fresh(self, method: str) -> Any:
         if self.reference.kind == "model":

@@ -1,6 +1,7 @@
 """A child process that holds one object and answers calls on it, each within a time limit."""
 
 import contextlib
+import inspect
 import os
 import pickle
 import signal
@@ -9,14 +10,18 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
+from explorer.errors import MachineFault
 from explorer.measure import pickling
 
 # Importing torch takes long on a cold or busy machine, and is not the model's doing.
 _STARTUP_SECONDS = 300.0
 _LONGEST_OUTPUT = 20_000
+_CHILD = Path(__file__).with_name("child.py")
 
 
 class ChildFailed(Exception):
@@ -34,24 +39,25 @@ class ChildHung(ChildFailed):
 
 
 class Worker:
-    def __init__(self, timeout: float, environment: dict[str, str] | None = None) -> None:
+    def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         ours, theirs = socket.socketpair()
-        paths = os.pathsep.join(os.path.abspath(path) for path in sys.path)
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "explorer.measure.child", str(theirs.fileno())],
+                [sys.executable, _CHILD, str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": paths, **(environment or {})},
                 # Its own session keeps Ctrl-C from it, and lets us end whatever it starts.
                 start_new_session=True,
             )
         self._channel = Connection(ours.detach())
         self._ready = False
+        # A child that is already gone is found out by the first request.
+        with contextlib.suppress(ConnectionError):
+            self._channel.send((sys.argv, list(map(os.path.abspath, sys.path)), _module_folders()))
 
     def __enter__(self) -> "Worker":
         return self
@@ -90,11 +96,10 @@ class Worker:
 
     def _request(self, kind: str, target: Any, args: Any, timeout: float) -> Any:
         message = pickling.dumps((kind, target, args))
+        if not self._ready:
+            self._await_start()
         start = os.fstat(self._output.fileno()).st_size
         try:
-            if not self._ready:
-                self._receive(_STARTUP_SECONDS, start)
-                self._ready = True
             self._channel.send_bytes(message)
             succeeded, result = self._receive(timeout, start)
         except (EOFError, ConnectionError):
@@ -104,6 +109,16 @@ class Worker:
         if not succeeded:
             raise ChildFailed(result[0], self._since(start), result[1])
         return result
+
+    def _await_start(self) -> None:
+        """The child has seen nothing of the model yet, so a failure now is the machine's."""
+        try:
+            self._receive(_STARTUP_SECONDS, 0)
+        except (EOFError, ConnectionError, ChildHung):
+            self._end()
+            last_words = self._since(0).strip().rpartition("\n")[2]
+            raise MachineFault(f"a child process did not start. {last_words}".strip()) from None
+        self._ready = True
 
     def _receive(self, timeout: float, start: int) -> Any:
         if not self._channel.poll(timeout):
@@ -118,6 +133,18 @@ class Worker:
         end = os.fstat(self._output.fileno()).st_size
         start = max(start, end - _LONGEST_OUTPUT)
         return os.pread(self._output.fileno(), end - start, start).decode(errors="replace")
+
+
+def _module_folders() -> dict[str, str]:
+    """The folder from which each top-level module was imported."""
+    folders = {}
+    for name, module in sys.modules.copy().items():
+        # A lazy module imports on any attribute access.
+        spec = None if "." in name else inspect.getattr_static(module, "__spec__", None)
+        if isinstance(spec, ModuleSpec) and spec.has_location and spec.origin:
+            is_package = spec.submodule_search_locations is not None
+            folders[name] = str(Path(spec.origin).absolute().parents[int(is_package)])
+    return folders
 
 
 def _how_it_ended(status: int) -> str:

@@ -11,7 +11,7 @@ from explorer.backends import registry
 from explorer.backends.runtime import CannotRun, OwnRuntime, Runner
 from explorer.capture.file_parts import write_files
 from explorer.measure import contenders
-from explorer.measure.pte_runner import PteRunner
+from explorer.measure.pte_runner import PteRunner, as_the_binding_takes
 from explorer.measure.worker import Worker
 from explorer.record.program import PTE
 
@@ -36,9 +36,13 @@ class WrittenProgram:
     def open_in(self, worker: Worker, threads: int) -> None:
         worker.hold(contenders.Lowered, host(threads), self.runner, self.device)
 
+    def taken(self, inputs: list[Any]) -> list[Any]:
+        """Flat inputs, as its runner takes them."""
+        return inputs if self.own_runtime else list(map(as_the_binding_takes, inputs))
+
     def run(self, worker: Worker, method: str, inputs: list[Any]) -> list[Any]:
         """The model's own outputs. A program returns its mutated inputs before them."""
-        outputs: list[Any] = worker.ask("run", method, inputs)
+        outputs: list[Any] = worker.ask("run", method, self.taken(inputs))
         return outputs[max(0, len(outputs) - self.output_counts[method]) :]
 
 

@@ -13,7 +13,7 @@ from explorer.measure.worker import ChildFailed, Worker
 from explorer.pipeline.harness import Harness
 from explorer.record import units
 from explorer.record.measurements import Peaks, Timing
-from explorer.record.run import Gap
+from explorer.record.run import Gap, Record
 
 _ROUNDS, _FEWEST_ROUNDS = 10, 3
 _MOST_SAMPLES_A_ROUND = 100
@@ -46,11 +46,16 @@ def benchmark(harness: Harness) -> None:
             record.fail(runtime_errors.describe(record, "benchmark", step, method, error))
             return
     if harness.settings.profile:
-        for method in harness.methods_that_ran:
+        for method in (each for each in harness.methods_that_ran if _has_work(record, each)):
             stages.begin("benchmark", f"profiling {method}")
             with observing(record, "benchmark", "Time per op"):
                 _profile(harness, method)
     stages.end("benchmark", _outcome(harness))
+
+
+def _has_work(record: Record, method: str) -> bool:
+    """A method that only returns its input or a constant has no instruction to time."""
+    return not record.program or any(row.method == method for row in record.program.instructions)
 
 
 def _outcome(harness: Harness) -> str:
@@ -129,8 +134,9 @@ class _Race:
         return tuple(timings)
 
     def _warm_up(self, entrant: _Entrant) -> Any:
-        example = self._harness.inputs[self._method][0]
-        inputs = self._harness.eager.flat(self._method, example) if entrant.is_lowered else example
+        inputs: Any = self._harness.inputs[self._method][0]
+        if entrant.is_lowered:
+            inputs = _flat_example(self._harness, self._method)
         timeout = 2 * self._limit + (_COMPILE_SECONDS if entrant.name == "torch.compile" else 0)
         return self._ask(entrant, timeout, "prepare", self._method, inputs, self._turn_seconds)
 
@@ -160,12 +166,16 @@ class _Race:
             return None
 
 
+def _flat_example(harness: Harness, method: str) -> list[Any]:
+    return harness.program.taken(harness.eager.flat(method, harness.inputs[method][0]))
+
+
 def _profile(harness: Harness, method: str) -> None:
     record = harness.record
     own = next(t for t in record.timings if (t.method, t.contender) == (method, record.contender))
     affordable = int(_PROFILE_SECONDS * 1000 / statistics.median(own.samples_ms))
     calls = max(_FEWEST_PROFILED_CALLS, min(_MOST_PROFILED_CALLS, affordable))
-    values = harness.eager.flat(method, harness.inputs[method][0])
+    values = _flat_example(harness, method)
     timeout = calls * harness.settings.timeout
     if (runtime := harness.program.own_runtime) is None:
         worker = harness.holding("program", harness.program)

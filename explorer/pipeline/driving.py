@@ -6,7 +6,6 @@ from typing import Any
 
 from explorer.backends import registry
 from explorer.capture import delegating, exporting
-from explorer.capture.hooks import gap_from
 from explorer.capture.observation import Driver, Observation, Stop
 from explorer.capture.watcher import Watcher
 from explorer.fx.programs import Programs
@@ -58,9 +57,7 @@ def ending_in_the_record(observation: Observation) -> Iterator[None]:
             record.set_stage(_next_stage(observation), "interrupted", "interrupted")
     except (Exception, SystemExit) as error:
         if not stages.is_failure(error):
-            stage = _next_stage(observation)
-            record.note_gap(gap_from(stage, f"The rest of {stage}", error))
-            stages.end(stage, f"the explorer itself failed: {error!r}", "unavailable")
+            stages.give_up(_next_stage(observation), error)
     stages.close_running("unavailable", "its end was not observed")
 
 

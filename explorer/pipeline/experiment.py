@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from explorer.capture import exporting
+from explorer.capture import exporting, machine_faults
 from explorer.capture.file_parts import write_files
-from explorer.capture.hooks import Hooks
+from explorer.capture.hooks import ONE_AT_A_TIME, Hooks
 from explorer.capture.observation import Observation
 from explorer.capture.stages import Progress, StageReporter, no_progress
-from explorer.capture.watcher import ONE_AT_A_TIME
+from explorer.fx.model_state import generators_restored
 from explorer.measure import machine
 from explorer.pipeline import driving, finishing, preview
 from explorer.pipeline.driving import StopAfter
@@ -20,7 +20,7 @@ from explorer.pipeline.reuse import Checkpoint
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.recipe.recipe import Recipe
-from explorer.record.run import Record
+from explorer.record.run import Failure, Record
 
 
 class Experiment:
@@ -48,7 +48,7 @@ class Experiment:
         for backend in recipe.backends:
             backend.add_label(record)
         observation = Observation(StageReporter(record, progress), driver)
-        with ONE_AT_A_TIME, _old_objects_set_aside():
+        with ONE_AT_A_TIME, generators_restored(), _old_objects_set_aside():
             with driving.ending_in_the_record(observation):
                 if self._checkpoint and driver.wants("tag") and self._checkpoint.serves(recipe):
                     observation = self._checkpoint.resumed(observation)
@@ -63,6 +63,7 @@ class Experiment:
         return observation.record
 
     def _lower(self, observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
+        machine_faults.restore_temp_folder()
         if not observation.artefacts.edge:
             self._export(observation, recipe)
         with Hooks(observation.record, "tag") as hooks:
@@ -70,10 +71,8 @@ class Experiment:
                 backend.reuse_setup(hooks, self._backend_setup[backend.name])
             driving.lower(observation, recipe, driver)
         preview.if_device_is_absent(observation, recipe, driver.until)
-        if self._pte and (manager := observation.artefacts.emitted):
-            stages = observation.stages
-            with stages.working("emit", f"writing {self._pte.name}"), stages.attempting():
-                write_files(manager, self._pte)
+        if self._pte and observation.artefacts.emitted:
+            _write_program(observation, self._pte)
 
     def _export(self, observation: Observation, recipe: Recipe) -> None:
         workload = self.workload
@@ -82,11 +81,22 @@ class Experiment:
             return
         observation.record.change_stage("export", reused=bool(workload.programs))
         if not workload.programs:
-            args, kwargs = workload.inputs["forward"][0]
+            args, kwargs = workload.examples["forward"]
             shapes = workload.dynamic_shapes
             program = exporting.export(observation, workload.module, args, kwargs, shapes)
             workload.programs = {"forward": program}
         driving.prepare(observation, recipe, workload.programs, "")
+
+
+def _write_program(observation: Observation, pte: Path) -> None:
+    """An error is the run's failure, so that no caller goes on with an older file."""
+    step = f"writing {pte.name}"
+    try:
+        with observation.stages.working("emit", step):
+            write_files(observation.artefacts.emitted, pte)
+    except OSError as error:
+        message = f"{type(error).__name__}: {error}"
+        observation.record.fail(Failure("emit", step, message, cause="not_written"))
 
 
 @contextlib.contextmanager

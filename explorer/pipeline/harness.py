@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from explorer.pipeline import lowering
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.recipe.recipe import Recipe
+from explorer.record.leftovers import temporary_folder
 
 
 class Harness(contextlib.ExitStack):
@@ -47,7 +47,7 @@ class Harness(contextlib.ExitStack):
 
     @functools.cached_property
     def _folder(self) -> Path:
-        return Path(self.enter_context(tempfile.TemporaryDirectory(prefix="explorer-")))
+        return self.enter_context(temporary_folder())
 
     @property
     def edge(self) -> Edge:

@@ -161,6 +161,10 @@ class _Trial:
         if self.mismatches:
             self._blame_input(self.mismatches[0], failure)
             return
+        unusual = next(inputs.unusual_orders(record, self.method), None)
+        if unusual and self.number == 0 and not error.died:
+            self._blame_input(unusual, failure)
+            return
         if failure.op_id is None and not record.failure and not isinstance(error, ChildHung):
             self.harness.stages.begin("verify", "finding the op that fails")
             with observing(record, "verify", "The search for the failing op"):

@@ -23,6 +23,8 @@ class Workload:
     Attributes:
         module: None for a model that came already exported.
         programs: By method. Empty until a module has been exported.
+        examples: By method, with the caller's own tensors: their strides, their `requires_grad`
+            and whether two are one all change what is exported.
         inputs: For each method, copies of the example and then of the check inputs.
     """
 
@@ -48,17 +50,15 @@ class Workload:
         all_kwargs = _by_method("kwargs", kwargs or None, methods, keyed=len(methods) > 1)
         checks = None if _is_empty(check_inputs) else check_inputs
         all_checks = _by_method("check_inputs", checks, methods, keyed=isinstance(checks, Mapping))
-        self.inputs = {
-            m: self._inputs(m, all_args.get(m), all_kwargs.get(m), all_checks.get(m, ()))
-            for m in methods
-        }
+        examples = {m: self._example(m, all_args.get(m), all_kwargs.get(m)) for m in methods}
+        self.examples = {method: example for method, example in examples.items() if example}
+        self.inputs = {m: self._inputs(examples[m], all_checks.get(m, ())) for m in methods}
 
-    def _inputs(self, method: str, args: Any, kwargs: Any, checks: Any) -> list[Inputs]:
+    def _inputs(self, example: Inputs | None, checks: Any) -> list[Inputs]:
         if not isinstance(checks, list | tuple):
             raise WrongType(
                 f"check_inputs must be a list of argument tuples, not {type(checks).__name__}"
             )
-        example = self._example(method, args, kwargs)
         found = [example] if example else []
         keywords = example[1] if example else {}
         found += [(_as_tuple("each of check_inputs", each), keywords) for each in checks]

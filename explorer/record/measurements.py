@@ -69,7 +69,7 @@ class Divergence:
 class InputMismatch:
     method: str
     input: int
-    kind: Literal["bound", "memory_order", "signature"]
+    kind: Literal["bound", "memory_order", "signature", "example_order"]
     message: str
     symbol: str | None = None
 

@@ -26,7 +26,7 @@ Status = Literal["ok", "failed", "skipped", "unavailable", "interrupted", "runni
 FailureKind = Literal[
     "error", "missing_kernel", "missing_out_variant", "missing_fallback", "wrong_numbers", "input"
 ]
-FailureCause = Literal["specialised_axis", "kept_not_delegated"]
+FailureCause = Literal["specialised_axis", "kept_not_delegated", "not_written"]
 
 
 @dataclass(frozen=True)

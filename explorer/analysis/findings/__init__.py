@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterable
 
-from explorer.analysis.findings import errors, size, speed
+from explorer.analysis.findings import errors, inputs, size, speed
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.record.run import Gap
@@ -11,6 +11,7 @@ from explorer.record.run import Gap
 Rule = Callable[[Index], Iterable[Finding]]
 # Each rule, with the stage whose data it reads and what it looks for.
 RULES: tuple[tuple[Rule, str, str], ...] = (
+    (inputs.find, "export", "the inputs"),
     (errors.find, "verify", "errors"),
     (speed.cpu_causes, "tag", "ops on the CPU"),
     (speed.data_only_partitions, "tag", "partitions that only move data"),
@@ -19,6 +20,8 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
     (size.duplicated_weights, "emit", "weights stored twice"),
 )
 _SEVERITIES = ("error", "warning", "info")
+# These have no cost to measure, and matter more than any that has.
+_ALTER_RESULTS = ("training_mode", "input_repeated", "input_example_order")
 
 
 def findings(index: Index) -> list[Finding]:
@@ -47,5 +50,4 @@ def _applied(index: Index) -> tuple[list[Finding], list[Gap]]:
 
 def _rank(finding: Finding) -> tuple[int, float]:
     share = finding.cost.share if finding.cost else 0.0
-    # Training mode has no cost to measure, and matters more than any that has.
-    return _SEVERITIES.index(finding.severity), -1.0 if finding.kind == "training_mode" else -share
+    return _SEVERITIES.index(finding.severity), -1.0 if finding.kind in _ALTER_RESULTS else -share

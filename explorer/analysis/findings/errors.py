@@ -14,14 +14,6 @@ _WITH_A_KERNEL = {
     "median": "`topk` of half the length gives it as its last value",
     "kthvalue": "`topk` with `largest=False` gives it as its last value",
 }
-_INPUT_ADVICE = {
-    "bound": "Give the axis a maximum when you export: `torch.export.Dim('length', max=...)`.",
-    "memory_order": (
-        "Pass the input in the exported order (`.contiguous()`), or export with an example laid "
-        "out as your real inputs are."
-    ),
-    "signature": "Export with inputs like the real ones; mark axes that vary in `dynamic_shapes`.",
-}
 _STORE_STATE = Suggestion(
     by_hand="Add `InitializedMutableBufferPass` to the passes of your `ExecutorchBackendConfig`.",
     fix="init_buffers",
@@ -41,13 +33,6 @@ _NEEDS_FIXED_AXIS = (
 
 def find(index: Index) -> Iterator[Finding]:
     record = index.record
-    for mismatch in {(each.kind, each.symbol): each for each in record.mismatches}.values():
-        yield Finding(
-            kind=f"input_{mismatch.kind}",
-            severity="error",
-            message=f"In check input {mismatch.input}, {mismatch.message}.",
-            remedy=Remedy(_INPUT_ADVICE[mismatch.kind]),
-        )
     if record.failure and record.failure.kind != "input":
         yield _from_failure(index, record.failure)
     if (lost := _lost_state(index)) and not record.checks:
@@ -135,6 +120,8 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
             advice = "The fix fuses it into a quantised op, and loads the kernels for those."
             return Suggestion(_NEEDS_OUT_VARIANT, "fuse_quantization", advice)
         return Suggestion(_NEEDS_OUT_VARIANT)
+    if failure.cause == "not_written":
+        return Suggestion("Make room there, or give `pte` another path.")
     if failure.kind == "missing_kernel":
         return _for_missing_kernel(op)
     if failure.kind == "missing_fallback":
