@@ -222,6 +222,8 @@ def test_a_model_that_cannot_be_copied_is_not_said_to_match_eager():
     assert "exported graph, which stood in for the model" in repr(run)
 
 
+# With no delegate it lowers only if an earlier test has loaded the quantised kernels.
+@pytest.mark.expects_gaps
 def test_only_what_comes_after_a_quantise_op_gets_the_wide_tolerance():
     class Mixed(nn.Module):
         def __init__(self, inner):

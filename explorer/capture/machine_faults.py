@@ -29,8 +29,3 @@ def cause(error: BaseException) -> str | None:
     if os.path.isdir(folder) and shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES:
         return f"the temp folder is full. {advice}"
     return None
-
-
-def restore_temp_folder() -> None:
-    """Python keeps the folder's name for good, while systems clear it under an old kernel."""
-    os.makedirs(tempfile.gettempdir(), mode=0o700, exist_ok=True)

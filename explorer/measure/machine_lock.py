@@ -3,16 +3,16 @@
 import contextlib
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+
+from explorer.record.leftovers import temp_root
 
 
 class MachineLock:
     """Shared while inside `with`. The system drops it if the process dies."""
 
     def __enter__(self) -> "MachineLock":
-        path = Path(tempfile.gettempdir()) / f"executorch-explorer-{os.getuid()}.lock"
+        path = temp_root() / f"executorch-explorer-{os.getuid()}.lock"
         self._file = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
         fcntl.flock(self._file, fcntl.LOCK_SH)
         return self

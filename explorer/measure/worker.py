@@ -17,6 +17,7 @@ from typing import Any
 
 from explorer.errors import MachineFault
 from explorer.measure import pickling
+from explorer.record.leftovers import temp_root
 
 # Importing torch takes long on a cold or busy machine, and is not the model's doing.
 _STARTUP_SECONDS = 300.0
@@ -41,7 +42,7 @@ class ChildHung(ChildFailed):
 class Worker:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
-        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._output = tempfile.TemporaryFile("a+b", dir=temp_root())  # noqa: SIM115
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from explorer.capture import exporting, machine_faults
+from explorer.capture import exporting
 from explorer.capture.file_parts import write_files
 from explorer.capture.hooks import ONE_AT_A_TIME, Hooks
 from explorer.capture.observation import Observation
@@ -20,6 +20,7 @@ from explorer.pipeline.reuse import Checkpoint
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.recipe.recipe import Recipe
+from explorer.record.leftovers import temp_root
 from explorer.record.run import Failure, Record
 
 
@@ -63,7 +64,7 @@ class Experiment:
         return observation.record
 
     def _lower(self, observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
-        machine_faults.restore_temp_folder()
+        temp_root()  # ExecuTorch's serialiser writes there.
         if not observation.artefacts.edge:
             self._export(observation, recipe)
         with Hooks(observation.record, "tag") as hooks:

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable
 
-from explorer.capture import machine_faults
 from explorer.capture.hooks import observing
 from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
@@ -43,7 +42,6 @@ def finish(
 
 def _measure(harness: Harness, until: str, timing_turn: TimingTurn) -> None:
     stages, timed = harness.stages, until == "benchmark"
-    machine_faults.restore_temp_folder()
     with harness:
         with stages.working("verify", "starting the runtime"):
             harness.worker("program")

@@ -34,10 +34,17 @@ def temporary(path: Path) -> Iterator[Path]:
                 signal.signal(number, signal.SIG_DFL)
 
 
+def temp_root() -> Path:
+    """The temp folder, made again if need be: Python keeps its name, while systems clear it."""
+    root = Path(tempfile.gettempdir())
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return root
+
+
 @contextlib.contextmanager
 def temporary_folder() -> Iterator[Path]:
     """A private folder, which is removed even after a SIGKILL."""
-    folder = Path(tempfile.mkdtemp(prefix="explorer-"))
+    folder = Path(tempfile.mkdtemp(prefix="explorer-", dir=temp_root()))
     # `read` returns when the pipe closes, which is when this process dies.
     janitor_command = ["/bin/sh", "-c", 'read line; rm -rf -- "$0"', str(folder)]
     with (
