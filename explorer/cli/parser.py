@@ -26,6 +26,11 @@ def _option(text: str) -> tuple[str, Any]:
 
 
 def limit(text: str) -> float:
+    """A count or an error. These suffixes were released for every limit; a bare `m` is unclear."""
+    return size(text) if text.lower().endswith(("kb", "mb", "gb")) else _number(text)
+
+
+def _number(text: str) -> float:
     value = float(text)
     if not 0 <= value < float("inf"):
         raise ValueError(text)
@@ -38,7 +43,7 @@ def size(text: str) -> float:
     unit = text.strip().removeprefix(number).replace("b", "B") or "B"
     try:
         scale = bitmath.parse_string(f"1 {unit}", system=bitmath.SI, strict=False)
-        return limit(number) * float(scale.bytes)
+        return _number(number) * float(scale.bytes)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size; write {_SIZES}") from None
 

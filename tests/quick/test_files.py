@@ -150,6 +150,11 @@ def test_an_ambiguous_size_gets_the_accepted_forms(folder, capsys, text):
     assert "25 MiB" in capsys.readouterr().err
 
 
+def test_a_count_takes_the_suffixes_that_it_was_released_with(folder, capsys):
+    assert main(["check", "r.etrun", "--max-cpu-ops", "1kB"]) == 0
+    assert "(limit 1,000)" in capsys.readouterr().out
+
+
 def test_a_file_that_is_no_input_is_replaced(folder):
     shutil.copy("r.etrun", "old.html")
     assert main(["report", "r.etrun", "-o", "old.html"]) == 0
