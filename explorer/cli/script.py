@@ -11,7 +11,7 @@ from pathlib import Path
 from explorer.api import watching
 from explorer.cli import commands, user_code
 from explorer.errors import MissingFile, WrongValue
-from explorer.record.files import check_writable, real_path
+from explorer.record.files import check_writable, is_stream, real_path
 
 
 def watch(flags: argparse.Namespace) -> int:
@@ -64,6 +64,6 @@ def watch(flags: argparse.Namespace) -> int:
 
 def _numbered(path: Path | None, number: int, inputs: list[Path]) -> Path | None:
     """A pipe or a device takes every lowering's output in turn."""
-    if path is None or number == 1 or (path.exists() and not path.is_file()):
+    if path is None or number == 1 or is_stream(path):
         return path
     return check_writable(path.with_stem(f"{path.stem}-{number}"), f"lowering {number}", inputs)

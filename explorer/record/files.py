@@ -28,7 +28,7 @@ def check_writable(path: StrPath, argument: str = "path", inputs: Iterable[StrPa
         raise FolderGiven(f"{argument}: {target} is a folder; give a file name")
     if os.path.exists(target) and not os.access(target, os.W_OK):
         raise NotPermitted(f"{argument}: {target} is not writable")
-    if _is_stream(target):
+    if is_stream(target):
         return target
     if any(_is_same_file(target, each) for each in inputs):
         raise WrongValue(f"{argument}: {target.name} is already used; writing to it would lose it")
@@ -46,7 +46,7 @@ def write_atomically(path: StrPath, data: bytes | Callable[[BinaryIO], object]) 
     """
     target = check_writable(path)
     write = (lambda file: file.write(data)) if isinstance(data, bytes) else data
-    if _is_stream(target):
+    if is_stream(target):
         with target.open("wb") as stream:
             write(stream)
         return target
@@ -60,7 +60,8 @@ def write_atomically(path: StrPath, data: bytes | Callable[[BinaryIO], object]) 
     return target
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
+    """Whether a destination is a pipe or a device, which is written to and never replaced."""
     return os.path.exists(path) and not os.path.isfile(path)
 
 
