@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -7,10 +9,13 @@ from hypothesis import settings
 
 import explorer
 from explorer.analysis.gaps import gaps
+from explorer.capture.noise import root_logger_restored
 from explorer.measure import machine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A lowering makes millions of objects, and collecting as often as by default takes a tenth longer.
+gc.set_threshold(50_000)
 
 SAVED = Path(__file__).parent / "saved_runs"
 
@@ -43,6 +48,22 @@ def no_unexpected_gap(request, runs_made):
     if not request.node.get_closest_marker("expects_gaps"):
         found = [gap.traceback or str(gap) for run in runs for gap in gaps(run._index)]
         assert not found, "\n".join(found)
+
+
+_traced = functools.cache(lambda get_graphs: get_graphs())
+
+
+@pytest.fixture(autouse=True)
+def vulkan_patterns_traced_once(request, monkeypatch):
+    """Upstream traces them for every partition, which would double the suite's time."""
+    if request.path.parent.name == "quick" or request.node.get_closest_marker("wholly_plain"):
+        return
+    with root_logger_restored():
+        from executorch.backends.vulkan.patterns.pattern_registry import fusable_patterns
+    for entry in fusable_patterns.values():
+        if entry.get_graphs_fn:
+            traced = functools.partial(_traced, entry.get_graphs_fn)
+            monkeypatch.setattr(entry, "get_graphs_fn", traced)
 
 
 @pytest.fixture(autouse=True)

@@ -1,17 +1,14 @@
 """The plain pipeline, which gives the tests their expected values, and short ways to explore."""
 
-import contextlib
 import functools
 import importlib
 from pathlib import Path
 
-import pytest
 import torch
 from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 import explorer
-from explorer.capture.noise import root_logger_restored
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"benchmark_seconds": 0.3, "progress": False}
@@ -22,29 +19,7 @@ def case(name):
 
 
 def explore(model, args=None, until="emit", **arguments):
-    uses_vulkan = "vulkan" in str(arguments.get("backend"))
-    with vulkan_patterns_traced_once() if uses_vulkan else contextlib.nullcontext():
-        return explorer.explore(model, args, until=until, **QUICK | arguments)
-
-
-_traced = functools.cache(lambda get_graphs: get_graphs())
-
-
-@contextlib.contextmanager
-def vulkan_patterns_traced_once():
-    """Upstream traces them for every partition, which would double the suite's time.
-
-    Only the explorer's side of a test gets this, so that the plain pipeline stays plain.
-    """
-    with root_logger_restored():
-        from executorch.backends.vulkan.patterns.pattern_registry import fusable_patterns
-    with pytest.MonkeyPatch.context() as patch:
-        for entry in fusable_patterns.values():
-            if entry.get_graphs_fn:
-                patch.setattr(
-                    entry, "get_graphs_fn", functools.partial(_traced, entry.get_graphs_fn)
-                )
-        yield
+    return explorer.explore(model, args, until=until, **QUICK | arguments)
 
 
 @functools.cache
@@ -91,6 +66,31 @@ def placement(run):
     ops = run.ops[run.ops.op.str.count(r"\.") == 2]
     delegated = sorted(sorted(group.op) for _, group in ops.groupby("partition"))
     return delegated, sorted(ops[ops.backend.isna()].op)
+
+
+def sheet(run, title):
+    """The rows of a backend's table, each with its partition and its ops."""
+    return [
+        dict(zip(each.columns, row, strict=True), partition=each.partition, op_ids=op_ids)
+        for each in run._index.record.sheets
+        if each.title == title
+        for row, op_ids in zip(each.rows, each.op_ids, strict=True)
+    ]
+
+
+def find(widget, description):
+    if getattr(widget, "description", None) == description:
+        return widget
+    return next(
+        filter(None, (find(child, description) for child in getattr(widget, "children", ()))), None
+    )
+
+
+def pasted(code, program, **own):
+    assert "explorer" not in code.replace("from explorer.backends.skipping import", "")
+    namespace = {}
+    exec(code, namespace)
+    return namespace["lower"](program, **own).buffer
 
 
 def statuses(run):

@@ -1,6 +1,7 @@
 """AOTInductor on the CPU, the CUDA preview, and Metal."""
 
 import importlib.util
+import re
 from importlib.metadata import version
 
 import pytest
@@ -10,6 +11,12 @@ from support import Apply, explore, line_of, statuses
 from torch import nn
 
 from explorer import plots, samples
+from explorer.backends.inductor import kernels
+from explorer.backends.inductor.blobs import record_blobs
+from explorer.capture.observation import Driver, Observation
+from explorer.capture.stages import StageReporter
+from explorer.fx.programs import to_pt2
+from explorer.measure.contenders import module_on
 from explorer.samples import models
 
 needs_preview = pytest.mark.skipif(
@@ -24,12 +31,12 @@ def built():
 
 
 def test_the_built_library_matches_eager_and_every_kernel_has_ops_a_line_and_a_time(built):
-    kernels = built.kernels
+    table = built.kernels
     assert set(statuses(built).values()) == {"ok"}
     assert built.numerics.ok.all()
-    assert kernels.op_ids.map(len).min() > 0
-    assert set(kernels.file) == {models.__file__}
-    assert kernels.time_ms.notna().all()
+    assert table.op_ids.map(len).min() > 0
+    assert set(table.file) == {models.__file__}
+    assert table.time_ms.notna().all()
     assert [trace.name for trace in plots.roofline(built).data][1:] in (
         ["generated", "fallback"],
         ["fallback", "generated"],
@@ -53,6 +60,64 @@ def test_kernels_are_the_launches_in_the_wrapper(built):
         2 * 8 * 128 * 512,
         4 * (8 * 128 + 128 * 512 + 512 + 8 * 512),
     )
+
+
+def test_a_fused_kernel_lists_every_line_led_by_the_op_whose_result_it_writes(built):
+    last, first_sum = line_of(models, "tokens + self.narrow"), line_of(models, "tokens + self.mix")
+    kernel = built.kernels.iloc[-1]
+    assert (kernel.line, kernel.lines) == (last, [f"models.py:{last}", f"models.py:{first_sum}"])
+    assert "Original ATen: [aten.view, aten.add]" in kernel.metadata
+    assert built.kernels.metadata.str.contains("Source Nodes").all()
+
+
+def test_a_fallback_with_several_results_is_charged_for_them_all():
+    run = explore(Apply(lambda x: tuple(x.sort())), torch.ones(64, 128), "codegen", backend="aoti")
+    assert list(run.kernels.bytes_moved) == [64 * 128 * (4 + 4 + 8)]
+
+
+def test_a_kernel_that_folds_constants_once_is_no_launch():
+    model = Apply(lambda layer, x: x * layer.weight.exp(), nn.Linear(16, 16))
+    options = {"inductor_options": {"aot_inductor.use_runtime_constant_folding": True}}
+    run = explore(model, torch.ones(16, 16), "codegen", backend="aoti", options=options)
+    (kernel,) = run._index.record.codegen[0].kernels
+    assert ("mul" in kernel.name, "exp" in kernel.code) == (True, False)
+    assert kernel.wrapper_line
+
+
+def test_metals_launch_is_found_by_its_handle():
+    call = kernels._call_of("mps_lib_1")
+    assert call.search("aoti_torch_mps_run_command_block(get_mps_lib_1_handle(), callback, &f);")
+    assert not call.search("AOTIMetalKernelFunctionHandle get_mps_lib_1_handle() {")
+    assert not call.search("aoti_torch_mps_run_command_block(get_mps_lib_10_handle(), callback);")
+
+
+def test_an_exported_graph_is_moved_to_a_device_with_the_devices_in_its_calls():
+    model = Apply(lambda x: x + torch.arange(4, device=x.device))
+    moved = module_on("meta", to_pt2(torch.export.export(model, (torch.ones(4),))))
+    assert moved(torch.ones(4, device="meta")).device.type == "meta"
+
+
+def test_cudas_weights_are_listed_as_its_collector_stores_them(tmp_path):
+    from executorch.backends.cuda.cuda_weight_collector import CudaWeightCollector
+    from executorch.exir._serialize._named_data_store import NamedDataStore
+    from executorch.exir.backend.backend_details import PreprocessResult
+
+    layer, store, collector = nn.Linear(4, 2), NamedDataStore(), CudaWeightCollector()
+    record = explore(layer, torch.ones(1, 4), "preprocess", backend="aoti")._index.record
+    store.add_named_data("a_so_blob", b"library", 1, None)
+    store.add_named_data("a_weights_blob", b"", 1, "aoti_cuda_blob")
+    result = PreprocessResult(b"a_so_blob\na_weights_blob", {}, store.get_named_data_store_output())
+    weights = {name: (tensor.detach(), None) for name, tensor in layer.named_parameters()}
+    artifact = collector.materialize(weights, str(tmp_path), lambda tensor: 1)
+    collector.add_preprocess_result(result, artifact, "cuda")
+    collector.finish()
+    observation = Observation(StageReporter(record), Driver())
+    record_blobs(observation, "aoti-0", result)
+    assert [blob.bytes for blob in record.codegen[0].blobs] == [7, 32, 8]
+    assert list(observation.artefacts.weight_origins.values())[1:] == [
+        ("weight", (0,)),
+        ("bias", (0,)),
+    ]
 
 
 def test_steps_blobs_weights_and_further_hops_are_recorded(built):
@@ -138,7 +203,10 @@ def test_with_no_compiler_codegen_says_how_to_get_one():
 @needs_preview
 @pytest.mark.parametrize(
     ("dtype", "options"),
-    [(torch.float32, {"triton_kernel_mode": "OFF", "gpu": "A100"}), (torch.bfloat16, {})],
+    [
+        (torch.float32, {"triton_kernel_mode": "OFF", "gpu": "A100"}),
+        (torch.bfloat16, {"inductor_options": {"max_fusion_size": 48}}),
+    ],
 )
 def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(dtype, options):
     from torch.utils._triton import has_triton
@@ -153,6 +221,15 @@ def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(dtype, opt
     assert f"preview for an {options.get('gpu', 'H100')}" in run.stages.detail[4]
     assert statuses(run)["emit"] == "unavailable"
     assert "triton.autotune_at_compile_time" in dict(run._index.record.codegen[0].preview_changes)
+    (codegen,) = run._index.record.codegen
+    defined = re.findall(r"async_compile\.triton\('(\w+)'", codegen.wrapper)
+    assert len(set(run.kernels.name)) == len(defined)
+    lines = codegen.wrapper.splitlines()
+    assert all(kernel.name in lines[kernel.wrapper_line - 1] for kernel in codegen.kernels)
+    if dtype is torch.bfloat16:
+        attention = run.kernels[run.kernels.name.str.contains("sdpa")]
+        assert list(attention.line) == [line_of(models, "scaled_dot_product_attention")]
+        assert dict(codegen.options)["max_fusion_size"] == "48"
     assert not has_triton()
     assert not torch.cuda.is_initialized()
 

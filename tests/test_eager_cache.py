@@ -1,10 +1,13 @@
 """Inductor's eager kernel cache."""
 
 import json
+import shutil
 import threading
+from pathlib import Path
 
 import pytest
 import torch
+from processes import python
 from support import Apply, explore
 from torch import nn
 from torch._inductor import aoti_eager
@@ -75,6 +78,54 @@ def test_an_unreadable_index_is_not_overwritten(index_file):
     index_file.write_text("[{")
     assert explorer.eager_cache().compile(ADD, ARGS).status == "refused"
     assert index_file.read_text() == "[{"
+
+
+def test_hits_and_misses_are_those_of_the_real_dispatcher(compiled, tmp_path):
+    library = tmp_path / "aoti_eager/aten/cpu/lib/one.so"
+    library.parent.mkdir(parents=True)
+    shutil.copy(compiled.library, library)
+    script = Path(__file__).with_name("eager_dispatcher.py").read_text()
+    answers = python(script, library, env={"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)})
+    assert [call for call, ours, theirs in answers if ours != theirs] == []
+    hits = {call for call, _, theirs in answers if theirs}
+    assert {"aten.maximum.default 0", "aten.add.Tensor 1", "aten.add.Tensor 5"} <= hits
+    assert len(answers) - len(hits) > 10
+
+
+def test_options_build_a_cached_kernel_again_and_it_can_be_removed(compiled, tmp_path, monkeypatch):
+    shutil.copytree(aoti_eager.aoti_eager_cache_dir("", ""), tmp_path / "aoti_eager")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    cache, call = explorer.eager_cache(), (ADD, ARGS, {"alpha": 2})
+    (before,) = cache.table.itertuples()
+    scalar = cache.compile(*call, options={"cpp.simdlen": 1, "remove_runtime_assertions": True})
+    assert (scalar.status, scalar.ok) == ("compiled", True)
+    (theirs,) = aoti_eager.load_aoti_eager_cache("aten", "add.Tensor", "cpu")
+    assert theirs["kernel_path"] == scalar.library != before.library
+    assert ("at::vec" in before.source, "at::vec" in cache.table.source[0]) == (True, False)
+    assert "simdlen" in cache.trials.options[0]
+    assert (cache.remove(ADD, ARGS), cache.remove(*call), cache.remove(ADD)) == (0, 1, 0)
+    assert not list(tmp_path.rglob("*.wrapper.so"))
+    with pytest.raises(ValueError, match=r"cpp\.simdlen"):
+        cache.compile(*call, options={"cpp.simd_len": 1})
+
+
+def test_removing_a_bad_entry_brings_the_ops_other_kernels_back(index_file, tmp_path):
+    (good,) = json.loads(index_file.read_text())
+    (tmp_path / "mine.so").write_text("not the cache's")
+    bad = {"meta_info": [{"is_dynamic": True}], "kernel_path": str(tmp_path / "mine.so")}
+    index_file.write_text(json.dumps([good, bad]))
+    assert explorer.eager_cache().remove(1) == 1
+    assert len(aoti_eager.load_aoti_eager_cache("aten", "add.Tensor", "cpu")) == 1
+    assert (tmp_path / "mine.so").exists()
+
+
+def test_a_file_that_the_dispatcher_does_not_read_is_marked(index_file):
+    shutil.copy(index_file, stale := index_file.with_name("sin.default.json"))
+    cache = explorer.eager_cache()
+    assert list(cache.table.status) == ["ok", "unused"]
+    assert cache.remove("aten.sin.default") == 1
+    assert not stale.exists()
+    assert cache.lookup(ADD, ARGS, {"alpha": 2}).hit
 
 
 def test_reading_waits_for_upstreams_lock(compiled):

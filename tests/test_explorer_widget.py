@@ -7,19 +7,11 @@ import pytest
 import torch
 import traitlets
 from executorch.exir import ExecutorchBackendConfig
-from support import case, explore, placement, statuses
+from support import case, explore, find, placement, statuses
 from torch import nn
 
 import explorer
 from explorer import panels, samples
-
-
-def find(widget, description):
-    if getattr(widget, "description", None) == description:
-        return widget
-    return next(
-        filter(None, (find(child, description) for child in getattr(widget, "children", ()))), None
-    )
 
 
 def forbid(monkeypatch, owner, name):

@@ -7,19 +7,12 @@ import pytest
 import torch
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.pass_base import ExportPass
-from support import Apply, case, explore, line_of, partitioner
+from support import Apply, case, explore, line_of, partitioner, pasted
 from torch import nn
 
 from explorer import samples
 from explorer.recipe.fixes.simplify_attention import plain_attention
 from explorer.samples import models
-
-
-def pasted(code, program, **own):
-    assert "explorer" not in code
-    namespace = {}
-    exec(code, namespace)
-    return namespace["lower"](program, **own).buffer
 
 
 class Counter(nn.Module):

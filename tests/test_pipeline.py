@@ -76,6 +76,15 @@ def test_the_pte_is_byte_identical_to_the_plain_pipelines(tmp_path, sample, back
     ).to_executorch().buffer
 
 
+@pytest.mark.wholly_plain
+def test_the_pte_is_byte_identical_where_vulkan_traces_its_own_patterns(tmp_path):
+    model, args = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU()), (torch.ones(1, 3, 2, 2),)
+    explore(model, args, backend="vulkan", pte=tmp_path / "m.pte")
+    assert (tmp_path / "m.pte").read_bytes() == plain_edge(
+        model, args, "vulkan"
+    ).to_executorch().buffer
+
+
 def test_a_quantised_and_a_dynamic_model_are_byte_identical_too(tmp_path):
     cnn = samples.cnn(8)
     for model, args, shapes in [

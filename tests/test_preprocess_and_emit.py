@@ -8,19 +8,17 @@ from executorch.backends.vulkan.serialization.vulkan_graph_serialize import (
     flatbuffer_to_vk_graph,
 )
 from executorch.backends.xnnpack._passes import XNNPACKPassManager
-from executorch.exir import ExecutorchBackendConfig
+from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir._serialize._program import deserialize_pte_binary
 from executorch.exir.pass_base import ExportPass, PassResult
-from support import Apply, case, explore, explore_case, plain_edge, quantized
+from executorch.exir.passes import MemoryPlanningPass
+from support import Apply, case, explore, explore_case, plain_edge, quantized, sheet
 from torch import nn
 
+import explorer
 from explorer import plots, samples
-from explorer.analysis import passes
-
-
-def sheet(run, title):
-    sheets = [each for each in run._index.record.sheets if each.title == title]
-    return [dict(zip(each.columns, row, strict=True)) for each in sheets for row in each.rows]
+from explorer.analysis import memory, passes
+from explorer.record.program import Arena, PlannedTensor, Program
 
 
 def story(run, op):
@@ -240,3 +238,55 @@ def test_a_dynamic_bound_is_named_with_the_tensors_that_it_inflates():
     assert "dynamic_arena" not in set(
         explore_case("dynamic_bound_arena", build="build_fixed").findings.kind
     )
+
+
+def test_a_view_takes_no_memory_of_its_own():
+    run = explore(Apply(lambda x: x.exp().view(-1).sin()), torch.ones(256, 256), backend="portable")
+    (peak,) = memory.peaks(run._index.record.program)
+    assert peak.bytes == peak.arena.bytes == 2 * 256 * 256 * 4
+    assert list(run.memory.op_id.dropna()) == [0, 2]
+
+
+def test_bytes_that_two_tensors_share_are_live_once():
+    def tensor(name, offset, size):
+        return PlannedTensor("forward", name, None, 1, offset, size, 0, 3, (size,), "uint8")
+
+    tensors = (
+        tensor("base", 0, 64),
+        tensor("view", 0, 64),
+        tensor("part", 16, 16),
+        tensor("next", 64, 8),
+    )
+    (peak,) = memory.peaks(Program((), tensors, (Arena("forward", 1, 80),), ()))
+    assert (peak.bytes, [each.name for each in peak.live]) == (72, ["base", "part", "next"])
+
+
+def test_an_arena_on_a_gpu_is_not_added_to_the_hosts():
+    program = Program((), (), (Arena("forward", 1, 100), Arena("forward", 2, 7000, "cuda:0")), ())
+    assert (program.arena_bytes, program.describe_arenas()) == (
+        100,
+        "100 B arena, 7.0 kB on cuda:0",
+    )
+
+
+def test_state_that_methods_share_counts_once_and_its_config_can_be_used_again():
+    class Cache(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.zeros(10_000))
+
+        def forward(self, x):
+            return self.cache.add_(x)[:1] + 1
+
+    programs = {name: torch.export.export(Cache(), (torch.ones(1),)) for name in "ab"}
+    config = ExecutorchBackendConfig(
+        memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True),
+        emit_mutable_buffer_names=True,
+    )
+    live = explorer.Explorer(programs, backend="portable", backend_config=config, progress=False)
+    first, second = live.start("emit"), live.start("emit")
+    assert first.failure is second.failure is None
+    edge = to_edge_transform_and_lower(programs)
+    plans = edge.to_executorch(config).executorch_program.execution_plan
+    own = sum(plan.non_const_buffer_sizes[1] for plan in plans)
+    assert second._index.record.program.arena_bytes == own + 40_000

@@ -1,14 +1,17 @@
 """Recording a user's own lowering code."""
 
+import copy
 import inspect
 
 import pytest
 import torch
-from executorch.exir import to_edge
+from executorch.exir import EdgeProgramManager, to_edge
 from executorch.exir import to_edge_transform_and_lower as imported_long_before
+from executorch.exir.backend.backend_api import MethodProgramsPartitionerSpec, to_backend
 from executorch.exir.pass_base import ExportPass
 from processes import command
 from support import (
+    Apply,
     case,
     explore,
     partitioner,
@@ -119,6 +122,93 @@ def test_the_wrong_op_is_found_in_a_script_that_lowers_in_steps():
         edge.to_backend(partitioner("xnnpack")).to_executorch()
     assert watched.run.failure.op == "aten._softmax.default"
     assert "only when delegated" in watched.run.failure.message
+
+
+def each_program_directly(edge):
+    for method in sorted(edge.methods):
+        edge._edge_programs[method] = to_backend(
+            edge.exported_program(method), partitioner("xnnpack")
+        )
+    return edge
+
+
+def all_programs_directly(edge):
+    chosen = dict.fromkeys(edge.methods, partitioner("xnnpack"))
+    return EdgeProgramManager(
+        to_backend(MethodProgramsPartitionerSpec(edge._edge_programs, chosen))
+    )
+
+
+def a_copy(edge):
+    return copy.deepcopy(edge).to_backend(partitioner("xnnpack"))
+
+
+def a_copy_one_program_at_a_time(edge):
+    programs = {method: edge.exported_program(method) for method in sorted(edge.methods)}
+    copies = copy.deepcopy(programs)
+    lowered = {"a": programs["a"], "b": copies["b"]}
+    return EdgeProgramManager(
+        {name: to_backend(each, partitioner("xnnpack")) for name, each in lowered.items()}
+    )
+
+
+def by_hand(edge):
+    programs = {method: edge.exported_program(method) for method in sorted(edge.methods)}
+    return EdgeProgramManager(programs).to_backend(partitioner("xnnpack"))
+
+
+@pytest.mark.parametrize(
+    "delegate",
+    [each_program_directly, all_programs_directly, a_copy, a_copy_one_program_at_a_time, by_hand],
+)
+def test_programs_are_followed_out_of_their_manager_and_into_copies(delegate):
+    def lowered():
+        return delegate(to_edge({name: torch.export.export(model, args) for name in "ab"}))
+
+    model, args = Apply(lambda layer, x: layer(x).cumsum(0), nn.Linear(4, 4)), (torch.ones(2, 4),)
+    with explorer.watch("emit") as watched:
+        built = lowered().to_executorch().buffer
+    assert built == lowered().to_executorch().buffer
+    (run,) = watched.runs
+    assert list(run.ops.backend.fillna("cpu")) == ["xnnpack", "xnnpack", "cpu"] * 2
+    assert sorted(run.passes[run.passes.name == "ConvertToLinearPass"].method) == ["a", "b"]
+    assert run.file_parts.bytes.sum() == len(built)
+    assert all(row.op_ids for row in run._index.record.program.instructions)
+
+
+def test_a_manager_from_before_the_block_is_followed_from_its_edge_graph():
+    edge = to_edge(torch.export.export(*samples.cnn(8)))
+    with explorer.watch("emit") as watched:
+        lowered = edge.to_backend(partitioner("xnnpack"))
+        expected = plain_placement(lowered)
+        lowered.to_executorch()
+    assert placement(watched.run) == expected
+    assert watched.run.ops.line.notna().all()
+
+
+def test_a_whole_program_given_to_a_backend_is_one_run_through_its_second_export():
+    model, args = Apply(lambda x: x.sigmoid() + x), (torch.ones(4),)
+    with explorer.watch("verify", progress=False) as watched:
+        edge = to_edge(torch.export.export(model, args))
+        lowered = to_backend("XnnpackBackend", edge.exported_program(), [])
+        to_edge(torch.export.export(lowered, args, strict=True)).to_executorch()
+    (run,) = watched.runs
+    assert list(run.ops.partition) == ["xnnpack-0"] * 2
+    assert run.numerics.ok.all()
+    assert run.findings.empty
+    assert "AllNodePartitioner('XnnpackBackend', compile_specs)" in run.script()
+
+
+@pytest.mark.expects_gaps
+def test_a_delegate_lowered_before_the_export_is_a_partition_and_not_a_cpu_op():
+    args = (torch.ones(4),)
+    edge = to_edge(torch.export.export(Apply(lambda x: x.sigmoid() + x), args))
+    lowered = to_backend("XnnpackBackend", edge.exported_program(), [])
+    model = Apply(lambda inner, x: inner(x).cumsum(0), lowered)
+    run = explore(torch.export.export(model, args, strict=True), until="verify", backend="portable")
+    assert list(run.ops.backend.fillna("cpu")) == ["xnnpack", "xnnpack", "cpu"]
+    assert list(run.gaps.what) == ["The preprocess of xnnpack-0"]
+    assert run.numerics.ok.all()
 
 
 def test_a_script_that_raises_keeps_its_run_and_its_exception():

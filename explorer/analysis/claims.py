@@ -64,7 +64,11 @@ def _lowers(record: Record) -> Claim:
     if record.failure and record.failure.stage not in _MEASURING_STAGES:
         return Claim("lowers", "no", f"{record.failure.stage} failed: {record.failure.headline}")
     if record.stage("emit").status == "ok":
-        return Claim("lowers", "yes", "a program was emitted")
+        skipped = units.listing(record.skipped_passes)
+        detail = (
+            f"a program was emitted, with {skipped} skipped" if skipped else "a program was emitted"
+        )
+        return Claim("lowers", "yes", detail)
     return Claim("lowers", "unchecked", _why_not_done(record, "emit"))
 
 

@@ -95,6 +95,10 @@ def _how_it_compares(index: Index) -> str:
 
 def _concerns(index: Index, *, count_findings: bool) -> list[str]:
     concerns = []
+    if skipped := index.record.skipped_passes:
+        concerns.append(
+            f"With {units.listing(skipped)} skipped, it is not what ExecuTorch would build."
+        )
     if (pace := worst_pace(index)) and pace.is_slower:
         concerns.append(f"It is {pace}.")
     worth_acting_on = sum(finding.severity != "info" for finding in findings(index))

@@ -106,7 +106,7 @@ class Index:
         times: dict[int, float] = defaultdict(float)
         shared: set[int] = set()
         for profile in self.profiles:
-            parents = {event.parent for event in profile.events}
+            parents = {event.parent for event in profile.events if event.op_ids}
             for at, event in enumerate(profile.events):
                 if at not in parents:
                     for op_id in event.op_ids:

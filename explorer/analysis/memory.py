@@ -1,6 +1,5 @@
 """The peak of each memory plan."""
 
-import itertools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -20,7 +19,7 @@ class Peak:
 
     @property
     def bytes(self) -> int:
-        return sum(tensor.bytes for tensor in self.live)
+        return _covered(self.live)
 
 
 def peaks(program: Program | None) -> list[Peak]:
@@ -40,17 +39,35 @@ def bounding_axes(
 
 
 def _peak(program: Program, arena: Arena) -> Peak:
-    tensors = [t for t in program.tensors if (t.method, t.arena) == (arena.method, arena.arena)]
+    own = (t for t in program.tensors if (t.method, t.arena) == (arena.method, arena.arena))
+    # Older runs list a view beside its base, with the same place and lifetime.
+    bases: dict[tuple[int, int, int, int], PlannedTensor] = {}
+    for tensor in own:
+        bases.setdefault((tensor.offset, tensor.bytes, tensor.first, tensor.last), tensor)
+    tensors = list(bases.values())
     step = _fullest_step(tensors)
     live = sorted((t for t in tensors if t.first <= step <= t.last), key=lambda t: -t.bytes)
     return Peak(arena=arena, tensors=tensors, step=step, live=live)
 
 
 def _fullest_step(tensors: list[PlannedTensor]) -> int:
-    change: dict[int, int] = defaultdict(int)
+    starting: dict[int, list[PlannedTensor]] = defaultdict(list)
     for tensor in tensors:
-        change[tensor.first] += tensor.bytes
-        change[tensor.last + 1] -= tensor.bytes
-    steps = sorted(change)
-    totals = dict(zip(steps, itertools.accumulate(change[step] for step in steps), strict=True))
-    return max(totals, key=totals.__getitem__, default=0)
+        starting[tensor.first].append(tensor)
+    live: list[PlannedTensor] = []
+    fullest, most = 0, -1
+    for step in sorted(starting):
+        live = [tensor for tensor in (*live, *starting[step]) if tensor.last >= step]
+        if sum(tensor.bytes for tensor in live) > most and (covered := _covered(live)) > most:
+            fullest, most = step, covered
+    return fullest
+
+
+def _covered(tensors: list[PlannedTensor]) -> int:
+    """Bytes that several tensors hold, as when an op works in place, count once."""
+    total = reached = 0
+    for tensor in sorted(tensors, key=lambda tensor: tensor.offset):
+        end = tensor.offset + tensor.bytes
+        total += max(0, end - max(reached, tensor.offset))
+        reached = max(reached, end)
+    return total

@@ -75,6 +75,11 @@ class Comparison(Shown):
         return as_frame(tables.KernelChangeRow, tables.kernel_change_rows(self._pairing))
 
     @property
+    def calls(self) -> "DataFrame":
+        """One row for each kind of call inside the delegates, with its count in each run."""
+        return as_frame(tables.CallChangeRow, tables.call_change_rows(self._pairing))
+
+    @property
     def timings(self) -> "DataFrame":
         """One row for each method that both runs timed."""
         return as_frame(tables.TimingChangeRow, tables.timing_change_rows(self._pairing))

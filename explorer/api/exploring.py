@@ -27,6 +27,7 @@ def explore(
     compile_config: Any = None,
     transform_passes: Any = None,
     backend_config: Any = None,
+    skip_passes: Sequence[str] = (),
     tolerance: tuple[float, float] | None = None,
     timeout: float = Settings.timeout,
     contenders: Sequence[str] = (),
@@ -50,6 +51,7 @@ def explore(
         fixes: Values of the `fix` column of `findings`.
         pte: Where to write the `.pte`. Any `.ptd` goes beside it.
         compile_config, transform_passes, backend_config: Passed on to ExecuTorch.
+        skip_passes: Passes of the backend's preprocess to leave out, named as in `run.passes`.
         tolerance: `(rtol, atol)`, in place of those chosen from the dtype and scale.
         timeout: Seconds that one call of the compiled model may take.
         contenders: Also time "portable" (no delegate) or "torch.compile".
@@ -63,7 +65,7 @@ def explore(
         check_inputs=check_inputs, fixes=fixes, pte=pte, compile_config=compile_config,
         transform_passes=transform_passes, backend_config=backend_config, tolerance=tolerance,
         timeout=timeout, contenders=contenders, threads=threads,
-        benchmark_seconds=benchmark_seconds, profile=profile,
+        benchmark_seconds=benchmark_seconds, profile=profile, skip_passes=skip_passes,
     )  # fmt: skip
     if pte is not None and STAGES.index(last) < STAGES.index("emit"):
         raise WrongValue(f"pte is written by the emit stage, and until={last!r} stops before it")

@@ -1,5 +1,6 @@
 """A run: the record of one lowering, as tables."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -81,10 +82,10 @@ class Run(Shown):
 
     @property
     def info(self) -> dict[str, Any]:
-        """The backends, options, fixes, library versions and machine."""
+        """The backends, options, fixes, skipped passes, library versions and machine."""
         record = self._index.record.copy()
         names = ("title", "created", "backends", "options", "fixes", "versions", "machine")
-        return {name: getattr(record, name) for name in names}
+        return {name: getattr(record, name) for name in (*names, "skipped_passes")}
 
     @cached_property
     def _shared(self) -> Any:
@@ -130,15 +131,36 @@ class Run(Shown):
         check_writable(path, "path", self._inputs)
         return write_atomically(path, etrun.encode_json(trace.chrome_trace(self._index)))
 
-    def with_etdump(self, path: StrPath, method: str | None = None) -> "Run":
-        """A copy of this run whose per-op times are those of an ETDump from a device."""
-        from explorer.capture.noise import silenced
+    def with_etdump(
+        self,
+        path: StrPath,
+        method: str | None = None,
+        *,
+        calls: Iterable[int] | None = None,
+        time_scale: Any = "ns",
+        delegate_time_scale: Any = None,
+    ) -> "Run":
+        """A copy of this run whose per-op times are those of an ETDump from a device.
 
+        Args:
+            method: The only method to take calls of. By default, each that the dump holds.
+            calls: The calls to take, by their place in the dump.
+            time_scale: The runtime's tick: "ns", "us", "ms", "s", or the clock's rate in hertz.
+            delegate_time_scale: The same, for a delegate that logs on a clock of its own.
+        """
+        from explorer.capture.noise import silenced
+        from explorer.measure import etdump
+        from explorer.measure.delegate_events import Clocks
+        from explorer.measure.etdump_calls import ticks_a_second
+
+        clocks = Clocks(ticks_a_second("time_scale", time_scale))
+        if delegate_time_scale is not None:
+            clocks = Clocks(
+                clocks.runtime, ticks_a_second("delegate_time_scale", delegate_time_scale)
+            )
         record = self._index.record.copy()
         with silenced():
-            from explorer.measure import etdump
-
-            record.profiles += (etdump.profile(record, path, method, on_host=False),)
+            record.profiles += etdump.device_profiles(record, Path(path), method, calls, clocks)
         if not record.timings:
             record.set_stage("benchmark", "ok", f"device timings from {Path(path).name}")
         run = Run(record)._made_from(*self._inputs, real_path(path))

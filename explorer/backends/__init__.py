@@ -4,8 +4,8 @@ The names here are what a backend from another distribution is written with. See
 `docs/backends.md`.
 """
 
-from explorer.backends.base import Backend
+from explorer.backends.base import Backend, EventLabel
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
 
-__all__ = ["Backend", "Call", "Option"]
+__all__ = ["Backend", "Call", "EventLabel", "Option"]

@@ -4,6 +4,7 @@ ExecuTorch has no runtime for it. The explorer runs its library under libtorch's
 The code from `run.script()` imports this module by name, so it must stay where it is.
 """
 
+import contextlib
 import contextvars
 import functools
 import json
@@ -26,12 +27,10 @@ _PACKAGING = {
     "aot_inductor.package_constants_in_so": False,
     "aot_inductor.package_constants_on_disk_format": "binary_blob",
 }
-# Upstream asks for the table and the kernels without passing the compile specs.
+# Upstream asks for most settings without passing the compile specs.
 _settings: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("settings")
 # Functions cannot go in a compile spec, so the spec names the partitioner that holds them.
-_table_holders: "weakref.WeakValueDictionary[str, AotiCpuPartitioner]" = (
-    weakref.WeakValueDictionary()
-)
+_holders: "weakref.WeakValueDictionary[str, AotiCpuPartitioner]" = weakref.WeakValueDictionary()
 
 
 class _Kernels(dict[str, None]):
@@ -57,6 +56,10 @@ def _read(specs: list[CompileSpec]) -> dict[str, Any]:
     return next((json.loads(spec.value) for spec in specs if spec.key == "settings"), {})
 
 
+def _holder() -> "AotiCpuPartitioner | None":
+    return _holders.get(_settings.get({}).get("holder", ""))
+
+
 class AotiCpuBackend(AotiBackend, BackendDetails):
     @classmethod
     def get_device_name(cls) -> str:
@@ -69,12 +72,20 @@ class AotiCpuBackend(AotiBackend, BackendDetails):
 
     @classmethod
     def get_decomposition_table(cls) -> dict[Any, Any]:
-        holder = _table_holders.get(_settings.get({}).get("table", ""))
-        return dict(holder.decomposition_table) if holder else {}
+        return dict(holder.decomposition_table) if (holder := _holder()) else {}
 
     @classmethod
     def get_custom_passes(cls, compile_specs: list[CompileSpec]) -> list[Any]:
-        return []
+        return list(holder.custom_passes) if (holder := _holder()) else []
+
+    @classmethod
+    def get_extra_aoti_compile_context_manager(cls, compile_specs: Any = None) -> Any:
+        make = holder.compile_context if (holder := _holder()) else None
+        return make() if make else contextlib.nullcontext()
+
+    @classmethod
+    def save_data_externally(cls) -> bool:
+        return bool(_settings.get({}).get("external_weights"))
 
     @classmethod
     def get_aoti_compile_options(cls, compile_specs: list[CompileSpec]) -> dict[str, Any]:
@@ -97,14 +108,20 @@ class AotiCpuPartitioner(AotiPartitioner):
         inductor_options: Mapping[str, Any] | None = None,
         supported_fallback_kernels: Iterable[str] | None = None,
         decomposition_table: Mapping[Any, Callable[..., Any]] | None = None,
+        custom_passes: Iterable[Callable[[Any], Any]] = (),
+        compile_context: Callable[[], contextlib.AbstractContextManager[Any]] | None = None,
+        external_weights: bool = False,
     ) -> None:
+        self.custom_passes, self.compile_context = list(custom_passes), compile_context
         self.decomposition_table = dict(decomposition_table or {})
         settings: dict[str, Any] = {"inductor": dict(inductor_options or {})}
         if supported_fallback_kernels is not None:
             settings["kernels"] = list(supported_fallback_kernels)
-        if self.decomposition_table:
-            settings["table"] = uuid.uuid4().hex
-            _table_holders[settings["table"]] = self
+        if external_weights:
+            settings["external_weights"] = True
+        if self.decomposition_table or self.custom_passes or compile_context:
+            settings["holder"] = uuid.uuid4().hex
+            _holders[settings["holder"]] = self
         specs = [
             AotiCpuBackend.generate_method_name_compile_spec(method),
             CompileSpec("settings", json.dumps(settings).encode()),

@@ -6,7 +6,7 @@ and ExecuTorch only inside its methods.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
@@ -27,6 +27,22 @@ class Ability:
     detail: str
 
 
+@dataclass(frozen=True)
+class EventLabel:
+    """What the name of one of a delegate's ETDump events says.
+
+    Attributes:
+        name: How it is shown.
+        role: A `kernel` does ops' work, and `overhead` does none. A `total` wraps other events.
+            An `estimate` was not measured.
+        ticks_a_second: The rate of its clock, where that is not the runtime's.
+    """
+
+    name: str
+    role: Literal["kernel", "overhead", "total", "estimate"] = "kernel"
+    ticks_a_second: float | None = None
+
+
 class Backend(Adapter):
     """All that the explorer knows of one ExecuTorch backend. Every member has a default.
 
@@ -35,6 +51,8 @@ class Backend(Adapter):
         partitioner_class: The module and name of its partitioner, to know one that a user made.
         rank: Its place in lists of backends.
         device: Where torch runs the eager model that it is timed against.
+        uses_gpu: Its delegates do, whatever `device` is.
+        runtime_modules: Imported before its programs are run.
         tagging_options: The options that decide which ops are delegated.
         hook_targets: The upstream functions that it hooks, for `doctor` to check.
         can_keep_on_cpu: Whether it has `keep_on_cpu`.
@@ -46,6 +64,8 @@ class Backend(Adapter):
     partitioner_class = ""
     rank = 100
     device = "cpu"
+    uses_gpu = False
+    runtime_modules: tuple[str, ...] = ()
     tagging_options: tuple[str, ...] = ()
     hook_targets: tuple[Target, ...] = ()
     can_keep_on_cpu = False
@@ -71,6 +91,10 @@ class Backend(Adapter):
 
     def compile_config(self) -> Call | None:
         """The edge config that it needs, used when the caller gives none."""
+        return None
+
+    def around_lowering(self, options: dict[str, Any]) -> Call | None:
+        """How to make a context manager for the options that no partitioner can carry."""
         return None
 
     def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
@@ -101,6 +125,9 @@ class Backend(Adapter):
     ) -> list[tuple[int, ...]]:
         """The ops behind each of a delegate call's ETDump events; none where that is not known."""
         return [() for _ in labels]
+
+    def read_label(self, label: str) -> EventLabel:
+        return EventLabel(label)
 
     def converts_layout(self, label: str) -> bool:
         """Whether such an ETDump event can be a change of a tensor's layout."""

@@ -2,8 +2,20 @@
 
 from typing import Any
 
-from explorer.backends.base import Backend
+from explorer.backends.base import Backend, EventLabel
 from explorer.backends.inductor.base import InductorBackend
+from explorer.capture.adapter import backend_class_named
+
+
+class _Unknown(Backend):
+    # The runtime's slow Python wrapper finds the libraries of some backends, such as OpenVINO.
+    runtime_modules = ("executorch.extension.pybindings.portable_lib",)
+
+
+class _CoreMl(_Unknown):
+    def read_label(self, label: str) -> EventLabel:
+        """Core ML times only the whole model, and divides that by its cost model."""
+        return EventLabel(label, "estimate", ticks_a_second=1e9)
 
 
 def _derives_from(kind: type, base_name: str) -> bool:
@@ -19,10 +31,7 @@ def aoti_backend_id(partitioner: Any) -> str | None:
 
 
 def backend_for(class_name: str) -> Backend:
-    from executorch.exir.backend.backend_details import BackendDetails
-
     name = class_name.removesuffix("Backend").lower() or class_name
-    classes = (each for each in BackendDetails.__subclasses__() if each.__name__ == class_name)
-    if any(_derives_from(each, "AotiBackend") for each in classes):
+    if (found := backend_class_named(class_name)) and _derives_from(found, "AotiBackend"):
         return InductorBackend(name)
-    return Backend(name)
+    return _CoreMl(name) if class_name == "CoreMLBackend" else _Unknown(name)

@@ -7,12 +7,15 @@ from typing import Any, Literal
 from explorer.errors import WrongValue, unknown
 
 # "object" options hold Python objects, so they have no control.
-Kind = Literal["bool", "int", "triple", "choice", "choices", "names", "ops", "dict", "object"]
+Kind = Literal[
+    "bool", "int", "triple", "choice", "choices", "text", "names", "ops", "dict", "object"
+]
 _EXPECTED = {
     "bool": "True or False",
     "int": "a positive integer",
     "triple": "three positive integers",
     "choices": "a list",
+    "text": "a string",
     "names": "a list of strings",
     "ops": "a list of ops, such as ['aten.relu.default']",
     "dict": "a dict with string keys",
@@ -27,6 +30,7 @@ class Option:
         kind: What values it takes, which also picks its control.
         choices: For a `choice` or `choices`, in capitals.
         check: Raises for a value of the right kind that is still wrong.
+        no_effect: Why it leaves the lowering as it is, if it does.
     """
 
     name: str
@@ -35,6 +39,7 @@ class Option:
     help: str
     choices: tuple[str, ...] = ()
     check: Callable[[Any], None] | None = None
+    no_effect: str = ""
 
     def checked(self, value: Any) -> Any:
         """The value in plain form: enums and ops become their names."""
@@ -52,6 +57,8 @@ class Option:
         if self.kind == "choices":
             return [self._choice(item) for item in ([value] if listed is None else listed)]
         if self.kind == "bool" and isinstance(value, bool):
+            return value
+        if self.kind == "text" and isinstance(value, str):
             return value
         if self.kind == "int" and _is_size(value):
             return value

@@ -11,6 +11,7 @@ from explorer.record.run import Label, Record
 
 if TYPE_CHECKING:
     from explorer.capture.observation import Observation
+    from explorer.capture.pass_hooks import OnPass
     from explorer.capture.refusals import Listener
 
 # A table's row, with the ops that it is about.
@@ -76,6 +77,12 @@ class Adapter:
         if self.colour:
             record.labels[self.name] = Label(self.title or self.name, self.colour)
 
+    def add_to(self, record: Record) -> None:
+        """List it among the record's backends."""
+        self.add_label(record)
+        if self.name not in record.backends:
+            record.backends += (self.name,)
+
     def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
         """What listens to the partitioner, and gives a reason for each op that it leaves."""
         from explorer.capture.refusals import Listener
@@ -86,8 +93,18 @@ class Adapter:
         """The dtype in which such a partition computes floats, if it is not their own."""
         return None
 
+    def catch_passes(self, hooks: Hooks, backend_class: Any, on_pass: "OnPass") -> None:
+        """Hand to `on_pass` those of its passes that are neither pass objects nor `*_pass`."""
+
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
         """Install hooks that last while the backend works on its partitions."""
+
+
+def backend_class_named(name: str) -> Any:
+    """The `BackendDetails` subclass that upstream would pick, or None."""
+    from executorch.exir.backend.backend_details import BackendDetails
+
+    return {each.__name__: each for each in BackendDetails.__subclasses__()}.get(name)
 
 
 class Adapters(Protocol):

@@ -9,6 +9,9 @@ from explorer.fx.programs import Programs
 
 # A stored weight's name in the model, and the ops that read it.
 WeightOrigin = tuple[str, tuple[int, ...]]
+# The names of two calls that `backend_api.to_backend` leads to, with no partitioner.
+DELEGATE_WHOLE = "to_backend on a whole program"
+WRAP_DELEGATE = "to_edge on a lowered module"
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,15 @@ class SeenCall:
 
 @dataclass(frozen=True)
 class Edge:
-    """The edge programs as the first partitioner received them, with their manager's settings."""
+    """Edge programs, with their manager's settings."""
 
     programs: Programs
     compile_config: Any
     constant_methods: Any
+
+    @classmethod
+    def in_manager(cls, manager: Any) -> "Edge":
+        return cls(dict(manager._edge_programs), manager.compile_config, manager._config_methods)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Artefacts:
         programs: The exported programs that were lowered.
         calls: The caller's own calls, in order.
         requests: What each partitioner asked to keep whole.
+        edge: As the first partitioner received it.
         rounds: For each `to_backend`, the partitioner of each method.
         weight_origins: By key in the named data store.
         emitted: The `ExecutorchProgramManager`.

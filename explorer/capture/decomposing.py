@@ -1,5 +1,6 @@
 """The way from ATen programs to the edge graph: what was kept whole, and the edge passes."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,19 +43,21 @@ def watch_requests(
         hooks.wrap(targets.DECOMPOSE_FOR_PARTITIONERS, decompose)
 
 
-def close(observation: Observation, manager: Any, *, about_to_change: bool) -> None:
-    """Number this edge manager's ops and end `decompose`, unless an earlier call already has.
+def close(
+    observation: Observation, given: Edge, adapters: Adapters, *, about_to_change: bool = False
+) -> None:
+    """Number these edge programs' ops and end `decompose`, unless an earlier call already has.
 
     `about_to_change` says that upstream's next step edits the graph in place.
     """
-    if observation.artefacts.edge:
-        return
     record = observation.record
+    if observation.artefacts.edge:
+        edge.mark_copies(record, given.programs)
+        return
     observation.passes.flush()
-    programs = dict(manager._edge_programs)
     with observing(record, "decompose", "The edge graph"):
-        edge.record_ops(record, programs)
-    kept = all_detached(programs, graph=about_to_change)
-    observation.keep(edge=Edge(kept, manager.compile_config, manager._config_methods))
+        edge.record_ops(record, given.programs, adapters)
+    kept = all_detached(given.programs, graph=about_to_change)
+    observation.keep(edge=dataclasses.replace(given, programs=kept))
     calls, ops = units.count(len(record.aten), "ATen call"), units.count(len(record.ops), "op")
     observation.stages.end("decompose", f"{calls} became {ops}")

@@ -1,7 +1,6 @@
 """One `to_backend` call: a partitioner's tags, then each backend's work on its partitions.
 
-It assumes that partitioners are called in the order of their methods, and that a backend's
-`preprocess` gets the very programs that its `preprocess_multimethod` did.
+It assumes that partitioners are called in the order of their methods.
 """
 
 import contextlib
@@ -10,10 +9,11 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from executorch.exir.backend.backend_details import BackendDetails
+from executorch.exir.backend.canonical_partitioners.all_node_partitioner import AllNodePartitioner
+from executorch.exir.program._fake_program import get_fake_program
 
-from explorer.capture import callers, tagging, targets
-from explorer.capture.adapter import Adapter, Adapters, Preprocessing
+from explorer.capture import callers, pass_hooks, tagging, targets
+from explorer.capture.adapter import Adapter, Adapters, Preprocessing, backend_class_named
 from explorer.capture.artefacts import WeightOrigin
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Observation, Stop
@@ -35,9 +35,7 @@ def listener_for(
 ) -> Listener:
     """A listener, named so that it can be told from the `earlier` partitioners of its kind."""
     adapter = adapters.for_partitioner(partitioner)
-    adapter.add_label(record)
-    if adapter.name not in record.backends:
-        record.backends += (adapter.name,)
+    adapter.add_to(record)
     repeated = any(adapters.for_partitioner(each).name == adapter.name for each in earlier)
     name = f"{adapter.name}#{turn + 1}" if repeated else adapter.name
     return adapter.listener(record, name, partitioner)
@@ -67,13 +65,8 @@ def round_observed(
             _close_tagging(observation)
         return result
 
-    def lower(call: UpstreamCall, backend_id: str) -> Any:
-        classes = {each.__name__: each for each in BackendDetails.__subclasses__()}
-        stages.begin("preprocess", f"{backend_id}.preprocess")
-        with Hooks(record, "preprocess") as hooks:
-            if backend_id in classes:
-                work = Preprocessing(observation, classes[backend_id])
-                _BackendWork(work).install(hooks, adapters.for_backend_class(backend_id))
+    def lower(call: UpstreamCall, backend_id: str, *_: Any) -> Any:
+        with _backend_observed(observation, adapters, backend_id):
             return call()
 
     kinds = dict.fromkeys(map(type, chosen.values()))
@@ -82,6 +75,7 @@ def round_observed(
         for kind in kinds:
             hooks.wrap(targets.PARTITION, partition, on=kind)
         hooks.wrap(targets.LOWER_PARTITIONS, lower)
+        hooks.wrap(targets.DELEGATE_WHOLE, lower)
         try:
             yield
         except Stop:
@@ -93,19 +87,60 @@ def round_observed(
         stages.move_to("tag", "the check of the lowered graph")
 
 
+@contextlib.contextmanager
+def whole_observed(
+    observation: Observation,
+    adapters: Adapters,
+    method: str,
+    program: Any,
+    backend_id: str,
+    specs: Any,
+) -> Iterator[None]:
+    """Record the call in the block, which gives a backend a whole program."""
+    record, stages = observation.record, observation.stages
+    everything = AllNodePartitioner(backend_id, specs)
+    observation.keep(rounds=(*observation.artefacts.rounds, {method: everything}))
+    backend = adapters.for_backend_class(backend_id)
+    backend.add_to(record)
+    with stages.clock.running("tag"):
+        with observing(record, "tag", "The tagging"):
+            tagged = everything(get_fake_program(program))
+            listener = Listener(record, backend.name, everything)
+            tagging.record_tags(record, method, tagged, listener, adapters)
+        _close_tagging(observation)
+        with _backend_observed(observation, adapters, backend_id):
+            yield
+        _close_preprocess(observation)
+
+
+@contextlib.contextmanager
+def _backend_observed(
+    observation: Observation, adapters: Adapters, backend_id: str
+) -> Iterator[None]:
+    observation.stages.begin("preprocess", f"{backend_id}.preprocess")
+    with Hooks(observation.record, "preprocess") as hooks:
+        if backend_class := backend_class_named(backend_id):
+            work = Preprocessing(observation, backend_class)
+            _BackendWork(work).install(hooks, adapters.for_backend_class(backend_id))
+        yield
+
+
 def close_without_partitioner(observation: Observation) -> None:
     """Explain the methods that no partitioner saw."""
     record = observation.record
     seen = {method for chosen in observation.artefacts.rounds for method in chosen}
     explained = {refusal.op_id for refusal in record.refusals}
+    explained.update(op_id for partition in record.partitions for op_id in partition.op_ids)
     record.refusals += tuple(
         Refusal(op.id, "portable", "derived", "option", detail="no partitioner was given")
         for op in record.ops
         if op.method not in seen and op.id not in explained
     )
+    detail = "no partitioner: every op runs on ExecuTorch's own kernels"
+    if record.partitions:
+        detail = "no partitioner: its delegates were lowered before the export"
     for stage in ("tag", "preprocess", "codegen"):
         if not seen and not record.stage(stage).reached:
-            detail = "no partitioner: every op runs on portable kernels"
             observation.stages.end(stage, detail, "skipped")
 
 
@@ -123,7 +158,9 @@ def _close_preprocess(observation: Observation) -> None:
     record, stages = observation.record, observation.stages
     observation.passes.flush()
     histories = (history for history in record.histories if history.partition)
-    runs = sum(run.status != "between" for history in histories for run in history.passes)
+    runs = sum(
+        run.status not in ("between", "skipped") for history in histories for run in history.passes
+    )
     if record.partitions:
         partitions = units.count(len(record.partitions), "partition")
         stages.end("preprocess", f"{units.count(runs, 'pass run')} on {partitions}")
@@ -138,7 +175,7 @@ class _BackendWork:
 
     def __init__(self, work: Preprocessing) -> None:
         self._work, self._observation = work, work.observation
-        self._partition_of_program: dict[int, str] = {}
+        self._holder = {op_id: p for p in work.record.partitions for op_id in p.op_ids}
         self._weight_names: dict[str, str] = {}
         self._origins: dict[str, WeightOrigin] = {}
 
@@ -147,7 +184,9 @@ class _BackendWork:
         hooks.callback(self._keep_origins)
         hooks.wrap(targets.PREPROCESS_ALL, self._all_partitions, on=backend_class)
         hooks.wrap(targets.ADD_NAMED_DATA, self._store)
-        self._observation.passes.watch_functions(hooks, sys.modules[backend_class.__module__])
+        record_pass = self._observation.passes.run
+        pass_hooks.catch_functions(hooks, sys.modules[backend_class.__module__], record_pass)
+        adapter.catch_passes(hooks, backend_class, record_pass)
         adapter.watch_preprocess(hooks, self._work)
         # Last, so that the backend's own hooks already know the partition.
         hooks.wrap(targets.PREPROCESS, self._one_partition, on=backend_class)
@@ -158,26 +197,30 @@ class _BackendWork:
 
     def _all_partitions(self, call: UpstreamCall, programs: Any, specs: Any) -> Any:
         stages = self._observation.stages
-        holder = {op_id: p for p in self._work.record.partitions for op_id in p.op_ids}
         for program in (program for each in programs.values() for program in each):
-            calls = (node for _, node in nodes.walk(program.graph_module) if nodes.is_op(node))
-            ids = (op_id for node in calls for op_id in marks.op_ids(node))
-            if partition := next((holder[op_id] for op_id in ids if op_id in holder), None):
-                self._partition_of_program[id(program)] = partition.id
-                self._work.partitions.append(partition.id)
-                for node, (name, _) in stored_tensors(program):
-                    self._weight_names[node.name] = name
-                self._observation.passes.follow(
-                    "preprocess", partition.method, partition.id, program.graph_module
-                )
+            self._followed(program)
         outer = stages.position
         result = call()
         stages.position = outer
         return result
 
+    def _followed(self, program: Any) -> str | None:
+        """The id of the partition that this program is. Its passes are recorded from now on."""
+        calls = (node for _, node in nodes.walk(program.graph_module) if nodes.is_op(node))
+        ids = (op_id for node in calls for op_id in marks.op_ids(node))
+        partition = next((self._holder[op_id] for op_id in ids if op_id in self._holder), None)
+        if partition and partition.id not in self._work.partitions:
+            self._work.partitions.append(partition.id)
+            for node, (name, _) in stored_tensors(program):
+                self._weight_names[node.name] = name
+            self._observation.passes.follow(
+                "preprocess", partition.method, partition.id, program.graph_module
+            )
+        return partition.id if partition else None
+
     def _one_partition(self, call: UpstreamCall, program: Any) -> Any:
         work, stages = self._work, self._observation.stages
-        if partition := self._partition_of_program.get(id(program)):
+        if partition := self._followed(program):
             work.partition = partition
             stages.move_to("preprocess", f"{work.backend_class.__name__}.preprocess", partition)
             number = work.partitions.index(partition) + 1

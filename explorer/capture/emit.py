@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from executorch.exir import schema
+from executorch.exir.passes.replace_view_copy_with_view_pass import _ViewSpec
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
@@ -18,6 +19,9 @@ from explorer.capture.observation import Observation
 from explorer.fx import marks, nodes
 from explorer.record import units
 from explorer.record.program import Arena, Instruction, PlannedTensor, Program
+
+# Where `share_mutable_buffers` puts the state.
+_SHARED_ARENA = 2
 
 
 class EmitRecorder:
@@ -44,7 +48,7 @@ class EmitRecorder:
     def _instruction(self, call: UpstreamCall, index: int, target: Any, delegate: Any) -> Any:
         emitter = call.receiver
         sources = [emitter.node]
-        if delegate is not None:
+        if delegate is not None and not marks.op_ids(emitter.node):
             inside = nodes.walk(delegate.original_module.graph_module)
             sources = [node for _, node in inside if nodes.is_op(node)]
         # A branch is emitted into a chain of its own, so its indices are not yet final.
@@ -67,7 +71,8 @@ class EmitRecorder:
             if not spec.const and node.op == "placeholder":
                 self._unplanned.append((name, "the caller provides its memory"))
             return
-        if id(spec) in self._planned:
+        # A view is its base's memory under another shape.
+        if id(spec) in self._planned or isinstance(spec, _ViewSpec):
             return
         op_id, example = _maker(node, spec)
         sizes = (size for size in getattr(example, "shape", ()) if not isinstance(size, int))
@@ -93,8 +98,7 @@ class EmitRecorder:
         detail = ""
         with observing(self._record, "emit", "The program's contents"):
             self._record.program = program = self._program(config)
-            file, arena = units.size(program.file_bytes), units.size(program.arena_bytes)
-            detail = f"{file} on disk, {arena} arena"
+            detail = f"{units.size(program.file_bytes)} on disk, {program.describe_arenas()}"
         self._observation.stages.end("emit", detail)
 
     def _program(self, config: Any) -> Program:
@@ -105,12 +109,7 @@ class EmitRecorder:
         return Program(
             parts=file_parts.divide(artefacts, config, self._stored, instructions),
             tensors=tuple(self._planned.values()),
-            arenas=tuple(
-                Arena(plan.name, number, size)
-                for plan in plans
-                for number, size in enumerate(plan.non_const_buffer_sizes)
-                if number
-            ),
+            arenas=tuple(arena for plan in plans for arena in _arenas(plan, config)),
             instructions=instructions,
             unplanned=(*self._unplanned, *self._left_out()),
         )
@@ -138,16 +137,26 @@ class EmitRecorder:
         yield "kernel scratch space", "it comes from the runtime's temporary allocator"
 
 
-def _delegate_program(call: Node) -> Any:
-    holder: Any = call.args[0]
-    return getattr(call.graph.owning_module, holder.target).original_module
+def _arenas(plan: Any, config: Any) -> Iterator[Arena]:
+    planner = getattr(config, "memory_planning_pass", None)
+    planner = planner.get(plan.name) if isinstance(planner, dict) else planner
+    shares_state = getattr(planner, "share_mutable_buffers", False)
+    devices = {
+        each.buffer_idx: f"{each.device_type.name.lower()}:{each.device_index}"
+        for each in plan.non_const_buffer_device or ()
+        if each.device_type != schema.DeviceType.CPU
+    }
+    # The first entry is a placeholder.
+    for number, size in list(enumerate(plan.non_const_buffer_sizes))[1:]:
+        shared = shares_state and number == _SHARED_ARENA
+        yield Arena(plan.name, number, size, devices.get(number, "cpu"), shared)
 
 
 def _readers(placeholder: Node) -> tuple[int, ...]:
     """The ops that read a constant, inside a delegate too."""
     found = list(marks.served_op_ids(placeholder))
     for user in filter(nodes.is_delegate, placeholder.users):
-        inside = _delegate_program(user).graph.find_nodes(op="placeholder")
+        inside = nodes.lowered_module(user).original_module.graph.find_nodes(op="placeholder")
         found = [
             op for n in inside if n.name == placeholder.name for op in marks.served_op_ids(n)
         ] or found
@@ -161,7 +170,9 @@ def _maker(node: Node, spec: Any) -> tuple[int | None, Any]:
     if node.op == "placeholder":
         return None, node.meta.get("val")
     if nodes.is_delegate(node):
-        results = pytree.tree_leaves(_delegate_program(node).graph.output_node().args)
+        results = pytree.tree_leaves(
+            nodes.lowered_module(node).original_module.graph.output_node().args
+        )
         maker = nodes.producer(results[position - len(specs)])
         return marks.op_id(maker), pytree.tree_leaves(node.meta.get("val"))[position]
     values = pytree.tree_leaves(node.meta.get("val"))

@@ -46,13 +46,17 @@ def record_export(record: Record, programs: Programs) -> None:
     record.inputs = tuple(each for item in programs.items() for each in _inputs(*item))
 
 
+def mark_origins(programs: Programs) -> None:
+    for number, (_, node) in enumerate(_calls(programs)):
+        marks.set_origin(node, number)
+
+
 @contextlib.contextmanager
 def origins_marked(programs: Programs) -> Iterator[None]:
     """Mark each ATen call with its id, and hand the user's graphs back as they were."""
     before = [(node, node.meta.get("custom")) for _, node in _calls(programs)]
     try:
-        for number, (node, _) in enumerate(before):
-            marks.set_origin(node, number)
+        mark_origins(programs)
         yield
     finally:
         for node, custom in before:

@@ -2,7 +2,7 @@
 
 A pass that edits in place keeps its node objects. One that retraces makes new nodes with new
 names but copies their metadata, where a stamp is left for that purpose. A node with neither is
-new, and takes over the ops of the removed nodes whose users now read it.
+new, and takes over the ops of the nodes that it replaced.
 """
 
 import dataclasses
@@ -10,38 +10,31 @@ import enum
 import hashlib
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 from executorch.exir.tensor import TensorSpec
 from torch.fx import GraphModule, Node
 
+from explorer.capture import heirs
+from explorer.capture.heirs import STAMP, Seen
 from explorer.fx import marks, nodes
 from explorer.record.passes import Line, PassHistory, PassRun, Removal
 
-_STAMP = "explorer_node"
 _KIND_NAMES = {"placeholder": "input", "get_attr": "attribute", "output": "output"}
 # Provenance and bookkeeping that retracing rewrites on every node.
 _NOISE = {
     "val", "tensor_meta", "example_value", "stack_trace", "from_node", "nn_module_stack",
     "torch_fn", "source_fn_stack", "seq_nr", "desc", "original_aten", "debug_handle", "custom",
     "unbacked_bindings", "delegation_tag", "match", "xnn_partitioner_config", "eager_input_vals",
-    "mutation_region_id", "explorer_node", "explorer_ops",
+    "mutation_region_id", "explorer_ops", STAMP, heirs.REPLACED,
 }  # fmt: skip
 _SPEC_FIELDS = ("mem_id", "mem_obj_id", "mem_offset", "etvk_node_repr")
 _serials = itertools.count()
 
 
-@dataclass
-class _Seen:
-    node: Node
-    line: Line
-    reads: tuple[str, ...]
-
-
 def tracker_serial(module: GraphModule) -> int | None:
     """Which tracker is following this graph."""
-    stamps = (node.meta.get(_STAMP) for node in module.graph.nodes)
+    stamps = (node.meta.get(STAMP) for node in module.graph.nodes)
     return max((stamp[0] for stamp in stamps if stamp), default=None)
 
 
@@ -49,7 +42,7 @@ class GraphTracker:
     def __init__(self, stage: str, method: str, partition: str | None, module: GraphModule) -> None:
         self.serial = next(_serials)
         self.stage, self.method, self.partition = stage, method, partition
-        self._seen: dict[str, _Seen] = {}
+        self._seen: dict[str, Seen] = {}
         self._used_keys: set[str] = set()
         self._stamped: dict[str, str] = {}
         self._passes: list[PassRun] = []
@@ -78,8 +71,7 @@ class GraphTracker:
 
     def _diff(self, run: PassRun, module: GraphModule) -> PassRun:
         before, after = self._seen, self._read(module)
-        touched = {k for k, now in after.items() if k not in before or before[k].line != now.line}
-        removed = self._hand_over(before, after, touched)
+        removed = self._hand_over(before, after)
         self._seen = after
         survivors = [key for key in after if key in before]
         moved = survivors != [key for key in before if key in after]
@@ -87,14 +79,16 @@ class GraphTracker:
             run,
             added=tuple((at, s.line) for at, (k, s) in enumerate(after.items()) if k not in before),
             removed=removed,
-            changed=tuple(after[key].line for key in survivors if key in touched),
+            changed=tuple(
+                after[key].line for key in survivors if before[key].line != after[key].line
+            ),
             order=tuple(after) if moved else None,
         )
 
-    def _read(self, module: GraphModule) -> dict[str, _Seen]:
+    def _read(self, module: GraphModule) -> dict[str, Seen]:
         current = [node for _, node in nodes.walk(module)]
         keys = self._match(current)
-        state: dict[str, _Seen] = {}
+        state: dict[str, Seen] = {}
         for node in current:
             if node not in keys:
                 keys[node] = self._new_key(node.name)
@@ -109,11 +103,11 @@ class GraphTracker:
                 _metadata(node),
                 known.line.ids if known else self._marked_ids(node),
             )
-            state[key] = _Seen(node, line, tuple(keys.get(n, n.name) for n in node.all_input_nodes))
+            state[key] = Seen(node, line, tuple(keys.get(n, n.name) for n in node.all_input_nodes))
         for key, seen in state.items():
-            seen.node.meta[_STAMP] = (self.serial, key)
+            seen.node.meta[STAMP] = (self.serial, key)
         # Nodes may share one metadata dictionary, and then they share a stamp.
-        self._stamped = {key: seen.node.meta[_STAMP][1] for key, seen in state.items()}
+        self._stamped = {key: seen.node.meta[STAMP][1] for key, seen in state.items()}
         return state
 
     def _match(self, current: list[Node]) -> dict[Node, str]:
@@ -126,7 +120,7 @@ class GraphTracker:
                 waiting[_fixed_role(seen.node) or self._stamped[key]].append(key)
 
         def candidates(node: Node) -> list[str]:
-            serial, stamp = node.meta.get(_STAMP, (None, ""))
+            serial, stamp = node.meta.get(STAMP, (None, ""))
             return waiting.get(_fixed_role(node) or (stamp if serial == self.serial else ""), [])
 
         for node in current:
@@ -156,41 +150,20 @@ class GraphTracker:
             return marks.op_ids(node)
         return () if (origin := marks.origin(node)) is None else (origin,)
 
-    def _hand_over(
-        self, before: dict[str, _Seen], after: dict[str, _Seen], touched: set[str]
-    ) -> tuple[Removal, ...]:
-        """Find what stands in for each removed node, and give it that node's ops."""
-        gone = [key for key in before if key not in after]
-        if not gone:
-            return ()
-        users: dict[str, list[str]] = defaultdict(list)
-        for key, seen in before.items():
-            for source in seen.reads:
-                users[source].append(key)
-        heirs: dict[str, str | None] = {}
-        for key in reversed(gone):
-            options = (
-                _replacement(key, before[user], after[user]) if user in after else heirs.get(user)
-                for user in users[key]
-            )
-            heirs[key] = next(filter(None, options), None)
-        removals = []
-        for key in gone:
-            heir = heirs[key]
-            while heir in after and after[heir].line.target == "getitem" and after[heir].reads:
-                heir = after[heir].reads[0]
-            absorbed = heir in after and _absorbs(before.get(heir), after[heir], heirs)
-            if heir and absorbed and before[key].line.ids:
-                self._inherit(after[heir], before[key].line.ids)
-            removals.append(Removal(key, heir, absorbed))
+    def _hand_over(self, before: dict[str, Seen], after: dict[str, Seen]) -> tuple[Removal, ...]:
+        """Give each removed node's ops to the node that does its work."""
+        removals = heirs.removals(before, after, self.serial)
+        for removal in removals:
+            if removal.heir and removal.absorbed and (ids := before[removal.key].line.ids):
+                self._inherit(after[removal.heir], ids)
         self._share_with_helpers(before, after, {r.heir for r in removals if r.absorbed})
-        return tuple(removals)
+        return removals
 
     def _share_with_helpers(
-        self, before: dict[str, _Seen], after: dict[str, _Seen], heirs: set[str | None]
+        self, before: dict[str, Seen], after: dict[str, Seen], absorbing: set[str | None]
     ) -> None:
         """New nodes that only feed a new heir are pieces of the same replacement."""
-        frontier = [key for key in heirs if key and key not in before]
+        frontier = [key for key in absorbing if key and key not in before]
         while frontier:
             heir = after[frontier.pop()]
             for key in heir.reads:
@@ -200,32 +173,12 @@ class GraphTracker:
                     self._inherit(piece, heir.line.ids)
                     frontier.append(key)
 
-    def _inherit(self, heir: _Seen, ids: tuple[int, ...]) -> None:
+    def _inherit(self, heir: Seen, ids: tuple[int, ...]) -> None:
         heir.line = dataclasses.replace(heir.line, ids=marks.unique((*heir.line.ids, *ids)))
         if self.stage == "decompose":
             marks.set_origin(heir.node, heir.line.ids[0])
         else:
             marks.set_op_ids(heir.node, heir.line.ids)
-
-
-def _replacement(key: str, user_before: _Seen, user_after: _Seen) -> str | None:
-    """What a surviving user reads where it read `key`."""
-    if len(user_before.reads) == len(user_after.reads):
-        return user_after.reads[user_before.reads.index(key)]
-    return next((read for read in user_after.reads if read not in user_before.reads), None)
-
-
-def _absorbs(before: _Seen | None, after: _Seen, removed: dict[str, str | None]) -> bool:
-    """Whether the pass gave this node new work, as opposed to only rewiring its inputs."""
-    if not after.line.is_op:
-        return False
-    if before is None:
-        return True
-    if (before.line.target, before.line.meta) != (after.line.target, after.line.meta):
-        return True
-    rewired = {old: new for old in before.reads if (new := removed.get(old))}
-    reads = tuple(rewired.get(read, read) for read in before.reads)
-    return reads != after.reads or (not rewired and before.line.args != after.line.args)
 
 
 def _target(node: Node) -> str:
@@ -239,7 +192,7 @@ def _fixed_role(node: Node) -> str | None:
     return f"%{node.op} {node.target}" if node.op == "get_attr" else None
 
 
-def _structure(graph: list[_Seen]) -> str:
+def _structure(graph: list[Seen]) -> str:
     """A digest of the ops and their wiring, whatever the nodes are called."""
     positions = {seen.node: str(at) for at, seen in enumerate(graph)}
     wiring = [

@@ -117,6 +117,8 @@ class Hooks(contextlib.ExitStack):
         try:
             if target.decorated:
                 self._wrap_decorated(target, hook)
+            elif target.overload:
+                self._wrap_overload(target, hook)
             else:
                 self._wrap_attribute(target, hook, target.owner() if on is None else on)
         except (ImportError, AttributeError):
@@ -140,6 +142,12 @@ class Hooks(contextlib.ExitStack):
         original = cell.cell_contents
         self.callback(setattr, cell, "cell_contents", original)
         cell.cell_contents = self._hooked(original, target, hook, inspect.isclass(target.owner()))
+
+    def _wrap_overload(self, target: Target, hook: Hook) -> None:
+        kind, original = target.registration()
+        register = getattr(target.owner(), target.attribute).register
+        self.callback(register, kind, original)
+        register(kind, self._hooked(original, target, hook, False))
 
     def _wrap_attribute(self, target: Target, hook: Hook, owner: Any) -> None:
         name = target.attribute

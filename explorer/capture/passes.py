@@ -1,27 +1,22 @@
 """Records each pass that runs on a graph being followed.
 
-Watches `__call__` of every `PassBase` and `ExportedProgramPassBase`, `MemoryPlanningPass.run`, and
-plain functions handed to a pass manager or named `*_pass` in a pipeline's module. It assumes that
-a pass takes its graph or program first. A pass run by another pass counts as part of the outer one.
+A pass run by another pass counts as part of the outer one.
 """
 
 import contextlib
-import functools
 import inspect
 import time
-from collections.abc import Callable, Iterator
-from types import ModuleType
+from collections.abc import Iterator
 from typing import Any
 
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torch.fx.passes.infra.pass_base import PassBase
 
-from explorer.capture import targets
+from explorer.capture import heirs, pass_hooks
 from explorer.capture.graph_diff import GraphTracker, tracker_serial
-from explorer.capture.hooks import Hooks, UpstreamCall, observing
+from explorer.capture.hooks import Hooks, observing
+from explorer.capture.pass_hooks import PassCall
 from explorer.capture.stages import StageReporter
-from explorer.capture.targets import Target
 from explorer.record.passes import PassInfo, PassRun, PassStatus
 
 
@@ -34,35 +29,9 @@ class PassRecorder:
         self._busy = False
 
     def install(self, hooks: Hooks) -> None:
-        def method(call: UpstreamCall, graph: Any) -> Any:
-            return self.run(call.receiver, graph, call)
-
-        def managed(call: UpstreamCall, function: Any) -> Any:
-            wrapped = call()
-            if wrapped is None or isinstance(function, PassBase):
-                return wrapped
-
-            @functools.wraps(wrapped)
-            def recorded(graph: Any) -> Any:
-                return self.run(function, graph, lambda: wrapped(graph))
-
-            return recorded
-
         hooks.callback(self.flush)
-        for target in (targets.GRAPH_PASS, targets.PROGRAM_PASS):
-            with observing(self.record, hooks.stage, f"What {target.name} does"):
-                for kind in _defining_call(target.owner()):
-                    hooks.wrap(target, method, on=kind)
-        hooks.wrap(targets.MEMORY_PLANNING, method)
-        hooks.wrap(targets.MANAGED_PASS, managed)
-
-    def watch_functions(self, hooks: Hooks, module: ModuleType) -> None:
-        def function(call: UpstreamCall) -> Any:
-            return self.run(call.function, next(iter(call.args), None), call)
-
-        for name, value in list(vars(module).items()):
-            if name.endswith("_pass") and inspect.isfunction(value):
-                hooks.wrap(Target(module.__name__, name), function)
+        heirs.watch_replacements(hooks)
+        pass_hooks.catch_passes(hooks, self.run)
 
     def follow(self, stage: str, method: str, partition: str | None, graph: GraphModule) -> None:
         with observing(self.record, stage, "The pass history"):
@@ -83,16 +52,27 @@ class PassRecorder:
         finally:
             self._busy = busy
 
-    def run(self, the_pass: Any, given: Any, apply: Callable[[], Any]) -> Any:
-        """Call `apply`, which runs a pass on `given`. Record it if that graph is being followed."""
-        graph = None if self._busy else _graph_of(given)
+    def skipped(self, call: PassCall) -> None:
+        """Note a pass that was left out."""
+        if tracker := self._caught_up(call):
+            tracker.add(PassRun(call.name, "skipped", 0.0, definition=self._describe(call)), None)
+
+    def _caught_up(self, call: PassCall) -> GraphTracker | None:
+        """The tracker of the pass's graph, if it is being followed."""
+        graph = None if self._busy else _graph_of(call.given)
         serial = None if graph is None else tracker_serial(graph)
         if graph is None or serial not in self._trackers:
-            return apply()
-        tracker, outer = self._trackers[serial], self._stages.position
-        name, definition = self._describe(the_pass)
-        with observing(self.record, tracker.stage, f"The graph before {name}"):
+            return None
+        tracker = self._trackers[serial]
+        with observing(self.record, tracker.stage, f"The graph before {call.name}"):
             tracker.catch_up(graph)
+        return tracker
+
+    def run(self, call: PassCall) -> Any:
+        """Run a pass, and record it if its graph is being followed."""
+        if (tracker := self._caught_up(call)) is None:
+            return call.apply()
+        outer, name, definition = self._stages.position, call.name, self._describe(call)
         self._stages.move_to(outer.stage, name, tracker.partition or outer.partition)
         started = time.perf_counter()
 
@@ -101,31 +81,23 @@ class PassRecorder:
 
         try:
             with self.paused():
-                result = apply()
+                result = call.apply()
         except BaseException as error:
             tracker.add(ended("failed" if isinstance(error, Exception) else "interrupted"), None)
             raise
         self._stages.position = outer
         with observing(self.record, tracker.stage, f"The changes made by {name}"):
-            tracker.add(ended("ok"), _graph_kept(result) or graph)
+            tracker.add(ended("ok"), _graph_kept(result) or _graph_of(call.given))
         return result
 
-    def _describe(self, the_pass: Any) -> tuple[str, str]:
-        the_pass = inspect.unwrap(the_pass)
-        while isinstance(the_pass, functools.partial):
-            the_pass = inspect.unwrap(the_pass.func)
-        named = inspect.isfunction(the_pass) or inspect.ismethod(the_pass)
-        defined = the_pass if named else type(the_pass)
+    def _describe(self, call: PassCall) -> str:
+        """Keep the pass's doc and place in the record. Returns the name that they are under."""
+        defined = call.defined
         definition = f"{defined.__module__}.{defined.__qualname__}"
         if definition not in self.record.pass_info:
             doc = inspect.cleandoc(defined.__doc__ or "")
             self.record.pass_info[definition] = PassInfo(doc, _location(defined))
-        return defined.__name__, definition
-
-
-def _defining_call(base: type) -> set[type]:
-    below = set().union(*map(_defining_call, type.__subclasses__(base)))
-    return below | {base} if "__call__" in vars(base) else below
+        return definition
 
 
 def _location(defined: Any) -> str:

@@ -38,7 +38,7 @@ class Listener:
         self.configs: dict[str, Any] = getattr(partitioner, "target_partitioner_configs", {})
         self.words: dict[Node, list[str]] = defaultdict(list)
         self.accepted: dict[Node, bool] = {}
-        self.failed_check: dict[Node, str] = {}
+        self.failed_check: dict[Node, verdicts.Why] = {}
 
     def hear(self, node: Node, reason: str) -> None:
         text = " ".join(str(reason).split())
@@ -91,9 +91,11 @@ class Listener:
     def explain_declined(self, op: Op, node: Node, program: ExportedProgram) -> Refusal:
         if self.words.get(node):
             return self.refusal(op, node, "other", "")
-        if condition := self.failed_check.get(node):
-            return dataclasses.replace(self.derived(op, "other", condition), quotes_code=True)
-        return self.derived(op, "other", f"{self.name}'s support check returned False")
+        why = self.failed_check.get(node, verdicts.Why())
+        if why.established:
+            return dataclasses.replace(self.derived(op, "other", why.text), quotes_code=True)
+        said = why.text or f"{self.name}'s support check returned False"
+        return Refusal(op.id, self.name, "unknown", detail=f"{said}; the cause is not established")
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:
         return "it passed the support check, and was dropped with its group afterwards"

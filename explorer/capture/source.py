@@ -18,6 +18,8 @@ _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)(?:\n\s+(?!File ")(.*))?'
 _TORCH = re.compile(r"[/\\](?:site|dist)-packages[/\\]torch[/\\]|^<eval_with_key>")
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _BENEATH = re.compile(r"-packages[/\\](?:torchao|sympy|executorch[/\\]exir)[/\\]")
+# Arm's passes add their own frames to the trace of each node that they make.
+_PASSES = re.compile(r"[/\\]executorch[/\\](?:backends|exir)[/\\]")
 _CAPTURE_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
@@ -64,7 +66,7 @@ def _parse(trace: str) -> tuple[tuple[Frame, str], ...]:
     return tuple(
         (Frame(file, int(line), function), code)
         for file, line, function, code in _FRAME.findall(trace)
-        if not in_torch(file)
+        if not in_torch(file) and (function == "forward" or not _PASSES.search(file))
     )
 
 

@@ -22,12 +22,15 @@ class Target:
             so upstream may add others.
         decorated: It is inside ExecuTorch's `et_logger`. Swapping that decorator's closure
             reaches callers that imported the name long before.
+        overload: It is a `singledispatch` function, and this is the name of the type that the
+            hooked implementation is registered for.
     """
 
     module: str
     name: str
     parameters: tuple[str, ...] = ()
     decorated: bool = False
+    overload: str = ""
 
     @property
     def attribute(self) -> str:
@@ -46,7 +49,17 @@ class Target:
         cell: CellType = wrapper.__closure__[wrapper.__code__.co_freevars.index("func")]
         return cell
 
+    def registration(self) -> tuple[type, Callable[..., Any]]:
+        """An `overload`'s type and implementation."""
+        registry = getattr(self.owner(), self.attribute).registry
+        for kind, implementation in registry.items():
+            if kind.__name__ == self.overload:
+                return kind, implementation
+        raise AttributeError(f"{self.name} no longer takes a {self.overload}")
+
     def function(self) -> Callable[..., Any]:
+        if self.overload:
+            return self.registration()[1]
         holder = self.closure_cell().cell_contents if self.decorated else None
         found: Callable[..., Any] = holder or getattr(self.owner(), self.attribute)
         return found
@@ -100,6 +113,7 @@ PROGRAM_PASS = Target(
 MEMORY_PLANNING = Target(
     "executorch.exir.passes.memory_planning_pass", "MemoryPlanningPass.run", ("graph_module",)
 )
+REPLACE_USES = Target("torch.fx", "Node.replace_all_uses_with", ("replace_with",))
 MANAGED_PASS = Target("executorch.exir.pass_manager", "pass_result_wrapper", ("fn",))
 
 _BACKEND = "executorch.exir.backend"
@@ -118,9 +132,20 @@ CHECK_CONSTRAINTS = Target(
     ("node",),
 )
 
-LOWER_PARTITIONS = Target(
-    f"{_BACKEND}.backend_api", "lower_all_submodules_to_backend", ("backend_id",)
+_API = f"{_BACKEND}.backend_api"
+DELEGATE_WHOLE = Target(
+    _API, "to_backend", ("backend_id", "edge_program", "compile_specs"), overload="str"
 )
+DELEGATE_PROGRAM = Target(
+    _API, "to_backend", ("edge_program", "partitioner_instance"), overload="ExportedProgram"
+)
+DELEGATE_METHODS = Target(
+    _API,
+    "to_backend",
+    ("method_edge_program_partitioners",),
+    overload="MethodProgramsPartitionerSpec",
+)
+LOWER_PARTITIONS = Target(_API, "lower_all_submodules_to_backend", ("backend_id",))
 PREPROCESS_ALL = Target(
     f"{_BACKEND}.backend_details",
     "BackendDetails.preprocess_multimethod",

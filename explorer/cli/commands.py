@@ -17,7 +17,7 @@ from explorer.analysis.tables import TABLES
 from explorer.api import comparing
 from explorer.api.run import Run, load
 from explorer.cli.targets import files_of, run_of
-from explorer.errors import WrongValue
+from explorer.errors import MissingFile, WrongValue
 from explorer.record.files import check_writable, real_path
 from explorer.views.static import printable
 
@@ -79,15 +79,22 @@ def demo(flags: argparse.Namespace) -> int:
 
 def _refuse_flags_for_saved_run(flags: argparse.Namespace) -> None:
     if flags.target.endswith(".etrun") and (
-        flags.backend or flags.until or flags.option or flags.fix
+        flags.backend or flags.until or flags.option or flags.fix or flags.skip_pass
     ):
-        raise WrongValue("--backend, --until, --option and --fix cannot change a saved run")
+        raise WrongValue(
+            "--backend, --until, --option, --fix and --skip-pass cannot change a saved run"
+        )
 
 
 def report(flags: argparse.Namespace) -> int:
     _refuse_flags_for_saved_run(flags)
-    page, saved = destinations(flags, "report.html", files_of(flags.target))
+    dumps = [real_path(flags.etdump)] if flags.etdump else []
+    if dumps and not dumps[0].is_file():
+        raise MissingFile(f"there is no file at {flags.etdump}")
+    page, saved = destinations(flags, "report.html", files_of(flags.target) + dumps)
     run = run_of(flags.target, flags)
+    if dumps and not run.failure:
+        run = run.with_etdump(dumps[0], time_scale=flags.time_scale)
     write(run, page, saved, flags)
     shown = run._for_sharing(not flags.no_source)
     print(json.dumps(_as_json(shown), indent=2) if flags.json else shown)

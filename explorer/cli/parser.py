@@ -25,6 +25,10 @@ def _option(text: str) -> tuple[str, Any]:
         return name, value
 
 
+def _time_scale(text: str) -> str | float:
+    return text if text.isalpha() else float(text)
+
+
 def limit(text: str) -> float:
     """A count or an error. These suffixes were released for every limit; a bare `m` is unclear."""
     return size(text) if text.lower().endswith(("kb", "mb", "gb")) else _number(text)
@@ -70,6 +74,13 @@ def _lowering_flags(command: argparse.ArgumentParser) -> None:
         help="a backend's option; with several backends, BACKEND.NAME=VALUE",
     )
     command.add_argument("--fix", action="append", default=[], help="a fix named by a finding")
+    command.add_argument(
+        "--skip-pass",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a pass of the backend's preprocess to leave out",
+    )
 
 
 def _output_flags(command: argparse.ArgumentParser, default: str) -> None:
@@ -99,6 +110,14 @@ def parser() -> argparse.ArgumentParser:
     report.add_argument("target", metavar="TARGET", help=_TARGET)
     report.add_argument(
         "--json", action="store_true", help="print the verdict, claims and findings as JSON"
+    )
+    report.add_argument("--etdump", metavar="FILE", help="take op times from a device's ETDump")
+    report.add_argument(
+        "--time-scale",
+        type=_time_scale,
+        default="ns",
+        metavar="T",
+        help="the dump's tick: ns, us, ms, s, or the clock's rate in hertz; default ns",
     )
     _lowering_flags(report)
     _output_flags(report, "report.html")

@@ -51,6 +51,7 @@ def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
         "options": options,
         "until": flags.until,
         "fixes": flags.fix,
+        "skip_passes": flags.skip_pass,
     }
 
 

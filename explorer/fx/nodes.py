@@ -45,6 +45,12 @@ def is_delegate(node: Node) -> bool:
     return getattr(node.target, "__name__", "") == "executorch_call_delegate"
 
 
+def lowered_module(call: Node) -> Any:
+    """The `LoweredBackendModule` that a delegate call runs."""
+    holder: Any = call.args[0]
+    return operator.attrgetter(holder.target)(call.graph.owning_module)
+
+
 def is_op(node: Node) -> bool:
     return node.op == "call_function" and node.target is not operator.getitem
 

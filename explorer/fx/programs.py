@@ -11,6 +11,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from explorer.fx import nodes
+
 # By method name.
 Programs = Mapping[str, ExportedProgram]
 _STORED_KINDS = {
@@ -77,6 +79,18 @@ def user_outputs(program: ExportedProgram) -> list[Any]:
     returned = pytree.tree_leaves(program.graph.output_node().args)
     pairs = zip(returned, program.graph_signature.output_specs, strict=True)
     return [value for value, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
+
+
+def only_delegate(program: ExportedProgram) -> Any:
+    """The lowered module, if the program only passes its inputs to one and returns the results."""
+    calls = [node for node in program.graph.nodes if nodes.is_op(node)]
+    if len(calls) != 1 or not nodes.is_delegate(calls[0]):
+        return None
+    call, outputs = calls[0], user_outputs(program)
+    taken = [each.args for each in outputs if isinstance(each, Node)]
+    in_order = outputs == [call] or taken == [(call, at) for at in range(len(outputs))]
+    passes_inputs = list(call.args[1:]) == user_inputs(program)
+    return nodes.lowered_module(call) if in_order and passes_inputs else None
 
 
 def stored_tensors(program: ExportedProgram) -> Iterator[tuple[Node, tuple[str, str]]]:

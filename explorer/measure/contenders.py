@@ -1,6 +1,7 @@
 """The things that a child process runs and times. Imported in the child, so it stays light."""
 
 import gc
+import importlib
 import io
 import pickle
 import time
@@ -23,10 +24,13 @@ class Host:
 
     threads: int
     libraries: tuple[str, ...]
+    modules: tuple[str, ...] = ()
 
     def set_up(self) -> None:
         torch.set_num_threads(self.threads)
         torch.set_grad_enabled(False)
+        for module in self.modules:
+            importlib.import_module(module)
         runtime()  # Kernel libraries register with it, so it must be loaded first.
         for library in self.libraries:
             torch.ops.load_library(library)
@@ -34,8 +38,6 @@ class Host:
 
 class Contender:
     """Something whose methods can be called and timed."""
-
-    on_cuda = False
 
     def load(self, method: str) -> Callable[[Any], Any]:
         """A fresh instance of the method, as a function of its inputs."""
@@ -52,8 +54,6 @@ class Contender:
         started = time.perf_counter()
         function = self.load(method)
         load_ms = (time.perf_counter() - started) * 1000
-        if self.on_cuda and isinstance(self, Eager):
-            inputs = pytree.tree_map_only(torch.Tensor, torch.Tensor.cuda, inputs)
         self._function, self._inputs = function, inputs
         pristine = pytree.tree_map(_copied, inputs)
         self._restore: list[tuple[Any, Any]] = []
@@ -66,11 +66,6 @@ class Contender:
         return load_ms, first_ms
 
     def sample(self, seconds: float, most: int) -> list[float]:
-        if self.on_cuda:
-            from torch._inductor.utils import do_bench_using_profiling
-
-            repeat = max(1, int(seconds * 1000))
-            return [do_bench_using_profiling(lambda: self._function(self._inputs), rep=repeat)]
         deadline = time.perf_counter() + seconds
         gc.disable()
         try:
@@ -80,6 +75,12 @@ class Contender:
         finally:
             gc.enable()
         return samples
+
+    def gpu_activity_ms(self) -> float:
+        """The summed time of a call's CUDA kernels and copies, with the L2 cache flushed."""
+        from torch._inductor.utils import do_bench_using_profiling
+
+        return float(do_bench_using_profiling(lambda: self._function(self._inputs)))
 
     def _time_one(self) -> float:
         # A model that writes to its input would otherwise drift to infinities or denormals.
@@ -99,27 +100,47 @@ class Eager(Contender):
 
     def __init__(self, host: Host, sources: dict[str, bytes], compiled: bool, device: str) -> None:
         host.set_up()
-        self._compiled, self.on_cuda = compiled, device == "cuda"
-        self._modules = {
-            method: torch.export.load(io.BytesIO(data)).module()
-            if data[:2] == b"PK"
-            else pickle.loads(data)
-            for method, data in sources.items()
-        }
+        self._compiled, self._device = compiled, device
+        self._modules = {method: module_on(device, data) for method, data in sources.items()}
 
     def load(self, method: str) -> Callable[[Any], Any]:
-        module = self._modules[method].cuda() if self.on_cuda else self._modules[method]
+        module = self._modules[method]
         function = torch.compile(module) if self._compiled else module
-        return lambda inputs: function(*inputs[0], **inputs[1])
+        if self._device == "cpu":
+            return lambda inputs: function(*inputs[0], **inputs[1])
+
+        def with_copies(inputs: Any) -> Any:
+            """A program copies its inputs in and its outputs out, which waits for the device."""
+            args, kwargs = _moved(inputs, self._device)
+            return _moved(function(*args, **kwargs), "cpu")
+
+        return with_copies
+
+
+def module_on(device: str, source: bytes) -> Any:
+    if source[:2] != b"PK":
+        module = pickle.loads(source)
+        return module if device == "cpu" else module.to(device)
+    program = torch.export.load(io.BytesIO(source))
+    if device == "cpu":
+        return program.module()
+    from torch.export.passes import move_to_device_pass
+
+    # An exported graph also names devices in its calls' arguments.
+    return move_to_device_pass(program, device).module()
+
+
+def _moved(values: Any, device: str) -> Any:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), values)
 
 
 class Lowered(Contender):
     """An emitted program, in whichever runtime `runner` uses."""
 
-    def __init__(self, host: Host, runner: "Runner", device: str) -> None:
+    def __init__(self, host: Host, runner: "Runner") -> None:
         host.set_up()
         runtime()._unsafe_reset_threadpool(host.threads)
-        self._runner, self.on_cuda = runner, device == "cuda"
+        self._runner = runner
 
     def load(self, method: str) -> Callable[[Any], Any]:
         return self._runner.load(method)

@@ -2,73 +2,111 @@
 
 import statistics
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
 
-from explorer.backends import registry
-from explorer.errors import WrongValue
-from explorer.record.files import StrPath
-from explorer.record.measurements import Event, Profile
+from explorer.errors import WrongValue, unknown
+from explorer.measure.delegate_events import Clocks, DelegateCalls
+from explorer.measure.etdump_calls import (
+    INSTRUCTION_EVENTS,
+    DumpedCall,
+    DumpMismatch,
+    Span,
+    read_calls,
+)
+from explorer.record import units
+from explorer.record.measurements import Event, Figure, Profile
 from explorer.record.program import Instruction
 from explorer.record.run import Record
 
-_Key = tuple[int, int | None]
-_OUTER = ("OPERATOR_CALL", "DELEGATE_CALL")
+_Table = dict[int, Instruction]
+# Shaders may overlap a little, and medians need not add up.
+_IMPOSSIBLE_SHARE = 2
 
 
-class DumpMismatch(WrongValue):
-    """The ETDump was not recorded from this run's program."""
+def host_profile(record: Record, path: Path, method: str) -> Profile:
+    """From the explorer's own calls of one method, of which the first warms up."""
+    calls = read_calls(path)
+    return _join(record, method, calls[1:] or calls, Clocks(), "ETDump", on_host=True)
 
 
-def profile(record: Record, path: StrPath, method: str | None, *, on_host: bool) -> Profile:
-    """With no `method`, the one whose instructions fit the dump."""
-    calls = _calls(Path(path))
+def device_profiles(
+    record: Record, path: Path, method: str | None, numbers: Iterable[int] | None, clocks: Clocks
+) -> tuple[Profile, ...]:
+    """One for each method that the dump holds calls of; or for `method` alone.
+
+    `numbers` picks calls by their place in the dump.
+    """
+    calls = read_calls(path)
+    if numbers is not None:
+        calls = _picked(calls, numbers, path.name)
+    profiles = []
+    for name, own in _by_method(record, calls, method, path.name).items():
+        kept, remarks = (own, []) if numbers is not None else _comparable(own, clocks)
+        source = f"ETDump {path.name}"
+        profiles.append(_join(record, name, kept, clocks, source, on_host=False, remarks=remarks))
+    return tuple(profiles)
+
+
+def _picked(calls: list[DumpedCall], numbers: Iterable[int], file: str) -> list[DumpedCall]:
+    wanted = list(numbers) if isinstance(numbers, Iterable) else [numbers]
+    if not wanted or not all(type(each) is int and 0 <= each < len(calls) for each in wanted):
+        raise WrongValue(
+            f"calls must be numbers from 0 to {len(calls) - 1}, since {file} holds "
+            f"{units.count(len(calls), 'call')}; not {numbers!r}"
+        )
+    return [call for call in calls if call.number in wanted]
+
+
+def _table(record: Record, method: str) -> _Table:
+    rows = record.program.instructions if record.program else ()
+    return {row.index: row for row in rows if row.method == method}
+
+
+def _by_method(
+    record: Record, calls: list[DumpedCall], method: str | None, file: str
+) -> dict[str, list[DumpedCall]]:
+    """A dump does not name its methods, so each call goes to the one whose instructions it ran."""
     rows = record.program.instructions if record.program else ()
     if not rows:
         raise DumpMismatch("this run has no emitted program to join an ETDump to")
-    problem = f"the run has no method {method!r}"
-    for name in dict.fromkeys(row.method for row in rows if method in (None, row.method)):
-        table = {row.index: row for row in rows if row.method == name}
-        if not (
-            problem := next(filter(None, (_mismatch(record, table, call) for call in calls)), "")
-        ):
-            return _join(record, name, table, calls[1:] or calls, on_host, Path(path).name)
-    raise DumpMismatch(f"{Path(path).name} was not recorded from this run's program: {problem}")
+    tables = {name: _table(record, name) for name in dict.fromkeys(row.method for row in rows)}
+    if method is not None and method not in tables:
+        raise unknown("method", method, tables)
+    has_branches = any(op.branch for op in record.ops)
+    found: dict[str, list[DumpedCall]] = defaultdict(list)
+    for call in calls:
+        problems = {name: _mismatch(table, call, has_branches) for name, table in tables.items()}
+        fitting = [name for name, problem in problems.items() if not problem]
+        if not fitting:
+            problem = problems[method or next(iter(tables))]
+            raise DumpMismatch(f"{file} was not recorded from this run's program: {problem}")
+        if method is None and len(fitting) > 1:
+            raise WrongValue(
+                f"call {call.number} of {file} fits {units.listing(fitting)} alike. Name its "
+                "`method`, and if the dump holds several methods, that one's `calls`."
+            )
+        if method is None or method in fitting:
+            found[method or fitting[0]].append(call)
+    if not found:
+        raise DumpMismatch(f"{file} holds no call of {method}")
+    return found
 
 
-def _calls(path: Path) -> list[list[Any]]:
-    from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
-
-    data = path.read_bytes()
-    if data[8:10] != b"ED":
-        raise DumpMismatch(f"{path.name} is not an ETDump")
-    try:
-        runs = deserialize_from_etdump_flatcc(data).run_data
-    except Exception as error:
-        raise DumpMismatch(f"{path.name} is a damaged ETDump ({type(error).__name__})") from None
-    timed = ([e.profile_event for e in run.events or () if e.profile_event] for run in runs)
-    calls = [events for events in timed if any(event.name == "Method::execute" for event in events)]
-    if not calls:
-        raise DumpMismatch(
-            f"{path.name} holds no timed call: build the runtime with its event tracer"
-        )
-    return calls
-
-
-def _mismatch(record: Record, table: dict[int, Instruction], events: list[Any]) -> str:
-    for event in events:
-        name, row = event.name or "", table.get(event.instruction_id)
-        if name not in _OUTER and not name.startswith("native_call_"):
+def _mismatch(table: _Table, call: DumpedCall, has_branches: bool) -> str:
+    for span in (each for each in call.spans if not each.by_delegate):
+        name, row = span.name, table.get(span.instruction)
+        if name not in INSTRUCTION_EVENTS and not name.startswith("native_call_"):
             continue
         if row is None:
-            return f"it has an instruction {event.instruction_id}, and the program has {len(table)}"
+            return f"it has an instruction {span.instruction}, and the program has {len(table)}"
         kernel = name.removeprefix("native_call_")
         if (row.kind == "kernel") == (name == "DELEGATE_CALL") or (
             kernel != name and not _same_kernel(kernel, row.name)
         ):
             return f"its instruction {row.index} is {kernel}, and the program's is {row.name}"
-    if not any(op.branch for op in record.ops):
-        seen = {event.instruction_id for event in events if event.name in _OUTER}
+    if not has_branches:
+        seen = {span.instruction for span in call.spans if span.name in INSTRUCTION_EVENTS}
         for row in table.values():
             if row.index not in seen and row.kind != "other":
                 return f"it never ran instruction {row.index}, {row.name}"
@@ -81,86 +119,82 @@ def _same_kernel(event: str, kernel: str) -> bool:
     )
 
 
+def _comparable(calls: list[DumpedCall], clocks: Clocks) -> tuple[list[DumpedCall], list[str]]:
+    """The calls that one median can stand for, and what to say of the others."""
+    remarks = []
+    kept = [call for call in calls if call.input == calls[0].input]
+    if others := [str(call.number) for call in calls if call.input != calls[0].input]:
+        remarks.append(f"Calls on other bundled inputs are left out: {units.listing(others)}.")
+    if len(kept) > 1:
+        first = kept.pop(0)
+        remarks.append(
+            f"The first call, which is a warm-up or a prefill, took "
+            f"{units.duration(clocks.ms(first.ticks))} and is left out; `calls=[{first.number}]` "
+            "shows it."
+        )
+    return kept, remarks
+
+
 def _join(
     record: Record,
     method: str,
-    table: dict[int, Instruction],
-    calls: list[list[Any]],
+    calls: list[DumpedCall],
+    clocks: Clocks,
+    source: str,
+    *,
     on_host: bool,
-    file: str,
+    remarks: Sequence[str] = (),
 ) -> Profile:
-    samples: dict[_Key, list[list[float]]] = defaultdict(list)
-    names: dict[_Key, Any] = {}
-    totals = []
-    for events in calls:
-        whole = next(event for event in events if event.name == "Method::execute")
-        totals.append((whole.end_time - whole.start_time) / 1e6)
-        this_call: dict[_Key, list[float]] = {}
-        counts: dict[int, int] = defaultdict(int)
-        # A kernel's event is written before that of the delegate call which wraps it.
-        for event in events:
-            inner = event.delegate_debug_id_str or (
-                event.delegate_debug_id_int if not event.name else None
-            )
-            key: _Key = (event.instruction_id, None)
-            if event.name in _OUTER:
-                counts.pop(event.instruction_id, None)
-            elif inner is not None and event.instruction_id in table:
-                key = (event.instruction_id, counts[event.instruction_id])
-                counts[event.instruction_id] += 1
-                names[key] = inner
-            else:
-                continue
-            timing = this_call.setdefault(key, [0.0, (event.start_time - whole.start_time) / 1e6])
-            timing[0] += (event.end_time - event.start_time) / 1e6
-        for key, timing in this_call.items():
-            samples[key].append(timing)
-
-    def medians(key: _Key) -> list[float]:
-        return [statistics.median(column) for column in zip(*samples[key], strict=True)]
-
-    inside = defaultdict(list)
-    for key in names:
-        inside[key[0]].append(key)
-    joined: list[Event] = []
-    for index in sorted(index for index, inner in samples if inner is None):
-        row, parent = table[index], len(joined)
-        kind: Literal["op", "delegate"] = "op" if row.kind == "kernel" else "delegate"
-        ms, start = medians((index, None))
-        joined.append(Event(row.partition or row.name, kind, ms, start, row.op_ids, row.partition))
-        kernels = [(str(names[key]), *medians(key)) for key in inside[index]]
-        joined += _kernel_events(record, row, parent, kernels)
-    source = "ETDump" if on_host else f"ETDump {file}"
-    return Profile(method, source, on_host, len(calls), statistics.median(totals), tuple(joined))
-
-
-def _kernel_events(
-    record: Record, row: Instruction, parent: int, kernels: list[tuple[Any, ...]]
-) -> list[Event]:
-    """A delegate call's events, each given as its label, time and start.
-
-    One whose ops the backend cannot tell belongs to the whole partition.
-    """
-    if not kernels:
-        return []
-    backend = registry.for_backend_class(row.name)
-    serialised = [node for node in record.delegate_nodes if node.partition == row.partition]
-    converted = {
-        each.op_ids
-        for each in record.conversions
-        if (each.partition, each.kind) == (row.partition, "layout")
-    }
-    known = backend.kernel_ops([label for label, _, _ in kernels], serialised)
-    return [
-        Event(
-            name=label,
-            kind="kernel",
-            ms=ms,
-            start_ms=start,
-            op_ids=op_ids or row.op_ids,
-            partition=row.partition,
-            parent=parent,
-            converts_layout=backend.converts_layout(label) and op_ids in converted,
+    table = _table(record, method)
+    timings: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    logged: dict[int, list[tuple[Span, list[Span]]]] = defaultdict(list)
+    for call in calls:
+        for index, (whole, inside) in _instructions(call).items():
+            timings[index].append((whole.ticks, (whole.start - call.start)))
+            logged[index].append((whole, inside))
+    events: list[Event] = []
+    figures: list[Figure] = []
+    for index in sorted(timings):
+        row, parent = table[index], len(events)
+        ms, start = (clocks.ms(statistics.median(c)) for c in zip(*timings[index], strict=True))
+        if row.kind == "kernel":
+            events.append(Event(row.name, "op", ms, start, row.op_ids))
+            continue
+        name = row.partition or row.name
+        events.append(Event(name, "delegate", ms, start, row.op_ids, row.partition))
+        kernels, others = DelegateCalls(record, row, logged[index], clocks).sorted(parent, start)
+        events += kernels
+        figures += others
+    total_ms = clocks.ms(statistics.median(call.ticks for call in calls))
+    kernel_ms = sum(event.ms for event in events if event.kind == "kernel")
+    if not on_host and kernel_ms > _IMPOSSIBLE_SHARE * total_ms:
+        raise WrongValue(
+            f"the kernels in {source} add up to {units.duration(kernel_ms)}, in a call of "
+            f"{units.duration(total_ms)}: give the units with `time_scale` or `delegate_time_scale`"
         )
-        for (label, ms, start), op_ids in zip(kernels, known, strict=True)
-    ]
+    note = " ".join(remarks)
+    return Profile(
+        method, source, on_host, len(calls), total_ms, tuple(events), tuple(figures), note
+    )
+
+
+def _instructions(call: DumpedCall) -> dict[int, tuple[Span, list[Span]]]:
+    """Each instruction's span and what its delegate logged. A loop's turns are added together."""
+    found: dict[int, tuple[Span, list[Span]]] = {}
+    inside: list[Span] = []
+    for span in call.spans:
+        if span.by_delegate:
+            inside.append(span)
+        elif span.name in INSTRUCTION_EVENTS:
+            earlier = found.get(span.instruction)
+            found[span.instruction] = _added(*earlier, span, inside) if earlier else (span, inside)
+            inside = []
+    return found
+
+
+def _added(
+    whole: Span, inside: list[Span], again: Span, inside_again: list[Span]
+) -> tuple[Span, list[Span]]:
+    if [span.name for span in inside] != [span.name for span in inside_again]:
+        return whole.longer_by(again), [*inside, *inside_again]
+    return whole.longer_by(again), list(map(Span.longer_by, inside, inside_again))

@@ -15,7 +15,9 @@ _INSTRUCTION = re.compile(r"failed at instruction (?:\d+:)?(\d+)")
 _RUNTIME_LINE = re.compile(
     r"^(?:[EF] \S+ executorch:(\S+:\d+)\]|\[(\S+:\d+)\]) (.*)$", re.MULTILINE
 )
-_CHATTER = ("cpuinfo_utils", "threadpool", "program.cpp")
+_CHATTY_FILES = ("cpuinfo_utils", "threadpool")
+# Said on every load, by a runtime that was built without the verifier.
+_CHATTER = "verification requested but not available"
 
 
 @functools.cache
@@ -30,9 +32,8 @@ def _error_names() -> dict[int, str]:
 
 def runtime_messages(error: ChildFailed) -> list[str]:
     found = _RUNTIME_LINE.findall(f"{error.output}\n{error}")
-    return list(
-        dict.fromkeys(text.strip() for a, b, text in found if not (a or b).startswith(_CHATTER))
-    )
+    texts = (text.strip() for a, b, text in found if not (a or b).startswith(_CHATTY_FILES))
+    return list(dict.fromkeys(text for text in texts if _CHATTER not in text))
 
 
 def summary(error: ChildFailed) -> str:

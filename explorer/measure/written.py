@@ -23,7 +23,8 @@ class WrittenProgram:
     Attributes:
         own_runtime: The backend's runtime that `runner` is from; None for ExecuTorch's.
         backend_ids: The names of its delegates' backend classes.
-        device: Where its delegates run.
+        device: Where torch runs what it is timed against.
+        modules: What its backends need imported.
         output_counts: How many outputs each method of the model has.
     """
 
@@ -31,10 +32,12 @@ class WrittenProgram:
     own_runtime: OwnRuntime | None
     backend_ids: frozenset[str]
     device: str
+    uses_gpu: bool
+    modules: tuple[str, ...]
     output_counts: dict[str, int]
 
     def open_in(self, worker: Worker, threads: int) -> None:
-        worker.hold(contenders.Lowered, host(threads), self.runner, self.device)
+        worker.hold(contenders.Lowered, host(threads, self.modules), self.runner)
 
     def taken(self, inputs: list[Any]) -> list[Any]:
         """Flat inputs, as its runner takes them."""
@@ -46,8 +49,8 @@ class WrittenProgram:
         return outputs[max(0, len(outputs) - self.output_counts[method]) :]
 
 
-def host(threads: int) -> contenders.Host:
-    return contenders.Host(threads, tuple(sorted(torch.ops.loaded_libraries)))
+def host(threads: int, modules: tuple[str, ...] = ()) -> contenders.Host:
+    return contenders.Host(threads, tuple(sorted(torch.ops.loaded_libraries)), modules)
 
 
 def write(manager: Any, parent: Path) -> WrittenProgram:
@@ -62,6 +65,8 @@ def write(manager: Any, parent: Path) -> WrittenProgram:
         own_runtime=runtime,
         backend_ids=backend_ids,
         device=next((each.device for each in backends if each.device != "cpu"), "cpu"),
+        uses_gpu=any(each.uses_gpu for each in backends),
+        modules=tuple(module for each in backends for module in each.runtime_modules),
         output_counts={
             method: len(manager.exported_program(method).graph_signature.user_outputs)
             for method in manager.methods

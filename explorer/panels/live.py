@@ -3,7 +3,7 @@
 import functools
 import html
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
@@ -12,12 +12,13 @@ import traitlets
 from explorer.analysis.findings import findings
 from explorer.analysis.index import Index
 from explorer.api.comparing import Comparison
-from explorer.api.eager import eager_cache
+from explorer.api.eager import EagerCache
 from explorer.api.exploring import explore
 from explorer.api.run import Run
 from explorer.capture.stages import no_progress
 from explorer.errors import WrongCall, WrongValue
 from explorer.panels import kernel
+from explorer.panels.cache_controls import CacheControls
 from explorer.panels.recipe_controls import NARROW, RecipeControls
 from explorer.panels.widget import OpIds, PageWidget
 from explorer.pipeline.preparing import checked_stage, prepare
@@ -42,7 +43,7 @@ class Explorer(widgets.VBox):
     Attributes:
         run: The latest run, or None before the first.
         runs: Every run so far.
-        comparison: The latest run against the one before, after a re-tag or a fix.
+        comparison: The latest run against the one before, after a fix or a change of options.
         selection: The ids of the selected ops; it can be read, set and observed.
     """
 
@@ -60,7 +61,7 @@ class Explorer(widgets.VBox):
         self._fixes, self._busy = self._recipe.fixes, False
         self._shown_progress: object = None
         self._shown_ops: tuple[Op, ...] | None = None
-        self._controls = RecipeControls(arguments, self._option_changed)
+        self._controls = RecipeControls(arguments, self._option_changed, self._skips_changed)
         super().__init__(self._parts(until))
         traitlets.link((self._stepper, "selection"), (self, "selection"))
         kernel.close_when_its_cell_reruns(self)
@@ -69,20 +70,17 @@ class Explorer(widgets.VBox):
         backend = self._controls.dropdown
         backend.observe(lambda _: self._guarded(self._backend_changed), "value")
         self._until = widgets.Dropdown(description="Run to", options=STAGES, value=until, **NARROW)
-        self._buttons = [
-            self._button("Run", self.start, button_style="primary"),
-            self._button(
-                "Compile the selected op",
-                self._compile_selected,
-                tooltip="Into Inductor's eager kernel cache",
-            ),
-        ]
+        self._run_button = self._button("Run", self.start, button_style="primary")
+        self._cache_controls = CacheControls(self._button, self._selected_op, self._show_cache)
         self._fix_bar = widgets.HBox(layout=_WRAPPING)
         self._status = widgets.HTML("Press Run to lower the model.")
         self._changes, self._stepper = PageWidget(None), PageWidget(None)
-        bar = widgets.HBox([backend, self._until, *self._buttons], layout=_WRAPPING)
-        options = self._controls.options_box
-        return [bar, options, self._fix_bar, self._status, self._changes, self._stepper]
+        bar = widgets.HBox([backend, self._until, self._run_button], layout=_WRAPPING)
+        drawers = widgets.Accordion(
+            [self._controls.form, self._controls.skips, self._cache_controls.box],
+            titles=["Options", "Skip passes", "Eager kernel cache"],
+        )
+        return [bar, drawers, self._fix_bar, self._status, self._changes, self._stepper]
 
     @property
     def op_count(self) -> int:
@@ -98,13 +96,16 @@ class Explorer(widgets.VBox):
         *,
         backend: str | None = None,
         options: dict[str, Any] | None = None,
+        skip_passes: Sequence[str] | None = None,
     ) -> Run:
-        """What the Run button does. `backend` and `options` set the controls first."""
+        """What the Run button does. The keyword arguments set the controls first."""
         last = checked_stage(until or self._until.value)
         if backend is not None:
             self._controls.set_backend(backend)
         if options is not None:
             self._controls.set_options(options)
+        if skip_passes is not None:
+            self._controls.set_skips(skip_passes)
         recipe, earlier = self._controls.recipe(self._fixes), self._recipe
         only_options_changed = (
             recipe.names == earlier.names and recipe.options_shown() != earlier.options_shown()
@@ -152,6 +153,7 @@ class Explorer(widgets.VBox):
             self._changes.show(self.comparison._brief_page())
             self._changes.share_selection(run._shared)
         self._offer_fixes()
+        self._controls.offer_passes(run._index.record)
         self._say("")
         return run
 
@@ -199,6 +201,7 @@ class Explorer(widgets.VBox):
     def _backend_changed(self) -> None:
         self._fixes = ()
         self._controls.set_options(None)
+        self._controls.set_skips(())
 
     def _option_changed(self, backend: "Backend", option: str) -> None:
         if self.run and option in backend.tagging_options and backend.name in self._recipe.names:
@@ -207,15 +210,19 @@ class Explorer(widgets.VBox):
             self._say("Press Run to use these options.")
             self._guarded(lambda: self._controls.recipe(self._fixes))
 
-    def _compile_selected(self) -> None:
+    def _skips_changed(self) -> None:
+        self._say("Press Run to lower it without these passes.")
+
+    def _selected_op(self) -> tuple[Run, int]:
         if not (self.run and self.selection):
             raise WrongValue("select an op first")
-        self._say(f"Working: compiling {self.run._index.record.ops[self.selection[0]].op}")
-        cache = eager_cache()
-        trial = cache.compile_op(self.run, self.selection[0])
+        self._say(f"Working on {self.run._index.record.ops[self.selection[0]].op}")
+        return self.run, self.selection[0]
+
+    def _show_cache(self, cache: EagerCache, outcome: str) -> None:
         self._changes.share_selection(None)
         self._changes.show(cache._page())
-        self._say(str(trial))
+        self._say(outcome)
 
     def _button(self, label: str, action: Callable[[], Any], **look: Any) -> Any:
         button = widgets.Button(description=label, layout={"width": "auto"}, **look)
@@ -242,7 +249,7 @@ class Explorer(widgets.VBox):
 
     def _set_busy(self, busy: bool) -> None:
         self._busy = busy
-        buttons = (*self._buttons, *self._fix_bar.children)
+        buttons = (self._run_button, *self._cache_controls.inputs, *self._fix_bar.children)
         for control in (*self._controls.inputs, self._until, *buttons):
             control.disabled = busy
 

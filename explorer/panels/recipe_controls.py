@@ -1,4 +1,4 @@
-"""The backend's dropdown and its options form, which together give a recipe."""
+"""The backend's dropdown, its options and the passes to skip, which together give a recipe."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,7 +7,8 @@ import ipywidgets as widgets
 
 from explorer.backends import registry
 from explorer.errors import matching
-from explorer.panels.controls import OptionsForm
+from explorer.panels.controls import OptionsForm, SkipsForm
+from explorer.record.run import Record
 
 if TYPE_CHECKING:
     from explorer.backends.base import Backend
@@ -21,11 +22,14 @@ class RecipeControls:
     """Starts at the backend and options among `explore`'s `arguments`, and keeps their configs.
 
     Attributes:
-        dropdown, options_box: The widgets to show.
+        dropdown, form, skips: The widgets to show.
     """
 
     def __init__(
-        self, arguments: Mapping[str, Any], on_option: Callable[["Backend", str], None]
+        self,
+        arguments: Mapping[str, Any],
+        on_option: Callable[["Backend", str], None],
+        on_skips: Callable[[], None],
     ) -> None:
         self._configs = {name: arguments.get(name) for name in _CONFIGS}
         given = arguments["backend"]
@@ -37,14 +41,15 @@ class RecipeControls:
         self.dropdown = widgets.Dropdown(
             description="Backend", options=list(self._backends), value=first, **NARROW
         )
-        self._form = OptionsForm(on_option)
-        self.options_box = widgets.Accordion([self._form], titles=["Options"])
+        self.form = OptionsForm(on_option)
+        self.skips = SkipsForm(on_skips)
         self.set_options(arguments["options"])
+        self.set_skips(arguments["skip_passes"])
 
     @property
     def inputs(self) -> list[Any]:
         """Every control, to disable while a run is under way."""
-        return [self.dropdown, *self._form.children]
+        return [self.dropdown, *self.form.controls, *self.skips.boxes]
 
     def set_backend(self, name: str) -> None:
         self.dropdown.value = matching("backend", name, self._backends)
@@ -54,19 +59,31 @@ class RecipeControls:
         choices = self._made(self._backends[self.dropdown.value], options).choices
         named = [choice for choice in choices if not choice.given]
         given = {choice.backend.name: choice.options for choice in named}
-        self._form.fill([choice.backend for choice in named], given)
-        self.options_box.layout.display = None if self._form.children else "none"
+        self.form.fill([choice.backend for choice in named], given)
+
+    def set_skips(self, passes: Any) -> None:
+        """From `explore`'s `skip_passes`."""
+        self.skips.fill([], self._made("portable", skipped=passes).skipped_passes)
+
+    def offer_passes(self, record: Record) -> None:
+        """A run that stopped before its passes leaves those of the last one on offer."""
+        histories = (each for each in record.histories if each.stage == "preprocess")
+        runs = (run for each in histories for run in each.passes if run.status != "between")
+        if names := [run.name for run in runs]:
+            self.skips.fill(names, self.skips.chosen)
 
     def recipe(self, fixes: Sequence[str]) -> "Recipe":
-        backend, by_name = self._backends[self.dropdown.value], self._form.values()
+        backend, by_name = self._backends[self.dropdown.value], self.form.values()
         if isinstance(backend, list | tuple):
-            return self._made(backend, by_name, fixes)
-        return self._made(backend, next(iter(by_name.values()), None), fixes)
+            return self._made(backend, by_name, fixes, self.skips.chosen)
+        return self._made(backend, next(iter(by_name.values()), None), fixes, self.skips.chosen)
 
-    def _made(self, backend: Any, options: Any = None, fixes: Sequence[str] = ()) -> "Recipe":
+    def _made(
+        self, backend: Any, options: Any = None, fixes: Sequence[str] = (), skipped: Any = ()
+    ) -> "Recipe":
         from explorer.recipe.from_arguments import make_recipe
 
-        return make_recipe(backend, options, fixes, **self._configs)
+        return make_recipe(backend, options, fixes, skip_passes=skipped, **self._configs)
 
 
 def _on_offer() -> dict[str, Any]:

@@ -21,6 +21,7 @@ _MOST_SAMPLES_A_ROUND = 100
 _SETTLE_SECONDS = 0.02
 _PROFILE_SECONDS, _MOST_PROFILED_CALLS, _FEWEST_PROFILED_CALLS = 0.5, 20, 3
 _COMPILE_SECONDS = 900.0
+_UNDELEGATED = "no delegate; this runtime's kernels, which may be the optimized ones"
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _entrants(harness: Harness) -> list[_Entrant]:
     if "portable" in wanted and record.partitions:
         with observing(record, "benchmark", "The undelegated program"):
             worker = harness.holding("portable", harness.undelegated)
-            entrants.append(_Entrant("portable", worker, True))
+            entrants.append(_Entrant("portable", worker, True, _UNDELEGATED))
     for name in ("eager", *(each for each in wanted if each == "torch.compile")):
         with observing(record, "benchmark", f"The time of {name}"):
             entrants.append(_eager(harness, name))
@@ -92,12 +93,14 @@ def _eager(harness: Harness, name: str) -> _Entrant:
         worker.hold(contenders.Eager, host, sources, compiled, harness.program.device)
         return worker
 
+    where = f"on {harness.program.device}" if harness.program.uses_gpu else ""
     note = "the exported graph, since the module is not known"
     if harness.eager.module is not None:
         try:
-            return _Entrant(name, open_in_child(harness.eager.pickled()), False)
+            return _Entrant(name, open_in_child(harness.eager.pickled()), False, where)
         except Exception:
             note = "the exported graph, since the module cannot be pickled"
+    note = f"{note}; {where}" if where else note
     return _Entrant(name, open_in_child(harness.eager.saved_graphs()), False, note)
 
 
@@ -116,6 +119,10 @@ class _Race:
         load = OtherLoad()
         rounds = self._rounds()
         other_load = load.share()
+        gpu_ms = {}
+        if self._harness.program.device == "cuda":
+            on_gpu = [each for each in self._entrants if each.name != "portable"]
+            gpu_ms = {each.name: self._ask(each, self._limit, "gpu_activity_ms") for each in on_gpu}
         timings = []
         for entrant in self._entrants:
             (load_ms, first_ms), own = startup[entrant.name], rounds[entrant.name]
@@ -129,6 +136,7 @@ class _Race:
                 first_call_ms=first_ms,
                 note=entrant.note,
                 other_load=other_load,
+                gpu_ms=gpu_ms.get(entrant.name),
             )
             timings.append(timing)
         return tuple(timings)
@@ -180,7 +188,7 @@ def _profile(harness: Harness, method: str) -> None:
     if (runtime := harness.program.own_runtime) is None:
         worker = harness.holding("program", harness.program)
         dump = worker.ask("trace", method, values, calls, timeout=timeout)
-        record.profiles += (etdump.profile(record, dump, method, on_host=True),)
+        record.profiles += (etdump.host_profile(record, dump, method),)
         return
     with runtime.instrumenting():
         program = harness.relowered({method: detached(harness.edge.programs[method])})

@@ -91,7 +91,7 @@ def lower(observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
     with Watcher(lambda: observation, registry) as watcher, contextlib.suppress(Stop):
         for gap in watcher.blind_spots:
             observation.record.note_gap(gap)
-        with stages.attempting():
+        with stages.attempting(), lowering.in_contexts(recipe, observation.passes.skipped):
             if artefacts.edge:
                 manager = lowering.lower_from_edge(recipe, artefacts.edge, arguments)
             else:

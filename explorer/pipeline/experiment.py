@@ -45,7 +45,8 @@ class Experiment:
         driver = StopAfter(until)
         record = machine.new_record(self.workload.title)
         record.backends, record.fixes = recipe.names, recipe.fixes
-        record.options = recipe.options_shown()
+        record.options, record.passes_to_skip = recipe.options_shown(), recipe.skipped_passes
+        record.idle_options = recipe.idle_options()
         for backend in recipe.backends:
             backend.add_label(record)
         observation = Observation(StageReporter(record, progress), driver)

@@ -90,7 +90,7 @@ class Harness(contextlib.ExitStack):
     def relowered(self, programs: Programs) -> WrittenProgram:
         """These edge programs, through the rest of the run's own recipe."""
         edge = Edge(programs, self._unchecked_config(), self.edge.constant_methods)
-        with Watcher.unobserved():
+        with Watcher.unobserved(), lowering.in_contexts(self._recipe):
             arguments = lowering.entry_arguments(self._recipe, list(programs))
             return self._written(lowering.lower_from_edge(self._recipe, edge, arguments))
 

@@ -3,17 +3,21 @@
 Nothing here observes: that is the business of a `Watcher` around these calls.
 """
 
+import contextlib
+import copy
 import dataclasses
 import importlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from executorch import exir
+from torch.utils import _pytree as pytree
 
 from explorer.backends.calls import evaluate
 from explorer.capture import targets
 from explorer.capture.artefacts import Edge
 from explorer.capture.hooks import Hooks
+from explorer.capture.pass_hooks import PassCall
 from explorer.fx.programs import Programs, all_detached, detached
 from explorer.recipe.recipe import ManagerCall, Recipe
 
@@ -31,6 +35,17 @@ def entry_arguments(recipe: Recipe, methods: Sequence[str]) -> dict[str, Any]:
     """New partitioners, passes and configs for one lowering."""
     arguments: dict[str, Any] = evaluate(recipe.entry_arguments(methods))
     return arguments
+
+
+@contextlib.contextmanager
+def in_contexts(
+    recipe: Recipe, on_skip: Callable[[PassCall], None] | None = None
+) -> Iterator[None]:
+    """`lower` and `lower_from_edge` are called inside this."""
+    with contextlib.ExitStack() as stack:
+        for context in evaluate(recipe.contexts(on_skip)):
+            stack.enter_context(context)
+        yield
 
 
 def lower(recipe: Recipe, programs: Programs, arguments: dict[str, Any]) -> Any:
@@ -69,7 +84,24 @@ def lower_from_edge(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> An
 
 
 def emit(recipe: Recipe, manager: Any) -> Any:
-    return manager.to_executorch(evaluate(recipe.emit_config()))
+    return manager.to_executorch(_with_fresh_planners(evaluate(recipe.emit_config())))
+
+
+def _with_fresh_planners(config: Any) -> Any:
+    """A planner that shares state keeps every graph that it has seen, and then refuses them."""
+    if config is None:
+        return None
+    # By id, since methods share state through one planner.
+    fresh: dict[int, Any] = {}
+
+    def renewed(planner: Any) -> Any:
+        if getattr(planner, "share_mutable_buffers", False) and id(planner) not in fresh:
+            fresh[id(planner)] = twin = copy.copy(planner)
+            twin.state = type(planner.state)()
+        return fresh.get(id(planner), planner)
+
+    planners = pytree.tree_map(renewed, config.memory_planning_pass)
+    return dataclasses.replace(config, memory_planning_pass=planners) if fresh else config
 
 
 def _continued(manager: Any, calls: list[ManagerCall]) -> Any:

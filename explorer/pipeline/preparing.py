@@ -52,6 +52,7 @@ def prepare(
     compile_config: Any = None,
     transform_passes: Any = None,
     backend_config: Any = None,
+    skip_passes: Any = (),
     **settings: Any,
 ) -> tuple["Experiment", "Recipe"]:
     for name in backend if isinstance(backend, list | tuple) else [backend]:
@@ -73,5 +74,6 @@ def prepare(
             compile_config=compile_config,
             transform_passes=transform_passes,
             backend_config=backend_config,
+            skip_passes=skip_passes,
         )
     return Experiment(workload, measuring, target), recipe

@@ -41,11 +41,8 @@ class Checkpoint:
         observation = self.observation.fork()
         observation.driver, observation.stages.progress = fresh.driver, fresh.stages.progress
         record = observation.record
-        record.created, record.options, record.fixes = (
-            fresh.record.created,
-            fresh.record.options,
-            fresh.record.fixes,
-        )
+        for name in ("created", "options", "fixes", "passes_to_skip", "idle_options"):
+            setattr(record, name, getattr(fresh.record, name))
         for stage in ("export", "decompose"):
             record.change_stage(stage, seconds=0.0, reused=True)
         return observation

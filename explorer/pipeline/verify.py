@@ -1,6 +1,7 @@
 """The trial run: does the program load, run and match eager."""
 
 import dataclasses
+import importlib.util
 from typing import Any
 
 from explorer.backends.runtime import CannotRun
@@ -71,6 +72,11 @@ def _runtime_has_what_it_needs(harness: Harness) -> bool:
             f"this ExecuTorch runtime was built without {units.listing(absent)}; it runs "
             f"{units.listing(sorted(backends))}.{also}"
         )
+    if theirs := sorted({row.name for row in missing if _is_a_backends_kernel(row.name)}):
+        raise CannotRun(
+            f"this ExecuTorch runtime was built without the backend's kernels for "
+            f"{units.listing(theirs)}."
+        )
     if not missing:
         return True
     try:
@@ -82,6 +88,14 @@ def _runtime_has_what_it_needs(harness: Harness) -> bool:
         record.fail(record.failure_at(failure, next(iter(missing[0].op_ids), None)))
         return False
     return True
+
+
+def _is_a_backends_kernel(name: str) -> bool:
+    """Such as `cortex_m::quantized_add.out`, which only a runtime built for that backend has."""
+    namespace = name.partition("::")[0]
+    return namespace != "aten" and bool(
+        importlib.util.find_spec(f"executorch.backends.{namespace}")
+    )
 
 
 class _Trial:

@@ -1,6 +1,6 @@
 """A recipe from `explore`'s arguments, which are checked on the way."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig
@@ -21,6 +21,7 @@ def make_recipe(
     compile_config: Any = None,
     transform_passes: Any = None,
     backend_config: Any = None,
+    skip_passes: Any = (),
 ) -> Recipe:
     _check_config("compile_config", compile_config, EdgeCompileConfig)
     _check_config("backend_config", backend_config, ExecutorchBackendConfig)
@@ -35,10 +36,20 @@ def make_recipe(
         compile_config=_if_given("compile_config", compile_config),
         transform_passes=_if_given("transform_passes", transform_passes),
         backend_config=_if_given("backend_config", backend_config),
+        skipped_passes=_pass_names(skip_passes),
     )
     if fixes is None:
         return recipe
     return known_fixes.applied(recipe, [fixes] if isinstance(fixes, str) else fixes)
+
+
+def _pass_names(given: Any) -> tuple[str, ...]:
+    """From names, or from the passes' classes or functions."""
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names: list[Any] = [getattr(each, "__name__", each) for each in listed if each is not None]
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        raise WrongType(f"skip_passes must be names from `run.passes`, not {given!r}")
+    return tuple(dict.fromkeys(name.strip() for name in names))
 
 
 def _check_config(name: str, config: Any, kind: type) -> None:

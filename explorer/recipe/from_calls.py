@@ -4,9 +4,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from executorch.exir.backend.canonical_partitioners.all_node_partitioner import AllNodePartitioner
+
 from explorer.backends import registry
-from explorer.backends.calls import UserObject
-from explorer.capture.artefacts import SeenCall
+from explorer.backends.calls import Call, UserObject
+from explorer.capture.artefacts import DELEGATE_WHOLE, SeenCall
 from explorer.recipe.recipe import BackendChoice, Recipe, ToBackend, Transform
 
 _PART_OF_A_RECIPE = ("partitioner", "transform_passes", "compile_config")
@@ -49,7 +51,10 @@ def recipe_followed(calls: Sequence[SeenCall], methods: Sequence[str]) -> Recipe
             )
             later.append(ToBackend(tuple(range(len(choices), len(choices) + len(added)))))
             choices += added
-        else:
+        elif call.name == DELEGATE_WHOLE:
+            later.append(ToBackend((len(choices),)))
+            choices.append(_whole_program(call.arguments, methods, parameters))
+        elif call.name == "to_executorch":
             backend_config = parameters.if_given("backend_config", call.arguments.get("config"))
     extras = (item for item in entry.items() if item[0] not in _PART_OF_A_RECIPE)
     return Recipe(
@@ -60,6 +65,18 @@ def recipe_followed(calls: Sequence[SeenCall], methods: Sequence[str]) -> Recipe
         entry="to_edge" if calls[0].name == "to_edge" else "to_edge_transform_and_lower",
         entry_extras=tuple(UserObject(name, value) for name, value in extras if value),
         later_calls=tuple(later),
+    )
+
+
+def _whole_program(
+    arguments: Mapping[str, Any], methods: Sequence[str], parameters: _Parameters
+) -> BackendChoice:
+    """The partitioner that gives the backend what the script gave it directly."""
+    backend_id, specs = arguments["backend_id"], arguments["compile_specs"]
+    return BackendChoice(
+        backend=registry.for_backend_class(backend_id),
+        given=Call(AllNodePartitioner, (backend_id, parameters.named("compile_specs", specs))),
+        methods=(arguments["method"],) if len(methods) > 1 else None,
     )
 
 

@@ -5,7 +5,7 @@ The same list is run by `pipeline/lowering.py` and written out by `recipe/script
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,6 +13,8 @@ from executorch.exir import ExecutorchBackendConfig
 
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call, UserObject
+from explorer.backends.skipping import passes_skipped
+from explorer.capture.pass_hooks import PassCall
 
 Entry = Literal["to_edge_transform_and_lower", "to_edge"]
 
@@ -28,7 +30,7 @@ class BackendChoice:
 
     backend: Backend
     options: dict[str, Any] = field(default_factory=dict)
-    given: UserObject | None = None
+    given: UserObject | Call | None = None
     kept_on_cpu: tuple[str, ...] = ()
     methods: tuple[str, ...] | None = None
 
@@ -72,6 +74,7 @@ class Recipe:
         choices: The partitioners, in turn. The entry call gets those that no later call does.
         entry, entry_extras, later_calls: The route that a watched script took. `explore` always
             makes one call of `to_edge_transform_and_lower`.
+        skipped_passes: The names of passes that the backends are not to run.
         fixes: The fixes applied, as they are spelled. The remaining fields are what they added.
         rewrites: Functions from an exported program to another.
         extra_passes: Run on the edge graph, after the user's.
@@ -85,6 +88,7 @@ class Recipe:
     entry: Entry = "to_edge_transform_and_lower"
     entry_extras: tuple[UserObject, ...] = ()
     later_calls: tuple[Transform | ToBackend, ...] = ()
+    skipped_passes: tuple[str, ...] = ()
     fixes: tuple[str, ...] = ()
     rewrites: tuple[Any, ...] = ()
     extra_passes: tuple[Call, ...] = ()
@@ -108,13 +112,33 @@ class Recipe:
             for choice in self.choices
             for name, value in choice.options.items()
         }
+        if self.skipped_passes:
+            shown["skip_passes"] = ", ".join(self.skipped_passes)
         transforms = (call.passes for call in self.later_calls if isinstance(call, Transform))
         given = (self.compile_config, self.transform_passes, *transforms, self.backend_config)
         return shown | {each.name: _described(each.value) for each in given if each}
 
+    def idle_options(self) -> dict[str, str]:
+        """Those given that do not change the lowering, each with the reason."""
+        return {
+            f"{choice.backend.name}.{option.name}": option.no_effect
+            for choice in self.choices
+            if choice.options
+            for option in choice.backend.options()
+            if option.no_effect and option.name in choice.options
+        }
+
     def without_delegates(self) -> "Recipe":
         transforms = tuple(call for call in self.later_calls if isinstance(call, Transform))
         return dataclasses.replace(self, choices=(), later_calls=transforms)
+
+    def contexts(self, on_skip: Callable[[PassCall], None] | None = None) -> list[Call]:
+        """The `with` blocks that the lowering runs in."""
+        made = [each for c in self.choices if (each := c.backend.around_lowering(c.options))]
+        if self.skipped_passes:
+            listener = {"on_skip": on_skip} if on_skip else {}
+            made.append(Call(passes_skipped, (list(self.skipped_passes),), listener))
+        return made
 
     def entry_partitioners(self, methods: Sequence[str]) -> dict[str, list[Any]]:
         """The list that the entry call gets for each method."""

@@ -24,12 +24,15 @@ def script(recipe: Recipe, methods: Sequence[str]) -> str:
             body.append(f"program = {rewrite}(program)")
         else:
             body.append(f"programs = {{name: {rewrite}(each) for name, each in programs.items()}}")
-    body += [f"edge = {recipe.entry}(", f"    {program},"]
+    calls = [f"edge = {recipe.entry}(", f"    {program},"]
     for name, value in recipe.entry_arguments(methods).items():
-        body.append(f"    {name}={writer.source(value)},")
-    body.append(")")
+        calls.append(f"    {name}={writer.source(value)},")
+    calls.append(")")
     for call in recipe.manager_calls(methods):
-        body.append(f"edge = edge.{call.name}({', '.join(map(writer.source, call.args))})")
+        calls.append(f"edge = edge.{call.name}({', '.join(map(writer.source, call.args))})")
+    if contexts := ", ".join(map(writer.source, recipe.contexts())):
+        calls = [f"with {contexts}:", *(f"    {line}" for line in calls)]
+    body += calls
     config = recipe.emit_config()
     body.append(f"return edge.to_executorch({writer.source(config) if config else ''})")
     signature = f"def lower({', '.join((program, *writer.parameters()))}):"
@@ -64,6 +67,8 @@ class _Writer:
         if isinstance(value, UserObject):
             self._objects[value.name] = value.value
             return value.name
+        if isinstance(value, type):
+            return self._imported(value)
         if isinstance(value, enum.Enum):
             return f"{self._imported(type(value))}.{value.name}"
         if isinstance(value, EdgeOpOverload):

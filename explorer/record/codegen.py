@@ -16,7 +16,13 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One launch site. `bytes_moved` and `flops` are estimates."""
+    """One launch site.
+
+    Attributes:
+        op_ids: Led by the op that does most of the work.
+        bytes_moved, flops: Estimates.
+        metadata: What Inductor's `get_kernel_metadata` says of it.
+    """
 
     name: str
     kind: Literal["generated", "fallback"]
@@ -33,6 +39,7 @@ class Kernel:
     wrapper_line: int | None = None
     cudagraph_unsafe: bool | None = None
     event: str | None = None
+    metadata: str = ""
 
 
 @dataclass(frozen=True)

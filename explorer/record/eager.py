@@ -7,7 +7,7 @@ from explorer.record import units
 
 @dataclass(frozen=True)
 class Entry:
-    """`status` is `ok`, `corrupt`, `missing library` or `dynamic shape`."""
+    """`status` is `ok`, `corrupt`, `missing library`, `dynamic shape`, `unloadable` or `unused`."""
 
     op: str
     device: str
@@ -41,6 +41,7 @@ class Trial:
     max_abs_error: float | None = None
     kernel_ms: float | None = None
     eager_ms: float | None = None
+    options: str = ""
 
     def __str__(self) -> str:
         if self.kernel_ms is None or self.eager_ms is None:
@@ -49,7 +50,8 @@ class Trial:
             f"{units.duration(self.kernel_ms)} against eager's {units.duration(self.eager_ms)} on "
             "this host"
         )
+        remark = f"; {self.detail}" if self.detail else ""
         return (
             f"{self.op}: {self.status}, and {'matches' if self.ok else 'does not match'} eager; "
-            f"{times}."
+            f"{times}{remark}."
         )

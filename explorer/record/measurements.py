@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 SearchMethod = Literal["probe", "bisect", "none"]
+FigureKind = Literal["total", "estimate", "other clock"]
 # An idle desktop uses a few percent. One busy core of four already disturbs a thread pool.
 _BUSY_LOAD = 0.2
 
@@ -81,6 +82,7 @@ class Timing:
     Attributes:
         round_sizes: How the samples were grouped in time.
         other_load: The share of the machine's cores that other programs used meanwhile.
+        gpu_ms: A call's summed CUDA activity, with the L2 cache flushed. It is not a latency.
     """
 
     method: str
@@ -92,6 +94,7 @@ class Timing:
     first_call_ms: float | None = None
     note: str = ""
     other_load: float | None = None
+    gpu_ms: float | None = None
 
     @property
     def busy(self) -> bool:
@@ -102,7 +105,8 @@ class Timing:
 class Event:
     """Time per call, the median over the profiled calls.
 
-    Events with no `parent` do not overlap. The others are kernels inside that delegate call.
+    Events with no `parent` do not overlap. The others are kernels inside that delegate call; one
+    with no ops is the delegate's overhead.
     """
 
     name: str
@@ -117,13 +121,33 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Figure:
+    """Something that a delegate logged, and that cannot be added to the other events.
+
+    Attributes:
+        kind: A `total` wraps other events. An `estimate` is from a cost model. One on an
+            `other clock` may be either.
+    """
+
+    partition: str | None
+    name: str
+    kind: FigureKind
+    value: float
+    unit: str
+
+
+@dataclass(frozen=True)
 class Profile:
+    """One method's events. `note` says which of a dump's calls were left out."""
+
     method: str
     source: str
     on_host: bool
     calls: int
     total_ms: float
     events: tuple[Event, ...]
+    figures: tuple[Figure, ...] = ()
+    note: str = ""
 
 
 @dataclass(frozen=True)

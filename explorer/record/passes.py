@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Cell = str | int | float | bool | None
-PassStatus = Literal["ok", "failed", "interrupted", "between"]
+PassStatus = Literal["ok", "failed", "interrupted", "between", "skipped"]
 ConversionKind = Literal["layout", "prepack"]
 
 

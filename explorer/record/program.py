@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from explorer.record import units
 from explorer.record.graph import Shape
 
 # How the program file is named in `FilePart.file`, wherever it was written.
@@ -44,9 +45,13 @@ class PlannedTensor:
 
 @dataclass(frozen=True)
 class Arena:
+    """`shared` marks the one that holds the state of all methods, and is allocated once."""
+
     method: str
     arena: int
     bytes: int
+    device: str = "cpu"
+    shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,4 +87,19 @@ class Program:
 
     @property
     def arena_bytes(self) -> int:
-        return sum(arena.bytes for arena in self.arenas)
+        """In the host's memory."""
+        return self.bytes_by_device.get("cpu", 0)
+
+    @property
+    def bytes_by_device(self) -> dict[str, int]:
+        held = {(None if each.shared else each.method, each.arena): each for each in self.arenas}
+        totals: dict[str, int] = {}
+        for arena in held.values():
+            totals[arena.device] = totals.get(arena.device, 0) + arena.bytes
+        return totals
+
+    def describe_arenas(self) -> str:
+        """`4 kB arena`, with that of any other device."""
+        others = (item for item in self.bytes_by_device.items() if item[0] != "cpu")
+        on_devices = (f"{units.size(size)} on {device}" for device, size in others)
+        return ", ".join((f"{units.size(self.arena_bytes)} arena", *on_devices))

@@ -115,6 +115,8 @@ class Record:
     Attributes:
         backends: The names of the partitioners' backends, in turn.
         labels: By backend name, for those used and those that a fix on offer would add.
+        passes_to_skip: As they were asked for. `skipped_passes` has those that were found.
+        idle_options: Those given that do not change the lowering, each with the reason.
         stages: By name, in the order that they run.
         sources: The text of each function that an op came from, by file and line.
         scripts: Plain ExecuTorch code: this lowering under "", and with each fix that applies to
@@ -129,6 +131,8 @@ class Record:
     labels: dict[str, Label] = field(default_factory=dict)
     options: dict[str, str] = field(default_factory=dict)
     fixes: tuple[str, ...] = ()
+    passes_to_skip: tuple[str, ...] = ()
+    idle_options: dict[str, str] = field(default_factory=dict)
     stages: dict[str, Stage] = field(default_factory=_no_stage_reached)
     failure: Failure | None = None
     log: tuple[str, ...] = ()
@@ -168,6 +172,11 @@ class Record:
     @property
     def interrupted(self) -> bool:
         return bool(self.stages_that_are("interrupted"))
+
+    @property
+    def skipped_passes(self) -> list[str]:
+        runs = (run for history in self.histories for run in history.passes)
+        return list(dict.fromkeys(run.name for run in runs if run.status == "skipped"))
 
     def stage(self, name: str) -> Stage:
         return self.stages[name]

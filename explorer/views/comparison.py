@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from explorer.analysis.judgement import Judgement, SummaryRow
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables.comparison import (
+    CallChangeRow,
     KernelChangeRow,
     OpChangeRow,
     OptionChangeRow,
     PartitionChangeRow,
     TimingChangeRow,
+    call_change_rows,
     kernel_change_rows,
     op_change_rows,
     option_change_rows,
@@ -51,6 +53,7 @@ def comparison_page(judgement: Judgement) -> Page:
         _changed_ops(ops, short=False),
         tab("All ops", _ops_table(ops, short=False)),
         _partitions(pairing),
+        _calls(pairing),
         _kernels(pairing),
         _time(pairing, ops),
     ]
@@ -63,7 +66,8 @@ def brief_comparison_page(judgement: Judgement) -> Page:
     figures = _summary_tab(judgement)
     changed = _changed_ops(list(op_change_rows(pairing)), short=True)
     # With nothing timed, what matters is which ops moved.
-    tabs = [figures, changed] if pairing.b.record.timings else [changed, figures]
+    inside = [_calls(pairing), _kernels(pairing, short=True)]
+    tabs = [figures, changed, *inside] if pairing.b.record.timings else [changed, *inside, figures]
     return replace(_page("Before and after", judgement, tabs), op_count=len(pairing.b.record.ops))
 
 
@@ -155,7 +159,19 @@ def _partitions(pairing: Pairing) -> Tab | None:
     )
 
 
-def _kernels(pairing: Pairing) -> Tab | None:
+def _calls(pairing: Pairing) -> Tab | None:
+    columns: list[Column[CallChangeRow]] = [
+        Column("call", "code", lambda row: row.call),
+        Column("in a", "int", lambda row: row.a),
+        Column("in b", "int", lambda row: row.b),
+    ]
+    changed = [row for row in call_change_rows(pairing) if row.a != row.b]
+    return tab(
+        "Calls in delegates", table(changed, columns, ops=lambda row: row.b_op_ids, short=True)
+    )
+
+
+def _kernels(pairing: Pairing, *, short: bool = False) -> Tab | None:
     columns: list[Column[KernelChangeRow]] = [
         Column("change", "status", lambda row: row.change),
         Column("kind", "status", lambda row: row.kind),
@@ -165,7 +181,7 @@ def _kernels(pairing: Pairing) -> Tab | None:
         Column("time (a)", "ms", lambda row: row.a_time_ms),
         Column("time (b)", "ms", lambda row: row.b_time_ms),
     ]
-    return tab("Kernels", table(kernel_change_rows(pairing), columns))
+    return tab("Kernels", table(kernel_change_rows(pairing), columns, short=short))
 
 
 def _time(pairing: Pairing, ops: list[OpChangeRow]) -> Tab | None:

@@ -18,7 +18,7 @@ def eager_cache_page(entries: list[EntryRow], trials: list[Trial]) -> Page:
         title=_TITLE,
         step=_TITLE,
         summary=_summary(entries),
-        tabs=[_kernels(entries), _trials(trials)],
+        tabs=[_trials(trials), _kernels(entries)],
         colours=page_colours(Palette()),
     )
 
@@ -29,7 +29,7 @@ def _summary(entries: list[EntryRow]) -> Summary:
     ops = {entry.op for entry in entries}
     held = f"{units.count(len(entries), 'kernel')} of {units.count(len(ops), 'op')}"
     if broken := sum(entry.status != "ok" for entry in entries):
-        return Summary(tone="warning", verdict=f"{held}; {broken} cannot be loaded.")
+        return Summary(tone="warning", verdict=f"{held}; {broken} cannot be used.")
     return Summary(tone="plain", verdict=f"{held}.")
 
 
@@ -59,6 +59,7 @@ def _trials(trials: list[Trial]) -> Tab | None:
     columns: list[Column[Trial]] = [
         Column("op", "code", lambda row: row.op),
         Column("arguments", "text", lambda row: row.arguments),
+        Column("options", "code", lambda row: row.options),
         Column("status", "status", lambda row: row.status),
         Column("against eager", "status", lambda row: match_or_wrong(row.ok)),
         Column("largest error", "number", lambda row: row.max_abs_error),

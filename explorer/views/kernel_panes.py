@@ -40,6 +40,7 @@ def _kernel(kernel: Kernel, node_texts: dict[str, str]) -> FollowItem:
     fragment = "\n".join(node_texts[name] for name in kernel.nodes if name in node_texts)
     blocks: list[Block | None] = [
         code(kernel.code, language, title=kernel.name),
+        folded("Inductor's metadata", code(kernel.metadata, language)),
         folded("Its graph fragment and buffers", code(fragment, "python"), _buffers(kernel)),
     ]
     return FollowItem(ops=kernel.op_ids, blocks=present(blocks))

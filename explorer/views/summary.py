@@ -42,9 +42,9 @@ def _stats(index: Index) -> Iterator[Stat]:
         yield Stat(label="Delegated", value=f"{100 * taken // known.ops}%", note=share)
         left = f"{units.count(known.cpu_ops, 'op')} on the CPU"
         yield Stat(label="Partitions", value=f"{known.partitions:,}", note=left)
-    if known.file_bytes is not None:
-        arena = f"{units.size(known.arena_bytes or 0)} arena"
-        yield Stat(label="File size", value=units.size(known.file_bytes), note=arena)
+    if program := index.record.program:
+        size = units.size(program.file_bytes)
+        yield Stat(label="File size", value=size, note=program.describe_arenas())
     if known.max_abs_error is not None:
         wrong = claims(index)["matches"].status == "no"
         note = "outside tolerance" if wrong else "within tolerance"

@@ -39,7 +39,9 @@ def module_name(path: str) -> str:
 
 def recipe_name(record: Record) -> str:
     """The backends and the fixes, such as `xnnpack, with fold_constants`."""
-    return record.contender + "".join(f", with {fix}" for fix in record.fixes)
+    fixes = (f"with {fix}" for fix in record.fixes)
+    skipped = (f"without {name}" for name in record.skipped_passes)
+    return ", ".join((record.contender, *fixes, *skipped))
 
 
 def has_several_methods(index: Index) -> bool:

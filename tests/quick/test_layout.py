@@ -89,7 +89,7 @@ def test_no_code_outside_a_backends_package_tests_for_its_name():
         if isinstance(node, ast.Constant) and node.value in names
     }
     # These two mean torch's device, not the backend.
-    assert found == {("contenders.py", "cuda"), ("cache.py", "cuda")}
+    assert found == {("benchmark.py", "cuda"), ("trials.py", "cuda")}
 
 
 @pytest.mark.parametrize(

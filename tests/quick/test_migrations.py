@@ -26,7 +26,11 @@ def test_every_table_of_a_format_1_run_is_as_its_release_gave_it(saved, tmp_path
     opened = explorer.load(saved[name])
     for run in (opened, explorer.load(opened.save(tmp_path / "again.etrun"))):
         for table, expected in RELEASED[name].items():
-            assert as_released(getattr(run, table), expected["dtypes"]) == expected["rows"], table
+            rows = as_released(getattr(run, table), expected["dtypes"])
+            if table == "findings":
+                # They are worked out on opening, and later releases have more rules.
+                rows = [row for row in rows if row[0] != "costly_kernel"]
+            assert rows == expected["rows"], table
 
 
 def holds(whole, part):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from explorer.capture.verdicts import traced
+from explorer.capture.verdicts import Why, traced
 
 
 def verbose():
@@ -54,6 +54,40 @@ def guards(size):
     return True
 
 
+def too_large(size):
+    if size > 8:  # noqa: SIM103
+        return True
+    return False
+
+
+def overrides(size):
+    ok = small(1)
+    if too_large(size):
+        ok = False
+    return ok
+
+
+def would_override(size):
+    ok = small(size)
+    if too_large(1):
+        ok = False
+    return ok
+
+
+def overrides_on_a_comparison(size):
+    ok = small(size)
+    if size > 99:
+        ok = False
+    return ok
+
+
+def falls_through(size):
+    for limit in (2, 4):  # noqa: SIM110
+        if size < limit:
+            return True
+    return False
+
+
 SMALL = "small (", "`size < 8` does not hold, with size = 16"
 
 
@@ -63,18 +97,28 @@ SMALL = "small (", "`size < 8` does not hold, with size = 16"
         (small, SMALL),
         (hands_on_a_name, SMALL),
         (unpacks, SMALL),
+        (would_override, SMALL),
+        (overrides, ("too_large (", "returned True because `size > 8` holds, with size = 16")),
         (lambda size: small(1) and small(size), SMALL),
         (logs_between, ("logs_between (", "`size < 8` does not hold, with size = 16")),
-        (sets_it_twice, ("sets_it_twice (", "`ok` does not hold, with ok = False")),
+        (sets_it_twice, ("sets_it_twice (", "`size < 8` does not hold, with size = 16")),
         (calls_it_for_an_argument, ("calls_it_for_an_argument (", "with size = 16")),
         (guards, ("guards (", "`verbose() or size > 8` holds, with size = 16")),
     ],
 )
 def test_blame_goes_only_to_the_condition_whose_answer_was_returned(check, words):
     _, reason = traced(lambda: check(16))
-    assert reason.startswith(words[0])
-    assert reason.endswith(words[1])
+    assert reason.established
+    assert reason.text.startswith(words[0])
+    assert reason.text.endswith(words[1])
+
+
+@pytest.mark.parametrize("check", [overrides_on_a_comparison, falls_through])
+def test_a_no_that_the_source_does_not_settle_is_not_established(check):
+    _, reason = traced(lambda: check(16))
+    assert not reason.established
+    assert reason.text.startswith(check.__name__)
 
 
 def test_a_check_that_says_yes_has_no_reason():
-    assert traced(lambda: logs_between(2)) == (True, "")
+    assert traced(lambda: logs_between(2)) == (True, Why())

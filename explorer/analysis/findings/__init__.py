@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterable
 
-from explorer.analysis.findings import errors, inputs, size, speed
+from explorer.analysis.findings import errors, inputs, kernels, set_up, size, speed
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.record.run import Gap
@@ -16,12 +16,14 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
     (speed.cpu_causes, "tag", "ops on the CPU"),
     (speed.data_only_partitions, "tag", "partitions that only move data"),
     (speed.layout_conversions, "preprocess", "layout conversions"),
+    (set_up.find, "preprocess", "options and skipped passes"),
+    (kernels.find, "codegen", "kernels"),
     (size.inflated_arenas, "emit", "the arena"),
     (size.duplicated_weights, "emit", "weights stored twice"),
 )
 _SEVERITIES = ("error", "warning", "info")
 # These have no cost to measure, and matter more than any that has.
-_ALTER_RESULTS = ("training_mode", "input_repeated", "input_example_order")
+_ALTER_RESULTS = ("training_mode", "input_repeated", "input_example_order", "pass_not_found")
 
 
 def findings(index: Index) -> list[Finding]:

@@ -72,7 +72,7 @@ def _no_delegate(index: Index, costs: Costs) -> Finding:
         kind="costly_cpu_op",
         severity="warning",
         message=(
-            "No delegate is used, so every op runs on portable kernels. The heaviest is "
+            "No delegate is used, so every op runs on ExecuTorch's own kernels. The heaviest is "
             f"{units.short_op(heaviest.lead.op)} at {site.describe()}."
         ),
         remedy=cure,
@@ -210,7 +210,7 @@ def _time_spent(index: Index) -> dict[str, _Spent]:
     for event in (e for profile in index.profiles for e in profile.events if e.kind == "kernel"):
         if event.converts_layout:
             spent[event.partition or ""].converting += event.ms
-        else:
+        elif event.op_ids:
             spent[event.partition or ""].computing += event.ms
     return spent
 

@@ -177,6 +177,27 @@ def kernel_change_rows(pairing: Pairing) -> Iterator[KernelChangeRow]:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CallChangeRow:
+    """How many calls of one kind the delegates' serialised graphs hold, with run b's ops."""
+
+    call: str
+    a: int
+    b: int
+    b_op_ids: list[int]
+
+
+def call_change_rows(pairing: Pairing) -> Iterator[CallChangeRow]:
+    """Changed counts first. Nothing, unless both runs got as far as serialising."""
+    in_a, in_b = pairing.a.record.delegate_nodes, pairing.b.record.delegate_nodes
+    if not in_a or not in_b:
+        return
+    a, b = (Counter(node.kind for node in each) for each in (in_a, in_b))
+    for call in sorted(a | b, key=lambda call: (a[call] == b[call], call)):
+        op_ids = dict.fromkeys(op for node in in_b if node.kind == call for op in node.op_ids)
+        yield CallChangeRow(call=call, a=a[call], b=b[call], b_op_ids=list(op_ids))
+
+
+@dataclass(frozen=True, kw_only=True)
 class _OpGroup:
     """A partition or a kernel. A partition's kind is its backend."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from explorer.analysis.bounds import bound
 from explorer.analysis.index import Index
 from explorer.analysis.tables.columns import Private
 from explorer.analysis.tables.registry import run_table
@@ -44,7 +45,13 @@ def pass_rows(index: Index) -> Iterator[PassRow]:
 
 @dataclass(frozen=True, kw_only=True)
 class KernelRow:
-    """A launch site. `position` is its number among its partition's."""
+    """A launch site.
+
+    Attributes:
+        file, line: Of the op that does most of its work.
+        lines: That line, then those of its other ops, as `model.py:42`.
+        position: Its number among its partition's.
+    """
 
     name: str
     kind: str
@@ -61,6 +68,9 @@ class KernelRow:
     vectorised: bool | None
     threaded: bool | None
     cudagraph_unsafe: bool | None
+    lines: list[str]
+    metadata: str
+    bound: str | None
     position: Private[int]
     site: Private[Site | None]
 
@@ -69,7 +79,7 @@ class KernelRow:
 def kernel_rows(index: Index) -> Iterator[KernelRow]:
     for codegen in index.record.codegen:
         for position, kernel in enumerate(codegen.kernels):
-            site = _site(index, kernel)
+            site, ms = _site(index, kernel), index.kernel_ms.get((codegen.partition, position))
             yield KernelRow(
                 name=kernel.name,
                 kind=kernel.kind,
@@ -79,16 +89,24 @@ def kernel_rows(index: Index) -> Iterator[KernelRow]:
                 line=site.line if site else None,
                 code=kernel.code,
                 supported=kernel.supported is not False,
-                time_ms=index.kernel_ms.get((codegen.partition, position)),
+                time_ms=ms,
                 partition=codegen.partition,
                 bytes_moved=kernel.bytes_moved,
                 flops=kernel.flops,
                 vectorised=kernel.vectorised,
                 threaded=kernel.threaded,
                 cudagraph_unsafe=kernel.cudagraph_unsafe,
+                lines=_lines(index, kernel),
+                metadata=kernel.metadata,
+                bound=found.limit if (found := bound(kernel, ms, index.record.peaks)) else None,
                 position=position,
                 site=site,
             )
+
+
+def _lines(index: Index, kernel: Kernel) -> list[str]:
+    sites = (index.record.ops[op_id].site for op_id in kernel.op_ids)
+    return list(dict.fromkeys(site.describe() for site in sites if site.file))
 
 
 def _site(index: Index, kernel: Kernel) -> Site | None:

@@ -60,6 +60,7 @@ class BenchmarkRow:
     note: str
     sample_times: list[float]
     busy: bool
+    gpu_ms: float | None
     against_eager: Private[timing.Ratio | None]
 
 
@@ -87,6 +88,7 @@ def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
             note=each.note,
             sample_times=list(each.samples_ms),
             busy=each.busy,
+            gpu_ms=each.gpu_ms,
             against_eager=speedup,
         )
 

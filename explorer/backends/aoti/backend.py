@@ -6,26 +6,27 @@ from typing import Any
 from explorer.backends.base import Ability
 from explorer.backends.calls import Call, UserObject
 from explorer.backends.inductor.base import InductorBackend
+from explorer.backends.inductor.options import BLOCKLIST, INDUCTOR_OPTIONS
 from explorer.backends.options import Option
 from explorer.backends.runtime import OwnRuntime
-from explorer.errors import WrongValue, unknown
-
-
-def _check_inductor(options: dict[str, Any]) -> None:
-    from torch._inductor import config
-
-    known = config.get_config_copy()
-    for name, value in options.items():
-        if name not in known:
-            near = [each for each in known if each.partition(".")[0] == name.partition(".")[0]]
-            raise unknown("Inductor option", name, near or ["the names in torch._inductor.config"])
-        if not isinstance(value, bool | int | float | str | list | dict | None):
-            raise WrongValue(f"the Inductor option {name} must be plain data, not {value!r}")
+from explorer.errors import WrongValue
 
 
 def _check_table(table: Any) -> None:
     if not isinstance(table, Mapping) or not all(map(callable, (*table, *table.values()))):
         raise WrongValue("option decomposition_table must map ATen ops to functions")
+
+
+def _check_passes(passes: Any) -> None:
+    if not isinstance(passes, list | tuple) or not all(map(callable, passes)):
+        raise WrongValue("option custom_passes must be a list of passes or functions")
+    if classes := [each.__name__ for each in passes if isinstance(each, type)]:
+        raise WrongValue(f"option custom_passes takes instances: write {classes[0]}()")
+
+
+def _check_context(function: Any) -> None:
+    if not callable(function):
+        raise WrongValue("option compile_context must be a function that returns a context manager")
 
 
 class Aoti(InductorBackend):
@@ -35,28 +36,40 @@ class Aoti(InductorBackend):
 
     def options(self) -> Sequence[Option]:
         return (
-            Option(
-                "inductor_options",
-                "dict",
-                None,
-                "Settings of torch._inductor.config",
-                check=_check_inductor,
-            ),
+            INDUCTOR_OPTIONS,
+            BLOCKLIST,
             Option(
                 "supported_fallback_kernels", "names", None, "By default, every C shim in libtorch"
             ),
             Option(
                 "decomposition_table", "object", None, "ATen ops to functions", check=_check_table
             ),
+            Option(
+                "custom_passes",
+                "object",
+                None,
+                "Callables that change the graph in place, before Inductor",
+                check=_check_passes,
+            ),
+            Option(
+                "compile_context",
+                "object",
+                None,
+                "A function that returns a context manager to compile in",
+                check=_check_context,
+            ),
+            Option("external_weights", "bool", False, "Put the weights in a .ptd file"),
         )
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
         from explorer.backends.aoti_cpu import AotiCpuPartitioner
 
         arguments = {name: value for name, value in options.items() if value is not None}
-        if (table := arguments.get("decomposition_table")) is not None:
-            arguments["decomposition_table"] = UserObject("decomposition_table", table)
-        return Call(AotiCpuPartitioner, (method,), arguments)
+        arguments.pop(BLOCKLIST.name, None)
+        for option in self.options():
+            if option.kind == "object" and option.name in arguments:
+                arguments[option.name] = UserObject(option.name, arguments[option.name])
+        return self.with_blocklist(Call(AotiCpuPartitioner, (method,), arguments), options)
 
     def runtime(self) -> OwnRuntime:
         from explorer.backends.aoti.runtime import LibtorchRuntime

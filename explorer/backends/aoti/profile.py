@@ -4,13 +4,14 @@ import re
 import statistics
 from collections import defaultdict
 
-from explorer.backends.aoti.runner import CALL_EVENT, DELEGATE_EVENT, Span
+from explorer.backends.aoti.runner import CALL_EVENT, DELEGATE_EVENT, OP_EVENT, Span
 from explorer.record.measurements import Event, Profile
 from explorer.record.run import Record
 
 _PREFIX = re.compile(r"^graph_\d+_")
-# An event's place: which delegate call, and which launch in it (None for the call itself).
-_Place = tuple[int, int | None]
+# An event's place: which delegate call, and which launch in it (None for the call itself). An op
+# outside the delegates has None, and its id.
+_Place = tuple[int | None, int | None]
 
 
 def join(record: Record, method: str, spans: list[Span]) -> Profile:
@@ -30,6 +31,8 @@ def join(record: Record, method: str, spans: list[Span]) -> Profile:
         elif name == DELEGATE_EVENT:
             delegate, at = delegate + 1, 0
             place = (delegate, None)
+        elif name.startswith(OP_EVENT):
+            place = (None, int(name.removeprefix(OP_EVENT)))
         elif start >= busy_until and delegate >= 0:
             kernels, event = launches[partitions[delegate].partition or ""], _PREFIX.sub("", name)
             # A loop's body launches its kernels again, so the search wraps around.
@@ -44,9 +47,13 @@ def join(record: Record, method: str, spans: list[Span]) -> Profile:
             samples[place].append(timing)
     events: list[Event] = []
     parent = None
-    for (delegate, launch), timings in samples.items():
+    for (number, launch), timings in samples.items():
         ms, start = (statistics.median(column) for column in zip(*timings, strict=True))
-        row = partitions[delegate]
+        if number is None:
+            op = record.ops[launch or 0]
+            events.append(Event(op.op, "op", ms, start, (op.id,)))
+            continue
+        row = partitions[number]
         if launch is None:
             parent = len(events)
             events.append(

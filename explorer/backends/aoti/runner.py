@@ -1,35 +1,63 @@
-"""Runs a program of AOTI CPU delegates under libtorch's runner, following the `.pte`'s own plan."""
+"""Runs a program of AOTI CPU delegates under libtorch's runner, following its emitted graph."""
 
+import functools
+import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.fx.node import map_aggregate
 
 DELEGATE_EVENT = "explorer::delegate"
+OP_EVENT = "explorer::op "
 CALL_EVENT = "explorer::call"
 # A profiler event: its name, start and duration in milliseconds.
 Span = tuple[str, float, float]
 
 
 @dataclass(frozen=True)
-class PlanStep:
-    """A delegate call; or with no `library`, a write-back of a mutated input."""
+class Value:
+    """An input, a constant or an earlier step's result, by name."""
 
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    library: str = ""
-    weights: str = ""
+    name: str
+
+
+@dataclass(frozen=True)
+class Library:
+    """The files of one delegate."""
+
+    code: str
+    weights: str
+
+
+@dataclass(frozen=True)
+class Function:
+    """Something outside the delegates, such as `ops.aten.mm.out` in `torch`."""
+
+    module: str
+    name: str
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    """One call. `op_id` is set for an op outside the delegates."""
+
+    result: str
+    target: Library | Function
+    args: Any
+    kwargs: Any = field(default_factory=dict)
+    op_id: int | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """One method. Its numbers are places in the program's list of values."""
+    """One method."""
 
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    scalars: dict[int, Any]
+    inputs: tuple[str, ...]
+    constants: dict[str, torch.Tensor]
     steps: tuple[PlanStep, ...]
+    outputs: tuple[Any, ...]
 
 
 class AotiRunner:
@@ -40,14 +68,19 @@ class AotiRunner:
 
     def load(self, method: str, *, traced: bool = False) -> Callable[[Any], Any]:
         plan = self._plans[method]
-        functions = [_function(step, traced) for step in plan.steps]
+        functions = [_traced(step) if traced else _function(step.target) for step in plan.steps]
+        constants = {name: tensor.clone() for name, tensor in plan.constants.items()}
 
         def execute(inputs: Any) -> list[Any]:
-            values = plan.scalars | dict(zip(plan.inputs, inputs, strict=True))
+            values = constants | dict(zip(plan.inputs, inputs, strict=True))
+
+            def read(argument: Any) -> Any:
+                return values[argument.name] if isinstance(argument, Value) else argument
+
             for step, function in zip(plan.steps, functions, strict=True):
-                results = function([values[index] for index in step.inputs])
-                values.update(zip(step.outputs, results, strict=True))
-            return [values[index] for index in plan.outputs]
+                args, kwargs = map_aggregate((step.args, step.kwargs), read)
+                values[step.result] = function(*args, **kwargs)
+            return list(map(read, plan.outputs))
 
         return execute
 
@@ -67,15 +100,25 @@ class AotiRunner:
         )
 
 
-def _function(step: PlanStep, traced: bool) -> Callable[[list[Any]], Any]:
-    if not step.library:
-        return lambda values: [values[0].copy_(values[1])]
-    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(step.library, 1)
-    if step.weights:
-        runner.update_constant_buffer_from_blob(step.weights)  # type: ignore[attr-defined]
+def _function(target: Library | Function) -> Callable[..., Any]:
+    if isinstance(target, Function):
+        module: Any = importlib.import_module(target.module)
+        found: Callable[..., Any] = functools.reduce(getattr, target.name.split("."), module)
+        return found
+    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(target.code, 1)
+    if target.weights:
+        runner.update_constant_buffer_from_blob(target.weights)  # type: ignore[attr-defined]
+    return lambda *inputs: runner.run(list(inputs))
 
-    def marked(values: list[Any]) -> Any:
-        with torch.profiler.record_function(DELEGATE_EVENT):
-            return runner.run(values)
 
-    return marked if traced else runner.run
+def _traced(step: PlanStep) -> Callable[..., Any]:
+    function = _function(step.target)
+    if isinstance(step.target, Function) and step.op_id is None:
+        return function
+    event = DELEGATE_EVENT if step.op_id is None else f"{OP_EVENT}{step.op_id}"
+
+    def marked(*args: Any, **kwargs: Any) -> Any:
+        with torch.profiler.record_function(event):
+            return function(*args, **kwargs)
+
+    return marked

@@ -8,6 +8,7 @@ from typing import Any
 from explorer.backends.base import Ability
 from explorer.backends.calls import Call
 from explorer.backends.inductor.base import InductorBackend
+from explorer.backends.inductor.options import BLOCKLIST, INDUCTOR_OPTIONS, compile_specs
 from explorer.backends.options import Option
 from explorer.backends.runtime import StandIn
 from explorer.capture.adapter import Preprocessing
@@ -30,7 +31,7 @@ _NO_TRITON_OPS = Suggestion(
 
 class Cuda(InductorBackend):
     title, colour, rank = "CUDA", "#56b4e9", 40
-    backend_id, device = "CudaBackend", "cuda"
+    backend_id, device, uses_gpu = "CudaBackend", "cuda", True
     partitioner_class = "executorch.backends.cuda.cuda_partitioner.CudaPartitioner"
 
     def options(self) -> Sequence[Option]:
@@ -50,6 +51,22 @@ class Cuda(InductorBackend):
             ),
             Option("low_memory_mode", "choice", "OFF", "Use less memory while compiling", _SWITCH),
             Option(
+                "autotune_at_compile_time",
+                "choice",
+                None,
+                "By default, as Inductor sets it",
+                _SWITCH,
+            ),
+            Option(
+                "platform", "choice", "LINUX", "The system to compile for", ("LINUX", "WINDOWS")
+            ),
+            Option(
+                "shim_library_path", "text", None, "For Windows, the folder of aoti_cuda_shims.lib"
+            ),
+            Option("target_device", "text", "cuda:0", "The GPU that the program runs on"),
+            INDUCTOR_OPTIONS,
+            BLOCKLIST,
+            Option(
                 "gpu",
                 "choice",
                 _DEFAULT_GPU,
@@ -68,12 +85,16 @@ class Cuda(InductorBackend):
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
         from executorch.backends.cuda.cuda_partitioner import CudaPartitioner
-        from executorch.exir.backend.compile_spec_schema import CompileSpec
 
-        specs = {"method_name": method, **{k: v for k, v in options.items() if k != "gpu"}}
-        return Call(
-            CudaPartitioner, ([Call(CompileSpec, (k, v.encode())) for k, v in specs.items()],)
-        )
+        specs = {name: value for name, value in options.items() if name != "gpu"}
+        if platform := specs.get("platform"):
+            specs["platform"] = platform.lower()
+        return self.with_blocklist(Call(CudaPartitioner, (compile_specs(method, specs),)), options)
+
+    def around_lowering(self, options: dict[str, Any]) -> Call | None:
+        from executorch.backends.cuda.cuda_backend import CudaBackend
+
+        return self.with_inductor_options(CudaBackend, options)
 
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
         from explorer.backends.cuda import stand_in

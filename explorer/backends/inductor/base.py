@@ -1,20 +1,53 @@
 """The base of every backend built on `AotiBackend`."""
 
+from typing import TYPE_CHECKING, Any
+
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call
 from explorer.backends.inductor import targets
 from explorer.capture.adapter import Preprocessing
-from explorer.capture.hooks import Hooks
+from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.record.run import Record
+
+if TYPE_CHECKING:
+    from explorer.capture.pass_hooks import OnPass
+    from explorer.capture.refusals import Listener
 
 
 class InductorBackend(Backend):
     hook_targets = targets.ALL
-    runs_alone = True
+    tagging_options = ("operator_blocklist",)
+    runs_alone = can_keep_on_cpu = True
 
     def compile_config(self) -> Call:
         from executorch.exir import EdgeCompileConfig
 
         return Call(EdgeCompileConfig, (), {"_check_ir_validity": False, "_skip_dim_order": True})
+
+    def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
+        return _without(partitioner, [op])
+
+    def with_blocklist(self, partitioner: Call, options: dict[str, Any]) -> Call:
+        blocked = options.get("operator_blocklist")
+        return _without(partitioner, blocked) if blocked else partitioner
+
+    def with_inductor_options(self, backend_class: Any, options: dict[str, Any]) -> Call | None:
+        """For a backend of upstream's, which has no compile spec for them."""
+        from explorer.backends.inductor.with_options import inductor_options_for
+
+        given = options.get("inductor_options")
+        return Call(inductor_options_for, (backend_class, given), pasted=True) if given else None
+
+    def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
+        from explorer.backends.inductor.refusals import AotiListener
+
+        return AotiListener(record, name, partitioner)
+
+    def catch_passes(self, hooks: Hooks, backend_class: Any, on_pass: "OnPass") -> None:
+        def custom_passes(call: UpstreamCall) -> list[Any]:
+            return [_CaughtPass(each, on_pass) for each in call()]
+
+        hooks.wrap(targets.CUSTOM_PASSES, custom_passes, on=backend_class)
 
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
         from explorer.backends.inductor import steering
@@ -41,3 +74,27 @@ class InductorBackend(Backend):
     def previewed_device(self) -> str | None:
         """The device that code is being written for, if a stand-in has taken its place."""
         return None
+
+
+def _without(partitioner: Any, ops: list[str]) -> Call:
+    from explorer.backends.inductor.keep_off import keep_off_aoti
+
+    return Call(keep_off_aoti, (partitioner, ops), pasted=True)
+
+
+class _CaughtPass:
+    """A custom pass may be any callable, which no hook on a base class would see."""
+
+    def __init__(self, the_pass: Any, on_pass: "OnPass") -> None:
+        self.__wrapped__, self._on_pass = the_pass, on_pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __call__(self, graph: Any) -> None:
+        from explorer.capture.pass_hooks import PassCall
+
+        def in_place() -> None:
+            self.__wrapped__(graph)  # Upstream ignores the result, so only changes in place count.
+
+        self._on_pass(PassCall(self.__wrapped__, graph, in_place))

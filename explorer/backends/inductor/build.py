@@ -9,12 +9,13 @@ from collections import defaultdict
 from typing import Any
 
 from explorer.backends.inductor import kernels, targets
-from explorer.capture import file_parts
+from explorer.backends.inductor.base import InductorBackend
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.clock import Clock
 from explorer.capture.hooks import Hook, Hooks, UpstreamCall, observing
+from explorer.capture.pass_hooks import PassCall
 from explorer.record import units
-from explorer.record.codegen import Blob, Codegen, Step
+from explorer.record.codegen import Codegen, Step
 from explorer.record.run import Failure
 
 _TIMED = {
@@ -25,6 +26,12 @@ _TIMED = {
     targets.POST_GRAD_PASSES: "Inductor's graph passes",
     targets.LOWER_TO_IR: "lowering to Inductor's IR",
     targets.SCHEDULE: "scheduling and fusion",
+}
+_TIMED_ON_BACKEND = {
+    targets.MOVE_TO_DEVICE: "move to device",
+    targets.WRITE_WEIGHTS: "writing the weights",
+    targets.SIGN: "signing",
+    targets.READ_WEIGHTS: "reading the weights",
 }
 _LONGEST_OPTION = 300
 
@@ -46,12 +53,15 @@ class Milestones:
 class BuildRecorder:
     """Keeps one partition's `Codegen` in the record up to date as its build goes on."""
 
-    def __init__(self, work: Preprocessing, milestones: Milestones, preview: str | None) -> None:
+    def __init__(
+        self, work: Preprocessing, milestones: Milestones, adapter: InductorBackend
+    ) -> None:
+        self._adapter, preview = adapter, adapter.previewed_device()
         self.observation, self._record = work.observation, work.record
         self._backend, self._milestones = work.backend_class, milestones
         self._seconds: dict[str, float] = defaultdict(float)
         self.clock = Clock(self._charge)
-        self._kernels = kernels.KernelRecorder(self._record)
+        self._kernels = kernels.KernelRecorder(self._record, work.partition)
         self._codegen = Codegen(work.partition, self._backend.get_device_name(), preview=preview)
 
     def run(self, preprocess: UpstreamCall) -> Any:
@@ -60,16 +70,16 @@ class BuildRecorder:
             hooks.callback(self._update)
             for target, step in _TIMED.items():
                 hooks.wrap(target, self._timed(step))
-            hooks.wrap(targets.MOVE_TO_DEVICE, self._timed("move to device"), on=self._backend)
-            hooks.wrap(targets.CUSTOM_PASSES, self._custom_passes, on=self._backend)
+            for target, step in _TIMED_ON_BACKEND.items():
+                hooks.wrap(target, self._timed(step), on=self._backend)
+            self._adapter.catch_passes(hooks, self._backend, self._timed_pass)
             hooks.wrap(targets.AOT_COMPILE, self._compile)
             hooks.wrap(targets.GENERATE, self._generate)
             hooks.wrap(targets.BUILD, self._build)
             self._kernels.install(hooks, self._backend)
             with self.clock.running("setup"):
                 result = preprocess()
-        with observing(self._record, "codegen", "The list of blobs"):
-            self._update(built=True, blobs=self._blobs(result.data_store_output))
+        self._update(built=True)
         return result
 
     def _charge(self, step: str, seconds: float) -> None:
@@ -89,8 +99,9 @@ class BuildRecorder:
 
         return timed
 
-    def _custom_passes(self, call: UpstreamCall) -> list[Any]:
-        return [_RecordedPass(self, each) for each in call()]
+    def _timed_pass(self, call: PassCall) -> Any:
+        with self.clock.running("custom passes"):
+            return call.apply()
 
     def _compile(self, call: UpstreamCall, module: Any) -> Any:
         with observing(self._record, "codegen", "The graph given to Inductor"):
@@ -142,33 +153,3 @@ class BuildRecorder:
         self.observation.stages.begin("codegen", "C++ build", self._codegen.partition)
         with self.clock.running("C++ build"):
             return call()
-
-    def _blobs(self, store: Any) -> tuple[Blob, ...]:
-        """The library and the weights, which the parts of the file are then named after."""
-        partition = next(p for p in self._record.partitions if p.id == self._codegen.partition)
-        origins = dict(self.observation.artefacts.weight_origins)
-        blobs = []
-        for file, entries in file_parts.entries_by_file(store).items():
-            for key, entry in entries.items():
-                kind = "shared library" if key.endswith("_so_blob") else "weights"
-                blobs.append(Blob(key, kind, len(store.buffers[entry.buffer_index]), file))
-                origins[key] = (f"{partition.id} {kind}", partition.op_ids)
-        self.observation.keep(weight_origins=origins)
-        return tuple(blobs)
-
-
-class _RecordedPass:
-    """A custom pass may be any callable, which no hook on a base class would see."""
-
-    def __init__(self, build: BuildRecorder, the_pass: Any) -> None:
-        self._build, self._pass = build, the_pass
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._pass, name)
-
-    def __call__(self, graph: Any) -> None:
-        def in_place() -> None:
-            self._pass(graph)  # Upstream ignores the result, so only changes in place count.
-
-        with self._build.clock.running("custom passes"):
-            self._build.observation.passes.run(self._pass, graph, in_place)

@@ -1,22 +1,22 @@
 """Each kernel launch that Inductor writes, with its code, buffers and origins."""
 
 import dataclasses
-import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from torch._inductor import ir, scheduler, utils
-from torch._inductor.dependencies import MemoryDep
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
 
-from explorer.backends.inductor import targets
+from explorer.backends.inductor import node_ops, origins, targets
+from explorer.backends.inductor.buffers import buffers_of
 from explorer.capture import callers
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.fx import marks, nodes, traits
-from explorer.record.codegen import Buffer, InductorNode, Kernel, Weight
+from explorer.record.codegen import InductorNode, Kernel, Weight
 from explorer.record.run import Record
 
 # A line of the wrapper reaches the call of its shim through a few of Inductor's helpers.
@@ -28,9 +28,12 @@ _TRITON_SOURCE = re.compile(r"'''\n(.*)'''", re.DOTALL)
 
 @dataclass
 class _Launch:
+    """`extern` is a fallback's node. `is_call` holds for a Triton kernel written by hand too."""
+
     kernel: Kernel
     origins: list[Node]
     extern: Any = None
+    is_call: bool = False
 
 
 def graph_nodes(
@@ -60,18 +63,22 @@ def _unsafe_for_cuda_graphs(node: Node) -> bool:
 class KernelRecorder:
     """Collects the launches of one build."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, partition: str) -> None:
         self._record = record
+        own = (each.op_ids for each in record.partitions if each.id == partition)
+        self._ops = [record.ops[op_id] for op_id in next(own, ())]
         self._launches: list[_Launch] = []
         self._code: dict[str, str] = {}
         self._shims: dict[int, str] = {}
         self._missing: dict[int, str] = {}
+        self._last_written = ""
 
     def install(self, hooks: Hooks, backend_class: Any) -> None:
         for target in (targets.CPP_LAUNCH, targets.TRITON_LAUNCH, targets.OTHER_LAUNCH):
             hooks.wrap(target, self._generated)
         hooks.wrap(targets.FALLBACK_LAUNCH, self._extern)
         hooks.wrap(targets.DEFINE_KERNEL, self._define)
+        hooks.wrap(targets.DEFINE_TRITON_KERNEL, self._define_written)
         hooks.wrap(targets.CALL_SHIM, self._shim)
         hooks.wrap(targets.COLLECT_MISSING, self._collect, on=backend_class)
 
@@ -86,9 +93,21 @@ class KernelRecorder:
         return call()
 
     def _extern(self, call: UpstreamCall, node: Any) -> Any:
-        if name := node.node.cpp_kernel_name or node.node.python_kernel_name:
-            self._add(name, [node], node.node)
+        extern = node.get_nodes()[0].node
+        if isinstance(extern, ir.UserDefinedTritonKernel):
+            # It is compiled into the library as a generated one is, and named only now.
+            result = call()
+            self._add(self._last_written, [node])
+            return result
+        if name := extern.cpp_kernel_name or extern.python_kernel_name:
+            self._add(name, [node], extern)
         return call()
+
+    def _define_written(self, call: UpstreamCall) -> Any:
+        """A Triton kernel that was written by hand, as ExecuTorch's attention is."""
+        defined = call()
+        self._last_written = defined[0]
+        return defined
 
     def _shim(self, call: UpstreamCall, kernel: str, args: Any, device: str) -> Any:
         self._shims[id(_fallback_being_written())] = call.receiver.get_c_shim_func_name(
@@ -107,16 +126,17 @@ class KernelRecorder:
         return call(missing_fallback_kernels=Relay())
 
     def _add(self, name: str, schedule: list[Any], extern: Any = None) -> None:
+        if V.graph.is_const_graph:  # It runs once, when the library is loaded.
+            return
         members = [member for node in schedule for member in node.get_nodes()]
-        origins = [n for n in utils.aggregate_origins(members) if nodes.is_op(n)]
-        if extern is not None and (own := extern.origin_node or getattr(extern, "fx_node", None)):
-            # A fallback's origins include whatever was inlined into its inputs.
-            origins = [own] if isinstance(own, Node) and nodes.is_op(own) else origins
+        first = members[0].node
+        is_call = isinstance(first, ir.ExternKernel)
+        computed = origins.of_call(first, members) if is_call else origins.of_generated(members)
         device = members[0].get_device()
-        buffers = tuple(_buffers(members))
+        buffers = tuple(buffers_of(members))
         unsafe = None
         if "cuda" in V.graph.device_types:
-            unsafe = extern is not None and any(map(_unsafe_for_cuda_graphs, origins))
+            unsafe = extern is not None and any(map(_unsafe_for_cuda_graphs, computed))
         kernel = Kernel(
             name=name,
             kind="generated" if extern is None else "fallback",
@@ -127,33 +147,35 @@ class KernelRecorder:
             buffers=buffers,
             bytes_moved=sum(buffer.bytes for buffer in buffers),
             cudagraph_unsafe=unsafe,
+            metadata="\n".join(utils.get_kernel_metadata(extern or members, V.graph.wrapper_code)),
         )
-        self._launches.append(_Launch(kernel, origins, extern))
+        self._launches.append(_Launch(kernel, computed, extern, is_call))
 
     def finish(self, graph: Any, wrapper_code: str) -> dict[str, Any]:
         """The fields of `Codegen` that are known once the code is written."""
-        ids = _op_ids(graph.graph, self._launches)
+        inner = (node.graph for each in self._launches for node in each.origins)
+        ids = node_ops.op_ids(dict.fromkeys([graph.graph, *inner]), self._ops)
         order = {node: at for at, node in enumerate(ids)}
         lines = wrapper_code.splitlines()
         at = next((n for n, line in enumerate(lines) if _ENTRY.search(line)), 0)
-        # The kernel that prepares a fallback's input lists the fallback among its origins.
-        fallbacks = {node for each in self._launches if each.extern for node in each.origins}
+        # The kernel that prepares a call's input lists the call among its origins.
+        calls = {each.origins[0] for each in self._launches if each.is_call and each.origins}
         kernels = []
         for launch in self._launches:
             kernel = self._named(launch)
-            call = re.compile(
-                rf"(?<!void )(?<!def )\b(call_)?{re.escape(kernel.event or kernel.name)}\("
-            )
+            call = _call_of(kernel.event or kernel.name)
             found = next((n for n in range(at, len(lines)) if call.search(lines[n])), None)
             at = at if found is None else found + 1
-            origins = sorted(launch.origins, key=lambda node: order.get(node, 0))
-            working = [n for n in origins if _computes(n) and (launch.extern or n not in fallbacks)]
+            in_order = sorted(launch.origins, key=lambda node: order.get(node, 0))
+            own = [node for node in in_order if launch.is_call or node not in calls]
+            work = self._work_by_op(own, ids)
+            op_ids = self._fused_ops(work, own, ids)
             kernels.append(
                 dataclasses.replace(
                     kernel,
-                    op_ids=self._fused_ops(origins, ids),
-                    flops=sum(map(traits.estimate_flops, working)),
-                    nodes=tuple(node.name for node in origins),
+                    op_ids=op_ids or marks.unique(op for node in in_order for op in ids[node]),
+                    flops=sum(work.values()),
+                    nodes=tuple(node.name for node in in_order),
                     code=kernel.code or ("" if found is None else lines[found].strip()),
                     wrapper_line=None if found is None else found + 1,
                 )
@@ -165,13 +187,28 @@ class KernelRecorder:
             "weights": tuple(_weights(graph)),
         }
 
-    def _fused_ops(self, origins: list[Node], ids: dict[Node, tuple[int, ...]]) -> tuple[int, ...]:
-        """The heaviest first. Reading a view of an op's result is not doing that op's work."""
-        heaviest_first = sorted(filter(_computes, origins), key=traits.estimate_flops, reverse=True)
-        computed = [op for node in heaviest_first for op in ids[node]]
-        touched = [op for node in origins for op in ids[node]]
-        copies = [op for op in touched if self._record.ops[op].moves_data]
-        return marks.unique((*computed, *copies) or touched)
+    def _work_by_op(self, own: list[Node], ids: node_ops.Ids) -> dict[int, int]:
+        """The FLOPs that these nodes spend on each op, in the graph's order."""
+        work: dict[int, int] = defaultdict(int)
+        for node in filter(origins.computes, own):
+            # A library's fused op, or a kernel that was written by hand, says nothing of its work.
+            is_opaque = node_ops.is_fusion(node) or "triton" in nodes.op_name(node.target)
+            share = traits.estimate_flops(node) // max(1, len(ids[node]))
+            for op_id in ids[node]:
+                work[op_id] += self._record.ops[op_id].flops if is_opaque else share
+        return work
+
+    def _fused_ops(
+        self, work: dict[int, int], own: list[Node], ids: node_ops.Ids
+    ) -> tuple[int, ...]:
+        """The heaviest first; of equals the last, whose result is written. Then the copies.
+
+        Reading a view of an op's result is not doing that op's work.
+        """
+        computed = sorted(work, key=work.__getitem__)[::-1]
+        copying_first = sorted(own, key=lambda node: not traits.moves_data(node))
+        touched = (op_id for node in copying_first for op_id in ids[node])
+        return marks.unique((*computed, *(i for i in touched if self._record.ops[i].moves_data)))
 
     def _named(self, launch: _Launch) -> Kernel:
         kernel = launch.kernel
@@ -188,6 +225,12 @@ class KernelRecorder:
         )  # fmt: skip
 
 
+def _call_of(name: str) -> re.Pattern[str]:
+    """Metal's launch passes its library's handle to a shim, and does not call it."""
+    name = re.escape(name)
+    return re.compile(rf"(?<!void )(?<!def )\b(call_)?{name}\(|\(get_{name}_handle\(")
+
+
 def _fallback_being_written() -> Any:
     """The wrapper is written after scheduling, by lines that each hold their IR node."""
     for frame in callers.upstream_frames(_FRAMES_TO_FALLBACK):
@@ -196,45 +239,6 @@ def _fallback_being_written() -> Any:
             if isinstance(candidate, ir.ExternKernel):
                 return candidate
     return None
-
-
-def _computes(node: Node) -> bool:
-    target = nodes.aten_target(node.target)
-    return not getattr(target, "is_view", False) and not traits.moves_data(node)
-
-
-def _op_ids(graph: Graph, launches: list[_Launch]) -> dict[Node, tuple[int, ...]]:
-    """A node that one of Inductor's passes made has no mark, and serves the ops that it feeds."""
-    graphs = dict.fromkeys([graph, *(node.graph for each in launches for node in each.origins)])
-    return {
-        node: marks.served_op_ids(node) for g in graphs for node in g.nodes if nodes.is_op(node)
-    }
-
-
-def _buffers(members: list[Any]) -> Iterator[Buffer]:
-    written = dict.fromkeys(dep.name for node in members for dep in node.read_writes.writes)
-    touched: dict[str, int] = {}
-    for dep in (
-        dep for node in members for dep in (*node.read_writes.reads, *node.read_writes.writes)
-    ):
-        size = dep.numbytes_hint()
-        if isinstance(dep, MemoryDep) and dep.is_indirect():
-            # A gather reads one element for each step of its loop, however large its table.
-            steps = V.graph.sizevars.optimization_hint(math.prod(dep.size), fallback=0)
-            size = min(size, steps * V.graph.get_dtype(dep.name).itemsize)
-        touched[dep.name] = max(touched.get(dep.name, 0), size)
-    for name, size in touched.items():
-        buffer = V.graph.try_get_buffer(name)
-        if buffer is None or name in V.graph.removed_buffers:
-            continue
-        layout = buffer.maybe_get_layout()
-        if layout is None:
-            continue
-        source = V.graph.allocated_constant_name.get(name, name)
-        yield Buffer(
-            source, "write" if name in written else "read", nodes.dtype_name(layout.dtype),
-            str(list(layout.size)), str(list(layout.stride)), int(size),
-        )  # fmt: skip
 
 
 def _weights(graph: Any) -> Iterator[Weight]:

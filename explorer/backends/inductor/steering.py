@@ -9,9 +9,10 @@ from typing import Any
 
 from explorer.backends.inductor import targets
 from explorer.backends.inductor.base import InductorBackend
+from explorer.backends.inductor.blobs import record_blobs
 from explorer.backends.inductor.build import BuildRecorder, Milestones, supported_fallbacks
 from explorer.capture.adapter import Preprocessing
-from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Stop
 from explorer.capture.targets import PREPROCESS_ALL
 from explorer.record.codegen import Codegen
@@ -42,17 +43,23 @@ class _Stopping(Milestones):
 def install(hooks: Hooks, work: Preprocessing, backend: InductorBackend) -> None:
     last_stage = work.observation.driver.last_stage(work.observation)
     milestones = Milestones() if last_stage is None else _Stopping(work, backend, last_stage)
+    results: dict[str, Any] = {}
 
     def one_partition(call: UpstreamCall) -> Any:
         if last_stage is not None and (reason := backend.missing_device()):
             _stop_without_device(work, reason)
-        return BuildRecorder(work, milestones, backend.previewed_device()).run(call)
+        results[work.partition] = result = BuildRecorder(work, milestones, backend).run(call)
+        _close_codegen(work)
+        return result
+
+    def list_blobs() -> None:
+        with observing(work.record, "codegen", "The list of blobs"):
+            for partition, result in results.items():
+                record_blobs(work.observation, partition, result)
 
     def all_partitions(call: UpstreamCall, programs: Any, specs: Any) -> Any:
         if last_stage not in ("preprocess", "codegen"):
-            result = call()
-            _close_codegen(work)
-            return result
+            return call()
         # With no build there is no result to hand back, so each partition is stopped on its own.
         for method, each in programs.items():
             for program, spec in zip(each, specs[method], strict=True):
@@ -61,6 +68,7 @@ def install(hooks: Hooks, work: Preprocessing, backend: InductorBackend) -> None
         _close_codegen(work)
         raise Stop
 
+    hooks.callback(list_blobs)
     hooks.wrap(targets.PREPROCESS, one_partition)
     hooks.wrap(PREPROCESS_ALL, all_partitions, on=work.backend_class)
 

@@ -8,6 +8,9 @@ REPLACE_VIEWS = Target(_AOTI, "ReplaceViewCopyWithViewPass.__call__")
 MOVE_TO_DEVICE = Target(_AOTI, "AotiBackend.move_program_to_device", ("edge_program", "device"))
 CUSTOM_PASSES = Target(_AOTI, "AotiBackend.get_custom_passes")
 COMPILE_OPTIONS = Target(_AOTI, "AotiBackend.get_aoti_compile_options")
+WRITE_WEIGHTS = Target(_AOTI, "AotiBackend.materialize_weights_blob")
+SIGN = Target(_AOTI, "AotiBackend.codesign_so")
+READ_WEIGHTS = Target(_AOTI, "AotiBackend.load_weights_blob")
 COLLECT_MISSING = Target(
     _AOTI, "AotiBackend.collect_unsupported_fallback_kernels", ("missing_fallback_kernels",)
 )
@@ -36,6 +39,9 @@ DEFINE_KERNEL = Target(
     f"{_INDUCTOR}.codegen.wrapper",
     "PythonWrapperCodegen.define_kernel",
     ("kernel_name", "kernel_body"),
+)
+DEFINE_TRITON_KERNEL = Target(
+    f"{_INDUCTOR}.codegen.wrapper", "PythonWrapperCodegen.define_user_defined_triton_kernel"
 )
 CALL_SHIM = Target(
     f"{_INDUCTOR}.codegen.cpp_wrapper_cpu",

@@ -1,11 +1,13 @@
 """Metal. Without a Mac it tags and decomposes, and lists the fallbacks that it supports."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from explorer.backends.base import Ability
 from explorer.backends.calls import Call
 from explorer.backends.inductor.base import InductorBackend
+from explorer.backends.inductor.options import BLOCKLIST, INDUCTOR_OPTIONS, compile_specs
+from explorer.backends.options import Option
 
 _NO_DEVICE = (
     "Metal code is generated only on a Mac with Apple silicon: this torch has no MPS device."
@@ -14,14 +16,23 @@ _NO_DEVICE = (
 
 class Metal(InductorBackend):
     title, colour, rank = "Metal", "#d55e00", 50
-    backend_id = "MetalBackend"
+    backend_id, device, uses_gpu = "MetalBackend", "mps", True
     partitioner_class = "executorch.backends.apple.metal.metal_partitioner.MetalPartitioner"
+
+    def options(self) -> Sequence[Option]:
+        signing = Option("codesign_identity", "text", None, "Sign the library; - for ad hoc")
+        return INDUCTOR_OPTIONS, BLOCKLIST, signing
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
         from executorch.backends.apple.metal.metal_partitioner import MetalPartitioner
-        from executorch.exir.backend.compile_spec_schema import CompileSpec
 
-        return Call(MetalPartitioner, ([Call(CompileSpec, ("method_name", method.encode()))],))
+        made = Call(MetalPartitioner, (compile_specs(method, options),))
+        return self.with_blocklist(made, options)
+
+    def around_lowering(self, options: dict[str, Any]) -> Call | None:
+        from executorch.backends.apple.metal.metal_backend import MetalBackend
+
+        return self.with_inductor_options(MetalBackend, options)
 
     def missing_device(self) -> str | None:
         import torch

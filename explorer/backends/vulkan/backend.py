@@ -1,23 +1,20 @@
 """Vulkan, as the rest of the explorer sees it."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from explorer.backends.base import Backend
+from explorer.backends.base import Backend, EventLabel
 from explorer.backends.calls import Call
 from explorer.backends.options import Option, edge_op
-from explorer.backends.vulkan import targets
+from explorer.backends.vulkan import events, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.record.passes import DelegateNode
 from explorer.record.run import Record
 
 if TYPE_CHECKING:
+    from explorer.capture.pass_hooks import OnPass
     from explorer.capture.refusals import Listener
-
-# Vulkan names an event after its shader, and may add the call's place in the chain.
-_PLACE_IN_CHAIN = re.compile(r'"operator_id": *(\d+)|^(\d+)$')
 
 
 class Vulkan(Backend):
@@ -31,7 +28,7 @@ class Vulkan(Backend):
         "operator_blocklist", "operator_allowlist", "nn_module_blocklist", "nn_module_allowlist",
     )  # fmt: skip
     hook_targets = targets.ALL
-    can_keep_on_cpu = True
+    can_keep_on_cpu = uses_gpu = True
 
     def options(self) -> Sequence[Option]:
         from explorer.backends.vulkan.options import OPTIONS
@@ -70,14 +67,23 @@ class Vulkan(Backend):
 
         return "float16" if parse_compile_spec(compile_specs).get("force_fp16") else None
 
+    def catch_passes(self, hooks: Hooks, backend_class: Any, on_pass: "OnPass") -> None:
+        from explorer.backends.vulkan import graph
+
+        graph.catch_passes(hooks, on_pass)
+
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
         from explorer.backends.vulkan import graph
 
-        graph.watch(hooks, work, {option.name: option.default for option in self.options()})
+        graph.watch(hooks, work)
 
     def kernel_ops(
         self, labels: Sequence[str], nodes: Sequence[DelegateNode]
     ) -> list[tuple[int, ...]]:
-        found = map(_PLACE_IN_CHAIN.search, labels)
-        places = (int(match[1] or match[2]) if match else len(nodes) for match in found)
-        return [nodes[at].op_ids if at < len(nodes) else () for at in places]
+        return events.kernel_ops(labels, nodes)
+
+    def read_label(self, label: str) -> EventLabel:
+        return events.read_label(label)
+
+    def converts_layout(self, label: str) -> bool:
+        return events.converts_layout(label)

@@ -10,12 +10,15 @@ from typing import Any
 
 from executorch.backends.vulkan import utils
 from executorch.backends.vulkan.serialization import vulkan_graph_schema as schema
+from executorch.backends.vulkan.serialization.vulkan_graph_serialize import VulkanDelegateHeader
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from explorer.backends.vulkan import targets
+from explorer.backends.vulkan.options import OPTIONS
 from explorer.capture.adapter import Preprocessing, SheetRow
 from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.capture.pass_hooks import OnPass, PassCall
 from explorer.fx import marks, nodes
 from explorer.record import units
 
@@ -26,7 +29,17 @@ _PREPROCESS_OPTIONS = (
 _ITEM_BYTES = {"BOOL": 1, "UINT8": 1, "INT8": 1, "FLOAT16": 2, "FLOAT64": 8, "INT64": 8}
 
 
-def watch(hooks: Hooks, work: Preprocessing, defaults: dict[str, Any]) -> None:
+def catch_passes(hooks: Hooks, on_pass: OnPass) -> None:
+    def apply_one_by_one(call: UpstreamCall, program: Any, passes: list[Any]) -> Any:
+        for each in passes:
+            apply = functools.partial(call, program=program, passes=[each])
+            program = on_pass(PassCall(each, program, apply, program))
+        return program
+
+    hooks.wrap(targets.APPLY_PASSES, apply_one_by_one)
+
+
+def watch(hooks: Hooks, work: Preprocessing) -> None:
     given: dict[str, Any] = {}
     # The node that each entry of the chain was built for.
     built_for: list[Node] = []
@@ -37,12 +50,6 @@ def watch(hooks: Hooks, work: Preprocessing, defaults: dict[str, Any]) -> None:
         given.update(options)
         return options
 
-    def apply_one_by_one(call: UpstreamCall, program: Any, passes: list[Any]) -> Any:
-        for each in passes:
-            apply = functools.partial(call, program=program, passes=[each])
-            program = work.observation.passes.run(each, program, apply)
-        return program
-
     def build_call(call: UpstreamCall, node: Node) -> Any:
         result = call()
         built_for.extend([node] * (len(call.receiver.chain) - len(built_for)))
@@ -52,22 +59,27 @@ def watch(hooks: Hooks, work: Preprocessing, defaults: dict[str, Any]) -> None:
         built_for.clear()
         graph = call()
         with work.observing("Vulkan's serialised graph"):
-            limits = _record_options(work, given, defaults)
+            limits = _record_options(work, given)
             _record_calls(work, call.receiver, graph, built_for)
             _record_values(work, call.receiver, graph, limits)
         built_for.clear()
         return graph
 
+    def serialise(call: UpstreamCall) -> Any:
+        blob = call()
+        _record_header(work, blob)
+        return blob
+
+    hooks.wrap(targets.SERIALISE, serialise)
     hooks.wrap(targets.PARSE_SPECS, parse)
-    hooks.wrap(targets.APPLY_PASSES, apply_one_by_one)
     hooks.wrap(targets.BUILD_CALL, build_call)
     hooks.wrap(targets.BUILD_GRAPH, build_graph)
 
 
-def _record_options(
-    work: Preprocessing, given: dict[str, Any], defaults: dict[str, Any]
-) -> list[int]:
+def _record_options(work: Preprocessing, given: dict[str, Any]) -> list[int]:
     """Add the sheet of options. Returns the texture limits in force."""
+    defaults = {option.name: option.default for option in OPTIONS}
+    no_effect = {option.name: option.no_effect for option in OPTIONS}
     usual = defaults["texture_limits"]
     if given.get("small_texture_limits"):
         usual = utils.SMALL_TEXTURE_LIMITS
@@ -76,9 +88,11 @@ def _record_options(
     rows: list[SheetRow] = []
     for name, value in {**known, **given}.items():
         source = "compile spec" if name in given else "default"
-        rows.append(((name, str(value), str(known.get(name, "")), source), ()))
+        effect = f"none: {no_effect[name]}" if no_effect.get(name) else None
+        rows.append(((name, str(value), str(known.get(name, "")), source, effect), ()))
     note = "The compile specs as the backend decoded them."
-    work.add_sheet("Effective options", note, ("option", "value", "default", "from"), rows)
+    columns = ("option", "value", "default", "from", "effect on the lowering")
+    work.add_sheet("Effective options", note, columns, rows)
     return [given.get(name, limit) for name, limit in limits.items()]
 
 
@@ -163,15 +177,37 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
             continue
         storage, packing = value.storage_type.name.lower(), _packing(value.memory_layout)
         extents, fullness = _extents(value, dims, limits)
-        tensors.append(((label, tensor, storage, packing, extents, fullness, size, name), op_ids))
+        cells = (label, tensor, storage, packing, extents, fullness, size, name)
+        tensors.append(((*cells, _staging(number, value, graph)), op_ids))
         if value.mem_obj_id >= 0:
             sharers[value.mem_obj_id].append((label, size, op_ids))
     columns = ("value", "tensor", "storage", "packing", "extents", "% of limit", "bytes", "node")
-    work.add_sheet("Tensors", f"Extents are in texels; the limits are {limits}.", columns, tensors)
+    note = f"Extents are in texels; the limits are {limits}."
+    work.add_sheet("Tensors", note, (*columns, "staged"), tensors)
     _record_memory_plan(work, sharers)
     work.add_sheet("Constants", "", ("value", "node", "tensor", "bytes", "key"), constants)
     note = "The scalars and lists that calls take."
     work.add_sheet("Other values", note, ("value", "kind", "holds"), others)
+
+
+def _staging(number: int, tensor: Any, graph: Any) -> str | None:
+    """For one of the graph's inputs or outputs, the dtype in which it is copied."""
+    ends = {"input": graph.input_ids, "output": graph.output_ids}
+    roles = [f"{role} {ids.index(number)}" for role, ids in ends.items() if number in ids]
+    is_unset = tensor.staging_datatype == schema.VkDataType.UNSET
+    dtype = tensor.datatype if is_unset else tensor.staging_datatype
+    return f"{', '.join(roles)} as {dtype.name.lower()}" if roles else None
+
+
+def _record_header(work: Preprocessing, blob: bytes) -> None:
+    header = VulkanDelegateHeader.from_bytes(blob[: VulkanDelegateHeader.EXPECTED_LENGTH])
+    rows: list[SheetRow] = [
+        (("header", 0, header.EXPECTED_LENGTH), ()),
+        (("graph", header.flatbuffer_offset, header.flatbuffer_size), ()),
+        (("inline constants", header.bytes_offset, header.bytes_size), ()),
+    ]
+    note = "The delegate's blob, as its header divides it. Weights are in the named data."
+    work.add_sheet("Blob", note, ("part", "offset", "bytes"), rows)
 
 
 def _record_memory_plan(

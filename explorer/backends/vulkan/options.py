@@ -11,6 +11,7 @@ from executorch.backends.vulkan.serialization.vulkan_graph_schema import (
 
 from explorer.backends.calls import Call
 from explorer.backends.options import Option, edge_op
+from explorer.backends.vulkan.keep_off import keep_off_vulkan
 
 _ENUMS: dict[str, Any] = {
     "storage_type_override": VkStorageType,
@@ -20,21 +21,47 @@ _STORAGE = tuple(each.name for each in VkStorageType if "DEFAULT" not in each.na
 _LAYOUTS = tuple(each.name for each in VkMemoryLayout if each.name.startswith("TENSOR"))
 _OP_LISTS = ("operator_blocklist", "operator_allowlist")
 _MODULE_LISTS = ("nn_module_blocklist", "nn_module_allowlist")
+_ONLY_UNTAGGED = "only the runtime reads it, and only with skip_tag_memory_metadata"
 OPTIONS = (
     Option("texture_limits", "triple", utils.DEFAULT_TEXTURE_LIMITS, "Largest texture: x, y, z"),
-    Option("small_texture_limits", "bool", False, "Use the limits that every device has"),
-    Option("storage_type_override", "choice", "TEXTURE_3D", "Preferred storage", _STORAGE),
+    Option("small_texture_limits", "bool", False, "Use the limits of most desktop GPUs"),
     Option(
-        "memory_layout_override", "choice", "TENSOR_WIDTH_PACKED", "Preferred packing", _LAYOUTS
+        "storage_type_override",
+        "choice",
+        "TEXTURE_3D",
+        "Storage of untagged tensors",
+        _STORAGE,
+        no_effect=_ONLY_UNTAGGED,
     ),
-    Option("force_fp16", "bool", False, "Compute float32 tensors in float16"),
+    Option(
+        "memory_layout_override",
+        "choice",
+        "TENSOR_WIDTH_PACKED",
+        "Packing of untagged tensors",
+        _LAYOUTS,
+        no_effect=_ONLY_UNTAGGED,
+    ),
+    Option("force_fp16", "bool", False, "Compute float32 in float16, and prefer textures"),
     Option("downcast_64_bit", "bool", True, "Store 64-bit tensors in 32 bits"),
     Option("skip_tag_memory_metadata", "bool", False, "Leave storage and packing to the runtime"),
     Option("skip_memory_planning", "bool", False, "Give every tensor its own memory"),
     Option("require_dynamic_shapes", "bool", False, "Decline ops that cannot be resized"),
     Option("skip_bool_tensors", "bool", False, "Decline ops on bool tensors"),
     Option("alias_buffer_mutations", "bool", False, "Update mutated buffers in place"),
-    Option("buffer_limit", "int", utils.DEFAULT_BUFFER_LIMIT, "Largest buffer, in elements"),
+    Option(
+        "buffer_limit",
+        "int",
+        utils.DEFAULT_BUFFER_LIMIT,
+        "Largest buffer, in elements",
+        no_effect="ExecuTorch stores it and never reads it",
+    ),
+    Option(
+        "warmup_execute_after_compile",
+        "bool",
+        False,
+        "Run once when the program is loaded",
+        no_effect="only the runtime reads it",
+    ),
     Option(
         "external_constants_max_data_bytes",
         "int",
@@ -42,9 +69,19 @@ OPTIONS = (
         "Put constants in .ptd files of this size",
     ),
     Option("operator_blocklist", "ops", None, "Ops to leave on the CPU"),
-    Option("operator_allowlist", "ops", None, "The only ops to delegate"),
-    Option("nn_module_blocklist", "names", None, "Module types to leave on the CPU"),
-    Option("nn_module_allowlist", "names", None, "The only module types to delegate"),
+    Option("operator_allowlist", "ops", None, "The only ops to delegate, besides fused patterns"),
+    Option(
+        "nn_module_blocklist",
+        "names",
+        None,
+        "Leave modules whose type's name contains one of these",
+    ),
+    Option(
+        "nn_module_allowlist",
+        "names",
+        None,
+        "Delegate only modules whose type's name contains one of these",
+    ),
 )
 
 
@@ -60,4 +97,6 @@ def partitioner(options: dict[str, Any]) -> Call:
             lists[name] = value
         else:
             compile_options[name] = _ENUMS[name][value] if name in _ENUMS else value
-    return Call(VulkanPartitioner, (compile_options,) if compile_options else (), lists)
+    blocked = lists.pop("operator_blocklist", None)
+    made = Call(VulkanPartitioner, (compile_options,) if compile_options else (), lists)
+    return Call(keep_off_vulkan, (made, blocked), pasted=True) if blocked else made

@@ -15,6 +15,7 @@ FILTER_REPRESENTATIONS = Target(
 )
 PARSE_SPECS = Target(f"{_PACKAGE}.vulkan_preprocess", "parse_compile_spec")
 APPLY_PASSES = Target(f"{_PACKAGE}.vulkan_preprocess", "apply_passes", ("program", "passes"))
+SERIALISE = Target(f"{_PACKAGE}.vulkan_preprocess", "serialize_vulkan_graph")
 BUILD_CALL = Target(_BUILDER, "VkGraphBuilder.process_call_function_node", ("node",))
 BUILD_GRAPH = Target(_BUILDER, "VkGraphBuilder.build_graph")
 

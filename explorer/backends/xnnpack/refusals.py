@@ -62,7 +62,7 @@ class XnnpackListener(Listener):
             return self.refusal(op, node, "option", f"it needs {takes} in config_precisions")
         _, check = verdicts.traced(lambda: config.check_constraints(node, program))
         return self.refusal(
-            op, node, "argument", check or f"{type(config).__name__} returned False"
+            op, node, "argument", check.text or f"{type(config).__name__} returned False"
         )
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:

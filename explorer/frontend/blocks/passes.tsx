@@ -7,9 +7,13 @@ import { Diff } from "./diff.tsx";
 
 const INPUT = -1;
 const broke = (pass: Pass) => pass.status === "failed" || pass.status === "interrupted";
-const didSomething = (pass: Pass) => pass.rows.length > 0;
+const skipped = (pass: Pass) => pass.status === "skipped";
+const didSomething = (pass: Pass) => pass.rows.length > 0 || skipped(pass);
 const changes = (pass: Pass, selection: Selection) =>
   pass.rows.some((row) => row[0] !== "=" && touches(selection, row[2]));
+
+const whyNoDiff = (pass: Pass) =>
+  skipped(pass) ? "This pass was skipped. ExecuTorch would run it." : "This pass changed nothing.";
 
 function opening(members: Member[]): Member {
   return members.find((member) => member.passes.some(broke)) ??
@@ -17,7 +21,7 @@ function opening(members: Member[]): Member {
 }
 
 function Counts({ pass }: { pass: Pass }) {
-  if (broke(pass)) return <b class="etx-minus">{pass.status}</b>;
+  if (broke(pass) || skipped(pass)) return <b class="etx-minus">{pass.status}</b>;
   const [added, removed, changed] = pass.counts;
   return (
     <span>
@@ -84,7 +88,9 @@ export function Passes({ block }: { block: PassesBlock }) {
             </span>
             <Counts pass={passes[at]} />
             <span class="etx-faint etx-right">
-              {passes[at].status === "between" ? "" : duration(passes[at].ms)}
+              {passes[at].status === "between" || skipped(passes[at])
+                ? ""
+                : duration(passes[at].ms)}
             </span>
           </>
         )}
@@ -152,7 +158,7 @@ export function Passes({ block }: { block: PassesBlock }) {
           {pass && broke(pass) && (
             <p class="etx-note">It did not finish. This is the graph that it was given.</p>
           )}
-          {pass && !pass.rows.length ? <p class="etx-note">This pass changed nothing.</p> : (
+          {pass && !pass.rows.length ? <p class="etx-note">{whyNoDiff(pass)}</p> : (
             <Diff
               key={`${member.name} ${current} ${split}`}
               rows={pass?.rows ?? member.start}

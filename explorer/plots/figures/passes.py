@@ -58,7 +58,7 @@ def _totals(index: Index, stage: str) -> list[_Total]:
         backend = backends.get(history.partition or "")
         times_run: Counter[str] = Counter()
         for run, _, after in replay(history):
-            if run.status == "between":
+            if run.status in ("between", "skipped"):
                 continue
             times_run[run.name] += 1
             key = (backend, run.name, times_run[run.name])

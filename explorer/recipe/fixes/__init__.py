@@ -10,6 +10,7 @@ from explorer.recipe.fixes.fold_constants import FoldConstantsFix
 from explorer.recipe.fixes.fuse_quantization import FuseQuantization
 from explorer.recipe.fixes.init_buffers import InitBuffers
 from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu
+from explorer.recipe.fixes.set_inductor_option import SetInductorOption
 from explorer.recipe.fixes.set_option import SetOption
 from explorer.recipe.fixes.simplify_attention import SimplifyAttention
 from explorer.recipe.recipe import Recipe
@@ -25,6 +26,7 @@ FIXES: dict[str, type[Fix]] = {
         KeepOnCpu,
         AddBackend,
         SetOption,
+        SetInductorOption,
     )
 }
 

@@ -1,9 +1,10 @@
 """What every fix can do."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Op
@@ -37,6 +38,15 @@ class Fix(ABC):
 
     def add_labels(self, record: Record) -> None:  # noqa: B027
         """Keep in the record what a finding needs in order to speak of this fix."""
+
+
+def name_and_value(argument: str) -> tuple[str, Any]:
+    """From `NAME=VALUE`, where the value is JSON or a bare word."""
+    name, _, text = argument.partition("=")
+    try:
+        return name, json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return name, text
 
 
 def undelegated_ops(record: Record) -> list[Op]:

@@ -29,7 +29,7 @@ class KeepOnCpu(Fix):
         edge_op(self.argument)
         if not any(backend.can_keep_on_cpu for backend in recipe.backends):
             able = (name for name, each in registry.installed().items() if each.can_keep_on_cpu)
-            raise WrongValue(f"the fix keep_on_cpu needs the {' or '.join(able)} backend")
+            raise WrongValue(f"the fix keep_on_cpu needs one of the backends {', '.join(able)}")
         return dataclasses.replace(recipe, choices=tuple(map(self._narrowed, recipe.choices)))
 
     def _narrowed(self, choice: BackendChoice) -> BackendChoice:

@@ -1,12 +1,10 @@
 """`option:NAME=VALUE`: sets a backend's option. The value is JSON or a bare word."""
 
 import dataclasses
-import json
 from collections.abc import Iterator
-from typing import Any
 
 from explorer.errors import unknown
-from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.fixes.fix import Fix, name_and_value
 from explorer.recipe.recipe import BackendChoice, Recipe
 from explorer.record.run import Record
 
@@ -27,22 +25,14 @@ class SetOption(Fix):
 
     @property
     def _option(self) -> str:
-        return self.argument.partition("=")[0]
-
-    @property
-    def _value(self) -> Any:
-        text = self.argument.partition("=")[2]
-        try:
-            return json.loads(text)
-        except ValueError:
-            return text
+        return name_and_value(self.argument)[0]
 
     def apply(self, recipe: Recipe) -> Recipe:
         owners = _owners(recipe)
         if self._option not in owners:
             raise unknown("option in a fix:", self._option, sorted(owners))
         owner = owners[self._option]
-        options = owner.options | owner.backend.checked({self._option: self._value})
+        options = owner.options | owner.backend.checked(dict([name_and_value(self.argument)]))
         changed = dataclasses.replace(owner, options=options)
         choices = tuple(changed if choice is owner else choice for choice in recipe.choices)
         return dataclasses.replace(recipe, choices=choices)

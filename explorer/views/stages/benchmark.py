@@ -7,11 +7,16 @@ from explorer.plots.figures.roofline import roofline_figure
 from explorer.plots.figures.time_by import GROUPINGS, time_by_figure
 from explorer.plots.figures.timeline import timeline_figure
 from explorer.record import units
-from explorer.record.measurements import Profile
+from explorer.record.measurements import Figure, Profile
 from explorer.views.blocks import note, plot, tab
-from explorer.views.schema import Tab
+from explorer.views.schema import Tab, TableBlock
 from explorer.views.table import Column, table
 from explorer.views.words import first_location, op_tally
+
+_CPU_KERNELS = (
+    "CPU ops ran on this runtime's kernels. The wheel has the optimized ones; a default CMake "
+    "build has only the slower portable ones."
+)
 
 
 def tabs(index: Index) -> list[Tab | None]:
@@ -37,11 +42,14 @@ def _end_to_end(index: Index) -> Tab | None:
         Column("samples", "int", lambda row: row.samples),
         Column("load", "ms", lambda row: row.load_ms),
         Column("first call", "ms", lambda row: row.first_call_ms),
+        Column("GPU activity", "ms", lambda row: row.gpu_ms),
         Column("note", "text", _remarks),
     ]
     cpu = index.record.machine.get("cpu") or "this machine"
     threads = units.count(rows[0].threads, "thread")
     host = f"Host timings on {cpu} with {threads}, without instrumentation. A phone will differ."
+    if index.cpu_ops:
+        host += f" {_CPU_KERNELS}"
     return tab("End to end", note(host), table(rows, columns), plot(latency_figure(index)))
 
 
@@ -86,7 +94,20 @@ def _timeline(index: Index) -> Tab | None:
         note(_sources(index)),
         plot(timeline_figure(index)),
         table(rows, columns, ops=lambda row: row.op_ids, short=True),
+        _figures(index),
     )
+
+
+def _figures(index: Index) -> TableBlock | None:
+    columns: list[Column[Figure]] = [
+        Column("partition", "text", lambda row: row.partition),
+        Column("event", "code", lambda row: row.name),
+        Column("kind", "status", lambda row: row.kind),
+        Column("value", "number", lambda row: row.value),
+        Column("unit", "text", lambda row: row.unit),
+    ]
+    figures = (figure for profile in index.profiles for figure in profile.figures)
+    return table(figures, columns, title="Also logged by delegates, and not added up", short=True)
 
 
 def _roofline(index: Index) -> Tab | None:
@@ -105,4 +126,5 @@ def _sources(index: Index) -> str:
 def _source(profile: Profile) -> str:
     where = "Host" if profile.on_host else "Device"
     calls = f"{units.count(profile.calls, 'call')}, {units.duration(profile.total_ms)} each"
-    return f"{where} timings of {profile.method} from {profile.source}: median of {calls}."
+    origin = f"{where} timings of {profile.method} from {profile.source}: median of {calls}."
+    return f"{origin} {profile.note}".rstrip()

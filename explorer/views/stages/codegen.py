@@ -47,7 +47,11 @@ def _has_several_partitions(record: Record) -> bool:
 
 
 def _kernel_location(row: KernelRow) -> str | None:
-    return location(row.site) if row.site else None
+    """Every line, led by the one that does the work. A file is named once."""
+    if not row.lines:
+        return location(row.site) if row.site else None
+    file = row.lines[0].rpartition(":")[0]
+    return ", ".join((row.lines[0], *(each.removeprefix(f"{file}:") for each in row.lines[1:])))
 
 
 def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
@@ -60,11 +64,12 @@ def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
         Column("kernel", "code", lambda row: row.name),
         Column("kind", "status", lambda row: row.kind),
         Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
-        Column("line", "text", _kernel_location),
+        Column("lines", "text", _kernel_location),
         Column("bytes (est.)", "bytes", lambda row: row.bytes_moved),
         Column("FLOPs (est.)", "number", lambda row: row.flops),
         Column("code", "text", _traits),
         Column("time", "ms", lambda row: row.time_ms),
+        Column("bound by", "status", lambda row: row.bound),
     ]
     kernels = table(rows, columns, ops=lambda row: row.op_ids, keys=KERNEL_KEYS, short=True)
     return tab("Kernels", kernels, kernel_panes(index))

@@ -63,6 +63,10 @@ def _memory(index: Index, program: Program) -> Tab | None:
 def _arena_summary(index: Index, peak: Peak, *, named: bool) -> str:
     arena = peak.arena
     name = f"Arena {arena.arena} of {arena.method}" if named else "The arena"
+    if arena.device != "cpu":
+        name += f", on {arena.device},"
+    if arena.shared:
+        name += ", which the methods share,"
     live = f"{units.size(peak.bytes)} are live in {units.count(len(peak.live), 'tensor')}"
     text = f"{name} is {arena.bytes:,} B. At its peak, step {peak.step}, {live}."
     if bounds := _planned_bounds(index, peak):

@@ -1,0 +1,170 @@
+"""Findings about an AOTI backend's timed kernels."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from explorer.analysis import bounds
+from explorer.analysis.findings.finding import Cost, Costs, Finding, Severity
+from explorer.analysis.findings.remedy import Remedy, remedy
+from explorer.analysis.index import Index
+from explorer.record import units
+from explorer.record.codegen import Codegen, Kernel
+from explorer.record.graph import Op, Suggestion
+
+_NOTABLE_SHARE, _COSTLY_SHARE = 0.03, 0.10
+# Below this, a kernel's time is mostly the profiler's own, and threads cost more than they save.
+_NEGLIGIBLE_MS, _WORTH_THREADS_MS = 0.02, 0.2
+_MOST_COSTLY_KERNELS = 3
+# Fallbacks into a tuned library, which generated code would not beat.
+_LIBRARY_CALLS = ("mm", "linear", "conv", "attention")
+_FREEZE = Suggestion(
+    by_hand="Set Inductor's `freezing`, or convert the model to channels-last before exporting.",
+    fix="inductor:freezing=true",
+    advice="The fix lays the weights out once, and folds batch norms and activations in.",
+)
+_BY_LIMIT = {
+    "arithmetic": "Only less arithmetic makes it much faster: smaller sizes, or lower precision.",
+    "memory": "Fewer bytes make it faster: a narrower dtype, or a larger batch for each weight.",
+    "neither": "Look at its code for costly functions, such as exp or erf, or for short loops.",
+}
+
+
+@dataclass(frozen=True)
+class _Launch:
+    codegen: Codegen
+    kernel: Kernel
+    ms: float
+    lead: Op
+
+
+def find(index: Index) -> Iterator[Finding]:
+    """A launch is in one finding at most."""
+    if index.total_ms <= 0:
+        return
+    groups: dict[tuple[str, object], list[_Launch]] = defaultdict(list)
+    for launch in _launches(index):
+        lead = launch.lead
+        groups[_kind(index, launch), (lead.op, lead.site.file, lead.site.line)].append(launch)
+    plain = 0
+    for (kind, _), launches in sorted(groups.items(), key=lambda item: -_ms(item[1])):
+        cost = Costs(index).measured(_ms(launches))
+        least = _NOTABLE_SHARE if kind == "copy_kernel" else _COSTLY_SHARE
+        plain += kind == "costly_kernel"
+        is_wanted = kind != "costly_kernel" or plain <= _MOST_COSTLY_KERNELS
+        if is_wanted and cost.share >= least and _ms(launches) >= _NEGLIGIBLE_MS:
+            yield _finding(index, kind, launches, cost)
+    yield from _relaid_weights(index)
+
+
+def _launches(index: Index) -> Iterator[_Launch]:
+    for codegen in index.record.codegen:
+        for position, kernel in enumerate(codegen.kernels):
+            if kernel.op_ids and (ms := index.kernel_ms.get((codegen.partition, position))):
+                yield _Launch(codegen, kernel, ms, index.record.ops[kernel.op_ids[0]])
+
+
+def _ms(launches: list[_Launch]) -> float:
+    return sum(launch.ms for launch in launches)
+
+
+def _kind(index: Index, launch: _Launch) -> str:
+    kernel = launch.kernel
+    if kernel.kind == "fallback":
+        words = kernel.name.removesuffix("_out").split("_")
+        is_tuned = any(word.endswith(_LIBRARY_CALLS) or word.startswith("conv") for word in words)
+        return "costly_kernel" if is_tuned else "costly_fallback"
+    if not kernel.flops and not _relaid_bytes(launch):
+        return "copy_kernel"
+    if kernel.vectorised is False:
+        return "scalar_kernel"
+    has_threads = any(timing.threads > 1 for timing in index.record.timings)
+    if kernel.threaded is False and has_threads and launch.ms >= _WORTH_THREADS_MS:
+        return "single_thread_kernel"
+    return "costly_kernel"
+
+
+def _finding(index: Index, kind: str, launches: list[_Launch], cost: Cost) -> Finding:
+    slowest = max(launches, key=lambda launch: launch.ms)
+    lead = slowest.lead
+    times = f", launched {len(launches)} times," if len(launches) > 1 else ""
+    subject = f"{units.short_op(lead.op)} at {lead.site.describe()}{times}"
+    bound = bounds.bound(slowest.kernel, slowest.ms, index.record.peaks)
+    message, advice = _words(kind, subject, slowest, bound)
+    severity: Severity = "warning"
+    if kind == "costly_kernel" or cost.share < _COSTLY_SHARE:
+        severity = "info"
+    return Finding(
+        kind=kind,
+        severity=severity,
+        message=message,
+        remedy=Remedy(advice),
+        op_ids=tuple(dict.fromkeys(op_id for each in launches for op_id in each.kernel.op_ids)),
+        file=lead.site.file,
+        line=lead.site.line,
+        cost=cost,
+    )
+
+
+def _words(kind: str, subject: str, launch: _Launch, bound: bounds.Bound | None) -> tuple[str, str]:
+    """The message and the advice."""
+    kernel, options = launch.kernel, dict(launch.codegen.options)
+    if kind == "copy_kernel":
+        moved = units.size(kernel.bytes_moved or 0)
+        return (
+            f"The kernel for {subject} computes nothing: it only copies, moving {moved}.",
+            "Make the value in the layout that the next op takes, or drop the transpose or join.",
+        )
+    if kind == "costly_fallback":
+        return (
+            f"{subject} calls ATen's {kernel.name}, which Inductor cannot fuse with others.",
+            "Write it with ops that Inductor generates, or give it a `decomposition_table` entry.",
+        )
+    if kind == "scalar_kernel":
+        advice = "Indexing by a tensor, a strided inner axis or an unusual dtype can cause this."
+        if "cpp.simdlen" in options:
+            advice = "Remove the Inductor option cpp.simdlen."
+        return f"The loop for {subject} uses no SIMD instructions.", advice
+    if kind == "single_thread_kernel":
+        advice = "Inductor splits only outer axes that are long enough, and independent."
+        if "cpp.threads" in options:
+            advice = "Remove the Inductor option cpp.threads."
+        return f"The loop for {subject} runs on one thread.", advice
+    message = f"{subject} is among the costliest kernels."
+    return (f"{message} {bound}", _BY_LIMIT[bound.limit]) if bound else (message, "")
+
+
+def _relaid_bytes(launch: _Launch) -> int:
+    """What a generated kernel moves in copying convolution weights to another layout."""
+    kernel = launch.kernel
+    weights = {name for each in launch.codegen.weights for name in (each.name, each.source)}
+    read = [each for each in kernel.buffers if each.role == "read" and each.name in weights]
+    written = {each.shape: each.strides for each in kernel.buffers if each.role == "write"}
+    copied = (each for each in read if written.get(each.shape, each.strides) != each.strides)
+    return 2 * sum(each.bytes for each in copied) if kernel.kind == "generated" else 0
+
+
+def _relaid_weights(index: Index) -> Iterator[Finding]:
+    """The time is a kernel's, shared by bytes among the loops in it."""
+    launches = list(_launches(index))
+    convolutions = [each for each in launches if units.short_op(each.lead.op).startswith("conv")]
+    moved = [(launch, size) for launch in launches if (size := _relaid_bytes(launch))]
+    ms = sum(each.ms * min(1.0, size / (each.kernel.bytes_moved or size)) for each, size in moved)
+    cost = Costs(index).measured(ms)
+    if not convolutions or cost.share < _NOTABLE_SHARE or ms < _NEGLIGIBLE_MS:
+        return
+    lead = max(convolutions, key=lambda launch: launch.ms).lead
+    copied = units.size(sum(size for _, size in moved) // 2)
+    yield Finding(
+        kind="relaid_weights",
+        severity="warning",
+        message=(
+            f"{copied} of weights are copied to another layout on every call, for convolutions "
+            f"such as the one at {lead.site.describe()}."
+        ),
+        remedy=remedy(index, _FREEZE),
+        op_ids=tuple(dict.fromkeys(launch.lead.id for launch in convolutions)),
+        file=lead.site.file,
+        line=lead.site.line,
+        cost=cost,
+    )

@@ -1,0 +1,33 @@
+"""Findings about what the caller asked for, and did not get."""
+
+import difflib
+from collections.abc import Iterator
+
+from explorer.analysis.findings.finding import Finding
+from explorer.analysis.findings.remedy import Remedy
+from explorer.analysis.index import Index
+
+
+def find(index: Index) -> Iterator[Finding]:
+    record = index.record
+    for option, why in record.idle_options.items():
+        yield Finding(
+            kind="idle_option",
+            severity="info",
+            message=f"The option {option} does not change the lowering: {why}.",
+            remedy=Remedy(),
+        )
+    if record.stage("preprocess").status not in ("ok", "skipped"):
+        return
+    histories = (each for each in record.histories if each.stage == "preprocess")
+    names = {run.name for each in histories for run in each.passes if run.status != "between"}
+    skipped = {name.lower() for name in record.skipped_passes}
+    for name in record.passes_to_skip:
+        if record.stage("preprocess").reached and name.lower() not in skipped:
+            near = difflib.get_close_matches(name, names, 1)
+            yield Finding(
+                kind="pass_not_found",
+                severity="warning",
+                message=f"Nothing was skipped for {name}: preprocess has no pass of that name.",
+                remedy=Remedy(f"Did you mean {near[0]}?" if near else "`run.passes` lists them."),
+            )

@@ -1,0 +1,63 @@
+"""Compiles the selected op into the eager kernel cache, and takes it out again."""
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import ipywidgets as widgets
+
+from explorer.api.eager import EagerCache, eager_cache
+from explorer.api.run import Run
+from explorer.errors import WrongValue
+from explorer.record import units
+
+# Makes a button from its label and its action.
+MakeButton = Callable[[str, Callable[[], Any]], Any]
+
+
+class CacheControls:
+    """`selected` gives the run and the op to work on. `show` is told the cache, and what was done.
+
+    Attributes:
+        box: The widget to show.
+        inputs: Every control, to disable while a run is under way.
+    """
+
+    def __init__(
+        self,
+        button: MakeButton,
+        selected: Callable[[], tuple[Run, int]],
+        show: Callable[[EagerCache, str], None],
+    ) -> None:
+        self._selected, self._show = selected, show
+        self._options = widgets.Text(
+            description="Compile options",
+            placeholder='{"cpp.simdlen": 1}',
+            tooltip="Settings of torch._inductor.config, as JSON",
+            style={"description_width": "initial"},
+        )
+        self.inputs = [
+            button("Compile the selected op", self._compile),
+            button("Remove its kernel", self._remove),
+            self._options,
+        ]
+        self.box = widgets.HBox(self.inputs, layout={"flex_flow": "row wrap"})
+
+    @cached_property
+    def _cache(self) -> EagerCache:
+        """One for all trials, so that each stands beside those before it."""
+        return eager_cache()
+
+    def _compile(self) -> None:
+        text = self._options.value.strip()
+        try:
+            options = json.loads(text) if text else None
+        except ValueError as error:
+            raise WrongValue(f"the compile options are not JSON: {error}") from None
+        trial = self._cache.compile_op(*self._selected(), options=options)
+        self._show(self._cache, str(trial))
+
+    def _remove(self) -> None:
+        removed = self._cache.remove_op(*self._selected())
+        self._show(self._cache, f"Removed {units.count(removed, 'kernel')}.")

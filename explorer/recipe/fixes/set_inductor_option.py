@@ -1,0 +1,41 @@
+"""`inductor:NAME=VALUE`: adds one setting to an AOTI backend's `inductor_options`."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from explorer.errors import WrongValue
+from explorer.recipe.fixes.fix import Fix, name_and_value
+from explorer.recipe.recipe import BackendChoice, Recipe
+from explorer.record.run import Record
+
+_OPTION = "inductor_options"
+
+
+class SetInductorOption(Fix):
+    name, example = "inductor", "freezing=true"
+
+    @classmethod
+    def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
+        """Freezing works on weights, and has been measured on the CPU alone."""
+        has_weights = any(each.weights and each.device == "cpu" for each in record.codegen)
+        owners = list(filter(_takes_options, recipe.choices))
+        is_set = any("freezing" in (each.options.get(_OPTION) or {}) for each in owners)
+        if has_weights and owners and not is_set:
+            yield cls("freezing=true")
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        if not any(map(_takes_options, recipe.choices)):
+            raise WrongValue("the fix inductor needs the aoti, cuda or metal backend, by name")
+        return dataclasses.replace(recipe, choices=tuple(map(self._changed, recipe.choices)))
+
+    def _changed(self, choice: BackendChoice) -> BackendChoice:
+        if not _takes_options(choice):
+            return choice
+        name, value = name_and_value(self.argument)
+        settings = {**(choice.options.get(_OPTION) or {}), name: value}
+        options = choice.options | choice.backend.checked({_OPTION: settings})
+        return dataclasses.replace(choice, options=options)
+
+
+def _takes_options(choice: BackendChoice) -> bool:
+    return not choice.given and any(each.name == _OPTION for each in choice.backend.options())
