@@ -24,7 +24,7 @@ def minilm() -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
 
 
 if __name__ == "__main__":
-    for build in (resnet, minilm):
+    for build in (resnet, minilm, explorer.samples.transformer_block):
         for fixes in ([], ["inductor:freezing=true"]):
             run = explorer.explore(
                 *build(), backend="aoti", fixes=fixes, benchmark_seconds=8, progress=False

@@ -9,6 +9,7 @@ import torch
 from processes import python
 from support import Apply, explore, line_of, statuses
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from explorer import plots, samples
 from explorer.backends.inductor import kernels
@@ -68,6 +69,22 @@ def test_a_fused_kernel_lists_every_line_led_by_the_op_whose_result_it_writes(bu
     assert (kernel.line, kernel.lines) == (last, [f"models.py:{last}", f"models.py:{first_sum}"])
     assert "Original ATen: [aten.view, aten.add]" in kernel.metadata
     assert built.kernels.metadata.str.contains("Source Nodes").all()
+
+
+def test_ops_that_are_kept_whole_have_the_flops_that_torch_counts():
+    def forward(up, down, x):
+        return down(up(x)) @ x.flatten(2)[..., :3, None]
+
+    model, x = (
+        Apply(forward, nn.ConvTranspose2d(4, 6, 3), nn.Conv2d(6, 4, 3, groups=2)),
+        torch.ones(1, 4, 3, 3),
+    )
+    with FlopCounterMode(display=False) as counter:
+        model(x)
+    ops = explore(model, x, "tag", backend="aoti")._index.record.ops
+    assert (
+        sum(op.flops for op in ops if re.search("conv|matmul", op.op)) == counter.get_total_flops()
+    )
 
 
 def test_a_fallback_with_several_results_is_charged_for_them_all():

@@ -11,6 +11,9 @@ from explorer.record import units
 
 # Ops that rearrange values without a view to say so.
 _COPIES = {"clone", "_clone_dim_order", "cat", "stack", "repeat", "flip", "constant_pad_nd"}
+_ATEN = torch.ops.aten
+_CONVOLUTIONS = (_ATEN.conv1d, _ATEN.conv2d, _ATEN.conv3d)
+_TRANSPOSED_CONVOLUTIONS = (_ATEN.conv_transpose1d, _ATEN.conv_transpose2d, _ATEN.conv_transpose3d)
 
 
 def draws_numbers(node: Node) -> bool:
@@ -32,8 +35,18 @@ def estimate_flops(node: Node) -> int:
     outputs = nodes.tensors(node.meta.get("val"))
     inputs = [t for each in node.all_input_nodes for t in nodes.tensors(each.meta.get("val"))]
     packet = getattr(nodes.aten_target(node.target), "overloadpacket", None)
-    if packet is torch.ops.aten.linear:
+    # Torch has formulas only for what these ops decompose into.
+    if packet in (_ATEN.linear, _ATEN.matmul):
         return 2 * nodes.element_count(outputs[0]) * nodes.example_size(inputs[0].shape[-1])
+    if packet in (*_CONVOLUTIONS, *_TRANSPOSED_CONVOLUTIONS):
+        weight = node.args[1].meta["val"]  # type: ignore[union-attr]
+        visited = outputs[0] if packet in _CONVOLUTIONS else inputs[0]
+        return (
+            2
+            * nodes.element_count(visited)
+            * nodes.element_count(weight)
+            // nodes.example_size(weight.shape[0])
+        )
     if "scaled_dot_product" in nodes.op_name(node.target):
         key_length = nodes.example_size(node.args[1].meta["val"].shape[-2])  # type: ignore[union-attr]
         return 4 * nodes.element_count(inputs[0]) * key_length

@@ -45,7 +45,9 @@ def find(index: Index) -> Iterator[Finding]:
     groups: dict[tuple[str, object], list[_Launch]] = defaultdict(list)
     for launch in _launches(index):
         lead = launch.lead
-        groups[_kind(index, launch), (lead.op, lead.site.file, lead.site.line)].append(launch)
+        groups[
+            _kind(index, launch), (launch.kernel.kind, lead.op, lead.site.file, lead.site.line)
+        ].append(launch)
     plain = 0
     for (kind, _), launches in sorted(groups.items(), key=lambda item: -_ms(item[1])):
         cost = Costs(index).measured(_ms(launches))
@@ -131,7 +133,14 @@ def _words(kind: str, subject: str, launch: _Launch, bound: bounds.Bound | None)
             advice = "Remove the Inductor option cpp.threads."
         return f"The loop for {subject} runs on one thread.", advice
     message = f"{subject} is among the costliest kernels."
-    return (f"{message} {bound}", _BY_LIMIT[bound.limit]) if bound else (message, "")
+    if bound is None:
+        return message, ""
+    if bound.limit == "neither" and kernel.kind == "fallback":
+        return (
+            f"{message} {bound}",
+            "A library call this far from both is short of work or threads.",
+        )
+    return f"{message} {bound}", _BY_LIMIT[bound.limit]
 
 
 def _relaid_bytes(launch: _Launch) -> int:
