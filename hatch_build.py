@@ -13,6 +13,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 FRONTEND = Path(__file__).parent / "explorer" / "frontend"
 STATIC = FRONTEND.parent / "static"
+STYLES = ("page.css", "summary.css", "blocks.css", "graph.css", "notebook.css")
 
 
 def bundle() -> None:
@@ -23,7 +24,7 @@ def bundle() -> None:
     for entry, kind in (("layout_worker", "iife"), ("main", "esm")):
         arguments = [f"--format={kind}", "--output", str(STATIC / f"{entry}.js"), f"{entry}.ts"]
         subprocess.run([*command, *arguments], cwd=FRONTEND, env=environment, check=True)
-    styles = (FRONTEND / name for name in ("page.css", "blocks.css"))
+    styles = (FRONTEND / name for name in STYLES)
     (STATIC / "main.css").write_bytes(b"".join(path.read_bytes() for path in styles))
     (STATIC / "LICENSES.txt").write_text(_licences(), encoding="utf-8")
 

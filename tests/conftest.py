@@ -87,3 +87,31 @@ def browser():
         )
         yield launched
         launched.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a result as a report, with the network off. Any error on the page fails the test."""
+    contexts, problems = [], []
+
+    def opened(result, **settings):
+        contexts.append(browser.new_context(offline=True, **settings))
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on(
+            "console", lambda message: message.type == "error" and problems.append(message.text)
+        )
+        page.on(
+            "request",
+            lambda request: (
+                request.url.startswith(("file:", "blob:", "data:")) or problems.append(request.url)
+            ),
+        )
+        page.goto(result.to_html(tmp_path / "r.html").as_uri())
+        page.wait_for_selector(".etx")
+        return page
+
+    yield opened
+    for context in contexts:
+        context.close()
+    assert problems == []

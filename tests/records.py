@@ -119,3 +119,12 @@ def _timing(contender, ms):
 def event(kind, ms, *op_ids, parent=None):
     partition = None if kind == "op" else "xnnpack-0"
     return Event(f"{kind} {op_ids}", kind, ms, 0.0, op_ids, partition, parent)
+
+
+def in_modules(modules, ops=None):
+    """A chain of one op in each of these modules."""
+    lowered = Lowered("tag", ops=ops or ["linear"] * len(modules))
+    for at, module in enumerate(modules):
+        site = dataclasses.replace(lowered.record.ops[at].site, module=module)
+        lowered.change("ops", at, site=site)
+    return lowered

@@ -144,6 +144,7 @@ def test_steps_blobs_weights_and_further_hops_are_recorded(built):
     }
     stored = built.file_parts[built.file_parts.section == "named data"]
     assert sorted(blob.bytes for blob in codegen.blobs) == sorted(stored.bytes)
+    assert sorted(stored.names.str[0]) == ["aoti-0 shared library", "aoti-0 weights"]
     assert {weight.source for weight in codegen.weights} == set(
         samples.transformer_block()[0].state_dict()
     )

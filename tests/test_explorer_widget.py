@@ -55,7 +55,7 @@ def test_a_tagging_option_retags_without_decomposing_and_shows_what_moved(monkey
     live = explorer.Explorer(model, args, backend="vulkan", pte=tmp_path / "reused.pte")
     live.start("emit")
     forbid(monkeypatch, torch.export.ExportedProgram, "run_decompositions")
-    find(live, "texture_limits").value = "32768, 16384, 2048"
+    find(live, "texture_limits").value = "(32768, 16384, 2048)"
     assert placement(live.run) == placement(expected)
     assert list(live.comparison.ops.change) == ["moved", "same", "moved", "same", "same"]
     monkeypatch.undo()  # Vulkan's passes decompose small graphs of their own.
@@ -83,13 +83,17 @@ def test_try_it_lowers_again_and_compares():
         *case("conv_softmax_wrong_axis").build()[:2], benchmark_seconds=0.2, profile=False
     )
     live.start()
-    find(live, "Try it: keep_on_cpu:aten._softmax.default").click()
+    live._stepper._heard({"fix": live.run.findings.fix[0]})
     assert live.comparison.outcome == "better"
     assert "wrong numbers → correct" in live.comparison.verdict
     assert {"median_ms", "partitions", "file_bytes", "max_abs_error"} <= set(
         live.comparison.summary.figure
     )
     assert live.start("tag").info["fixes"] == ("keep_on_cpu:aten._softmax.default",)
+    undo = find(live, "Undo: keep_on_cpu:aten._softmax.default")
+    find(live, "Backend").value = "portable"
+    assert undo.layout.display == "none"
+    assert "without keep_on_cpu" in live._status.value
 
 
 def test_a_fix_that_makes_things_worse_is_reported_and_dropped():

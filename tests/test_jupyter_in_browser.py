@@ -146,7 +146,8 @@ def test_a_run_shows_twice_with_one_selection_and_survives_a_reload(page, lab, s
         expect(first.locator('.etx-steps [aria-selected="true"]')).to_contain_text("tag")
         shows_a_plot(first)
     assert "widget-state" in (lab[0] / "twice.ipynb").read_text()
-    assert sizes[0] < 1_000_000
+    # Most of it is plotly, which is saved once.
+    assert sizes[0] < 3_000_000
     assert sizes[1] < sizes[0] + 2000
 
     execute(page, "docmanager:save")
@@ -155,6 +156,31 @@ def test_a_run_shows_twice_with_one_selection_and_survives_a_reload(page, lab, s
     execute(page, "apputils:change-theme", theme="JupyterLab Dark")
     expect(first).to_have_attribute("data-theme", "dark")
     execute(page, "apputils:change-theme", theme="JupyterLab Light")
+    expect(page.get_by_text("A saved summary").first).to_be_hidden()
+
+    reopen_with_a_new_kernel(page)
+    shows_a_plot(first)
+
+
+def reopen_with_a_new_kernel(page):
+    execute(page, "docmanager:save")
+    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    page.reload()
+
+
+def test_a_page_that_starts_late_still_hears_the_kernel(page, lab, saved):
+    """anywidget gives a module 2 s, and then ignores the kernel."""
+    cell = f"""import explorer
+from explorer.panels.widget import PageWidget
+run = explorer.load({str(saved["xnnpack"])!r})
+class Late(explorer.panels.Stepper):
+    _esm = "await new Promise((done) => setTimeout(done, 2500));" + str(run._widget()._esm)
+Late(run)"""
+    open_notebook(page, lab, "late", cell, "run.selection = [10]")
+    run_cell(page, 0)
+    shows_a_plot(page.locator(".etx"))
+    run_cell(page, 1)
+    expect(page.locator(".etx-detail h3")).to_contain_text("tanh")
 
 
 def test_the_explorer_can_be_browsed_while_it_works_and_interrupted(page, lab):
@@ -179,6 +205,41 @@ live"""
     expect(page.locator(".etx-verdict")).to_have_text("Interrupted during emit.", timeout=SLOW)
     run_cell(page, 1)
     expect(page.locator(".jp-OutputArea-output").last).to_have_text("interrupted [1]", timeout=SLOW)
+
+
+def test_the_explorer_lowers_once_for_each_wish_and_its_last_run_outlives_the_kernel(page, lab):
+    cell = """import torch, explorer
+class Net(torch.nn.Module):
+    def forward(self, x):
+        return (x + torch.arange(400.0).cumsum(0).cos()).relu()
+live = explorer.Explorer(Net(), torch.ones(400), until="tag", benchmark_seconds=0.1, profile=False)
+live"""
+    open_notebook(page, lab, "once", cell, "print('runs', len(live.runs))")
+    run_cell(page, 0)
+    run = page.get_by_role("button", name="Run", exact=True)
+    run.dblclick(timeout=SLOW)
+    try_it = page.get_by_role("button", name="Try it: fold_constants")
+    expect(try_it).to_be_enabled(timeout=SLOW)
+    page.get_by_text("Options", exact=True).click()
+    page.get_by_label("operator_blocklist").fill("aten.relu.default")
+    run.click()
+    beside = page.locator(".etx-beside")
+    expect(beside.locator(".etx-row", has_text="moved")).to_contain_text("relu", timeout=SLOW)
+    run_cell(page, 1)
+    expect(page.locator(".jp-OutputArea-output").last).to_have_text("runs 2", timeout=SLOW)
+    beside.get_by_role("button", name="Close").click()
+    expect(beside).to_be_hidden()
+    try_it.click()
+    expect(beside.locator("h2")).to_have_text("With fold_constants", timeout=SLOW)
+    verdict = page.locator(".etx-verdict").last.inner_text()
+
+    execute(page, "docmanager:save")
+    saved = nbformat.read(lab[0] / "once.ipynb", 4)
+    saved.metadata.pop("widgets", None)
+    nbformat.write(saved, lab[0] / "reopened.ipynb")
+    page.goto(f"{lab[1]}/lab/workspaces/reopened/tree/reopened.ipynb?token={TOKEN}")
+    expect(page.get_by_text(verdict)).to_be_visible(timeout=SLOW)
+    expect(page.get_by_text("model not found")).to_be_hidden()
 
 
 def test_it_shows_in_notebook_7(page, lab, saved):

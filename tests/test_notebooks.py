@@ -1,5 +1,6 @@
 """Every notebook runs, and what it saves is readable without a kernel."""
 
+import itertools
 from pathlib import Path
 
 import nbformat
@@ -20,7 +21,8 @@ def test_the_notebook_runs_and_leaves_a_static_summary(path, tmp_path):
     outputs = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
     ]
-    ours = [data["text/html"] for data in outputs if WIDGET in data and "text/html" in data]
+    pairs = itertools.pairwise(outputs)
+    ours = [data["text/html"] for data, after in pairs if WIDGET in after and "text/html" in data]
     assert ours
     assert not any("<script" in html for html in ours)
     exported, _ = HTMLExporter().from_notebook_node(notebook)

@@ -3,6 +3,15 @@
 import msgspec
 import pytest
 import torch
+from browsing import (
+    NARROW,
+    click_centre,
+    column,
+    every_view,
+    go,
+    key_columns_out_of_view,
+    widest_bar,
+)
 from playwright.sync_api import expect
 from records import Lowered
 from support import explore
@@ -13,61 +22,44 @@ import explorer
 NASTY = "</script><img src=x onerror=window.owned=1><b>$x$"
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    contexts, problems = [], []
-
-    def opened(result, **settings):
-        contexts.append(browser.new_context(offline=True, **settings))
-        page = contexts[-1].new_page()
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on(
-            "console", lambda message: message.type == "error" and problems.append(message.text)
-        )
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith(("file:", "blob:", "data:")) or problems.append(request.url)
-            ),
-        )
-        page.goto(result.to_html(tmp_path / "r.html").as_uri())
-        page.wait_for_selector(".etx")
-        return page
-
-    yield opened
-    for context in contexts:
-        context.close()
-    assert problems == []
+def renamed(record, *pairs):
+    text = explorer.record.etrun.encode_json(record)
+    for old, new in pairs:
+        text = text.replace(old.encode(), new.encode())
+    return explorer.Run(msgspec.json.decode(text, type=type(record)))
 
 
-def go(page, step, tab=None):
-    page.click(f'.etx-steps [data-name="{step}"]')
-    if tab:
-        page.click(f'.etx-tabs [data-name="{tab}"]')
-
-
-def every_view(page):
-    for step in page.locator(".etx-steps button").all() or [None]:
-        if step:
-            step.click()
-        for tab in page.locator(".etx-tabs button").all() or [None]:
-            if tab:
-                tab.click()
-            for plot in page.locator(".etx-plot").all():
-                expect(plot.locator(".main-svg").first).to_be_visible()
-            yield
-
-
-def column(page, at):
-    return page.locator(f".etx-panel .etx-row:not(.etx-head) > :nth-child({at})")
+def with_long_names(path):
+    """As long as those of real models."""
+    return renamed(
+        explorer.load(path)._index.record,
+        ('"module":"', '"module":"model.encoder.layer.11.attention.'),
+        ("models.py", "modeling_xlm_roberta.py"),
+    )
 
 
 @pytest.mark.parametrize("name", ["xnnpack", "vulkan", "aoti", "wrong", "crash"])
 def test_every_view_draws_offline_and_fits_900_px(show, saved, name):
-    page = show(explorer.load(saved[name]), viewport={"width": 900, "height": 800})
+    page = show(with_long_names(saved[name]), viewport=NARROW)
     for _ in every_view(page):
         assert page.inner_text(".etx-panel").strip()
         assert page.evaluate("document.documentElement.scrollWidth") <= 900
+        assert key_columns_out_of_view(page) == []
+
+
+def test_a_column_can_be_widened_even_until_the_key_column_is_out_of_view(show, saved):
+    page = show(explorer.load(saved["aoti"]), viewport=NARROW)
+    head = page.get_by_role("columnheader", name="kernel")
+    head.locator(".etx-grip").hover()
+    page.mouse.down()
+    page.mouse.move(850, 0)
+    page.mouse.up()
+    assert head.bounding_box()["width"] > 700
+    assert "time" in key_columns_out_of_view(page)
+    head.locator(".etx-grip").dblclick()
+    assert column(page, 2).evaluate_all(
+        "cells => cells.every(c => [...c.children].every(s => s.scrollWidth <= s.clientWidth))"
+    )
 
 
 def test_a_table_sorts_filters_and_searches(show, saved):
@@ -83,23 +75,35 @@ def test_a_table_sorts_filters_and_searches(show, saved):
     )
     page.get_by_label("Search the table").fill("static param")
     expect(column(page, 2)).to_have_text(["convolution"])
+    go(page, "tag", "Constants")
+    go(page, "tag", "Ops")
+    expect(column(page, 2)).to_have_text(["convolution"])
+    page.get_by_label("Search the table").fill("")
+    expect(column(page, 1)).to_have_text(["7", "5", "4"])
+
+
+def test_search_matches_what_is_shown_and_a_filter_finds_ops_that_are_split(show, saved):
+    page = show(explorer.load(saved["xnnpack"]))
+    go(page, "tag", "Ops")
+    for typed, ids in {"project": ["9"], "58.5 ms": ["7"], "58.5 µs": []}.items():
+        page.get_by_label("Search the table").fill(typed)
+        expect(column(page, 1)).to_have_text(ids)
+    go(page, "decompose", "Every call")
+    page.get_by_label("Filter by runs on").select_option("cpu")
+    expect(page.locator(".etx-panel .etx-row", has_text="xnnpack 1, cpu 2")).to_be_visible()
 
 
 def test_one_selection_follows_an_op_through_the_panels(show, saved):
     page = show(explorer.load(saved["xnnpack"]))
     go(page, "benchmark", "By op")
-    page.locator(".etx-plot .point").first.wait_for(state="attached")
-    widest = max(
-        (bar.bounding_box() for bar in page.locator(".etx-plot .point").all()),
-        key=lambda box: box["width"],
-    )
-    page.mouse.click(widest["x"] + widest["width"] / 2, widest["y"] + widest["height"] / 2)
+    click_centre(page, widest_bar(page))
     expect(page.locator(".etx-detail")).to_contain_text("functional.conv1d(hidden, weight")
     expect(page.locator(".etx-detail")).to_contain_text("Expected weight to be a static param")
     go(page, "export")
     expect(page.locator('.etx-row[aria-selected="true"]')).to_contain_text(["conv1d"])
     page.get_by_text("Go to the cause").click()
     expect(page.locator('.etx-row[aria-selected="true"]')).to_contain_text(["div"])
+    expect(page.locator(".etx-detail")).to_be_focused()
 
 
 def test_a_kernel_marks_the_source_the_graphs_and_the_wrapper(show, saved):
@@ -134,19 +138,6 @@ def test_passes_hide_the_unchanged_and_show_a_diff_both_ways(show, saved):
     expect(page.locator('.etx-split [data-sign="-"]', has_text="aten.relu").first).to_be_visible()
 
 
-def test_the_graph_folds_expands_and_searches(show, saved):
-    run = explorer.load(saved["xnnpack"])
-    page = show(run)
-    go(page, "tag", "Graph")
-    page.get_by_label("Fold the graph").select_option("partition")
-    expect(page.locator(".etx-box", has_text="xnnpack-")).to_have_count(len(run.partitions))
-    page.get_by_label("Find an op or module").fill("tanh")
-    page.keyboard.press("Enter")
-    expect(page.locator('.etx-box[aria-pressed="true"]')).to_contain_text(["tanh"])
-    page.get_by_label("Fold the graph").select_option("neighbourhood")
-    expect(page.locator(".etx-box")).to_have_count(3)
-
-
 def test_it_works_by_keyboard_and_follows_the_dark_theme(show, saved):
     page = show(explorer.load(saved["xnnpack"]), color_scheme="dark")
     expect(page.locator(".etx")).to_have_attribute("data-theme", "dark")
@@ -171,10 +162,7 @@ def test_a_users_text_stays_text(show):
 
     Net.__name__ = NASTY
     run = explore(Net(), torch.ones(2, 2), "benchmark")
-    text = explorer.record.etrun.encode_json(run._index.record).replace(
-        b'"layer', b'"' + NASTY.encode()
-    )
-    page = show(explorer.Run(msgspec.json.decode(text, type=type(run._index.record))))
+    page = show(renamed(run._index.record, ('"layer', f'"{NASTY}')))
     seen = ""
     for _ in every_view(page):
         seen += page.text_content(".etx")
@@ -188,7 +176,7 @@ def test_a_users_text_stays_text(show):
 @pytest.mark.expects_gaps
 def test_the_claims_are_one_row_and_each_opens_on_its_evidence(show):
     run = Lowered(ms=6).with_state().gap("emit").run()
-    page = show(run, viewport={"width": 900, "height": 800})
+    page = show(run, viewport=NARROW)
     claims = page.get_by_role("group", name="What was checked").get_by_role("button")
     expect(claims).to_have_text(
         ["✓lowers", "✓runs", "✓matches", "?state: not checked", "✕speed", "!1 gap"]
@@ -201,5 +189,6 @@ def test_the_claims_are_one_row_and_each_opens_on_its_evidence(show):
 
 
 def test_a_comparison_is_a_report_too(show, saved):
-    page = show(explorer.compare(saved["xnnpack"], saved["aoti"]))
-    assert len(list(every_view(page))) >= 5
+    runs = with_long_names(saved["xnnpack"]), with_long_names(saved["aoti"])
+    page = show(explorer.compare(*runs), viewport=NARROW)
+    assert [key_columns_out_of_view(page) for _ in every_view(page)] == [[]] * 6

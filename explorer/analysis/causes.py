@@ -16,13 +16,21 @@ _SPECIFIC_FIRST = ("weight", "limit", "dtype", "argument", "option", "other", "g
 
 @dataclass(frozen=True)
 class Cause:
-    """One reason that some ops are on the CPU. `lead` is the op whose line to look at."""
+    """One reason that some ops are on the CPU.
+
+    Attributes:
+        lead: The op whose line to look at.
+        named: The op that the message starts with.
+        evidence: The partitioner's own words and checks, or the pieces left.
+    """
 
     kind: Kind
     message: str
     ops: list[Op]
     lead: Op
     refusal: Refusal
+    named: Op
+    evidence: str
 
     @property
     def op_ids(self) -> tuple[int, ...]:
@@ -91,12 +99,12 @@ def _cause(index: Index, kind: Kind, ops: list[Op]) -> Cause:
 
     candidates = [op for op in ops if not op.constant] or ops
     lead = max(candidates, key=weight)
-    refusal = telling_refusal(index, lead)
+    named, refusal, evidence = lead, telling_refusal(index, lead), index.reason(lead.id) or ""
     subject = f"{units.short_op(lead.op)} at {lead.site.describe()}"
     if kind == "constant_weight":
         maker = index.record.ops[refusal.cause_op_id] if refusal.cause_op_id is not None else lead
         how = units.short_op(index.origin_op(maker) or maker.op)
-        more = f" So do {len(candidates) - 1} more like it." if len(candidates) > 1 else ""
+        more = _so_do(len(candidates) - 1, "similar op")
         message = (
             f"{subject} stays on the CPU: its weight is computed at run time from constants "
             f"alone, by {how} at {maker.site.describe()}.{more}"
@@ -104,25 +112,49 @@ def _cause(index: Index, kind: Kind, ops: list[Op]) -> Cause:
         lead = maker if maker.site.file else lead
     elif kind == "decomposition":
         message = _fragmenting_message(index, ops, lead)
+        pieces = tally(op.op for op in ops if op.origin == lead.origin)
+        evidence = f"One call leaves these on the CPU: {pieces}."
     elif kind == "constant_work":
         message = (
-            f"{units.count(len(ops), 'op')} on the CPU compute the same values on every call, from "
-            f"constants alone, such as {subject}."
+            f"{subject} computes the same value on every call, from constants alone."
+            f"{_so_do(len(ops) - 1, 'more op')}"
         )
     else:
-        alike = f", with {units.count(len(ops) - 1, 'more op')} like it" if len(ops) > 1 else ""
-        message = f"{subject} stays on the CPU{alike}: {index.reason(lead.id)}."
-    return Cause(kind, message, ops, lead, refusal)
+        more = _so_do(len(ops) - 1, "similar op")
+        message = f"{subject} stays on the CPU: {_meaning(index, refusal)}.{more}"
+    return Cause(kind, message, ops, lead, refusal, named, evidence)
+
+
+def _so_do(number: int, noun: str) -> str:
+    if not number:
+        return ""
+    return f" So {'does' if number == 1 else 'do'} {units.count(number, noun)}."
+
+
+def _meaning(index: Index, refusal: Refusal) -> str:
+    """A refusal in plain words, with no code."""
+    label = index.record.labels.get(refusal.partitioner.partition("#")[0])
+    backend = label.title if label else refusal.partitioner
+    if refusal.kind == "unknown":
+        return f"{backend} left it, and the reason is not known"
+    if refusal.obstacle == "no_support":
+        return f"{backend} does not support this op"
+    if refusal.obstacle not in ("argument", "other"):
+        return refusal.detail or f"{backend} says “{refusal.words}”"
+    if refusal.values:
+        return f"{backend} does not take it with {refusal.values}"
+    if refusal.obstacle == "argument":
+        return f"{backend} does not take it with these arguments"
+    return f"{backend} says “{refusal.words}”" if refusal.words else f"{backend} declined it"
 
 
 def _fragmenting_message(index: Index, ops: list[Op], lead: Op) -> str:
     calls = {op.origin for op in ops if op.origin is not None}
     pieces = (piece.id for call in calls for piece in index.pieces_of[call])
     partitions = {index.partition_of[each].id for each in pieces if each in index.partition_of}
-    leave = "leaves" if len(calls) == 1 else "leave"
+    subject = f"{units.short_op(index.origin_op(lead) or '')} at {lead.site.describe()}"
+    across = f" across its {len(calls)} calls" if len(calls) > 1 else ""
     return (
-        f"{units.short_op(index.origin_op(lead) or '')} at {lead.site.describe()} is decomposed, "
-        f"and its {units.count(len(calls), 'call')} {leave} {units.count(len(ops), 'op')} on the "
-        f"CPU between {units.count(len(partitions), 'partition')}: "
-        f"{tally(op.op for op in ops if op.origin == lead.origin)} each."
+        f"{subject} is broken into smaller ops, and {len(ops):,} of them{across} stay on the CPU. "
+        f"The others are spread over {units.count(len(partitions), 'partition')}."
     )

@@ -100,7 +100,7 @@ def _matches(index: Index, runs: Claim) -> Claim:
     if left_out := [check for check in checks if check.ok is None]:
         share = f"{len(left_out)} of {units.count(len(checks), 'output')}"
         return Claim("matches", "unchecked", f"{share} not compared: {left_out[0].detail}")
-    error = f"largest error {max(check.max_abs_error or 0 for check in checks):.3g}"
+    error = f"largest error {units.number(max(check.max_abs_error or 0 for check in checks))}"
     if record.reference.kind == "stand_in":
         stood_in = f"the exported graph stood in, since {record.reference.why}"
         return Claim("matches", "unchecked", f"{stood_in}; against that, {error}")
@@ -148,9 +148,9 @@ class Pace:
     def __str__(self) -> str:
         words = "within noise of eager"
         if self.is_slower:
-            words = f"{1 / self.speedup.value:.3g}x slower than eager"
+            words = f"{units.number(1 / self.speedup.value)}x slower than eager"
         elif self.is_faster:
-            words = f"{self.speedup.value:.3g}x faster than eager"
+            words = f"{units.number(self.speedup.value)}x faster than eager"
         if self.method != "forward":
             words += f" in {self.method}"
         return f"{words} on a busy machine" if self.busy else words

@@ -12,6 +12,7 @@ from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement
 from explorer.analysis.pairing import Pairing
+from explorer.record import units
 
 # Counts may not grow at all. Sizes move by a few bytes with any renaming.
 _ALLOWED_GROWTH = {"cpu_ops": 0.0, "partitions": 0.0, "file_bytes": 0.01, "arena_bytes": 0.01}
@@ -90,7 +91,7 @@ def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:
     if (error := old.max_abs_error) is not None:
         limit = max(_ERROR_FLOOR, _ERROR_GROWTH * error)
         check = "max_abs_error against baseline"
-        yield _at_most(check, index, "max_abs_error", limit, f"baseline {error:.3g}")
+        yield _at_most(check, index, "max_abs_error", limit, f"baseline {units.number(error)}")
 
 
 def _latencies(index: Index, baseline: Index) -> Iterator[Result]:
@@ -107,7 +108,7 @@ def _latencies(index: Index, baseline: Index) -> Iterator[Result]:
 
 
 def _number(value: float) -> str:
-    return f"{int(value):,}" if float(value).is_integer() else f"{value:.3g}"
+    return f"{int(value):,}" if float(value).is_integer() else units.number(value)
 
 
 def _at_most(check: str, index: Index, figure: str, limit: float, against: str) -> Result:

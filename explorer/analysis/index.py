@@ -1,12 +1,13 @@
 """A record with the look-ups that every table and view needs, each built once."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from explorer.record.graph import Op, Partition, Refusal, Site
-from explorer.record.measurements import Check, Profile
+from explorer.record.measurements import Check, Event, Profile
 from explorer.record.run import Record
 
 CPU = "cpu"
@@ -102,16 +103,22 @@ class Index:
         return sum(profile.total_ms for profile in self.profiles)
 
     @cached_property
+    def finest_events(self) -> list[Event]:
+        """The events that have ops, and that hold no other event with ops."""
+        found = []
+        for profile in self.profiles:
+            parents = {event.parent for event in profile.events if event.op_ids}
+            found += [e for at, e in enumerate(profile.events) if e.op_ids and at not in parents]
+        return found
+
+    @cached_property
     def _op_times(self) -> tuple[dict[int, float], set[int]]:
         times: dict[int, float] = defaultdict(float)
         shared: set[int] = set()
-        for profile in self.profiles:
-            parents = {event.parent for event in profile.events if event.op_ids}
-            for at, event in enumerate(profile.events):
-                if at not in parents:
-                    for op_id in event.op_ids:
-                        times[op_id] += event.ms / len(event.op_ids)
-                    shared.update(event.op_ids if len(event.op_ids) > 1 else ())
+        for event in self.finest_events:
+            for op_id in event.op_ids:
+                times[op_id] += event.ms / len(event.op_ids)
+            shared.update(event.op_ids if len(event.op_ids) > 1 else ())
         return dict(times), shared
 
     @property
@@ -132,6 +139,13 @@ class Index:
     def partition_ms(self) -> dict[str, float]:
         events = (event for profile in self.profiles for event in profile.events)
         return {e.partition: e.ms for e in events if e.kind == "delegate" and e.partition}
+
+    def launch_of(self, event: Event) -> int | None:
+        """An AOTI kernel's number among all of the run's launches."""
+        if event.kernel is None:
+            return None
+        earlier = itertools.takewhile(lambda c: c.partition != event.partition, self.record.codegen)
+        return event.kernel + sum(len(codegen.kernels) for codegen in earlier)
 
     @cached_property
     def kernel_ms(self) -> dict[tuple[str | None, int | None], float]:

@@ -202,7 +202,7 @@ def _latency_change(figure: str, row: TimingChangeRow) -> Change:
         direction = "same"
     elif slower_one_was_busy and factor < _MOST_LOST_TO_LOAD:
         direction = "unknown"
-    pace = f"{factor:.3g}x {'faster' if is_faster else 'slower'}"
+    pace = f"{units.number(factor)}x {'faster' if is_faster else 'slower'}"
     text = f"{pace}, {row.note}" if row.note else pace
     return Change(
         figure=figure, a=row.a_median_ms, b=row.b_median_ms, direction=direction, text=text
@@ -217,7 +217,7 @@ def _figure_change(figure: str, before: float | None, after: float | None) -> Ch
         amount = units.size(growth)
         notable = abs(growth) > max(_NOTABLE_BYTES, _NOTABLE_SHARE * before)
     else:
-        amount = f"{growth:.4g}"
+        amount = units.number(growth) if figure == "max_abs_error" else f"{growth:,}"
         notable = figure == "cpu_ops"
     direction: Direction = "same"
     if notable:

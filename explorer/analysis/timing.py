@@ -5,6 +5,7 @@ import random
 import statistics
 from dataclasses import dataclass
 
+from explorer.record import units
 from explorer.record.measurements import Timing
 
 _RESAMPLES = 1000
@@ -26,10 +27,10 @@ class Ratio:
         inverse = Ratio(value=1 / self.value, low=1 / self.high, high=1 / self.low)
         return inverse.times("slower")
 
-    def times(self, pace: str = "") -> str:
+    def times(self, pace: str) -> str:
         """`2x faster (95% interval 1.9 to 2.2)`, for a `pace` of `faster`."""
-        factor = f"{self.value:.3g}x {pace}".rstrip()
-        return f"{factor} (95% interval {self.low:.3g} to {self.high:.3g})"
+        factor = f"{units.number(self.value)}x {pace}"
+        return f"{factor} (95% interval {units.number(self.low)} to {units.number(self.high)})"
 
 
 def median(timing: Timing) -> float:

@@ -180,6 +180,6 @@ def _checked(options: Any) -> dict[str, Any] | None:
     if options is None:
         return None
     if not isinstance(options, Mapping):
-        raise WrongType(f"options must be a dict, not {type(options).__name__}")
+        raise WrongType(f"options must be a dict, not {options!r}")
     check_inductor_options({name: options[name] for name in options if name not in EXPORT_FLAGS})
     return dict(options)

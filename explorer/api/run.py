@@ -89,7 +89,7 @@ class Run(Shown):
 
     @cached_property
     def _shared(self) -> Any:
-        from explorer.panels.widget import SharedSelection
+        from explorer.panels.selection import SharedSelection
 
         return SharedSelection(len(self._index.record.ops))
 

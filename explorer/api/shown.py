@@ -36,6 +36,9 @@ class Shown:
     def __repr__(self) -> str:
         return static.as_text(self._outline())
 
+    def _ipython_display_(self) -> None:
+        self._widget()._ipython_display_(repr(self))
+
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         data, metadata = self._widget()._repr_mimebundle_(**kwargs)
         return {**data, "text/plain": repr(self)}, metadata

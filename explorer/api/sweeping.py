@@ -3,7 +3,6 @@
 import concurrent.futures
 import dataclasses
 import inspect
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,11 +59,17 @@ def sweep(
     if saved:
         saved.mkdir(parents=True, exist_ok=True)
 
-    def report(point: Point, done: int, total: int) -> None:
-        if progress:
-            print(f"[{done}/{total}] {point}", file=sys.stderr)
+    from tqdm.auto import tqdm
 
-    return Sweep(points, sweeping.run_points(points, saved, executor, report))
+    # A bar that stayed would be a dead widget in a reopened notebook.
+    with tqdm(total=len(points), unit="point", disable=not progress, leave=False) as bar:
+
+        def report(point: Point, done: int, total: int) -> None:
+            bar.set_postfix_str(str(point), refresh=False)
+            # Points that were resumed count as done.
+            bar.update(len(points) - total + done - bar.n)
+
+        return Sweep(points, sweeping.run_points(points, saved, executor, report))
 
 
 def _check_arguments(arguments: dict[str, Any]) -> None:

@@ -1,5 +1,8 @@
 """A backend's options, described once for validation, for the controls and for the docs."""
 
+import ast
+import contextlib
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -78,6 +81,14 @@ class Option:
         if name not in self.choices:
             raise unknown(f"value for {self.name}:", value, list(self.choices))
         return name
+
+
+def typed_value(text: str) -> Any:
+    """A value as it was typed: JSON, a Python literal such as `(48, 48, 48)`, or a bare word."""
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            return parse(text.strip())
+    return text
 
 
 def _is_size(value: Any) -> bool:

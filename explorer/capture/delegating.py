@@ -229,7 +229,9 @@ class _BackendWork:
 
     def _store(self, call: UpstreamCall, key: str) -> Any:
         frames = callers.upstream_frames(_FRAMES_TO_WEIGHT)
-        if node := callers.local_node(frames, ("tensor", "node")):
+        node = callers.local_node(frames, ("tensor", "node"))
+        # A loop over a graph leaves its variable on the output, which is no weight.
+        if node and node.op != "output":
             name = _COPY_SUFFIX.sub("", self._weight_names.get(node.name, node.name))
             earlier = self._observation.artefacts.weight_origins.get(key, (name, ()))
             first_name, known = self._origins.get(key, earlier)

@@ -93,7 +93,9 @@ class Listener:
             return self.refusal(op, node, "other", "")
         why = self.failed_check.get(node, verdicts.Why())
         if why.established:
-            return dataclasses.replace(self.derived(op, "other", why.text), quotes_code=True)
+            return dataclasses.replace(
+                self.derived(op, "other", why.text), quotes_code=True, values=why.values
+            )
         said = why.text or f"{self.name}'s support check returned False"
         return Refusal(op.id, self.name, "unknown", detail=f"{said}; the cause is not established")
 
@@ -110,6 +112,11 @@ class Listener:
         words = "; ".join(self.words.get(node, ()))
         kind: ReasonKind = "reported" if words else "derived"
         return Refusal(op.id, self.name, kind, obstacle, words, detail, cause)
+
+    def for_argument(self, op: Op, node: Node, why: verdicts.Why, otherwise: str = "") -> Refusal:
+        """For a check on the op's arguments that was run again to see where it fails."""
+        refusal = self.refusal(op, node, "argument", why.text or otherwise)
+        return dataclasses.replace(refusal, values=why.values)
 
     def source_of(self, node: Node) -> tuple[str, int | None]:
         """Where a value comes from, in the user's terms, and the op that makes it."""

@@ -28,6 +28,7 @@ class Why:
 
     text: str = ""
     established: bool = False
+    values: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _explain(call: _Answer) -> Why:
     # A guard that holds says something by its name. A check that was only handed on does not.
     if callee and ((inner := _explain(callee)).established or not reason.holds):
         return (
-            Why(f"{said}: {inner.text}", established=True)
+            Why(f"{said}: {inner.text}", True, inner.values)
             if call.answer and inner.established
             else inner
         )
@@ -103,7 +104,7 @@ def _explain(call: _Answer) -> Why:
     names = dict.fromkeys(n.id for n in ast.walk(reason.expression) if isinstance(n, ast.Name))
     plain = [name for name in names if name in call.values and _is_plain(call.values[name])]
     values = ", ".join(f"{name} = {call.values[name]!r}" for name in plain)
-    return Why(f"{text}, with {values}" if values else text, established=True)
+    return Why(f"{text}, with {values}" if values else text, established=True, values=values)
 
 
 def _reason(call: _Answer, statement: Return) -> Reason | None:

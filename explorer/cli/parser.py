@@ -1,13 +1,13 @@
 """The command line's grammar."""
 
 import argparse
-import json
 import string
 from typing import Any
 
 import bitmath
 
 from explorer.backends import registry
+from explorer.backends.options import typed_value
 from explorer.record.run import STAGES
 
 SAMPLES = ("slow_vocoder", "cnn", "transformer_block")
@@ -19,10 +19,7 @@ def _option(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
-    try:
-        return name, json.loads(value.lower() if value in ("True", "False") else value)
-    except ValueError:
-        return name, value
+    return name, typed_value(value)
 
 
 def _time_scale(text: str) -> str | float:

@@ -1,21 +1,20 @@
 import { render } from "preact";
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
 import { Blocks } from "./blocks/blocks.tsx";
-import { selectionOf, ViewContext } from "./context.ts";
+import { selectionOf, type View, ViewContext } from "./context.ts";
 import { Detail } from "./detail.tsx";
 import { duration } from "./format.ts";
 import type { Ops, Page, Step } from "./page.ts";
-import type { Plotly } from "./plotly.ts";
+import type { Place } from "./place.ts";
 import { Top } from "./summary.tsx";
 import { Tabs } from "./tabs.tsx";
 import { useDark } from "./theme.ts";
 
-/** What the notebook or the report gives the page. */
-export interface Host {
+/** What the notebook or the report gives the page. It keeps the place, and draws again on `go`. */
+export interface Host extends Pick<View, "plotly" | "tries"> {
   page: Page;
-  selected: Ops;
-  onSelect(ops: Ops): void;
-  plotly(): Promise<Plotly>;
+  place: Place;
+  go(change: Partial<Place>): void;
 }
 
 const MARKS: Record<string, string> = {
@@ -45,31 +44,27 @@ function StepLabel({ step }: { step: Step }) {
 }
 
 function App({ host }: { host: Host }) {
-  const { page } = host;
+  const { page, place, go, plotly, tries } = host;
   const dark = useDark();
-  const [selection, setSelection] = useState(() => selectionOf(host.selected));
-  const [chosenStep, setStep] = useState<string | null>(null);
-  const [chosenTabs, setTabs] = useState<Record<string, string>>({});
-  useEffect(() => {
-    if (host.selected.join() !== selection.ops.join()) setSelection(selectionOf(host.selected));
-  }, [host.selected]);
   const view = useMemo(() => {
-    const select = (ops: Ops, key?: string) => {
-      setSelection(selectionOf(ops, key));
-      host.onSelect(ops);
-    };
-    return { page, dark, selection, select, plotly: host.plotly };
-  }, [page, dark, selection]);
+    const select = (ops: Ops, key?: string) => go({ selection: selectionOf(ops, key) });
+    return { page, dark, selection: place.selection, select, plotly, tries };
+  }, [page, dark, place.selection, tries]);
+  const onKeyDown = (event: KeyboardEvent) => {
+    const hasItsOwnEscape = (event.target as Element).closest("input, select, dialog");
+    if (event.key === "Escape" && !hasItsOwnEscape) view.select([]);
+  };
 
-  const step = page.steps.find((each) => each.name === (chosenStep ?? page.start)) ?? page.steps[0];
-  const tab = step.tabs.find((each) => each.name === chosenTabs[step.name]) ?? step.tabs[0];
+  const named = (name: string | null) => page.steps.find((each) => each.name === name);
+  const step = named(place.step) ?? named(page.start) ?? page.steps[0];
+  const tab = step.tabs.find((each) => each.name === place.tabs[step.name]) ?? step.tabs[0];
   return (
     <ViewContext.Provider value={view}>
       <div
-        class="etx"
+        class={page.compact ? "etx etx-compact" : "etx"}
         data-theme={dark ? "dark" : "light"}
         data-lm-suppress-shortcuts="true"
-        onKeyDown={(event) => event.key === "Escape" && view.select([])}
+        onKeyDown={onKeyDown}
       >
         {page.summary && <Top title={page.title} summary={page.summary} />}
         {page.steps.length > 1 && (
@@ -78,7 +73,7 @@ function App({ host }: { host: Host }) {
             label="Stages"
             names={page.steps.map((each) => each.name)}
             current={step.name}
-            onChoose={setStep}
+            onChoose={(name) => go({ step: name })}
             draw={(at) => <StepLabel step={page.steps[at]} />}
           />
         )}
@@ -91,10 +86,8 @@ function App({ host }: { host: Host }) {
                 label={`Views of ${step.name}`}
                 names={step.tabs.map((each) => each.name)}
                 current={tab.name}
-                onChoose={(name) => {
-                  setStep(step.name);
-                  setTabs({ ...chosenTabs, [step.name]: name });
-                }}
+                onChoose={(name) =>
+                  go({ step: step.name, tabs: { ...place.tabs, [step.name]: name } })}
               />
             )}
             {tab && <Blocks key={tab.name} blocks={tab.blocks} />}

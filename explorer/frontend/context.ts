@@ -18,6 +18,8 @@ export interface View {
   selection: Selection;
   select(ops: Ops, key?: string): void;
   plotly(): Promise<Plotly>;
+  /** Lowers again with a fix. Without it, findings have no button for that. */
+  tries?: { busy: boolean; start(fix: string): void };
 }
 
 export const ViewContext = createContext<View | null>(null);
@@ -26,5 +28,11 @@ export const useView = () => useContext(ViewContext)!;
 export const selectionOf = (ops: Ops, key?: string): Selection => ({ ops, set: new Set(ops), key });
 export const touches = (selection: Selection, ops: Ops | undefined) =>
   selection.set.size > 0 && !!ops && ops.some((op) => selection.set.has(op));
+/** The item of the `FollowBlock` with these `keys` that the selection names. */
+export function itemOf(selection: Selection, keys: string): number | undefined {
+  const [named, item] = selection.key?.split(":") ?? [];
+  return named === keys ? Number(item) : undefined;
+}
+
 export const colourOf = (page: Page, backend: string | null) =>
   backend && Object.hasOwn(page.colours, backend) ? page.colours[backend] : "#8d939c";

@@ -1,12 +1,14 @@
 /** The selected op: its source line, and what each stage did with it. */
 
-import { useState } from "preact/hooks";
-import { colourOf, type Selection, useView } from "./context.ts";
+import { useEffect, useRef, useState } from "preact/hooks";
+import { Arrows } from "./buttons.tsx";
+import { colourOf, useView } from "./context.ts";
 import { count, duration } from "./format.ts";
 import { highlighted } from "./highlight.tsx";
-import type { Op } from "./page.ts";
+import type { Op, Ops } from "./page.ts";
 
 const AROUND = [-2, -1, 0, 1, 2];
+const HINT = "Select a row, a line or a mark to see its source and follow it through every stage.";
 
 function Excerpt({ op }: { op: Op }) {
   const { page } = useView();
@@ -46,41 +48,43 @@ function Excerpt({ op }: { op: Op }) {
 
 export function Detail() {
   const { page, selection, select } = useView();
-  const [cursor, setCursor] = useState<[Selection, number]>([selection, 0]);
+  const pane = useRef<HTMLElement>(null);
   const ids = selection.ops.filter((id) => page.ops[id]);
-  if (!ids.length) {
-    return (
-      <aside class="etx-detail etx-faint" aria-label="Selection">
-        Select a row, a line or a mark to see its source and follow it through every stage.
-      </aside>
-    );
-  }
-  const at = cursor[0] === selection ? cursor[1] % ids.length : 0;
+  useEffect(() => {
+    // A selection made in another widget, or from Python, must not move the notebook.
+    const isOurs = pane.current!.closest(".etx")!.matches(":focus-within");
+    if (ids.length && isOurs) pane.current!.scrollIntoView({ block: "nearest" });
+  }, [selection]);
+  // The button that does this leaves the page, and would take the focus with it.
+  const replace = (ops: Ops) => {
+    pane.current!.focus({ preventScroll: true });
+    select(ops);
+  };
+  return (
+    <aside
+      ref={pane}
+      class={ids.length ? "etx-detail etx-filled" : "etx-detail etx-faint"}
+      aria-label="Selection"
+      tabIndex={-1}
+    >
+      {ids.length ? <Selected ids={ids} select={replace} /> : HINT}
+    </aside>
+  );
+}
+
+function Selected({ ids, select }: { ids: Ops; select(ops: Ops): void }) {
+  const { page, selection } = useView();
+  const [cursor, setCursor] = useState<[Ops, number]>([selection.ops, 0]);
+  const at = cursor[0] === selection.ops ? cursor[1] % ids.length : 0;
   const op = page.ops[ids[at]];
   const total = ids.reduce((sum, id) => sum + (page.ops[id].ms ?? 0), 0);
-  const step = (by: number) => setCursor([selection, (at + by + ids.length) % ids.length]);
+  const inAll = total ? `, ${duration(total)} in all` : "";
   return (
-    <aside class="etx-detail" aria-label="Selection">
+    <>
       <div class="etx-tools">
-        {ids.length > 1 && (
-          <>
-            <button
-              type="button"
-              class="etx-button"
-              aria-label="Previous op"
-              onClick={() => step(-1)}
-            >
-              ‹
-            </button>
-            <button type="button" class="etx-button" aria-label="Next op" onClick={() => step(1)}>
-              ›
-            </button>
-          </>
-        )}
+        <Arrows noun="op" at={at} of={ids.length} go={(next) => setCursor([selection.ops, next])} />
         <span class="etx-faint">
-          {ids.length > 1
-            ? `${at + 1} of ${count(ids.length, "op")}${total ? `, ${duration(total)} in all` : ""}`
-            : "Selected op"}
+          {ids.length > 1 ? `${at + 1} of ${count(ids.length, "op")}${inAll}` : "Selected op"}
         </span>
         <button type="button" class="etx-link etx-count" onClick={() => select([])}>Clear</button>
       </div>
@@ -113,6 +117,6 @@ export function Detail() {
           ))}
         </dl>
       </div>
-    </aside>
+    </>
   );
 }

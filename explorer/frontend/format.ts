@@ -1,4 +1,4 @@
-import type { Cell, ColumnHeader } from "./page.ts";
+import type { Cell, CellKind, ColumnHeader } from "./page.ts";
 
 const whole = new Intl.NumberFormat("en-US");
 const threeDigits = (value: number) => String(Number(value.toPrecision(3)));
@@ -21,11 +21,25 @@ export const count = (number: number, noun: string) =>
 export const isNumeric = (column: ColumnHeader) =>
   ["int", "number", "bytes", "ms", "percent"].includes(column.kind);
 
-export function cellText(value: Cell, kind: ColumnHeader["kind"]): string {
+/** To three digits, as `units.number` writes it. */
+function number(value: number): string {
+  const rounded = Number(value.toPrecision(3));
+  const scale = Math.abs(rounded);
+  if (scale >= 1e9 || (scale > 0 && scale < 1e-3)) return rounded.toExponential().replace("+", "");
+  return scale >= 1000 ? whole.format(rounded) : String(rounded);
+}
+
+export const percent = (share: number) =>
+  share > 0 && share < 0.005 ? "<1%" : `${Math.round(share * 100)}%`;
+
+const WRITERS: Partial<Record<CellKind, (value: number) => string>> = {
+  bytes: size,
+  ms: duration,
+  percent,
+  int: whole.format,
+};
+
+export function cellText(value: Cell, kind: CellKind): string {
   if (typeof value !== "number") return value === null ? "" : String(value);
-  if (kind === "bytes") return size(value);
-  if (kind === "ms") return duration(value);
-  if (kind === "percent") return value > 0 && value < 0.005 ? "<1%" : `${Math.round(value * 100)}%`;
-  if (Number.isInteger(value)) return whole.format(value);
-  return Math.abs(value) < 1e-3 ? value.toExponential(1) : threeDigits(value);
+  return (WRITERS[kind] ?? number)(value);
 }

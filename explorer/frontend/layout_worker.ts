@@ -7,16 +7,21 @@ export interface Request {
   edges: [number, number][];
 }
 
+export interface Point {
+  x: number;
+  y: number;
+}
+
 export interface Layout {
   width: number;
   height: number;
-  centres: { x: number; y: number }[];
-  paths: { x: number; y: number }[][];
+  centres: Point[];
+  paths: Point[][];
 }
 
 addEventListener("message", ({ data }: MessageEvent<Request>) => {
   const graph = new Graph();
-  graph.setGraph({ ranksep: 26, nodesep: 18, edgesep: 8 });
+  graph.setGraph({ ranksep: 18, nodesep: 18, edgesep: 8 });
   data.sizes.forEach(([width, height], at) => graph.setNode(String(at), { width, height }));
   data.edges.forEach(([from, to]) => graph.setEdge(String(from), String(to), {}));
   layout(graph);

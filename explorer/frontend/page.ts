@@ -6,12 +6,17 @@
 export type Ops = number[];
 export type Cell = string | number | boolean | null;
 export type Tone = "good" | "warning" | "error" | "plain";
+export type CellKind =
+  | ("text" | "path" | "code" | "backend" | "status")
+  | ("int" | "number" | "bytes" | "ms" | "percent");
 
 export interface ColumnHeader {
   name: string;
-  kind: "text" | "code" | "backend" | "status" | "int" | "number" | "bytes" | "ms" | "percent";
+  kind: CellKind;
   longest: Cell;
   facet: boolean;
+  key: boolean;
+  tags: string[][] | null;
 }
 
 export interface TableBlock {
@@ -21,6 +26,7 @@ export interface TableBlock {
   rows: Cell[][];
   ops: Ops[];
   keys: string;
+  items: (number | null)[] | null;
   short: boolean;
 }
 
@@ -40,7 +46,7 @@ export interface CodeBlock {
 
 export type DiffRow = [sign: "=" | "+" | "-" | "~" | "…", text: string, ops: Ops, after?: string];
 export type PassCounts = [added: number, removed: number, changed: number];
-export type PassDoc = [doc: string, location: string];
+export type PassDoc = [summary: string, rest: string, location: string];
 
 export interface Pass {
   name: string;
@@ -85,6 +91,7 @@ export interface StripBlock {
 
 export interface FollowItem {
   ops: Ops;
+  ms: number | null;
   blocks: Block[];
 }
 
@@ -124,8 +131,24 @@ export interface PanesBlock {
   blocks: Block[];
 }
 
+export type GraphGroup = [label: string, note: string, parent: number];
+
+export interface Folding {
+  name: string;
+  groups: GraphGroup[];
+  parents: number[];
+  opened: number[];
+}
+
 export interface GraphBlock {
   type: "graph";
+  foldings: Folding[];
+}
+
+export interface ChoiceBlock {
+  type: "choice";
+  label: string;
+  tabs: Tab[];
 }
 
 export type Block =
@@ -139,7 +162,8 @@ export type Block =
   | PlotBlock
   | FoldedBlock
   | PanesBlock
-  | GraphBlock;
+  | GraphBlock
+  | ChoiceBlock;
 
 export interface Tab {
   name: string;
@@ -161,6 +185,7 @@ export interface Finding {
   severity: "error" | "warning" | "info";
   message: string;
   advice: string;
+  evidence: string;
   cost: string | null;
   source: string;
   where: string | null;
@@ -216,6 +241,7 @@ export interface Page {
   colours: Record<string, string>;
   ops: Op[];
   opCount: number;
+  compact: boolean;
   files: SourceFile[];
   footer: Block[];
 }

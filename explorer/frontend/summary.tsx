@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
 import { Fold } from "./blocks/blocks.tsx";
+import { Button } from "./buttons.tsx";
 import { useView } from "./context.ts";
 import { count } from "./format.ts";
 import { highlighted } from "./highlight.tsx";
@@ -9,7 +10,8 @@ const SHOWN_AT_FIRST = 3;
 const CLAIM_MARKS: Record<string, string> = { yes: "✓", no: "✕", unchecked: "?", gaps: "!" };
 
 function FindingCard({ finding }: { finding: Finding }) {
-  const { select } = useView();
+  const { select, tries } = useView();
+  const { evidence, fix, code, ops } = finding;
   return (
     <li class="etx-finding" data-tone={finding.severity}>
       <div>
@@ -21,23 +23,29 @@ function FindingCard({ finding }: { finding: Finding }) {
       )}
       <div class="etx-faint">
         {finding.cost && `Cost: ${finding.cost}. `}
-        {finding.advice} {finding.ops.length > 0 && (
-          <button
-            type="button"
-            class="etx-link"
-            onClick={() => select(finding.ops)}
-          >
-            Select {count(finding.ops.length, "op")}
+        {finding.advice}
+      </div>
+      <div class="etx-offers">
+        {fix && tries && (
+          <Button primary unable={tries.busy} onClick={() => tries.start(fix)}>
+            Try it: {fix}
+          </Button>
+        )}
+        {ops.length > 0 && (
+          <button type="button" class="etx-link" onClick={() => select(ops)}>
+            Select {count(ops.length, "op")}
           </button>
         )}
+        {code && (
+          <Fold summary={tries ? "The fix as code" : `Fix: ${fix}`} blocks={[code]} height={320} />
+        )}
+        {evidence && (
+          <details>
+            <summary>Evidence</summary>
+            <pre class="etx-mono">{evidence}</pre>
+          </details>
+        )}
       </div>
-      {finding.code && (
-        <Fold
-          summary={`Fix: ${finding.fix}`}
-          blocks={[finding.code]}
-          height={320}
-        />
-      )}
     </li>
   );
 }

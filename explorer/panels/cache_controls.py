@@ -1,7 +1,7 @@
 """Compiles the selected op into the eager kernel cache, and takes it out again."""
 
-import json
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import ipywidgets as widgets
 
 from explorer.api.eager import EagerCache, eager_cache
 from explorer.api.run import Run
-from explorer.errors import WrongValue
+from explorer.backends.options import typed_value
 from explorer.record import units
 
 # Makes a button from its label and its action.
@@ -17,7 +17,7 @@ MakeButton = Callable[[str, Callable[[], Any]], Any]
 
 
 class CacheControls:
-    """`selected` gives the run and the op to work on. `show` is told the cache, and what was done.
+    """`selected` holds the run and the op to work on. `show` is told the cache, and what was done.
 
     Attributes:
         box: The widget to show.
@@ -27,7 +27,7 @@ class CacheControls:
     def __init__(
         self,
         button: MakeButton,
-        selected: Callable[[], tuple[Run, int]],
+        selected: Callable[[], AbstractContextManager[tuple[Run, int]]],
         show: Callable[[EagerCache, str], None],
     ) -> None:
         self._selected, self._show = selected, show
@@ -51,13 +51,11 @@ class CacheControls:
 
     def _compile(self) -> None:
         text = self._options.value.strip()
-        try:
-            options = json.loads(text) if text else None
-        except ValueError as error:
-            raise WrongValue(f"the compile options are not JSON: {error}") from None
-        trial = self._cache.compile_op(*self._selected(), options=options)
+        with self._selected() as (run, op_id):
+            trial = self._cache.compile_op(run, op_id, options=typed_value(text) if text else None)
         self._show(self._cache, str(trial))
 
     def _remove(self) -> None:
-        removed = self._cache.remove_op(*self._selected())
+        with self._selected() as (run, op_id):
+            removed = self._cache.remove_op(run, op_id)
         self._show(self._cache, f"Removed {units.count(removed, 'kernel')}.")

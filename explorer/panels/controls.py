@@ -1,12 +1,14 @@
 """The forms for backends' options, and for the passes to skip."""
 
 import json
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 
+from explorer.backends.options import typed_value
 from explorer.panels import kernel
 
 if TYPE_CHECKING:
@@ -28,11 +30,8 @@ def _from_text(option: "Option", text: str) -> Any:
     if option.kind == "text":
         return text.strip()
     if option.kind in ("ops", "names", "choices"):
-        return text.replace(",", " ").split()
-    try:
-        return json.loads(f"[{text}]" if option.kind == "triple" else text)
-    except ValueError:
-        return text  # The option's own check says what was expected.
+        return re.findall(r"[^\s,\[\]()'\"]+", text)
+    return typed_value(text)
 
 
 def _control(option: "Option", value: Any) -> Any:
@@ -81,7 +80,7 @@ class OptionsForm(widgets.GridBox):
     children: Any
 
     def __init__(self, on_change: Callable[["Backend", str], None]) -> None:
-        super().__init__(layout=_grid(390))
+        super().__init__(layout=_grid(270), _dom_classes=["etx-options"])
         self._on_change = on_change
         self._fields: list[_Field] = []
         self._given: dict[str, dict[str, Any]] = {}
@@ -100,7 +99,9 @@ class OptionsForm(widgets.GridBox):
             for option in backend.options()
             if option.kind != "object"
         ]
-        self.children = self.controls or [widgets.Label("This backend has no options to set here.")]
+        # Boxes to tick have no label above them, so they line up in rows of their own.
+        in_order = sorted(self.controls, key=lambda each: isinstance(each, widgets.Checkbox))
+        self.children = in_order or [widgets.Label("This backend has no options to set here.")]
         for control in old_controls:
             kernel.close_whole(control)
 
@@ -112,7 +113,7 @@ class OptionsForm(widgets.GridBox):
             control.description += " (no effect)"
             control.tooltip += f". It does not change the lowering: {option.no_effect}."
         control.layout.width = "auto"
-        control.style.description_width = "250px"
+        control.style.description_width = "initial"
         control.observe(lambda _: self._on_change(backend, option.name), "value")
         return _Field(backend=backend.name, option=option, control=control)
 

@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 # For each cell: the execution that made its widgets, and the widgets.
@@ -24,9 +25,20 @@ def _request() -> dict[str, Any]:
     return request if request.get("header", {}).get("msg_type") == "execute_request" else {}
 
 
-def has_live_front_end() -> bool:
-    """nbconvert and Voila execute with no one there to answer `input()`."""
-    return bool(_request().get("content", {}).get("allow_stdin"))
+def when_asked() -> datetime | None:
+    """When the front end sent the message that is being handled, by its own clock."""
+    parent = _kernel().get_parent() if hasattr(_kernel(), "get_parent") else {}
+    header = parent.get("header", {})
+    sent = header.get("date") if header.get("msg_type") == "comm_msg" else None
+    return sent if isinstance(sent, datetime) else None
+
+
+def later(seconds: float, work: Callable[[], None]) -> None:
+    """Run `work` on the kernel's main thread after a wait; with no kernel, at once."""
+    if loop := getattr(_kernel(), "io_loop", None):
+        loop.add_callback(loop.call_later, seconds, work)
+    else:
+        work()
 
 
 def close_when_its_cell_reruns(widget: Any) -> None:
@@ -65,7 +77,9 @@ def on_main_thread(work: Callable[[], None]) -> None:
         finally:
             signal.signal(signal.SIGINT, previous)
 
-    if threading.current_thread() is threading.main_thread() or not present():
+    if not present():
         work()
+    elif threading.current_thread() is threading.main_thread():
+        interruptible()
     else:
         _kernel().io_loop.add_callback(interruptible)

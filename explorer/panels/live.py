@@ -1,30 +1,34 @@
 """`Explorer`: the stepper, with controls that lower the model again."""
 
+import contextlib
 import functools
-import html
 import inspect
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 import traitlets
 
-from explorer.analysis.findings import findings
 from explorer.analysis.index import Index
 from explorer.api.comparing import Comparison
 from explorer.api.eager import EagerCache
 from explorer.api.exploring import explore
 from explorer.api.run import Run
 from explorer.capture.stages import no_progress
-from explorer.errors import WrongCall, WrongValue
+from explorer.errors import WrongValue
 from explorer.panels import kernel
+from explorer.panels.actions import Actions
 from explorer.panels.cache_controls import CacheControls
 from explorer.panels.recipe_controls import NARROW, RecipeControls
-from explorer.panels.widget import OpIds, PageWidget
+from explorer.panels.selection import OpIds
+from explorer.panels.snapshot import Snapshot
+from explorer.panels.widget import PageWidget
 from explorer.pipeline.preparing import checked_stage, prepare
 from explorer.record.graph import Op
 from explorer.record.run import STAGES, Record
 from explorer.views.run import run_page
+from explorer.views.schema import Page
 
 if TYPE_CHECKING:
     from explorer.backends.base import Backend
@@ -32,7 +36,7 @@ if TYPE_CHECKING:
 
 # Until a run has taken this long, the page of the run before says more than its own would.
 _WORTH_SHOWING_SECONDS = 0.05
-_WRAPPING = {"flex_flow": "row wrap"}
+_NO_RUN = "<p>An Explorer that has not been run.</p>"
 
 
 class Explorer(widgets.VBox):
@@ -58,29 +62,43 @@ class Explorer(widgets.VBox):
         self._experiment, self._recipe = prepare(**arguments)
         self.runs: list[Run] = []
         self.comparison: Comparison | None = None
-        self._fixes, self._busy = self._recipe.fixes, False
+        self._fixes = self._recipe.fixes
         self._shown_progress: object = None
         self._shown_ops: tuple[Op, ...] | None = None
+        # While the latest run is only a re-tag: the run that its options are a change from.
+        self._before_retag: Run | None = None
+        self._actions = Actions("Press Run to lower the model.")
+        self._status, self._say = self._actions.status, self._actions.say
         self._controls = RecipeControls(arguments, self._option_changed, self._skips_changed)
-        super().__init__(self._parts(until))
+        live_class = f"etx-live-{uuid.uuid4().hex}"
+        super().__init__(self._parts(until), _dom_classes=["etx-explorer", live_class])
+        self._snapshot = Snapshot(live_class)
+        self._show_beside(None)
+        self._show_fixes()
+        self._set_busy(False)
         traitlets.link((self._stepper, "selection"), (self, "selection"))
         kernel.close_when_its_cell_reruns(self)
 
     def _parts(self, until: str) -> list[Any]:
-        backend = self._controls.dropdown
-        backend.observe(lambda _: self._guarded(self._backend_changed), "value")
+        actions, backend = self._actions, self._controls.dropdown
+        backend.observe(lambda _: actions.guarded(self._backend_changed), "value")
         self._until = widgets.Dropdown(description="Run to", options=STAGES, value=until, **NARROW)
-        self._run_button = self._button("Run", self.start, button_style="primary")
-        self._cache_controls = CacheControls(self._button, self._selected_op, self._show_cache)
-        self._fix_bar = widgets.HBox(layout=_WRAPPING)
-        self._status = widgets.HTML("Press Run to lower the model.")
+        self._run_button = actions.button("Run", self.start, button_style="primary")
+        self._undo = actions.button("Undo", self._undo_fixes)
+        self._cache_controls = CacheControls(actions.button, self._selected_op, self._show_cache)
         self._changes, self._stepper = PageWidget(None), PageWidget(None)
-        bar = widgets.HBox([backend, self._until, self._run_button], layout=_WRAPPING)
+        self._stepper.on_try = lambda fix: actions.clicked(functools.partial(self.try_fix, fix))
+        close = widgets.Button(description="Close", layout={"width": "auto"})
+        close.on_click(lambda _: self._show_beside(None))
+        self._beside = widgets.VBox([close, self._changes], _dom_classes=["etx-beside"])
+        bar = widgets.HBox(
+            [backend, self._until, self._run_button, self._undo], layout={"flex_flow": "row wrap"}
+        )
         drawers = widgets.Accordion(
             [self._controls.form, self._controls.skips, self._cache_controls.box],
             titles=["Options", "Skip passes", "Eager kernel cache"],
         )
-        return [bar, drawers, self._fix_bar, self._status, self._changes, self._stepper]
+        return [bar, drawers, self._status, self._beside, self._stepper]
 
     @property
     def op_count(self) -> int:
@@ -106,11 +124,12 @@ class Explorer(widgets.VBox):
             self._controls.set_options(options)
         if skip_passes is not None:
             self._controls.set_skips(skip_passes)
-        recipe, earlier = self._controls.recipe(self._fixes), self._recipe
-        only_options_changed = (
-            recipe.names == earlier.names and recipe.options_shown() != earlier.options_shown()
+        recipe = self._controls.recipe(self._fixes)
+        earlier = self._before_retag or self.run
+        against = (
+            earlier if earlier and _differs_in_options(earlier._index.record, recipe) else None
         )
-        return self._lower(recipe, last, against=self.run if only_options_changed else None)
+        return self._lower(recipe, last, against)
 
     def try_fix(self, fix: str) -> Comparison:
         """Lower again with this fix, and compare.
@@ -131,18 +150,20 @@ class Explorer(widgets.VBox):
             self._say(f"{fix} {objection}, and is left out of later runs.")
         else:
             self._fixes = fixed.fixes
-        self._offer_fixes()
+        self._show_fixes()
         return self.comparison
 
+    def _retag(self) -> None:
+        before, baseline = self.run, self._before_retag or self.run
+        self._lower(self._controls.recipe(self._fixes), "tag", against=before)
+        self._before_retag = baseline
+
     def _lower(self, recipe: "Recipe", until: str, against: Run | None = None) -> Run:
-        self._set_busy(True)
-        try:
-            self._shown_progress, self.comparison = None, None
-            self._changes.show(None)
+        with self._busy():
+            self._shown_progress, self.comparison, self._before_retag = None, None, None
+            self._show_beside(None)
             progress = self._progress if self._shows_progress else no_progress
             run = Run(self._experiment.run(recipe, until, progress))
-        finally:
-            self._set_busy(False)
         self._recipe = recipe
         self.runs.append(run)
         self._show(run._index)
@@ -150,10 +171,10 @@ class Explorer(widgets.VBox):
         self._stepper.share_selection(run._shared)
         if against:
             self.comparison = Comparison(against, run)
-            self._changes.show(self.comparison._brief_page())
+            self._show_beside(self.comparison._brief_page())
             self._changes.share_selection(run._shared)
-        self._offer_fixes()
         self._controls.offer_passes(run._index.record)
+        self._snapshot.update(self._stepper.summary_html, repr(run))
         self._say("")
         return run
 
@@ -173,93 +194,86 @@ class Explorer(widgets.VBox):
     def _show(self, index: Index) -> None:
         """An op keeps its id only while the edge graph stays the same."""
         if index.record.ops != self._shown_ops:
-            self._changes.share_selection(None)
             self._stepper.share_selection(None)
             self.selection = []
         self._shown_ops = index.record.ops
         self._stepper.show(run_page(index))
 
-    def _offer_fixes(self) -> None:
-        offered = (finding.remedy.fix for finding in findings(self.runs[-1]._index))
-        buttons = [
-            self._button(
-                f"Try it: {fix}", functools.partial(self.try_fix, fix), button_style="info"
-            )
-            for fix in dict.fromkeys(offered)
-            if fix and fix not in self._fixes
-        ]
-        if self._fixes:
-            buttons.append(self._button(f"Undo: {', '.join(self._fixes)}", self._undo_fixes))
-        old, self._fix_bar.children = self._fix_bar.children, buttons
-        for button in old:
-            kernel.close_whole(button)
+    def _show_beside(self, page: Page | None) -> None:
+        """Above the stepper: a before and after, or the eager cache."""
+        self._changes.share_selection(None)
+        self._changes.selection = []
+        self._changes.show(page)
+        self._beside.layout.display = None if page else "none"
+
+    def _show_fixes(self) -> None:
+        self._undo.description = f"Undo: {', '.join(self._fixes)}"
+        self._undo.layout.display = None if self._fixes else "none"
 
     def _undo_fixes(self) -> None:
         self._fixes = ()
+        self._show_fixes()
         self.start()
 
     def _backend_changed(self) -> None:
-        self._fixes = ()
+        dropped, self._fixes = self._fixes, ()
+        self._show_fixes()
         self._controls.set_options(None)
         self._controls.set_skips(())
+        without = f" It starts without {', '.join(dropped)}." if dropped else ""
+        self._say(f"Press Run to use this backend.{without}")
 
     def _option_changed(self, backend: "Backend", option: str) -> None:
         if self.run and option in backend.tagging_options and backend.name in self._recipe.names:
-            self._in_background(lambda: self.start("tag"))
+            self._actions.unless_a_click_follows(self._retag)
         else:
             self._say("Press Run to use these options.")
-            self._guarded(lambda: self._controls.recipe(self._fixes))
+            self._actions.guarded(lambda: self._controls.recipe(self._fixes))
 
     def _skips_changed(self) -> None:
-        self._say("Press Run to lower it without these passes.")
+        self._say("Press Run to lower it without the ticked passes.")
 
-    def _selected_op(self) -> tuple[Run, int]:
+    @contextlib.contextmanager
+    def _selected_op(self) -> Iterator[tuple[Run, int]]:
         if not (self.run and self.selection):
             raise WrongValue("select an op first")
-        self._say(f"Working on {self.run._index.record.ops[self.selection[0]].op}")
-        return self.run, self.selection[0]
+        op = self.run._index.record.ops[self.selection[0]]
+        self._say(f"Working on {op.op}. Interrupt the kernel to stop.")
+        with self._busy():
+            yield self.run, op.id
 
     def _show_cache(self, cache: EagerCache, outcome: str) -> None:
-        self._changes.share_selection(None)
-        self._changes.show(cache._page())
+        self._show_beside(cache._page())
         self._say(outcome)
 
-    def _button(self, label: str, action: Callable[[], Any], **look: Any) -> Any:
-        button = widgets.Button(description=label, layout={"width": "auto"}, **look)
-        button.on_click(lambda _: self._in_background(action))
-        return button
-
-    def _in_background(self, action: Callable[[], Any]) -> None:
-        if not self._busy:
-            kernel.on_main_thread(lambda: self._guarded(action))
-
-    def _guarded(self, action: Callable[[], Any]) -> None:
-        """An exception in a widget's callback would never reach the user."""
+    @contextlib.contextmanager
+    def _busy(self) -> Iterator[None]:
+        self._set_busy(True)
         try:
-            action()
-        except WrongCall as error:
-            self._say(str(error), alarm=True)
-        except Exception as error:
-            self._say(f"{type(error).__name__}: {error}", alarm=True)
-
-    def _say(self, text: str, *, alarm: bool = False) -> None:
-        style = "color: var(--jp-error-color1, #bd2f16)" if alarm else ""
-        self._status.value = text and f'<span style="{style}">{html.escape(text)}</span>'
-        self._status.layout.display = None if text else "none"
+            yield
+        finally:
+            self._set_busy(False)
 
     def _set_busy(self, busy: bool) -> None:
-        self._busy = busy
-        buttons = (self._run_button, *self._cache_controls.inputs, *self._fix_bar.children)
-        for control in (*self._controls.inputs, self._until, *buttons):
+        self._stepper.allow_tries(not busy)
+        own = (self._until, self._run_button, self._undo)
+        for control in (*self._controls.inputs, *self._cache_controls.inputs, *own):
             control.disabled = busy
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        summary = self._stepper.summary_html or "<p>An Explorer. Run this notebook to use it.</p>"
         return {
             **super()._repr_mimebundle_(**kwargs),
             "text/plain": "Explorer()",
-            "text/html": summary,
+            "text/html": self._stepper.summary_html or _NO_RUN,
         }
+
+    def _ipython_display_(self) -> None:
+        text = repr(self.run) if self.run else "Explorer()"
+        self._snapshot.display(self, self._stepper.summary_html or _NO_RUN, text)
+
+
+def _differs_in_options(record: Record, recipe: "Recipe") -> bool:
+    return record.backends == recipe.names and record.options != recipe.options_shown()
 
 
 def _is_finished_run_of(record: Record, recipe: "Recipe") -> bool:

@@ -1,65 +1,62 @@
 """The widget that mounts the front end on a page."""
 
-import operator
-from typing import Any, ClassVar
+import uuid
+from collections.abc import Callable
+from typing import Any
 
 import anywidget
 import traitlets
 
 from explorer.panels import kernel
+from explorer.panels.channel import Channel, PlotlyCarrier, as_text
+from explorer.panels.selection import OpIds
+from explorer.panels.snapshot import Snapshot
 from explorer.report import assets
 from explorer.views import static
 from explorer.views.page import packed
 from explorer.views.schema import Page
 
 
-class OpIds(traitlets.List):  # type: ignore[type-arg]
-    """A list of op ids. One id, an array or a DataFrame's column will do."""
-
-    def validate(self, owner: Any, value: Any) -> Any:
-        given = value if hasattr(value, "__iter__") else [value]
-        try:
-            ids = [operator.index(each) for each in given]
-        except TypeError:
-            raise traitlets.TraitError(f"selection must be op ids, not {value!r}") from None
-        if outside := [each for each in ids if not 0 <= each < owner.op_count]:
-            raise traitlets.TraitError(
-                f"there is no op {outside[0]}: this run has {owner.op_count}"
-            )
-        return ids
-
-
-class SharedSelection(traitlets.HasTraits):
-    """The one selection that all the widgets of a run link to."""
-
-    selection = OpIds()
-
-    def __init__(self, op_count: int) -> None:
-        super().__init__()
-        self.op_count = op_count
-
-
 class PageWidget(anywidget.AnyWidget):
-    """Shows a page, or nothing for None. `selection` holds the ids of its selected ops."""
+    """Shows a page, or nothing for None. `selection` holds the ids of its selected ops.
+
+    Attributes:
+        on_try: Called with a finding's fix. With None, findings have no button for it.
+    """
 
     _esm = assets.text("main.js")
     _css = assets.text("main.css")
-    _page = traitlets.Bytes().tag(sync=True)
-    # A busy kernel could not answer a request for plotly.js, so the first widget carries it.
-    _plotly = traitlets.Bytes(None, allow_none=True).tag(sync=True)
-    selection = OpIds().tag(sync=True)
+    _channel_id = traitlets.Unicode().tag(sync=True)
+    _plotly_id = traitlets.Unicode(PlotlyCarrier.ID).tag(sync=True)
+    # The front end gives its element this class once it has drawn, which hides the snapshot.
+    _live_class = traitlets.Unicode().tag(sync=True)
+    _page = traitlets.Bytes()
+    selection = OpIds()
 
-    _plotly_pushed: ClassVar[bool] = False
     op_count = 0
+    on_try: Callable[[str], None] | None = None
 
     def __init__(self, page: Page | None) -> None:
-        push = kernel.has_live_front_end() and not PageWidget._plotly_pushed
-        PageWidget._plotly_pushed |= push
+        PlotlyCarrier.shared()
         self._link: Any = None
-        super().__init__(_page=self._pack(page), _plotly=assets.plotly() if push else None)
-        self.layout.width = "100%"
-        self.on_msg(lambda *_: self.send("plotly", [assets.plotly()]))
+        first = self._pack(page)
+        self._channel = Channel(page=as_text(first))
+        super().__init__(
+            _channel_id=self._channel.model_id,
+            _live_class=f"etx-live-{uuid.uuid4().hex}",
+            _page=first,
+            layout={"width": "100%"},
+        )
+        traitlets.dlink((self, "_page"), (self._channel, "page"), as_text)
+        traitlets.link((self, "selection"), (self._channel, "selection"))
+        self._channel.on_msg(lambda _, content, buffers: self._heard(content))
         kernel.close_when_its_cell_reruns(self)
+
+    def _heard(self, request: dict[str, str]) -> None:
+        if "plotly" in request:
+            PlotlyCarrier.shared().fill()
+        elif self.on_try:
+            self.on_try(request["fix"])
 
     def _pack(self, page: Page | None) -> bytes:
         self.op_count = page.op_count if page else 0
@@ -69,6 +66,9 @@ class PageWidget(anywidget.AnyWidget):
     def show(self, page: Page | None) -> None:
         self._page = self._pack(page)
 
+    def allow_tries(self, allowed: bool) -> None:
+        self._channel.tries = "allowed" if allowed else "waiting"
+
     def share_selection(self, shared: Any) -> None:
         """Keep `selection` equal to `shared.selection`, or to nothing for None."""
         if self._link:
@@ -77,6 +77,7 @@ class PageWidget(anywidget.AnyWidget):
 
     def close(self) -> None:
         self.share_selection(None)
+        self._channel.close()
         super().close()
 
     def __repr__(self) -> str:
@@ -85,3 +86,6 @@ class PageWidget(anywidget.AnyWidget):
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
         return {**data, "text/html": self.summary_html}, metadata
+
+    def _ipython_display_(self, text: str = "") -> None:
+        Snapshot(self._live_class).display(self, self.summary_html, text or repr(self))

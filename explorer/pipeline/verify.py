@@ -52,7 +52,9 @@ def _outcome(record: Record) -> str:
     if len(left_out) == len(record.checks):
         return f"it runs; not compared, because {left_out[0].detail}"
     error = max(check.max_abs_error or 0 for check in record.checks)
-    matches = f"matches {_COMPARED_WITH[record.reference.kind]}; largest error {error:.2g}"
+    matches = (
+        f"matches {_COMPARED_WITH[record.reference.kind]}; largest error {units.number(error)}"
+    )
     if left_out:
         return f"{matches}; {units.count(len(left_out), 'output')} not compared"
     return matches
@@ -186,7 +188,7 @@ class _Trial:
         record.fail(failure)
 
     def _wrong(self, check: Check, expected: list[Any]) -> None:
-        error = check.detail or f"off by up to {check.max_abs_error:.3g}"
+        error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
         symptom = f"Output {check.output} of {self.method} is wrong on {self.name}: {error}."
         failure = Failure("verify", "compare with eager", symptom, kind="wrong_numbers")
         if reordered := next((m for m in self.mismatches if m.kind == "memory_order"), None):

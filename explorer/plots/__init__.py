@@ -6,6 +6,7 @@ from explorer.analysis import memory as plans
 from explorer.analysis.index import Index
 from explorer.plots import style
 from explorer.plots.figures.arena import arena_figure
+from explorer.plots.figures.breakdown import MEASURES, breakdown_figure
 from explorer.plots.figures.errors import errors_figure
 from explorer.plots.figures.file_size import file_size_figure
 from explorer.plots.figures.flow import flow_figure
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 __all__ = [
+    "breakdown",
     "decompositions",
     "errors",
     "file_size",
@@ -86,6 +88,13 @@ def timings(run: _HasIndex, by: str = "op") -> "Figure":
     if by not in GROUPINGS:
         raise ValueError(f"by must be 'op', 'module' or 'backend', not {by!r}")
     return style.as_figure(time_by_figure(_index_of(run), by), "No op was timed.")
+
+
+def breakdown(run: _HasIndex, of: str = "time") -> "Figure":
+    """A treemap of the `time`, the `file` or the planned `memory`, by module and down to the op."""
+    if of not in MEASURES:
+        raise ValueError(f"of must be 'time', 'file' or 'memory', not {of!r}")
+    return style.as_figure(breakdown_figure(_index_of(run), MEASURES[of]), "It was not measured.")
 
 
 def timeline(run: _HasIndex) -> "Figure":

@@ -1,10 +1,11 @@
 """The layout that every plot shares.
 
 Figures are built as plain dictionaries, because writing a report should not wait for plotly's
-validators to load. Each mark's `customdata` is its op ids, joined by commas.
+validators to load. Each mark's `customdata` holds its op ids.
 """
 
 import html
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,11 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 Spec = dict[str, Any]
-_LONGEST_LABEL = 44
+_LONGEST_LABEL, _SHORTEST_RANGE = 44, 50
+# A figure cannot know the notebook's theme, and this grey can be read on both.
+_INK, _GRID = "#7f8791", "rgba(127,135,145,0.25)"
+BYTE_TICKS = {"tickformat": "~s", "ticksuffix": "B"}
+_CLEAR = "rgba(0,0,0,0)"
 
 
 def text(*lines: str) -> str:
@@ -25,13 +30,22 @@ def label(name: str) -> str:
     return text(name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}")
 
 
-def ids(op_ids: Iterable[int | None]) -> str:
-    """A mark's `customdata`."""
-    return ",".join(str(op_id) for op_id in op_ids if op_id is not None)
+def ids(op_ids: Iterable[int | None], launch: int | None = None) -> str:
+    """A mark's `customdata`, such as `3,7-9`. That of an AOTI kernel ends in `@` and its number."""
+    known = (op_id for op_id in op_ids if op_id is not None)
+    runs = itertools.groupby(enumerate(known), lambda pair: pair[1] - pair[0])
+    spans = ([op_id for _, op_id in run] for _, run in runs)
+    mark = ",".join(
+        f"{span[0]}-{span[-1]}" if len(span) >= _SHORTEST_RANGE else ",".join(map(str, span))
+        for span in spans
+    )
+    return mark if launch is None else f"{mark}@{launch}"
 
 
 def axis(title: str = "", **rest: Any) -> Spec:
-    return {"title": {"text": title}, "automargin": True, "zeroline": False, **rest}
+    """Its numbers are written out, since plotly's `20k` of milliseconds reads as another unit."""
+    numbers = {"exponentformat": "none", "separatethousands": True}
+    return {"title": {"text": title}, "automargin": True, "zeroline": False, **numbers, **rest}
 
 
 def categories(names: list[str]) -> Spec:
@@ -77,4 +91,6 @@ def as_figure(spec: Spec | None, why_empty: str) -> "Figure":
         "x": 0.5,
         "y": 0.5,
     }
-    return Figure(spec or figure([], 120, annotations=[note], xaxis=hidden, yaxis=hidden))
+    made = Figure(spec or figure([], 120, annotations=[note], xaxis=hidden, yaxis=hidden))
+    made.update_layout(template="none", paper_bgcolor=_CLEAR, plot_bgcolor=_CLEAR, font_color=_INK)
+    return made.update_xaxes(gridcolor=_GRID).update_yaxes(gridcolor=_GRID)

@@ -180,6 +180,7 @@ class Refusal:
         words: The partitioner's own.
         detail: What the explorer established besides.
         cause_op_id: Another op that the reason points to.
+        values: The plain values that the failed check looked at, such as `keepdim = False`.
         quotes_code: `detail` holds source text of a partitioner that may be the user's own.
     """
 
@@ -192,6 +193,7 @@ class Refusal:
     cause_op_id: int | None = None
     suggestion: Suggestion | None = None
     quotes_code: bool = False
+    values: str = ""
 
     @property
     def reason(self) -> str:

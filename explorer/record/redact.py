@@ -59,4 +59,4 @@ def _without_condition(refusal: Refusal) -> Refusal:
     if not refusal.quotes_code:
         return refusal
     detail = f"{refusal.partitioner}'s support check returned False"
-    return dataclasses.replace(refusal, detail=detail, quotes_code=False)
+    return dataclasses.replace(refusal, detail=detail, quotes_code=False, values="")

@@ -1,5 +1,7 @@
 """Numbers and names as a person reads them."""
 
+import math
+
 from explorer.record.graph import Shape
 
 
@@ -14,6 +16,21 @@ def duration(ms: float) -> str:
     if abs(ms) >= 999.5:
         return f"{ms / 1000:.1f} s"
     return f"{ms:.3g} ms" if abs(ms) >= 0.1 else f"{ms * 1000:.3g} µs"
+
+
+def number(value: float) -> str:
+    """To three digits, as `0.0188`, `1,880` or `1.88e-7`. `frontend/format.ts` does the same."""
+    rounded = float(f"{value:.3g}")
+    if 1000 <= abs(rounded) < 1e9:
+        return f"{rounded:,.0f}"
+    if 0 < abs(rounded) < 1e-3 or 1e9 <= abs(rounded) < math.inf:
+        digits, _, exponent = f"{rounded:.2e}".partition("e")
+        return f"{float(digits):g}e{int(exponent)}"
+    return f"{rounded:g}"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from explorer.plots.style import Spec
 from explorer.views.schema import (
     Block,
+    ChoiceBlock,
     CodeBlock,
     FoldedBlock,
     NoteBlock,
@@ -41,6 +42,11 @@ def plot(figure: Spec | None, title: str = "") -> PlotBlock | None:
 def folded(summary: str, *blocks: Block | None) -> FoldedBlock | None:
     kept: list[Block] = present(blocks)
     return FoldedBlock(summary=summary, blocks=kept) if kept else None
+
+
+def choice(label: str, *tabs: Tab | None) -> ChoiceBlock | None:
+    kept: list[Tab] = present(tabs)
+    return ChoiceBlock(label=label, tabs=kept) if kept else None
 
 
 def code(

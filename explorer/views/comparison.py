@@ -1,5 +1,7 @@
 """The pages for a comparison. Selecting a row selects its ops in run b."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from explorer.analysis.judgement import Judgement, SummaryRow
@@ -21,10 +23,10 @@ from explorer.analysis.tables.comparison import (
 from explorer.plots.figures.time_changes import time_changes_figure
 from explorer.plots.palette import Palette
 from explorer.record import units
-from explorer.views.blocks import note, plot, tab
+from explorer.views.blocks import choice, folded, note, plot, tab
 from explorer.views.lineage import with_ops
 from explorer.views.page import backend_names, page_colours, tabbed_page
-from explorer.views.schema import Page, Summary, Tab, TableBlock, Tone
+from explorer.views.schema import Page, Stat, Summary, Tab, TableBlock, Tone
 from explorer.views.table import Column, table
 from explorer.views.words import file_and_line, op_label, recipe_name
 
@@ -61,14 +63,38 @@ def comparison_page(judgement: Judgement) -> Page:
 
 
 def brief_comparison_page(judgement: Judgement) -> Page:
-    """The summary and the changed ops, to stand above run b's page and use its detail pane."""
+    """What was changed and what came of it, to stand above run b's page and use its detail pane."""
     pairing = judgement.pairing
-    figures = _summary_tab(judgement)
     changed = _changed_ops(list(op_change_rows(pairing)), short=True)
+    details = choice("What changed", changed, _calls(pairing), _kernels(pairing, short=True))
     # With nothing timed, what matters is which ops moved.
-    inside = [_calls(pairing), _kernels(pairing, short=True)]
-    tabs = [figures, changed, *inside] if pairing.b.record.timings else [changed, *inside, figures]
-    return replace(_page("Before and after", judgement, tabs), op_count=len(pairing.b.record.ops))
+    shown = folded("What changed", details) if pairing.b.record.timings else details
+    page = _page(_what_was_changed(pairing), judgement, [tab("Before and after", shown)])
+    summary = Summary(
+        subtitle="before and after",
+        tone=_tone(judgement),
+        verdict=judgement.verdict(),
+        stats=list(_changed_figures(judgement)),
+    )
+    return replace(page, summary=summary, compact=True, op_count=len(pairing.b.record.ops))
+
+
+def _what_was_changed(pairing: Pairing) -> str:
+    a, b = pairing.a.record, pairing.b.record
+    fixes = [f"With {fix}" for fix in b.fixes if fix not in a.fixes]
+    options = [
+        f"{name}: {a.options.get(name, 'default')} → {b.options.get(name, 'default')}"
+        for name in a.options | b.options
+        if a.options.get(name) != b.options.get(name)
+    ]
+    return "; ".join((*fixes, *options)) or "The same set-up"
+
+
+def _changed_figures(judgement: Judgement) -> Iterator[Stat]:
+    for row in judgement.summary_rows():
+        a, b = _figure_text(row.figure, row.a), _figure_text(row.figure, row.b)
+        if a != b and row.a is not None and row.b is not None and not isinstance(row.a, str):
+            yield Stat(label=_FIGURE_NAMES.get(row.figure, row.figure), value=f"{a} → {b}", note="")
 
 
 def _page(title: str, judgement: Judgement, tabs: list[Tab | None]) -> Page:
@@ -118,7 +144,7 @@ def _figure_text(figure: str, value: float | str | None) -> str:
         return units.duration(value)
     if figure in ("file_bytes", "arena_bytes"):
         return units.size(value)
-    return f"{value:.3g}" if figure == "max_abs_error" else f"{value:,}"
+    return units.number(value) if figure == "max_abs_error" else f"{value:,}"
 
 
 def _changed_ops(ops: list[OpChangeRow], *, short: bool) -> Tab | None:
@@ -129,15 +155,15 @@ def _changed_ops(ops: list[OpChangeRow], *, short: bool) -> Tab | None:
 def _ops_table(rows: list[OpChangeRow], *, short: bool) -> TableBlock | None:
     columns: list[Column[OpChangeRow]] = [
         Column("ATen op", "code", lambda row: op_label(row.origin_op)),
-        Column("module", "text", lambda row: row.module),
-        Column("line", "text", lambda row: file_and_line(row.file, row.line)),
-        Column("change", "status", lambda row: row.change),
-        Column("on (a)", "backend", lambda row: row.a_placement),
-        Column("on (b)", "backend", lambda row: row.b_placement),
-        Column("into (a)", "text", lambda row: row.a_into if row.a_into != row.b_into else None),
-        Column("into (b)", "text", lambda row: row.b_into if row.a_into != row.b_into else None),
         Column("time (a)", "ms", lambda row: row.a_time_ms),
         Column("time (b)", "ms", lambda row: row.b_time_ms),
+        Column("change", "status", lambda row: row.change, key=True),
+        Column("on (a)", "backend", lambda row: row.a_placement),
+        Column("on (b)", "backend", lambda row: row.b_placement),
+        Column("module", "path", lambda row: row.module),
+        Column("line", "path", lambda row: file_and_line(row.file, row.line)),
+        Column("into (a)", "text", lambda row: row.a_into if row.a_into != row.b_into else None),
+        Column("into (b)", "text", lambda row: row.b_into if row.a_into != row.b_into else None),
     ]
     return table(rows, columns, ops=lambda row: row.b_op_ids, short=short)
 
@@ -145,12 +171,12 @@ def _ops_table(rows: list[OpChangeRow], *, short: bool) -> TableBlock | None:
 def _partitions(pairing: Pairing) -> Tab | None:
     columns: list[Column[PartitionChangeRow]] = [
         Column("change", "status", lambda row: row.change),
+        Column("time (a)", "ms", lambda row: row.a_time_ms),
+        Column("time (b)", "ms", lambda row: row.b_time_ms),
         Column("backend", "backend", lambda row: row.backend),
         Column("a", "text", lambda row: row.a),
         Column("b", "text", lambda row: row.b),
         Column("holds", "text", lambda row: row.origins),
-        Column("time (a)", "ms", lambda row: row.a_time_ms),
-        Column("time (b)", "ms", lambda row: row.b_time_ms),
     ]
     return tab(
         "Partitions",
@@ -176,10 +202,10 @@ def _kernels(pairing: Pairing, *, short: bool = False) -> Tab | None:
         Column("change", "status", lambda row: row.change),
         Column("kind", "status", lambda row: row.kind),
         Column("computes", "text", lambda row: row.origins),
-        Column("a", "code", lambda row: row.a),
-        Column("b", "code", lambda row: row.b),
         Column("time (a)", "ms", lambda row: row.a_time_ms),
         Column("time (b)", "ms", lambda row: row.b_time_ms),
+        Column("a", "code", lambda row: row.a),
+        Column("b", "code", lambda row: row.b),
     ]
     return tab("Kernels", table(kernel_change_rows(pairing), columns, short=short))
 
@@ -189,7 +215,7 @@ def _time(pairing: Pairing, ops: list[OpChangeRow]) -> Tab | None:
         Column("method", "text", lambda row: row.method),
         Column("median (a)", "ms", lambda row: row.a_median_ms),
         Column("median (b)", "ms", lambda row: row.b_median_ms),
-        Column("speed-up of b", "text", lambda row: row.ratio.times()),
+        Column("b against a", "text", lambda row: str(row.ratio), key=True),
         Column("note", "text", lambda row: row.note),
     ]
     return tab(

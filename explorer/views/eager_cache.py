@@ -38,9 +38,9 @@ def _kernels(entries: list[EntryRow]) -> Tab | None:
         return None
     columns: list[Column[EntryRow]] = [
         Column("op", "code", lambda row: row.op),
+        Column("status", "status", lambda row: row.status, key=True),
         Column("device", "text", lambda row: row.device),
         Column("arguments", "text", lambda row: "; ".join(row.arguments)),
-        Column("status", "status", lambda row: row.status),
         Column("library", "bytes", lambda row: row.library_bytes),
         Column("note", "text", lambda row: row.detail),
     ]
@@ -58,13 +58,13 @@ def _kernels(entries: list[EntryRow]) -> Tab | None:
 def _trials(trials: list[Trial]) -> Tab | None:
     columns: list[Column[Trial]] = [
         Column("op", "code", lambda row: row.op),
-        Column("arguments", "text", lambda row: row.arguments),
-        Column("options", "code", lambda row: row.options),
-        Column("status", "status", lambda row: row.status),
-        Column("against eager", "status", lambda row: match_or_wrong(row.ok)),
-        Column("largest error", "number", lambda row: row.max_abs_error),
+        Column("status", "status", lambda row: row.status, key=True),
         Column("kernel", "ms", lambda row: row.kernel_ms),
         Column("eager", "ms", lambda row: row.eager_ms),
+        Column("against eager", "status", lambda row: match_or_wrong(row.ok)),
+        Column("arguments", "text", lambda row: row.arguments),
+        Column("options", "code", lambda row: row.options),
+        Column("largest error", "number", lambda row: row.max_abs_error),
         Column("note", "text", lambda row: row.detail),
     ]
     return tab("Compiled here", table(trials, columns))

@@ -18,8 +18,8 @@ KERNEL_KEYS = "kernel"
 def kernel_panes(index: Index) -> PanesBlock:
     record = index.record
     panes: list[Block | None] = [
+        _chosen_kernel(index),
         source_listing(index, "Model source"),
-        _chosen_kernel(record),
         _edge_graph(record),
         _post_grad_graph(record),
         _wrapper(record),
@@ -27,15 +27,16 @@ def kernel_panes(index: Index) -> PanesBlock:
     return PanesBlock(blocks=present(panes))
 
 
-def _chosen_kernel(record: Record) -> FollowBlock:
+def _chosen_kernel(index: Index) -> FollowBlock:
     items = []
-    for codegen in record.codegen:
+    for codegen in index.record.codegen:
         node_texts = {node.name: node.text for node in codegen.post_grad}
-        items += [_kernel(kernel, node_texts) for kernel in codegen.kernels]
+        for at, kernel in enumerate(codegen.kernels):
+            items.append(_kernel(kernel, index.kernel_ms.get((codegen.partition, at)), node_texts))
     return FollowBlock(keys=KERNEL_KEYS, items=items)
 
 
-def _kernel(kernel: Kernel, node_texts: dict[str, str]) -> FollowItem:
+def _kernel(kernel: Kernel, ms: float | None, node_texts: dict[str, str]) -> FollowItem:
     language = "python" if kernel.language == "triton" else "cpp"
     fragment = "\n".join(node_texts[name] for name in kernel.nodes if name in node_texts)
     blocks: list[Block | None] = [
@@ -43,7 +44,7 @@ def _kernel(kernel: Kernel, node_texts: dict[str, str]) -> FollowItem:
         folded("Inductor's metadata", code(kernel.metadata, language)),
         folded("Its graph fragment and buffers", code(fragment, "python"), _buffers(kernel)),
     ]
-    return FollowItem(ops=kernel.op_ids, blocks=present(blocks))
+    return FollowItem(ops=kernel.op_ids, ms=ms, blocks=present(blocks))
 
 
 def _buffers(kernel: Kernel) -> TableBlock | None:

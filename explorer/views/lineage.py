@@ -154,7 +154,7 @@ def _verify(record: Record) -> _Told:
     for probe in record.divergence.probes:
         text = "matches eager" if probe.ok else "wrong"
         if probe.max_abs_error is not None:
-            text += f", off by {probe.max_abs_error:.3g}"
+            text += f", off by {units.number(probe.max_abs_error)}"
         yield probe.op_id, StoryLine(stage="verify", text=text)
 
 

@@ -1,9 +1,11 @@
 """The list of a stage's passes, with a diff for each."""
 
+import re
+
 from explorer.analysis import passes
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
-from explorer.record.passes import Line, PassHistory, PassRun
+from explorer.record.passes import Line, PassHistory, PassInfo, PassRun
 from explorer.views.schema import (
     ChangedDiffRow,
     DiffRow,
@@ -30,11 +32,16 @@ def pass_list(index: Index, stage: str) -> PassesBlock | None:
             PassGroup(label=_label(group), members=[_member(index, each) for each in group])
             for group in groups
         ],
-        info={
-            name: PassDoc(doc=info.doc, location=info.location)
-            for name, info in record.pass_info.items()
-            if name in used
-        },
+        info={name: _doc(info) for name, info in record.pass_info.items() if name in used},
+    )
+
+
+def _doc(info: PassInfo) -> PassDoc:
+    """The first sentence is shown, and the rest is folded."""
+    first, _, later = info.doc.strip().partition("\n\n")
+    sentence, *rest = re.split(r"(?<=[a-z)`]\.) (?=[A-Z])", " ".join(first.split()), maxsplit=1)
+    return PassDoc(
+        summary=sentence, rest="\n\n".join([*rest, later]).strip(), location=info.location
     )
 
 

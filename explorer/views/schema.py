@@ -12,16 +12,26 @@ from msgspec import Struct
 Ops = Sequence[int]
 Cell = str | int | float | bool | None
 Tone = Literal["good", "warning", "error", "plain"]
-CellKind = Literal["text", "code", "backend", "status", "int", "number", "bytes", "ms", "percent"]
+CellKind = Literal[
+    "text", "path", "code", "backend", "status", "int", "number", "bytes", "ms", "percent"
+]
 
 
 class ColumnHeader(Struct, frozen=True, kw_only=True):
-    """The head of a column. `longest` sets its width, and `facet` offers a filter on its values."""
+    """The head of a column.
+
+    Attributes:
+        longest: It sets the width.
+        facet: It offers a filter on its values; or on its `tags`, of which a row may have several.
+        key: It answers the table's question, so it must be in view.
+    """
 
     name: str
     kind: CellKind
     longest: Cell
     facet: bool
+    key: bool
+    tags: list[list[str]] | None
 
 
 class TableBlock(Struct, tag="table", frozen=True, kw_only=True):
@@ -30,6 +40,7 @@ class TableBlock(Struct, tag="table", frozen=True, kw_only=True):
     Attributes:
         ops: For each row, the ops that choosing it selects.
         keys: Choosing a row also shows that item of the `FollowBlock` with the same `keys`.
+        items: For each row, which item that is, if not the row's own number.
         short: It leaves room for other blocks in its tab.
     """
 
@@ -38,6 +49,7 @@ class TableBlock(Struct, tag="table", frozen=True, kw_only=True):
     rows: list[list[Cell]]
     ops: list[Ops]
     keys: str
+    items: list[int | None] | None
     short: bool
 
 
@@ -106,7 +118,8 @@ class PassGroup(Struct, frozen=True, kw_only=True):
 
 
 class PassDoc(Struct, array_like=True, frozen=True, kw_only=True):
-    doc: str
+    summary: str
+    rest: str
     location: str
 
 
@@ -130,6 +143,7 @@ class StripBlock(Struct, tag="strip", frozen=True, kw_only=True):
 
 class FollowItem(Struct, frozen=True, kw_only=True):
     ops: Ops
+    ms: float | None = None
     blocks: list["Block"]
 
 
@@ -165,8 +179,34 @@ class PanesBlock(Struct, tag="panes", frozen=True, kw_only=True):
     blocks: list["Block"]
 
 
-class GraphBlock(Struct, tag="graph", frozen=True):
+class GraphGroup(Struct, array_like=True, frozen=True, kw_only=True):
+    """Ops that fold into one box. `parent` is another group's position, or -1."""
+
+    label: str
+    note: str
+    parent: int
+
+
+class Folding(Struct, frozen=True, kw_only=True):
+    """One way to nest the ops. `parents` has each op's group, and `opened` those open at first."""
+
+    name: str
+    groups: list[GraphGroup]
+    parents: list[int]
+    opened: list[int]
+
+
+class GraphBlock(Struct, tag="graph", frozen=True, kw_only=True):
     """The edge graph, which the front end draws from `Page.ops`."""
+
+    foldings: list[Folding]
+
+
+class ChoiceBlock(Struct, tag="choice", frozen=True, kw_only=True):
+    """Several views, of which one is shown at a time."""
+
+    label: str
+    tabs: list["Tab"]
 
 
 Block = (
@@ -181,6 +221,7 @@ Block = (
     | FoldedBlock
     | PanesBlock
     | GraphBlock
+    | ChoiceBlock
 )
 
 
@@ -213,6 +254,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     severity: Literal["error", "warning", "info"]
     message: str
     advice: str
+    evidence: str
     cost: str | None
     source: str
     where: str | None
@@ -291,6 +333,7 @@ class Page(Struct, frozen=True, kw_only=True, rename="camel"):
     Attributes:
         start: The name of the step that it opens on.
         ops: Empty on a page that has no detail pane.
+        compact: It stands above another page, and takes little room.
         op_count: How many ops can be selected, whether or not the page holds them.
     """
 
@@ -301,5 +344,6 @@ class Page(Struct, frozen=True, kw_only=True, rename="camel"):
     colours: dict[str, str]
     ops: Sequence[Op] = ()
     op_count: int = 0
+    compact: bool = False
     files: Sequence[SourceFile] = ()
     footer: Sequence[Block] = ()

@@ -2,12 +2,18 @@
 
 import html
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from explorer.record import units
 from explorer.views.schema import Cell, Finding, Page, Step, Summary, TableBlock
 
 _MOST_FINDINGS, _MOST_GAPS, _MOST_ROWS = 5, 5, 12
+_WRITERS: dict[str, Callable[[float], str]] = {
+    "ms": units.duration,
+    "bytes": units.size,
+    "percent": units.percent,
+    "number": units.number,
+}
 
 
 def as_text(page: Page) -> str:
@@ -80,8 +86,18 @@ def _rows(page: Page) -> list[Sequence[Cell]]:
         return [(step.name, step.status, _duration(step), step.detail) for step in stages]
     for block in (block for step in page.steps for tab in step.tabs for block in tab.blocks):
         if isinstance(block, TableBlock):
-            return [[column.name for column in block.columns], *block.rows[:_MOST_ROWS]]
+            return [
+                [column.name for column in block.columns],
+                *(_written(block, row) for row in block.rows[:_MOST_ROWS]),
+            ]
     return []
+
+
+def _written(block: TableBlock, row: list[Cell]) -> list[Cell]:
+    return [
+        _WRITERS.get(column.kind, str)(cell) if isinstance(cell, int | float) else cell
+        for column, cell in zip(block.columns, row, strict=True)
+    ]
 
 
 def _row_html(row: Sequence[Cell]) -> str:

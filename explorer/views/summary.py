@@ -48,7 +48,7 @@ def _stats(index: Index) -> Iterator[Stat]:
     if known.max_abs_error is not None:
         wrong = claims(index)["matches"].status == "no"
         note = "outside tolerance" if wrong else "within tolerance"
-        yield Stat(label="Largest error", value=f"{known.max_abs_error:.3g}", note=note)
+        yield Stat(label="Largest error", value=units.number(known.max_abs_error), note=note)
     if own := summary.timing_of(index.record, index.record.contender):
         notes = [f"eager {units.duration(known.eager_ms)}" if known.eager_ms else "median"]
         if own.busy:
@@ -68,21 +68,12 @@ def _card(index: Index, finding: Finding) -> schema.Finding:
         cost=str(finding.cost) if finding.cost else None,
         source=line_text(index.record, finding.file, finding.line),
         where=file_and_line(finding.file, finding.line),
-        ops=_ops_in_order(index, finding),
+        # The detail pane opens on the first.
+        ops=sorted(finding.op_ids, key=lambda op_id: op_id != finding.named_op_id),
+        evidence=finding.evidence,
         fix=fix,
         code=_fix_code(index.record, fix) if fix else None,
     )
-
-
-def _ops_in_order(index: Index, finding: Finding) -> list[int]:
-    """The slowest op at the finding's line goes first, so that the detail pane opens on it."""
-
-    def rank(op_id: int) -> tuple[bool, float]:
-        site = index.record.ops[op_id].site
-        is_elsewhere = (site.file, site.line) != (finding.file, finding.line)
-        return is_elsewhere, -index.op_ms.get(op_id, 0)
-
-    return sorted(finding.op_ids, key=rank)
 
 
 def _fix_code(record: Record, fix: str) -> CodeBlock | None:

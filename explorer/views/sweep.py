@@ -36,12 +36,12 @@ def _points(rows: list[SweepRow]) -> Tab | None:
         Column("options", "code", lambda row: row.options),
         Column("size", "number", lambda row: row.size),
         Column("status", "status", lambda row: row.status),
+        Column("median", "ms", lambda row: row.median_ms),
+        Column("eager", "ms", lambda row: row.eager_ms),
         Column("CPU ops", "int", lambda row: row.cpu_ops),
         Column("partitions", "int", lambda row: row.partitions),
         Column("file", "bytes", lambda row: row.file_bytes),
         Column("largest error", "number", lambda row: row.max_abs_error),
-        Column("median", "ms", lambda row: row.median_ms),
-        Column("eager", "ms", lambda row: row.eager_ms),
         Column("detail", "text", lambda row: row.detail),
     ]
     return tab("Points", table(rows, columns))

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from explorer.views.schema import Cell, CellKind, ColumnHeader, Ops, TableBlock
 
 Row = TypeVar("Row")
+_FACETS = ("backend", "status")
 _MOST_FACET_VALUES = 12
 # No column is made wider than this many characters need.
 _LONGEST_SAMPLE = 120
@@ -20,6 +21,8 @@ class Column(Generic[Row]):
         kind: How the front end formats, aligns and filters its cells.
         read: Gives a row's cell.
         shown: False leaves it out. So does having nothing in any cell.
+        key: It answers the table's question, as a time always does. Put it near the front.
+        tags: Gives what a row is filtered by, where one cell stands for several values.
     """
 
     heading: str
@@ -27,6 +30,8 @@ class Column(Generic[Row]):
     read: Callable[[Row], Cell]
     _: KW_ONLY
     shown: bool = True
+    key: bool = False
+    tags: Callable[[Row], list[str]] | None = None
 
 
 def table(
@@ -36,6 +41,7 @@ def table(
     ops: Callable[[Row], Ops] | None = None,
     title: str = "",
     keys: str = "",
+    item: Callable[[Row], int | None] | None = None,
     short: bool = False,
 ) -> TableBlock | None:
     """A table, or None if there are no rows.
@@ -48,7 +54,7 @@ def table(
     headers, kept = [], []
     for column in (each for each in columns if each.shown):
         cells = [column.read(row) for row in listed]
-        if header := _header(column, cells):
+        if header := _header(column, cells, listed):
             headers.append(header)
             kept.append(cells)
     return TableBlock(
@@ -57,11 +63,12 @@ def table(
         rows=[[cells[at] for cells in kept] for at in range(len(listed))],
         ops=[ops(row) if ops else () for row in listed],
         keys=keys,
+        items=[item(row) for row in listed] if item else None,
         short=short,
     )
 
 
-def _header(column: Column[Row], cells: list[Cell]) -> ColumnHeader | None:
+def _header(column: Column[Row], cells: list[Cell], rows: list[Row]) -> ColumnHeader | None:
     values = [cell for cell in dict.fromkeys(cells) if cell not in (None, "")]
     if not values:
         return None
@@ -70,7 +77,9 @@ def _header(column: Column[Row], cells: list[Cell]) -> ColumnHeader | None:
         name=column.heading,
         kind=column.kind,
         longest=longest[:_LONGEST_SAMPLE] if isinstance(longest, str) else longest,
-        facet=column.kind in ("backend", "status") and len(values) <= _MOST_FACET_VALUES,
+        facet=bool(column.tags) or (column.kind in _FACETS and len(values) <= _MOST_FACET_VALUES),
+        key=column.key or column.kind == "ms",
+        tags=list(map(column.tags, rows)) if column.tags else None,
     )
 
 

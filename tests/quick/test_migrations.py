@@ -30,7 +30,19 @@ def test_every_table_of_a_format_1_run_is_as_its_release_gave_it(saved, tmp_path
             if table == "findings":
                 # They are worked out on opening, and later releases have more rules.
                 rows = [row for row in rows if row[0] != "costly_kernel"]
-            assert rows == expected["rows"], table
+            assert facts(table, expected, rows) == facts(table, expected, expected["rows"]), table
+
+
+def facts(table, expected, rows):
+    """Findings and causes are put into words on opening, and the words may get better."""
+    worded = ("message", "advice") if table in ("findings", "causes") else ()
+    return [
+        [
+            bool(cell) if name in worded else cell
+            for name, cell in zip(expected["dtypes"], row, strict=True)
+        ]
+        for row in rows
+    ]
 
 
 def holds(whole, part):

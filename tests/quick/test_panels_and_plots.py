@@ -4,6 +4,8 @@ import gzip
 import json
 
 import pytest
+import traitlets
+from records import Lowered, event
 
 import explorer
 from explorer import panels, plots
@@ -13,7 +15,7 @@ IN_STAGE_ORDER = [
     "Export", "Decomposition", "Tagging", "Preprocess", "Codegen", "Emit", "Verify", "Benchmark",
 ]  # fmt: skip
 LOWERING = {"decompositions", "passes", "file_size", "memory"}
-TIMING = {"latency", "timings", "timeline"}
+TIMING = {"breakdown", "latency", "timings", "timeline"}
 
 
 def steps(widget):
@@ -43,3 +45,31 @@ def test_a_plot_has_marks_where_the_run_has_its_data_and_otherwise_says_why(save
     figures = {each: getattr(plots, each)(run) for each in plots.__all__}
     assert {each for each, figure in figures.items() if figure.data} == drawn
     assert all(figures[each].layout.annotations[0].text for each in set(figures) - drawn)
+
+
+@pytest.mark.parametrize("name", ["xnnpack", "vulkan", "aoti"])
+def test_the_breakdown_of_the_file_adds_up_to_the_file(saved, name):
+    run = explorer.load(saved[name])
+    [cells] = plots.breakdown(run, of="file").data
+    assert sum(cells.values) == pytest.approx(run._index.record.program.file_bytes)
+    largest = run.constants.sort_values("bytes").iloc[-1]
+    assert any(module in str(cells.labels) for module in run.ops.module[largest.op_ids])
+
+
+def test_the_breakdown_draws_a_fused_kernel_as_one_cell_in_its_heaviest_ops_module():
+    lowered = Lowered(ops=("relu", "linear", "tanh")).change("ops", 0, flops=8)
+    run = lowered.profiled(10, event("kernel", 6, 0, 1), event("kernel", 3, 2)).run()
+    [cells] = plots.breakdown(run).data
+    assert dict(zip(cells.labels[1:], cells.values[1:], strict=True)) == {
+        "layer1<br>linear<br>+ relu": 6,
+        "layer2<br>tanh": 3,
+        "in no op": 1,
+    }
+
+
+def test_a_mask_selects_the_ops_where_it_is_true():
+    run = Lowered(ops=("relu", "linear", "relu")).run()
+    run.selection = run.ops.op.str.contains("relu")
+    assert run.selection == [0, 2]
+    with pytest.raises(traitlets.TraitError, match="each of the 3 ops"):
+        run.selection = [True, False]

@@ -27,7 +27,12 @@ class Cost:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One thing worth acting on, at the line that causes it."""
+    """One thing worth acting on, at the line that causes it.
+
+    Attributes:
+        named_op_id: The op that the message names, if that is not the first of `op_ids`.
+        evidence: What the message rests on, in the partitioner's or the code's own terms.
+    """
 
     kind: str
     severity: Severity
@@ -37,6 +42,8 @@ class Finding:
     file: str | None = None
     line: int | None = None
     cost: Cost | None = None
+    named_op_id: int | None = None
+    evidence: str = ""
 
 
 class Costs:

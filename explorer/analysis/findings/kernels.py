@@ -105,6 +105,7 @@ def _finding(index: Index, kind: str, launches: list[_Launch], cost: Cost) -> Fi
         file=lead.site.file,
         line=lead.site.line,
         cost=cost,
+        named_op_id=lead.id,
     )
 
 
@@ -176,4 +177,5 @@ def _relaid_weights(index: Index) -> Iterator[Finding]:
         file=lead.site.file,
         line=lead.site.line,
         cost=cost,
+        named_op_id=lead.id,
     )

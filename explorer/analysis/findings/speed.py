@@ -35,7 +35,7 @@ _SIMPLIFY_ATTENTION = Suggestion(
 _BY_OBSTACLE = {
     "dtype": "Convert that value to float32 where it is made, if the model allows.",
     "weight": "Make the weight a parameter, or apply the part that varies to the input.",
-    "argument": "Change the call on that line so that this check passes.",
+    "argument": "Change the call on that line, so that the backend takes it.",
     "limit": "Shorten that axis, or process it in pieces.",
     "option": "Remove the option that excludes it.",
 }
@@ -59,6 +59,8 @@ def cpu_causes(index: Index) -> Iterator[Finding]:
                 file=cause.lead.site.file,
                 line=cause.lead.site.line,
                 cost=cost,
+                named_op_id=cause.named.id,
+                evidence=cause.evidence,
             )
 
 
@@ -80,6 +82,7 @@ def _no_delegate(index: Index, costs: Costs) -> Finding:
         file=site.file,
         line=site.line,
         cost=costs.of_ops(heaviest.op_ids),
+        named_op_id=heaviest.lead.id,
     )
 
 

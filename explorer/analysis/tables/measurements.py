@@ -95,7 +95,7 @@ def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
 
 @dataclass(frozen=True, kw_only=True)
 class EventRow:
-    """A timed instruction or kernel. `share` is of one call of its method."""
+    """A timed instruction or kernel. `share` is of one call; `launch` is a row of `kernels`."""
 
     method: str
     name: str
@@ -107,6 +107,7 @@ class EventRow:
     source: str
     place: Private[str]
     share: Private[float]
+    launch: Private[int | None]
 
 
 @run_table("events", EventRow)
@@ -125,4 +126,5 @@ def event_rows(index: Index) -> Iterator[EventRow]:
                 source=profile.source,
                 place=backends.get(event.partition or "", CPU),
                 share=event.ms / (profile.total_ms or 1),
+                launch=index.launch_of(event),
             )

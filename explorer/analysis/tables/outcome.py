@@ -59,6 +59,7 @@ class FindingRow:
     cost_kind: str | None
     cost_share: float | None
     fix_code: str | None
+    evidence: str
 
 
 @run_table("findings", FindingRow)
@@ -78,6 +79,7 @@ def finding_rows(index: Index) -> Iterator[FindingRow]:
             cost_kind=_cost_kind(cost) if cost else None,
             cost_share=cost.share if cost else None,
             fix_code=index.record.scripts[fix] if (fix := finding.remedy.fix) else None,
+            evidence=finding.evidence,
         )
 
 

@@ -46,7 +46,8 @@ class CauseRow:
     file: str | None
     line: int | None
     time_ms: float | None
-    lead_op_id: Private[int]
+    evidence: str
+    named_op_id: Private[int]
 
 
 @run_table("causes", CauseRow)
@@ -60,7 +61,8 @@ def cause_rows(index: Index) -> Iterator[CauseRow]:
             file=cause.lead.site.file,
             line=cause.lead.site.line,
             time_ms=index.ms(op_ids),
-            lead_op_id=cause.lead.id,
+            evidence=cause.evidence,
+            named_op_id=cause.named.id,
         )
 
 

@@ -59,7 +59,7 @@ class VulkanListener(Listener):
             return self.refusal(op, node, "dtype", *self._dtype(node, words))
         if "args not supported" in words:
             check = _features(node).are_node_inputs_supported_fn
-            return self.refusal(op, node, "argument", verdicts.traced(lambda: check(node))[1].text)
+            return self.for_argument(op, node, verdicts.traced(lambda: check(node))[1])
         if "high dim" in words:
             return self.refusal(op, node, "limit", self._rank(node))
         if "no valid representations" in words:

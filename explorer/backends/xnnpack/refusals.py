@@ -61,9 +61,7 @@ class XnnpackListener(Listener):
             takes = units.listing([each.name for each in config.supported_precision_types()])
             return self.refusal(op, node, "option", f"it needs {takes} in config_precisions")
         _, check = verdicts.traced(lambda: config.check_constraints(node, program))
-        return self.refusal(
-            op, node, "argument", check.text or f"{type(config).__name__} returned False"
-        )
+        return self.for_argument(op, node, check, f"{type(config).__name__} returned False")
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:
         if is_quant(node) or is_dequant(node) or is_qparam(node):

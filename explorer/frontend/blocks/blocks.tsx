@@ -1,10 +1,13 @@
 /** Draws any block, and the small ones that only arrange others. */
 
 import { useState } from "preact/hooks";
-import { touches, useView } from "../context.ts";
-import type { Block, FailureBlock, FollowBlock } from "../page.ts";
+import { useView } from "../context.ts";
+import { Graph } from "../graph/graph.tsx";
+import { useKept } from "../hooks.ts";
+import type { Block, ChoiceBlock, FailureBlock } from "../page.ts";
+import { Tabs } from "../tabs.tsx";
 import { Code } from "./code.tsx";
-import { Graph } from "./graph.tsx";
+import { Follow } from "./follow.tsx";
 import { Passes } from "./passes.tsx";
 import { Plot } from "./plot.tsx";
 import { Strip } from "./strip.tsx";
@@ -36,11 +39,14 @@ function One({ block, height }: { block: Block; height?: number }) {
     case "passes":
       return <Passes block={block} />;
     case "graph":
-      return <Graph />;
+      // What is open refers to groups by position.
+      return <Graph key={block.foldings.map((each) => each.groups.length).join()} block={block} />;
+    case "choice":
+      return <Choice block={block} />;
     case "failure":
       return <Failure block={block} />;
     case "follow":
-      return <Follow block={block} height={height} />;
+      return <Follow block={block} />;
     case "folded":
       return <Fold summary={block.summary} blocks={block.blocks} height={height} />;
     case "panes":
@@ -64,23 +70,23 @@ export function Fold(
   );
 }
 
-/** Shows the item that the selection is about. */
-function Follow({ block, height }: { block: FollowBlock; height?: number }) {
-  const { selection } = useView();
-  const [keys, chosen] = selection.key?.split(":") ?? [];
-  const item = (keys === block.keys ? block.items[Number(chosen)] : undefined) ??
-    block.items.find(({ ops }) => ops[0] === selection.ops[0]) ??
-    block.items.find(({ ops }) => touches(selection, ops));
-  if (!item && selection.ops.length) {
-    return (
-      <p class="etx-note">
-        The selection has no kernel of its own: it is a view, or was folded away.
-      </p>
-    );
-  }
+function Choice({ block }: { block: ChoiceBlock }) {
+  const [name, setName] = useKept(block, "tab", "");
+  const tab = block.tabs.find((each) => each.name === name) ?? block.tabs[0];
   return (
-    <div>
-      <Blocks blocks={(item ?? block.items[0]).blocks} height={height} />
+    <div class="etx-panel">
+      {block.tabs.length > 1
+        ? (
+          <Tabs
+            class="etx-choice"
+            label={block.label}
+            names={block.tabs.map((each) => each.name)}
+            current={tab.name}
+            onChoose={setName}
+          />
+        )
+        : <h4>{tab.name}</h4>}
+      <Blocks key={tab.name} blocks={tab.blocks} />
     </div>
   );
 }

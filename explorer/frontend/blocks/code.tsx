@@ -1,15 +1,55 @@
-import { useMemo, useState } from "preact/hooks";
+import { useMemo, useRef, useState } from "preact/hooks";
+import { Button } from "../buttons.tsx";
 import { colourOf, touches, useView } from "../context.ts";
 import { count } from "../format.ts";
 import { highlighted } from "../highlight.tsx";
 import { List } from "../list.tsx";
 import type { CodeBlock } from "../page.ts";
 
+const LINE_HEIGHT = 19;
+const FEW_LINES = 8;
+// What the dialog's margins and caption take.
+const AROUND_THE_FILLED = 110;
+
 export function Code({ block, maxHeight = 440 }: { block: CodeBlock; maxHeight?: number }) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const [filled, setFilled] = useState(false);
+  const [copied, setCopied] = useState(false);
+  const copy = () =>
+    navigator.clipboard.writeText(`${block.lines.join("\n")}\n`).then(() => setCopied(true));
+  const fill = () => {
+    dialog.current!.showModal();
+    setFilled(true);
+  };
+  const canFill = block.lines.length > FEW_LINES || !!block.title;
+  const title = <h4 title={block.title}>{block.title}</h4>;
+  return (
+    <div class="etx-code">
+      {(canFill || block.copy) && (
+        <div class="etx-caption">
+          {title}
+          {block.copy && navigator.clipboard && (
+            <Button onClick={copy}>{copied ? "Copied" : "Copy"}</Button>
+          )}
+          {canFill && <button type="button" class="etx-link" onClick={fill}>Fill the page</button>}
+        </div>
+      )}
+      <Lines block={block} maxHeight={maxHeight} />
+      <dialog ref={dialog} onClose={() => setFilled(false)}>
+        <div class="etx-caption">
+          {filled && title}
+          <Button onClick={() => dialog.current!.close()}>Close</Button>
+        </div>
+        {filled && <Lines block={block} maxHeight={innerHeight - AROUND_THE_FILLED} />}
+      </dialog>
+    </div>
+  );
+}
+
+function Lines({ block, maxHeight }: { block: CodeBlock; maxHeight: number }) {
   const { page, selection, select } = useView();
   const { lines, ops, numbers, margin } = block;
   const [chosen, setChosen] = useState(-1);
-  const [copied, setCopied] = useState(false);
   const linked = useMemo(() => Object.keys(ops).map(Number), [ops]);
   const callers = useMemo(() => new Set(block.callers), [block]);
   const longest = useMemo(() => lines.reduce((most, line) => Math.max(most, line.length), 0), [
@@ -62,32 +102,17 @@ export function Code({ block, maxHeight = 440 }: { block: CodeBlock; maxHeight?:
       </div>
     );
   };
-  const copy = () =>
-    navigator.clipboard.writeText(`${lines.join("\n")}\n`).then(() => setCopied(true));
-
   return (
-    <div class="etx-code">
-      {(block.title || block.copy) && (
-        <div class="etx-caption">
-          <h4 title={block.title}>{block.title}</h4>
-          {block.copy && navigator.clipboard && (
-            <button type="button" class="etx-button" onClick={copy}>
-              {copied ? "Copied" : "Copy"}
-            </button>
-          )}
-        </div>
-      )}
-      <List
-        label={block.title || "Code"}
-        count={lines.length}
-        rowHeight={19}
-        maxHeight={maxHeight}
-        minWidth={`${longest + (margin ? 20 : 8)}ch`}
-        reveal={reveal}
-        revealKey={selection}
-        onStep={linked.length ? (by) => choose(linked[linked.indexOf(reveal) + by]) : undefined}
-        row={drawLine}
-      />
-    </div>
+    <List
+      label={block.title || "Code"}
+      count={lines.length}
+      rowHeight={LINE_HEIGHT}
+      maxHeight={maxHeight}
+      minWidth={`${longest + (margin ? 20 : 8)}ch`}
+      reveal={reveal}
+      revealKey={selection}
+      onStep={linked.length ? (by) => choose(linked[linked.indexOf(reveal) + by]) : undefined}
+      row={drawLine}
+    />
   );
 }

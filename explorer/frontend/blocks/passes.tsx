@@ -1,6 +1,7 @@
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo } from "preact/hooks";
 import { type Selection, touches, useView } from "../context.ts";
 import { duration } from "../format.ts";
+import { useKept } from "../hooks.ts";
 import { List } from "../list.tsx";
 import type { Member, Pass, PassesBlock } from "../page.ts";
 import { Diff } from "./diff.tsx";
@@ -36,11 +37,11 @@ function Counts({ pass }: { pass: Pass }) {
 export function Passes({ block }: { block: PassesBlock }) {
   const { selection } = useView();
   const members = useMemo(() => block.groups.flatMap((group) => group.members), [block]);
-  const [name, setName] = useState(() => opening(members).name);
-  const [picked, setPicked] = useState<number | null>(null);
-  const [filter, setFilter] = useState("");
-  const [all, setAll] = useState(false);
-  const [split, setSplit] = useState(false);
+  const [name, setName] = useKept(block, "member", opening(members).name);
+  const [picked, setPicked] = useKept<number | null>(block, "picked", null);
+  const [filter, setFilter] = useKept(block, "filter", "");
+  const [all, setAll] = useKept(block, "all", false);
+  const [split, setSplit] = useKept(block, "split", false);
   const member = members.find((each) => each.name === name) ?? members[0];
   const group = block.groups.find((each) => each.members.includes(member))!;
   const open = (next: Member) => {
@@ -66,7 +67,7 @@ export function Passes({ block }: { block: PassesBlock }) {
   const first = useMemo(() => passes.findIndex((pass) => changes(pass, selection)), [member]);
   const current = picked ?? (crashed >= 0 ? crashed : first >= 0 ? first : listed[1] ?? INPUT);
   const pass: Pass | undefined = passes[current];
-  const [doc, location] = (pass && block.info[pass.definition]) ?? ["", ""];
+  const [summary, rest, location] = (pass && block.info[pass.definition]) ?? [];
   const hidden = passes.filter((each) => !didSomething(each)).length;
 
   const drawPass = (place: number) => {
@@ -154,7 +155,13 @@ export function Passes({ block }: { block: PassesBlock }) {
         <div>
           <h4>{pass?.name ?? `The graph going into ${member.name}`}</h4>
           {location && <p class="etx-note etx-mono">{location}</p>}
-          {doc && <p class="etx-note etx-doc" tabIndex={0}>{doc}</p>}
+          {summary && <p class="etx-note">{summary}</p>}
+          {rest && (
+            <details key={pass.definition}>
+              <summary>The rest of its description</summary>
+              <pre class="etx-note etx-mono">{rest}</pre>
+            </details>
+          )}
           {pass && broke(pass) && (
             <p class="etx-note">It did not finish. This is the graph that it was given.</p>
           )}

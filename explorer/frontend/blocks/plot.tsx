@@ -1,15 +1,24 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { type Selection, touches, useView } from "../context.ts";
-import type { Figure } from "../page.ts";
+import { touches, useView, type View } from "../context.ts";
+import { useKept, useWidth } from "../hooks.ts";
+import type { Figure, Page } from "../page.ts";
+import { readOps } from "../place.ts";
 import type { Plotly } from "../plotly.ts";
 
-type Canvas = HTMLDivElement & {
-  on(event: string, listener: (data: { points: { customdata?: string }[] }) => void): void;
-};
+interface Click {
+  points: { customdata?: string }[];
+  /** The cell of a treemap that would fill the plot. */
+  nextLevel?: string;
+}
+type Canvas = HTMLDivElement & { on(event: string, listener: (click: Click) => unknown): void };
 
 const CONFIG = { displayModeBar: false, typesetMath: false };
-const opsOf = (mark: unknown) =>
-  typeof mark === "string" && mark ? mark.split(",").map(Number) : [];
+
+/** A mark's `customdata`, as `style.ids` writes it. */
+function readMark(mark: string | undefined, page: Page) {
+  const [ops, launch] = (mark ?? "").split("@");
+  return { ops: readOps(ops, page.opCount), key: launch && `kernel:${launch}` };
+}
 
 function themed(figure: Figure, element: HTMLElement, width: number) {
   const style = getComputedStyle(element);
@@ -29,60 +38,79 @@ function themed(figure: Figure, element: HTMLElement, width: number) {
   };
 }
 
-function marked(figure: Figure, selection: Selection) {
-  const hits = figure.data.map((trace) =>
-    ((trace.customdata ?? []) as string[]).flatMap((mark, at) =>
-      touches(selection, opsOf(mark)) ? [at] : []
-    )
-  );
-  const any = hits.some((each) => each.length);
-  return figure.data.map((trace, at) => ({
-    ...trace,
-    selectedpoints: any && trace.customdata ? hits[at] : null,
-    unselected: { marker: { opacity: 0.3 } },
-  }));
+function marked(figure: Figure, { page, selection }: View, element: HTMLElement) {
+  const isSelected = (mark: string) => {
+    const { ops, key } = readMark(mark, page);
+    return key && selection.key ? key === selection.key : touches(selection, ops);
+  };
+  const hits = figure.data.map((trace) => ((trace.customdata ?? []) as string[]).map(isSelected));
+  const any = hits.some((each) => each.includes(true));
+  return figure.data.map((trace, at) => {
+    if (trace.type === "treemap") return outlined(trace, hits[at], getComputedStyle(element));
+    const points = [...hits[at].keys()].filter((point) => hits[at][point]);
+    return {
+      ...trace,
+      selectedpoints: any && trace.customdata ? points : null,
+      unselected: { marker: { opacity: 0.3 } },
+    };
+  });
+}
+
+/** A treemap has no selected points of its own. */
+function outlined(trace: Figure["data"][0], hits: boolean[], style: CSSStyleDeclaration) {
+  const line = {
+    color: hits.map((hit) => hit ? style.color : style.getPropertyValue("--etx-paper")),
+    width: hits.map((hit) => hit ? 2.5 : 0.5),
+  };
+  return { ...trace, marker: { ...trace.marker as object, line } };
 }
 
 export function Plot({ title, figure }: { title: string; figure: Figure }) {
   const view = useView();
+  const frame = useRef<HTMLDivElement>(null);
   const canvas = useRef<Canvas>(null);
-  const select = useRef(view.select);
+  const latest = useRef(view);
   const listening = useRef(false);
   const [plotly, setPlotly] = useState<Plotly | null>(null);
-  const [width, setWidth] = useState(0);
-  select.current = view.select;
+  const width = useWidth(frame);
+  const [level, setLevel] = useKept<string | undefined>(figure, "level", undefined);
+  latest.current = view;
+  const choose = ({ points }: Click) => {
+    const mark = points[0]?.customdata;
+    const { ops, key } = readMark(mark, latest.current.page);
+    if (mark !== undefined) latest.current.select(ops, key);
+  };
 
   useEffect(() => {
     const element = canvas.current!;
-    const observer = new ResizeObserver(() => setWidth(element.parentElement?.clientWidth ?? 0));
-    observer.observe(element.parentElement!);
     const loading = view.plotly();
     loading.then(setPlotly);
-    return () => {
-      observer.disconnect();
-      loading.then((loaded) => loaded.purge(element));
-    };
+    return () => void loading.then((loaded) => loaded.purge(element));
   }, []);
   useEffect(() => {
     const element = canvas.current!;
     if (!plotly || !width) return;
     // In a task of its own, so that a panel of many plots never holds the page for long.
     const timer = setTimeout(() => {
-      plotly.react(element, marked(figure, view.selection), themed(figure, element, width), CONFIG);
+      const data = marked(figure, view, element).map((trace) => ({ ...trace, level }));
+      plotly.react(element, data, themed(figure, element, width), CONFIG);
       if (listening.current) return;
       listening.current = true;
-      element.on("plotly_click", ({ points }) => {
-        const ops = opsOf(points[0]?.customdata);
-        if (ops.length) select.current(ops);
+      element.on("plotly_click", choose);
+      element.on("plotly_treemapclick", (click) => {
+        choose(click);
+        setLevel(click.nextLevel);
+        // Plotly's own zoom is an animation, which breaks when the selection redraws the plot.
+        return false;
       });
     });
     return () => clearTimeout(timer);
-  }, [plotly, figure, width, view.dark, view.selection]);
+  }, [plotly, figure, width, view.dark, view.selection, level]);
 
   return (
-    <div class="etx-plot">
+    <div class="etx-plot" ref={frame} tabIndex={-1}>
       {title && <h4>{title}</h4>}
-      {!plotly && <p class="etx-note">Loading plotly…</p>}
+      {!plotly && <p class="etx-note">Loading plotly… If this stays, run the cell again.</p>}
       <div ref={canvas} style={{ height: `${figure.layout.height}px` }} />
     </div>
   );

@@ -1,170 +1,183 @@
-import { useMemo, useState } from "preact/hooks";
-import { colourOf, touches, useView } from "../context.ts";
-import { cellText, count, isNumeric } from "../format.ts";
+import { useMemo, useRef } from "preact/hooks";
+import { itemOf, touches, useView } from "../context.ts";
+import { count, isNumeric } from "../format.ts";
+import { useKept, useWidth } from "../hooks.ts";
 import { List } from "../list.tsx";
-import type { Cell, TableBlock } from "../page.ts";
-import { template, widthOf } from "./widths.ts";
+import type { TableBlock } from "../page.ts";
+import { BodyCell, HeadCell } from "./cells.tsx";
+import { choicesOf, type Sort, sorted, tagsOf, termsOf, textsOf } from "./rows.ts";
+import { needOf, widthsIn } from "./widths.ts";
 
 const FEW_ROWS = 8;
-const byName = new Intl.Collator("en", { numeric: true }).compare;
+const MEASURED_ROWS = 40;
+const BORDER_AND_SCROLLBAR = 18;
 
-/** Each distinct value's place in order, so that sorting many rows compares only numbers. */
-function ranks(rows: Cell[][], at: number): Float64Array {
-  const texts = [...new Set(rows.map((row) => row[at]))].filter((value) =>
-    typeof value === "string"
-  );
-  const rank = new Map<Cell, number>(texts.sort(byName).map((text, place) => [text, place]));
-  return Float64Array.from(
-    rows,
-    (row) => row[at] === null ? NaN : rank.get(row[at]) ?? Number(row[at]),
+interface Filter {
+  query: string;
+  facets: Record<number, string>;
+  onlySelected: boolean;
+}
+
+function useShownRows(block: TableBlock, sort: Sort, { query, facets, onlySelected }: Filter) {
+  const { selection } = useView();
+  const order = useMemo(() => sorted(block.rows, sort), [block, sort]);
+  const texts = useMemo(() => query ? textsOf(block) : [], [block, !query]);
+  return useMemo(() => {
+    const terms = termsOf(query);
+    const wanted = Object.entries(facets).filter(([, value]) => value);
+    return order.filter((row) =>
+      terms.every((term) => texts[row].includes(term)) &&
+      wanted.every(([at, value]) => tagsOf(block, row, Number(at)).includes(value)) &&
+      (!onlySelected || touches(selection, block.ops[row]))
+    );
+  }, [order, query, facets, onlySelected && selection]);
+}
+
+interface ToolsProps {
+  block: TableBlock;
+  filter: Filter;
+  linked: boolean;
+  shown: number;
+  onChange(change: Partial<Filter>): void;
+}
+
+function Tools({ block, filter, linked, shown, onChange }: ToolsProps) {
+  const { columns, rows } = block;
+  const choices = useMemo(() => columns.map((_, at) => choicesOf(block, at)), [block]);
+  return (
+    <div class="etx-tools">
+      <input
+        type="search"
+        placeholder="Search"
+        aria-label="Search the table"
+        value={filter.query}
+        onInput={(event) => onChange({ query: event.currentTarget.value })}
+      />
+      {choices.map((values, at) =>
+        (values.length > 1 || filter.facets[at]) && (
+          <select
+            key={at}
+            aria-label={`Filter by ${columns[at].name}`}
+            value={filter.facets[at] ?? ""}
+            onChange={(event) =>
+              onChange({ facets: { ...filter.facets, [at]: event.currentTarget.value } })}
+          >
+            <option value="">{columns[at].name}: all</option>
+            {values.map((value) => <option key={value} value={value}>{value}</option>)}
+          </select>
+        )
+      )}
+      {linked && (
+        <label>
+          <input
+            type="checkbox"
+            checked={filter.onlySelected}
+            onChange={() => onChange({ onlySelected: !filter.onlySelected })}
+          />
+          selected only
+        </label>
+      )}
+      <span class="etx-faint etx-count">
+        {shown < rows.length && `${shown.toLocaleString("en-US")} of `}
+        {count(rows.length, "row")}
+      </span>
+    </div>
   );
 }
 
-export function Table({ block }: { block: TableBlock }) {
-  const { page, selection, select } = useView();
-  const { columns, rows, ops } = block;
-  const [query, setQuery] = useState("");
-  const [facets, setFacets] = useState<Record<number, string>>({});
-  const [onlySelected, setOnlySelected] = useState(false);
-  const [sort, setSort] = useState<{ at: number; sign: number } | null>(null);
-  const [chosen, setChosen] = useState(-1);
+/** The one row that the selection came from, or -1, and how to choose another. */
+function useChosenRow(block: TableBlock, linked: boolean): [number, (row: number) => void] {
+  const { selection, select } = useView();
+  const [clicked, setClicked] = useKept(block, "clicked", -1);
+  const choose = (row: number) => {
+    const item = block.items ? block.items[row] : row;
+    setClicked(row);
+    if (linked) select(block.ops[row], block.keys && item !== null ? `${block.keys}:${item}` : "");
+  };
+  const item = block.keys ? itemOf(selection, block.keys) : undefined;
+  if (item !== undefined) return [block.items?.indexOf(item) ?? item, choose];
+  return [!linked || block.ops[clicked] === selection.ops ? clicked : -1, choose];
+}
 
-  const sorted = useMemo(() => {
-    const order = rows.map((_, index) => index);
-    if (!sort) return order;
-    const keys = ranks(rows, sort.at).map((key) => isNaN(key) ? Infinity : key * sort.sign);
-    return order.sort((a, b) => keys[a] === keys[b] ? 0 : keys[a] - keys[b]);
-  }, [rows, sort]);
-  const searchable = useMemo(() => query ? rows.map((row) => row.join(" ").toLowerCase()) : [], [
-    rows,
-    !query,
-  ]);
-  const shown = useMemo(() => {
-    const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-    const wanted = Object.entries(facets).filter(([, value]) => value);
-    return sorted.filter((index) =>
-      words.every((word) => searchable[index].includes(word)) &&
-      wanted.every(([at, value]) => rows[index][Number(at)] === value) &&
-      (!onlySelected || touches(selection, ops[index]))
-    );
-  }, [sorted, query, facets, onlySelected && selection]);
-  const choices = useMemo(
+export function Table({ block }: { block: TableBlock }) {
+  const { selection } = useView();
+  const { columns, rows, ops } = block;
+  const frame = useRef<HTMLDivElement>(null);
+  const [filter, setFilter] = useKept<Filter>(block, "filter", {
+    query: "",
+    facets: {},
+    onlySelected: false,
+  });
+  const [sort, setSort] = useKept<Sort>(block, "sort", null);
+  const [resized, setResized] = useKept<Record<number, number>>(block, "widths", {});
+  const linked = useMemo(() => !!block.keys || ops.some((each) => each.length), [block]);
+  const [chosen, choose] = useChosenRow(block, linked);
+  const shown = useShownRows(block, sort, filter);
+  const reveal = useMemo(
+    () =>
+      chosen >= 0 ? shown.indexOf(chosen) : shown.findIndex((row) => touches(selection, ops[row])),
+    [selection, chosen, shown],
+  );
+
+  const room = useWidth(frame) - BORDER_AND_SCROLLBAR;
+  const needs = useMemo(
     () =>
       columns.map((column, at) =>
-        column.facet ? [...new Set(rows.map((row) => row[at]))].filter(Boolean) : []
+        needOf(column, rows.slice(0, MEASURED_ROWS).map((row) => row[at]))
       ),
     [block],
   );
-  const linked = useMemo(() => ops.some((each) => each.length), [ops]);
-
-  const choose = (index: number) => {
-    setChosen(index);
-    if (ops[index].length || block.keys) select(ops[index], block.keys && `${block.keys}:${index}`);
-  };
-  const own = chosen >= 0 && (ops[chosen] === selection.ops || !ops[chosen]?.length);
-  const reveal = useMemo(
-    () => own ? shown.indexOf(chosen) : shown.findIndex((index) => touches(selection, ops[index])),
-    [selection, chosen, shown],
-  );
-  const widths = useMemo(() => columns.map(widthOf), [columns]);
-  const grid = { gridTemplateColumns: template(widths) };
+  const widths = widthsIn(needs, room).map((width, at) => resized[at] ?? width);
+  const grid = { gridTemplateColumns: widths.map((width) => `${width}px`).join(" ") };
   const cycleSort = (at: number) => {
     const first = isNumeric(columns[at]) && columns[at].name !== "#" ? -1 : 1;
-    setSort(
-      sort?.at !== at ? { at, sign: first } : sort.sign === first ? { at, sign: -first } : null,
-    );
+    if (sort?.at !== at) setSort({ at, sign: first });
+    else setSort(sort.sign === first ? { at, sign: -first } : null);
   };
 
   const header = (
     <div class="etx-row etx-head" role="row" style={grid}>
       {columns.map((column, at) => (
-        <div
+        <HeadCell
           key={at}
-          role="columnheader"
-          class={isNumeric(column) ? "etx-right" : ""}
-          aria-sort={sort?.at !== at ? "none" : sort.sign > 0 ? "ascending" : "descending"}
-        >
-          <button type="button" onClick={() => cycleSort(at)}>{column.name}</button>
-        </div>
+          column={column}
+          sign={sort?.at === at ? sort.sign : 0}
+          width={widths[at]}
+          whole={needs[at].whole}
+          onSort={() => cycleSort(at)}
+          onResize={(width) => setResized({ ...resized, [at]: width })}
+        />
       ))}
     </div>
   );
   const drawRow = (place: number) => {
-    const index = shown[place];
+    const row = shown[place];
     return (
       <div
-        class={`etx-row${ops[index].length ? " etx-linked" : ""}${
-          own && index === chosen ? " etx-chosen" : ""
+        class={`etx-row${ops[row].length ? " etx-linked" : ""}${
+          row === chosen ? " etx-chosen" : ""
         }`}
         role="row"
         style={grid}
-        aria-selected={touches(selection, ops[index])}
-        onClick={() => choose(index)}
+        aria-selected={touches(selection, ops[row])}
+        onClick={() => choose(row)}
       >
-        {columns.map((column, at) => {
-          const value = rows[index][at];
-          const text = cellText(value, column.kind);
-          return (
-            <div
-              key={at}
-              role="gridcell"
-              class={`etx-cell-${column.kind}${isNumeric(column) ? " etx-right" : ""}`}
-              data-value={column.kind === "status" ? text : undefined}
-              title={value === null ? undefined : String(value)}
-            >
-              {column.kind === "backend" && Object.hasOwn(page.colours, text) && (
-                <i class="etx-dot" style={{ background: colourOf(page, text) }} />
-              )}
-              {text}
-            </div>
-          );
-        })}
+        {columns.map((column, at) => <BodyCell key={at} column={column} value={rows[row][at]} />)}
       </div>
     );
   };
 
   return (
-    <div class="etx-table">
+    <div class="etx-table" ref={frame}>
       {block.title && <h4>{block.title}</h4>}
       {rows.length > FEW_ROWS && (
-        <div class="etx-tools">
-          <input
-            type="search"
-            placeholder="Search"
-            aria-label="Search the table"
-            value={query}
-            onInput={(event) => setQuery(event.currentTarget.value)}
-          />
-          {choices.map((values, at) =>
-            values.length > 1 && (
-              <select
-                key={at}
-                aria-label={`Filter by ${columns[at].name}`}
-                value={facets[at] ?? ""}
-                onChange={(event) => setFacets({ ...facets, [at]: event.currentTarget.value })}
-              >
-                <option value="">{columns[at].name}: all</option>
-                {values.map((value) => (
-                  <option key={String(value)} value={String(value)}>{value}</option>
-                ))}
-              </select>
-            )
-          )}
-          {linked && (
-            <label>
-              <input
-                type="checkbox"
-                checked={onlySelected}
-                onChange={() => setOnlySelected(!onlySelected)}
-              />
-              selected only
-            </label>
-          )}
-          <span class="etx-faint etx-count">
-            {shown.length < rows.length && `${shown.length.toLocaleString("en-US")} of `}
-            {count(rows.length, "row")}
-          </span>
-        </div>
+        <Tools
+          block={block}
+          filter={filter}
+          linked={linked}
+          shown={shown.length}
+          onChange={(change) => setFilter({ ...filter, ...change })}
+        />
       )}
       <List
         role="grid"
@@ -173,7 +186,7 @@ export function Table({ block }: { block: TableBlock }) {
         count={shown.length}
         rowHeight={27}
         maxHeight={block.short ? 250 : 440}
-        minWidth={`${widths.reduce((sum, [least]) => sum + least, 0)}px`}
+        minWidth={`${widths.reduce((sum, width) => sum + width, 0)}px`}
         header={header}
         reveal={reveal}
         revealKey={selection}

@@ -1,20 +1,30 @@
 /** Column widths. Rows are drawn only while in view, so the browser cannot work these out. */
 
 import { cellText, isNumeric } from "../format.ts";
-import type { ColumnHeader } from "../page.ts";
+import type { Cell, CellKind, ColumnHeader } from "../page.ts";
 
 // These match page.css.
 const SANS = 'system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif';
 const MONO = 'ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", monospace';
-const PADDING = 21;
-const WIDEST_UNWRAPPED = 190;
-const PROSE = 500;
-const TYPICAL: Record<string, string> = {
+const PADDING = 18;
+const DOT = 15;
+const PROSE = 420;
+const NARROWEST: Partial<Record<CellKind, number>> = { code: 170, path: 145 };
+const NARROWEST_TEXT = 120;
+const NARROWEST_PROSE = 200;
+const TYPICAL: Partial<Record<CellKind, string>> = {
   ms: "0.888 ms",
   bytes: "888.8 MB",
   percent: "100%",
-  number: "0.00888",
+  number: "8.88e-10",
 };
+
+export interface Need {
+  least: number;
+  /** With this much, no cell is shortened. */
+  whole: number;
+  key: boolean;
+}
 
 const ruler = document.createElement("canvas").getContext("2d")!;
 
@@ -23,22 +33,41 @@ function measured(text: string, font: string): number {
   return Math.ceil(ruler.measureText(text).width) + PADDING;
 }
 
-/** The least width in pixels, and the width it would like if that is more. */
-export function widthOf(column: ColumnHeader): [number, number] {
+/** The cell with most characters need not be the widest, so the `first` cells are measured too. */
+export function needOf(column: ColumnHeader, first: Cell[]): Need {
+  const { kind, key } = column;
   const words = column.name.length > 12 ? column.name.split(" ") : [column.name];
-  const heading = Math.max(...words.map((word) => measured(`${word}↑`, `600 12px ${SANS}`)));
-  const font = column.kind === "code" ? `12px ${MONO}` : `13px ${SANS}`;
-  const samples = [cellText(column.longest, column.kind), TYPICAL[column.kind] ?? ""];
-  const natural = Math.max(...samples.map((text) => measured(text, font))) +
-    (column.kind === "backend" ? 15 : 0);
-  if (isNumeric(column) || natural <= WIDEST_UNWRAPPED) return [Math.max(heading, natural), 0];
-  return [Math.max(heading, natural > PROSE ? 180 : 135), Math.min(natural, 600)];
+  const heading = Math.max(...words.map((word) => measured(`${word} ↑`, `600 12px ${SANS}`)));
+  const font = kind === "code" ? `12px ${MONO}` : `${kind === "status" ? 600 : 400} 13px ${SANS}`;
+  const texts = [column.longest, ...first].map((cell) => cellText(cell, kind).slice(0, 120));
+  const cells = Math.max(...[...texts, TYPICAL[kind] ?? ""].map((text) => measured(text, font)));
+  const whole = Math.max(heading, cells + (kind === "backend" ? DOT : 0));
+  const narrowest = NARROWEST[kind] ?? (whole > PROSE ? NARROWEST_PROSE : NARROWEST_TEXT);
+  const least = isNumeric(column) ? whole : Math.max(heading, Math.min(whole, narrowest));
+  return { least, whole, key };
 }
 
-/** Prose takes all the room that there is. Other columns stop growing once their text fits. */
-export function template(widths: [number, number][]): string {
-  const unit = widths.some(([, wanted]) => wanted > PROSE) ? "fr" : "px";
-  return widths
-    .map(([least, wanted]) => wanted ? `minmax(${least}px, ${wanted}${unit})` : `${least}px`)
-    .join(" ");
+const total = (widths: number[]) => widths.reduce((sum, width) => sum + width, 0);
+
+/** Each column grows in proportion to its least width, until it is whole or the room is used. */
+function grown(needs: Need[], room: number): number[] {
+  const at = (scale: number) => needs.map(({ least, whole }) => Math.min(whole, least * scale));
+  let [fits, overflows] = [1, 16];
+  while (overflows - fits > 0.001) {
+    const middle = (fits + overflows) / 2;
+    if (total(at(middle)) <= room) fits = middle;
+    else overflows = middle;
+  }
+  return at(fits).map(Math.floor);
+}
+
+/** If not all fit, the table scrolls. Columns up to the last key one are squeezed into view. */
+export function widthsIn(needs: Need[], room: number): number[] {
+  const widths = grown(needs, room);
+  const lead = needs.findLastIndex((need) => need.key) + 1;
+  const excess = total(widths.slice(0, lead)) - room;
+  if (excess <= 0) return widths;
+  const canGive = needs.map((need, at) => at < lead && need.least < need.whole ? need.least : 0);
+  const share = Math.min(0.5, excess / (total(canGive) || 1));
+  return widths.map((width, at) => Math.floor(width - canGive[at] * share));
 }

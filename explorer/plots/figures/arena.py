@@ -26,11 +26,12 @@ def arena_figure(index: Index, peak: Peak) -> Spec:
         showlegend=True,
         shapes=[_peak_line(peak.step)],
         xaxis=style.axis(f"step of the plan (the dotted line is the peak{cut})"),
-        yaxis=style.axis("offset", tickformat="~s", ticksuffix="B", rangemode="tozero"),
+        yaxis=style.axis("offset", rangemode="tozero", **style.BYTE_TICKS),
     )
 
 
 def _trace(place: str | None, tensors: list[PlannedTensor], palette: Palette) -> Spec:
+    colour = palette.colour(place)
     return style.bars(
         name=style.text(f"written by {place}" if place else "inputs and buffers"),
         base=[t.first for t in tensors],
@@ -42,12 +43,14 @@ def _trace(place: str | None, tensors: list[PlannedTensor], palette: Palette) ->
             style.text(t.name, units.tensor(t.dtype, t.shape), units.size(t.bytes)) for t in tensors
         ],
         customdata=[style.ids([t.op_id]) for t in tensors],
-        marker={
-            "color": palette.colour(place),
-            "line": {"width": 0.5, "color": "rgba(0,0,0,0.45)"},
-            "opacity": 0.8,
-        },
+        # A thin tensor is nothing but its outline, so that has the strong colour.
+        marker={"color": _faded(colour), "line": {"width": 1.2, "color": colour}},
     )
+
+
+def _faded(colour: str) -> str:
+    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
+    return f"rgba({red},{green},{blue},0.5)"
 
 
 def _peak_line(step: int) -> Spec:

@@ -4,6 +4,7 @@ from explorer.analysis.index import Index
 from explorer.plots import style
 from explorer.plots.palette import ALARM, NEUTRAL
 from explorer.plots.style import Spec
+from explorer.record import units
 from explorer.record.measurements import Probe
 
 # The axis is logarithmic, so an exact match needs a floor.
@@ -25,7 +26,9 @@ def errors_figure(index: Index) -> Spec | None:
     x_axis = style.axis("op, in graph order")
     if len(index.record.ops) < _FEW_OPS:
         x_axis["dtick"] = 1
-    y_axis = style.axis("largest error / RMS of the value", type="log", exponentformat="power")
+    y_axis = style.axis("largest error / RMS of the value", type="log", tickformat="~g")
+    heights = [_height(probe) for probe in divergence.probes]
+    y_axis["dtick"] = "D2" if max(heights) < 100 * min(heights) else 1
     return style.figure(traces, 300, showlegend=True, xaxis=x_axis, yaxis=y_axis)
 
 
@@ -53,5 +56,5 @@ def _height(probe: Probe) -> float:
 def _hover_text(index: Index, probe: Probe) -> str:
     op = index.record.ops[probe.op_id]
     error = probe.max_abs_error
-    result = "wrong shape or NaN" if error is None else f"off by {error:.3g}"
+    result = "wrong shape or NaN" if error is None else f"off by {units.number(error)}"
     return style.text(op.op, op.site.describe(), result)

@@ -48,7 +48,7 @@ def file_size_figure(index: Index) -> Spec | None:
         90 + 30 * len(names),
         barmode="stack",
         showlegend=True,
-        xaxis=style.axis("bytes", tickformat="~s", ticksuffix="B"),
+        xaxis=style.axis("bytes", **style.BYTE_TICKS),
         yaxis=style.categories(names),
     )
 

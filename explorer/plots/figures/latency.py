@@ -44,5 +44,5 @@ def _box(timing: Timing, name: str, palette: Palette) -> Spec:
 def _time_axis(samples_ms: list[float]) -> Spec:
     title = "ms for one call on this host"
     if max(samples_ms) > 10 * min(samples_ms):
-        return style.axis(f"{title}, log scale", type="log", tickformat="~g", dtick="D2")
+        return style.axis(f"{title}, log scale", type="log", tickformat=",~g", dtick="D2")
     return style.axis(title, rangemode="tozero")

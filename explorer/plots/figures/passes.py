@@ -42,7 +42,7 @@ def passes_figure(index: Index, stage: str) -> Spec | None:
     )
     return style.figure(
         [times, counts],
-        90 + 22 * len(rows),
+        max(170, 90 + 22 * len(rows)),
         showlegend=False,
         yaxis=style.categories([total.name for total in totals]),
         xaxis=style.axis("time, ms", domain=[0, 0.56]),

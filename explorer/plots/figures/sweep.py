@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from explorer.analysis.tables.sweep import SweepRow
@@ -21,11 +21,12 @@ class SweepAxis:
     title: str
     read: Callable[[SweepRow], Any]
     joined: bool = False
+    ticks: Spec = field(default_factory=dict)
 
 
 SWEEP_AXES = {
     "file_bytes": SweepAxis(
-        name="file size", title="file size, bytes", read=lambda row: row.file_bytes
+        name="file size", title="file size", read=lambda row: row.file_bytes, ticks=style.BYTE_TICKS
     ),
     "size": SweepAxis(
         name="input size", title="input size", read=lambda row: row.size, joined=True
@@ -52,8 +53,8 @@ def sweep_figure(rows: Sequence[SweepRow], axis: SweepAxis) -> Spec | None:
     return style.figure(
         traces,
         showlegend=True,
-        xaxis=style.axis(axis.title),
-        yaxis=style.axis("median ms on the host", type="log"),
+        xaxis=style.axis(axis.title, **axis.ticks),
+        yaxis=style.axis("median ms on the host", type="log", tickformat=",~g", dtick="D2"),
     )
 
 

@@ -22,6 +22,7 @@ class _Span:
     place: str
     start_ms: float
     event: Event
+    launch: int | None
 
 
 def timeline_figure(index: Index) -> Spec | None:
@@ -57,7 +58,12 @@ def _spans(index: Index) -> Iterator[_Span]:
                 lane += f" of {profile.method}"
             place = backends.get(event.partition or "", CPU)
             yield _Span(
-                method=profile.method, lane=lane, place=place, start_ms=start_ms, event=event
+                method=profile.method,
+                lane=lane,
+                place=place,
+                start_ms=start_ms,
+                event=event,
+                launch=index.launch_of(event),
             )
 
 
@@ -70,7 +76,7 @@ def _trace(place: str, spans: list[_Span], lanes: list[str], palette: Palette) -
         x=[event.ms for event in events],
         hoverinfo="text",
         hovertext=[style.text(event.name[:80], units.duration(event.ms)) for event in events],
-        customdata=[style.ids(event.op_ids) for event in events],
+        customdata=[style.ids(span.event.op_ids, span.launch) for span in spans],
         marker={
             "color": palette.colour(place),
             "line": {"width": 0.4, "color": "rgba(255,255,255,0.6)"},

@@ -1,11 +1,11 @@
 """What every fix can do."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from explorer.backends.options import typed_value
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Op
 from explorer.record.run import Record
@@ -41,12 +41,9 @@ class Fix(ABC):
 
 
 def name_and_value(argument: str) -> tuple[str, Any]:
-    """From `NAME=VALUE`, where the value is JSON or a bare word."""
+    """From `NAME=VALUE`, where the value is JSON, a Python literal or a bare word."""
     name, _, text = argument.partition("=")
-    try:
-        return name, json.loads(text.lower() if text in ("True", "False") else text)
-    except ValueError:
-        return name, text
+    return name, typed_value(text)
 
 
 def undelegated_ops(record: Record) -> list[Op]:

@@ -9,6 +9,8 @@ from explorer.plots.figures.timeline import timeline_figure
 from explorer.record import units
 from explorer.record.measurements import Figure, Profile
 from explorer.views.blocks import note, plot, tab
+from explorer.views.breakdown import breakdown
+from explorer.views.kernel_panes import KERNEL_KEYS
 from explorer.views.schema import Tab, TableBlock
 from explorer.views.table import Column, table
 from explorer.views.words import first_location, op_tally
@@ -22,6 +24,7 @@ _CPU_KERNELS = (
 def tabs(index: Index) -> list[Tab | None]:
     return [
         _end_to_end(index),
+        breakdown(index, "time"),
         *(_time_by(index, by) for by in GROUPINGS),
         _timeline(index),
         _roofline(index),
@@ -37,11 +40,11 @@ def _end_to_end(index: Index) -> Tab | None:
         Column("method", "text", lambda row: row.method, shown=several_methods),
         Column("contender", "backend", lambda row: row.contender),
         Column("median", "ms", lambda row: row.median_ms),
-        Column("10th to 90th percentile", "text", _spread),
-        Column("against eager", "text", _against_eager),
-        Column("samples", "int", lambda row: row.samples),
+        Column("against eager", "text", _against_eager, key=True),
         Column("load", "ms", lambda row: row.load_ms),
         Column("first call", "ms", lambda row: row.first_call_ms),
+        Column("10th to 90th percentile", "text", _spread),
+        Column("samples", "int", lambda row: row.samples),
         Column("GPU activity", "ms", lambda row: row.gpu_ms),
         Column("note", "text", _remarks),
     ]
@@ -82,18 +85,25 @@ def _timeline(index: Index) -> Tab | None:
     rows = sorted(event_rows(index), key=lambda row: (methods.index(row.method), -row.time_ms))
     columns: list[Column[EventRow]] = [
         Column("event", "code", lambda row: row.name),
-        Column("kind", "status", lambda row: row.kind),
-        Column("runs on", "backend", lambda row: row.place),
         Column("time", "ms", lambda row: row.time_ms),
         Column("share", "percent", lambda row: row.share),
+        Column("line", "path", lambda row: first_location(index, row.op_ids)),
+        Column("kind", "status", lambda row: row.kind),
+        Column("runs on", "backend", lambda row: row.place),
         Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
-        Column("line", "text", lambda row: first_location(index, row.op_ids)),
     ]
     return tab(
         "Timeline",
         note(_sources(index)),
         plot(timeline_figure(index)),
-        table(rows, columns, ops=lambda row: row.op_ids, short=True),
+        table(
+            rows,
+            columns,
+            ops=lambda row: row.op_ids,
+            keys=KERNEL_KEYS,
+            item=lambda row: row.launch,
+            short=True,
+        ),
         _figures(index),
     )
 

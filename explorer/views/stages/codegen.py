@@ -62,14 +62,14 @@ def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
         Column("#", "int", lambda row: row.position),
         Column("partition", "text", lambda row: row.partition, shown=several),
         Column("kernel", "code", lambda row: row.name),
-        Column("kind", "status", lambda row: row.kind),
+        Column("time", "ms", lambda row: row.time_ms),
+        Column("lines", "path", _kernel_location, key=True),
         Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
-        Column("lines", "text", _kernel_location),
+        Column("kind", "status", lambda row: row.kind),
+        Column("bound by", "status", lambda row: row.bound),
         Column("bytes (est.)", "bytes", lambda row: row.bytes_moved),
         Column("FLOPs (est.)", "number", lambda row: row.flops),
         Column("code", "text", _traits),
-        Column("time", "ms", lambda row: row.time_ms),
-        Column("bound by", "status", lambda row: row.bound),
     ]
     kernels = table(rows, columns, ops=lambda row: row.op_ids, keys=KERNEL_KEYS, short=True)
     return tab("Kernels", kernels, kernel_panes(index))
@@ -89,9 +89,11 @@ def _traits(row: KernelRow) -> str | None:
 def _fallbacks(index: Index, rows: list[KernelRow]) -> Tab | None:
     columns: list[Column[KernelRow]] = [
         Column("kernel", "code", lambda row: row.name),
-        Column("status", "status", lambda row: "supported" if row.supported else "missing"),
+        Column(
+            "status", "status", lambda row: "supported" if row.supported else "missing", key=True
+        ),
         Column("op", "text", lambda row: op_tally(index, row.op_ids)),
-        Column("line", "text", _kernel_location),
+        Column("line", "path", _kernel_location),
         Column("unsafe for CUDA graphs", "text", lambda row: yes_no(row.cudagraph_unsafe)),
     ]
     missing_first = sorted(rows, key=lambda row: row.supported)
@@ -113,7 +115,7 @@ def _unsafe_for_cuda_graphs(index: Index) -> Tab | None:
     columns: list[Column[InductorNode]] = [
         Column("in Inductor's graph", "code", lambda node: node.op),
         Column("op", "text", lambda node: op_tally(index, node.op_ids)),
-        Column("line", "text", lambda node: first_location(index, node.op_ids)),
+        Column("line", "path", lambda node: first_location(index, node.op_ids)),
     ]
     return tab("Unsafe for CUDA graphs", table(unsafe, columns, ops=lambda node: node.op_ids))
 
@@ -170,7 +172,7 @@ def _blobs(record: Record) -> TableBlock | None:
 def _weights(record: Record) -> TableBlock | None:
     readers = {constant.name: constant.op_ids for constant in record.constants}
     columns: list[Column[Weight]] = [
-        Column("in the model", "text", lambda weight: weight.source),
+        Column("in the model", "path", lambda weight: weight.source),
         Column("in the library", "code", lambda weight: weight.name),
         Column("type", "code", lambda weight: weight.value),
         Column("size", "bytes", lambda weight: weight.bytes),

@@ -90,7 +90,7 @@ def _every_call(index: Index, single_calls: list[_Calls]) -> Tab | None:
     columns: list[Column[_Calls]] = [
         Column("#", "int", lambda call: call.first.origin),
         Column("ATen op", "code", lambda call: call.route.op),
-        Column("line", "text", lambda call: location(call.first.site)),
+        Column("line", "path", lambda call: location(call.first.site)),
         *_route_columns(index),
     ]
     return tab("Every call", table(single_calls, columns, ops=lambda call: call.op_ids))
@@ -99,17 +99,26 @@ def _every_call(index: Index, single_calls: list[_Calls]) -> Tab | None:
 def _route_columns(index: Index) -> list[Column[_Calls]]:
     return [
         Column("decision", "status", lambda calls: calls.route.decision),
-        Column("decided by", "text", lambda calls: calls.route.decided_by),
+        Column(
+            "runs on",
+            "backend",
+            lambda calls: _places_text(_places(index, calls.op_ids)),
+            key=True,
+            tags=lambda calls: list(_places(index, calls.op_ids)),
+        ),
         Column("into", "text", lambda calls: calls.route.into),
+        Column("decided by", "text", lambda calls: calls.route.decided_by),
         Column("after the backend's table", "text", lambda calls: calls.route.backend_into),
         Column("after Inductor", "text", lambda calls: calls.route.inductor_into),
-        Column("runs on", "backend", lambda calls: _places(index, calls.op_ids)),
     ]
 
 
-def _places(index: Index, op_ids: list[int]) -> str:
-    """Where these ops run, with a count for each place if there are several."""
-    places = Counter(place for op_id in op_ids if (place := index.place(op_id)))
+def _places(index: Index, op_ids: list[int]) -> Counter[str]:
+    return Counter(place for op_id in op_ids if (place := index.place(op_id)))
+
+
+def _places_text(places: Counter[str]) -> str:
+    """With a count for each place, if there are several."""
     if len(places) == 1:
         return next(iter(places))
     return ", ".join(f"{name} {count}" for name, count in places.items())

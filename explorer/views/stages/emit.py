@@ -8,6 +8,7 @@ from explorer.plots.figures.file_size import file_size_figure
 from explorer.record import units
 from explorer.record.program import Instruction, Program
 from explorer.views.blocks import note, plot, tab
+from explorer.views.breakdown import breakdown
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Block, Ops, Tab, TableBlock
 from explorer.views.table import Column, NamedValue, named_values, table
@@ -19,7 +20,13 @@ def tabs(index: Index) -> list[Tab | None]:
     program = index.record.program
     if program is None:
         return [passes]
-    return [_file(index, program), _memory(index, program), _instructions(index, program), passes]
+    return [
+        _file(index, program),
+        _memory(index, program),
+        breakdown(index, "file"),
+        _instructions(index, program),
+        passes,
+    ]
 
 
 def _file(index: Index, program: Program) -> Tab | None:
@@ -28,11 +35,11 @@ def _file(index: Index, program: Program) -> Tab | None:
     columns: list[Column[FilePartRow]] = [
         Column("file", "status", lambda row: row.file, shown=several_files),
         Column("section", "status", lambda row: row.section),
-        Column("holds", "text", lambda row: units.listing(row.names, 3)),
-        Column("size", "bytes", lambda row: row.bytes),
+        Column("holds", "path", lambda row: units.listing(row.names, 3)),
+        Column("size", "bytes", lambda row: row.bytes, key=True),
         Column("share", "percent", lambda row: row.share),
         Column("duplicate of", "text", lambda row: row.duplicate_of),
-        Column("line", "text", lambda row: _sole_location(index, row.op_ids)),
+        Column("line", "path", lambda row: _sole_location(index, row.op_ids)),
     ]
     return tab(
         "File",
@@ -85,12 +92,12 @@ def _tensors(index: Index, peak: Peak, rows: list[MemoryRow]) -> TableBlock | No
     columns: list[Column[MemoryRow]] = [
         Column("tensor", "code", lambda row: row.name),
         Column("planned as", "code", lambda row: units.tensor(row.dtype, row.shape)),
-        Column("size", "bytes", lambda row: row.bytes),
+        Column("size", "bytes", lambda row: row.bytes, key=True),
         Column("at the example", "bytes", lambda row: row.example_bytes),
         Column("offset", "int", lambda row: row.offset),
         Column("steps", "text", lambda row: f"{row.first} to {row.last}"),
         Column("at the peak", "status", lambda row: "live" if row.tensor in live else None),
-        Column("line", "text", lambda row: first_location(index, _writer(row))),
+        Column("line", "path", lambda row: first_location(index, _writer(row))),
     ]
     live_first = sorted(rows, key=lambda row: (row.tensor not in live, -row.bytes))
     return table(live_first, columns, ops=_writer, short=True)
@@ -116,6 +123,6 @@ def _instructions(index: Index, program: Program) -> Tab | None:
         Column("calls", "code", lambda row: row.name),
         Column("partition", "text", lambda row: row.partition),
         Column("ops", "int", lambda row: len(row.op_ids)),
-        Column("line", "text", lambda row: first_location(index, row.op_ids)),
+        Column("line", "path", lambda row: first_location(index, row.op_ids)),
     ]
     return tab("Instructions", table(program.instructions, columns, ops=lambda row: row.op_ids))

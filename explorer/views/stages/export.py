@@ -30,8 +30,8 @@ def _graph(index: Index) -> Tab | None:
         Column("method", "status", lambda call: call.method, shown=has_several_methods(index)),
         Column("op", "code", lambda call: op_label(call.op)),
         Column("output", "code", lambda call: units.tensor(call.out_dtype, call.out_shape)),
-        Column("module", "text", lambda call: call.site.module),
-        Column("line", "text", lambda call: file_and_line(call.site.file, call.site.line)),
+        Column("module", "path", lambda call: call.site.module),
+        Column("line", "path", lambda call: file_and_line(call.site.file, call.site.line)),
         Column("source", "code", lambda call: index.source_text(call.site)),
     ]
     calls = table(index.record.aten, columns, ops=lambda call: _pieces(index, [call]))
@@ -72,7 +72,7 @@ def _modules(index: Index) -> Tab | None:
         by_module[module_name(call.site.module), call.site.module_type].append(call)
     rows = [_Module(name=name, type=kind, calls=calls) for (name, kind), calls in by_module.items()]
     columns: list[Column[_Module]] = [
-        Column("module", "text", lambda row: row.name),
+        Column("module", "path", lambda row: row.name),
         Column("type", "text", lambda row: row.type),
         Column("calls", "int", lambda row: len(row.calls)),
         Column("ops", "text", lambda row: tally(call.op for call in row.calls)),

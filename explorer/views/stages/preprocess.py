@@ -6,22 +6,27 @@ from dataclasses import dataclass
 from explorer.analysis.index import Index
 from explorer.plots.figures.passes import passes_figure
 from explorer.record.passes import Conversion, Sheet
-from explorer.views.blocks import note, plot, tab
+from explorer.views.blocks import choice, note, plot, tab
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Cell, CellKind, Ops, Tab
 from explorer.views.table import Column, table
 from explorer.views.words import op_tally
+
+_MOST_SHEET_TABS = 2
 
 
 def tabs(index: Index) -> list[Tab | None]:
     sheets_by_title = defaultdict(list)
     for sheet in index.record.sheets:
         sheets_by_title[sheet.title].append(sheet)
+    sheets = [_sheets(each) for each in sheets_by_title.values()]
+    if len(sheets) > _MOST_SHEET_TABS:
+        sheets = [tab("What it built", choice("Tables of the backend", *sheets))]
     return [
         tab("Passes", pass_list(index, "preprocess")),
         _time_by_pass(index),
         _inserted_copies(index),
-        *map(_sheets, sheets_by_title.values()),
+        *sheets,
     ]
 
 

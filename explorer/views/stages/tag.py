@@ -17,8 +17,10 @@ from explorer.analysis.tables.tagging import (
     partition_rows,
     refusal_rows,
 )
+from explorer.record import units
 from explorer.views.blocks import note, tab
-from explorer.views.schema import GraphBlock, StripBlock, StripRun, Tab, TableBlock
+from explorer.views.graph import graph
+from explorer.views.schema import StripBlock, StripRun, Tab, TableBlock
 from explorer.views.source import source_listing
 from explorer.views.table import Column, table
 from explorer.views.words import has_several_methods, location, module_name, op_label, op_tally
@@ -63,7 +65,7 @@ def tabs(index: Index) -> list[Tab | None]:
         _by_op(index, ops),
         _by_reason(index, ops),
         tab("Source", source_listing(index)),
-        tab("Graph", GraphBlock()),
+        tab("Graph", graph(index)),
         _constants(index),
     ]
 
@@ -71,15 +73,15 @@ def tabs(index: Index) -> list[Tab | None]:
 def _causes(index: Index) -> Tab | None:
     rows = sorted(cause_rows(index), key=lambda row: (-(row.time_ms or 0), -len(row.op_ids)))
     columns: list[Column[CauseRow]] = [
-        Column("why ops stay on the CPU", "text", lambda row: row.message),
+        Column("why ops stay on the CPU", "text", lambda row: row.message, key=True),
         Column("ops", "int", lambda row: len(row.op_ids)),
         Column("time", "ms", lambda row: row.time_ms),
     ]
-    return tab("Causes", table(rows, columns, ops=_lead_op_first))
+    return tab("Causes", table(rows, columns, ops=_named_op_first))
 
 
-def _lead_op_first(row: CauseRow) -> list[int]:
-    return sorted(row.op_ids, key=lambda op_id: op_id != row.lead_op_id)
+def _named_op_first(row: CauseRow) -> list[int]:
+    return sorted(row.op_ids, key=lambda op_id: op_id != row.named_op_id)
 
 
 def _ops(index: Index, ops: list[OpRow]) -> Tab | None:
@@ -87,11 +89,14 @@ def _ops(index: Index, ops: list[OpRow]) -> Tab | None:
         Column("#", "int", lambda row: row.id),
         Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
         Column("op", "code", lambda row: op_label(row.op)),
+        Column("time", "ms", lambda row: row.time_ms),
+        Column("runs on", "backend", lambda row: row.place, key=True),
+        Column("reason", "text", lambda row: row.reason, key=True),
+        Column("module", "path", lambda row: row.module),
+        Column("output", "code", lambda row: units.tensor(row.out_dtype, row.out_shape)),
+        Column("line", "path", lambda row: location(row.site)),
         Column("branch", "text", lambda row: row.branch),
-        Column("line", "text", lambda row: location(row.site)),
-        Column("runs on", "backend", lambda row: row.place),
         Column("partition", "text", lambda row: row.partition),
-        Column("reason", "text", lambda row: row.reason),
         Column("basis", "status", lambda row: row.reason_kind),
     ]
     return tab(
@@ -107,11 +112,11 @@ def _partitions(index: Index) -> Tab | None:
         Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
         Column("backend", "backend", lambda row: row.backend),
         Column("ops", "int", lambda row: row.ops),
+        Column("time", "ms", lambda row: row.time_ms),
         Column("holds", "text", lambda row: op_tally(index, row.op_ids)),
         Column("bytes in", "bytes", lambda row: row.input_bytes),
         Column("bytes out", "bytes", lambda row: row.output_bytes),
         Column("constants", "bytes", lambda row: row.constant_bytes),
-        Column("time", "ms", lambda row: row.time_ms),
     ]
     return tab("Partitions", table(partition_rows(index), columns, ops=lambda row: row.op_ids))
 
@@ -168,7 +173,7 @@ def _delegation_table(groups: list[_OpGroup], name: Column[_OpGroup]) -> TableBl
 
 def _by_module(index: Index, ops: list[OpRow]) -> Tab | None:
     groups = _grouped(index, ops, lambda row: module_name(row.module))
-    name: Column[_OpGroup] = Column("module", "text", lambda group: group.name)
+    name: Column[_OpGroup] = Column("module", "path", lambda group: group.name)
     return tab("By module", _delegation_table(groups, name))
 
 
@@ -190,10 +195,10 @@ def _by_reason(index: Index, ops: list[OpRow]) -> Tab | None:
 
 def _constants(index: Index) -> Tab | None:
     columns: list[Column[ConstantRow]] = [
-        Column("name", "text", lambda row: row.name),
+        Column("name", "path", lambda row: row.name),
         Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
         Column("kind", "status", lambda row: row.kind),
-        Column("size", "bytes", lambda row: row.bytes),
+        Column("size", "bytes", lambda row: row.bytes, key=True),
         Column("tagged for", "text", lambda row: row.partition or "not tagged"),
         Column("readers", "int", lambda row: len(row.op_ids)),
         Column("note", "text", lambda row: None if row.op_ids else "unused"),

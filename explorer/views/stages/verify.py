@@ -7,7 +7,7 @@ from explorer.record.measurements import Probe
 from explorer.views.blocks import note, plot, tab
 from explorer.views.schema import Tab
 from explorer.views.table import Column, table
-from explorer.views.words import location, match_or_wrong, op_label
+from explorer.views.words import has_several_methods, location, match_or_wrong, op_label
 
 _HOW_SEARCHED = {
     "probe": "Each op's result was exposed and compared with eager.",
@@ -21,12 +21,12 @@ def tabs(index: Index) -> list[Tab | None]:
 
 def _outputs(index: Index) -> Tab | None:
     columns: list[Column[NumericsRow]] = [
-        Column("method", "text", lambda row: row.method),
+        Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
         Column("input", "text", lambda row: f"check input {row.input}" if row.input else "example"),
         Column("program", "backend", lambda row: row.contender),
         Column("output", "int", lambda row: row.output),
-        Column("result", "status", _result),
-        Column("largest error", "number", lambda row: row.max_abs_error),
+        Column("result", "status", _result, key=True),
+        Column("largest error", "number", lambda row: row.max_abs_error, key=True),
         Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
         Column("NaN mismatches", "int", lambda row: row.nan_mismatches or None),
         Column("tolerance", "text", lambda row: row.tolerance),
@@ -48,7 +48,7 @@ def _error_along_the_graph(index: Index) -> Tab | None:
     columns: list[Column[Probe]] = [
         Column("#", "int", lambda probe: probe.op_id),
         Column("op", "code", lambda probe: op_label(ops[probe.op_id].op)),
-        Column("line", "text", lambda probe: location(ops[probe.op_id].site)),
+        Column("line", "path", lambda probe: location(ops[probe.op_id].site)),
         Column("runs on", "backend", lambda probe: index.place(probe.op_id)),
         Column("result", "status", lambda probe: match_or_wrong(probe.ok)),
         Column("largest error", "number", lambda probe: probe.max_abs_error),

@@ -1,0 +1,245 @@
+"""Nests the ops into groups, so that a graph of any size opens as a few boxes."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from explorer.analysis.causes import rough_work
+from explorer.analysis.index import Index
+from explorer.record import units
+from explorer.record.graph import Op
+
+MOST_BOXES = 30
+# A longer chain of boxes cannot be read without scrolling.
+_MOST_RANKS = 14
+_FEWEST_IN_A_RUN = 3
+_MOST_TRIES = 80
+_Path = tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Group:
+    """Some ops that can be drawn as one box. Its `parts` are groups, or ops by their ids.
+
+    Attributes:
+        stays_folded: It opens only when asked, as a repeat of an earlier block does.
+    """
+
+    label: str
+    parts: list["Group | int"] = field(default_factory=list)
+    note: str = ""
+    stays_folded: bool = False
+    is_module: bool = False
+
+    @cached_property
+    def op_ids(self) -> list[int]:
+        return sorted(op_id for part in self.parts for op_id in _op_ids(part))
+
+    def descendants(self) -> Iterator["Group"]:
+        for part in self.parts:
+            if isinstance(part, Group):
+                yield part
+                yield from part.descendants()
+
+
+def _op_ids(part: Group | int) -> list[int]:
+    return part.op_ids if isinstance(part, Group) else [part]
+
+
+def by_module(index: Index) -> Group:
+    several_methods = len({op.method for op in index.record.ops}) > 1
+
+    def path(op: Op) -> _Path:
+        modules = tuple(op.site.module.split(".")) if op.site.module else ()
+        return (f"{op.method}()", *modules) if several_methods else modules
+
+    outliner = _Outliner(index.record.ops, index)
+    return Group("", outliner.nested(outliner.pieces(lambda op: None), path, ()))
+
+
+def by_partition(index: Index) -> Group:
+    """Each partition, and each run of ops between them."""
+    places: dict[int, str] = {}
+    runs = itertools.groupby(index.record.ops, lambda op: op.id in index.partition_of)
+    for number, (is_delegated, ops) in enumerate(runs):
+        for op in ops:
+            on_cpu = f"CPU run {number // 2 + 1}"
+            places[op.id] = index.partition_of[op.id].id if is_delegated else on_cpu
+    outliner = _Outliner(index.record.ops, index)
+    members: dict[str, list[Group | int]] = defaultdict(list)
+    for piece in outliner.pieces(lambda op: places[op.id]):
+        members[places[_op_ids(piece)[0]]].append(piece)
+    groups: list[Group | int] = [
+        Group(name, outliner.few(parts), stays_folded=True) for name, parts in members.items()
+    ]
+    return Group("", outliner.few(groups))
+
+
+def opened_at_first(root: Group, ops: Sequence[Op]) -> list[Group]:
+    """The largest groups are opened, for as long as the picture stays readable."""
+    boxes, opened = list(root.parts), []
+    tried: set[Group] = set()
+    for _ in range(_MOST_TRIES):
+        folded = (box for box in boxes if isinstance(box, Group) and not box.stays_folded)
+        candidates = [group for group in folded if group not in tried]
+        if not candidates:
+            break
+        tried.add(largest := max(candidates, key=lambda group: len(group.op_ids)))
+        wider = [*(box for box in boxes if box is not largest), *largest.parts]
+        if len(wider) <= MOST_BOXES and (len(boxes) == 1 or _ranks(wider, ops) <= _MOST_RANKS):
+            boxes = wider
+            opened.append(largest)
+    return opened
+
+
+def _ranks(boxes: list[Group | int], ops: Sequence[Op]) -> int:
+    """The longest chain of boxes."""
+    in_order = sorted(map(_op_ids, boxes), key=lambda op_ids: op_ids[-1])
+    rank_of: dict[int, int] = {}
+    for op_ids in in_order:
+        earlier = (rank_of.get(source, 0) for op_id in op_ids for source in ops[op_id].inputs)
+        rank_of.update(dict.fromkeys(op_ids, 1 + max(earlier, default=0)))
+    return max(rank_of.values(), default=0)
+
+
+class _Outliner:
+    def __init__(self, ops: Sequence[Op], index: Index) -> None:
+        self._ops, self._index = ops, index
+        self._hosts = quantise_hosts(ops)
+
+    def pieces(self, apart: Callable[[Op], object]) -> list[Group | int]:
+        """One for each ATen call, with its quantise ops. Ops that `apart` tells apart stay so."""
+        calls: dict[object, list[int]] = defaultdict(list)
+        for op in self._ops:
+            host = self._ops[self._hosts.get(op.id, op.id)]
+            host = host if apart(host) == apart(op) else op
+            calls[("op", host.id) if host.origin is None else host.origin, apart(op)].append(op.id)
+        pieces = [ids[0] if len(ids) == 1 else self._call(ids) for ids in calls.values()]
+        return sorted(pieces, key=lambda piece: self._lead(piece).id)
+
+    def _call(self, op_ids: list[int]) -> Group:
+        own = [self._ops[op_id] for op_id in op_ids if op_id not in self._hosts]
+        first = own[0] if own else self._ops[op_ids[0]]
+        name = units.short_op(self._index.origin_op(first) or first.op)
+        where = _tail(first.site.module.split("."))
+        return Group(name, self.few(list(op_ids)), where, stays_folded=True)
+
+    def _lead(self, part: Group | int) -> Op:
+        """Its first op that is not folded into another."""
+        op_ids = _op_ids(part)
+        return self._ops[next((each for each in op_ids if each not in self._hosts), op_ids[0])]
+
+    def nested(
+        self, pieces: list[Group | int], path: Callable[[Op], _Path], prefix: _Path
+    ) -> list[Group | int]:
+        """The parts of the module at `prefix`, which holds these pieces."""
+        members: dict[object, list[Group | int]] = defaultdict(list)
+        for piece in pieces:
+            below = path(self._lead(piece))[len(prefix) :]
+            members[below[0] if below else piece].append(piece)
+        parts: list[Group | int] = []
+        for name, inside in members.items():
+            if not isinstance(name, str):
+                parts += inside
+                continue
+            parts.append(_module((*prefix, name), self.nested(inside, path, (*prefix, name))))
+        return self.few(self._with_runs(self._with_repeats(parts), prefix))
+
+    def _with_repeats(self, parts: list[Group | int]) -> list[Group | int]:
+        """Of numbered modules that are built alike, the first stands for the rest."""
+        found: list[Group | int] = []
+        for _, run in itertools.groupby(parts, self._build):
+            first, *rest = run
+            found.append(first)
+            if isinstance(first, Group) and rest:
+                repeats = [each for each in rest if isinstance(each, Group)]
+                last = repeats[-1].label.rpartition(".")[2]
+                several = Group(f"{repeats[0].label}–{last}", self.few(rest))
+                group = repeats[0] if len(rest) == 1 else several
+                how_many = f"{len(rest)} " if len(rest) > 1 else ""
+                group.note = f"{how_many}built like {'.'.join(first.label.split('.')[-2:])}"
+                group.stays_folded = True
+                found.append(group)
+        return found
+
+    def _build(self, part: Group | int) -> object:
+        """What two numbered modules have in common if they are repeats."""
+        if not (isinstance(part, Group) and part.is_module and part.label[-1].isdigit()):
+            return part
+        ops = (self._ops[op_id] for op_id in part.op_ids if op_id not in self._hosts)
+        return tuple((op.op, op.site.module_type) for op in ops if not op.constant) or part
+
+    def _with_runs(self, parts: list[Group | int], prefix: _Path) -> list[Group | int]:
+        """Among modules, a run of ops that belong to none of them is one group."""
+
+        def is_loose(part: Group | int) -> bool:
+            return not (isinstance(part, Group) and (part.is_module or part.label[-1].isdigit()))
+
+        if all(map(is_loose, parts)):
+            return parts
+        found: list[Group | int] = []
+        for loose, run in itertools.groupby(parts, is_loose):
+            members = list(run)
+            if loose and len(members) >= _FEWEST_IN_A_RUN:
+                found.append(group := self._named(self.few(members)))
+                group.note = _tail(prefix)
+            else:
+                found += members
+        return found
+
+    def few(self, parts: list[Group | int]) -> list[Group | int]:
+        """The parts, gathered in order into as many groups as can be read at once."""
+        if len(parts) <= _MOST_RANKS:
+            return parts
+        size = -(-len(parts) // (_MOST_RANKS // 2))
+        chunks = (parts[at : at + size] for at in range(0, len(parts), size))
+        return [self._named(self.few(chunk)) if len(chunk) > 1 else chunk[0] for chunk in chunks]
+
+    def _named(self, parts: list[Group | int]) -> Group:
+        """After its first and last parts, if they have names; otherwise after its heaviest op."""
+        group, (first, *_, last) = Group("", parts), parts
+        if isinstance(first, Group) and isinstance(last, Group) and not (first.note or last.note):
+            group.label = f"{first.label.partition(' … ')[0]} … {last.label.rpartition(' … ')[2]}"
+            return group
+        heaviest = max((self._ops[op_id] for op_id in group.op_ids), key=rough_work)
+        name = units.short_op(self._index.origin_op(heaviest) or heaviest.op)
+        group.label = f"{name} and others"
+        return group
+
+
+def _tail(path: Sequence[str]) -> str:
+    """A module's name; from the first numbered block around it, since those repeat their names."""
+    numbered = next((at for at, name in enumerate(path) if name.isdigit()), len(path))
+    return ".".join(path[max(0, numbered - 1) :])
+
+
+def _module(path: _Path, parts: list[Group | int]) -> Group | int:
+    """A module that holds one thing is that thing. A numbered one keeps its name."""
+    if len(parts) == 1:
+        [only] = parts
+        if not (isinstance(only, Group) and only.is_module and path[-1].isdigit()):
+            return only
+        parts = only.parts
+    return Group(_tail(path), parts, is_module=True)
+
+
+def quantise_hosts(ops: Sequence[Op]) -> dict[int, int]:
+    """For each quantise op, the op that it is drawn with: the maker of its value, or its reader."""
+    converting = [op for op in ops if op.quantisation not in (None, "fused")]
+    is_converting = {op.id for op in converting}
+    hosts: dict[int, int] = {}
+    for op in converting:
+        makers = (hosts.get(each) if each in is_converting else each for each in op.inputs)
+        if (maker := next((each for each in makers if each is not None), None)) is not None:
+            hosts[op.id] = maker
+    readers = defaultdict(list)
+    for op in ops:
+        for source in op.inputs:
+            readers[source].append(op.id)
+    for op in reversed(converting):
+        served = {hosts.get(each, each) for each in readers[op.id]}
+        if op.id not in hosts and len(served) == 1:
+            hosts[op.id] = served.pop()
+    return hosts

@@ -1,0 +1,97 @@
+/** The cells of a table. Each is shortened where it says least, and holds all of its text. */
+
+import { colourOf, useView } from "../context.ts";
+import { cellText, isNumeric } from "../format.ts";
+import type { Cell, ColumnHeader } from "../page.ts";
+
+// Kernels and nodes that are named alike differ in a number at the end.
+const TELLING_END = /[_.]?\d{1,5}$|.{0,4}$/;
+// A start that a whole family of names has, which is given up first.
+const FAMILY =
+  /^(aoti_torch_[a-z]+_|(cpp|triton_[a-z]+)_fused_|quantized_decomposed[._]|aten(::|_))/;
+const NARROWEST = 40;
+const KEY_STEP = 40;
+
+function Shortened({ text, column }: { text: string; column: ColumnHeader }) {
+  const { page } = useView();
+  if (column.kind === "path") return <bdi>{text}</bdi>;
+  if (column.kind === "code") {
+    const family = text.match(FAMILY)?.[0] ?? "";
+    const name = text.slice(family.length);
+    const end = name.includes(" ") ? name.length : name.search(TELLING_END);
+    return (
+      <>
+        {family && (
+          <span class="etx-family">
+            <bdi>{family}</bdi>
+          </span>
+        )}
+        <span class="etx-middle">{name.slice(0, end)}</span>
+        <span>{name.slice(end)}</span>
+      </>
+    );
+  }
+  return (
+    <>
+      {column.kind === "backend" && Object.hasOwn(page.colours, text) && (
+        <i class="etx-dot" style={{ background: colourOf(page, text) }} />
+      )}
+      {text.replaceAll(" ×", "\u00a0×")}
+    </>
+  );
+}
+
+export function BodyCell({ value, column }: { value: Cell; column: ColumnHeader }) {
+  const text = cellText(value, column.kind);
+  return (
+    <div
+      role="gridcell"
+      class={`etx-cell-${column.kind}${isNumeric(column) ? " etx-right" : ""}`}
+      data-value={column.kind === "status" ? text : undefined}
+      title={value === null ? undefined : String(value)}
+    >
+      <Shortened text={text} column={column} />
+    </div>
+  );
+}
+
+interface HeadProps {
+  column: ColumnHeader;
+  /** -1, 0 or 1. */
+  sign: number;
+  width: number;
+  whole: number;
+  onSort(): void;
+  onResize(width: number): void;
+}
+
+export function HeadCell({ column, sign, width, whole, onSort, onResize }: HeadProps) {
+  const resize = (next: number) => onResize(Math.max(NARROWEST, Math.round(next)));
+  const onKeyDown = (event: KeyboardEvent) => {
+    const by = { ArrowRight: KEY_STEP, ArrowLeft: -KEY_STEP }[event.key];
+    if (!by || !event.shiftKey) return;
+    event.preventDefault();
+    resize(width + by);
+  };
+  return (
+    <div
+      role="columnheader"
+      class={isNumeric(column) ? "etx-right" : ""}
+      data-key={column.key || undefined}
+      aria-sort={(["descending", "none", "ascending"] as const)[sign + 1]}
+    >
+      <button type="button" onClick={onSort} onKeyDown={onKeyDown}>{column.name}</button>
+      <span
+        class="etx-grip"
+        title="Drag to resize, or double-click to fit. From the heading: Shift and an arrow."
+        onPointerDown={(event) => event.currentTarget.setPointerCapture(event.pointerId)}
+        onPointerMove={(event) => {
+          const grip = event.currentTarget;
+          if (!grip.hasPointerCapture(event.pointerId)) return;
+          resize(event.clientX - grip.parentElement!.getBoundingClientRect().left);
+        }}
+        onDblClick={() => resize(whole)}
+      />
+    </div>
+  );
+}

@@ -1,0 +1,25 @@
+import type { RefObject } from "preact";
+import { useLayoutEffect, useState } from "preact/hooks";
+
+const kept = new WeakMap<object, Map<string, unknown>>();
+
+/** State that a block finds again when its tab comes back. */
+export function useKept<T>(block: object, name: string, first: T) {
+  const own = kept.get(block) ?? new Map<string, unknown>();
+  const state = useState(own.has(name) ? own.get(name) as T : first);
+  kept.set(block, own.set(name, state[0]));
+  return state;
+}
+
+/** The element's width in pixels, which is 0 until it is on the page. */
+export function useWidth(element: RefObject<Element | null>): number {
+  const [width, setWidth] = useState(0);
+  useLayoutEffect(() => {
+    const observed = element.current!;
+    const observer = new ResizeObserver(() => setWidth(observed.clientWidth));
+    setWidth(observed.clientWidth);
+    observer.observe(observed);
+    return () => observer.disconnect();
+  }, []);
+  return width;
+}

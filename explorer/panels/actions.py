@@ -1,0 +1,73 @@
+"""Runs what the `Explorer`'s controls ask for, one thing at a time, and says how it went."""
+
+import html
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from typing import Any
+
+import ipywidgets as widgets
+
+from explorer.errors import WrongCall
+from explorer.panels import kernel
+
+Action = Callable[[], Any]
+_DOUBLE_CLICK = timedelta(seconds=0.7)
+# Long enough for the click that took the focus from a text box to arrive.
+_CLICK_SECONDS = 0.4
+
+
+class Actions:
+    """`status` is the line that tells the user what is going on."""
+
+    def __init__(self, first_words: str) -> None:
+        self.status = widgets.HTML(first_words)
+        self._taken = False
+        self._waiting: Action | None = None
+        self._last_click: datetime | None = None
+
+    def button(self, label: str, action: Action, **look: Any) -> Any:
+        button = widgets.Button(description=label, layout={"width": "auto"}, **look)
+        button.on_click(lambda _: self.clicked(action))
+        return button
+
+    def clicked(self, action: Action) -> None:
+        """A second click may wait in the kernel's queue until the first one's work is done."""
+        earlier, self._last_click = self._last_click, kernel.when_asked()
+        if not (earlier and self._last_click and self._last_click - earlier < _DOUBLE_CLICK):
+            self._start(action)
+
+    def unless_a_click_follows(self, action: Action) -> None:
+        def start_if_still_wanted() -> None:
+            if self._waiting is action:
+                self._start(action)
+
+        self._waiting = action
+        kernel.later(_CLICK_SECONDS, start_if_still_wanted)
+
+    def _start(self, action: Action) -> None:
+        def work() -> None:
+            try:
+                self.guarded(action)
+            finally:
+                self._taken = False
+
+        self._waiting = None
+        if not self._taken:
+            self._taken = True
+            kernel.on_main_thread(work)
+
+    def guarded(self, action: Action) -> None:
+        """An exception in a widget's callback would never reach the user."""
+        try:
+            action()
+        except KeyboardInterrupt:
+            self.say("Interrupted.")
+        except WrongCall as error:
+            self.say(str(error), alarm=True)
+        except Exception as error:
+            self.say(f"{type(error).__name__}: {error}", alarm=True)
+
+    def say(self, text: str, *, alarm: bool = False) -> None:
+        style = "color: var(--jp-error-color1, #bd2f16)" if alarm else ""
+        self.status.value = text and f'<span style="{style}">{html.escape(text)}</span>'
+        self.status.layout.display = None if text else "none"

@@ -1,0 +1,181 @@
+"""Where the time or the bytes go, by module and down to the op, as a treemap."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from explorer.analysis import outline
+from explorer.analysis.causes import rough_work
+from explorer.analysis.index import Index
+from explorer.plots import style
+from explorer.plots.palette import NEUTRAL, Palette
+from explorer.plots.style import Spec
+from explorer.record import units
+from explorer.record.graph import Op
+
+# Smaller cells could not be seen, even after zooming in twice.
+_SMALLEST_SHARE = 0.001
+_MOST_CELLS = 600
+_FRAME = "#4b5561"
+# Some ops, or none, and the amount that is theirs.
+_Piece = tuple[tuple[int, ...], float]
+
+
+@dataclass
+class _Cell:
+    label: str
+    value: float = 0.0
+    op_ids: set[int] = field(default_factory=set)
+    inside: dict[object, "_Cell"] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Something that can be divided among the ops."""
+
+    title: str
+    whole: str
+    pieces: Callable[[Index], list[_Piece]]
+    written: Callable[[float], str]
+
+
+def _time(index: Index) -> list[_Piece]:
+    pieces: list[_Piece] = [(event.op_ids, event.ms) for event in index.finest_events]
+    return _with_the_rest(pieces, index.total_ms) if pieces else []
+
+
+def _file(index: Index) -> list[_Piece]:
+    """The weights, by the ops that read them. A delegate's code is in no op."""
+    record = index.record
+    if record.program is None:
+        return []
+    # AOTInductor keeps all of its weights in one blob.
+    blob_sizes = {blob.bytes for each in record.codegen for blob in each.blobs}
+    weights = (weight for each in record.codegen if each.blobs for weight in each.weights)
+    readers = {each.name: each.op_ids for each in record.constants}
+    pieces: list[_Piece] = [(readers.get(weight.source, ()), weight.bytes) for weight in weights]
+    for part in record.program.parts:
+        is_blob = part.section == "named data" and part.bytes in blob_sizes
+        if not is_blob and part.section != "delegate blobs":
+            pieces.append((part.op_ids, part.bytes))
+    return _with_the_rest(pieces, sum(part.bytes for part in record.program.parts))
+
+
+def _with_the_rest(pieces: list[_Piece], whole: float) -> list[_Piece]:
+    return [*pieces, ((), whole - sum(amount for _, amount in pieces))]
+
+
+def _tensors(index: Index) -> list[_Piece]:
+    tensors = index.record.program.tensors if index.record.program else ()
+    return [(() if each.op_id is None else (each.op_id,), each.bytes) for each in tensors]
+
+
+MEASURES = {
+    "time": Measure("Time", "one call", _time, units.duration),
+    "file": Measure("File", "the files", _file, units.size),
+    "memory": Measure("Planned tensors", "all planned tensors", _tensors, units.size),
+}
+
+
+def breakdown_figure(index: Index, measure: Measure) -> Spec | None:
+    root = _tree(index, measure)
+    if root.value <= 0:
+        return None
+    cells = _largest(root)
+    places = {id(cell): str(at) for at, (cell, _) in enumerate(cells)}
+    palette = Palette(index.record)
+    amounts = [
+        f"{measure.written(c.value)}, {units.percent(c.value / root.value)}" for c, _ in cells
+    ]
+    trace = {
+        "type": "treemap",
+        "ids": list(places.values()),
+        "parents": [places[id(parent)] if parent else "" for _, parent in cells],
+        "labels": [_label(cell, measure) for cell, _ in cells],
+        # Rounding must not make the parts add up to more than their whole.
+        "values": [_own_share(cell, places) for cell, _ in cells],
+        "branchvalues": "remainder",
+        "text": amounts,
+        "textinfo": "label+text",
+        "hovertext": [style.text(*cell.label.split("\n")) for cell, _ in cells],
+        "hovertemplate": "%{hovertext}<br>%{text}<extra></extra>",
+        "outsidetextfont": {"color": "white"},
+        "customdata": [style.ids(sorted(cell.op_ids)) for cell, _ in cells],
+        "marker": {
+            "colors": [_colour(index, palette, cell) for cell, _ in cells],
+            "pad": {"t": 20, "l": 3, "r": 3, "b": 3},
+        },
+        "tiling": {"pad": 2},
+        "maxdepth": 7,
+    }
+    margin = {"t": 24, "l": 0, "r": 0, "b": 0}
+    return style.figure([trace], 500, margin=margin, uniformtext={"minsize": 10, "mode": "hide"})
+
+
+def _label(cell: _Cell, measure: Measure) -> str:
+    """Plotly gives a frame no text but its label."""
+    if cell.inside:
+        return style.text(f"{cell.label}  {measure.written(cell.value)}")
+    return style.text(*cell.label.split("\n"))
+
+
+def _own_share(cell: _Cell, drawn: dict[int, str]) -> float:
+    return max(0.0, cell.value - sum(c.value for c in cell.inside.values() if id(c) in drawn))
+
+
+def _tree(index: Index, measure: Measure) -> _Cell:
+    """What ops share, as a fused kernel's time, is one cell where the heaviest of them is."""
+    root, ops = _Cell(measure.whole), index.record.ops
+    hosts = outline.quantise_hosts(ops)
+    for op_ids, amount in measure.pieces(index):
+        if amount <= 0:
+            continue
+        own = [ops[each] for each in sorted({hosts.get(op_id, op_id) for op_id in op_ids})]
+        path = [root]
+        for key, label in _steps(sorted(own, key=rough_work, reverse=True)):
+            path.append(path[-1].inside.setdefault(key, _Cell(label)))
+        for cell in path:
+            cell.value += amount
+            cell.op_ids.update(op_ids, (op.id for op in own))
+    for cell in root.inside.values():
+        _join_wrappers(cell)
+    return root
+
+
+def _steps(ops: list[Op]) -> list[tuple[object, str]]:
+    """The key and the label of each cell on the way to these ops."""
+    if not ops:
+        return [(None, "in no op")]
+    lead, *others = ops
+    # A list of layers takes no frame of its own.
+    modules = re.split(r"\.(?!\d)", lead.site.module) if lead.site.module else []
+    more = f"\n+ {units.short_op(others[0].op)}" if len(others) == 1 else f"\n+ {len(others)} more"
+    label = units.short_op(lead.op) + (more if others else "")
+    return [*((name, name) for name in modules), (tuple(op.id for op in ops), label)]
+
+
+def _join_wrappers(cell: _Cell) -> None:
+    """A module that holds one thing takes no frame of its own."""
+    while len(cell.inside) == 1:
+        ((key, only),) = cell.inside.items()
+        cell.label += f".{only.label}" if isinstance(key, str) else f"\n{only.label}"
+        cell.inside = only.inside
+    for each in cell.inside.values():
+        _join_wrappers(each)
+
+
+def _largest(root: _Cell) -> list[tuple[_Cell, _Cell | None]]:
+    """Each cell that is large enough to draw, with its parent."""
+    found: list[tuple[_Cell, _Cell | None]] = [(root, None)]
+    for cell, _ in found:
+        found += (
+            (c, cell) for c in cell.inside.values() if c.value >= _SMALLEST_SHARE * root.value
+        )
+    # A parent is at least as large as its children, and the sort is stable.
+    return sorted(found, key=lambda pair: -pair[0].value)[:_MOST_CELLS]
+
+
+def _colour(index: Index, palette: Palette, cell: _Cell) -> str:
+    if cell.inside:
+        return _FRAME
+    return palette.colour(index.place(min(cell.op_ids))) if cell.op_ids else NEUTRAL

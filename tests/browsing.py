@@ -1,0 +1,49 @@
+"""Moves about a page in the browser."""
+
+from playwright.sync_api import expect
+
+NARROW = {"width": 900, "height": 800}
+
+
+def go(page, step, tab=None):
+    page.click(f'.etx-steps [data-name="{step}"]')
+    if tab:
+        page.click(f'.etx-tabs [data-name="{tab}"]')
+
+
+def every_view(page):
+    for step in page.locator(".etx-steps button").all() or [None]:
+        if step:
+            step.click()
+        for tab in page.locator(".etx-tabs button").all() or [None]:
+            if tab:
+                tab.click()
+            for choice in page.locator(".etx-choice button").all() or [None]:
+                if choice:
+                    choice.click()
+                for plot in page.locator(".etx-plot").all():
+                    expect(plot.locator(".main-svg").first).to_be_visible()
+                yield
+
+
+def column(page, at):
+    return page.locator(f".etx-panel .etx-row:not(.etx-head) > :nth-child({at})")
+
+
+def key_columns_out_of_view(page):
+    return page.evaluate("""() => [...document.querySelectorAll("[data-key]")]
+        .filter((head) => head.getBoundingClientRect().right >
+            head.closest(".etx-scroller").getBoundingClientRect().right)
+        .map((head) => head.textContent)""")
+
+
+def click_centre(page, mark):
+    """Plotly covers its marks with a layer that takes the clicks."""
+    mark.scroll_into_view_if_needed()
+    box = mark.bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+
+
+def widest_bar(page):
+    page.locator(".etx-plot .point").first.wait_for(state="attached")
+    return max(page.locator(".etx-plot .point").all(), key=lambda bar: bar.bounding_box()["width"])
