@@ -25,7 +25,8 @@ def sweep_page(rows: list[SweepRow]) -> Page:
 
 def _summary(rows: list[SweepRow]) -> Summary:
     failed = sum(row.status != "ok" for row in rows)
-    verdict = f"{units.count(len(rows), 'point')}; {failed or 'none'} failed or did not finish."
+    points = units.count(len(rows), "point")
+    verdict = f"{failed} of {points} failed or did not finish." if failed else f"{points} finished."
     return Summary(tone="warning" if failed else "plain", verdict=verdict)
 
 

@@ -276,8 +276,8 @@ def _timing_change(a: Timing, b: Timing, *, same_machine: bool) -> TimingChangeR
     notes = {
         "from different machines": not same_machine,
         "with different thread counts": a.threads != b.threads,
-        "with a timed on a busy machine": a.busy and not b.busy,
-        "with b timed on a busy machine": b.busy and not a.busy,
+        "with run a timed on a busy machine": a.busy and not b.busy,
+        "with run b timed on a busy machine": b.busy and not a.busy,
         "on a busy machine": a.busy and b.busy,
         "within noise": within_noise,
     }

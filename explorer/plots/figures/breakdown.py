@@ -103,6 +103,7 @@ def breakdown_figure(index: Index, measure: Measure) -> Spec | None:
         "customdata": [style.ids(sorted(cell.op_ids)) for cell, _ in cells],
         "marker": {
             "colors": [_colour(index, palette, cell) for cell, _ in cells],
+            "line": {"width": 0.5, "color": NEUTRAL},
             "pad": {"t": 20, "l": 3, "r": 3, "b": 3},
         },
         "tiling": {"pad": 2},
