@@ -5,9 +5,11 @@ from typing import Literal
 
 from explorer.analysis import timing
 from explorer.analysis.index import Index, once_for_each_run
+from explorer.analysis.quantization import shortfall
 from explorer.record import units
 from explorer.record.graph import quantisation_role
 from explorer.record.measurements import Check
+from explorer.record.quantization import Quantization, worst_sqnr
 from explorer.record.run import Record
 
 ClaimName = Literal["lowers", "runs", "matches", "accuracy", "state", "speed"]
@@ -15,6 +17,11 @@ ClaimStatus = Literal["yes", "no", "unchecked"]
 _MEASURING_STAGES = ("verify", "benchmark")
 # The contenders take turns, yet two processes running one program differ by a few percent.
 _SPEED_MARGIN = 1.05
+_REFERENCES = {
+    "model": "eager",
+    "program": "the exported graph in eager",
+    "quantized": "the quantised graph in eager",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ def claims(index: Index) -> dict[ClaimName, Claim]:
         _lowers(record),
         runs,
         _matches(index, runs),
-        _accuracy(record),
+        _accuracy(record, runs),
         _state(record),
         _speed(index),
     ]
@@ -104,7 +111,7 @@ def _matches(index: Index, runs: Claim) -> Claim:
     if record.reference.kind == "stand_in":
         stood_in = f"the exported graph stood in, since {record.reference.why}"
         return Claim("matches", "unchecked", f"{stood_in}; against that, {error}")
-    against = "eager" if record.reference.kind == "model" else "the exported graph in eager"
+    against = _REFERENCES[record.reference.kind]
     return Claim("matches", "yes", f"{error} against {against}")
 
 
@@ -112,12 +119,44 @@ def _input_name(check: Check) -> str:
     return f"check input {check.input}" if check.input else "the example input"
 
 
-def _accuracy(record: Record) -> Claim | None:
+def _accuracy(record: Record, runs: Claim) -> Claim | None:
     names = {call.op for call in record.aten} | {op.op for op in record.ops}
-    if not any(map(quantisation_role, names)):
+    if "quantize" not in record.stages and not any(map(quantisation_role, names)):
         return None
-    detail = "the model is quantised, and was not compared with its float form"
-    return Claim("accuracy", "unchecked", detail)
+    found = record.quantization
+    if found is None or not found.accuracy:
+        detail = "the model is quantised, and was not compared with its float form"
+        if found and not found.has_float:
+            detail += "; pass that as reference"
+        return Claim("accuracy", "unchecked", detail)
+    if missed := shortfall(found, found.accuracy):
+        return Claim("accuracy", "no", f"{missed}{_whose_loss(found)}")
+    if (sqnr := worst_sqnr(found.accuracy)) is None:
+        agreement = min(each.top1_agreement or 0 for each in found.accuracy)
+        is_yes = agreement == 1 and runs.status == "yes"
+        detail = f"no output has an SQNR; {units.percent(agreement)} of values equal float's"
+        return Claim("accuracy", "yes" if is_yes else "unchecked", detail)
+    figure = f"{units.decibels(sqnr)} against float"
+    if not found.measured or runs.status != "yes":
+        return Claim("accuracy", "unchecked", f"{figure} in eager; the program's own is not known")
+    inputs = sum({each.method: each.inputs for each in found.measured}.values())
+    detail = f"{figure}, on {units.count(inputs, 'input')}"
+    if found.is_static and found.on_example:
+        detail += "; the example was also the calibration data"
+    return Claim("accuracy", "yes", detail)
+
+
+def _whose_loss(found: Quantization) -> str:
+    in_eager = worst_sqnr(found.simulated)
+    if not found.measured:
+        return ", simulated in eager"
+    if in_eager is None:
+        return ""
+    if shortfall(found, found.simulated):
+        return ". The quantised graph falls short in eager too, so the loss is from quantising"
+    return (
+        f". In eager the quantised graph has {units.decibels(in_eager)}; the backend loses the rest"
+    )
 
 
 def _state(record: Record) -> Claim | None:
@@ -136,6 +175,7 @@ class Pace:
     method: str
     speedup: timing.Ratio
     busy: bool
+    baseline: str = "eager"
 
     @property
     def is_slower(self) -> bool:
@@ -146,11 +186,11 @@ class Pace:
         return self.speedup.low > _SPEED_MARGIN
 
     def __str__(self) -> str:
-        words = "within noise of eager"
+        words = f"within noise of {self.baseline}"
         if self.is_slower:
-            words = f"{units.number(1 / self.speedup.value)}x slower than eager"
+            words = f"{units.number(1 / self.speedup.value)}x slower than {self.baseline}"
         elif self.is_faster:
-            words = f"{units.number(self.speedup.value)}x faster than eager"
+            words = f"{units.number(self.speedup.value)}x faster than {self.baseline}"
         if self.method != "forward":
             words += f" in {self.method}"
         return f"{words} on a busy machine" if self.busy else words
@@ -161,8 +201,10 @@ def worst_pace(index: Index) -> Pace | None:
     """The method that does worst against eager, of those that both were timed on."""
     record = index.record
     eager = {each.method: each for each in record.timings if each.contender == "eager"}
+    in_float = record.quantization and record.quantization.has_float
+    baseline = "the float model in eager" if in_float else "eager"
     paces = [
-        Pace(own.method, timing.ratio(eager[own.method], own), own.busy)
+        Pace(own.method, timing.ratio(eager[own.method], own), own.busy, baseline)
         for own in record.timings
         if own.contender == record.contender and own.method in eager
     ]
@@ -179,4 +221,8 @@ def _speed(index: Index) -> Claim:
     eager = {each.method for each in record.timings if each.contender == "eager"}
     if pace is None or own - eager:
         return Claim("speed", "unchecked", "eager was not timed beside it")
+    if record.quantization and not record.quantization.has_float:
+        return Claim(
+            "speed", "unchecked", "eager only simulates integers; pass the float model as reference"
+        )
     return Claim("speed", "yes", str(pace))

@@ -3,20 +3,25 @@
 Whatever is asked about and cannot be judged fails, with the reason.
 """
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from explorer.analysis import summary
 from explorer.analysis.claims import claims
+from explorer.analysis.findings import findings
+from explorer.analysis.findings.calibration import BAD_CALIBRATION
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement
 from explorer.analysis.pairing import Pairing
+from explorer.analysis.quantization import shortfall
 from explorer.record import units
 
 # Counts may not grow at all. Sizes move by a few bytes with any renaming.
 _ALLOWED_GROWTH = {"cpu_ops": 0.0, "partitions": 0.0, "file_bytes": 0.01, "arena_bytes": 0.01}
 _ERROR_GROWTH, _ERROR_FLOOR = 10.0, 1e-5
+_ALLOWED_LOSS_DB = 3.0
 _STAGE_OF_FIGURE = {
     "cpu_ops": "tag",
     "partitions": "tag",
@@ -25,7 +30,7 @@ _STAGE_OF_FIGURE = {
     "max_abs_error": "verify",
 }
 # A gap in another stage loses a pass's diff or an op's time, which no check reads.
-_STAGES_RELIED_ON = ("export", "decompose", "tag", "emit", "verify")
+_STAGES_RELIED_ON = ("export", "quantize", "decompose", "tag", "emit", "verify")
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,18 @@ class Result:
 def results(
     index: Index, limits: dict[str, float], baseline: Index | None, *, latency: bool
 ) -> Iterator[Result]:
+    """`limits` are by figure. Each is a most, but that of `sqnr_db` is a least."""
     yield _stages(index, has_figures_to_judge=bool(limits or baseline))
     yield from _unverified(index)
     for gap in gaps(index):
         if gap.stage in _STAGES_RELIED_ON:
             yield Result(f"gap in {gap.stage}", False, str(gap))
+    yield from _accuracy(index, has_own_limit="sqnr_db" in limits)
     for figure, limit in limits.items():
-        yield _at_most(figure, index, figure, limit, f"limit {_number(limit)}")
+        if figure == "sqnr_db":
+            yield _at_least_sqnr(figure, index, limit, f"limit {_number(limit)}")
+        else:
+            yield _at_most(figure, index, figure, limit, f"limit {_number(limit)}")
     if baseline:
         yield from _against_baseline(index, baseline)
     if baseline and latency:
@@ -76,6 +86,28 @@ def _unverified(index: Index) -> Iterator[Result]:
         yield Result("matches", False, f"not checked: {claimed['matches'].detail}")
 
 
+def _accuracy(index: Index, *, has_own_limit: bool) -> Iterator[Result]:
+    """Bad calibration can be seen with no float model."""
+    claim = claims(index).get("accuracy")
+    if claim and claim.status == "no" and not has_own_limit:
+        yield Result("accuracy", False, claim.detail)
+    if claim and claim.status != "yes":
+        for finding in (each for each in findings(index) if each.kind in BAD_CALIBRATION):
+            yield Result("calibration", False, finding.message)
+
+
+def _at_least_sqnr(check: str, index: Index, least: float, against: str) -> Result:
+    found, claim = index.record.quantization, claims(index).get("accuracy")
+    if claim is None:
+        return Result(check, False, f"not known, since the model is not quantised ({against})")
+    missed = found and shortfall(dataclasses.replace(found, min_sqnr_db=least), found.accuracy)
+    if missed:
+        return Result(check, False, f"{missed} ({against})")
+    if (sqnr := summary.figures(index).sqnr_db) is None:
+        return Result(check, False, f"not known: {claim.detail} ({against})")
+    return Result(check, True, f"{_number(sqnr)} ({against})")
+
+
 def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:
     """A figure of a stage that the baseline never went through is not asked about."""
     old = summary.figures(baseline)
@@ -88,7 +120,12 @@ def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:
             yield _at_most(check, index, figure, before * (1 + growth), f"baseline {before:,}")
         elif baseline.record.stage(_STAGE_OF_FIGURE[figure]).status == "ok":
             yield Result(check, False, "not known, since the baseline did not observe it")
-    if (error := old.max_abs_error) is not None:
+    if old.sqnr_db is not None and "accuracy" in claims(index):
+        against = f"baseline {_number(old.sqnr_db)}"
+        least = old.sqnr_db - _ALLOWED_LOSS_DB
+        yield _at_least_sqnr("sqnr_db against baseline", index, least, against)
+    # Against its own graph, a quantised model is off by a whole step or by nothing.
+    if (error := old.max_abs_error) is not None and summary.figures(index).sqnr_db is None:
         limit = max(_ERROR_FLOOR, _ERROR_GROWTH * error)
         check = "max_abs_error against baseline"
         yield _at_most(check, index, "max_abs_error", limit, f"baseline {units.number(error)}")

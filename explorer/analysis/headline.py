@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from explorer.analysis import summary
 from explorer.analysis.claims import claims, worst_pace
 from explorer.analysis.findings import findings
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
+from explorer.analysis.quantization import shortfall
 from explorer.record import units
 from explorer.record.run import Record
 
 Tone = Literal["good", "warning", "error", "plain"]
 _MATCHES = {
     "model": "It lowers, runs and matches eager.",
+    "quantized": "It lowers, runs and matches the quantised graph.",
     "program": "It lowers, runs and matches the exported graph.",
 }
 _STOOD_IN = "It lowers, runs and matches the exported graph, which stood in for the model."
@@ -40,9 +43,13 @@ def headline(index: Index) -> Headline:
         sentences.append(f"Interrupted during {interrupted[0].stage}.")
     if not sentences:
         sentences = _what_was_shown(index)
+    accuracy = claimed.get("accuracy")
+    if accuracy and accuracy.status == "no" and not failed and record.quantization:
+        missed = shortfall(record.quantization, record.quantization.accuracy)
+        sentences = [f"Quantised, it is not accurate enough: {missed}.", *sentences]
     concerns = _concerns(index, count_findings=not (failed or interrupted))
     text = " ".join((*sentences, *concerns))
-    if failed:
+    if failed or (accuracy and accuracy.status == "no"):
         return Headline("error", text)
     if concerns or interrupted:
         return Headline("warning", text)
@@ -62,7 +69,9 @@ def _what_failed(record: Record) -> str:
         return "It lowers, and the example input makes a program that does not work."
     if failure.kind == "input":
         return "It fails on one of the check inputs."
-    verb = {"export": "export", "verify": "run", "benchmark": "run"}.get(failure.stage, "lower")
+    verb = {"export": "export", "quantize": "quantise", "verify": "run", "benchmark": "run"}.get(
+        failure.stage, "lower"
+    )
     return f"It does not {verb}: {failure.stage} failed."
 
 
@@ -78,7 +87,11 @@ def _what_was_shown(index: Index) -> list[str]:
             return ["It lowers; it was not run on this machine."]
         return ["It lowers; it was not run."]
     sentences = [_how_it_compares(index)]
-    sentences += (text for name, text in _LEFT_UNCHECKED.items() if name in claimed)
+    unchecked = [claim.claim for claim in claimed.values() if claim.status == "unchecked"]
+    sentences += (text for name, text in _LEFT_UNCHECKED.items() if name in unchecked)
+    if (accuracy := claimed.get("accuracy")) and accuracy.status == "yes":
+        sqnr = summary.figures(index).sqnr_db
+        sentences += [] if sqnr is None else [f"It has {units.decibels(sqnr)} against float."]
     if claimed["speed"].status == "unchecked":
         sentences.append("Its speed was not checked.")
     return sentences

@@ -11,7 +11,8 @@ from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables.comparison import TimingChangeRow, timing_change_rows
 from explorer.record import units
-from explorer.record.run import STAGES
+from explorer.record.quantization import worst_sqnr
+from explorer.record.run import ALL_STAGES
 
 Outcome = Literal["better", "worse", "mixed", "same", "unknown"]
 # What b is, by one figure.
@@ -23,8 +24,8 @@ _UNCHECKED = {
     "matches": "was not compared with the model",
 }
 _FIGURES = ("cpu_ops", "partitions", "file_bytes", "arena_bytes", "max_abs_error", "ops")
-_NAMES = {"cpu_ops": "CPU ops", "file_bytes": "file", "arena_bytes": "arena"}
-_NOTABLE_SHARE, _NOTABLE_BYTES = 0.02, 4096
+_NAMES = {"cpu_ops": "CPU ops", "file_bytes": "file", "arena_bytes": "arena", "sqnr_db": "SQNR"}
+_NOTABLE_SHARE, _NOTABLE_BYTES, _NOTABLE_DB = 0.02, 4096, 1.0
 # Other programs can take half the cores, and a thread pool that loses one waits for it.
 _MOST_LOST_TO_LOAD = 4.0
 _LEADS: dict[Outcome, str] = {
@@ -80,7 +81,9 @@ class Judgement:
     @cached_property
     def figures(self) -> list[Change]:
         old, new = summary.figures(self.pairing.a), summary.figures(self.pairing.b)
-        return [_figure_change(name, getattr(old, name), getattr(new, name)) for name in _FIGURES]
+        found = [_figure_change(name, getattr(old, name), getattr(new, name)) for name in _FIGURES]
+        sqnrs = [_sqnr(index) for index in (self.pairing.a, self.pairing.b)]
+        return found if sqnrs == [None, None] else [_sqnr_change(*sqnrs), *found]
 
     @property
     def b_was_run(self) -> bool:
@@ -147,7 +150,41 @@ def _compare_results(a: Index, b: Index) -> tuple[Direction, str]:
     for name, index in (("a", a), ("b", b)):
         if index.record.stage("tag").status == "ok" and not index.tagging_is_known:
             return "unknown", f"the tagging of run {name} was not observed"
-    return "same", ""
+    return _compare_accuracy(a, b)
+
+
+def _compare_accuracy(a: Index, b: Index) -> tuple[Direction, str]:
+    """A float model is accurate. Where neither was run, its figure in eager stands in."""
+    before, after = _is_accurate(a), _is_accurate(b)
+    if before == after:
+        return "same", ""
+    if after is None:
+        return "unknown", "run b was not compared with its float form"
+    if before is None:
+        return ("same", "") if after else ("unknown", "run a was not compared with its float form")
+    return ("better", "accurate enough") if after else ("worse", "not accurate enough")
+
+
+def _is_accurate(index: Index) -> bool | None:
+    claim = claims(index).get("accuracy")
+    if claim is None or claim.status != "unchecked":
+        return claim is None or claim.status == "yes"
+    return None if _sqnr(index) is None else True
+
+
+def _sqnr(index: Index) -> float | None:
+    found = index.record.quantization
+    return worst_sqnr(found.accuracy) if found else None
+
+
+def _sqnr_change(before: float | None, after: float | None) -> Change:
+    if before is None or after is None:
+        return Change(figure="sqnr_db", a=before, b=after)
+    direction: Direction = "same"
+    if abs(gain := after - before) >= _NOTABLE_DB:
+        direction = "better" if gain > 0 else "worse"
+    text = f"{'+' if gain > 0 else ''}{units.decibels(gain)}"
+    return Change(figure="sqnr_db", a=before, b=after, direction=direction, text=text)
 
 
 def _compare_failures(a: Index, b: Index) -> tuple[Direction, str]:
@@ -159,7 +196,7 @@ def _compare_failures(a: Index, b: Index) -> tuple[Direction, str]:
 
 def _failed_at(index: Index) -> int:
     failure = index.record.failure
-    return STAGES.index(failure.stage if failure else "verify")
+    return ALL_STAGES.index(failure.stage if failure else "verify")
 
 
 def _got_past_the_failure(a: Index, b: Index) -> bool:
@@ -181,6 +218,8 @@ def _ending(index: Index) -> str:
         return "wrong numbers" if failure.kind == "wrong_numbers" else f"{failure.stage} failed"
     if record.interrupted:
         return "interrupted"
+    if _is_accurate(index) is False:
+        return "not accurate enough"
     if claimed["matches"].status == "yes":
         return "correct"
     if claimed["runs"].status == "yes":

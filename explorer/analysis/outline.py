@@ -227,7 +227,7 @@ def _module(path: _Path, parts: list[Group | int]) -> Group | int:
 
 def quantise_hosts(ops: Sequence[Op]) -> dict[int, int]:
     """For each quantise op, the op that it is drawn with: the maker of its value, or its reader."""
-    converting = [op for op in ops if op.quantisation not in (None, "fused")]
+    converting = [op for op in ops if op.converts]
     is_converting = {op.id for op in converting}
     hosts: dict[int, int] = {}
     for op in converting:

@@ -6,6 +6,7 @@ from explorer.analysis import timing
 from explorer.analysis.claims import claims
 from explorer.analysis.index import Index
 from explorer.record.measurements import Timing
+from explorer.record.quantization import worst_sqnr
 from explorer.record.run import Record
 
 
@@ -22,6 +23,7 @@ class Figures:
     correct: bool | None
     median_ms: float | None
     eager_ms: float | None
+    sqnr_db: float | None
 
 
 def timing_of(record: Record, contender: str) -> Timing | None:
@@ -43,6 +45,7 @@ def figures(index: Index) -> Figures:
         correct=_correct(index),
         median_ms=timing.median(own) if own else None,
         eager_ms=timing.median(eager) if eager else None,
+        sqnr_db=worst_sqnr(record.quantization.measured) if record.quantization else None,
     )
 
 

@@ -1,6 +1,6 @@
 """`explore`: one model, lowered and measured once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from explorer.api.progress import ProgressLine
@@ -9,7 +9,7 @@ from explorer.errors import WrongValue
 from explorer.pipeline.preparing import checked_stage, model_files, prepare
 from explorer.pipeline.settings import Settings
 from explorer.record.files import StrPath
-from explorer.record.run import STAGES
+from explorer.record.run import ALL_STAGES
 
 
 def explore(
@@ -35,6 +35,11 @@ def explore(
     benchmark_seconds: float = Settings.benchmark_seconds,
     profile: bool = True,
     progress: bool = True,
+    quantize: Any = None,
+    calibration: Iterable[Any] = (),
+    reference: Any = None,
+    metric: Callable[[Any, Any], Any] | None = None,
+    min_sqnr_db: float = Settings.min_sqnr_db,
 ) -> Run:
     """Lower a model through the real ExecuTorch pipeline, run it, and record every stage.
 
@@ -58,6 +63,11 @@ def explore(
         threads: For every contender; torch's own count by default.
         benchmark_seconds: The budget for the timed rounds of each method.
         profile: Whether to time each op and kernel. For AOTI that takes a second build.
+        quantize: "int8", "int8_dynamic", "8da4w", a PT2E `Quantizer` or a torchao config.
+        calibration: Batches, as argument tuples or keyword dicts; by default the example.
+        reference: The float form of a `model` that is already quantised.
+        metric: A function of the float outputs and the quantised ones. Higher is better.
+        min_sqnr_db: What the `accuracy` claim needs.
     """
     last = checked_stage(until)
     experiment, recipe = prepare(
@@ -66,8 +76,12 @@ def explore(
         transform_passes=transform_passes, backend_config=backend_config, tolerance=tolerance,
         timeout=timeout, contenders=contenders, threads=threads,
         benchmark_seconds=benchmark_seconds, profile=profile, skip_passes=skip_passes,
+        quantize=quantize, calibration=calibration, reference=reference, metric=metric,
+        min_sqnr_db=min_sqnr_db,
     )  # fmt: skip
-    if pte is not None and STAGES.index(last) < STAGES.index("emit"):
+    if experiment.workload.calibration and not recipe.quantizing:
+        raise WrongValue("calibration is for quantize, which was not given")
+    if pte is not None and ALL_STAGES.index(last) < ALL_STAGES.index("emit"):
         raise WrongValue(f"pte is written by the emit stage, and until={last!r} stops before it")
     with ProgressLine(progress) as line:
         return Run(experiment.run(recipe, last, line))._made_from(*model_files(model))

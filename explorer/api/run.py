@@ -50,6 +50,8 @@ class Run(Shown):
     causes = _Table("cause of ops staying on the CPU")
     partitions = _Table("delegate")
     constants = _Table("parameter, buffer or constant tensor")
+    quantization = _Table("layer of a quantised model")
+    accuracy = _Table("output of a quantised model, against its float form")
     decompositions = _Table("ATen operator call")
     passes = _Table("pass run")
     kernels = _Table("kernel launch site")

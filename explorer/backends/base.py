@@ -16,6 +16,7 @@ from explorer.capture.hooks import Hooks
 from explorer.capture.targets import Target
 from explorer.errors import WrongType, unknown
 from explorer.record.passes import DelegateNode
+from explorer.record.quantization import Layer, Objection
 from explorer.record.run import Failure
 
 
@@ -58,6 +59,7 @@ class Backend(Adapter):
         can_keep_on_cpu: Whether it has `keep_on_cpu`.
         takes_leftovers: It runs on any CPU, so it is offered for the ops that others leave.
         runs_alone: Its programs cannot hold another backend's delegates.
+        schemes: The names that `quantize` may be, of `int8`, `int8_dynamic` and `8da4w`.
     """
 
     backend_id = ""
@@ -71,6 +73,7 @@ class Backend(Adapter):
     can_keep_on_cpu = False
     takes_leftovers = False
     runs_alone = False
+    schemes: tuple[str, ...] = ()
 
     def options(self) -> Sequence[Option]:
         return ()
@@ -100,6 +103,14 @@ class Backend(Adapter):
     def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
         """How to make a partitioner like this one that leaves the op alone."""
         raise NotImplementedError
+
+    def quantizer(self, scheme: str) -> Call:
+        """How to make its PT2E quantiser for `int8` or `int8_dynamic`."""
+        raise NotImplementedError
+
+    def object_to(self, op: str, layer: Layer) -> Objection | None:
+        """For a quantised layer that it was seen not to take: what is wrong with its scheme."""
+        return None
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
         """Skip set-up that an earlier lowering of the same model did, and left in `kept`."""

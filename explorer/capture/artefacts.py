@@ -46,6 +46,7 @@ class Artefacts:
         edge: As the first partitioner received it.
         rounds: For each `to_backend`, the partitioner of each method.
         weight_origins: By key in the named data store.
+        quantized_by: How a watched script quantised the programs, if that was seen.
         emitted: The `ExecutorchProgramManager`.
     """
 
@@ -55,4 +56,5 @@ class Artefacts:
     edge: Edge | None = None
     rounds: tuple[Mapping[str, Any], ...] = ()
     weight_origins: Mapping[str, WeightOrigin] = field(default_factory=dict)
+    quantized_by: Any = None
     emitted: Any = None

@@ -18,7 +18,7 @@ from explorer.capture.artefacts import WeightOrigin
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Observation, Stop
 from explorer.capture.refusals import Listener
-from explorer.fx import marks, nodes
+from explorer.fx import marks, nodes, quantized
 from explorer.fx.programs import stored_tensors
 from explorer.record import units
 from explorer.record.graph import Refusal
@@ -146,8 +146,9 @@ def close_without_partitioner(observation: Observation) -> None:
 
 def _close_tagging(observation: Observation) -> None:
     record, stages = observation.record, observation.stages
-    taken = sum(len(partition.op_ids) for partition in record.partitions)
-    share = f"{taken:,} of {units.count(len(record.ops), 'op')}"
+    own = {op.id for op in record.ops if not op.converts}
+    taken = sum(len(own.intersection(partition.op_ids)) for partition in record.partitions)
+    share = f"{taken:,} of {units.count(len(own), 'op')}"
     stages.end("tag", f"{share} delegated, in {units.count(len(record.partitions), 'partition')}")
     observation.driver.tagged(observation)
     stages.clock.switch("preprocess")
@@ -232,7 +233,8 @@ class _BackendWork:
         node = callers.local_node(frames, ("tensor", "node"))
         # A loop over a graph leaves its variable on the output, which is no weight.
         if node and node.op != "output":
-            name = _COPY_SUFFIX.sub("", self._weight_names.get(node.name, node.name))
+            stored = node.all_input_nodes[0] if quantized.role(node) == "dequantize" else node
+            name = _COPY_SUFFIX.sub("", self._weight_names.get(stored.name, stored.name))
             earlier = self._observation.artefacts.weight_origins.get(key, (name, ()))
             first_name, known = self._origins.get(key, earlier)
             self._origins[key] = (first_name, marks.unique((*known, *marks.served_op_ids(node))))

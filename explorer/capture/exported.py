@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from explorer.capture import source
-from explorer.fx import marks, nodes
+from explorer.fx import marks, nodes, quantized
 from explorer.fx.programs import Programs, user_inputs
 from explorer.record.graph import AtenCall, Axis, Input
 from explorer.record.run import Record
@@ -24,6 +24,10 @@ def _calls(programs: Programs) -> Iterator[tuple[str, Node]]:
         yield from ((method, n) for _, n in nodes.walk(program.graph_module) if nodes.is_op(n))
 
 
+def aten_ids(programs: Programs) -> dict[Node, int]:
+    return {node: number for number, (_, node) in enumerate(_calls(programs))}
+
+
 def record_export(record: Record, programs: Programs) -> None:
     from executorch.exir.tracer import _default_decomposition_table
 
@@ -34,7 +38,7 @@ def record_export(record: Record, programs: Programs) -> None:
             number,
             method,
             nodes.op_name(node.target),
-            source.site_of(node),
+            source.site_of(quantized.host(node)),
             *nodes.first_output(node),
             core=torch.Tag.core in getattr(node.target, "tags", ()),
             decomposable=isinstance(node.target, torch._ops.OpOverload) and node.target in table,
@@ -47,7 +51,7 @@ def record_export(record: Record, programs: Programs) -> None:
 
 
 def mark_origins(programs: Programs) -> None:
-    for number, (_, node) in enumerate(_calls(programs)):
+    for node, number in aten_ids(programs).items():
         marks.set_origin(node, number)
 
 

@@ -48,7 +48,7 @@ def export(
         hooks.wrap(targets.SPECIALISE_SYMBOL, specialise)
         helper_frames.install(hooks)
         state = ModelState(model)
-        traced = model if state.is_tied_to_original else _sharing_weights(model)
+        traced = model if state.is_tied_to_original else sharing_weights(model)
         try:
             with state.restored(), stages.attempting():
                 return torch.export.export(traced, args, kwargs, dynamic_shapes=dynamic_shapes)
@@ -67,7 +67,7 @@ def close(observation: Observation, programs: Programs, origin: str = "") -> Non
     observation.stages.end("export", f"{calls}, {origin}" if origin else calls)
 
 
-def _sharing_weights(model: torch.nn.Module) -> torch.nn.Module:
+def sharing_weights(model: torch.nn.Module) -> torch.nn.Module:
     """Tracing runs the model's Python, which may set attributes, but never writes to a weight."""
     weights = itertools.chain(model.parameters(), model.buffers())
     try:

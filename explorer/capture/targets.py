@@ -156,6 +156,16 @@ ADD_NAMED_DATA = Target(
     "executorch.exir._serialize._named_data_store", "NamedDataStore.add_named_data", ("key",)
 )
 
+_PT2E = "torchao.quantization.pt2e.quantize_pt2e"
+BEGIN_PREPARE = Target(_PT2E, "_get_node_name_to_scope", ("model",))
+INSERT_OBSERVERS = Target(_PT2E, "prepare")
+CONVERT = Target(_PT2E, "_convert_to_reference_decomposed_fx", ("graph_module",))
+FOLD_QUANTIZED = Target(_PT2E, "constant_fold", ("gm",))
+CALL_GRAPH_MODULE = Target("torch.fx.graph_module", "_WrappedCall.__call__", ("obj",))
+_TORCHAO = "torchao.quantization.quant_api"
+SWAP_WEIGHTS = Target(_TORCHAO, "_replace_with_custom_fn_if_matches_filter")
+SWAP_NAMED_WEIGHTS = Target(_TORCHAO, "_fqn_to_config_handler")
+
 _EMITTER = "executorch.exir.emit._emitter"
 BEGIN_METHOD = Target(_EMITTER, "_TopLevelEmitter.__init__", ("name", "exported_program"))
 EMIT_INSTRUCTION = Target(

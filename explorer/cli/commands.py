@@ -22,9 +22,13 @@ from explorer.record.files import check_writable, real_path
 from explorer.views.static import printable
 
 INTERRUPTED = 130
+_LOWERING_FLAGS = (
+    "backend", "until", "option", "fix", "skip_pass", "quantize", "calibration", "check_inputs",
+    "reference", "metric",
+)  # fmt: skip
 _LIMITS = {
     "cpu_ops": "max_cpu_ops", "partitions": "max_partitions", "file_bytes": "max_size",
-    "arena_bytes": "max_arena", "max_abs_error": "max_error",
+    "arena_bytes": "max_arena", "max_abs_error": "max_error", "sqnr_db": "min_sqnr",
 }  # fmt: skip
 
 
@@ -78,12 +82,11 @@ def demo(flags: argparse.Namespace) -> int:
 
 
 def _refuse_flags_for_saved_run(flags: argparse.Namespace) -> None:
-    if flags.target.endswith(".etrun") and (
-        flags.backend or flags.until or flags.option or flags.fix or flags.skip_pass
-    ):
-        raise WrongValue(
-            "--backend, --until, --option, --fix and --skip-pass cannot change a saved run"
-        )
+    given = [name for name in _LOWERING_FLAGS if getattr(flags, name)]
+    if flags.command == "report" and flags.min_sqnr is not None:
+        given.append("min_sqnr")
+    if flags.target.endswith(".etrun") and given:
+        raise WrongValue(f"--{given[0].replace('_', '-')} cannot change a saved run")
 
 
 def report(flags: argparse.Namespace) -> int:
@@ -107,7 +110,7 @@ def _as_json(run: Run) -> dict[str, Any]:
         "verdict": headline(run._index).text,
         "summary": dataclasses.asdict(summary.figures(run._index)),
         "failure": run.failure and dataclasses.asdict(run.failure),
-        **_tables(run, "stages", "claims", "gaps", "findings"),
+        **_tables(run, "stages", "claims", "gaps", "findings", "accuracy"),
     }
 
 

@@ -8,10 +8,18 @@ import bitmath
 
 from explorer.backends import registry
 from explorer.backends.options import typed_value
-from explorer.record.run import STAGES
+from explorer.record.quantization import SCHEMES
+from explorer.record.run import ALL_STAGES, STAGES
 
 SAMPLES = ("slow_vocoder", "cnn", "transformer_block")
 _TARGET = "model.py:build, pkg.mod:build, m.pt2 or r.etrun. All but an .etrun run code."
+_FUNCTION = "a function of TARGET's file by its name, or other.py:name"
+_FUNCTIONS = {
+    "--calibration": "it returns or yields the batches for --quantize",
+    "--check-inputs": "it returns a list of further inputs to verify",
+    "--reference": "it builds the float form of a quantised TARGET",
+    "--metric": "it scores the float outputs and the quantised ones",
+}
 _SIZES = "2500000, 100B, 2.5MB or 2.5M (powers of 1000), or 25 MiB (powers of 1024)"
 
 
@@ -29,6 +37,10 @@ def _time_scale(text: str) -> str | float:
 def limit(text: str) -> float:
     """A count or an error. These suffixes were released for every limit; a bare `m` is unclear."""
     return size(text) if text.lower().endswith(("kb", "mb", "gb")) else _number(text)
+
+
+def decibels(text: str) -> float:
+    return _number(text.lower().removesuffix("db"))
 
 
 def _number(text: str) -> float:
@@ -58,9 +70,9 @@ def _lowering_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--until",
         type=str.lower,
-        choices=STAGES,
+        choices=ALL_STAGES,
         metavar="S",
-        help=f"the last stage to run: {', '.join(STAGES)}",
+        help=f"the last stage to run: {', '.join(ALL_STAGES)}",
     )
     command.add_argument(
         "--option",
@@ -77,6 +89,21 @@ def _lowering_flags(command: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME",
         help="a pass of the backend's preprocess to leave out",
+    )
+    command.add_argument(
+        "--quantize", type=str.lower, choices=SCHEMES, metavar="Q", help=", ".join(SCHEMES)
+    )
+    for flag, purpose in _FUNCTIONS.items():
+        command.add_argument(flag, metavar="F", help=f"{purpose}; {_FUNCTION}")
+    _sqnr_flag(command)
+
+
+def _sqnr_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--min-sqnr",
+        type=decibels,
+        metavar="DB",
+        help="the SQNR against float that a quantised model needs; default 20",
     )
 
 
@@ -123,6 +150,7 @@ def parser() -> argparse.ArgumentParser:
     watch.add_argument(
         "--until", type=str.lower, choices=STAGES[-3:], help="leave out the stages after this one"
     )
+    _sqnr_flag(watch)
     _output_flags(watch, "report.html; further lowerings go to report-2.html and so on")
     watch.add_argument(
         "-m",

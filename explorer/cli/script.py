@@ -10,6 +10,7 @@ from pathlib import Path
 
 from explorer.api import watching
 from explorer.cli import commands, user_code
+from explorer.cli.targets import accuracy_settings
 from explorer.errors import MissingFile, WrongValue
 from explorer.record.files import check_writable, is_stream, real_path
 
@@ -33,7 +34,7 @@ def watch(flags: argparse.Namespace) -> int:
     )
     if as_module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
         raise WrongValue(f"there is no module {command[0]}")
-    watched, status = watching.watch(flags.until), 0
+    watched, status = watching.watch(flags.until, **accuracy_settings(flags)), 0
     try:
         with watched:
             if as_module:

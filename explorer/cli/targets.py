@@ -29,11 +29,34 @@ def run_of(target: str, flags: argparse.Namespace) -> Run:
     arguments = _arguments(flags)
     with user_code.output_on_stderr():
         if target.endswith(".pt2"):
-            return explore(target, **arguments)
+            return explore(target, **arguments, **_from_functions(flags, None))
         where, name = _place_and_function(target)
         with user_code.as_under_python(where):
-            model, args, shapes = _build(target, where, name)
+            model, args, shapes = _unpacked(target, _called(target, where, name))
+            arguments |= _from_functions(flags, where)
             return explore(model, args, dynamic_shapes=shapes, **arguments)
+
+
+def accuracy_settings(flags: argparse.Namespace) -> dict[str, Any]:
+    return {} if flags.min_sqnr is None else {"min_sqnr_db": flags.min_sqnr}
+
+
+def _from_functions(flags: argparse.Namespace, beside: str | None) -> dict[str, Any]:
+    """The arguments that a function of the user's gives. A bare name is one `beside` the model."""
+    found: dict[str, Any] = {}
+    for argument in ("calibration", "check_inputs", "reference", "metric"):
+        if not (target := getattr(flags, argument)):
+            continue
+        if argument == "reference" and target.endswith(".pt2"):
+            found[argument] = target
+            continue
+        target = f"{beside}:{target}" if beside and target.isidentifier() else target
+        where, name = _place_and_function(target)
+        with user_code.as_under_python(where):
+            found[argument] = made = _called(target, where, name, calls=argument != "metric")
+        if argument == "reference" and isinstance(made, tuple):
+            found[argument] = _unpacked(target, made)[0]
+    return found
 
 
 def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
@@ -52,6 +75,8 @@ def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
         "until": flags.until,
         "fixes": flags.fix,
         "skip_passes": flags.skip_pass,
+        "quantize": flags.quantize,
+        **accuracy_settings(flags),
     }
 
 
@@ -66,11 +91,12 @@ def _place_and_function(target: str) -> tuple[str, str]:
     return where, name
 
 
-def _build(target: str, where: str, name: str) -> tuple[Any, Any, Any]:
+def _called(target: str, where: str, name: str, *, calls: bool = True) -> Any:
+    """What the function returns; or without `calls`, the function."""
     try:
         with user_code.loaded_as_main(where) as module:
             function = getattr(module, name, None)
-            made = function() if callable(function) else None
+            made = function() if calls and callable(function) else function
     except SystemExit as exit:
         raise WrongValue(f"{target} called sys.exit({exit.code!r}) and gave no model") from None
     except Exception as error:
@@ -81,6 +107,10 @@ def _build(target: str, where: str, name: str) -> tuple[Any, Any, Any]:
     if not callable(function):
         functions = (key for key, value in vars(module).items() if inspect.isfunction(value))
         raise unknown(f"function in {where}:", name, (key for key in functions if key[0] != "_"))
+    return made
+
+
+def _unpacked(target: str, made: Any) -> tuple[Any, Any, Any]:
     try:
         return builders.unpacked(made)
     except TypeError as error:

@@ -98,6 +98,9 @@ export interface FollowItem {
 export interface FollowBlock {
   type: "follow";
   keys: string;
+  first: number;
+  first_label: string;
+  unrelated: string;
   items: FollowItem[];
 }
 

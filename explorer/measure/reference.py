@@ -10,7 +10,7 @@ from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
 from explorer.fx.model_state import ModelState
-from explorer.fx.programs import Programs, cloned, to_pt2, with_own_weights
+from explorer.fx.programs import Programs, cloned, with_own_weights
 from explorer.measure import pickling
 from explorer.record.measurements import Reference
 
@@ -64,6 +64,3 @@ class EagerModel:
 
     def pickled(self) -> dict[str, bytes]:
         return {"forward": pickling.dumps(self.module)}
-
-    def saved_graphs(self) -> dict[str, bytes]:
-        return {method: to_pt2(program) for method, program in self.programs.items()}

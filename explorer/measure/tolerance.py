@@ -44,6 +44,8 @@ _GAIN = 8
 # One rounding that falls the other way moves a quantised value by a whole step, so its worst
 # element cannot be held to a share of its size. Its total error is.
 _QUANTISED_SQNR_DB = 20.0
+# Scales that are too coarse magnify those roundings. The nudges make far more than a backend does.
+_GAIN_IN_ALL = 2
 _SMALLEST_SCALE = 1e-6
 
 
@@ -81,7 +83,9 @@ class Tolerance:
         if self.given:
             return f"{self.given[1]:g} + {self.given[0]:g} x |value|"
         if self.quantised:
-            return f"a few quantisation steps, and an SQNR of at least {_QUANTISED_SQNR_DB:g} dB"
+            return (
+                f"a few quantisation steps; in all, an SQNR of {_QUANTISED_SQNR_DB:g} dB or a step"
+            )
         return f"{self.arithmetic.rtol:g} x (|value| + the size of its terms)"
 
     def judge(self, actual: Any, expected: Any, moved: torch.Tensor | None = None) -> Verdict:
@@ -134,8 +138,13 @@ class Tolerance:
         arithmetic, scale = self.arithmetic, max(_rms(values), _SMALLEST_SCALE)
         own_share = arithmetic.rtol * values + arithmetic.smallest
         if self.quantised:
-            each_is_near = moved is None or bool((errors <= own_share + _GAIN * moved).all())
-            return each_is_near and _rms(errors) <= scale * 10 ** (-_QUANTISED_SQNR_DB / 20)
+            in_all = scale * 10 ** (-_QUANTISED_SQNR_DB / 20)
+            if moved is None:
+                return _rms(errors) <= in_all
+            # A few draws leave some elements unmoved, as behind a ReLU, that a step would move.
+            typical = _rms(moved.nan_to_num(posinf=0))
+            each_is_near = bool((errors <= own_share + _GAIN * moved.clamp(min=typical)).all())
+            return each_is_near and _rms(errors) <= max(in_all, typical / _GAIN_IN_ALL)
         cap = arithmetic.rtol * scale
         if moved is None:
             return bool((errors <= own_share + cap).all())

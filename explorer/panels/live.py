@@ -26,7 +26,7 @@ from explorer.panels.snapshot import Snapshot
 from explorer.panels.widget import PageWidget
 from explorer.pipeline.preparing import checked_stage, prepare
 from explorer.record.graph import Op
-from explorer.record.run import STAGES, Record
+from explorer.record.run import ALL_STAGES, STAGES, Record
 from explorer.views.run import run_page
 from explorer.views.schema import Page
 
@@ -60,6 +60,8 @@ class Explorer(widgets.VBox):
         until = checked_stage(arguments.pop("until"))
         self._shows_progress = arguments.pop("progress")
         self._experiment, self._recipe = prepare(**arguments)
+        for calibration in self._experiment.workload.calibration.values():
+            calibration.keep_for_later_runs()
         self.runs: list[Run] = []
         self.comparison: Comparison | None = None
         self._fixes = self._recipe.fixes
@@ -82,7 +84,10 @@ class Explorer(widgets.VBox):
     def _parts(self, until: str) -> list[Any]:
         actions, backend = self._actions, self._controls.dropdown
         backend.observe(lambda _: actions.guarded(self._backend_changed), "value")
-        self._until = widgets.Dropdown(description="Run to", options=STAGES, value=until, **NARROW)
+        self._controls.scheme.observe(lambda _: self._scheme_changed(), "value")
+        self._until = widgets.Dropdown(
+            description="Run to", options=ALL_STAGES, value=until, **NARROW
+        )
         self._run_button = actions.button("Run", self.start, button_style="primary")
         self._undo = actions.button("Undo", self._undo_fixes)
         self._cache_controls = CacheControls(actions.button, self._selected_op, self._show_cache)
@@ -92,7 +97,8 @@ class Explorer(widgets.VBox):
         close.on_click(lambda _: self._show_beside(None))
         self._beside = widgets.VBox([close, self._changes], _dom_classes=["etx-beside"])
         bar = widgets.HBox(
-            [backend, self._until, self._run_button, self._undo], layout={"flex_flow": "row wrap"}
+            [backend, self._controls.scheme, self._until, self._run_button, self._undo],
+            layout={"flex_flow": "row wrap"},
         )
         drawers = widgets.Accordion(
             [self._controls.form, self._controls.skips, self._cache_controls.box],
@@ -216,12 +222,18 @@ class Explorer(widgets.VBox):
         self.start()
 
     def _backend_changed(self) -> None:
-        dropped, self._fixes = self._fixes, ()
-        self._show_fixes()
         self._controls.set_options(None)
         self._controls.set_skips(())
+        self._start_afresh("backend")
+
+    def _scheme_changed(self) -> None:
+        self._start_afresh("scheme")
+
+    def _start_afresh(self, changed: str) -> None:
+        dropped, self._fixes = self._fixes, ()
+        self._show_fixes()
         without = f" It starts without {', '.join(dropped)}." if dropped else ""
-        self._say(f"Press Run to use this backend.{without}")
+        self._say(f"Press Run to use this {changed}.{without}")
 
     def _option_changed(self, backend: "Backend", option: str) -> None:
         if self.run and option in backend.tagging_options and backend.name in self._recipe.names:

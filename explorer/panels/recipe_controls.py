@@ -8,13 +8,14 @@ import ipywidgets as widgets
 from explorer.backends import registry
 from explorer.errors import matching
 from explorer.panels.controls import OptionsForm, SkipsForm
+from explorer.record.quantization import SCHEMES
 from explorer.record.run import Record
 
 if TYPE_CHECKING:
     from explorer.backends.base import Backend
     from explorer.recipe.recipe import Recipe
 
-NARROW = {"layout": {"width": "230px"}, "style": {"description_width": "initial"}}
+NARROW = {"layout": {"width": "210px"}, "style": {"description_width": "initial"}}
 _CONFIGS = ("compile_config", "transform_passes", "backend_config")
 
 
@@ -22,7 +23,7 @@ class RecipeControls:
     """Starts at the backend and options among `explore`'s `arguments`, and keeps their configs.
 
     Attributes:
-        dropdown, form, skips: The widgets to show.
+        dropdown, scheme, form, skips: The widgets to show.
     """
 
     def __init__(
@@ -41,6 +42,15 @@ class RecipeControls:
         self.dropdown = widgets.Dropdown(
             description="Backend", options=list(self._backends), value=first, **NARROW
         )
+        self._schemes = {"no": None, **{name: name for name in SCHEMES}}
+        own = self._made(given, quantize=arguments["quantize"]).quantizing
+        self._schemes |= {own.name: arguments["quantize"]} if own else {}
+        self.scheme = widgets.Dropdown(
+            description="Quantise",
+            options=list(self._schemes),
+            value=own.name if own else "no",
+            **NARROW,
+        )
         self.form = OptionsForm(on_option)
         self.skips = SkipsForm(on_skips)
         self.set_options(arguments["options"])
@@ -49,7 +59,7 @@ class RecipeControls:
     @property
     def inputs(self) -> list[Any]:
         """Every control, to disable while a run is under way."""
-        return [self.dropdown, *self.form.controls, *self.skips.boxes]
+        return [self.dropdown, self.scheme, *self.form.controls, *self.skips.boxes]
 
     def set_backend(self, name: str) -> None:
         self.dropdown.value = matching("backend", name, self._backends)
@@ -74,16 +84,25 @@ class RecipeControls:
 
     def recipe(self, fixes: Sequence[str]) -> "Recipe":
         backend, by_name = self._backends[self.dropdown.value], self.form.values()
-        if isinstance(backend, list | tuple):
-            return self._made(backend, by_name, fixes, self.skips.chosen)
-        return self._made(backend, next(iter(by_name.values()), None), fixes, self.skips.chosen)
+        options = (
+            by_name if isinstance(backend, list | tuple) else next(iter(by_name.values()), None)
+        )
+        quantize = self._schemes[self.scheme.value]
+        return self._made(backend, options, fixes, self.skips.chosen, quantize)
 
     def _made(
-        self, backend: Any, options: Any = None, fixes: Sequence[str] = (), skipped: Any = ()
+        self,
+        backend: Any,
+        options: Any = None,
+        fixes: Sequence[str] = (),
+        skipped: Any = (),
+        quantize: Any = None,
     ) -> "Recipe":
         from explorer.recipe.from_arguments import make_recipe
 
-        return make_recipe(backend, options, fixes, skip_passes=skipped, **self._configs)
+        return make_recipe(
+            backend, options, fixes, skip_passes=skipped, quantize=quantize, **self._configs
+        )
 
 
 def _on_offer() -> dict[str, Any]:

@@ -8,7 +8,7 @@ from explorer.views.run import run_page, stage_page
 
 
 class Stepper(PageWidget):
-    """The summary and all eight stages."""
+    """The summary and every stage."""
 
     stage: ClassVar[str | None] = None
 
@@ -23,6 +23,12 @@ class Export(Stepper):
     """The ATen graph, the inputs and their bounds, the modules and the source."""
 
     stage = "export"
+
+
+class Quantization(Stepper):
+    """What each layer lost, and the outputs against the float model's."""
+
+    stage = "quantize"
 
 
 class Decomposition(Stepper):

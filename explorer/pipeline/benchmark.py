@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.capture.hooks import observing
-from explorer.fx.programs import detached
+from explorer.fx.programs import detached, to_pt2
 from explorer.measure import contenders, etdump, runtime_errors, written
 from explorer.measure.load import OtherLoad
 from explorer.measure.worker import ChildFailed, Worker
@@ -21,6 +21,8 @@ _MOST_SAMPLES_A_ROUND = 100
 _SETTLE_SECONDS = 0.02
 _PROFILE_SECONDS, _MOST_PROFILED_CALLS, _FEWEST_PROFILED_CALLS = 0.5, 20, 3
 _COMPILE_SECONDS = 900.0
+# These register the ops that a quantised graph calls.
+_QUANTIZE_OPS = ("torch.ao.quantization.fx._decomposed", "torchao.quantization")
 _UNDELEGATED = "no delegate; this runtime's kernels, which may be the optimized ones"
 
 
@@ -87,21 +89,26 @@ def _entrants(harness: Harness) -> list[_Entrant]:
 
 
 def _eager(harness: Harness, name: str) -> _Entrant:
-    def open_in_child(sources: dict[str, bytes]) -> Worker:
-        worker, host = harness.worker(name), written.host(harness.threads)
-        compiled = name == "torch.compile"
-        worker.hold(contenders.Eager, host, sources, compiled, harness.program.device)
-        return worker
+    """A quantised model is timed against its float form, since eager only simulates integers."""
+    in_float, device = harness.in_float, harness.program.device
+    model = in_float.eager if in_float else harness.eager
+    notes = ["the float model"] if in_float else []
+    where = [f"on {device}"] if harness.program.uses_gpu else []
 
-    where = f"on {harness.program.device}" if harness.program.uses_gpu else ""
-    note = "the exported graph, since the module is not known"
-    if harness.eager.module is not None:
+    def entrant(sources: dict[str, bytes], *why: str) -> _Entrant:
+        modules = _QUANTIZE_OPS if harness.record.quantization and not in_float else ()
+        worker, host = harness.worker(name), written.host(harness.threads, modules)
+        worker.hold(contenders.Eager, host, sources, name == "torch.compile", device)
+        return _Entrant(name, worker, False, "; ".join((*notes, *why, *where)))
+
+    why = "the exported graph, since the module is not known"
+    if model.module is not None:
         try:
-            return _Entrant(name, open_in_child(harness.eager.pickled()), False, where)
+            return entrant(model.pickled())
         except Exception:
-            note = "the exported graph, since the module cannot be pickled"
-    note = f"{note}; {where}" if where else note
-    return _Entrant(name, open_in_child(harness.eager.saved_graphs()), False, note)
+            why = "the exported graph, since the module cannot be pickled"
+    programs = in_float.programs if in_float else model.programs
+    return entrant({method: to_pt2(program) for method, program in programs.items()}, why)
 
 
 class _Race:

@@ -11,7 +11,7 @@ from explorer.capture.watcher import Watcher
 from explorer.fx.programs import Programs
 from explorer.pipeline import lowering
 from explorer.recipe.recipe import Recipe
-from explorer.record.run import STAGES
+from explorer.record.run import ALL_STAGES, STAGES
 
 
 class StopAfter(Driver):
@@ -29,7 +29,7 @@ class StopAfter(Driver):
         self.rounds_planned = 0
 
     def wants(self, stage: str) -> bool:
-        return STAGES.index(stage) <= STAGES.index(self.until)
+        return ALL_STAGES.index(stage) <= ALL_STAGES.index(self.until)
 
     def decomposed(self, observation: Observation) -> None:
         self.at_edge = observation.fork()

@@ -16,6 +16,7 @@ from explorer.fx.model_state import generators_restored
 from explorer.measure import machine
 from explorer.pipeline import driving, finishing, preview
 from explorer.pipeline.driving import StopAfter
+from explorer.pipeline.quantizing import stage as quantize_stage
 from explorer.pipeline.reuse import Checkpoint
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
@@ -42,8 +43,11 @@ class Experiment:
 
     def run(self, recipe: Recipe, until: str, progress: Progress = no_progress) -> Record:
         """Take the model as far as `until`. A failure or a Ctrl-C gives a partial record."""
+        quantize_stage.check(self.workload, recipe)
         driver = StopAfter(until)
         record = machine.new_record(self.workload.title)
+        if recipe.quantizing or self.workload.reference:
+            record.add_stage("quantize")
         record.backends, record.fixes = recipe.names, recipe.fixes
         record.options, record.passes_to_skip = recipe.options_shown(), recipe.skipped_passes
         record.idle_options = recipe.idle_options()
@@ -57,6 +61,7 @@ class Experiment:
             if not observation.record.interrupted:
                 with driving.ending_in_the_record(observation):
                     self._lower(observation, recipe, driver)
+            quantize_stage.explain_eager_mode(observation.record, self.workload)
             if driver.at_edge:
                 self._checkpoint = Checkpoint(driver.at_edge, recipe)
             finishing.finish(
@@ -68,6 +73,10 @@ class Experiment:
         temp_root()  # ExecuTorch's serialiser writes there.
         if not observation.artefacts.edge:
             self._export(observation, recipe)
+            if quantize_stage.applies(observation, recipe, self.workload):
+                observation.record.add_stage("quantize")
+                if driver.wants("quantize"):
+                    quantize_stage.run(observation, recipe, self.workload, self.settings)
         with Hooks(observation.record, "tag") as hooks:
             for backend in recipe.backends:
                 backend.reuse_setup(hooks, self._backend_setup[backend.name])

@@ -9,6 +9,7 @@ from explorer.capture.observation import Observation
 from explorer.pipeline import driving
 from explorer.pipeline.benchmark import benchmark
 from explorer.pipeline.harness import Harness
+from explorer.pipeline.quantizing import concluding
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.verify import verify
 from explorer.pipeline.workload import Workload
@@ -31,6 +32,8 @@ def finish(
 ) -> None:
     """Verify and time the emitted program if `until` asks, and complete the record."""
     record = observation.record
+    with observing(record, "emit", "The names of quantised weights"):
+        concluding.conclude(record, recipe.backends)
     stopped = record.failure or record.interrupted
     if observation.artefacts.emitted and not stopped and until in ("verify", "benchmark"):
         with driving.ending_in_the_record(observation):

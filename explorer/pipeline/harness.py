@@ -22,6 +22,7 @@ from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.recipe.recipe import Recipe
 from explorer.record.leftovers import temporary_folder
+from explorer.record.measurements import Reference
 
 
 class Harness(contextlib.ExitStack):
@@ -29,6 +30,8 @@ class Harness(contextlib.ExitStack):
 
     Attributes:
         inputs: For each method, the example and then the further inputs to check.
+        eager: What the outputs must match: the model as given, or as `quantize=` made it.
+        in_float: The float form of a quantised model, where it is known.
         methods_that_ran: Those whose example ran, rightly or not.
     """
 
@@ -40,6 +43,10 @@ class Harness(contextlib.ExitStack):
         self.artefacts, self._recipe, self.settings = observation.artefacts, recipe, settings
         self.inputs = workload.inputs
         self.eager = EagerModel(workload.module, workload.programs)
+        if recipe.quantizing:
+            self.eager = EagerModel(None, self.artefacts.programs)
+            self.eager.reference = Reference("quantized")
+        self.in_float = workload.float_form(quantizing=recipe.quantizing is not None)
         self.methods_that_ran: list[str] = []
         self.threads = settings.threads or torch.get_num_threads()
         self._workers: dict[str, Worker] = {}

@@ -19,13 +19,21 @@ from explorer.capture.artefacts import Edge
 from explorer.capture.hooks import Hooks
 from explorer.capture.pass_hooks import PassCall
 from explorer.fx.programs import Programs, all_detached, detached
-from explorer.recipe.recipe import ManagerCall, Recipe
+from explorer.fx.quantized import is_quantized
+from explorer.recipe.recipe import QUANTIZED_KERNELS, ManagerCall, Recipe
 
 
 def prepared(recipe: Recipe, programs: Programs) -> Programs:
     """The programs after the recipe's rewrites, with the kernels that it needs loaded."""
     for module in recipe.modules:
         importlib.import_module(module)
+    # torchao quantises the model itself, so its rewrites come afterwards.
+    return (
+        programs if recipe.quantizing and recipe.quantizing.config else rewritten(recipe, programs)
+    )
+
+
+def rewritten(recipe: Recipe, programs: Programs) -> Programs:
     for rewrite in recipe.rewrites:
         programs = {name: rewrite(detached(program)) for name, program in programs.items()}
     return programs
@@ -84,6 +92,11 @@ def lower_from_edge(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> An
 
 
 def emit(recipe: Recipe, manager: Any) -> Any:
+    graphs = (manager.exported_program(method).graph_module for method in manager.methods)
+    # Once loaded they stay, and would hide their absence from a later run.
+    if recipe.quantizing and any(map(is_quantized, graphs)):
+        for module in QUANTIZED_KERNELS:
+            importlib.import_module(module)
     return manager.to_executorch(_with_fresh_planners(evaluate(recipe.emit_config())))
 
 

@@ -14,7 +14,7 @@ from explorer.errors import matching
 from explorer.measure import machine
 from explorer.pipeline.settings import Settings
 from explorer.record.files import StrPath, check_writable, real_path
-from explorer.record.run import STAGES
+from explorer.record.run import ALL_STAGES, STAGES
 
 if TYPE_CHECKING:
     from explorer.pipeline.experiment import Experiment
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def checked_stage(until: str | None) -> str:
-    return STAGES[-1] if until is None else matching("stage for until:", until, STAGES)
+    return STAGES[-1] if until is None else matching("stage for until:", until, ALL_STAGES)
 
 
 def model_files(model: Any) -> list[Path]:
@@ -53,6 +53,9 @@ def prepare(
     transform_passes: Any = None,
     backend_config: Any = None,
     skip_passes: Any = (),
+    quantize: Any = None,
+    calibration: Any = (),
+    reference: Any = None,
     **settings: Any,
 ) -> tuple["Experiment", "Recipe"]:
     for name in backend if isinstance(backend, list | tuple) else [backend]:
@@ -62,11 +65,11 @@ def prepare(
     target = None if pte is None else check_writable(pte, "pte", model_files(model)).absolute()
     machine.warn_about_pair()
     with silenced():
+        from explorer.fx.model_state import generators_restored
         from explorer.pipeline.experiment import Experiment
         from explorer.pipeline.workload import Workload
         from explorer.recipe.from_arguments import make_recipe
 
-        workload = Workload(model, args, kwargs, dynamic_shapes, check_inputs)
         recipe = make_recipe(
             backend,
             options,
@@ -75,5 +78,10 @@ def prepare(
             transform_passes=transform_passes,
             backend_config=backend_config,
             skip_passes=skip_passes,
+            quantize=quantize,
         )
+        with generators_restored():
+            workload = Workload(
+                model, args, kwargs, dynamic_shapes, check_inputs, calibration, reference
+            )
     return Experiment(workload, measuring, target), recipe

@@ -30,7 +30,7 @@ def if_device_is_absent(observation: Observation, recipe: Recipe, until: str) ->
         stages.begin("codegen", stand_in.activity)
         programs = {name: to_pt2(each) for name, each in observation.artefacts.programs.items()}
         last_stage = "preprocess" if until == "preprocess" else "codegen"
-        already_rewritten = dataclasses.replace(recipe, rewrites=())
+        already_rewritten = dataclasses.replace(recipe, rewrites=(), quantizing=None)
         preview = worker.call(_in_child, programs, already_rewritten, stand_in, last_stage)
         if [op.op for op in preview.ops] != [op.op for op in record.ops]:
             raise RuntimeError(f"the preview lowered to another graph. {preview.failure or ''}")

@@ -43,7 +43,7 @@ class Checkpoint:
         record = observation.record
         for name in ("created", "options", "fixes", "passes_to_skip", "idle_options"):
             setattr(record, name, getattr(fresh.record, name))
-        for stage in ("export", "decompose"):
+        for stage in {"export", "quantize", "decompose"} & record.stages.keys():
             record.change_stage(stage, seconds=0.0, reused=True)
         return observation
 
@@ -56,5 +56,6 @@ def _before_tagging(recipe: Recipe) -> tuple[Any, ...]:
         [each and id(each.value) for each in own_objects],
         recipe.modules,
         recipe.rewrites,
+        recipe.quantizing,
         recipe.extra_passes,
     )

@@ -1,10 +1,12 @@
-"""The caller's choices for `verify` and `benchmark`."""
+"""The caller's choices for measuring."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.errors import WrongValue
+from explorer.errors import WrongType, WrongValue
+from explorer.record.quantization import DEFAULT_MIN_SQNR_DB
 
 EXTRA_CONTENDERS = ("portable", "torch.compile")
 
@@ -19,6 +21,8 @@ class Settings:
     contenders: tuple[str, ...] = ()
     tolerance: tuple[float, float] | None = None
     profile: bool = True
+    metric: Callable[[Any, Any], Any] | None = None
+    min_sqnr_db: float = DEFAULT_MIN_SQNR_DB
 
     def __post_init__(self) -> None:
         for name in ("timeout", "benchmark_seconds"):
@@ -31,6 +35,12 @@ class Settings:
                 raise WrongValue(
                     f"unknown contender {name!r}. Choose from: {', '.join(EXTRA_CONTENDERS)}."
                 )
+        if not (self.metric is None or callable(self.metric)):
+            raise WrongType(
+                f"metric must be a function of two sets of outputs, not {self.metric!r}"
+            )
+        if not _is_number(self.min_sqnr_db):
+            raise WrongValue(f"min_sqnr_db must be a number of decibels, not {self.min_sqnr_db!r}")
         pair = self.tolerance
         if pair is not None and not (
             isinstance(pair, tuple | list) and len(pair) == 2 and all(map(_is_number, pair))

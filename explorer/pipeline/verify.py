@@ -14,6 +14,7 @@ from explorer.measure.worker import ChildFailed, ChildHung
 from explorer.measure.written import WrittenProgram
 from explorer.pipeline.divergence import Search
 from explorer.pipeline.harness import Harness
+from explorer.pipeline.quantizing.against_float import AgainstFloat
 from explorer.record import units
 from explorer.record.measurements import Check, InputMismatch
 from explorer.record.run import Failure, Record
@@ -21,6 +22,7 @@ from explorer.record.run import Failure, Record
 _COMPARED_WITH = {
     "model": "eager",
     "program": "the exported graph in eager",
+    "quantized": "the quantised graph in eager",
     "stand_in": "the exported graph in eager, which stood in for the model",
 }
 
@@ -36,9 +38,11 @@ def verify(harness: Harness) -> str | None:
         stages.end("verify", str(reason), "unavailable")
         return str(reason)
     for method, all_inputs in harness.inputs.items():
+        against_float = AgainstFloat(harness, method)
         for number, given in enumerate(all_inputs):
             stages.begin("verify", f"running {method}")
-            _Trial(harness, method, number, given).run()
+            against_float.add(number, _Trial(harness, method, number, given).run())
+        against_float.record()
     if record.checks:
         stages.end("verify", _outcome(record))
     else:
@@ -112,15 +116,21 @@ class _Trial:
         self.mismatches = list(inputs.mismatches(self.record, method, number, self.values))
         self.name = f"check input {number}" if number else "the example input"
 
-    def run(self) -> None:
-        harness, record = self.harness, self.record
+    def run(self) -> list[Any] | None:
+        """Returns the program's outputs, if it gave any."""
+        harness = self.harness
         try:
             actual = harness.run(harness.program, self.method, self.values)
         except ChildFailed as error:
             self._refused(error)
-            return
+            return None
         if self.number == 0:
             harness.methods_that_ran.append(self.method)
+        self._check_against_eager(actual)
+        return actual
+
+    def _check_against_eager(self, actual: list[Any]) -> None:
+        harness, record = self.harness, self.record
         try:
             expected = harness.eager.outputs(self.method, self.given)
         except (Exception, SystemExit) as error:
@@ -218,6 +228,9 @@ class _Trial:
         record = self.record
         if not record.partitions:
             return True
+        # The runtime has kernels for quantise ops only once a library has been loaded for good.
+        if any(op.quantisation for op in record.ops):
+            return None
         with observing(record, "verify", "The run without the delegate"):
             checks = self._rerun(self.harness.undelegated, self.values, expected)
             record.checks += tuple(dataclasses.replace(c, contender="portable") for c in checks)

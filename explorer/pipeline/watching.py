@@ -1,32 +1,56 @@
 """Observes the lowerings of a user's own script, and finishes each as one of ours would be."""
 
+import contextlib
 import dataclasses
 
 from explorer.backends import registry
 from explorer.capture import helper_frames
 from explorer.capture.hooks import ONE_AT_A_TIME, observing
 from explorer.capture.observation import Driver, Observation
+from explorer.capture.quantizing import QuantizeWatcher
 from explorer.capture.stages import Progress, StageReporter
 from explorer.capture.watcher import Watcher
+from explorer.errors import WrongValue
 from explorer.fx.model_state import generators_restored
+from explorer.fx.quantized import is_quantized
 from explorer.fx.tensor_copies import TensorCopies
 from explorer.measure import machine
+from explorer.measure.reference import EagerModel
 from explorer.pipeline import driving, finishing
+from explorer.pipeline.quantizing.examining import Examination
+from explorer.pipeline.quantizing.float_form import FloatForm
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.recipe.from_calls import recipe_followed
 from explorer.record import units
+from explorer.record.quantization import Quantization
 
 _STAGES_THAT_RUN_IT = ("verify", "benchmark")
 
 
-class _KeepingTensors(Driver):
+class _Script(Driver):
+    """Notes which of the script's quantisations each lowering comes from."""
+
+    def __init__(self, quantizations: QuantizeWatcher) -> None:
+        self._quantizations = quantizations
+
+    def exported(self, observation: Observation) -> None:
+        programs = observation.artefacts.programs
+        if any(is_quantized(program.graph_module) for program in programs.values()):
+            observation.record.add_stage("quantize")
+            with observing(observation.record, "quantize", "The float model"):
+                observation.keep(quantized_by=self._quantizations.source_of(programs))
+
+
+class _KeepingTensors(_Script):
     """Copies the weights and examples as a lowering starts, since the script may change them."""
 
-    def __init__(self) -> None:
+    def __init__(self, quantizations: QuantizeWatcher) -> None:
+        super().__init__(quantizations)
         self._copies = TensorCopies()
 
     def exported(self, observation: Observation) -> None:
+        super().exported(observation)
         with observing(observation.record, "verify", "A copy of the weights"):
             self._copies.take(observation.artefacts.programs)
 
@@ -48,13 +72,17 @@ class _KeepingTensors(Driver):
 def start_watching(until: str) -> Watcher:
     """A watcher that is already installed. The caller closes it."""
 
+    runs_it = until in _STAGES_THAT_RUN_IT
+    quantizations = QuantizeWatcher(keeps_float=runs_it)
+
     def new_observation() -> Observation:
-        driver = _KeepingTensors() if until in _STAGES_THAT_RUN_IT else Driver()
+        driver = _KeepingTensors(quantizations) if runs_it else _Script(quantizations)
         return Observation(StageReporter(machine.new_record("model")), driver)
 
     with ONE_AT_A_TIME:
         watcher = Watcher(new_observation, registry).__enter__()
         helper_frames.install(watcher)
+        quantizations.install(watcher)
     return watcher
 
 
@@ -66,4 +94,21 @@ def finish(observation: Observation, settings: Settings, until: str, progress: P
         workload = Workload(dict(artefacts.programs))
         recipe = recipe_followed(artefacts.calls, list(artefacts.programs))
         record.title, record.options = workload.title, recipe.options_shown()
+        if "quantize" in record.stages:
+            with observation.stages.working("quantize", "measuring the layers"):
+                _examine(observation, workload, settings, runs_it=last in _STAGES_THAT_RUN_IT)
         finishing.finish(observation, recipe, workload, settings, last)
+
+
+def _examine(
+    observation: Observation, workload: Workload, settings: Settings, *, runs_it: bool
+) -> None:
+    seen = observation.artefacts.quantized_by
+    known = Quantization(scheme=seen.scheme, batches=seen.batches) if seen else Quantization()
+    if seen and seen.in_float is not None and runs_it and len(workload.programs) == 1:
+        in_float = FloatForm(seen.in_float, {}, workload.inputs)
+        # The script may have quantised a part of what it then exported.
+        with contextlib.suppress(WrongValue):
+            in_float.check_against(EagerModel(None, workload.programs))
+            workload.reference = in_float
+    Examination(observation, workload, settings, workload.reference).run(known, runs_it=runs_it)

@@ -12,7 +12,9 @@ from torch.export import ExportedProgram
 
 from explorer.errors import MissingFile, WrongType, WrongValue
 from explorer.fx.programs import Programs, cloned
-from explorer.measure.reference import Inputs
+from explorer.measure.reference import EagerModel, Inputs
+from explorer.pipeline.quantizing.calibration import Calibration, is_given
+from explorer.pipeline.quantizing.float_form import FloatForm
 
 _MODELS = "an nn.Module, an ExportedProgram, a {method: ExportedProgram} dict or a .pt2 path"
 
@@ -26,6 +28,8 @@ class Workload:
         examples: By method, with the caller's own tensors: their strides, their `requires_grad`
             and whether two are one all change what is exported.
         inputs: For each method, copies of the example and then of the check inputs.
+        calibration: By method, where any was given.
+        reference: The float form of a model that came quantised.
     """
 
     def __init__(
@@ -35,6 +39,8 @@ class Workload:
         kwargs: Any = None,
         dynamic_shapes: Any = None,
         check_inputs: Any = (),
+        calibration: Any = (),
+        reference: Any = None,
     ) -> None:
         self.module = model if isinstance(model, torch.nn.Module) else None
         self.programs: Programs = {} if self.module is not None else _programs(model)
@@ -53,6 +59,51 @@ class Workload:
         examples = {m: self._example(m, all_args.get(m), all_kwargs.get(m)) for m in methods}
         self.examples = {method: example for method, example in examples.items() if example}
         self.inputs = {m: self._inputs(examples[m], all_checks.get(m, ())) for m in methods}
+        self.calibration = self._calibration(calibration)
+        self.reference = None if reference is None else self._reference(reference)
+        self._own_float_form: FloatForm | None = None
+
+    def float_form(self, *, quantizing: bool) -> FloatForm | None:
+        """The model itself, once exported, if the run quantises it; otherwise any reference."""
+        if quantizing and self._own_float_form is None:
+            self._own_float_form = FloatForm(self.module, self.programs, self.inputs)
+        return self._own_float_form if quantizing else self.reference
+
+    def module_names(self) -> list[str]:
+        if self.module is not None:
+            return [name for name, _ in self.module.named_modules(remove_duplicate=False) if name]
+        entries = (entry for each in self.programs.values() for entry in each.module_call_graph)
+        return [entry.fqn for entry in entries if entry.fqn]
+
+    def _calibration(self, given: Any) -> dict[str, Calibration]:
+        methods = list(self.inputs)
+        keyed = isinstance(given, Mapping) and (len(methods) > 1 or set(given) == set(methods))
+        by_method = _by_method(
+            "calibration", given if is_given(given) else None, methods, keyed=keyed
+        )
+        is_fixed = self.dynamic_shapes is None and not any(
+            program.range_constraints for program in self.programs.values()
+        )
+        return {
+            method: Calibration(
+                batches, self.examples[method], self._parameters(method), sizes_are_fixed=is_fixed
+            )
+            for method, batches in by_method.items()
+            if method in self.examples
+        }
+
+    def _parameters(self, method: str) -> list[str]:
+        if self.module is not None:
+            return list(inspect.signature(self.module.forward).parameters)
+        signature = self.programs[method].module_call_graph[0].signature
+        return list((signature and signature.forward_arg_names) or ())
+
+    def _reference(self, given: Any) -> FloatForm:
+        module = given if isinstance(given, torch.nn.Module) else None
+        programs = {} if module is not None else _programs(given, "reference")
+        reference = FloatForm(module, programs, self.inputs)
+        reference.check_against(EagerModel(self.module, self.programs))
+        return reference
 
     def _inputs(self, example: Inputs | None, checks: Any) -> list[Inputs]:
         if not isinstance(checks, list | tuple):
@@ -137,19 +188,19 @@ def _by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Map
     return dict(value)
 
 
-def _programs(model: Any) -> Programs:
+def _programs(model: Any, name: str = "model") -> Programs:
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
         if not path.is_file():
-            raise MissingFile(f"model: there is no file at {path}")
+            raise MissingFile(f"{name}: there is no file at {path}")
         if path.suffix != ".pt2":
             hint = "; open a saved run with explorer.load" if path.suffix == ".etrun" else ""
-            raise WrongValue(f"model must be {_MODELS}, not {path.name}{hint}")
+            raise WrongValue(f"{name} must be {_MODELS}, not {path.name}{hint}")
         try:
             return {"forward": torch.export.load(path)}
         except Exception as error:
             raise WrongValue(
-                f"model: torch.export.load cannot read {path.name}: {error}"
+                f"{name}: torch.export.load cannot read {path.name}: {error}"
             ) from error
     if isinstance(model, ExportedProgram):
         return {"forward": model}
@@ -159,4 +210,4 @@ def _programs(model: Any) -> Programs:
         and all(isinstance(k, str) and isinstance(p, ExportedProgram) for k, p in model.items())
     ):
         return dict(model)
-    raise WrongType(f"model must be {_MODELS}, not {type(model).__name__}")
+    raise WrongType(f"{name} must be {_MODELS}, not {type(model).__name__}")

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from explorer.analysis import memory as plans
 from explorer.analysis.index import Index
+from explorer.analysis.quantization import placed_layers
 from explorer.plots import style
 from explorer.plots.figures.arena import arena_figure
 from explorer.plots.figures.breakdown import MEASURES, breakdown_figure
@@ -12,6 +13,7 @@ from explorer.plots.figures.file_size import file_size_figure
 from explorer.plots.figures.flow import flow_figure
 from explorer.plots.figures.latency import latency_figure
 from explorer.plots.figures.passes import passes_figure
+from explorer.plots.figures.quantization import layer_errors_figure, span_figure
 from explorer.plots.figures.roofline import roofline_figure
 from explorer.plots.figures.time_by import GROUPINGS, time_by_figure
 from explorer.plots.figures.timeline import timeline_figure
@@ -27,6 +29,7 @@ __all__ = [
     "latency",
     "memory",
     "passes",
+    "quantization",
     "roofline",
     "timeline",
     "timings",
@@ -95,6 +98,18 @@ def breakdown(run: _HasIndex, of: str = "time") -> "Figure":
     if of not in MEASURES:
         raise ValueError(f"of must be 'time', 'file' or 'memory', not {of!r}")
     return style.as_figure(breakdown_figure(_index_of(run), MEASURES[of]), "It was not measured.")
+
+
+def quantization(run: _HasIndex, layer: int | None = None) -> "Figure":
+    """The error along the graph; or for a row of `run.quantization`, its input and its range."""
+    if layer is None:
+        why = "No layer was compared with its float form."
+        return style.as_figure(layer_errors_figure(_index_of(run)), why)
+    layers = placed_layers(_index_of(run))
+    if not 0 <= layer < len(layers):
+        raise ValueError(f"there is no layer {layer}: this run has {len(layers)}")
+    spans = layers[layer].layer.spans
+    return style.as_figure(span_figure(spans[0]) if spans else None, "Its input is not quantised.")
 
 
 def timeline(run: _HasIndex) -> "Figure":

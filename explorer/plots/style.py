@@ -30,8 +30,8 @@ def label(name: str) -> str:
     return text(name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}")
 
 
-def ids(op_ids: Iterable[int | None], launch: int | None = None) -> str:
-    """A mark's `customdata`, such as `3,7-9`. That of an AOTI kernel ends in `@` and its number."""
+def ids(op_ids: Iterable[int | None], item: str | None = None) -> str:
+    """A mark's `customdata`, such as `3,7-9`. It may end in the item to follow: `@kernel:4`."""
     known = (op_id for op_id in op_ids if op_id is not None)
     runs = itertools.groupby(enumerate(known), lambda pair: pair[1] - pair[0])
     spans = ([op_id for _, op_id in run] for _, run in runs)
@@ -39,7 +39,7 @@ def ids(op_ids: Iterable[int | None], launch: int | None = None) -> str:
         f"{span[0]}-{span[-1]}" if len(span) >= _SHORTEST_RANGE else ",".join(map(str, span))
         for span in spans
     )
-    return mark if launch is None else f"{mark}@{launch}"
+    return f"{mark}@{item}" if item else mark
 
 
 def axis(title: str = "", **rest: Any) -> Spec:

@@ -1,5 +1,6 @@
 """A recipe from `explore`'s arguments, which are checked on the way."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from explorer.backends import registry
 from explorer.backends.calls import UserObject
 from explorer.errors import WrongType, WrongValue, matching
 from explorer.recipe import fixes as known_fixes
+from explorer.recipe import quantizing
 from explorer.recipe.recipe import BackendChoice, Recipe
 
 
@@ -22,6 +24,7 @@ def make_recipe(
     transform_passes: Any = None,
     backend_config: Any = None,
     skip_passes: Any = (),
+    quantize: Any = None,
 ) -> Recipe:
     _check_config("compile_config", compile_config, EdgeCompileConfig)
     _check_config("backend_config", backend_config, ExecutorchBackendConfig)
@@ -38,6 +41,7 @@ def make_recipe(
         backend_config=_if_given("backend_config", backend_config),
         skipped_passes=_pass_names(skip_passes),
     )
+    recipe = dataclasses.replace(recipe, quantizing=quantizing.chosen(quantize, recipe.backends))
     if fixes is None:
         return recipe
     return known_fixes.applied(recipe, [fixes] if isinstance(fixes, str) else fixes)

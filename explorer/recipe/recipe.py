@@ -15,8 +15,11 @@ from explorer.backends.base import Backend
 from explorer.backends.calls import Call, UserObject
 from explorer.backends.skipping import passes_skipped
 from explorer.capture.pass_hooks import PassCall
+from explorer.recipe.quantizing import Quantizing
 
 Entry = Literal["to_edge_transform_and_lower", "to_edge"]
+# The kernels' library links against the runtime's, which must be loaded first.
+QUANTIZED_KERNELS = ("executorch.extension.pybindings.portable_lib", "executorch.kernels.quantized")
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Recipe:
         entry, entry_extras, later_calls: The route that a watched script took. `explore` always
             makes one call of `to_edge_transform_and_lower`.
         skipped_passes: The names of passes that the backends are not to run.
+        quantizing: How the model is quantised first, if it is.
         fixes: The fixes applied, as they are spelled. The remaining fields are what they added.
         rewrites: Functions from an exported program to another.
         extra_passes: Run on the edge graph, after the user's.
@@ -89,6 +93,7 @@ class Recipe:
     entry_extras: tuple[UserObject, ...] = ()
     later_calls: tuple[Transform | ToBackend, ...] = ()
     skipped_passes: tuple[str, ...] = ()
+    quantizing: Quantizing | None = None
     fixes: tuple[str, ...] = ()
     rewrites: tuple[Any, ...] = ()
     extra_passes: tuple[Call, ...] = ()
@@ -112,6 +117,8 @@ class Recipe:
             for choice in self.choices
             for name, value in choice.options.items()
         }
+        if self.quantizing:
+            shown["quantize"] = self.quantizing.name
         if self.skipped_passes:
             shown["skip_passes"] = ", ".join(self.skipped_passes)
         transforms = (call.passes for call in self.later_calls if isinstance(call, Transform))

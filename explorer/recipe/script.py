@@ -3,6 +3,7 @@
 import ast
 import enum
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from executorch.exir.dialects.edge._ops import EdgeOpOverload
 
 from explorer.backends.calls import Call, UserObject
 from explorer.fx.nodes import op_name
-from explorer.recipe.recipe import Recipe
+from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
 
 
 def script(recipe: Recipe, methods: Sequence[str]) -> str:
@@ -18,12 +19,7 @@ def script(recipe: Recipe, methods: Sequence[str]) -> str:
     writer = _Writer()
     writer.imports[f"from executorch.exir import {recipe.entry}"] = None
     program = "program" if list(methods) == ["forward"] else "programs"
-    body = []
-    for rewrite in map(writer.pasted, recipe.rewrites):
-        if program == "program":
-            body.append(f"program = {rewrite}(program)")
-        else:
-            body.append(f"programs = {{name: {rewrite}(each) for name, each in programs.items()}}")
+    body = [_on_each(program, step) for step in _preparing(recipe, writer, program)]
     calls = [f"edge = {recipe.entry}(", f"    {program},"]
     for name, value in recipe.entry_arguments(methods).items():
         calls.append(f"    {name}={writer.source(value)},")
@@ -37,9 +33,35 @@ def script(recipe: Recipe, methods: Sequence[str]) -> str:
     body.append(f"return edge.to_executorch({writer.source(config) if config else ''})")
     signature = f"def lower({', '.join((program, *writer.parameters()))}):"
     imports = sorted(writer.imports, key=lambda line: (line.startswith("from"), line))
-    imports += [f"import {module}  # registers kernels" for module in recipe.modules]
+    modules = dict.fromkeys((*recipe.modules, *(QUANTIZED_KERNELS if recipe.quantizing else ())))
+    imports += [f"import {module}  # registers kernels" for module in modules]
     function = "\n    ".join((signature, *body))
     return "\n\n\n".join(("\n".join(imports), *writer.definitions, function)) + "\n"
+
+
+def _preparing(recipe: Recipe, writer: "_Writer", parameter: str) -> list[str]:
+    """Expressions that each make a new `program`. torchao starts again from the model."""
+    steps = [f"{writer.pasted(rewrite)}(program)" for rewrite in recipe.rewrites]
+    if (scheme := recipe.quantizing) is None:
+        return steps
+    calibration: Any = UserObject("calibration", None)
+    if parameter == "programs" and scheme.quantizer:
+        calibration = _Code(f"({writer.source(calibration)} or {{}}).get(name)")
+    flow = writer.source(scheme.flow(_Code("program"), UserObject("model", ...), calibration))
+    return [flow, *steps] if scheme.config else [*steps, flow]
+
+
+def _on_each(parameter: str, step: str) -> str:
+    if parameter == "program":
+        return f"program = {step}"
+    return f"programs = {{name: {step} for name, program in programs.items()}}"
+
+
+class _Code(str):
+    """Written as it is, with no quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
 
 
 class _Writer:
@@ -53,7 +75,7 @@ class _Writer:
     def parameters(self) -> list[str]:
         """From the first that the user left at None, they all have that default."""
         written, optional = [], False
-        for name, value in self._objects.items():
+        for name, value in sorted(self._objects.items(), key=lambda item: item[0] == "calibration"):
             optional = optional or value is None
             written.append(f"{name}=None" if optional else name)
         return written
@@ -102,5 +124,6 @@ class _Writer:
                 if statement.names:
                     self.imports[ast.unparse(statement)] = None
             elif getattr(statement, "name", None) in used:
-                self.definitions[ast.get_source_segment(text, statement) or ""] = None
+                written = ast.get_source_segment(text, statement) or ""
+                self.definitions[re.sub(r"  # type: ignore.*", "", written)] = None
         return str(defined.__name__)

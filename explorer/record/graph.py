@@ -142,6 +142,11 @@ class Op:
     def quantisation(self) -> QuantisationRole | None:
         return quantisation_role(self.op)
 
+    @property
+    def converts(self) -> bool:
+        """It only quantises, dequantises or chooses a scale, and is none of the model's own ops."""
+        return self.quantisation not in (None, "fused")
+
 
 def quantisation_role(op: str) -> QuantisationRole | None:
     """What part an op such as `torchao.quantize_affine.default` plays in quantisation, if any."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from explorer.record.passes import PassHistory
-from explorer.record.run import STAGES, Record
+from explorer.record.run import ALL_STAGES, Record
 
 _COLOUR = re.compile(r"#[0-9a-fA-F]{6}")
 # Upstream's longest pipelines change a graph a few dozen times.
@@ -15,9 +15,9 @@ _SHORTEST_MS, _LONGEST_MS = 1e-9, 1e12
 
 def broken_reference(record: Record) -> str | None:
     """The first thing wrong with the record, or None."""
-    if any(name not in STAGES or stage.stage != name for name, stage in record.stages.items()):
+    if any(name not in ALL_STAGES or stage.stage != name for name, stage in record.stages.items()):
         return "it has a stage that is not known"
-    if record.failure and record.failure.stage not in STAGES:
+    if record.failure and record.failure.stage not in record.stages:
         return "it failed in a stage that is not known"
     if not all(_COLOUR.fullmatch(label.colour) for label in record.labels.values()):
         return "a backend's colour is not of the form #rrggbb"
@@ -46,6 +46,8 @@ def broken_reference(record: Record) -> str | None:
             return "a timing's samples are missing"
         if min(samples) < _SHORTEST_MS or max(samples) > _LONGEST_MS:
             return "a timing's samples are not times that a call could take"
+    if record.quantization and not all(layer.aten_ids for layer in record.quantization.layers):
+        return "a quantised layer has no op"
     parts = record.program.parts if record.program else ()
     if _outside((p.same_as for p in parts), len(parts)) or not all(p.names for p in parts):
         return "a part of the file has no name, or repeats one that does not exist"
@@ -68,6 +70,8 @@ def _history_ids(history: PassHistory) -> Iterator[int]:
 
 def _aten_references(record: Record) -> Iterator[int | None]:
     yield from (op.origin for op in record.ops)
+    for layer in record.quantization.layers if record.quantization else ():
+        yield from layer.aten_ids
     for history in record.histories:
         if history.stage == "decompose":
             yield from _history_ids(history)

@@ -17,8 +17,11 @@ from explorer.record.measurements import (
 )
 from explorer.record.passes import Conversion, DelegateNode, PassHistory, PassInfo, Sheet
 from explorer.record.program import Program
+from explorer.record.quantization import Quantization
 
 STAGES = ("export", "decompose", "tag", "preprocess", "codegen", "emit", "verify", "benchmark")
+# Only a run of a quantised model has `quantize`.
+ALL_STAGES = (STAGES[0], "quantize", *STAGES[1:])
 # The entries of `Record.machine` by which a machine is known. CI runners change their names.
 HARDWARE = ("system", "cpu", "cores")
 # "running" is seen only while a lowering is under way.
@@ -108,6 +111,10 @@ def _no_stage_reached() -> dict[str, Stage]:
     return {name: Stage(name) for name in STAGES}
 
 
+def _in_order(stages: dict[str, Stage]) -> dict[str, Stage]:
+    return {name: stages[name] for name in ALL_STAGES if name in stages} | stages
+
+
 @dataclass
 class Record:
     """Everything that was seen of one lowering.
@@ -159,10 +166,14 @@ class Record:
     profiles: tuple[Profile, ...] = ()
     peaks: Peaks | None = None
     scripts: dict[str, str] = field(default_factory=dict)
+    quantization: Quantization | None = None
 
     def __post_init__(self) -> None:
         # A run saved before a stage existed did not reach it.
-        self.stages = _no_stage_reached() | self.stages
+        self.stages = _in_order(_no_stage_reached() | self.stages)
+
+    def add_stage(self, name: str) -> None:
+        self.stages = _in_order({name: Stage(name)} | self.stages)
 
     @property
     def contender(self) -> str:

@@ -29,6 +29,10 @@ def number(value: float) -> str:
     return f"{rounded:g}"
 
 
+def decibels(value: float) -> str:
+    return f"{round(value, 1) + 0:g} dB"
+
+
 def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 

@@ -43,6 +43,7 @@ _FIGURE_NAMES = {
     "file_bytes": "file size",
     "arena_bytes": "arena",
     "max_abs_error": "largest error",
+    "sqnr_db": "SQNR against float",
 }
 
 
@@ -144,6 +145,8 @@ def _figure_text(figure: str, value: float | str | None) -> str:
         return units.duration(value)
     if figure in ("file_bytes", "arena_bytes"):
         return units.size(value)
+    if figure == "sqnr_db":
+        return units.decibels(value)
     return units.number(value) if figure == "max_abs_error" else f"{value:,}"
 
 

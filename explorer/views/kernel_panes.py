@@ -33,7 +33,14 @@ def _chosen_kernel(index: Index) -> FollowBlock:
         node_texts = {node.name: node.text for node in codegen.post_grad}
         for at, kernel in enumerate(codegen.kernels):
             items.append(_kernel(kernel, index.kernel_ms.get((codegen.partition, at)), node_texts))
-    return FollowBlock(keys=KERNEL_KEYS, items=items)
+    slowest = max(range(len(items)), key=lambda at: items[at].ms or 0, default=0)
+    return FollowBlock(
+        keys=KERNEL_KEYS,
+        items=items,
+        first=slowest,
+        first_label="The slowest kernel" if index.kernel_ms else "The first kernel",
+        unrelated="The selection has no kernel of its own: it is a view, or was folded away.",
+    )
 
 
 def _kernel(kernel: Kernel, ms: float | None, node_texts: dict[str, str]) -> FollowItem:

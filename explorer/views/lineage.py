@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from explorer.analysis.decomposition import Decomposition, decompositions, tally
 from explorer.analysis.index import Index
 from explorer.analysis.passes import Fate, fates
+from explorer.analysis.quantization import precisions
+from explorer.analysis.tables.quantization import layer_rows
 from explorer.record import graph, units
 from explorer.record.graph import Refusal, short_path
-from explorer.record.run import Record
+from explorer.record.run import ALL_STAGES, Record
 from explorer.views.schema import CausedStoryLine, Op, OpFrame, Page, SourceFile, StoryLine
 from explorer.views.words import op_label
 
@@ -57,6 +59,7 @@ def _stories(index: Index) -> defaultdict[int, list[StoryLine]]:
     record = index.record
     pass_fates = fates(index)
     told = itertools.chain(
+        _quantize(index),
         _export_and_decompose(index),
         _tag(index),
         _preprocess(record, pass_fates),
@@ -68,7 +71,18 @@ def _stories(index: Index) -> defaultdict[int, list[StoryLine]]:
     stories = defaultdict(list)
     for op_id, line in told:
         stories[op_id].append(line)
+    for story in stories.values():
+        story.sort(key=lambda line: ALL_STAGES.index(line.stage))
     return stories
+
+
+def _quantize(index: Index) -> _Told:
+    for row in layer_rows(index):
+        text = f"{row.reason}; computes in {precisions(index)[row.op_ids[0]]}" if row.op_ids else ""
+        if row.local_sqnr_db is not None:
+            text += f", with an SQNR of its own of {units.decibels(row.local_sqnr_db)}"
+        for op_id in row.op_ids:
+            yield op_id, StoryLine(stage="quantize", text=text)
 
 
 def _export_and_decompose(index: Index) -> _Told:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from explorer.analysis.index import Index
 from explorer.plots.palette import Palette
 from explorer.record.bulk import without_collections
-from explorer.record.run import Record
+from explorer.record.run import Record, Stage
 from explorer.views.blocks import code, folded, present
 from explorer.views.lineage import with_ops
 from explorer.views.page import backend_names, page_colours
@@ -14,9 +14,9 @@ from explorer.views.step import stage_step, status_step
 from explorer.views.summary import run_summary
 from explorer.views.table import Column, NamedValue, named_values, table
 
-# A page with no failure opens on the first of these that has something to show.
 _MOST_LOG_LINES = 20_000
-_MOST_TELLING = ("codegen", "tag")
+# A page with no failure opens on the first of these that has something to show.
+_MOST_TELLING = ("quantize", "codegen", "tag")
 
 
 @without_collections()
@@ -34,7 +34,8 @@ def run_page(index: Index) -> Page:
 
 def stage_page(index: Index, stage: str) -> Page:
     """One stage's panel, with no summary."""
-    step = stage_step(index, index.record.stage(stage))
+    absent = Stage(stage, detail="the model is not quantised", reached=True)
+    step = stage_step(index, index.record.stages.get(stage, absent))
     return with_ops(_page(index.record, [step]), index)
 
 

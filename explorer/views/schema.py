@@ -148,9 +148,18 @@ class FollowItem(Struct, frozen=True, kw_only=True):
 
 
 class FollowBlock(Struct, tag="follow", frozen=True, kw_only=True):
-    """Shows the one item that the selection is about."""
+    """Shows the one item that the selection is about.
+
+    Attributes:
+        keys: What an item is called.
+        first, first_label: The item to show while nothing is selected, and what to call it.
+        unrelated: What to say of a selection that has no item.
+    """
 
     keys: str
+    first: int
+    first_label: str
+    unrelated: str
     items: list[FollowItem]
 
 

@@ -10,6 +10,7 @@ from explorer.analysis.gaps import gaps
 from explorer.analysis.headline import headline
 from explorer.analysis.index import Index
 from explorer.record import units
+from explorer.record.quantization import worst_sqnr
 from explorer.record.run import Record
 from explorer.views import schema
 from explorer.views.blocks import code
@@ -36,21 +37,29 @@ def run_summary(index: Index) -> Summary:
 
 def _stats(index: Index) -> Iterator[Stat]:
     known = summary.figures(index)
-    if known.ops and known.cpu_ops is not None:
-        taken = known.ops - known.cpu_ops
-        share = f"{taken:,} of {units.count(known.ops, 'op')}"
-        yield Stat(label="Delegated", value=f"{100 * taken // known.ops}%", note=share)
-        left = f"{units.count(known.cpu_ops, 'op')} on the CPU"
+    ops = sum(not op.converts for op in index.record.ops)
+    if ops and known.ops and known.cpu_ops is not None:
+        on_cpu = sum(not op.converts for op in index.cpu_ops)
+        share = f"{ops - on_cpu:,} of {units.count(ops, 'op')}"
+        yield Stat(label="Delegated", value=f"{100 * (ops - on_cpu) // ops}%", note=share)
+        left = f"{units.count(on_cpu, 'op')} on the CPU"
+        if known.cpu_ops > on_cpu:
+            left += f", and {units.count(known.cpu_ops - on_cpu, 'quantise op')}"
         yield Stat(label="Partitions", value=f"{known.partitions:,}", note=left)
     if program := index.record.program:
         size = units.size(program.file_bytes)
         yield Stat(label="File size", value=size, note=program.describe_arenas())
-    if known.max_abs_error is not None:
+    found = index.record.quantization
+    if found and (sqnr := worst_sqnr(found.accuracy)) is not None:
+        basis = "measured" if found.measured else "simulated"
+        yield Stat(label="SQNR against float", value=units.decibels(sqnr), note=basis)
+    elif known.max_abs_error is not None:
         wrong = claims(index)["matches"].status == "no"
         note = "outside tolerance" if wrong else "within tolerance"
         yield Stat(label="Largest error", value=units.number(known.max_abs_error), note=note)
     if own := summary.timing_of(index.record, index.record.contender):
-        notes = [f"eager {units.duration(known.eager_ms)}" if known.eager_ms else "median"]
+        eager = "float" if found and found.has_float else "eager"
+        notes = [f"{eager} {units.duration(known.eager_ms)}" if known.eager_ms else "median"]
         if own.busy:
             notes.insert(0, "busy machine")
         elif timing.is_noisy(own):

@@ -41,7 +41,8 @@ def recipe_name(record: Record) -> str:
     """The backends and the fixes, such as `xnnpack, with fold_constants`."""
     fixes = (f"with {fix}" for fix in record.fixes)
     skipped = (f"without {name}" for name in record.skipped_passes)
-    return ", ".join((record.contender, *fixes, *skipped))
+    scheme = [record.quantization.scheme] if record.quantization else []
+    return ", ".join(filter(None, (record.contender, *scheme, *fixes, *skipped)))
 
 
 def has_several_methods(index: Index) -> bool:

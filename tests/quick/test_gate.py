@@ -36,7 +36,11 @@ def check(tmp_path, capsys):
             1,
             "cannot be judged: 1x faster, from different machines",
         ),
-        (Lowered(ms=2).busy(), 1, "cannot be judged: 2x slower, with b timed on a busy machine"),
+        (
+            Lowered(ms=2).busy(),
+            1,
+            "cannot be judged: 2x slower, with run b timed on a busy machine",
+        ),
         (Lowered("verify"), 1, "has no timing"),
     ],
 )

@@ -3,7 +3,16 @@
 import traceback
 from collections.abc import Callable, Iterable
 
-from explorer.analysis.findings import errors, inputs, kernels, set_up, size, speed
+from explorer.analysis.findings import (
+    calibration,
+    errors,
+    inputs,
+    kernels,
+    quantized_layers,
+    set_up,
+    size,
+    speed,
+)
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.record.run import Gap
@@ -12,6 +21,8 @@ Rule = Callable[[Index], Iterable[Finding]]
 # Each rule, with the stage whose data it reads and what it looks for.
 RULES: tuple[tuple[Rule, str, str], ...] = (
     (inputs.find, "export", "the inputs"),
+    (calibration.scale_findings, "quantize", "calibration"),
+    (quantized_layers.find, "quantize", "quantised layers"),
     (errors.find, "verify", "errors"),
     (speed.cpu_causes, "tag", "ops on the CPU"),
     (speed.data_only_partitions, "tag", "partitions that only move data"),

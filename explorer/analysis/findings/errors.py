@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from explorer.analysis.findings.finding import Finding
+from explorer.analysis.findings.quantized_layers import cause_of_failure
 from explorer.analysis.findings.remedy import Remedy, remedy
 from explorer.analysis.index import Index
 from explorer.record import units
@@ -89,11 +90,16 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         message = f"The outputs are wrong. {lost}"
     if op and op.site.describe() not in message:
         message = f"{message.rstrip('.')} ({units.short_op(op.op)} at {op.site.describe()})."
+    cure = remedy(index, failure.suggestion or _suggestion(index, failure, op))
+    if cause := cause_of_failure(index):
+        cure = Remedy(
+            f"This follows from how it is quantised. {cause.remedy.advice}", cause.remedy.fix
+        )
     return Finding(
         kind="failure" if failure.kind == "error" else failure.kind,
         severity="error",
         message=message,
-        remedy=remedy(index, failure.suggestion or _suggestion(index, failure, op)),
+        remedy=cure,
         op_ids=_ops_at_fault(index, failure, op),
         file=failure.file,
         line=failure.line,
@@ -118,6 +124,10 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     if failure.kind == "missing_out_variant":
         if op and op.quantisation:
             advice = "The fix fuses it into a quantised op, and loads the kernels for those."
+            if any(_is_padded(each) and op.id in each.inputs for each in index.cpu_ops):
+                advice += (
+                    " It drops `padding_idx`, which stops that and means nothing at inference."
+                )
             return Suggestion(_NEEDS_OUT_VARIANT, "fuse_quantization", advice)
         return Suggestion(_NEEDS_OUT_VARIANT)
     if failure.cause == "not_written":
@@ -131,6 +141,11 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     if op and (op.id in index.partition_of or failure.cause == "kept_not_delegated"):
         return _keep_on_cpu(op)
     return Suggestion("")
+
+
+def _is_padded(op: Op) -> bool:
+    """An embedding's third argument is its `padding_idx`."""
+    return units.short_op(op.op) == "embedding" and op.call.count(",") > 1
 
 
 def _for_wrong_numbers(index: Index, op: Op | None) -> Suggestion:

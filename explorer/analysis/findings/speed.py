@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from explorer.analysis.causes import Cause, causes, rough_work
 from explorer.analysis.findings.finding import Cost, Costs, Finding, Severity
+from explorer.analysis.findings.quantized_layers import scheme_findings
 from explorer.analysis.findings.remedy import Remedy, backend_on_offer, remedy
 from explorer.analysis.index import Index
 from explorer.record import units
@@ -47,7 +48,8 @@ def cpu_causes(index: Index) -> Iterator[Finding]:
         yield _no_delegate(index, costs)
         return
     failed_op = record.failure.op_id if record.failure else None
-    for cause in causes(index):
+    explained = {op_id for finding in scheme_findings(index) for op_id in finding.op_ids}
+    for cause in (each for each in causes(index) if not explained.issuperset(each.op_ids)):
         cost = costs.of_ops(cause.op_ids)
         if failed_op not in cause.op_ids and (severity := _severity(cause, cost)):
             yield Finding(

@@ -4,7 +4,24 @@ A table is a frozen dataclass and a function that yields its rows. The fields ar
 columns, in order, so a new one goes last. Importing a module here puts its tables in `TABLES`.
 """
 
-from explorer.analysis.tables import compiling, graph, measurements, outcome, program, tagging
+from explorer.analysis.tables import (
+    compiling,
+    graph,
+    measurements,
+    outcome,
+    program,
+    quantization,
+    tagging,
+)
 from explorer.analysis.tables.registry import TABLES
 
-__all__ = ["TABLES", "compiling", "graph", "measurements", "outcome", "program", "tagging"]
+__all__ = [
+    "TABLES",
+    "compiling",
+    "graph",
+    "measurements",
+    "outcome",
+    "program",
+    "quantization",
+    "tagging",
+]

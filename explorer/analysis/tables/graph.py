@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from explorer.analysis.decomposition import decompositions
 from explorer.analysis.index import Index
+from explorer.analysis.quantization import precisions
 from explorer.analysis.tables.columns import Inferred, Int64, Private
 from explorer.analysis.tables.registry import run_table
 from explorer.record.graph import Shape, Site
@@ -67,6 +68,7 @@ class OpRow:
     name: str
     origin: int | None
     branch: str | None
+    precision: str | None
     site: Private[Site]
     place: Private[str | None]
 
@@ -94,6 +96,7 @@ def op_rows(index: Index) -> Iterator[OpRow]:
             name=op.name,
             origin=op.origin,
             branch=op.branch,
+            precision=precisions(index)[op.id],
             site=op.site,
             place=index.place(op.id),
         )

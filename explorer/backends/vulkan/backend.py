@@ -29,6 +29,7 @@ class Vulkan(Backend):
     )  # fmt: skip
     hook_targets = targets.ALL
     can_keep_on_cpu = uses_gpu = True
+    schemes = ("int8", "int8_dynamic", "8da4w")
 
     def options(self) -> Sequence[Option]:
         from explorer.backends.vulkan.options import OPTIONS
@@ -44,6 +45,15 @@ class Vulkan(Backend):
         from explorer.backends.vulkan.keep_off import keep_off_vulkan
 
         return Call(keep_off_vulkan, (partitioner, [edge_op(op)]), pasted=True)
+
+    def quantizer(self, scheme: str) -> Call:
+        """Its own has no static scheme. Its int8 ops are made to match XNNPACK's."""
+        from explorer.backends.vulkan.quantizer import dynamic_vulkan_quantizer
+        from explorer.backends.xnnpack.quantizer import xnnpack_quantizer
+
+        if scheme == "int8":
+            return Call(xnnpack_quantizer, (), {"is_dynamic": False}, pasted=True)
+        return Call(dynamic_vulkan_quantizer, pasted=True)
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
         """The partitioner exports its patterns on every call, which is most of a re-tag's time."""

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call, UserObject
 from explorer.backends.options import Option
-from explorer.backends.xnnpack import events, targets
+from explorer.backends.xnnpack import events, objections, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
 from explorer.record.passes import DelegateNode
+from explorer.record.quantization import Layer, Objection
 from explorer.record.run import Record
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Xnnpack(Backend):
     )  # fmt: skip
     hook_targets = targets.ALL
     can_keep_on_cpu = takes_leftovers = True
+    schemes = ("int8", "int8_dynamic", "8da4w")
 
     def options(self) -> Sequence[Option]:
         from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
@@ -68,6 +70,14 @@ class Xnnpack(Backend):
 
     def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
         return _without(partitioner, [op])
+
+    def quantizer(self, scheme: str) -> Call:
+        from explorer.backends.xnnpack.quantizer import xnnpack_quantizer
+
+        return Call(xnnpack_quantizer, (), {"is_dynamic": scheme == "int8_dynamic"}, pasted=True)
+
+    def object_to(self, op: str, layer: Layer) -> Objection | None:
+        return objections.objection(op, layer)
 
     def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
         from explorer.backends.xnnpack.refusals import XnnpackListener

@@ -1,4 +1,4 @@
-/** Shows the kernel that the selection is about. An op may be spread over several. */
+/** Shows the kernel or the layer that the selection is about, and steps through several. */
 
 import { Arrows } from "../buttons.tsx";
 import { itemOf, touches, useView } from "../context.ts";
@@ -12,33 +12,29 @@ export function Follow({ block }: { block: FollowBlock }) {
   const { selection, select } = useView();
   const { items } = block;
   const named = itemOf(selection, block.keys);
-  const all = [...items.keys()];
-  const related = all.filter((at) => at === named || touches(selection, items[at].ops));
-  if (!related.length && selection.ops.length) {
-    return (
-      <p class="etx-note etx-follow">
-        The selection has no kernel of its own: it is a view, or was folded away.
-      </p>
-    );
-  }
-  const slowest = (related.length ? related : all).reduce((best, at) =>
-    (items[at].ms ?? 0) > (items[best].ms ?? 0) ? at : best
+  const related = [...items.keys()].filter((at) =>
+    at === named || touches(selection, items[at].ops)
   );
+  if (!related.length && selection.ops.length) {
+    return <p class="etx-note etx-follow">{block.unrelated}</p>;
+  }
+  const slower = (best: number, at: number) =>
+    (items[at].ms ?? 0) > (items[best].ms ?? 0) ? at : best;
+  const slowest = related.reduce(slower, related[0] ?? block.first);
   const shown = related.find((at) => at === named) ?? slowest;
   const { ms, blocks } = items[shown];
   const position = related.indexOf(shown);
-  const unchosen = ms === null ? "The first kernel" : "The slowest kernel";
-  const which = `${position + 1} of ${count(related.length, "kernel")} for the selection`;
+  const which = `${position + 1} of ${count(related.length, block.keys)} for the selection`;
   return (
     <div class="etx-follow">
       <div class="etx-tools">
         <Arrows
-          noun="kernel"
+          noun={block.keys}
           at={position}
           of={related.length}
           go={(next) => select(selection.ops, `${block.keys}:${related[next]}`)}
         />
-        <span class="etx-faint">{related.length ? which : unchosen}</span>
+        <span class="etx-faint">{related.length ? which : block.first_label}</span>
         {ms !== null && <b>{duration(ms)}</b>}
       </div>
       <Blocks key={shown} blocks={blocks} height={HEIGHT} />

@@ -16,8 +16,8 @@ const CONFIG = { displayModeBar: false, typesetMath: false };
 
 /** A mark's `customdata`, as `style.ids` writes it. */
 function readMark(mark: string | undefined, page: Page) {
-  const [ops, launch] = (mark ?? "").split("@");
-  return { ops: readOps(ops, page.opCount), key: launch && `kernel:${launch}` };
+  const [ops, key] = (mark ?? "").split("@");
+  return { ops: readOps(ops, page.opCount), key };
 }
 
 function themed(figure: Figure, element: HTMLElement, width: number) {

@@ -76,7 +76,10 @@ def _trace(place: str, spans: list[_Span], lanes: list[str], palette: Palette) -
         x=[event.ms for event in events],
         hoverinfo="text",
         hovertext=[style.text(event.name[:80], units.duration(event.ms)) for event in events],
-        customdata=[style.ids(span.event.op_ids, span.launch) for span in spans],
+        customdata=[
+            style.ids(s.event.op_ids, None if s.launch is None else f"kernel:{s.launch}")
+            for s in spans
+        ],
         marker={
             "color": palette.colour(place),
             "line": {"width": 0.4, "color": "rgba(255,255,255,0.6)"},

@@ -9,9 +9,11 @@ from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.fixes.fold_constants import FoldConstantsFix
 from explorer.recipe.fixes.fuse_quantization import FuseQuantization
 from explorer.recipe.fixes.init_buffers import InitBuffers
+from explorer.recipe.fixes.keep_float import KeepFloat
 from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu
 from explorer.recipe.fixes.set_inductor_option import SetInductorOption
 from explorer.recipe.fixes.set_option import SetOption
+from explorer.recipe.fixes.set_scheme import SetScheme
 from explorer.recipe.fixes.simplify_attention import SimplifyAttention
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
@@ -24,6 +26,8 @@ FIXES: dict[str, type[Fix]] = {
         FuseQuantization,
         InitBuffers,
         KeepOnCpu,
+        KeepFloat,
+        SetScheme,
         AddBackend,
         SetOption,
         SetInductorOption,

@@ -2,13 +2,24 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
+from executorch.exir.dialects._ops import ops as exir_ops
+from executorch.exir.pass_base import ExportPass
+
+from explorer.backends.calls import Call
 from explorer.recipe.fixes.fix import Fix, undelegated_ops
-from explorer.recipe.recipe import Recipe
+from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
 from explorer.record.run import Record
 
-# The kernels' library links against the runtime's, which must be loaded first.
-_MODULES = ("executorch.extension.pybindings.portable_lib", "executorch.kernels.quantized")
+
+class DropPaddingIndex(ExportPass):
+    """An embedding's `padding_idx` matters only in training, and stops its fusion."""
+
+    def call_operator(self, op: Any, args: Any, kwargs: Any, meta: Any) -> Any:
+        if op == exir_ops.edge.aten.embedding.default:
+            args, kwargs = args[:2], {}
+        return super().call_operator(op, args, kwargs, meta)
 
 
 class FuseQuantization(Fix):
@@ -22,5 +33,8 @@ class FuseQuantization(Fix):
     def apply(self, recipe: Recipe) -> Recipe:
         settings = {**recipe.emit_settings, "do_quant_fusion_and_const_prop": True}
         return dataclasses.replace(
-            recipe, emit_settings=settings, modules=(*recipe.modules, *_MODULES)
+            recipe,
+            emit_settings=settings,
+            extra_passes=(*recipe.extra_passes, Call(DropPaddingIndex, pasted=True)),
+            modules=(*recipe.modules, *QUANTIZED_KERNELS),
         )

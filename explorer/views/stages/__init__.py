@@ -12,6 +12,7 @@ from explorer.views.stages import (
     emit,
     export,
     preprocess,
+    quantize,
     tag,
     verify,
 )
@@ -27,6 +28,7 @@ class Panel:
 
 PANELS = {
     "export": Panel(export.tabs),
+    "quantize": Panel(quantize.tabs, lead=quantize.caveat),
     "decompose": Panel(decompose.tabs),
     "tag": Panel(tag.tabs, lead=tag.strip),
     "preprocess": Panel(preprocess.tabs),

@@ -8,7 +8,7 @@ from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
 from explorer.analysis.tables.graph import InputRow, input_rows
 from explorer.record import units
-from explorer.record.graph import AtenCall
+from explorer.record.graph import AtenCall, quantisation_role
 from explorer.views.blocks import tab
 from explorer.views.schema import Tab
 from explorer.views.source import source_listing
@@ -34,7 +34,9 @@ def _graph(index: Index) -> Tab | None:
         Column("line", "path", lambda call: file_and_line(call.site.file, call.site.line)),
         Column("source", "code", lambda call: index.source_text(call.site)),
     ]
-    calls = table(index.record.aten, columns, ops=lambda call: _pieces(index, [call]))
+    # The `tag` panel lists the quantise calls.
+    own = [c for c in index.record.aten if quantisation_role(c.op) in (None, "fused")]
+    calls = table(own, columns, ops=lambda call: _pieces(index, [call]))
     return tab("ATen graph", calls)
 
 

@@ -55,18 +55,21 @@ def strip(index: Index) -> StripBlock | None:
 def tabs(index: Index) -> list[Tab | None]:
     if not index.record.partitions and not index.record.refusals:
         return []
-    ops = list(op_rows(index))
+    every_op = list(op_rows(index))
+    ops = [row for row in every_op if not index.record.ops[row.id].converts]
+    converting = [row for row in every_op if index.record.ops[row.id].converts]
     return [
         _causes(index),
-        _ops(index, ops),
+        _ops(index, "Ops", ops),
         _partitions(index),
         _refusals(index),
         _by_module(index, ops),
-        _by_op(index, ops),
-        _by_reason(index, ops),
+        _by_op(index, every_op),
+        _by_reason(index, every_op),
         tab("Source", source_listing(index)),
         tab("Graph", graph(index)),
         _constants(index),
+        _ops(index, "Quantise ops", converting) if converting else None,
     ]
 
 
@@ -84,7 +87,8 @@ def _named_op_first(row: CauseRow) -> list[int]:
     return sorted(row.op_ids, key=lambda op_id: op_id != row.named_op_id)
 
 
-def _ops(index: Index, ops: list[OpRow]) -> Tab | None:
+def _ops(index: Index, name: str, ops: list[OpRow]) -> Tab | None:
+    is_mixed = any(row.precision != row.out_dtype for row in ops)
     columns: list[Column[OpRow]] = [
         Column("#", "int", lambda row: row.id),
         Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
@@ -92,6 +96,7 @@ def _ops(index: Index, ops: list[OpRow]) -> Tab | None:
         Column("time", "ms", lambda row: row.time_ms),
         Column("runs on", "backend", lambda row: row.place, key=True),
         Column("reason", "text", lambda row: row.reason, key=True),
+        Column("precision", "status", lambda row: row.precision, shown=is_mixed),
         Column("module", "path", lambda row: row.module),
         Column("output", "code", lambda row: units.tensor(row.out_dtype, row.out_shape)),
         Column("line", "path", lambda row: location(row.site)),
@@ -100,7 +105,7 @@ def _ops(index: Index, ops: list[OpRow]) -> Tab | None:
         Column("basis", "status", lambda row: row.reason_kind),
     ]
     return tab(
-        "Ops",
+        name,
         note(_BASIS_OF_REASONS) if index.cpu_ops else None,
         table(ops, columns, ops=lambda row: (row.id,)),
     )
@@ -113,12 +118,17 @@ def _partitions(index: Index) -> Tab | None:
         Column("backend", "backend", lambda row: row.backend),
         Column("ops", "int", lambda row: row.ops),
         Column("time", "ms", lambda row: row.time_ms),
-        Column("holds", "text", lambda row: op_tally(index, row.op_ids)),
+        Column("holds", "text", lambda row: op_tally(index, _own(index, row.op_ids))),
         Column("bytes in", "bytes", lambda row: row.input_bytes),
         Column("bytes out", "bytes", lambda row: row.output_bytes),
         Column("constants", "bytes", lambda row: row.constant_bytes),
     ]
     return tab("Partitions", table(partition_rows(index), columns, ops=lambda row: row.op_ids))
+
+
+def _own(index: Index, op_ids: list[int]) -> list[int]:
+    """Without the quantise ops, unless there is nothing else."""
+    return [op_id for op_id in op_ids if not index.record.ops[op_id].converts] or op_ids
 
 
 def _refusals(index: Index) -> Tab | None:

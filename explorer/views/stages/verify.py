@@ -6,6 +6,7 @@ from explorer.plots.figures.errors import errors_figure
 from explorer.record.measurements import Probe
 from explorer.views.blocks import note, plot, tab
 from explorer.views.schema import Tab
+from explorer.views.stages.quantize import accuracy_tab
 from explorer.views.table import Column, table
 from explorer.views.words import has_several_methods, location, match_or_wrong, op_label
 
@@ -16,7 +17,7 @@ _HOW_SEARCHED = {
 
 
 def tabs(index: Index) -> list[Tab | None]:
-    return [_outputs(index), _error_along_the_graph(index)]
+    return [_outputs(index), accuracy_tab(index), _error_along_the_graph(index)]
 
 
 def _outputs(index: Index) -> Tab | None:

@@ -1,0 +1,187 @@
+"""Findings about a quantised model's scales: where they came from, and what they leave."""
+
+from collections.abc import Iterator
+
+from explorer.analysis.findings.finding import Finding, Severity
+from explorer.analysis.findings.remedy import Remedy
+from explorer.analysis.index import Index, once_for_each_run
+from explorer.analysis.quantization import PlacedLayer, placed_layers, shortfall
+from explorer.record import units
+from explorer.record.quantization import Span
+
+BAD_CALIBRATION = ("never_calibrated", "calibration_mismatch")
+# A histogram observer clips a little by design.
+_MUCH_CLIPPED = 0.05
+# Values in so small a part of the range have lost over three of their bits.
+_LITTLE_USED = 0.1
+_MANY_CHANNELS = 0.2
+_FAR_SMALLER, _LITTLE_LEFT_DB = 1 / 32, 15.0
+_CALIBRATE = (
+    "Call the prepared model on real inputs between `prepare_pt2e` and `convert_pt2e`. Even "
+    "dynamic quantisation needs one call, for its weights."
+)
+_LIKE_THE_REAL = "Calibrate on real inputs, scaled and normalised exactly as they are in use."
+
+
+def at_layers(
+    kind: str,
+    severity: Severity,
+    message: str,
+    cure: Remedy,
+    layers: list[PlacedLayer],
+    evidence: str = "",
+) -> Finding:
+    """A finding at the first of these layers."""
+    return Finding(
+        kind=kind,
+        severity=severity,
+        message=message,
+        remedy=cure,
+        op_ids=tuple(dict.fromkeys(op_id for each in layers for op_id in each.op_ids)),
+        file=layers[0].site.file,
+        line=layers[0].site.line,
+        evidence=evidence,
+    )
+
+
+def likewise(others: int) -> str:
+    return f" The same holds for {units.count(others, 'more layer')}." if others else ""
+
+
+def severity_by_accuracy(index: Index) -> Severity:
+    found = index.record.quantization
+    if found is None or not found.accuracy:
+        return "warning"
+    return "error" if shortfall(found, found.accuracy) else "info"
+
+
+@once_for_each_run
+def scale_findings(index: Index) -> list[Finding]:
+    """Each of the first two accounts for whatever the later ones would say."""
+    worst = list(_never_calibrated(index)) or list(_other_data(index))
+    return worst or [*_mixed_scales(index), *_on_the_example(index)]
+
+
+def _never_calibrated(index: Index) -> Iterator[Finding]:
+    taken = [each for each in placed_layers(index) if each.layer.quantized]
+    unset = [each for each in taken if each.layer.has_default_scales]
+    if unset:
+        message = (
+            f"The model was never calibrated: the observers of {unset[0]} saw no data, so its "
+            f"scales mean nothing.{likewise(len(unset) - 1)}"
+        )
+        evidence = "Each has a scale of 1 and a zero point of 0, which an observer starts with."
+        yield at_layers("never_calibrated", "error", message, Remedy(_CALIBRATE), unset, evidence)
+
+
+def _used_shares(layers: list[PlacedLayer]) -> dict[tuple[float, float], float]:
+    """How much of each range the values use. Several tensors may share one."""
+    used: dict[tuple[float, float], float] = {}
+    for span in (span for each in layers for span in each.layer.spans):
+        if span.limits and (width := span.limits[1] - span.limits[0]) > 0:
+            share = (max(span.high, 0) - min(span.low, 0)) / width
+            used[span.limits] = max(used.get(span.limits, 0.0), share)
+    return used
+
+
+def _other_data(index: Index) -> Iterator[Finding]:
+    layers = placed_layers(index)
+    used = _used_shares(layers)
+    mostly_unused = 2 * sum(share < _LITTLE_USED for share in used.values()) > len(used)
+
+    def is_off(span: Span) -> bool:
+        is_small = span.limits in used and used[span.limits] < _LITTLE_USED
+        return span.clipped_share > _MUCH_CLIPPED or (
+            is_small and (span.is_model_input or mostly_unused)
+        )
+
+    off = [each for each in layers if any(map(is_off, each.layer.spans))]
+    if not off:
+        return
+    span = next(filter(is_off, off[0].layer.spans))
+    assert span.limits is not None
+    effect = f"{units.percent(span.clipped_share)} of its values are clipped"
+    if span.clipped_share <= _MUCH_CLIPPED:
+        effect = f"they use {units.percent(used[span.limits])} of that"
+    more = (
+        f" The ranges of {units.count(len(off) - 1, 'later layer')} are off too." if off[1:] else ""
+    )
+    message = (
+        f"The model was calibrated on other data than it sees. The {span.role} of {off[0]} runs "
+        f"from {_between(span.low, span.high)}; calibration set its range to "
+        f"{_between(*span.limits)}, and {effect}.{more}"
+    )
+    severity = severity_by_accuracy(index)
+    yield at_layers("calibration_mismatch", severity, message, Remedy(_LIKE_THE_REAL), off)
+
+
+def _between(low: float, high: float) -> str:
+    return f"{units.number(low)} to {units.number(high)}"
+
+
+def _size(span: Span) -> float:
+    return max(-span.low, span.high)
+
+
+def _mixed_scales(index: Index) -> Iterator[Finding]:
+    """Only the first layer of each kind, since later ones inherit its values."""
+    layers, severity = placed_layers(index), severity_by_accuracy(index)
+    for explain in (_small_beside_large, _lost_channels, _lost_weights):
+        if hit := [(each, *said) for each in layers if (said := explain(each))]:
+            _, message, advice = hit[0]
+            message += likewise(len(hit) - 1)
+            yield at_layers("mixed_scales", severity, message, Remedy(advice), [h[0] for h in hit])
+            return
+
+
+def _small_beside_large(placed: PlacedLayer) -> tuple[str, str] | None:
+    inputs = sorted((s for s in placed.layer.spans if s.role == "input" and s.limits), key=_size)
+    if len(inputs) < 2 or inputs[0].limits != inputs[-1].limits:
+        return None
+    small, large = inputs[0], inputs[-1]
+    if (
+        _size(small) > _FAR_SMALLER * _size(large)
+        or small.sqnr_db is None
+        or small.sqnr_db > _LITTLE_LEFT_DB
+    ):
+        return None
+    message = (
+        f"{placed} puts values of very different size under one scale: one input reaches "
+        f"{units.number(_size(large))} and another {units.number(_size(small))}, which is left "
+        f"with {units.decibels(small.sqnr_db)}."
+    )
+    return message, "Return the parts apart, or bring them to a like size before they are joined."
+
+
+def _lost_channels(placed: PlacedLayer) -> tuple[str, str] | None:
+    span = next((s for s in placed.layer.spans if s.lost_share >= _MANY_CHANNELS), None)
+    if span is None:
+        return None
+    message = (
+        f"The {span.role} of {placed} has values of very different size under one scale. The "
+        f"largest reach {units.number(_size(span))}, and {units.percent(span.lost_share)} of its "
+        "channels are rounded away."
+    )
+    return message, "Leave this layer in float, or bring its channels to a like size."
+
+
+def _lost_weights(placed: PlacedLayer) -> tuple[str, str] | None:
+    layer = placed.layer
+    if layer.grouping != "tensor" or layer.weight_lost_share < _MANY_CHANNELS:
+        return None
+    message = (
+        f"The weight of {placed} has channels of very different size under one scale, and "
+        f"{units.percent(layer.weight_lost_share)} of them are rounded away."
+    )
+    return message, "Give each channel a scale of its own: `is_per_channel=True`."
+
+
+def _on_the_example(index: Index) -> Iterator[Finding]:
+    found = index.record.quantization
+    if found and found.on_example and found.is_static:
+        yield Finding(
+            kind="calibrated_on_example",
+            severity="info",
+            message="The example alone calibrated the model, so other inputs may fare worse.",
+            remedy=Remedy("Pass real inputs as `calibration`, and others as `check_inputs`."),
+        )

@@ -1,0 +1,138 @@
+"""Watches a script quantise, and keeps each model as it was in float.
+
+The hooks are on functions that `prepare_pt2e`, `convert_pt2e` and `quantize_` call first, since a
+script has imported those three by name.
+"""
+
+import copy
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from explorer.capture import callers, targets
+from explorer.capture.exporting import sharing_weights
+from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.fx.programs import Programs
+
+_Fingerprint = tuple[tuple[int, ...], int]
+
+
+@dataclass(eq=False)
+class SeenQuantization:
+    """One model that a script quantised.
+
+    Attributes:
+        in_float: A copy from before. None where none was wanted or could be made.
+        batches: The calls of the prepared model. None for `quantize_`, which has none.
+        fingerprints: Of its integer weights, by which an export of it or of a copy is known.
+    """
+
+    scheme: str
+    in_float: torch.nn.Module | None
+    batches: int | None = None
+    fingerprints: set[_Fingerprint] = field(default_factory=set)
+
+
+class QuantizeWatcher:
+    """Without `keeps_float`, nothing is copied."""
+
+    def __init__(self, *, keeps_float: bool) -> None:
+        self._keeps_float = keeps_float
+        self._seen: list[SeenQuantization] = []
+        self._by_model: weakref.WeakKeyDictionary[Any, SeenQuantization] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._counting = Hooks()
+
+    def install(self, hooks: Hooks) -> None:
+        hooks.wrap(targets.BEGIN_PREPARE, self._begin_prepare)
+        hooks.wrap(targets.INSERT_OBSERVERS, self._insert_observers)
+        hooks.wrap(targets.CONVERT, self._convert)
+        hooks.wrap(targets.FOLD_QUANTIZED, self._fold)
+        hooks.wrap(targets.SWAP_WEIGHTS, self._swap_weights)
+        hooks.wrap(targets.SWAP_NAMED_WEIGHTS, self._swap_weights)
+        hooks.callback(self._counting.close)
+
+    def source_of(self, programs: Programs) -> SeenQuantization | None:
+        """The latest quantisation that most of these programs' integer weights came from."""
+        stored = (each for p in programs.values() for each in p.state_dict.values())
+        return self._source_of(stored)
+
+    def _source_of(self, tensors: Iterable[Any]) -> SeenQuantization | None:
+        own = set(_fingerprints(tensors)) if self._seen else set()
+        related = [each for each in reversed(self._seen) if each.fingerprints & own]
+        return max(related, key=lambda each: len(each.fingerprints & own), default=None)
+
+    def _begin(self, model: torch.nn.Module, scheme: str, *, may_train: bool) -> SeenQuantization:
+        """A model that is quantised in several steps keeps the float form from before the first."""
+        if earlier := self._source_of(model.state_dict().values()):
+            seen = SeenQuantization(f"{earlier.scheme}, {scheme}", earlier.in_float)
+        elif not self._keeps_float:
+            seen = SeenQuantization(scheme, None)
+        else:
+            twin = copy.deepcopy(model) if may_train else sharing_weights(model)
+            seen = SeenQuantization(scheme, None if twin is model else twin)
+        self._seen.append(seen)
+        return seen
+
+    def _begin_prepare(self, call: UpstreamCall, model: Any) -> Any:
+        given = callers.upstream_frames(1)[0].f_locals
+        self._preparing = self._begin(model, type(given["quantizer"]).__name__, may_train=True)
+        return call()
+
+    def _insert_observers(self, call: UpstreamCall) -> Any:
+        prepared = call()
+        self._by_model[prepared] = self._preparing
+        self._preparing.batches = 0
+        self._counting.close()
+        self._counting.wrap(targets.CALL_GRAPH_MODULE, self._count)
+        return prepared
+
+    def _count(self, call: UpstreamCall, module: Any) -> Any:
+        if (seen := self._by_model.get(module)) and seen.batches is not None:
+            seen.batches += 1
+        return call()
+
+    def _convert(self, call: UpstreamCall, model: Any) -> Any:
+        """A copy of a prepared model is taken for the one that was prepared last."""
+        self._converting = self._by_model.pop(model, None) or next(reversed(self._seen), None)
+        if not self._by_model:
+            self._counting.close()
+        converted = call()
+        self._note_weights(self._converting, converted)
+        return converted
+
+    def _fold(self, call: UpstreamCall, model: Any) -> Any:
+        result = call()
+        self._note_weights(self._converting, model)
+        return result
+
+    def _note_weights(self, seen: SeenQuantization | None, model: torch.nn.Module) -> None:
+        if seen:
+            seen.fingerprints.update(_fingerprints(model.state_dict().values()))
+
+    def _swap_weights(self, call: UpstreamCall) -> Any:
+        frame = callers.upstream_frames(1)[0]
+        if frame.f_code.co_name != "quantize_":
+            return call()
+        model, config = frame.f_locals["model"], frame.f_locals["config"]
+        if model not in self._by_model:
+            self._by_model[model] = self._begin(model, type(config).__name__, may_train=False)
+        result = call()
+        swapped = result if isinstance(result, torch.nn.Module) else model
+        self._note_weights(self._by_model[model], swapped)
+        return result
+
+
+def _fingerprints(tensors: Iterable[Any]) -> Iterator[_Fingerprint]:
+    """Integer matrices only: positions and zero points are alike in many models."""
+    for tensor in tensors:
+        if hasattr(tensor, "__tensor_flatten__"):
+            parts = itertools.islice(tensor.__tensor_flatten__()[0], 1)
+            yield from _fingerprints(getattr(tensor, name) for name in parts)
+        elif getattr(tensor, "dtype", None) in (torch.int8, torch.uint8) and tensor.dim() > 1:
+            yield tuple(tensor.shape), int(tensor.sum())

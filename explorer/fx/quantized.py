@@ -1,0 +1,178 @@
+"""The layers of an exported graph, with the quantise and dequantise nodes that serve each."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Graph, Node
+
+from explorer.fx import nodes, traits
+from explorer.fx.programs import stored_tensors
+from explorer.record import units
+from explorer.record.graph import QuantisationRole, quantisation_role
+
+_WEIGHTED = ("conv", "linear", "addmm", "mm", "matmul", "embedding", "lstm", "gru")
+_FUSED_ACTIVATIONS = ("relu", "relu6", "hardtanh", "clamp")
+
+
+def role(node: Node) -> QuantisationRole | None:
+    return quantisation_role(nodes.op_name(node.target)) if node.op == "call_function" else None
+
+
+def short_name(node: Node) -> str:
+    """`add` for `aten.add_.Tensor` too."""
+    return units.short_op(nodes.op_name(node.target)).rstrip("_")
+
+
+def is_plumbing(node: Node) -> bool:
+    """It converts a value, or fetches what a conversion needs."""
+    if node.target is operator.getitem:
+        return role(nodes.producer(node)) == "qparams"
+    opens_subclass = node.op == "call_function" and short_name(node).startswith("access_subclass")
+    return opens_subclass or role(node) in ("quantize", "dequantize", "qparams")
+
+
+def is_quantized(graph_module: torch.fx.GraphModule) -> bool:
+    return any(role(node) for _, node in nodes.walk(graph_module))
+
+
+def constants(graph: Graph, stored: Iterable[Node]) -> set[Node]:
+    """The stored tensors, and all that is computed from them alone."""
+    found = set(stored)
+    for node in graph.nodes:
+        if node.op == "call_function" and found.issuperset(node.all_input_nodes):
+            found.add(node)
+    return found
+
+
+def constants_of(program: ExportedProgram) -> set[Node]:
+    fixed = (node for node, (_, kind) in stored_tensors(program) if kind != "mutated buffer")
+    return constants(program.graph, fixed)
+
+
+def quantizer_of(dequantize: Node) -> Node | None:
+    """None for a weight that is stored as integers."""
+    source = dequantize.all_input_nodes[0]
+    return source if role(source) == "quantize" else None
+
+
+def is_dynamic(conversion: Node) -> bool:
+    return any(role(nodes.producer(each)) == "qparams" for each in conversion.all_input_nodes)
+
+
+def host(node: Node) -> Node:
+    """The op that a piece of plumbing serves: the one whose result it rounds, or its reader."""
+    if not is_plumbing(node):
+        return node
+    maker = _past_plumbing(node, lambda each: each.all_input_nodes)
+    reader = _past_plumbing(node, lambda each: list(each.users))
+    rounds_a_result = role(node) == "quantize" and not is_dynamic(node)
+    in_order = (maker, reader) if rounds_a_result else (reader, maker)
+    return next((nodes.producer(each) for each in in_order if each.op == "call_function"), node)
+
+
+def _past_plumbing(node: Node, neighbours: Callable[[Node], list[Node]]) -> Node:
+    while is_plumbing(node) and neighbours(node):
+        node = neighbours(node)[0]
+    return node
+
+
+@dataclass(frozen=True)
+class LayerNodes:
+    """An op that has a weight or is quantised.
+
+    Attributes:
+        ops: The op, and any activation between it and `closing`.
+        weight_path: From its weight operand, through any transpose, to a dequantise or a tensor.
+        rounded_inputs: The dequantise nodes of its activations.
+        closing: The quantise node of its result, if that has a fixed scale and is its own.
+    """
+
+    ops: tuple[Node, ...]
+    weight_path: tuple[Node, ...]
+    rounded_inputs: tuple[Node, ...]
+    closing: Node | None
+
+    @property
+    def lead(self) -> Node:
+        return self.ops[0]
+
+    @property
+    def rounded_weight(self) -> Node | None:
+        return next((node for node in self.weight_path if role(node) == "dequantize"), None)
+
+    @property
+    def quantized(self) -> bool:
+        return not self.weight_path or self.rounded_weight is not None
+
+    @property
+    def rounded_output(self) -> Node | None:
+        users = self.closing.users if self.closing else ()
+        return next((user for user in users if role(user) == "dequantize"), None)
+
+
+def layers(program: ExportedProgram) -> Iterator[LayerNodes]:
+    """In graph order. Those inside control flow are left out."""
+    fixed = constants_of(program)
+    for node in program.graph.nodes:
+        if not nodes.is_op(node) or is_plumbing(node) or node in fixed:
+            continue
+        weight_path = _weight_path(node, fixed)
+        rounded = [each for each in node.all_input_nodes if role(each) == "dequantize"]
+        ops, closing = _up_to_its_quantize(node)
+        if weight_path and role(weight_path[-1]) != "dequantize":
+            yield LayerNodes((node,), weight_path, (), None)
+        elif weight_path or role(node) == "fused" or _computes_on(rounded, node, closing):
+            inputs = tuple(each for each in rounded if each not in fixed)
+            yield LayerNodes(ops, weight_path, inputs, closing if inputs else None)
+
+
+def _weight_path(node: Node, fixed: set[Node]) -> tuple[Node, ...]:
+    if not short_name(node).startswith(_WEIGHTED):
+        return ()
+    matrices = (
+        each
+        for each in node.all_input_nodes
+        if each in fixed and any(t.dim() > 1 and t.is_floating_point() for t in _tensors(each))
+    )
+    if (weight := next(matrices, None)) is None:
+        return ()
+    path = [weight]
+    while _rearranges(path[-1]):
+        path.append(path[-1].all_input_nodes[0])
+    return tuple(path)
+
+
+def _rearranges(node: Node) -> bool:
+    is_view = getattr(node.target, "is_view", False)
+    return len(node.all_input_nodes) == 1 and (is_view or traits.moves_data(node))
+
+
+def _tensors(node: Node) -> list[torch.Tensor]:
+    return nodes.tensors(node.meta.get("val"))
+
+
+def _up_to_its_quantize(node: Node) -> tuple[tuple[Node, ...], Node | None]:
+    ops = [node]
+    if len(node.users) == 1 and short_name(user := next(iter(node.users))) in _FUSED_ACTIVATIONS:
+        ops.append(user)
+    fixed_scale = (u for u in ops[-1].users if role(u) == "quantize" and not is_dynamic(u))
+    closing = next(fixed_scale, None) if len(ops[-1].users) == 1 else None
+    return (tuple(ops) if closing else (node,)), closing
+
+
+def _computes_on(rounded: list[Node], node: Node, closing: Node | None) -> bool:
+    """Whether all of its floats are rounded on the way in, and its result anew on the way out."""
+    floats = [n for n in node.all_input_nodes if any(t.is_floating_point() for t in _tensors(n))]
+    return closing is not None and bool(rounded) and rounded == floats and not carried(closing)
+
+
+def carried(quantize: Node) -> Node | None:
+    """The earlier quantise node whose integers this one gives again, as after a view or a pool."""
+    op = quantize.all_input_nodes[0]
+    sources = [each for each in op.all_input_nodes if _tensors(each)]
+    if len(sources) != 1 or role(sources[0]) != "dequantize":
+        return None
+    return quantizer_of(sources[0]) if sources[0].args[1:3] == quantize.args[1:3] else None

@@ -1,0 +1,1 @@
+"""Measures a quantised graph against its float form, in eager mode."""

@@ -1,0 +1,32 @@
+"""The emitted program's outputs against the float model's, as `verify` gets them."""
+
+import dataclasses
+from typing import Any
+
+from explorer.capture.hooks import observing
+from explorer.measure.quantized.accuracy import Comparison
+from explorer.pipeline.harness import Harness
+
+
+class AgainstFloat:
+    """For one method. It does nothing where no float form is known."""
+
+    def __init__(self, harness: Harness, method: str) -> None:
+        self._record, self._in_float, self._method = harness.record, harness.in_float, method
+        self._metric = harness.settings.metric
+        self._comparison = Comparison(method, harness.artefacts.programs[method])
+
+    def add(self, number: int, outputs: list[Any] | None) -> None:
+        wanted = self._in_float and self._in_float.outputs(self._method, number)
+        if not (wanted and outputs and len(wanted) == len(outputs)):
+            return
+        with observing(self._record, "verify", "The accuracy against float"):
+            self._comparison.add(wanted, outputs)
+        if self._metric:
+            with observing(self._record, "quantize", "Your metric"):
+                self._comparison.score(self._metric, wanted, outputs)
+
+    def record(self) -> None:
+        if found := self._record.quantization:
+            measured = (*found.measured, *self._comparison.rows())
+            self._record.quantization = dataclasses.replace(found, measured=measured)

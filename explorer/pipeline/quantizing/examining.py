@@ -1,0 +1,187 @@
+"""Measures a quantised program in eager mode, layer by layer, and ends the `quantize` stage."""
+
+import dataclasses
+from typing import Any
+
+from explorer.capture.exported import aten_ids
+from explorer.capture.hooks import observing
+from explorer.capture.observation import Observation
+from explorer.fx import nodes
+from explorer.fx.programs import Programs
+from explorer.measure.quantized import schemes, weights
+from explorer.measure.quantized.accuracy import Comparison
+from explorer.measure.quantized.layers import LayerErrors
+from explorer.measure.quantized.ranking import Ranking, Sample, is_within, worst_output_db
+from explorer.measure.quantized.twin import Twin
+from explorer.measure.reference import EagerModel
+from explorer.pipeline.quantizing.float_form import FloatForm
+from explorer.pipeline.settings import Settings
+from explorer.pipeline.workload import Workload
+from explorer.recipe.quantizing import Quantizing
+from explorer.record import units
+from explorer.record.quantization import Accuracy, Layer, Quantization, Recovery, worst_sqnr
+
+# Every input counts towards the accuracy. The layers, which cost far more, take the first few.
+_MOST_INPUTS_FOR_LAYERS = 4
+# With its rounding off, the graph must be this close to the float model to stand for it.
+_FAITHFUL_DB = 45.0
+# The further step that is offered, and how far above the minimum it is still worth offering.
+_STEP_DB, _WORTH_A_STEP_DB = 5.0, 15.0
+
+
+class Examination:
+    """For one lowering.
+
+    Args:
+        in_float: None where the float model is not known.
+        float_graphs: Those that were quantised, if a fix has rewritten the float model's own.
+    """
+
+    def __init__(
+        self,
+        observation: Observation,
+        workload: Workload,
+        settings: Settings,
+        in_float: FloatForm | None,
+        float_graphs: Programs | None = None,
+    ) -> None:
+        self._record, self._stages = observation.record, observation.stages
+        self._programs, self._inputs = observation.artefacts.programs, workload.inputs
+        self._settings, self._in_float, self._float_graphs = settings, in_float, float_graphs
+        self._layers: list[Layer] = []
+        self._simulated: list[Accuracy] = []
+        self._recoveries: list[Recovery] = []
+        self._caveats: list[str] = []
+        self._names: dict[str, str] = {}
+
+    def run(
+        self, known: Quantization, scheme: Quantizing | None = None, *, runs_it: bool = True
+    ) -> None:
+        """`known` says how it was quantised. Without `runs_it`, only the graph is read."""
+        try:
+            for method in self._programs:
+                with observing(self._record, "quantize", f"The layers of {method}"):
+                    self._method(method, scheme, runs_it)
+        finally:
+            self._record.quantization = found = dataclasses.replace(
+                known,
+                min_sqnr_db=self._settings.min_sqnr_db,
+                has_float=self._in_float is not None,
+                layers=tuple(self._layers),
+                simulated=tuple(self._simulated),
+                recoveries=tuple(dict.fromkeys(self._recoveries)),
+                caveat=next(iter(self._caveats), ""),
+                weight_names=self._names,
+            )
+        self._stages.end("quantize", _outcome(found))
+
+    def _progress(self, step: str) -> None:
+        self._stages.begin("quantize", step)
+
+    def _method(self, method: str, scheme: Quantizing | None, runs_it: bool) -> None:
+        self._progress("reading the layers")
+        program = self._programs[method]
+        twin, known = Twin(program), self._float_weights(method)
+        twin.float_weights = {node: each.value for node, each in known.items()}
+        layers = schemes.described(twin, aten_ids(self._programs), known)
+        if scheme:
+            layers = [
+                self._with_our_reason(each, twin, at, scheme) for at, each in enumerate(layers)
+            ]
+        self._names |= weights.better_names(program, known) | weights.edge_names(program)
+        try:
+            if runs_it and (samples := self._accuracy(method, twin)):
+                layers = self._measured(twin, layers, samples[:_MOST_INPUTS_FOR_LAYERS])
+        finally:
+            self._layers += layers
+
+    def _float_weights(self, method: str) -> dict[Any, weights.FloatWeight]:
+        if self._in_float is None:
+            return {}
+        try:
+            graphs = self._float_graphs or self._in_float.programs
+        except Exception as error:
+            self._caveats.append(f"the float model could not be exported ({type(error).__name__})")
+            return {}
+        return weights.float_weights(self._programs[method], graphs[method])
+
+    def _with_our_reason(self, layer: Layer, twin: Twin, at: int, scheme: Quantizing) -> Layer:
+        call = self._record.aten[layer.aten_ids[0]]
+        if layer.quantized:
+            return layer
+        if any(is_within(call.site.module, name) for name in scheme.kept_float):
+            return dataclasses.replace(
+                layer, reason="keep_float leaves it in float", kept_float=True
+            )
+        shape = nodes.first_output(twin.layers[at].weight_path[0])[0] or (0,)
+        if call.op == "aten.linear.default" and int(shape[-1]) % scheme.multiple_of:
+            reason = f"its {shape[-1]} inputs do not divide into groups of {scheme.multiple_of}"
+            return dataclasses.replace(layer, reason=reason)
+        return layer
+
+    def _accuracy(self, method: str, twin: Twin) -> list[Sample]:
+        """Run every input. Returns those that ran, with the float outputs where there are any."""
+        comparison, samples = Comparison(method, twin.program), []
+        for number, given in enumerate(self._inputs[method]):
+            self._progress(f"running input {number + 1} of {len(self._inputs[method])}")
+            flat = EagerModel(None, self._programs).flat(method, given)
+            try:
+                outputs = twin.run(flat, twin.everything)
+            except Exception as error:
+                if number == 0:
+                    self._caveats.append(
+                        f"the quantised graph raises {type(error).__name__} in eager mode"
+                    )
+                continue
+            wanted = self._in_float and self._in_float.outputs(method, number)
+            if wanted:
+                comparison.add(wanted, outputs)
+                if self._settings.metric:
+                    with observing(self._record, "quantize", "Your metric"):
+                        comparison.score(self._settings.metric, wanted, outputs)
+            if wanted or not self._in_float:
+                samples.append((flat, wanted or []))
+        self._simulated += comparison.rows()
+        return samples
+
+    def _measured(self, twin: Twin, layers: list[Layer], samples: list[Sample]) -> list[Layer]:
+        self._progress("measuring each layer")
+        errors = LayerErrors(twin)
+        unrounded = [(wanted, errors.add(inputs)) for inputs, wanted in samples]
+        if self._in_float is None:
+            return errors.filled_in(layers, against_float=False)
+        if worst_output_db(unrounded) < _FAITHFUL_DB:
+            self._caveats.append(
+                "with its rounding off, the graph is not the float model, as after further "
+                "training or a rewrite"
+            )
+            return errors.filled_in(layers, against_float=False)
+        layers = errors.filled_in(layers, against_float=True)
+        ranking = Ranking(twin, samples, self._progress)
+        ranking.measure_each(layers)
+        if len(self._programs) == 1:
+            self._recoveries += filter(None, map(ranking.fewest, self._targets()))
+        return [
+            dataclasses.replace(layer, alone_sqnr_db=ranking.alone_db.get(at))
+            for at, layer in enumerate(layers)
+        ]
+
+    def _targets(self) -> list[float]:
+        now, least = worst_sqnr(tuple(self._simulated)), self._settings.min_sqnr_db
+        if now is None or now > least + _WORTH_A_STEP_DB:
+            return []
+        return [target for target in (least, now + _STEP_DB) if target > now and target >= least]
+
+
+def _outcome(found: Quantization) -> str:
+    taken = sum(layer.quantized for layer in found.layers)
+    parts = [f"{taken:,} of {units.count(len(found.layers), 'layer')} quantised"]
+    if found.scheme:
+        parts[0] += f" by {found.scheme}"
+    if found.is_static and found.on_example:
+        parts.append("calibrated on the example alone")
+    elif found.is_static and found.batches is not None:
+        parts.append(f"calibrated on {units.count(found.batches, 'batch', 'batches')}")
+    if (sqnr := worst_sqnr(found.simulated)) is not None:
+        parts.append(f"{units.decibels(sqnr)} against float in eager")
+    return "; ".join(parts)

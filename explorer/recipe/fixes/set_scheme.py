@@ -1,0 +1,30 @@
+"""`quantize:SCHEME`: quantises by a named scheme, in place of any other."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from explorer.recipe import quantizing
+from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.recipe import Recipe
+from explorer.record.run import Record
+
+
+class SetScheme(Fix):
+    name, example = "quantize", "int8_dynamic"
+
+    @classmethod
+    def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
+        """What a backend asked for instead. A PT2E run may have had no module to give torchao."""
+        if not (recipe.quantizing and record.quantization):
+            return
+        objections = filter(None, (layer.objection for layer in record.quantization.layers))
+        for fix in dict.fromkeys(each.suggestion.fix or "" for each in objections):
+            scheme = fix.removeprefix(f"{cls.name}:")
+            if scheme and (scheme != "8da4w" or recipe.quantizing.config):
+                yield cls(scheme)
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        scheme = quantizing.chosen(self.argument, recipe.backends)
+        assert scheme is not None
+        kept = recipe.quantizing.kept_float if recipe.quantizing else ()
+        return dataclasses.replace(recipe, quantizing=dataclasses.replace(scheme, kept_float=kept))

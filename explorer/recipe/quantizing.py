@@ -1,0 +1,73 @@
+"""How a recipe quantises: by a scheme's name, a PT2E quantiser or a torchao config."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torchao.core.config import AOBaseConfig
+
+from explorer.backends.base import Backend
+from explorer.backends.calls import Call, UserObject
+from explorer.errors import WrongType, WrongValue, matching
+from explorer.recipe import flows
+from explorer.record.quantization import SCHEMES
+
+_GROUP = 32
+
+
+@dataclass(frozen=True)
+class Quantizing:
+    """One of `quantizer` and `config` is set.
+
+    Attributes:
+        kept_float: The modules that it leaves alone.
+        multiple_of: A linear of any other width is left in float.
+    """
+
+    name: str
+    quantizer: Call | UserObject | None = None
+    config: Call | UserObject | None = None
+    kept_float: tuple[str, ...] = ()
+    multiple_of: int = 1
+
+    def flow(self, program: Any, model: Any, calibration: Any) -> Call:
+        """The call that gives the quantised program."""
+        extras: dict[str, Any] = {"keep_float": list(self.kept_float)} if self.kept_float else {}
+        if self.quantizer:
+            arguments = (program, self.quantizer, calibration)
+            return Call(flows.quantized_by_pt2e, arguments, extras, pasted=True)
+        if self.multiple_of > 1:
+            extras["multiple_of"] = self.multiple_of
+        return Call(flows.quantized_by_torchao, (program, model, self.config), extras, pasted=True)
+
+
+def chosen(given: Any, backends: Sequence[Backend]) -> Quantizing | None:
+    """From `explore`'s `quantize`."""
+    if given is None:
+        return None
+    if isinstance(given, str):
+        return _named(matching("scheme for quantize:", given, SCHEMES), backends)
+    if isinstance(given, AOBaseConfig):
+        return Quantizing(type(given).__name__, config=UserObject("config", given))
+    if hasattr(given, "annotate") and not isinstance(given, type):
+        return Quantizing(type(given).__name__, quantizer=UserObject("quantizer", given))
+    hint = " (pass an instance, not the class)" if isinstance(given, type) else ""
+    raise WrongType(
+        f"quantize must be one of {', '.join(SCHEMES)}, a PT2E Quantizer or a torchao "
+        f"config{hint}; not {given!r}"
+    )
+
+
+def _named(scheme: str, backends: Sequence[Backend]) -> Quantizing:
+    backend = next((each for each in backends if scheme in each.schemes), None)
+    if backend is None:
+        own = dict.fromkeys(name for each in backends for name in each.schemes)
+        instead = f"Choose from: {', '.join(own)}; or pass" if own else "Pass"
+        raise WrongValue(
+            f"{backends[0].name} has no scheme {scheme!r}. {instead} a PT2E Quantizer or a "
+            "torchao config as quantize."
+        )
+    if scheme == "8da4w":
+        config = Call(flows.int4_in_groups_of_32, pasted=True)
+        return Quantizing(scheme, config=config, multiple_of=_GROUP)
+    return Quantizing(scheme, quantizer=backend.quantizer(scheme))

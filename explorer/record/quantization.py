@@ -1,0 +1,163 @@
+"""What quantising did to a model: to each layer, and to its outputs."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from explorer.record.graph import Suggestion
+
+SCHEMES = ("int8", "int8_dynamic", "8da4w")
+DEFAULT_MIN_SQNR_DB = 20.0
+# Below this a channel's error is about as large as its values.
+LOST_DB = 3.0
+# What shares one of a weight's scales: all of it, an output channel, or a group of this many.
+Grouping = Literal["tensor", "channel"] | int
+
+
+@dataclass(frozen=True)
+class Span:
+    """The float model's values where a layer's input or output is rounded.
+
+    Attributes:
+        low, high: The values seen.
+        limits: What the integers can stand for. None where the scale is chosen on each call.
+        sqnr_db: Of this rounding alone.
+        lost_share: The share of the channels that it leaves nothing of.
+        edges, counts: A histogram of the first input, in equal bins between the two edges.
+    """
+
+    role: Literal["input", "output"]
+    low: float
+    high: float
+    limits: tuple[float, float] | None
+    clipped_share: float
+    sqnr_db: float | None
+    lost_share: float
+    is_model_input: bool
+    edges: tuple[float, float]
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Why a backend did not take a layer as it was quantised, and what it takes."""
+
+    why: str
+    suggestion: Suggestion
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An op that has a weight or is quantised. Each SQNR is against the float model.
+
+    Attributes:
+        aten_ids: The op itself, then any activation fused with it and its quantise calls.
+        reason: Why it is in float, if it is.
+        kept_float: The user asked for that.
+        weight_bytes: As it is stored, without its scales.
+        dynamic: Its input's scale is chosen on each call.
+        has_default_scales: Each of its fixed scales is that of an observer that saw nothing.
+        local_sqnr_db: Of its output, given the float model's input.
+        accumulated_sqnr_db: Of its output in the quantised model.
+        alone_sqnr_db: Of the model's worst output, when no other layer is quantised.
+    """
+
+    aten_ids: tuple[int, ...]
+    quantized: bool
+    reason: str = ""
+    kept_float: bool = False
+    weight_name: str | None = None
+    weight_bytes: int = 0
+    weight_dtype: str | None = None
+    activation_dtype: str | None = None
+    grouping: Grouping | None = None
+    dynamic: bool = False
+    has_default_scales: bool = False
+    weight_sqnr_db: float | None = None
+    weight_lost_share: float = 0.0
+    local_sqnr_db: float | None = None
+    accumulated_sqnr_db: float | None = None
+    alone_sqnr_db: float | None = None
+    spans: tuple[Span, ...] = ()
+    objection: Objection | None = None
+
+    @property
+    def is_static(self) -> bool:
+        return self.quantized and not self.dynamic and "int" in (self.activation_dtype or "")
+
+    @property
+    def clipped_share(self) -> float | None:
+        return max((span.clipped_share for span in self.spans), default=None)
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """One output against the float model's, over all of a method's inputs.
+
+    Attributes:
+        worst_channel: Its axis and its position.
+        top1_agreement: For an integer output, the share of its values that are equal.
+        metric: The user's, which is of all the method's outputs.
+    """
+
+    method: str
+    output: int
+    inputs: int
+    sqnr_db: float | None = None
+    worst_channel_sqnr_db: float | None = None
+    worst_channel: tuple[int, int] | None = None
+    top1_agreement: float | None = None
+    metric: float | None = None
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """Modules to leave in float, which hold so many `layers`, and the SQNR that gives in eager."""
+
+    modules: tuple[str, ...]
+    layers: int
+    sqnr_db: float
+
+    @property
+    def fix(self) -> str:
+        return f"keep_float:{','.join(self.modules)}"
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """All that is known of a model's quantisation.
+
+    Attributes:
+        scheme: Its name, or its quantiser's or config's. Empty where it was not seen.
+        has_float: The float model is known. It is then also what the program is timed against.
+        batches: How many calibrated it. None where that was not seen, or none is needed.
+        on_example: The example stood in for calibration data.
+        simulated: The quantised graph in eager mode.
+        measured: The emitted program.
+        recoveries: The fewest layers that reach `min_sqnr_db`, then those for a further step.
+        caveat: Why some of the layers' figures are missing.
+    """
+
+    scheme: str = ""
+    min_sqnr_db: float = DEFAULT_MIN_SQNR_DB
+    has_float: bool = False
+    batches: int | None = None
+    on_example: bool = False
+    layers: tuple[Layer, ...] = ()
+    simulated: tuple[Accuracy, ...] = ()
+    measured: tuple[Accuracy, ...] = ()
+    recoveries: tuple[Recovery, ...] = ()
+    caveat: str = ""
+    weight_names: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def accuracy(self) -> tuple[Accuracy, ...]:
+        return self.measured or self.simulated
+
+    @property
+    def is_static(self) -> bool:
+        """Whether any activation has a fixed scale, which calibration sets."""
+        return any(layer.is_static for layer in self.layers)
+
+
+def worst_sqnr(outputs: tuple[Accuracy, ...]) -> float | None:
+    return min((each.sqnr_db for each in outputs if each.sqnr_db is not None), default=None)

@@ -1,0 +1,137 @@
+"""The `quantize` panel: what each layer lost, and the outputs against the float model's."""
+
+from explorer.analysis.index import Index
+from explorer.analysis.quantization import PlacedLayer, placed_layers
+from explorer.analysis.tables.quantization import AccuracyRow, LayerRow, accuracy_rows, layer_rows
+from explorer.plots.figures.quantization import layer_errors_figure, span_figure
+from explorer.record import units
+from explorer.record.quantization import Span
+from explorer.views.blocks import note, plot, present, tab
+from explorer.views.schema import Block, FollowBlock, FollowItem, PanesBlock, Tab, TableBlock
+from explorer.views.table import Column, table
+from explorer.views.words import has_several_methods, location, module_name, op_label, yes_no
+
+_LAYER_KEYS = "layer"
+_NO_FLOAT = "The float model is not known, so only ranges are measured. Pass it as reference."
+_COLUMNS = (
+    "SQNR in dB, in eager. Alone: the model's output, with only this layer quantised. Own: its "
+    "result from the float model's input. Accumulated: its result in the quantised model."
+)
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    if index.record.quantization is None:
+        return []
+    rows = list(layer_rows(index))
+    return [_errors(index, rows), _schemes(rows), accuracy_tab(index)]
+
+
+def caveat(index: Index) -> Block | None:
+    if (found := index.record.quantization) is None:
+        return None
+    if not found.has_float:
+        return note(_NO_FLOAT)
+    return note(found.caveat and f"Some figures are missing: {found.caveat}.", "warning")
+
+
+def _named(
+    rows: list[LayerRow], columns: list[Column[LayerRow]], *, short: bool
+) -> TableBlock | None:
+    names: list[Column[LayerRow]] = [
+        Column("#", "int", lambda row: row.placed.number),
+        Column("module", "path", lambda row: module_name(row.module)),
+        Column("op", "code", lambda row: op_label(row.op)),
+    ]
+    line: Column[LayerRow] = Column("line", "path", lambda row: location(row.placed.site))
+    return table(
+        rows,
+        [*names, *columns, line],
+        ops=lambda row: row.op_ids,
+        keys=_LAYER_KEYS,
+        item=lambda row: row.placed.number,
+        short=short,
+    )
+
+
+def _loss(placed: PlacedLayer) -> tuple[bool, float, float]:
+    """Sorts the layer that loses most, or clips most, to the front."""
+    layer = placed.layer
+    return layer.alone_sqnr_db is None, layer.alone_sqnr_db or 0, -(layer.clipped_share or 0)
+
+
+def _errors(index: Index, rows: list[LayerRow]) -> Tab | None:
+    columns: list[Column[LayerRow]] = [
+        Column("alone", "number", lambda row: row.alone_sqnr_db, key=True),
+        Column("own", "number", lambda row: row.local_sqnr_db),
+        Column("accumulated", "number", lambda row: row.accumulated_sqnr_db),
+        Column("weight", "number", lambda row: row.weight_sqnr_db),
+        Column("clipped", "percent", lambda row: row.clipped_share, key=True),
+    ]
+    measured = [row for row in rows if row.placed.layer.spans or row.local_sqnr_db is not None]
+    if not measured:
+        return None
+    figure = plot(layer_errors_figure(index))
+    return tab(
+        "Error by layer",
+        figure and note(_COLUMNS),
+        figure,
+        _named(sorted(measured, key=lambda row: _loss(row.placed)), columns, short=True),
+        _ranges(index),
+    )
+
+
+def _ranges(index: Index) -> FollowBlock:
+    layers = placed_layers(index)
+    return FollowBlock(
+        keys=_LAYER_KEYS,
+        items=[FollowItem(ops=each.op_ids, blocks=_range_plots(each)) for each in layers],
+        first=min(layers, key=_loss).number,
+        first_label="The first layer of the table",
+        unrelated="The selection is in no layer.",
+    )
+
+
+def _range_plots(placed: PlacedLayer) -> list[Block]:
+    plots: list[Block] = present(plot(span_figure(s), _title(s)) for s in placed.layer.spans)
+    shaded = any(span.limits for span in placed.layer.spans)
+    about = " The shaded band is the quantised range." if shaded else ""
+    words = note(f"{placed}.{about if plots else ' Its activations are in float.'}")
+    return present([words, PanesBlock(blocks=plots) if plots[1:] else next(iter(plots), None)])
+
+
+def _title(span: Span) -> str:
+    sqnr = "" if span.sqnr_db is None else f", {units.decibels(span.sqnr_db)}"
+    clipped = (
+        f"{units.percent(span.clipped_share)} clipped" if span.limits else "scaled on each call"
+    )
+    return f"{span.role.capitalize()}: {clipped}{sqnr}"
+
+
+def _schemes(rows: list[LayerRow]) -> Tab | None:
+    columns: list[Column[LayerRow]] = [
+        Column("quantised", "status", lambda row: yes_no(row.quantized), key=True),
+        Column("how, or why not", "text", lambda row: row.reason, key=True),
+        Column("input", "status", lambda row: row.activation_dtype),
+        Column("weight", "status", lambda row: row.weight_dtype),
+        Column("size", "bytes", lambda row: row.weight_bytes or None),
+    ]
+    return tab("Layers", _named(rows, columns, short=False))
+
+
+def accuracy_tab(index: Index) -> Tab | None:
+    rows = list(accuracy_rows(index))
+    was_run = any(row.source == "measured" for row in rows)
+    columns: list[Column[AccuracyRow]] = [
+        Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
+        Column("output", "int", lambda row: row.output),
+        Column("SQNR (dB)", "number", lambda row: row.sqnr_db, key=True),
+        Column("in eager (dB)", "number", lambda row: row.eager_sqnr_db, shown=was_run),
+        Column("worst channel (dB)", "number", lambda row: row.worst_channel_sqnr_db),
+        Column("top-1 agreement", "percent", lambda row: row.top1_agreement),
+        Column("your metric", "number", lambda row: row.metric),
+        Column("inputs", "int", lambda row: row.inputs),
+    ]
+    basis = "Simulated in eager: the program was not run."
+    if was_run:
+        basis = "Measured on the program. What it has less than in eager, the backend lost."
+    return tab("Against float", note(basis), table(rows, columns)) if rows else None
