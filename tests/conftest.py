@@ -4,6 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
+# Two workers share the cores, and a thread that spins while it waits takes the other's.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 import pytest
 from hypothesis import settings
 
@@ -54,16 +57,27 @@ _traced = functools.cache(lambda get_graphs: get_graphs())
 
 
 @pytest.fixture(autouse=True)
-def vulkan_patterns_traced_once(request, monkeypatch):
-    """Upstream traces them for every partition, which would double the suite's time."""
+def upstreams_patterns_traced_sparingly(request, monkeypatch):
+    """Vulkan traces its own for each partition, and XNNPACK's quantiser for each model.
+
+    That would double the suite's time.
+    """
     if request.path.parent.name == "quick" or request.node.get_closest_marker("wholly_plain"):
         return
     with root_logger_restored():
         from executorch.backends.vulkan.patterns.pattern_registry import fusable_patterns
+        from executorch.backends.xnnpack.quantizer import xnnpack_quantizer_utils
     for entry in fusable_patterns.values():
         if entry.get_graphs_fn:
             traced = functools.partial(_traced, entry.get_graphs_fn)
             monkeypatch.setattr(entry, "get_graphs_fn", traced)
+    annotate = xnnpack_quantizer_utils._do_annotate_conv_bn
+
+    def if_it_has_a_batch_norm(graph_module, *args, **kwargs):
+        has_one = any("batch_norm" in str(node.target) for node in graph_module.graph.nodes)
+        return annotate(graph_module, *args, **kwargs) if has_one else []
+
+    monkeypatch.setattr(xnnpack_quantizer_utils, "_do_annotate_conv_bn", if_it_has_a_batch_norm)
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import explorer
 from explorer.record.graph import AtenCall, Constant, Frame, Op, Partition, Refusal, Site
 from explorer.record.measurements import Check, Event, Profile, Timing
 from explorer.record.program import PTE, Arena, FilePart, Program
+from explorer.record.quantization import Accuracy, Layer, Quantization
 from explorer.record.run import STAGES, Failure, Gap, Record
 
 MACHINE = {"system": "Linux x86_64", "cpu": "Some CPU", "cores": "4", "id": "0000"}
@@ -106,6 +107,18 @@ class Lowered:
     def with_state(self):
         cache = Constant("forward", "cache", "mutated buffer", 32, (0,), all_zero=True)
         return self.set(constants=(cache,))
+
+    def quantised(self, measured=None, in_eager=None, **layer):
+        """Its first op is a quantised layer. The SQNRs are against its float form."""
+        measured, in_eager = (
+            () if db is None else (Accuracy("forward", 0, 1, db),) for db in (measured, in_eager)
+        )
+        layers = (Layer((0,), True, activation_dtype="int8", **layer),)
+        self.record.add_stage("quantize")
+        found = Quantization(
+            has_float=bool(in_eager), layers=layers, simulated=in_eager, measured=measured
+        )
+        return self.set(quantization=found).then("quantize", "ok")
 
     def profiled(self, total_ms, *events):
         return self.set(profiles=(Profile("forward", "ETDump", True, 3, total_ms, events),))

@@ -116,7 +116,7 @@ class Apply(torch.nn.Module):
         return self.function(*self.layers, *inputs)
 
 
-def quantized(model, args, **config):
+def quantized(model, args, batches=None, shapes=None, **config):
     """Through PT2E with XNNPACK's quantiser."""
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
@@ -124,6 +124,9 @@ def quantized(model, args, **config):
     quantizer = xnnpack.XNNPACKQuantizer().set_global(
         xnnpack.get_symmetric_quantization_config(**config)
     )
-    prepared = prepare_pt2e(torch.export.export(model, args).module(), quantizer)
-    prepared(*args)
+    prepared = prepare_pt2e(
+        torch.export.export(model, args, dynamic_shapes=shapes).module(), quantizer
+    )
+    for batch in [args] if batches is None else batches:
+        prepared(*batch)
     return convert_pt2e(prepared)

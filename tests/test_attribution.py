@@ -8,7 +8,7 @@ import re
 
 import pytest
 import torch
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from support import Apply, explore, quantized, sheet
 from torch import nn
@@ -115,8 +115,9 @@ def test_each_call_is_credited_with_the_ops_of_its_own_layer(backend, calls, lay
         assert widths_credited(run, model, row["op_ids"]) == {dims(row["tensor"])[0]}
 
 
-@settings(max_examples=4)
-@example(layers=CHAIN_OF_FOUR, linears=["relu", ""], freezing=True)
+# Each example takes seconds, which is too slow to shrink.
+@settings(max_examples=2, phases=[Phase.explicit, Phase.generate])
+@example(layers=CHAIN_OF_FOUR, linears=["relu", "sigmoid"], freezing=True)
 @given(
     layers=st.lists(LAYER, min_size=3, max_size=4),
     linears=st.just(["sigmoid"]),
@@ -170,6 +171,7 @@ def test_quantised_layers_keep_their_own_ops(backend):
     assert set().union(*held) == set(products.id)
 
 
+@pytest.mark.both_pairs
 def test_the_samples_batch_norm_is_fused_into_the_first_convolution():
     run = explore(*samples.cnn(8), "preprocess", backend="vulkan")
     fused = [list(run.ops.module[sorted(row["op_ids"])]) for row in sheet(run, "Fused patterns")]

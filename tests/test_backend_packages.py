@@ -83,6 +83,7 @@ def test_doctor_lists_it_and_says_why_another_does_not_load(with_plugin):
     assert done.returncode == 0
 
 
+@pytest.mark.both_pairs
 def test_every_hook_target_is_as_its_hook_assumes():
     targets = checkup.hook_targets()
     assert [target.problem() for target in targets] == [None] * len(targets)

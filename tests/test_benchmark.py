@@ -38,6 +38,7 @@ def test_each_contender_keeps_its_samples_at_one_thread_count(run):
     assert own.first_call_ms > 0
 
 
+@pytest.mark.both_pairs
 def test_each_instruction_is_one_event_and_kernels_find_their_ops(run):
     events, ops = run.events, run.ops
     assert sorted(events[events.kind == "delegate"].partition) == sorted(run.partitions.partition)

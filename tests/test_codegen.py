@@ -44,6 +44,7 @@ def test_the_built_library_matches_eager_and_every_kernel_has_ops_a_line_and_a_t
     )
 
 
+@pytest.mark.both_pairs
 def test_kernels_are_the_launches_in_the_wrapper(built):
     (codegen,) = built._index.record.codegen
     lines = codegen.wrapper.splitlines()
@@ -137,6 +138,7 @@ def test_cudas_weights_are_listed_as_its_collector_stores_them(tmp_path):
     ]
 
 
+@pytest.mark.both_pairs
 def test_steps_blobs_weights_and_further_hops_are_recorded(built):
     (codegen,) = built._index.record.codegen
     assert {"move to device", "scheduling and fusion", "codegen", "C++ build", "packaging"} <= {

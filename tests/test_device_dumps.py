@@ -45,6 +45,7 @@ def vulkan_block(**how):
 
 
 @pytest.mark.parametrize("node_ids", [True, False])
+@pytest.mark.both_pairs
 def test_vulkans_shaders_go_to_their_own_ops_and_count_once(on_vulkan, tmp_path, node_ids):
     calls = (vulkan_block(node_ids=node_ids, resize=at == 1) for at in range(4))
     run = on_vulkan.with_etdump(dumps.write(tmp_path / "gpu.etdump", *calls))

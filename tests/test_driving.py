@@ -26,6 +26,7 @@ def skipped(run):
 @pytest.mark.parametrize(
     ("backend", "the_pass"), [("xnnpack", FuseActivationPass), ("vulkan", FuseClampPass)]
 )
+@pytest.mark.both_pairs
 def test_a_skipped_pass_gives_the_program_that_upstream_builds_without_it(
     backend, the_pass, tmp_path, monkeypatch
 ):

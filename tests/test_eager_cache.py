@@ -34,6 +34,7 @@ def index_file(compiled):
     path.write_text(text)
 
 
+@pytest.mark.both_pairs
 def test_a_compiled_op_is_checked_timed_and_seen_by_upstream(compiled):
     assert (compiled.status, compiled.ok) == (
         "compiled",

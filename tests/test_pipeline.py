@@ -77,6 +77,7 @@ def test_the_pte_is_byte_identical_to_the_plain_pipelines(tmp_path, sample, back
 
 
 @pytest.mark.wholly_plain
+@pytest.mark.both_pairs
 def test_the_pte_is_byte_identical_where_vulkan_traces_its_own_patterns(tmp_path):
     model, args = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU()), (torch.ones(1, 3, 2, 2),)
     explore(model, args, backend="vulkan", pte=tmp_path / "m.pte")
@@ -85,6 +86,7 @@ def test_the_pte_is_byte_identical_where_vulkan_traces_its_own_patterns(tmp_path
     ).to_executorch().buffer
 
 
+@pytest.mark.both_pairs
 def test_a_quantised_and_a_dynamic_model_are_byte_identical_too(tmp_path):
     cnn = samples.cnn(8)
     for model, args, shapes in [
@@ -130,6 +132,7 @@ def test_a_run_round_trips_through_a_file(tmp_path):
     assert all(getattr(opened, name).equals(getattr(run, name)) for name in TABLES)
 
 
+@pytest.mark.both_pairs
 def test_a_broken_transform_pass_is_named_with_its_own_error():
     run = explore(*samples.cnn(8), transform_passes=[Raises(ValueError("no good"))])
     assert (run.failure.stage, run.failure.step) == ("decompose", "Raises")

@@ -26,12 +26,14 @@ def story(run, op):
     return " ".join(fate.words for fate in passes.fates(run._index)[op_id])
 
 
+@pytest.mark.both_pairs
 def test_xnnpacks_passes_are_those_of_its_manager():
     listed = explore(*samples.cnn(8), "preprocess").passes
     expected = [each.__name__ for each in XNNPACKPassManager(None).passes]
     assert list(listed[listed.partition == "xnnpack-0"].name) == expected
 
 
+@pytest.mark.both_pairs
 def test_vulkans_passes_are_those_that_it_applied(monkeypatch):
     applied, original = [], vulkan_preprocess.apply_passes
 
@@ -80,6 +82,7 @@ def test_an_op_is_followed_into_the_one_that_it_is_fused_with(backend, activatio
     assert activation in story(run, "relu")
 
 
+@pytest.mark.both_pairs
 def test_replaying_the_changes_gives_the_graph_that_vulkan_serialised():
     model, args = samples.cnn(8)
     run = explore(model, args, "preprocess", backend="vulkan")
@@ -155,6 +158,7 @@ def test_like_partitions_are_grouped():
     assert sorted(map(len, passes.alike(h for h in record.histories if h.partition))) == [1, 4]
 
 
+@pytest.mark.both_pairs
 def test_a_crashing_pass_is_named_with_the_inner_error_the_op_and_the_passes_before():
     run = explore_case("unbatched_maxpool_pass_crash")
     failure, ran = run.failure, run.passes[run.passes.stage == "preprocess"]
@@ -187,6 +191,7 @@ CONFIGS = [{}, {"external_constants": True}, {"extract_delegate_segments": False
 
 @pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("backend", ["xnnpack", "portable"])
+@pytest.mark.both_pairs
 def test_the_parts_add_up_to_each_file(tmp_path, backend, config):
     model, args, _ = case("tied_head_matmul").build(as_linear=True)
     run = explore(
@@ -209,6 +214,7 @@ def test_the_parts_add_up_to_each_file(tmp_path, backend, config):
     assert ("duplicated_weights" in set(run.findings.kind)) == (backend == "xnnpack")
 
 
+@pytest.mark.both_pairs
 def test_the_arena_is_the_ptes_own_plan(tmp_path):
     run = explore(*samples.transformer_block(4), pte=tmp_path / "m.pte")
     plan = deserialize_pte_binary((tmp_path / "m.pte").read_bytes()).program.execution_plan[0]

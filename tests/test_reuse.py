@@ -11,7 +11,12 @@ import explorer
 from explorer.pipeline.preparing import prepare
 from explorer.recipe import fixes
 
-CASES = sorted(path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py"))
+# The quantised ones end alike, so one stands for them.
+CASES = sorted(
+    path.stem
+    for path in (ROOT / "tests/cases").glob("[a-z]*.py")
+    if not path.stem.startswith(("quant_", "embedding_")) or "8da4w" in path.stem
+)
 FAILING_CASES = {
     "channels_last_input_wrong": "verify",
     "conv_softmax_wrong_axis": "verify",
@@ -58,7 +63,8 @@ def test_a_second_run_ends_as_the_first(tmp_path, name):
 
 
 def test_the_fixes_tried_here_are_all_that_there_are():
-    assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES)
+    elsewhere = {"inductor", "keep_float", "quantize"}  # See test_driving and test_quantize.
+    assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES) - elsewhere
 
 
 @pytest.mark.parametrize("offered", OFFERED, ids=lambda each: each.kind)

@@ -1,7 +1,8 @@
 """What follows the selection in a report: the address, the detail pane and the kernel's pane."""
 
-from browsing import NARROW, click_centre, column, go
+from browsing import NARROW, click_centre, column, every_view, go, key_columns_out_of_view
 from playwright.sync_api import expect
+from support import explore
 
 import explorer
 from explorer.record import units
@@ -67,3 +68,14 @@ def test_a_cell_of_the_breakdown_selects_its_op(show, saved):
     go(page, "benchmark", "Breakdown")
     click_centre(page, page.locator(".slice", has_text="convolution").first)
     expect(page.locator(".etx-detail h3")).to_contain_text("convolution #7")
+
+
+def test_a_quantised_run_opens_on_its_layers_and_a_row_shows_its_range(show):
+    page = show(explore(*explorer.samples.cnn(8), "tag", quantize="int8"), viewport=NARROW)
+    page.locator(".etx-row", has_text="body").click()
+    expect(page.locator(".etx-follow")).to_contain_text("in body")
+    expect(page.locator(".etx-follow .shapelayer path")).to_have_count(2)
+    expect(page.locator(".etx-detail")).to_contain_text("static, per channel; computes in int8")
+    go(page, "tag", "Ops")
+    expect(page.locator(".etx-panel .etx-row", has_text="quantize")).to_have_count(0)
+    assert not any(key_columns_out_of_view(page) for _ in every_view(page))

@@ -82,6 +82,7 @@ def test_tied_head_blames_the_transpose_on_its_line():
     assert list(cpu(run).reason_kind) == ["derived", "reported"]
 
 
+@pytest.mark.both_pairs
 def test_weight_norm_says_the_weight_is_computed_from_constants_alone():
     run = explore_case("weight_norm_conv")
     assert len(run.partitions) == 3
@@ -99,6 +100,7 @@ def test_encoder_layer_has_a_reason_and_an_origin_for_all_nineteen():
     assert "3 of 7 partitions only move data" in " ".join(run.findings.message)
 
 
+@pytest.mark.both_pairs
 def test_texture_limit_names_the_axis_its_length_and_the_limit():
     run = explore_case("vulkan_texture_limit")
     assert len(run.partitions) == 2
@@ -118,6 +120,7 @@ def test_a_dtype_refusal_names_the_op_that_made_the_dtype(backend):
     assert made_at in reason(run, "aten.mul.Tensor")
 
 
+@pytest.mark.both_pairs
 def test_a_list_keeps_each_partitioners_refusal_and_drops_overruled_ones():
     model = nn.Sequential(nn.Conv1d(1, 1, 3), Apply(lambda x: x.cumsum(1))).eval()
     run = explore(model, torch.ones(1, 1, 20000), "tag", backend=["vulkan", "xnnpack"])
@@ -242,6 +245,7 @@ class ToyPartitioner(Partitioner):
         return PartitionResult(program, tags)
 
 
+@pytest.mark.both_pairs
 def test_a_users_partitioner_needs_no_adapter():
     run = explore(
         Apply(lambda x: x.sin().sum(0).cos()), torch.ones(4, 4), "verify", backend=ToyPartitioner()
@@ -294,6 +298,7 @@ def test_an_op_kept_whole_and_then_not_taken_fails_tagging_and_has_a_cure():
     assert cured.ops[cured.ops.op == "aten.addmm.default"].time_ms.notna().all()
 
 
+@pytest.mark.both_pairs
 def test_an_op_in_a_helper_function_is_placed_at_the_helpers_line():
     run = explore(*samples.transformer_block(4), "decompose")
     assert set(run.ops[run.ops.origin_op == "aten.reshape.default"].line) == {

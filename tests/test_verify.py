@@ -46,6 +46,7 @@ def workers():
     ]
 
 
+@pytest.mark.both_pairs
 def test_the_wrong_softmax_is_found_inside_its_partition():
     run = explore_case("conv_softmax_wrong_axis", "benchmark")
     model, args, _ = case("conv_softmax_wrong_axis").build()
@@ -128,6 +129,7 @@ def test_a_transform_pass_that_changes_the_numbers_is_blamed():
     assert "transform pass" in failure.message
 
 
+@pytest.mark.both_pairs
 def test_a_missing_kernel_is_named_with_its_line():
     run = explore_case("sort_kernel_missing", "benchmark")
     failure = run.failure
@@ -170,6 +172,7 @@ def test_export_names_the_specialised_axis_and_its_line():
     assert failure.line == line_of(case("lstm_dynamic_length"), "self.rnn(frames)")
 
 
+@pytest.mark.both_pairs
 def test_a_kernels_error_is_placed_at_its_instruction():
     model = Apply(lambda table, ids: table(ids + 1).cumsum(0), nn.Embedding(4, 2))
     run = explore(model, torch.tensor([0]), "verify", check_inputs=[torch.tensor([50])])
@@ -222,8 +225,6 @@ def test_a_model_that_cannot_be_copied_is_not_said_to_match_eager():
     assert "exported graph, which stood in for the model" in repr(run)
 
 
-# With no delegate it lowers only if an earlier test has loaded the quantised kernels.
-@pytest.mark.expects_gaps
 def test_only_what_comes_after_a_quantise_op_gets_the_wide_tolerance():
     class Mixed(nn.Module):
         def __init__(self, inner):

@@ -37,6 +37,7 @@ sys.exit(7)
 """
 
 
+@pytest.mark.both_pairs
 def test_a_script_gets_the_same_bytes_and_is_verified_and_timed():
     model, args = samples.slow_vocoder(16)
     with explorer.watch(benchmark_seconds=0.2) as watched:
@@ -186,6 +187,7 @@ def test_a_manager_from_before_the_block_is_followed_from_its_edge_graph():
     assert watched.run.ops.line.notna().all()
 
 
+@pytest.mark.both_pairs
 def test_a_whole_program_given_to_a_backend_is_one_run_through_its_second_export():
     model, args = Apply(lambda x: x.sigmoid() + x), (torch.ones(4),)
     with explorer.watch("verify", progress=False) as watched:

@@ -129,7 +129,7 @@ def _accuracy(record: Record, runs: Claim) -> Claim | None:
         if found and not found.has_float:
             detail += "; pass that as reference"
         return Claim("accuracy", "unchecked", detail)
-    if missed := shortfall(found, found.accuracy):
+    if missed := shortfall(found, found.conclusive):
         return Claim("accuracy", "no", f"{missed}{_whose_loss(found)}")
     if (sqnr := worst_sqnr(found.accuracy)) is None:
         agreement = min(each.top1_agreement or 0 for each in found.accuracy)

@@ -100,7 +100,7 @@ def _at_least_sqnr(check: str, index: Index, least: float, against: str) -> Resu
     found, claim = index.record.quantization, claims(index).get("accuracy")
     if claim is None:
         return Result(check, False, f"not known, since the model is not quantised ({against})")
-    missed = found and shortfall(dataclasses.replace(found, min_sqnr_db=least), found.accuracy)
+    missed = found and shortfall(dataclasses.replace(found, min_sqnr_db=least), found.conclusive)
     if missed:
         return Result(check, False, f"{missed} ({against})")
     if (sqnr := summary.figures(index).sqnr_db) is None:

@@ -45,7 +45,7 @@ def headline(index: Index) -> Headline:
         sentences = _what_was_shown(index)
     accuracy = claimed.get("accuracy")
     if accuracy and accuracy.status == "no" and not failed and record.quantization:
-        missed = shortfall(record.quantization, record.quantization.accuracy)
+        missed = shortfall(record.quantization, record.quantization.conclusive)
         sentences = [f"Quantised, it is not accurate enough: {missed}.", *sentences]
     concerns = _concerns(index, count_findings=not (failed or interrupted))
     text = " ".join((*sentences, *concerns))

@@ -108,8 +108,8 @@ class Backend(Adapter):
         """How to make its PT2E quantiser for `int8` or `int8_dynamic`."""
         raise NotImplementedError
 
-    def object_to(self, op: str, layer: Layer) -> Objection | None:
-        """For a quantised layer that it was seen not to take: what is wrong with its scheme."""
+    def object_to(self, layer: Layer) -> Objection | None:
+        """For a quantised layer that it declined or failed on: what is wrong with its scheme."""
         return None
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:

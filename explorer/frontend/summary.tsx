@@ -9,6 +9,9 @@ import type { Claim, Finding, Summary } from "./page.ts";
 const SHOWN_AT_FIRST = 3;
 const CLAIM_MARKS: Record<string, string> = { yes: "✓", no: "✕", unchecked: "?", gaps: "!" };
 
+/** A fix that lists modules can be very long. Its code gives all of it. */
+const brief = (fix: string) => fix.length > 60 ? `${fix.slice(0, 59)}…` : fix;
+
 function FindingCard({ finding }: { finding: Finding }) {
   const { select, tries } = useView();
   const { evidence, fix, code, ops } = finding;
@@ -28,7 +31,7 @@ function FindingCard({ finding }: { finding: Finding }) {
       <div class="etx-offers">
         {fix && tries && (
           <Button primary unable={tries.busy} onClick={() => tries.start(fix)}>
-            Try it: {fix}
+            Try it: {brief(fix)}
           </Button>
         )}
         {ops.length > 0 && (
@@ -37,7 +40,11 @@ function FindingCard({ finding }: { finding: Finding }) {
           </button>
         )}
         {code && (
-          <Fold summary={tries ? "The fix as code" : `Fix: ${fix}`} blocks={[code]} height={320} />
+          <Fold
+            summary={tries ? "The fix as code" : `Fix: ${brief(fix ?? "")}`}
+            blocks={[code]}
+            height={320}
+          />
         )}
         {evidence && (
           <details>

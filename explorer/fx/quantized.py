@@ -52,6 +52,21 @@ def constants_of(program: ExportedProgram) -> set[Node]:
     return constants(program.graph, fixed)
 
 
+def live(graph: Graph) -> list[Node]:
+    """Without what nothing reads, as an unused head. Only some flows remove that."""
+    needed: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if node.op == "output" or written_by(node) or not needed.isdisjoint(node.users):
+            needed.add(node)
+    return [node for node in graph.nodes if node in needed]
+
+
+def written_by(node: Node) -> Node | None:
+    """What an in-place op writes to."""
+    schema = getattr(node.target, "_schema", None)
+    return node.all_input_nodes[0] if schema and schema.is_mutable else None
+
+
 def quantizer_of(dequantize: Node) -> Node | None:
     """None for a weight that is stored as integers."""
     source = dequantize.all_input_nodes[0]
@@ -116,7 +131,7 @@ class LayerNodes:
 def layers(program: ExportedProgram) -> Iterator[LayerNodes]:
     """In graph order. Those inside control flow are left out."""
     fixed = constants_of(program)
-    for node in program.graph.nodes:
+    for node in live(program.graph):
         if not nodes.is_op(node) or is_plumbing(node) or node in fixed:
             continue
         weight_path = _weight_path(node, fixed)

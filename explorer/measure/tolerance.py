@@ -83,9 +83,7 @@ class Tolerance:
         if self.given:
             return f"{self.given[1]:g} + {self.given[0]:g} x |value|"
         if self.quantised:
-            return (
-                f"a few quantisation steps; in all, an SQNR of {_QUANTISED_SQNR_DB:g} dB or a step"
-            )
+            return "a few quantisation steps, in each value and in the SQNR"
         return f"{self.arithmetic.rtol:g} x (|value| + the size of its terms)"
 
     def judge(self, actual: Any, expected: Any, moved: torch.Tensor | None = None) -> Verdict:

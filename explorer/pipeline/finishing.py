@@ -32,13 +32,13 @@ def finish(
 ) -> None:
     """Verify and time the emitted program if `until` asks, and complete the record."""
     record = observation.record
-    with observing(record, "emit", "The names of quantised weights"):
-        concluding.conclude(record, recipe.backends)
     stopped = record.failure or record.interrupted
     if observation.artefacts.emitted and not stopped and until in ("verify", "benchmark"):
         with driving.ending_in_the_record(observation):
             _measure(Harness(observation, recipe, workload, settings), until, timing_turn)
     with driving.ending_in_the_record(observation), silenced():
+        with observing(record, "quantize", "What the backends made of each layer"):
+            concluding.conclude(record, recipe.backends)
         _explain_failure(record, recipe)
         _write_scripts(record, recipe, list(workload.inputs))
 

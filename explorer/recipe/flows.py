@@ -127,8 +127,9 @@ def quantized_by_torchao(
     model = copy.deepcopy(model)
     if isinstance(config, FqnToConfig):
         config = copy.deepcopy(config)
-        names = (name for name, _ in [*model.named_modules(), *model.named_parameters()])
-        config.fqn_to_config.update({name: None for name in names if is_in(name, keep_float)})
+        for name in [*config.fqn_to_config, *dict(model.named_modules())]:
+            if is_in(name, keep_float):
+                config.fqn_to_config[name] = None
         quantize_(model, config, None)
     else:
         quantize_(model, config, is_wanted)

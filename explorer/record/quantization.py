@@ -55,6 +55,7 @@ class Layer:
         kept_float: The user asked for that.
         weight_bytes: As it is stored, without its scales.
         dynamic: Its input's scale is chosen on each call.
+        one_dynamic_scale: In eager that is one for all of it. A backend may choose one a row.
         has_default_scales: Each of its fixed scales is that of an observer that saw nothing.
         local_sqnr_db: Of its output, given the float model's input.
         accumulated_sqnr_db: Of its output in the quantised model.
@@ -71,6 +72,7 @@ class Layer:
     activation_dtype: str | None = None
     grouping: Grouping | None = None
     dynamic: bool = False
+    one_dynamic_scale: bool = False
     has_default_scales: bool = False
     weight_sqnr_db: float | None = None
     weight_lost_share: float = 0.0
@@ -152,6 +154,12 @@ class Quantization:
     @property
     def accuracy(self) -> tuple[Accuracy, ...]:
         return self.measured or self.simulated
+
+    @property
+    def conclusive(self) -> tuple[Accuracy, ...]:
+        """The figures that can show a loss. Eager's cannot, where a backend may do better."""
+        may_do_better = any(layer.one_dynamic_scale for layer in self.layers)
+        return self.measured if may_do_better else self.accuracy
 
     @property
     def is_static(self) -> bool:

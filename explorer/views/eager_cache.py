@@ -50,8 +50,10 @@ def _kernels(entries: list[EntryRow]) -> Tab | None:
     ]
     return tab(
         "Kernels",
-        table(entries, columns, keys="entry", short=True),
-        FollowBlock(keys="entry", items=sources),
+        table(entries, columns, keys="kernel", short=True),
+        FollowBlock(
+            keys="kernel", items=sources, first=0, first_label="The first kernel", unrelated=""
+        ),
     )
 
 

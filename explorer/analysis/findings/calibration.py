@@ -50,9 +50,9 @@ def likewise(others: int) -> str:
 
 def severity_by_accuracy(index: Index) -> Severity:
     found = index.record.quantization
-    if found is None or not found.accuracy:
+    if found is None or not found.conclusive:
         return "warning"
-    return "error" if shortfall(found, found.accuracy) else "info"
+    return "error" if shortfall(found, found.conclusive) else "info"
 
 
 @once_for_each_run

@@ -92,7 +92,8 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     now = worst_sqnr(found.simulated)
     if not ranked or now is None:
         return
-    is_short = min(now, worst_sqnr(found.accuracy) or now) < found.min_sqnr_db
+    known = worst_sqnr(found.conclusive)
+    is_short = known is not None and max(known, now) < found.min_sqnr_db
     recoveries = list(found.recoveries)
     if not (is_short or recoveries):
         return
@@ -100,7 +101,7 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     message = (
         f"{ranked[0]} loses most. With it alone quantised the output has "
         f"{units.decibels(ranked[0].layer.alone_sqnr_db or 0)} against float, and with every "
-        f"layer {units.decibels(now)}."
+        f"layer {units.decibels(now)}, both in eager."
     )
     evidence = "\n".join(("With one layer quantised at a time, in eager:", *figures))
     cure = _keep_float(index, recoveries.pop(0)) if recoveries else Remedy(_NO_SUBSET)

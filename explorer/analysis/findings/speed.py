@@ -49,6 +49,9 @@ def cpu_causes(index: Index) -> Iterator[Finding]:
         return
     failed_op = record.failure.op_id if record.failure else None
     explained = {op_id for finding in scheme_findings(index) for op_id in finding.op_ids}
+    if "fuse_quantization" in record.fixes:
+        # It fuses or folds these after tagging.
+        explained.update(op.id for op in record.ops if op.converts and op.constant)
     for cause in (each for each in causes(index) if not explained.issuperset(each.op_ids)):
         cost = costs.of_ops(cause.op_ids)
         if failed_op not in cause.op_ids and (severity := _severity(cause, cost)):

@@ -166,7 +166,8 @@ class KernelRecorder:
             call = _call_of(kernel.event or kernel.name)
             found = next((n for n in range(at, len(lines)) if call.search(lines[n])), None)
             at = at if found is None else found + 1
-            in_order = sorted(launch.origins, key=lambda node: order.get(node, 0))
+            made_from = map(_past_restride, launch.origins) if launch.is_call else launch.origins
+            in_order = sorted(dict.fromkeys(made_from), key=lambda node: order.get(node, 0))
             own = [node for node in in_order if launch.is_call or node not in calls]
             work = self._work_by_op(own, ids)
             op_ids = self._fused_ops(work, own, ids)
@@ -248,3 +249,8 @@ def _weights(graph: Any) -> Iterator[Weight]:
         yield Weight(
             name, names.get(source, source), nodes.value_text(value), nodes.byte_count(value)
         )
+
+
+def _past_restride(node: Node) -> Node:
+    """A library call takes as its origin a later node that only fixes its result's strides."""
+    return node.all_input_nodes[0] if "force_stride_order" in nodes.op_name(node.target) else node

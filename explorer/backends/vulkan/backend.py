@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from explorer.backends import objections
 from explorer.backends.base import Backend, EventLabel
 from explorer.backends.calls import Call
 from explorer.backends.options import Option, edge_op
@@ -10,6 +11,7 @@ from explorer.backends.vulkan import events, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.record.passes import DelegateNode
+from explorer.record.quantization import Layer, Objection
 from explorer.record.run import Record
 
 if TYPE_CHECKING:
@@ -54,6 +56,9 @@ class Vulkan(Backend):
         if scheme == "int8":
             return Call(xnnpack_quantizer, (), {"is_dynamic": False}, pasted=True)
         return Call(dynamic_vulkan_quantizer, pasted=True)
+
+    def object_to(self, layer: Layer) -> Objection | None:
+        return objections.to_dynamic_per_tensor(self.title, layer)
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
         """The partitioner exports its patterns on every call, which is most of a re-tag's time."""

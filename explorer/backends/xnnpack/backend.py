@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from explorer.backends import objections
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call, UserObject
 from explorer.backends.options import Option
-from explorer.backends.xnnpack import events, objections, targets
+from explorer.backends.xnnpack import events, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
 from explorer.record.passes import DelegateNode
@@ -76,8 +77,12 @@ class Xnnpack(Backend):
 
         return Call(xnnpack_quantizer, (), {"is_dynamic": scheme == "int8_dynamic"}, pasted=True)
 
-    def object_to(self, op: str, layer: Layer) -> Objection | None:
-        return objections.objection(op, layer)
+    def object_to(self, layer: Layer) -> Objection | None:
+        return (
+            objections.to_weight_only(self.title, layer)
+            or objections.to_dynamic_per_tensor(self.title, layer)
+            or objections.to_small_groups(self.title, layer)
+        )
 
     def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
         from explorer.backends.xnnpack.refusals import XnnpackListener

@@ -16,7 +16,7 @@ const TYPICAL: Partial<Record<CellKind, string>> = {
   ms: "0.888 ms",
   bytes: "888.8 MB",
   percent: "100%",
-  number: "8.88e-10",
+  number: "0.888",
 };
 
 export interface Need {
@@ -42,7 +42,8 @@ export function needOf(column: ColumnHeader, first: Cell[]): Need {
   const texts = [column.longest, ...first].map((cell) => cellText(cell, kind).slice(0, 120));
   const cells = Math.max(...[...texts, TYPICAL[kind] ?? ""].map((text) => measured(text, font)));
   const whole = Math.max(heading, cells + (kind === "backend" ? DOT : 0));
-  const narrowest = NARROWEST[kind] ?? (whole > PROSE ? NARROWEST_PROSE : NARROWEST_TEXT);
+  const isLong = whole > PROSE && kind !== "code";
+  const narrowest = isLong ? NARROWEST_PROSE : NARROWEST[kind] ?? NARROWEST_TEXT;
   const least = isNumeric(column) ? whole : Math.max(heading, Math.min(whole, narrowest));
   return { least, whole, key };
 }

@@ -78,7 +78,7 @@ def described(
     for node in twin.program.graph.nodes:
         if quantized.is_plumbing(node) and node in aten_ids:
             served.setdefault(quantized.host(node), []).append(node)
-    taken = Counter(quantized.short_name(each.lead) for each in twin.layers if each.quantized)
+    taken = Counter(quantized.short_name(each.lead) for each in twin.layers if each.rounded_weight)
     found = []
     for layer in twin.layers:
         own = [*layer.ops, *layer.weight_path[:-1]]
@@ -101,8 +101,13 @@ def _activations(twin: Twin, layer: LayerNodes) -> dict[str, Any]:
     return {
         "activation_dtype": inputs[0].dtype if inputs else nodes.first_output(layer.lead)[1],
         "dynamic": any(each.scale is None for each in inputs),
+        "one_dynamic_scale": any(map(_has_one_dynamic_scale, layer.rounded_inputs)),
         "has_default_scales": bool(fixed) and all(each.is_default for each in fixed),
     }
+
+
+def _has_one_dynamic_scale(dequantize: Node) -> bool:
+    return quantized.is_dynamic(dequantize) and quantized.short_name(dequantize).endswith("tensor")
 
 
 def _weight(twin: Twin, source: Node, known: weights.FloatWeight | None) -> dict[str, Any]:
@@ -137,5 +142,5 @@ def _why_in_float(layer: LayerNodes, taken: Counter[str]) -> str:
     name = quantized.short_name(layer.lead)
     if taken[name]:
         return f"the quantiser passed over this {name}, though it took others"
-    takes = f", only {', '.join(sorted(taken))}" if taken else ""
+    takes = f", only the weights of {', '.join(sorted(taken))}" if taken else ""
     return f"the quantiser took no {name}{takes}"

@@ -89,7 +89,7 @@ class Twin:
     ) -> list[Any]:
         """The model's outputs, with only the layers in `on` rounding."""
         given, under_way = iter(cloned(inputs)), Pass(self)
-        written = set(map(_written_by, self.program.graph.nodes))
+        written = set(map(quantized.written_by, self.program.graph.nodes))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             for node in self.program.graph.nodes:
                 rounds = self._rounds_for(node, on)
@@ -171,8 +171,3 @@ class Pass:
 def _call(node: Node, value_of: Callable[[Node], Any]) -> Any:
     function: Any = node.target
     return function(*map_arg(node.args, value_of), **map_arg(node.kwargs, value_of))
-
-
-def _written_by(node: Node) -> Any:
-    schema = getattr(node.target, "_schema", None)
-    return node.all_input_nodes[0] if schema and schema.is_mutable else None

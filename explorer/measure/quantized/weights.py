@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node, map_arg
+from torch.fx import Graph, GraphModule, Node, map_arg
 from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
@@ -42,7 +42,7 @@ def float_weights(program: ExportedProgram, in_float: ExportedProgram) -> dict[N
         # This folds them as it did for the quantised graph.
         module = prepare_pt2e(module, _QuantizingNothing())
     stored = (node for node in module.graph.nodes if node.op == "get_attr")
-    theirs = _operands(module.graph.nodes, quantized.constants(module.graph, stored))
+    theirs = _operands(module.graph, quantized.constants(module.graph, stored))
 
     def value(node: Node) -> Any:
         target: Any = node.target
@@ -51,7 +51,7 @@ def float_weights(program: ExportedProgram, in_float: ExportedProgram) -> dict[N
         return target(*map_arg(node.args, value), **map_arg(node.kwargs, value))
 
     found = {}
-    for use, ours in _operands(program.graph.nodes, quantized.constants_of(program)).items():
+    for use, ours in _operands(program.graph, quantized.constants_of(program)).items():
         if len(theirs[use]) != len(ours):
             continue
         for node, original in zip(ours, theirs[use], strict=True):
@@ -65,10 +65,10 @@ def _batch_norms(graph: Iterable[Node]) -> int:
     return sum(nodes.is_op(node) and "batch_norm" in quantized.short_name(node) for node in graph)
 
 
-def _operands(graph: Iterable[Node], fixed: set[Node]) -> dict[Any, list[Node]]:
+def _operands(graph: Graph, fixed: set[Node]) -> dict[Any, list[Node]]:
     """The constant tensors that ops read, by the op, the argument's place and the shape."""
     found = defaultdict(list)
-    for node in graph:
+    for node in quantized.live(graph):
         if not nodes.is_op(node) or quantized.is_plumbing(node):
             continue
         for at, operand in enumerate(node.args):

@@ -16,10 +16,11 @@ def conclude(record: Record, backends: Sequence[Backend]) -> None:
     troubled = _troubled_calls(record)
 
     def with_objection(layer: Layer) -> Layer:
-        if not layer.quantized or troubled.isdisjoint(layer.aten_ids):
+        # A quantised embedding is meant for the CPU.
+        is_embedding = "embedding" in record.aten[layer.aten_ids[0]].op
+        if not layer.quantized or is_embedding or troubled.isdisjoint(layer.aten_ids):
             return layer
-        op = record.aten[layer.aten_ids[0]].op
-        objections = (backend.object_to(op, layer) for backend in backends)
+        objections = (backend.object_to(layer) for backend in backends)
         return dataclasses.replace(layer, objection=next(filter(None, objections), None))
 
     layers = tuple(map(with_objection, found.layers))
@@ -27,13 +28,15 @@ def conclude(record: Record, backends: Sequence[Backend]) -> None:
 
 
 def _troubled_calls(record: Record) -> set[int | None]:
-    """The ATen calls that no partitioner took whole, or whose partition failed to preprocess."""
+    """The ATen calls that no partitioner took whole, or at which the run failed."""
     held: dict[str, set[int]] = defaultdict(set)
     for partition in record.partitions:
         held[partition.id].update(partition.op_ids)
     op_ids = {refusal.op_id for refusal in record.refusals}.difference(*held.values())
-    if (failure := record.failure) and failure.stage == "preprocess":
-        op_ids |= held[failure.partition or ""] | {failure.op_id or 0}
+    if (failure := record.failure) and failure.op_id is not None:
+        op_ids.add(failure.op_id)
+    if failure and failure.stage == "preprocess":
+        op_ids |= held[failure.partition or ""]
     return {op.origin for op in record.ops if op.id in op_ids}
 
 

@@ -32,7 +32,7 @@ def layer_errors_figure(index: Index) -> Spec | None:
         260,
         showlegend=True,
         xaxis=style.axis("layer, in graph order", **ticks),
-        yaxis=style.axis("SQNR, dB (higher is better)"),
+        yaxis=style.axis("SQNR, dB"),
     )
 
 

@@ -1,0 +1,91 @@
+"""What the claim, the comparison and the gate make of a quantised model's SQNR."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from records import Lowered
+
+import explorer
+from explorer.cli import main
+from explorer.measure.quantized.noise import Noise
+
+
+def accuracy(lowered):
+    return lowered.run().claims.set_index("claim").loc["accuracy"]
+
+
+@pytest.mark.parametrize(
+    ("lowered", "status", "words"),
+    [
+        (Lowered().quantised(30, 30), "yes", "30 dB against float"),
+        (Lowered().quantised(5, 5), "no", "the loss is from quantising"),
+        (Lowered().quantised(5, 30), "no", "the backend loses the rest"),
+        (Lowered("emit").quantised(in_eager=5), "no", "simulated"),
+        (Lowered("emit").quantised(in_eager=30), "unchecked", "the program's own is not known"),
+        (Lowered("emit").quantised(in_eager=15, one_dynamic_scale=True), "unchecked", "15 dB"),
+        (Lowered().quantised(), "unchecked", "pass that as reference"),
+    ],
+)
+def test_the_claim_says_whose_loss_it_is(lowered, status, words):
+    assert accuracy(lowered).status == status
+    assert words in accuracy(lowered).detail
+    assert ("Nothing needs attention" in repr(lowered.run())) == (status == "yes")
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "outcome"),
+    [
+        (Lowered(), Lowered(ms=0.5).quantised(30, 30), "better"),
+        (Lowered(), Lowered(ms=0.5).quantised(5, 5), "worse"),
+        (Lowered(), Lowered(ms=0.5).quantised(), "unknown"),
+        (Lowered().quantised(5, 5), Lowered(ms=2).quantised(25, 25), "better"),
+        (Lowered().quantised(30, 30), Lowered().quantised(24, 24), "worse"),
+        (Lowered().quantised(24, 24), Lowered(ms=2).quantised(30, 30), "mixed"),
+    ],
+)
+def test_a_comparison_weighs_accuracy(a, b, outcome):
+    assert explorer.compare(a.run(), b.run()).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("lowered", "flags", "status"),
+    [
+        (Lowered().quantised(30, 30), [], 0),
+        (Lowered().quantised(15, 15), [], 1),
+        (Lowered().quantised(15, 15), ["--min-sqnr", "12dB"], 0),
+        (Lowered().quantised(30, 30), ["--min-sqnr", "35"], 1),
+        (Lowered().quantised(), ["--min-sqnr", "5"], 1),
+        (Lowered().quantised(has_default_scales=True), [], 1),
+        (Lowered().quantised(38, 38), ["--baseline", "base.etrun"], 0),
+        (Lowered().quantised(30, 30), ["--baseline", "base.etrun"], 1),
+        (Lowered().quantised(), ["--baseline", "base.etrun"], 1),
+    ],
+)
+def test_the_gate_holds_accuracy(tmp_path, monkeypatch, lowered, flags, status):
+    monkeypatch.chdir(tmp_path)
+    Lowered().quantised(40, 40).saved("base.etrun")
+    assert main(["check", lowered.saved("new.etrun"), *flags]) == status
+
+
+def test_only_a_quantised_run_has_the_stage_and_it_is_saved_in_its_place(tmp_path):
+    assert len(Lowered().run().stages) == 8
+    opened = explorer.load(Lowered().quantised(30, 31).saved(tmp_path / "r.etrun"))
+    assert list(opened.stages.stage[:3]) == ["export", "quantize", "decompose"]
+    assert opened.accuracy[["sqnr_db", "eager_sqnr_db"]].values.tolist() == [[30, 31]]
+
+
+@given(st.integers(0, 99), st.integers(1, 4), st.integers(0, 5))
+def test_sqnr_over_batches_is_that_of_them_joined_and_finds_the_lost_channel(seed, batches, lost):
+    generator = torch.Generator().manual_seed(seed)
+    wanted = torch.randn(16 * batches, 6, generator=generator)
+    got = wanted + 0.01 * torch.randn(wanted.shape, generator=generator)
+    got[:, lost] = 0
+    noise = Noise()
+    for pair in zip(wanted.chunk(batches), got.chunk(batches), strict=True):
+        noise.add(*pair, {1})
+    expected = 20 * math.log10(wanted.norm() / (got - wanted).norm())
+    assert noise.sqnr_db == pytest.approx(expected, abs=1e-3)
+    assert noise.worst_channel() == (0, (1, lost))
