@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from explorer.api.comparing import Comparison, compare
     from explorer.api.eager import EagerCache, eager_cache
     from explorer.api.exploring import explore
+    from explorer.api.optimizing import Optimization, optimize
     from explorer.api.run import Run, load
     from explorer.api.sweeping import Sweep, sweep
     from explorer.api.watching import watch
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
     from explorer.record.etrun import RunFileError
 
 __all__ = [
-    "Comparison", "EagerCache", "Explorer", "Run", "RunFileError", "Sweep", "compare",
-    "eager_cache", "explore", "load", "panels", "plots", "samples", "sweep", "watch",
+    "Comparison", "EagerCache", "Explorer", "Optimization", "Run", "RunFileError", "Sweep",
+    "compare", "eager_cache", "explore", "load", "optimize", "panels", "plots", "samples", "sweep",
+    "watch",
 ]  # fmt: skip
 
 _HOMES = {
@@ -27,6 +29,7 @@ _HOMES = {
     "api.eager": ("EagerCache", "eager_cache"),
     "api.exploring": ("explore",),
     "panels.live": ("Explorer",),
+    "api.optimizing": ("Optimization", "optimize"),
     "api.run": ("Run", "load"),
     "api.sweeping": ("Sweep", "sweep"),
     "api.watching": ("watch",),

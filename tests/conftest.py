@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import gc
 import os
@@ -51,6 +52,26 @@ def no_unexpected_gap(request, runs_made):
     if not request.node.get_closest_marker("expects_gaps"):
         found = [gap.traceback or str(gap) for run in runs for gap in gaps(run._index)]
         assert not found, "\n".join(found)
+
+
+@pytest.fixture(scope="session")
+def children_by_timeout():
+    # From a module that must take the real class before it is replaced.
+    from explorer.pipeline.experiment import Children
+
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda timeout: stack.enter_context(Children(timeout)))
+
+
+@pytest.fixture(scope="module")
+def shared_children(children_by_timeout):
+    """Runs use the same children, as those of a search do. Each new one takes 4 s to start."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "explorer.pipeline.harness.Children",
+            lambda timeout: contextlib.nullcontext(children_by_timeout(timeout)),
+        )
+        yield
 
 
 _traced = functools.cache(lambda get_graphs: get_graphs())

@@ -16,6 +16,8 @@ from torch import nn
 from explorer import samples
 from explorer.analysis import passes
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 ACTIVATIONS = {"": nn.Identity, "relu": nn.ReLU, "relu6": nn.ReLU6, "sigmoid": nn.Sigmoid}
 NORMS = {"": lambda width: nn.Identity(), "batch_norm": nn.BatchNorm2d}
 # A layer: which earlier value it reads, counted back from the newest; its norm; its activation.

@@ -13,6 +13,8 @@ from torch import nn
 import explorer
 from explorer import panels, samples
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 
 def forbid(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail(f"{name} ran again"))

@@ -11,8 +11,9 @@ from support import Apply, case, explore, line_of, partitioner, pasted
 from torch import nn
 
 from explorer import samples
-from explorer.recipe.fixes.simplify_attention import plain_attention
 from explorer.samples import models
+
+pytestmark = pytest.mark.usefixtures("shared_children")
 
 
 class Counter(nn.Module):
@@ -31,6 +32,10 @@ def dynamic_weight():
     )
 
 
+def between(function):
+    return lambda: (Apply(lambda x: function(x.sigmoid()).relu()), (torch.randn(1, 8, 32, 32),))
+
+
 class Offered(NamedTuple):
     """A model whose top finding, on this backend and by this stage, offers this fix."""
 
@@ -41,6 +46,7 @@ class Offered(NamedTuple):
     fix: str
 
 
+ARGUMENT = "argument_blocks_delegation"
 OFFERED = [
     Offered(
         lambda: samples.slow_vocoder(16), "xnnpack", "emit", "constant_weight", "fold_constants"
@@ -91,11 +97,15 @@ OFFERED = [
         "dtype_blocks_delegation",
         "option:enable_bf16=true",
     ),
+    Offered(case("negative_pad").build, "xnnpack", "verify", "failure", "slice_for_padding"),
+    Offered(between(lambda x: x**3.0), "xnnpack", "emit", ARGUMENT, "expand_powers"),
+    Offered(between(lambda x: x.mean((2, 3))), "xnnpack", "emit", ARGUMENT, "keep_dims"),
+    Offered(between(lambda x: x.expand_as(x)), "xnnpack", "emit", "costly_cpu_op", "drop_no_ops"),
 ]
 
 
 @pytest.mark.parametrize(
-    ("build", "backend", "until", "kind", "fix"), OFFERED, ids=[each.kind for each in OFFERED]
+    ("build", "backend", "until", "kind", "fix"), OFFERED, ids=[each.fix for each in OFFERED]
 )
 def test_the_top_findings_fix_cures_it_and_its_code_gives_the_same_pte(
     tmp_path, build, backend, until, kind, fix
@@ -197,22 +207,3 @@ def test_errors_come_before_costs():
 def test_layout_conversions_that_outweigh_their_op_are_found():
     run = explore(nn.MaxPool2d(1).eval(), torch.ones(1, 8, 64, 64))
     assert "layout_conversions" in set(run.findings.kind)
-
-
-@pytest.mark.parametrize(
-    "extra",
-    [
-        {},
-        {"is_causal": True},
-        {"attn_mask": torch.ones(5, 5).triu().bool()},
-        {"attn_mask": torch.randn(5, 5), "scale": 0.3},
-        {"enable_gqa": True},
-    ],
-)
-def test_plain_attention_is_attention(extra):
-    query = torch.randn(1, 4, 5, 8)
-    key, value = torch.randn(2, 1, 2 if "enable_gqa" in extra else 4, 5, 8)
-    torch.testing.assert_close(
-        plain_attention(query, key, value, **extra),
-        nn.functional.scaled_dot_product_attention(query, key, value, **extra),
-    )

@@ -21,6 +21,8 @@ from torch import nn
 
 import explorer
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 X = torch.randn(4, 3)
 Difference = Apply(lambda q, k: q - 2 * k)
 

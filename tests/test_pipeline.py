@@ -16,6 +16,8 @@ import explorer
 from explorer import samples
 from explorer.analysis.tables import TABLES
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 PACKAGE = explorer.__path__[0]
 COLUMNS = {
     "stages": "stage status seconds detail",

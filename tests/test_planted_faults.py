@@ -15,6 +15,8 @@ from executorch.exir.pass_base import ExportPass
 from support import explore
 from torch import nn
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 WIDTH = 16
 STEMS = {
     "linear": lambda: nn.Linear(WIDTH, WIDTH),

@@ -20,6 +20,8 @@ from explorer import plots, samples
 from explorer.analysis import memory, passes
 from explorer.record.program import Arena, PlannedTensor, Program
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 
 def story(run, op):
     op_id = run.ops[run.ops.op.str.contains(op)].id.iloc[0]

@@ -19,6 +19,8 @@ from torchao.quantization.utils import compute_error
 import explorer
 from explorer.cli import main
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 WIDTH = 32
 
 

@@ -7,6 +7,8 @@ from torch import nn
 from torchao.quantization import FqnToConfig, IntxWeightOnlyConfig
 from torchao.quantization.granularity import PerAxis
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 ARGS = (torch.randn(16, 64, generator=torch.Generator().manual_seed(0)),)
 
 

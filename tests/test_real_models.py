@@ -9,6 +9,8 @@ from support import explore
 from benchmarks.models import build, crops, resnet
 from explorer.cli import main
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 
 @pytest.mark.parametrize(
     ("name", "backend", "partitions"),

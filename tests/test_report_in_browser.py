@@ -19,6 +19,8 @@ from torch import nn
 
 import explorer
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 NASTY = "</script><img src=x onerror=window.owned=1><b>$x$"
 
 

@@ -1,4 +1,4 @@
-"""A run that reuses earlier work ends as a fresh one does, for every fix and every failing case."""
+"""A run that reuses earlier work ends as a fresh one does, and every fix that a case offers works."""
 
 import pytest
 import torch
@@ -11,16 +11,14 @@ import explorer
 from explorer.pipeline.preparing import prepare
 from explorer.recipe import fixes
 
-# The quantised ones end alike, so one stands for them.
-CASES = sorted(
-    path.stem
-    for path in (ROOT / "tests/cases").glob("[a-z]*.py")
-    if not path.stem.startswith(("quant_", "embedding_")) or "8da4w" in path.stem
-)
+pytestmark = pytest.mark.usefixtures("shared_children")
+
+CASES = sorted(path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py"))
 FAILING_CASES = {
     "channels_last_input_wrong": "verify",
     "conv_softmax_wrong_axis": "verify",
     "dim_auto_capped_at_example": "verify",
+    "negative_pad": "verify",
     "sort_kernel_missing": "verify",
 }
 
@@ -43,7 +41,7 @@ def ending(record, pte):
 
 
 @pytest.mark.parametrize("name", [*CASES, "kept_whole_and_not_taken"])
-def test_a_second_run_ends_as_the_first(tmp_path, name):
+def test_a_second_run_ends_as_the_first_and_every_fix_offered_works(tmp_path, name):
     module = case(name) if name in CASES else None
     model, args, shapes = module.build() if module else kept_whole_and_not_taken()
     experiment, recipe = prepare(
@@ -58,16 +56,23 @@ def test_a_second_run_ends_as_the_first(tmp_path, name):
     first = ending(experiment.run(recipe, until), tmp_path / "m.pte")
     second = experiment.run(recipe, until)
     assert ending(second, tmp_path / "m.pte") == first
-    assert second.stage("decompose").reused == (name != "lstm_dynamic_length")
+    assert second.stage("decompose").reused == (first[0]["export"] == "ok")
     assert module or second.failure.stage == "tag"
+    findings = explorer.Run(second).findings
+    for fix, cured in findings.groupby("fix"):
+        fixed = experiment.run(fixes.applied(recipe, [fix]), until)
+        assert ending(fixed, tmp_path / "m.pte")[2] not in (first[2], None), fix
+        left = explorer.Run(fixed).findings
+        assert left.merge(cured, on=["kind", "line"]).empty, fix
 
 
 def test_the_fixes_tried_here_are_all_that_there_are():
-    elsewhere = {"inductor", "keep_float", "quantize"}  # See test_driving and test_quantize.
+    # See test_driving, test_quantize and test_optimize.
+    elsewhere = {"inductor", "keep_float", "quantize", "products_as_linear"}
     assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES) - elsewhere
 
 
-@pytest.mark.parametrize("offered", OFFERED, ids=lambda each: each.kind)
+@pytest.mark.parametrize("offered", OFFERED, ids=lambda each: each.fix)
 def test_a_fix_tried_after_a_run_ends_as_a_fresh_run_with_it(tmp_path, offered):
     model, args = offered.build()[:2]
     pte = tmp_path / "m.pte"

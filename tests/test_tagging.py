@@ -27,6 +27,8 @@ from torch.fx.passes.operator_support import OperatorSupportBase
 
 from explorer import samples
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 LAYERS = {
     "conv": lambda: nn.Conv2d(4, 4, 3, padding=1),
     "linear": lambda: nn.Linear(6, 6),

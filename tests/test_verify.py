@@ -28,6 +28,8 @@ from explorer.measure.judge import Judge
 from explorer.measure.tolerance import ARITHMETIC, Tolerance
 from explorer.pipeline.preparing import prepare
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 EDGE = edge_ops.edge.aten
 
 

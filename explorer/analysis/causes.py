@@ -56,7 +56,8 @@ def _group(index: Index, op: Op, weight_makers: dict[int, int]) -> tuple[Kind, o
     if op.id in weight_makers:
         maker = index.record.ops[weight_makers[op.id]]
         return "constant_weight", (index.origin_op(maker), maker.site.file, maker.site.line)
-    if op.origin is not None and _is_fragmented(index, index.pieces_of[op.origin]):
+    pieces = [] if op.origin is None else index.pieces_of[op.origin]
+    if _is_fragmented(index, pieces) and not all(piece.constant for piece in pieces):
         return "decomposition", index.origin_op(op)
     if op.constant and not op.quantisation:
         return "constant_work", None

@@ -1,13 +1,14 @@
 """Matches the ATen calls of two runs, by where they came from and never by name."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from explorer.analysis.index import Index
 from explorer.record.graph import AtenCall
 from explorer.record.redact import without_source
+from explorer.record.search import InTurn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +42,10 @@ _STRICTEST_FIRST = (_by_module_and_source, _by_module, _by_source_and_shape)
 
 
 class Pairing:
-    """Two runs, and which of their calls are the same."""
+    """Two runs, and which of their calls are the same. `in_turn` has any methods timed in turn."""
 
-    def __init__(self, a: Index, b: Index) -> None:
-        self.a, self.b = a, b
+    def __init__(self, a: Index, b: Index, in_turn: Sequence[InTurn] = ()) -> None:
+        self.a, self.b, self.in_turn = a, b, in_turn
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -66,7 +67,8 @@ class Pairing:
 
     def without_source(self) -> "Pairing":
         """The same pairs, between records that no longer hold the text that they were made by."""
-        twin = Pairing(*(Index(without_source(each.record)) for each in (self.a, self.b)))
+        a, b = (Index(without_source(each.record)) for each in (self.a, self.b))
+        twin = Pairing(a, b, self.in_turn)
         twin.pairs = self.pairs
         return twin
 

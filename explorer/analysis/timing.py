@@ -1,5 +1,6 @@
 """Statistics of timing samples."""
 
+import functools
 import itertools
 import random
 import statistics
@@ -72,3 +73,15 @@ def ratio(above: Timing, below: Timing) -> Ratio:
     value = median(above) / median(below)
     tail = _RESAMPLES // 40
     return Ratio(value=value, low=min(value, draws[tail]), high=max(value, draws[-tail - 1]))
+
+
+@functools.lru_cache(maxsize=64)
+def paired_ratio(above: Timing, below: Timing) -> Ratio:
+    """For timings whose rounds alternated: the median of each round's own ratio."""
+    chance = random.Random(0)
+    ratios = [a / b for a, b in zip(round_medians(above), round_medians(below), strict=True)]
+    draws = sorted(
+        statistics.median(chance.choices(ratios, k=len(ratios))) for _ in range(_RESAMPLES)
+    )
+    tail = _RESAMPLES // 40
+    return Ratio(value=statistics.median(ratios), low=draws[tail], high=draws[-tail - 1])

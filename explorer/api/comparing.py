@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from explorer.api.run import Run, load
 from explorer.api.shown import Shown
 from explorer.errors import WrongType
 from explorer.record.files import StrPath
+from explorer.record.search import InTurn
 from explorer.views.comparison import brief_comparison_page, comparison_page
 from explorer.views.schema import Page
 
@@ -27,16 +29,17 @@ def compare(a: Run | StrPath, b: Run | StrPath) -> "Comparison":
             raise WrongType(
                 f"{name} must be a Run or the path of an .etrun, not {type(run).__name__}"
             )
-    return Comparison(*(run if isinstance(run, Run) else load(run) for run in (a, b)))
+    before, after = (run if isinstance(run, Run) else load(run) for run in (a, b))
+    return Comparison(before, after)
 
 
 class Comparison(Shown):
     """What `compare` returns. `a` and `b` are the two runs."""
 
-    def __init__(self, a: Run, b: Run) -> None:
+    def __init__(self, a: Run, b: Run, _in_turn: Sequence[InTurn] = ()) -> None:
         self.a, self.b = a, b
         self._inputs = (*a._inputs, *b._inputs)
-        self._pairing = Pairing(a._index, b._index)
+        self._pairing = Pairing(a._index, b._index, _in_turn)
         self._judgement = Judgement(self._pairing)
 
     @property

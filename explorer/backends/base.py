@@ -56,7 +56,7 @@ class Backend(Adapter):
         runtime_modules: Imported before its programs are run.
         tagging_options: The options that decide which ops are delegated.
         hook_targets: The upstream functions that it hooks, for `doctor` to check.
-        can_keep_on_cpu: Whether it has `keep_on_cpu`.
+        can_keep_on_cpu: Whether `keep_on_cpu` works for it.
         takes_leftovers: It runs on any CPU, so it is offered for the ops that others leave.
         runs_alone: Its programs cannot hold another backend's delegates.
         schemes: The names that `quantize` may be, of `int8`, `int8_dynamic` and `8da4w`.
@@ -101,8 +101,12 @@ class Backend(Adapter):
         return None
 
     def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
-        """How to make a partitioner like this one that leaves the op alone."""
-        raise NotImplementedError
+        """How to make a partitioner like this one that leaves an op alone: `OP` or `OP#NUMBER`."""
+        from explorer.backends.keep_off import keeping_on_cpu
+
+        name, _, number = op.partition("#")
+        which = (int(number),) if number else ()
+        return Call(keeping_on_cpu, (partitioner, name, *which), pasted=True)
 
     def quantizer(self, scheme: str) -> Call:
         """How to make its PT2E quantiser for `int8` or `int8_dynamic`."""

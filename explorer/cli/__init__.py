@@ -15,13 +15,14 @@ _OWN_FAULT = 70
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0; 1 when a stage or a check failed; 2 for a wrong call; 70 for a fault of ours."""
     arguments = parser().parse_args(argv)
-    from explorer.cli import commands, doctor, script, user_code
+    from explorer.cli import commands, doctor, optimizing, script, user_code
 
     handlers = {
         "demo": commands.demo,
         "report": commands.report,
         "compare": commands.compare,
         "check": commands.check,
+        "optimize": optimizing.optimize,
         "watch": script.watch,
         "doctor": doctor.doctor,
     }

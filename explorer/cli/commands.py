@@ -49,11 +49,11 @@ def destinations(
 
 
 def write(run: Run, page: Path | None, saved: Path | None, flags: argparse.Namespace) -> None:
-    _write(run.save, saved, flags)
-    _write(run.to_html, page, flags)
+    write_one(run.save, saved, flags)
+    write_one(run.to_html, page, flags)
 
 
-def _write(method: Callable[..., Path], path: Path | None, flags: argparse.Namespace) -> None:
+def write_one(method: Callable[..., Path], path: Path | None, flags: argparse.Namespace) -> None:
     if path is None:
         return
     try:
@@ -125,7 +125,7 @@ def compare(flags: argparse.Namespace) -> int:
         *(saved.get(target) or run_of(target, flags) for target in (flags.a, flags.b))
     )
     print(result)
-    _write(result.to_html, page, flags)
+    write_one(result.to_html, page, flags)
     return max(
         (status_of(run) for run in (result.a, result.b) if run not in saved.values()), default=0
     )

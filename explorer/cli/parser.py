@@ -61,19 +61,20 @@ def size(text: str) -> float:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size; write {_SIZES}") from None
 
 
-def _lowering_flags(command: argparse.ArgumentParser) -> None:
+def _lowering_flags(command: argparse.ArgumentParser, *, stops_early: bool = True) -> None:
     command.add_argument(
         "--backend",
         metavar="B",
         help=f"{', '.join(registry.installed())}, or several joined by +; default xnnpack",
     )
-    command.add_argument(
-        "--until",
-        type=str.lower,
-        choices=ALL_STAGES,
-        metavar="S",
-        help=f"the last stage to run: {', '.join(ALL_STAGES)}",
-    )
+    if stops_early:
+        command.add_argument(
+            "--until",
+            type=str.lower,
+            choices=ALL_STAGES,
+            metavar="S",
+            help=f"the last stage to run: {', '.join(ALL_STAGES)}",
+        )
     command.add_argument(
         "--option",
         type=_option,
@@ -103,7 +104,7 @@ def _sqnr_flag(command: argparse.ArgumentParser) -> None:
         "--min-sqnr",
         type=decibels,
         metavar="DB",
-        help="the SQNR against float that a quantised model needs; default 20",
+        help="the SQNR against float that is needed, by default 20; it lets optimize quantise",
     )
 
 
@@ -191,6 +192,17 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("--json", action="store_true", help="print the verdict as JSON")
     _lowering_flags(check)
     _output_flags(check, "none")
+
+    optimize = add("optimize", "Try the fixes that apply, and keep those that prove a gain.")
+    optimize.add_argument("target", metavar="TARGET", help="model.py:build, pkg.mod:build or m.pt2")
+    optimize.add_argument(
+        "--budget", type=limit, default=600, metavar="SECONDS", help="default 600"
+    )
+    optimize.add_argument("--pte", metavar="m.pte", help="write the best program")
+    optimize.add_argument("--script", metavar="lower.py", help="write the code that makes it")
+    optimize.add_argument("--json", action="store_true", help="print the trials as JSON")
+    _lowering_flags(optimize, stops_early=False)
+    _output_flags(optimize, "optimized.html")
 
     add("doctor", "Say what works on this machine, and how to get the rest.")
     return top

@@ -3,8 +3,9 @@
 import argparse
 import inspect
 import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from explorer.api.exploring import explore
 from explorer.api.run import Run, load
@@ -13,6 +14,8 @@ from explorer.cli import user_code
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
 from explorer.pipeline import builders
 from explorer.record.files import real_path
+
+_Result = TypeVar("_Result")
 
 
 def files_of(target: str) -> list[Path]:
@@ -26,15 +29,22 @@ def files_of(target: str) -> list[Path]:
 def run_of(target: str, flags: argparse.Namespace) -> Run:
     if target.endswith(".etrun"):
         return load(target)
-    arguments = _arguments(flags)
+    return called_on(explore, target, flags, until=flags.until)
+
+
+def called_on(
+    function: Callable[..., _Result], target: str, flags: argparse.Namespace, **more: Any
+) -> _Result:
+    """Call `explore`, or a function with its arguments, on the model that a target gives."""
+    arguments = _arguments(flags) | more
     with user_code.output_on_stderr():
         if target.endswith(".pt2"):
-            return explore(target, **arguments, **_from_functions(flags, None))
+            return function(target, **arguments, **_from_functions(flags, None))
         where, name = _place_and_function(target)
         with user_code.as_under_python(where):
             model, args, shapes = _unpacked(target, _called(target, where, name))
             arguments |= _from_functions(flags, where)
-            return explore(model, args, dynamic_shapes=shapes, **arguments)
+            return function(model, args, dynamic_shapes=shapes, **arguments)
 
 
 def accuracy_settings(flags: argparse.Namespace) -> dict[str, Any]:
@@ -72,7 +82,6 @@ def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
     return {
         "backend": names if len(names) > 1 else names[0],
         "options": options,
-        "until": flags.until,
         "fixes": flags.fix,
         "skip_passes": flags.skip_pass,
         "quantize": flags.quantize,

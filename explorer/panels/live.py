@@ -14,9 +14,11 @@ from explorer.analysis.index import Index
 from explorer.api.comparing import Comparison
 from explorer.api.eager import EagerCache
 from explorer.api.exploring import explore
+from explorer.api.optimizing import DEFAULT_BUDGET_SECONDS, Optimization
 from explorer.api.run import Run
 from explorer.capture.stages import no_progress
-from explorer.errors import WrongValue
+from explorer.errors import MachineFault, WrongValue
+from explorer.measure.worker import ChildFailed
 from explorer.panels import kernel
 from explorer.panels.actions import Actions
 from explorer.panels.cache_controls import CacheControls
@@ -27,6 +29,7 @@ from explorer.panels.widget import PageWidget
 from explorer.pipeline.preparing import checked_stage, prepare
 from explorer.record.graph import Op
 from explorer.record.run import ALL_STAGES, STAGES, Record
+from explorer.record.search import InTurn
 from explorer.views.run import run_page
 from explorer.views.schema import Page
 
@@ -62,6 +65,8 @@ class Explorer(widgets.VBox):
         self._experiment, self._recipe = prepare(**arguments)
         for calibration in self._experiment.workload.calibration.values():
             calibration.keep_for_later_runs()
+        self._experiment.keeps_programs = True
+        self._may_quantize = "min_sqnr_db" in keywords
         self.runs: list[Run] = []
         self.comparison: Comparison | None = None
         self._fixes = self._recipe.fixes
@@ -89,6 +94,7 @@ class Explorer(widgets.VBox):
             description="Run to", options=ALL_STAGES, value=until, **NARROW
         )
         self._run_button = actions.button("Run", self.start, button_style="primary")
+        self._optimize_button = actions.button("Optimise", self.optimize)
         self._undo = actions.button("Undo", self._undo_fixes)
         self._cache_controls = CacheControls(actions.button, self._selected_op, self._show_cache)
         self._changes, self._stepper = PageWidget(None), PageWidget(None)
@@ -97,7 +103,14 @@ class Explorer(widgets.VBox):
         close.on_click(lambda _: self._show_beside(None))
         self._beside = widgets.VBox([close, self._changes], _dom_classes=["etx-beside"])
         bar = widgets.HBox(
-            [backend, self._controls.scheme, self._until, self._run_button, self._undo],
+            [
+                backend,
+                self._controls.scheme,
+                self._until,
+                self._run_button,
+                self._optimize_button,
+                self._undo,
+            ],
             layout={"flex_flow": "row wrap"},
         )
         drawers = widgets.Accordion(
@@ -150,7 +163,7 @@ class Explorer(widgets.VBox):
         if before._index.record.interrupted:
             self._say(f"Interrupted before {fix} was tried.")
             return Comparison(before, before)
-        self._lower(fixed, STAGES[-1], against=before)
+        self._lower(fixed, STAGES[-1], against=before, rival=self._experiment.last_program)
         assert self.comparison is not None
         if objection := _objection(self.comparison):
             self._say(f"{fix} {objection}, and is left out of later runs.")
@@ -159,30 +172,72 @@ class Explorer(widgets.VBox):
         self._show_fixes()
         return self.comparison
 
+    def optimize(self, budget_seconds: float = DEFAULT_BUDGET_SECONDS) -> Optimization:
+        """What Optimise does; the best fixes stay on. It quantises if `min_sqnr_db` was given."""
+        from explorer.pipeline.optimizing.lowerers import Lowerer
+        from explorer.pipeline.optimizing.search import Searcher
+
+        def progress(record: Record, activity: str) -> None:
+            if activity:
+                trying = ", ".join(record.fixes) or "the baseline"
+                self._say(
+                    f"Trying {trying}: {activity}. Interrupt the kernel to keep the best so far."
+                )
+
+        lowerer = Lowerer(self._experiment, self._controls.recipe(self._fixes), progress)
+        searcher = Searcher(lowerer, budget_seconds, quantizes=self._may_quantize)
+        with self._busy():
+            result = Optimization(searcher.run(self._experiment.pte))
+        run = result.best or result.baseline
+        self._fixes, self._before_retag = run._index.record.fixes, None
+        self._experiment.last_program, self.comparison = None, None
+        self._recipe = self._controls.recipe(self._fixes)
+        self._adopt(run)
+        self._show_beside(result._page())
+        self._show_fixes()
+        return result
+
     def _retag(self) -> None:
         before, baseline = self.run, self._before_retag or self.run
         self._lower(self._controls.recipe(self._fixes), "tag", against=before)
         self._before_retag = baseline
 
-    def _lower(self, recipe: "Recipe", until: str, against: Run | None = None) -> Run:
+    def _lower(
+        self, recipe: "Recipe", until: str, against: Run | None = None, rival: Any = None
+    ) -> Run:
+        """`rival` is the program of `against`, to time the new one in turn with."""
         with self._busy():
             self._shown_progress, self.comparison, self._before_retag = None, None, None
             self._show_beside(None)
             progress = self._progress if self._shows_progress else no_progress
             run = Run(self._experiment.run(recipe, until, progress))
+            in_turn = self._in_turn(rival) if against and _both_timed(against, run) else []
         self._recipe = recipe
+        self._adopt(run)
+        if against:
+            self.comparison = Comparison(against, run, in_turn)
+            self._show_beside(self.comparison._brief_page())
+            self._changes.share_selection(run._shared)
+        return run
+
+    def _in_turn(self, rival: Any) -> list[InTurn]:
+        """Without this, the two runs' own timings are compared."""
+        if rival is None or (latest := self._experiment.last_program) is None:
+            return []
+        self._say("Timing the two in turn.")
+        try:
+            return list(map(InTurn, *self._experiment.race([rival, latest])))
+        except (ChildFailed, MachineFault, KeyboardInterrupt):
+            return []
+
+    def _adopt(self, run: Run) -> None:
         self.runs.append(run)
         self._show(run._index)
         run.selection = self.selection
         self._stepper.share_selection(run._shared)
-        if against:
-            self.comparison = Comparison(against, run)
-            self._show_beside(self.comparison._brief_page())
-            self._changes.share_selection(run._shared)
         self._controls.offer_passes(run._index.record)
         self._snapshot.update(self._stepper.summary_html, repr(run))
         self._say("")
-        return run
 
     def _progress(self, record: Record, activity: str) -> None:
         # A stage that has just ended is shown with the start of the next.
@@ -268,7 +323,7 @@ class Explorer(widgets.VBox):
 
     def _set_busy(self, busy: bool) -> None:
         self._stepper.allow_tries(not busy)
-        own = (self._until, self._run_button, self._undo)
+        own = (self._until, self._run_button, self._optimize_button, self._undo)
         for control in (*self._controls.inputs, *self._cache_controls.inputs, *own):
             control.disabled = busy
 
@@ -282,6 +337,10 @@ class Explorer(widgets.VBox):
     def _ipython_display_(self) -> None:
         text = repr(self.run) if self.run else "Explorer()"
         self._snapshot.display(self, self._stepper.summary_html or _NO_RUN, text)
+
+
+def _both_timed(*runs: Run) -> bool:
+    return all(run._index.record.timings and not run._index.record.interrupted for run in runs)
 
 
 def _differs_in_options(record: Record, recipe: "Recipe") -> bool:

@@ -1,27 +1,32 @@
 """Lowers and measures one model with any number of recipes."""
 
 import contextlib
+import dataclasses
 import gc
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from explorer.capture import exporting
 from explorer.capture.file_parts import write_files
 from explorer.capture.hooks import ONE_AT_A_TIME, Hooks
+from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
 from explorer.capture.stages import Progress, StageReporter, no_progress
 from explorer.fx.model_state import generators_restored
 from explorer.measure import machine
-from explorer.pipeline import driving, finishing, preview
+from explorer.pipeline import driving, finishing, preview, racing
 from explorer.pipeline.driving import StopAfter
+from explorer.pipeline.harness import Children
 from explorer.pipeline.quantizing import stage as quantize_stage
+from explorer.pipeline.racing import InMemory, KeptProgram
 from explorer.pipeline.reuse import Checkpoint
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.recipe.recipe import Recipe
 from explorer.record.leftovers import temp_root
+from explorer.record.measurements import Timing
 from explorer.record.run import Failure, Record
 
 
@@ -33,10 +38,14 @@ class Experiment:
 
     Attributes:
         timing_turn: Held while timing, so that a sweep's other points can wait.
+        keeps_programs: Whether `last_program` holds what the latest run emitted.
     """
 
     def __init__(self, workload: Workload, settings: Settings, pte: Path | None = None) -> None:
-        self.workload, self.settings, self._pte = workload, settings, pte
+        self.workload, self.settings, self.pte = workload, settings, pte
+        self.keeps_programs = False
+        self.last_program: InMemory | None = None
+        self._children: Children | None = None
         self.timing_turn: finishing.TimingTurn = contextlib.nullcontext
         self._checkpoint: Checkpoint | None = None
         self._backend_setup: dict[str, dict[Any, Any]] = defaultdict(dict)
@@ -65,9 +74,41 @@ class Experiment:
             if driver.at_edge:
                 self._checkpoint = Checkpoint(driver.at_edge, recipe)
             finishing.finish(
-                observation, recipe, self.workload, self.settings, until, self.timing_turn
+                observation,
+                recipe,
+                self.workload,
+                self.settings,
+                until,
+                self.timing_turn,
+                self._children,
             )
+        emitted = self.keeps_programs and observation.artefacts.emitted
+        self.last_program = InMemory(emitted) if emitted else None
         return observation.record
+
+    @contextlib.contextmanager
+    def searching(self) -> Iterator[None]:
+        """For many runs in a row: they share their children, and none writes the `.pte`."""
+        before = self.settings, self.pte, self.keeps_programs
+        for calibration in self.workload.calibration.values():
+            calibration.keep_for_later_runs()
+        with Children(self.settings.timeout) as self._children:
+            self.settings = dataclasses.replace(self.settings, always_ranks=False)
+            self.pte, self.keeps_programs = None, True
+            try:
+                # They import torch while the baseline is lowered.
+                self._children.worker("program")
+                self._children.worker("eager")
+                yield
+            finally:
+                self.settings, self.pte, self.keeps_programs = before
+                self._children = None
+
+    def race(self, programs: Sequence[KeptProgram]) -> list[list[Timing]]:
+        """Time these programs of its runs in turn."""
+        with Children(self.settings.timeout) as own, silenced():
+            worker = (self._children or own).worker("program")
+            return racing.race(programs, self.workload, self.settings, worker)
 
     def _lower(self, observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
         temp_root()  # ExecuTorch's serialiser writes there.
@@ -82,8 +123,8 @@ class Experiment:
                 backend.reuse_setup(hooks, self._backend_setup[backend.name])
             driving.lower(observation, recipe, driver)
         preview.if_device_is_absent(observation, recipe, driver.until)
-        if self._pte and observation.artefacts.emitted:
-            _write_program(observation, self._pte)
+        if self.pte and observation.artefacts.emitted:
+            _write_program(observation, self.pte)
 
     def _export(self, observation: Observation, recipe: Recipe) -> None:
         workload = self.workload

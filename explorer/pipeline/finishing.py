@@ -8,12 +8,13 @@ from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
 from explorer.pipeline import driving
 from explorer.pipeline.benchmark import benchmark
-from explorer.pipeline.harness import Harness
+from explorer.pipeline.harness import Children, Harness
 from explorer.pipeline.quantizing import concluding
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.verify import verify
 from explorer.pipeline.workload import Workload
 from explorer.recipe import fixes
+from explorer.recipe.fixes.keep_on_cpu import explain_kept
 from explorer.recipe.recipe import Recipe
 from explorer.recipe.script import script
 from explorer.record.run import Record
@@ -29,18 +30,20 @@ def finish(
     settings: Settings,
     until: str,
     timing_turn: TimingTurn = contextlib.nullcontext,
+    children: Children | None = None,
 ) -> None:
     """Verify and time the emitted program if `until` asks, and complete the record."""
     record = observation.record
     stopped = record.failure or record.interrupted
     if observation.artefacts.emitted and not stopped and until in ("verify", "benchmark"):
         with driving.ending_in_the_record(observation):
-            _measure(Harness(observation, recipe, workload, settings), until, timing_turn)
+            _measure(Harness(observation, recipe, workload, settings, children), until, timing_turn)
     with driving.ending_in_the_record(observation), silenced():
         with observing(record, "quantize", "What the backends made of each layer"):
             concluding.conclude(record, recipe.backends)
+        explain_kept(record, recipe)
         _explain_failure(record, recipe)
-        _write_scripts(record, recipe, list(workload.inputs))
+        _write_scripts(observation, recipe, list(workload.inputs))
 
 
 def _measure(harness: Harness, until: str, timing_turn: TimingTurn) -> None:
@@ -69,12 +72,23 @@ def _explain_failure(record: Record, recipe: Recipe) -> None:
                 record.revise_failure(backend.explain_failure(record.failure))
 
 
-def _write_scripts(record: Record, recipe: Recipe, methods: list[str]) -> None:
+def _write_scripts(observation: Observation, recipe: Recipe, methods: list[str]) -> None:
     """Findings offer a fix only where the record holds its code."""
+    record, edge = observation.record, observation.artefacts.edge
     if any(backend.cannot_lower() for backend in recipe.backends):
         return
+    was_tagged = bool(record.refusals or record.partitions)
+
+    def code(lowering: Recipe) -> str:
+        return script(lowering, methods, is_quantized="quantize" in record.stages)
+
     with observing(record, "export", "This lowering as code, with the fixes that apply"):
-        record.scripts = {"": script(recipe, methods)}
+        record.scripts = {"": code(recipe)}
         for fix in fixes.on_offer(recipe, record):
-            record.scripts[str(fix)] = script(fixes.applied(recipe, [str(fix)]), methods)
+            if fix.advice:
+                cure = fixes.cure_by(fix, record, edge.programs if was_tagged and edge else {})
+                if not cure.op_ids:
+                    continue
+                record.cures[str(fix)] = cure
+            record.scripts[str(fix)] = code(fixes.applied(recipe, [str(fix)]))
             fix.add_labels(record)

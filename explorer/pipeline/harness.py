@@ -25,8 +25,24 @@ from explorer.record.leftovers import temporary_folder
 from explorer.record.measurements import Reference
 
 
+class Children(contextlib.ExitStack):
+    """A child process for each role, started when it is first asked for."""
+
+    def __init__(self, timeout: float) -> None:
+        super().__init__()
+        self._timeout = timeout
+        self._workers: dict[str, Worker] = {}
+
+    def worker(self, role: str) -> Worker:
+        if role not in self._workers or not self._workers[role].alive:
+            self._workers[role] = self.enter_context(Worker(self._timeout))
+        return self._workers[role]
+
+
 class Harness(contextlib.ExitStack):
     """Runs one emitted lowering. Leaving its block ends the children and removes the files.
+
+    With `children`, it uses those and leaves them running.
 
     Attributes:
         inputs: For each method, the example and then the further inputs to check.
@@ -36,7 +52,12 @@ class Harness(contextlib.ExitStack):
     """
 
     def __init__(
-        self, observation: Observation, recipe: Recipe, workload: Workload, settings: Settings
+        self,
+        observation: Observation,
+        recipe: Recipe,
+        workload: Workload,
+        settings: Settings,
+        children: Children | None = None,
     ) -> None:
         super().__init__()
         self.record, self.stages = observation.record, observation.stages
@@ -49,8 +70,8 @@ class Harness(contextlib.ExitStack):
         self.in_float = workload.float_form(quantizing=recipe.quantizing is not None)
         self.methods_that_ran: list[str] = []
         self.threads = settings.threads or torch.get_num_threads()
-        self._workers: dict[str, Worker] = {}
-        self._held: dict[str, WrittenProgram] = {}
+        self._children = children or self.enter_context(Children(settings.timeout))
+        self._held: dict[Worker, WrittenProgram] = {}
 
     @functools.cached_property
     def _folder(self) -> Path:
@@ -64,17 +85,14 @@ class Harness(contextlib.ExitStack):
 
     def worker(self, role: str) -> Worker:
         """The child for this role. Asking early lets it import torch while other work goes on."""
-        if role not in self._workers or not self._workers[role].alive:
-            self._workers[role] = self.enter_context(Worker(self.settings.timeout))
-            self._held.pop(role, None)
-        return self._workers[role]
+        return self._children.worker(role)
 
     def holding(self, role: str, program: WrittenProgram) -> Worker:
         """The child for this role, with this program open in it."""
         worker = self.worker(role)
-        if self._held.get(role) is not program:
+        if self._held.get(worker) is not program:
             program.open_in(worker, self.threads)
-            self._held[role] = program
+            self._held[worker] = program
         return worker
 
     def run(self, program: WrittenProgram, method: str, values: list[Any]) -> list[Any]:

@@ -94,7 +94,7 @@ def lower_from_edge(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> An
 def emit(recipe: Recipe, manager: Any) -> Any:
     graphs = (manager.exported_program(method).graph_module for method in manager.methods)
     # Once loaded they stay, and would hide their absence from a later run.
-    if recipe.quantizing and any(map(is_quantized, graphs)):
+    if recipe.may_need_kernels and any(map(is_quantized, graphs)):
         for module in QUANTIZED_KERNELS:
             importlib.import_module(module)
     return manager.to_executorch(_with_fresh_planners(evaluate(recipe.emit_config())))

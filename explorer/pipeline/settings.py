@@ -23,6 +23,8 @@ class Settings:
     profile: bool = True
     metric: Callable[[Any, Any], Any] | None = None
     min_sqnr_db: float = DEFAULT_MIN_SQNR_DB
+    # Without it, layers are ranked only where the accuracy is too low.
+    always_ranks: bool = True
 
     def __post_init__(self) -> None:
         for name in ("timeout", "benchmark_seconds"):

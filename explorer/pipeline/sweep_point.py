@@ -32,6 +32,7 @@ class Point:
     options: Any
     size: Any
     arguments: dict[str, Any]
+    keeps_program: bool = False
 
     @property
     def backend_name(self) -> str:
@@ -60,12 +61,14 @@ class PointResult:
         error: Why there is no record, or why it could not be saved.
         timed: When its benchmark began and ended, in seconds since the epoch.
         resumed: It was read from the sweep's folder.
+        program: What it emitted, if the point `keeps_program`.
     """
 
     record: Record | None
     error: str = ""
     timed: tuple[float, float] | None = None
     resumed: bool = False
+    program: Any = None
 
 
 def attempt(pickled: bytes) -> PointResult:
@@ -107,5 +110,7 @@ def _explore(pickled: bytes) -> PointResult:
             model, args, backend=point.backend, options=point.options, **arguments
         )
         experiment.workload.title, experiment.timing_turn = point.name, alone
+        experiment.keeps_programs = point.keeps_program
         record = experiment.run(recipe, until)
-    return PointResult(record, timed=(times[0], times[1]) if times else None)
+        program = experiment.last_program and experiment.last_program.packed()
+    return PointResult(record, timed=(times[0], times[1]) if times else None, program=program)

@@ -111,6 +111,11 @@ class Recipe:
         """Of the backends that delegate."""
         return tuple(backend.name for backend in self.backends if backend.name != "portable")
 
+    @property
+    def may_need_kernels(self) -> bool:
+        """Whether it can itself be the reason that quantise ops stay on the CPU."""
+        return bool(self.quantizing) or any(choice.kept_on_cpu for choice in self.choices)
+
     def options_shown(self) -> dict[str, str]:
         shown = {
             f"{choice.backend.name}.{name}": json.dumps(value, default=lambda _: "…", skipkeys=True)

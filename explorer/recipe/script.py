@@ -14,7 +14,7 @@ from explorer.fx.nodes import op_name
 from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
 
 
-def script(recipe: Recipe, methods: Sequence[str]) -> str:
+def script(recipe: Recipe, methods: Sequence[str], *, is_quantized: bool = False) -> str:
     """A module that defines `lower(program, ...)`, with the user's own objects as parameters."""
     writer = _Writer()
     writer.imports[f"from executorch.exir import {recipe.entry}"] = None
@@ -33,7 +33,9 @@ def script(recipe: Recipe, methods: Sequence[str]) -> str:
     body.append(f"return edge.to_executorch({writer.source(config) if config else ''})")
     signature = f"def lower({', '.join((program, *writer.parameters()))}):"
     imports = sorted(writer.imports, key=lambda line: (line.startswith("from"), line))
-    modules = dict.fromkeys((*recipe.modules, *(QUANTIZED_KERNELS if recipe.quantizing else ())))
+    modules = dict.fromkeys(
+        (*recipe.modules, *(QUANTIZED_KERNELS if is_quantized and recipe.may_need_kernels else ()))
+    )
     imports += [f"import {module}  # registers kernels" for module in modules]
     function = "\n    ".join((signature, *body))
     return "\n\n\n".join(("\n".join(imports), *writer.definitions, function)) + "\n"
@@ -109,7 +111,8 @@ class _Writer:
 
     def pasted(self, defined: Any) -> str:
         """Copy a definition, with the definitions and imports of its module that it uses."""
-        text = inspect.getsource(inspect.getmodule(defined) or defined)
+        module = inspect.getmodule(defined)
+        text = inspect.getsource(module or defined)
         statements = ast.parse(text).body
         defines = {s.name: s for s in statements if isinstance(s, ast.FunctionDef | ast.ClassDef)}
         used, waiting = set(), [defined.__name__]
@@ -121,7 +124,10 @@ class _Writer:
         for statement in statements:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 statement.names = [a for a in statement.names if (a.asname or a.name) in used]
-                if statement.names:
+                if (getattr(statement, "module", None) or "").startswith("explorer."):
+                    for alias in statement.names:
+                        self.pasted(getattr(module, alias.name))
+                elif statement.names:
                     self.imports[ast.unparse(statement)] = None
             elif getattr(statement, "name", None) in used:
                 written = ast.get_source_segment(text, statement) or ""

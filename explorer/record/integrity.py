@@ -80,6 +80,8 @@ def _aten_references(record: Record) -> Iterator[int | None]:
 def _op_references(record: Record) -> Iterator[int | None]:
     for op in record.ops:
         yield from (*op.inputs, op.parent)
+    for cure in record.cures.values():
+        yield from cure.op_ids
     for refusal in record.refusals:
         yield from (refusal.op_id, refusal.cause_op_id)
     for group in (record.partitions, record.constants, record.conversions, record.delegate_nodes):

@@ -107,6 +107,14 @@ class Label:
     colour: str
 
 
+@dataclass(frozen=True)
+class Cure:
+    """The ops that a fix would rewrite, and what it does to them."""
+
+    op_ids: tuple[int, ...]
+    advice: str
+
+
 def _no_stage_reached() -> dict[str, Stage]:
     return {name: Stage(name) for name in STAGES}
 
@@ -128,6 +136,7 @@ class Record:
         sources: The text of each function that an op came from, by file and line.
         scripts: Plain ExecuTorch code: this lowering under "", and with each fix that applies to
             it under that fix's name.
+        cures: For each of those fixes that rewrites ops, which they are.
     """
 
     title: str = "model"
@@ -167,6 +176,7 @@ class Record:
     peaks: Peaks | None = None
     scripts: dict[str, str] = field(default_factory=dict)
     quantization: Quantization | None = None
+    cures: dict[str, Cure] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # A run saved before a stage existed did not reach it.

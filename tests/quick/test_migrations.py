@@ -12,6 +12,7 @@ from explorer.record import etrun
 
 SAVED = Path(__file__).parents[1] / "saved_runs"
 RELEASED = json.loads(gzip.decompress((SAVED / "v1_tables.json.gz").read_bytes()))
+LATER_KINDS = ("costly_kernel", "costly_delegated_op", "large_weight", "large_tensor")
 
 
 def as_released(table, columns):
@@ -29,7 +30,7 @@ def test_every_table_of_a_format_1_run_is_as_its_release_gave_it(saved, tmp_path
             rows = as_released(getattr(run, table), expected["dtypes"])
             if table == "findings":
                 # They are worked out on opening, and later releases have more rules.
-                rows = [row for row in rows if row[0] != "costly_kernel"]
+                rows = [row for row in rows if row[0] not in LATER_KINDS]
             assert facts(table, expected, rows) == facts(table, expected, expected["rows"]), table
 
 

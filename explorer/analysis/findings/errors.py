@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.findings.quantized_layers import cause_of_failure
-from explorer.analysis.findings.remedy import Remedy, remedy
+from explorer.analysis.findings.remedy import Remedy, remedy, rewrite_for
 from explorer.analysis.index import Index
 from explorer.record import units
 from explorer.record.graph import Op, Suggestion
@@ -91,6 +91,8 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
     if op and op.site.describe() not in message:
         message = f"{message.rstrip('.')} ({units.short_op(op.op)} at {op.site.describe()})."
     cure = remedy(index, failure.suggestion or _suggestion(index, failure, op))
+    if op and cure.fix is None:
+        cure = rewrite_for(index, [op.id]) or cure
     if cause := cause_of_failure(index):
         cure = Remedy(
             f"This follows from how it is quantised. {cause.remedy.advice}", cause.remedy.fix

@@ -10,7 +10,7 @@ from explorer.analysis.findings.calibration import (
     scale_findings,
 )
 from explorer.analysis.findings.finding import Finding, Severity
-from explorer.analysis.findings.remedy import Remedy, remedy
+from explorer.analysis.findings.remedy import Remedy, remedy, rewrite_for
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.quantization import PlacedLayer, placed_layers, shortfall
 from explorer.record import units
@@ -147,5 +147,6 @@ def _left_in_float(index: Index, found: Quantization) -> Iterator[Finding]:
                 f"float: {members[0].layer.weight_name}{others}, read by {members[0]}. "
                 f"{reason[0].upper()}{reason[1:]}."
             )
-            cure = Remedy(_FOR_A_WEIGHT.get(op, "Use a scheme that takes this layer."))
+            by_hand = Remedy(_FOR_A_WEIGHT.get(op, "Use a scheme that takes this layer."))
+            cure = rewrite_for(index, members[0].op_ids, least_share=0) or by_hand
             yield at_layers("float_weight", "warning", message, cure, members)

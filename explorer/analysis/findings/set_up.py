@@ -6,6 +6,22 @@ from collections.abc import Iterator
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.findings.remedy import Remedy
 from explorer.analysis.index import Index
+from explorer.record import units
+
+
+def absent_ops(index: Index) -> Iterator[Finding]:
+    """`keep_on_cpu` counts an op as exported, or else as decomposed."""
+    record = index.record
+    for fix in (fix for fix in record.fixes if fix.startswith("keep_on_cpu:") and record.ops):
+        name, _, number = fix.removeprefix("keep_on_cpu:").partition("#")
+        calls = max(sum(call.op == name for call in each) for each in (record.aten, record.ops))
+        if calls < int(number or 1):
+            yield Finding(
+                kind="idle_fix",
+                severity="warning",
+                message=f"{fix} moved nothing: the model has {units.count(calls, 'such op')}.",
+                remedy=Remedy("`run.ops` lists its ops."),
+            )
 
 
 def find(index: Index) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Findings about time: what stays on the CPU, and what the delegates spend on moving data."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +8,13 @@ from dataclasses import dataclass
 from explorer.analysis.causes import Cause, causes, rough_work
 from explorer.analysis.findings.finding import Cost, Costs, Finding, Severity
 from explorer.analysis.findings.quantized_layers import scheme_findings
-from explorer.analysis.findings.remedy import Remedy, backend_on_offer, remedy
+from explorer.analysis.findings.remedy import (
+    FOLD_CONSTANTS,
+    Remedy,
+    backend_on_offer,
+    remedy,
+    rewrite_for,
+)
 from explorer.analysis.index import Index
 from explorer.record import units
 from explorer.record.graph import Suggestion
@@ -15,6 +22,8 @@ from explorer.record.passes import Conversion
 
 # A cause is reported when it costs this share of the whole, or explains this many CPU ops.
 _NOTABLE_SHARE, _COSTLY_SHARE, _MANY_OPS = 0.03, 0.10, 6
+# What costs less is at most a note.
+_LEAST_SHARE = 0.01
 # On a model this quick, copies and single ops are lost in the cost of making the call.
 _NEGLIGIBLE_MS, _NEGLIGIBLE_WORK = 0.02, 1000
 _KINDS = {
@@ -23,15 +32,14 @@ _KINDS = {
     "decomposition": "fragmenting_decomposition",
     "cpu_op": "costly_cpu_op",
 }
-_FOLD = "The fix computes it once, at export time."
-_FOLD_BY_HAND = "Compute it once, before exporting, and keep it in a buffer."
 _SIMPLIFY_ATTENTION = Suggestion(
     by_hand="Write the attention as two products and a softmax.",
     fix="simplify_attention",
-    advice=(
-        "Most of these guard against rows that are masked whole. The fix uses an ordinary softmax, "
-        "which gives NaN for such a row."
-    ),
+    advice="Most of these guard against rows masked whole. The fix finds those from the mask.",
+)
+_ON_INTEGERS = (
+    "The backend takes no integers or booleans here. Indices and positions must stay so; compute "
+    "them outside the model if they cost too much."
 )
 _BY_OBSTACLE = {
     "dtype": "Convert that value to float32 where it is made, if the model allows.",
@@ -52,9 +60,14 @@ def cpu_causes(index: Index) -> Iterator[Finding]:
     if "fuse_quantization" in record.fixes:
         # It fuses or folds these after tagging.
         explained.update(op.id for op in record.ops if op.converts and op.constant)
+    # The user asked for these.
+    asked = (each for each in record.refusals if each.obstacle == "option")
+    if any(fix.startswith("keep_on_cpu:") for fix in record.fixes):
+        explained.update(each.op_id for each in asked)
     for cause in (each for each in causes(index) if not explained.issuperset(each.op_ids)):
         cost = costs.of_ops(cause.op_ids)
-        if failed_op not in cause.op_ids and (severity := _severity(cause, cost)):
+        severity = _severity(cause, cost, is_curable=bool(rewrite_for(index, cause.op_ids)))
+        if failed_op not in cause.op_ids and severity:
             yield Finding(
                 kind=_kind(cause, severity),
                 severity=severity,
@@ -92,18 +105,19 @@ def _no_delegate(index: Index, costs: Costs) -> Finding:
 
 
 def _kind(cause: Cause, severity: Severity) -> str:
-    if cause.kind == "cpu_op" and severity == "info":
+    if cause.kind == "cpu_op" and severity == "info" and len(cause.ops) >= _MANY_OPS:
         return "many_cpu_ops"
     return _KINDS.get(cause.kind) or f"{cause.refusal.obstacle}_blocks_delegation"
 
 
-def _severity(cause: Cause, cost: Cost) -> Severity | None:
+def _severity(cause: Cause, cost: Cost, *, is_curable: bool) -> Severity | None:
+    worth_a_warning: Severity = "warning" if cost.share >= _LEAST_SHARE else "info"
     if cause.kind == "constant_weight" or cause.refusal.obstacle == "limit":
-        return "warning"
+        return worth_a_warning
     many = sum(op.out_shape is not None for op in cause.ops) >= _MANY_OPS
     if _is_costly(cause, cost) or (many and cause.kind == "decomposition"):
-        return "warning"
-    return "info" if many else None
+        return worth_a_warning
+    return "info" if many or is_curable else None
 
 
 def _is_costly(cause: Cause, cost: Cost) -> bool:
@@ -118,14 +132,16 @@ def _is_costly(cause: Cause, cost: Cost) -> bool:
 
 def _remedy(index: Index, cause: Cause) -> Remedy:
     if cause.kind == "constant_weight":
-        advice = f"{_FOLD} The op can then be delegated."
-        return remedy(index, Suggestion(_FOLD_BY_HAND, "fold_constants", advice))
+        advice = f"{FOLD_CONSTANTS.advice} The op can then be delegated."
+        return remedy(index, dataclasses.replace(FOLD_CONSTANTS, advice=advice))
     if cause.kind == "constant_work":
-        return remedy(index, Suggestion(_FOLD_BY_HAND, "fold_constants", _FOLD))
+        return remedy(index, FOLD_CONSTANTS)
     if cause.kind == "decomposition" and "scaled_dot_product" in (
         index.origin_op(cause.lead) or ""
     ):
         return remedy(index, _SIMPLIFY_ATTENTION)
+    if rewrite := rewrite_for(index, cause.op_ids):
+        return rewrite
     suggestion = cause.refusal.suggestion
     if offer := backend_on_offer(index):
         fix, title = offer
@@ -133,8 +149,16 @@ def _remedy(index: Index, cause: Cause) -> Remedy:
         return Remedy(f"{advice} {suggestion.by_hand}" if suggestion else advice, fix)
     if suggestion:
         return remedy(index, suggestion)
+    if cause.refusal.obstacle == "dtype" and not _is_about_floats(index, cause):
+        return Remedy(_ON_INTEGERS)
     otherwise = "Write that line with ops that the backend takes."
     return Remedy(_BY_OBSTACLE.get(cause.refusal.obstacle, otherwise))
+
+
+def _is_about_floats(index: Index, cause: Cause) -> bool:
+    source = cause.refusal.cause_op_id
+    ops = [cause.lead, *([] if source is None else [index.record.ops[source]])]
+    return all("float" in (op.out_dtype or "") for op in ops)
 
 
 def data_only_partitions(index: Index) -> Iterator[Finding]:

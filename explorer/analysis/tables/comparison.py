@@ -18,6 +18,7 @@ from explorer.record.run import HARDWARE, Record
 
 # Two runs share no rounds, and a machine drifts by about this much between them.
 _DRIFT = 0.10
+_DRIFT_IN_TURN = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -262,6 +263,10 @@ class TimingChangeRow:
 
 def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
     """One row for each method that both runs timed."""
+    if pairing.in_turn:
+        for race in pairing.in_turn:
+            yield _timing_change(race.before, race.after, same_machine=True, in_turn=True)
+        return
     a, b = pairing.a.record, pairing.b.record
     in_a = {each.method: each for each in a.timings if each.contender == a.contender}
     same_machine = all(a.machine.get(name) == b.machine.get(name) for name in HARDWARE)
@@ -270,10 +275,15 @@ def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
             yield _timing_change(in_a[each.method], each, same_machine=same_machine)
 
 
-def _timing_change(a: Timing, b: Timing, *, same_machine: bool) -> TimingChangeRow:
-    ratio = timing.ratio(a, b)
-    within_noise = ratio.low <= 1 + _DRIFT and ratio.high >= 1 / (1 + _DRIFT)
+def _timing_change(
+    a: Timing, b: Timing, *, same_machine: bool, in_turn: bool = False
+) -> TimingChangeRow:
+    ratio, drift = (
+        (timing.paired_ratio(a, b), _DRIFT_IN_TURN) if in_turn else (timing.ratio(a, b), _DRIFT)
+    )
+    within_noise = ratio.low <= 1 + drift and ratio.high >= 1 / (1 + drift)
     notes = {
+        "timed in turn": in_turn,
         "from different machines": not same_machine,
         "with different thread counts": a.threads != b.threads,
         "with run a timed on a busy machine": a.busy and not b.busy,
@@ -292,6 +302,7 @@ def _timing_change(a: Timing, b: Timing, *, same_machine: bool) -> TimingChangeR
         same_machine=same_machine,
         note=", ".join(text for text, holds in notes.items() if holds),
         ratio=ratio,
-        a_busy=a.busy,
-        b_busy=b.busy,
+        # Other programs slow both alike, where they were timed in turn.
+        a_busy=a.busy and not in_turn,
+        b_busy=b.busy and not in_turn,
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from explorer.backends import objections
 from explorer.backends.base import Backend, EventLabel
 from explorer.backends.calls import Call
-from explorer.backends.options import Option, edge_op
+from explorer.backends.options import Option
 from explorer.backends.vulkan import events, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks, UpstreamCall
@@ -42,11 +42,6 @@ class Vulkan(Backend):
         from explorer.backends.vulkan.options import partitioner
 
         return partitioner(options)
-
-    def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
-        from explorer.backends.vulkan.keep_off import keep_off_vulkan
-
-        return Call(keep_off_vulkan, (partitioner, [edge_op(op)]), pasted=True)
 
     def quantizer(self, scheme: str) -> Call:
         """Its own has no static scheme. Its int8 ops are made to match XNNPACK's."""

@@ -69,9 +69,6 @@ class Xnnpack(Backend):
         made = Call(XnnpackPartitioner, (), arguments)
         return _without(made, blocked) if blocked else made
 
-    def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
-        return _without(partitioner, [op])
-
     def quantizer(self, scheme: str) -> Call:
         from explorer.backends.xnnpack.quantizer import xnnpack_quantizer
 

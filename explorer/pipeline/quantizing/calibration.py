@@ -47,7 +47,7 @@ class Calibration:
 
     def keep_for_later_runs(self) -> None:
         """A generator's batches then go to a temporary file as they are used."""
-        if self._is_one_off:
+        if self._is_one_off and self._spool is None:
             self._spool = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __iter__(self) -> Iterator[Any]:

@@ -157,6 +157,8 @@ class Examination:
             )
             return errors.filled_in(layers, against_float=False)
         layers = errors.filled_in(layers, against_float=True)
+        if not self._settings.always_ranks and self._settings.min_sqnr_db not in self._targets():
+            return layers
         ranking = Ranking(twin, samples, self._progress)
         ranking.measure_each(layers)
         if len(self._programs) == 1:

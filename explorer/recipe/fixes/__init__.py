@@ -4,25 +4,37 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from explorer.errors import WrongType, WrongValue, unknown
+from explorer.fx import marks, nodes
+from explorer.fx.programs import Programs
 from explorer.recipe.fixes.add_backend import AddBackend
+from explorer.recipe.fixes.drop_no_ops import DropNoOpsFix
+from explorer.recipe.fixes.expand_powers import ExpandPowersFix
 from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.fixes.fold_constants import FoldConstantsFix
 from explorer.recipe.fixes.fuse_quantization import FuseQuantization
 from explorer.recipe.fixes.init_buffers import InitBuffers
+from explorer.recipe.fixes.keep_dims import KeepDimsFix
 from explorer.recipe.fixes.keep_float import KeepFloat
 from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu
+from explorer.recipe.fixes.products_as_linear import ProductsAsLinear
 from explorer.recipe.fixes.set_inductor_option import SetInductorOption
 from explorer.recipe.fixes.set_option import SetOption
 from explorer.recipe.fixes.set_scheme import SetScheme
 from explorer.recipe.fixes.simplify_attention import SimplifyAttention
+from explorer.recipe.fixes.slice_for_padding import SliceForPaddingFix
 from explorer.recipe.recipe import Recipe
-from explorer.record.run import Record
+from explorer.record.run import Cure, Record
 
 FIXES: dict[str, type[Fix]] = {
     kind.name: kind
     for kind in (
         FoldConstantsFix,
         SimplifyAttention,
+        DropNoOpsFix,
+        ExpandPowersFix,
+        SliceForPaddingFix,
+        KeepDimsFix,
+        ProductsAsLinear,
         FuseQuantization,
         InitBuffers,
         KeepOnCpu,
@@ -64,3 +76,12 @@ def on_offer(recipe: Recipe, record: Record) -> Iterator[Fix]:
     """Every fix that would change this lowering. Findings offer no other."""
     for kind in FIXES.values():
         yield from (fix for fix in kind.candidates(recipe, record) if str(fix) not in recipe.fixes)
+
+
+def cure_by(fix: Fix, record: Record, edge: Programs) -> Cure:
+    wanted = fix.works_on(record)
+    calls = (node for each in edge.values() for _, node in nodes.walk(each.graph_module))
+    found = (
+        n for n in calls if nodes.is_op(n) and marks.op_id(n) in wanted and fix.fits(n, record)
+    )
+    return Cure(marks.unique(op_id for node in found for op_id in marks.op_ids(node)), fix.advice)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from torch.fx import Node
+
 from explorer.backends.options import typed_value
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Op
@@ -18,10 +20,12 @@ class Fix(ABC):
     Attributes:
         name: How it is spelled, before any argument.
         example: An argument, for a fix that needs one.
+        advice: Set by a fix that rewrites ops. It is offered only where it `fits` one.
     """
 
     name: ClassVar[str]
     example: ClassVar[str] = ""
+    advice: ClassVar[str] = ""
     argument: str = ""
 
     def __str__(self) -> str:
@@ -35,6 +39,14 @@ class Fix(ABC):
     @abstractmethod
     def apply(self, recipe: Recipe) -> Recipe:
         """The changed recipe. Raises `WrongValue` for one that cannot take it."""
+
+    def fits(self, node: Node, record: Record) -> bool:
+        """Whether it would rewrite this op of the edge graph."""
+        return False
+
+    def works_on(self, record: Record) -> set[int]:
+        """The ops that are worth rewriting, if it fits them."""
+        return {op.id for op in undelegated_ops(record)}
 
     def add_labels(self, record: Record) -> None:  # noqa: B027
         """Keep in the record what a finding needs in order to speak of this fix."""

@@ -3,8 +3,10 @@
 import dataclasses
 from collections.abc import Iterator
 
+import torch
+from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
-from executorch.exir.passes.constant_prop_pass import constant_prop_pass
+from executorch.exir.passes.constant_prop_pass import _DEFAULT_SKIP_TARGETS, constant_prop_pass
 from torch.export import ExportedProgram
 
 from explorer.backends.calls import Call
@@ -17,7 +19,16 @@ class FoldConstants(ExportedProgramPassBase):
     """Computes at export time whatever depends on no input."""
 
     def call(self, exported_program: ExportedProgram) -> ExportedProgramPassResult:
-        return ExportedProgramPassResult(constant_prop_pass(exported_program), True)
+        full, skipped = exir_ops.edge.aten.full.default, set(_DEFAULT_SKIP_TARGETS)
+        fills = [node for node in exported_program.graph.nodes if node.target == full]
+        # Upstream folds nothing that comes from `full`, lest a large one be stored.
+        if all(isinstance(n := node.meta["val"].numel(), int) and n <= 2**20 for node in fills):
+            skipped.discard(full)
+        for node in exported_program.graph.nodes:
+            # Nor anything with this argument, which says nothing here.
+            if node.kwargs.get("memory_format") == torch.preserve_format:
+                node.update_kwarg("memory_format", None)
+        return ExportedProgramPassResult(constant_prop_pass(exported_program, skipped), True)
 
 
 class FoldConstantsFix(Fix):

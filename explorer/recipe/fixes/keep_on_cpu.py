@@ -1,4 +1,4 @@
-"""`keep_on_cpu:OP`: keeps every op of one kind away from the delegates."""
+"""`keep_on_cpu:OP`: keeps every op of one kind away from the delegates; `OP#3`, only the third."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from explorer.backends import registry
 from explorer.backends.options import edge_op
 from explorer.errors import WrongValue
-from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.fixes.fix import Fix, undelegated_ops
 from explorer.recipe.recipe import BackendChoice, Recipe
+from explorer.record.graph import Refusal
 from explorer.record.run import Record
+
+_KEPT = "the fix keep_on_cpu keeps it there"
 
 
 class KeepOnCpu(Fix):
@@ -20,13 +23,20 @@ class KeepOnCpu(Fix):
         failure = record.failure
         if failure is None or failure.op_id is None or not _is_edge_op(op := failure.op or ""):
             return
+        if record.ops[failure.op_id].converts:
+            return
         able = {backend.name for backend in recipe.backends if backend.can_keep_on_cpu}
         holders = {p.backend for p in record.partitions if failure.op_id in p.op_ids}
         if holders & able or (able and failure.cause == "kept_not_delegated"):
             yield cls(op)
 
     def apply(self, recipe: Recipe) -> Recipe:
-        edge_op(self.argument)
+        op, numbered, number = self.argument.partition("#")
+        edge_op(op)
+        if numbered and not (number.isdecimal() and int(number)):
+            raise WrongValue(f"write one op as keep_on_cpu:{op}#3, counting from 1")
+        if numbered and (len(recipe.choices) > 1 or recipe.choices[0].backend.runs_alone):
+            raise WrongValue("keep_on_cpu can name one op only with one of xnnpack and vulkan")
         if not any(backend.can_keep_on_cpu for backend in recipe.backends):
             able = (name for name, each in registry.installed().items() if each.can_keep_on_cpu)
             raise WrongValue(f"the fix keep_on_cpu needs one of the backends {', '.join(able)}")
@@ -36,6 +46,21 @@ class KeepOnCpu(Fix):
         if not choice.backend.can_keep_on_cpu:
             return choice
         return dataclasses.replace(choice, kept_on_cpu=(*choice.kept_on_cpu, self.argument))
+
+
+def explain_kept(record: Record, recipe: Recipe) -> None:
+    """A partitioner cannot say why it left an op that was hidden from it."""
+    kept = {each.partition("#")[0] for choice in recipe.choices for each in choice.kept_on_cpu}
+    on_cpu = {op.id for op in undelegated_ops(record)} if kept else set()
+
+    def explained(refusal: Refusal) -> Refusal:
+        op = record.ops[refusal.op_id]
+        names = {op.op, None if op.origin is None else record.aten[op.origin].op}
+        if op.id not in on_cpu or kept.isdisjoint(names):
+            return refusal
+        return Refusal(op.id, refusal.partitioner, "derived", "option", detail=_KEPT)
+
+    record.refusals = tuple(map(explained, record.refusals))
 
 
 def _is_edge_op(name: str) -> bool:

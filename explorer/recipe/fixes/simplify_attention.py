@@ -6,10 +6,18 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
+
+
+def batched_product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b`, without the expands that `matmul` leaves where nothing is broadcast."""
+    if a.dim() == b.dim() > 2 and statically_known_true(sym_eq(a.shape[:-2], b.shape[:-2])):
+        return torch.bmm(a.flatten(0, -3), b.flatten(0, -3)).view(*a.shape[:-1], b.size(-1))
+    return a @ b
 
 
 def plain_attention(
@@ -23,18 +31,26 @@ def plain_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """Attention with an ordinary softmax. A row that is masked whole gives NaN, not zeros."""
+    """Attention with an ordinary softmax. Rows that are masked whole are found from the mask."""
     if enable_gqa:
         key = key.repeat_interleave(query.size(-3) // key.size(-3), -3)
         value = value.repeat_interleave(query.size(-3) // value.size(-3), -3)
     factor = query.size(-1) ** -0.5 if scale is None else scale
-    scores = query @ key.transpose(-2, -1) * factor
+    scores = batched_product(query * factor, key.transpose(-2, -1))
+    has_keys = None
     if is_causal:
-        attn_mask = torch.ones(query.size(-2), key.size(-2), dtype=torch.bool).tril()
-    if attn_mask is not None and attn_mask.dtype == torch.bool:
-        attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(scores.dtype)
-    weights = (scores if attn_mask is None else scores + attn_mask).softmax(-1)
-    return (torch.dropout(weights, dropout_p, True) if dropout_p else weights) @ value
+        seen = torch.ones(query.size(-2), key.size(-2), dtype=torch.bool).tril()
+        scores = scores + torch.where(seen, 0.0, -torch.inf).to(scores.dtype)
+    elif attn_mask is not None:
+        if attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(scores.dtype)
+        has_keys = attn_mask.amax(-1, keepdim=True) > -torch.inf
+        scores = scores + torch.where(has_keys, attn_mask, 0.0)
+    weights = scores.softmax(-1)
+    if dropout_p:
+        weights = torch.dropout(weights, dropout_p, True)
+    result = batched_product(weights, value)
+    return result if has_keys is None else result * has_keys.to(result.dtype)
 
 
 def simplify_attention(program: ExportedProgram) -> ExportedProgram:

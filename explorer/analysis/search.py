@@ -1,0 +1,121 @@
+"""A search's trials as rows, and its result in words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from explorer.analysis import summary, timing
+from explorer.analysis.headline import Headline, headline
+from explorer.analysis.index import Index
+from explorer.analysis.tables.columns import Private
+from explorer.record import units
+from explorer.record.quantization import worst_sqnr
+from explorer.record.search import InTurn, Search, Trial
+
+_ENDINGS = {"budget": "The budget ran out first.", "interrupted": "The search was interrupted."}
+_UNTIMED = (
+    "It cannot run here, so nothing was verified or timed: this goes by ops delegated and bytes."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRow:
+    """`speedup` is over the baseline, and `gain` over the best before it, each timed in turn."""
+
+    fixes: list[str]
+    outcome: str
+    median_ms: float | None
+    speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
+    file_bytes: int | None
+    arena_bytes: int | None
+    sqnr_db: float | None
+    added: list[str]
+    gain: float | None
+    cpu_ops: int | None
+    detail: str
+    is_best: Private[bool]
+
+
+def _ratio(timed: InTurn | None) -> timing.Ratio | None:
+    return timing.paired_ratio(timed.before, timed.after) if timed else None
+
+
+def _baseline_ms(search: Search) -> float | None:
+    """From the race that the best ran, or else from the last."""
+    best = [] if search.best is None else [search.trials[search.best]]
+    races = (each.against_baseline for each in (*best, *reversed(search.trials)))
+    if race := next(filter(None, races), None):
+        return timing.median(race.before)
+    return summary.figures(Index(search.trials[search.best or 0].record)).median_ms
+
+
+def trial_rows(search: Search) -> Iterator[TrialRow]:
+    """Each median is the baseline's over its speed-up, so that those of separate races compare."""
+    baseline_ms = _baseline_ms(search)
+    kept = (at for at, each in enumerate(search.trials) if each.outcome == "kept")
+    was_cured = search.trials[0].record.failure is not None
+    first_right = next(kept, None) if was_cured else 0
+    for at, trial in enumerate(search.trials):
+        figures, found = summary.figures(Index(trial.record)), trial.record.quantization
+        ratio = (
+            timing.Ratio(1, 1, 1)
+            if at == first_right and baseline_ms
+            else _ratio(trial.against_baseline)
+        )
+        gain = _ratio(trial.against_best)
+        yield TrialRow(
+            fixes=list(trial.record.fixes),
+            outcome=trial.outcome,
+            median_ms=baseline_ms / ratio.value if ratio and baseline_ms else None,
+            speedup=ratio.value if ratio else None,
+            speedup_low=ratio.low if ratio else None,
+            speedup_high=ratio.high if ratio else None,
+            file_bytes=figures.file_bytes,
+            arena_bytes=figures.arena_bytes,
+            sqnr_db=worst_sqnr(found.accuracy) if found else None,
+            added=list(trial.added),
+            gain=gain.value if gain else None,
+            cpu_ops=figures.cpu_ops,
+            detail=trial.record.failure.headline if trial.record.failure else "",
+            is_best=at == search.best,
+        )
+
+
+def verdict(search: Search) -> Headline:
+    ending = [_ENDINGS[search.ending]] if search.ending in _ENDINGS else []
+    baseline = search.trials[0]
+    if search.best is None:
+        lead = headline(Index(baseline.record)).text
+        return Headline("error", " ".join(("No program that is right was found.", *ending, lead)))
+    best = search.trials[search.best]
+    untimed = [] if best.record.timings else [_UNTIMED]
+    if search.best == 0:
+        return Headline("plain", " ".join((_nothing_helped(search), *ending, *untimed)))
+    sentences = [_what_it_gave(baseline, best), *ending, *untimed]
+    found = best.record.quantization
+    if found and (sqnr := worst_sqnr(found.accuracy)) is not None:
+        sentences.insert(1, f"It has {units.decibels(sqnr)} against float.")
+    return Headline("plain" if untimed else "good", " ".join(sentences))
+
+
+def _nothing_helped(search: Search) -> str:
+    if tried := len(search.trials) - 1:
+        candidates = units.count(tried, "candidate")
+        return f"Nothing helped: of {candidates}, none beat the model as it is."
+    if search.ending == "finished":
+        return "Nothing helps: no fix applies to what this model spends its time on."
+    return "No fix was tried."
+
+
+def _what_it_gave(baseline: Trial, best: Trial) -> str:
+    fixes = units.listing([fix for fix in best.record.fixes if fix not in baseline.record.fixes], 8)
+    if baseline.record.failure:
+        return f"With {fixes} it no longer fails."
+    if race := best.against_baseline:
+        before, ratio = timing.median(race.before), timing.paired_ratio(race.before, race.after)
+        times = f"{units.duration(before)} → {units.duration(before / ratio.value)}"
+        return f"With {fixes}: {times}, {ratio}."
+    old, new = (summary.figures(Index(each.record)) for each in (baseline, best))
+    sizes = f"{units.size(old.file_bytes or 0)} → {units.size(new.file_bytes or 0)}"
+    return f"With {fixes}: {old.cpu_ops} → {new.cpu_ops} ops on the CPU, and {sizes}."

@@ -1,0 +1,143 @@
+"""`optimize`: tries the fixes that apply, and keeps those that prove a gain."""
+
+import concurrent.futures
+import dataclasses
+import inspect
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from explorer.analysis import search as results
+from explorer.analysis.tables.columns import as_frame
+from explorer.api.exploring import explore
+from explorer.api.progress import ProgressLine
+from explorer.api.run import Run
+from explorer.api.shown import Shown
+from explorer.errors import WrongValue, unknown
+from explorer.pipeline.preparing import model_files, prepare
+from explorer.plots import style
+from explorer.plots.figures.trials import TRIAL_AXES, trials_figure
+from explorer.record.files import StrPath
+from explorer.record.redact import without_source
+from explorer.record.search import Search
+from explorer.views import static
+from explorer.views.schema import Page
+from explorer.views.search import search_page
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from plotly.graph_objects import Figure
+
+DEFAULT_BUDGET_SECONDS = 600.0
+# A sweep's point has these apart from its other arguments, or does without them.
+_NOT_SENT = ("model", "args", "backend", "options", "pte")
+
+
+def optimize(
+    model: Any,
+    *positional: Any,
+    min_sqnr_db: float | None = None,
+    budget_seconds: float = DEFAULT_BUDGET_SECONDS,
+    executor: concurrent.futures.Executor | None = None,
+    **keywords: Any,
+) -> "Optimization":
+    """Find the quickest program that the fixes can make. It takes `explore`'s arguments.
+
+    Each candidate is verified, and timed in turn with the baseline. Ctrl-C keeps the best so far.
+
+    Args:
+        min_sqnr_db: With it, quantisation is tried too. Without it, the numbers are kept.
+        budget_seconds: No candidate is begun that would end later than this.
+        executor: Where candidates are lowered, as for `sweep`. They are timed here.
+        keywords: `pte` gets the best program.
+    """
+    if not isinstance(budget_seconds, int | float) or not 0 <= budget_seconds <= math.inf:
+        raise WrongValue(f"budget_seconds must be a number of seconds, not {budget_seconds!r}")
+    arguments = dict(inspect.signature(explore).bind(model, *positional, **keywords).arguments)
+    if arguments.pop("until", None):
+        raise WrongValue("optimize runs every stage, and takes no until")
+    shows_progress = arguments.pop("progress", True)
+    if min_sqnr_db is not None:
+        arguments["min_sqnr_db"] = min_sqnr_db
+    experiment, recipe = prepare(**arguments)
+    if executor and any(backend.runtime() for backend in recipe.backends):
+        raise WrongValue(f"{recipe.names[0]}'s programs cannot be sent from an executor")
+
+    from explorer.pipeline.optimizing.lowerers import Lowerer, OnExecutor
+    from explorer.pipeline.optimizing.search import Searcher
+    from explorer.pipeline.sweep_point import Point
+
+    with ProgressLine(shows_progress) as line:
+        lowerer = Lowerer(experiment, recipe, line)
+        if executor:
+            sent = {name: value for name, value in arguments.items() if name not in _NOT_SENT}
+            if "quantize" not in sent:
+                sent.pop("calibration", None)
+            source, backend = (model, arguments.get("args")), arguments.get("backend", "xnnpack")
+            title, options = experiment.workload.title, arguments.get("options")
+            lowerer = OnExecutor(
+                lowerer, executor, Point(title, source, backend, options, None, sent)
+            )
+        searcher = Searcher(lowerer, budget_seconds, quantizes=min_sqnr_db is not None)
+        return Optimization(searcher.run(experiment.pte), tuple(model_files(model)))
+
+
+class Optimization(Shown):
+    """What `optimize` returns.
+
+    Attributes:
+        runs: One for each trial, with the baseline first.
+    """
+
+    def __init__(self, search: Search, inputs: tuple[Path, ...] = ()) -> None:
+        self._search, self._inputs = search, inputs
+        self.runs = [Run(trial.record)._made_from(*inputs) for trial in search.trials]
+
+    @property
+    def baseline(self) -> Run:
+        return self.runs[0]
+
+    @property
+    def best(self) -> Run | None:
+        """The baseline, if nothing helped. None if neither that nor any candidate is right."""
+        return None if self._search.best is None else self.runs[self._search.best]
+
+    @property
+    def verdict(self) -> str:
+        return results.verdict(self._search).text
+
+    @property
+    def trials(self) -> "DataFrame":
+        """One row for the baseline, and one for each candidate."""
+        return as_frame(results.TrialRow, results.trial_rows(self._search))
+
+    def script(self) -> str:
+        """Plain ExecuTorch code that makes the best program."""
+        if self.best is None:
+            raise WrongValue("no program that is right was found, so there is no code for one")
+        return self.best.script()
+
+    def plot(self, against: str = "file_bytes") -> "Figure":
+        """Latency against `file_bytes` or `sqnr_db`."""
+        if against not in TRIAL_AXES:
+            raise unknown("column to plot against:", against, TRIAL_AXES)
+        figure = trials_figure(list(results.trial_rows(self._search)), against)
+        return style.as_figure(figure, "No trial has both figures.")
+
+    def to_html(self, path: StrPath, *, source: bool = True) -> Path:
+        """Write the result as one file. With `source=False` it holds no source text."""
+        trials = self._search.trials
+        if not source:
+            trials = tuple(dataclasses.replace(t, record=without_source(t.record)) for t in trials)
+        shown = Optimization(dataclasses.replace(self._search, trials=trials), self._inputs)
+        return Shown.to_html(shown, path)
+
+    def _page(self) -> Page:
+        return search_page(self._search)
+
+    def __repr__(self) -> str:
+        lines = [super().__repr__()]
+        for row in list(results.trial_rows(self._search))[1:]:
+            gain = "" if row.gain is None else f"{row.gain:.2f}x"
+            lines.append(static.printable(f"  {row.outcome:<12}{gain:>7}  {', '.join(row.added)}"))
+        return "\n".join(lines)

@@ -1,0 +1,36 @@
+"""Times several programs in alternate calls. Imported in the child, so it stays light.
+
+Separate runs of one program differ by up to half. Successive calls meet the same machine.
+"""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from explorer.measure.contenders import Host, Lowered
+
+if TYPE_CHECKING:
+    from explorer.backends.runtime import Runner
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 7, 300
+# A quick program is called for this long in each round, since one call is lost in the timer.
+_TURN_SECONDS, _MOST_CALLS_A_TURN = 0.002, 50
+
+
+class Rivals:
+    def __init__(self, host: Host, runners: list["Runner"]) -> None:
+        self._programs = [Lowered(host, runner) for runner in runners]
+
+    def race(self, method: str, inputs: list[Any], seconds: float) -> list[list[float]]:
+        """For each program, its median in milliseconds in each round. Each has its own `inputs`."""
+        for program, own in zip(self._programs, inputs, strict=True):
+            program.prepare(method, own, 0)
+        rounds: list[list[float]] = [[] for _ in self._programs]
+        deadline = time.perf_counter() + seconds
+        for number in range(_MOST_ROUNDS):
+            if number >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+                break
+            for place in range(len(rounds)):
+                at = (number + place) % len(rounds)
+                samples = sorted(self._programs[at].sample(_TURN_SECONDS, _MOST_CALLS_A_TURN))
+                rounds[at].append(samples[len(samples) // 2])
+        return rounds

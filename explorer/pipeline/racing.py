@@ -1,0 +1,102 @@
+"""Times the programs of several runs of one model in turn."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from explorer.capture.file_parts import write_files
+from explorer.errors import WrongValue
+from explorer.measure import written
+from explorer.measure.in_turn import Rivals
+from explorer.measure.load import OtherLoad
+from explorer.measure.pte_runner import PteRunner
+from explorer.measure.reference import EagerModel
+from explorer.measure.worker import Worker
+from explorer.measure.written import WrittenProgram
+from explorer.pipeline.settings import Settings
+from explorer.pipeline.workload import Workload
+from explorer.record.files import write_atomically
+from explorer.record.leftovers import temporary_folder
+from explorer.record.measurements import Timing
+from explorer.record.program import PTE
+
+_MOST_CALLS = 30
+
+
+class KeptProgram(Protocol):
+    """An emitted program that outlives its run."""
+
+    def write(self, folder: Path) -> WrittenProgram:
+        """Make it ready to run, inside this folder."""
+
+    def save(self, pte: Path) -> None:
+        """Write it, with any `.ptd` beside it."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    manager: Any
+
+    def write(self, folder: Path) -> WrittenProgram:
+        return written.write(self.manager, folder)
+
+    def save(self, pte: Path) -> None:
+        write_files(self.manager, pte)
+
+    def packed(self) -> "Packed":
+        with temporary_folder() as folder:
+            program = self.write(folder)
+            if program.own_runtime:
+                raise WrongValue("this backend's programs cannot be sent from an executor")
+            files = {path.name: path.read_bytes() for path in folder.glob("*/*")}
+        return Packed(program, files)
+
+
+@dataclass(frozen=True)
+class Packed:
+    """As it comes from another process or machine. The paths in `program` are no longer there."""
+
+    program: WrittenProgram
+    files: dict[str, bytes]
+
+    def write(self, folder: Path) -> WrittenProgram:
+        (own := folder / str(id(self))).mkdir(exist_ok=True)
+        self.save(own / PTE)
+        data = next((str(own / name) for name in self.files if name != PTE), None)
+        return dataclasses.replace(self.program, runner=PteRunner(own / PTE, data))
+
+    def save(self, pte: Path) -> None:
+        for name, data in self.files.items():
+            write_atomically(pte if name == PTE else pte.with_name(name), data)
+
+
+def race(
+    programs: Sequence[KeptProgram], workload: Workload, settings: Settings, worker: Worker
+) -> list[list[Timing]]:
+    """For each program, a timing of each method that has an example. Raises `ChildFailed`."""
+    threads = settings.threads or torch.get_num_threads()
+    found: list[list[Timing]] = [[] for _ in programs]
+    with temporary_folder() as folder:
+        ready = [program.write(folder) for program in programs]
+        modules = tuple(module for each in ready for module in each.modules)
+        worker.hold(Rivals, written.host(threads, modules), [each.runner for each in ready])
+        for method in workload.examples:
+            flat = EagerModel(None, workload.programs).flat(method, workload.inputs[method][0])
+            load, limit = OtherLoad(), _MOST_CALLS * settings.timeout
+            inputs = [each.taken(flat) for each in ready]
+            rounds = worker.ask("race", method, inputs, settings.benchmark_seconds, timeout=limit)
+            share = load.share()
+            for timings, samples in zip(found, rounds, strict=True):
+                sizes = (1,) * len(samples)
+                timings.append(Timing(method, "", threads, tuple(samples), sizes, other_load=share))
+    return found
+
+
+def in_all(timings: Sequence[Timing]) -> Timing:
+    """One call of each method."""
+    samples = tuple(map(sum, zip(*(each.samples_ms for each in timings), strict=False)))
+    return dataclasses.replace(timings[0], samples_ms=samples, round_sizes=(1,) * len(samples))

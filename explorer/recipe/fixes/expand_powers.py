@@ -1,0 +1,29 @@
+"""`expand_powers`: a small whole power as products."""
+
+from typing import Any
+
+from executorch.exir.dialects._ops import ops as exir_ops
+from torch.fx import Node
+
+from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix
+
+
+class ExpandPowers(Rewrite):
+    def fits(self, node: Node) -> bool:
+        if node.target != exir_ops.edge.aten.pow.Tensor_Scalar or node.args[1] not in (2, 3, 4):
+            return False
+        # An integer to a float power is a float.
+        return bool(node.all_input_nodes[0].meta["val"].dtype == node.meta["val"].dtype)
+
+    def replacement(self, node: Node) -> Node:
+        base: Any = node.args[0]
+        square = self.add(node, exir_ops.edge.aten.mul.Tensor, base, base)
+        if node.args[1] == 2:
+            return square
+        factor = base if node.args[1] == 3 else square
+        return self.add(node, exir_ops.edge.aten.mul.Tensor, square, factor)
+
+
+class ExpandPowersFix(RewriteFix):
+    name, rewrite = "expand_powers", ExpandPowers
+    advice = "The fix writes the power as products."

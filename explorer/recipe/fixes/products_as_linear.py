@@ -1,0 +1,100 @@
+"""`products_as_linear`: a product with a stored matrix as `linear`, which quantisers look for."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from explorer.fx import marks
+from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.flows import exported_like
+from explorer.recipe.recipe import Recipe
+from explorer.record import units
+from explorer.record.run import Record
+
+
+def factors(node: Node) -> tuple[Any, Any, Any] | None:
+    """The input, the matrix and the bias of a product that `linear` can compute."""
+    aten = torch.ops.aten
+    if node.target in (aten.mm.default, aten.matmul.default):
+        x, matrix, bias = (*node.args, None)
+    elif node.target == aten.addmm.default and not node.kwargs:
+        bias, x, matrix = node.args
+    else:
+        return None
+    found: Any = (x, matrix, bias)
+    shape = found[1].meta["val"].shape
+    fits = len(shape) == 2 and (bias is None or found[2].meta["val"].shape == shape[1:])
+    return found if fits and node.meta["val"].is_floating_point() else None
+
+
+def untransposed(matrix: Any) -> Any:
+    """The stored matrix that this is the transpose of, if it is."""
+    aten = torch.ops.aten
+    swaps = matrix.target in (aten.t.default, aten.numpy_T.default, aten.mT.default)
+    if matrix.target in (aten.transpose.int, aten.permute.default):
+        axes = matrix.args[1:] if matrix.target == aten.transpose.int else matrix.args[1]
+        swaps = axes[0] % 2 != axes[1] % 2 and (
+            matrix.target == aten.transpose.int or axes[0] % 2 == 1
+        )
+    return matrix.args[0] if swaps and matrix.args[0].op == "get_attr" else None
+
+
+def products_as_linear(program: ExportedProgram) -> ExportedProgram:
+    """A parameter that only such products read is stored transposed."""
+    module = program.module()
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+    products = {node: found for node in module.graph.nodes if (found := factors(node))}
+    flipped = set()
+    for stored in module.graph.find_nodes(op="get_attr"):
+        reads = [products.get(user, (stored, None, None)) for user in stored.users]
+        is_only_a_matrix = reads and all(m is stored and x is not stored for x, m, _ in reads)
+        if stored.target in parameters and is_only_a_matrix:
+            holder, _, name = stored.target.rpartition(".")
+            weight = parameters[stored.target].detach().t().contiguous()
+            setattr(module.get_submodule(holder), name, torch.nn.Parameter(weight))
+            flipped.add(stored)
+    for node, (x, matrix, bias) in products.items():
+        if weight := matrix if matrix in flipped else untransposed(matrix):
+            node.target, node.args = torch.ops.aten.linear.default, (x, weight, bias)
+    module.recompile()
+    return exported_like(program, module)
+
+
+class ProductsAsLinear(Fix):
+    name = "products_as_linear"
+    advice = "The fix writes the product as `linear`, with its weight stored that way round."
+
+    @classmethod
+    def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
+        """torchao looks at modules, which a rewrite of the graph does not change."""
+        if not (recipe.quantizing and recipe.quantizing.config) and record.inputs:
+            yield cls()
+
+    def fits(self, node: Node, record: Record) -> bool:
+        """A piece of such a product. It is seen in the edge graph, where the weight is an input."""
+        origin = marks.origin(node)
+        if origin is None or units.short_op(record.aten[origin].op) not in (
+            "mm",
+            "addmm",
+            "matmul",
+        ):
+            return False
+        if units.short_op(node.target.__name__) not in ("mm", "addmm"):  # type: ignore[union-attr]
+            return False
+        matrix = node.all_input_nodes[-1]
+        if "permute" in matrix.name:
+            matrix = matrix.all_input_nodes[0]
+        return matrix.op == "placeholder" and matrix.name.startswith("p_")
+
+    def works_on(self, record: Record) -> set[int]:
+        """Delegated products too, where they are left in float."""
+        if record.quantization:
+            return {op.id for op in record.ops}
+        return super().works_on(record)
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        return dataclasses.replace(recipe, rewrites=(*recipe.rewrites, products_as_linear))

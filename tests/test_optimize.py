@@ -1,0 +1,156 @@
+"""`optimize` keeps what proves a gain. The gains here are so large that no timing is close."""
+
+import concurrent.futures
+import json
+import sys
+
+import pytest
+import torch
+from support import QUICK, Apply, case, find, pasted
+from torch import nn
+
+import explorer
+from explorer.cli import main
+from explorer.pipeline.experiment import Experiment
+from explorer.recipe.fixes.expand_powers import ExpandPowers
+
+pytestmark = pytest.mark.usefixtures("shared_children")
+
+
+def wasteful():
+    """Each call works on a constant, and takes a cube."""
+    torch.manual_seed(0)
+    model = Apply(lambda held, x: (x + held.weight.sinh().erf()) ** 3.0, nn.Embedding(200, 200))
+    return model, (torch.randn(200, 200),)
+
+
+def cube():
+    return Apply(lambda x: x.sigmoid() ** 3.0), (torch.randn(400, 400),)
+
+
+def outcomes(result):
+    return [(", ".join(row.added), row.outcome) for row in result.trials.itertuples()]
+
+
+@pytest.mark.both_pairs
+def test_it_keeps_each_fix_that_gains_and_its_code_makes_the_same_file(tmp_path, show):
+    model, args = wasteful()
+    result = explorer.optimize(model, args, pte=tmp_path / "m.pte", threads=1, **QUICK)
+    assert outcomes(result)[:3] == [
+        ("", "baseline"),
+        ("fold_constants", "kept"),
+        ("expand_powers", "kept"),
+    ]
+    assert result.best.numerics.ok.all()
+    assert result.best.ops.backend.notna().all()
+    assert "faster" in result.verdict
+    program = torch.export.export(model, args)
+    assert pasted(result.script(), program) == (tmp_path / "m.pte").read_bytes()
+    text = show(result).inner_text(".etx")
+    assert result.verdict in text
+    assert "expand_powers" in text
+
+
+def test_a_fix_that_makes_it_wrong_is_dropped(monkeypatch):
+    monkeypatch.setattr(ExpandPowers, "replacement", lambda _, node: node.args[0])
+    result = explorer.optimize(*cube(), **QUICK)
+    assert outcomes(result) == [("", "baseline"), ("expand_powers", "wrong")]
+    assert result.best is result.baseline
+    assert result.verdict.startswith("Nothing helped")
+
+
+def test_it_cures_a_model_that_is_wrong_as_it_comes():
+    result = explorer.optimize(*case("conv_softmax_wrong_axis").build()[:2], **QUICK)
+    assert result.baseline.failure.kind == "wrong_numbers"
+    assert result.best.failure is None
+    assert "no longer fails" in result.verdict
+
+
+def test_with_no_right_program_there_is_no_best_and_no_file(tmp_path):
+    model, args, shapes = case("lstm_dynamic_length").build()
+    result = explorer.optimize(model, args, dynamic_shapes=shapes, pte=tmp_path / "m.pte", **QUICK)
+    assert result.best is None
+    assert not (tmp_path / "m.pte").exists()
+    with pytest.raises(ValueError, match="no program"):
+        result.script()
+
+
+def test_ctrl_c_keeps_the_best_so_far(monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ExpandPowers, "replacement", interrupt)
+    model, args = wasteful()
+    result = explorer.optimize(model, args, pte=tmp_path / "m.pte", **QUICK)
+    assert result.best.info["fixes"] == ("fold_constants",)
+    assert result.verdict.endswith("The search was interrupted.")
+    program = torch.export.export(model, args)
+    assert pasted(result.script(), program) == (tmp_path / "m.pte").read_bytes()
+
+
+def test_on_vulkan_it_goes_by_ops_and_says_so():
+    result = explorer.optimize(*case("weight_norm_conv").build()[:2], backend="vulkan", **QUICK)
+    assert result.best.info["fixes"] == ("fold_constants",)
+    assert result.trials.median_ms.isna().all()
+    assert "nothing was verified or timed" in result.verdict
+
+
+def test_with_a_least_sqnr_it_quantises_a_product_with_a_stored_matrix():
+    torch.manual_seed(0)
+    model = Apply(lambda held, x: torch.addmm(held.bias, x, held.weight), nn.Linear(1024, 1024))
+    result = explorer.optimize(model, (torch.randn(16, 1024),), min_sqnr_db=30, threads=1, **QUICK)
+    assert {"products_as_linear", "quantize:int8_dynamic"} <= set(result.best.info["fixes"])
+    best = result.trials.iloc[result.runs.index(result.best)]
+    assert best.sqnr_db >= 30
+    assert best.file_bytes < result.trials.file_bytes[0] / 3
+    assert best.file_bytes in [x for trace in result.plot().data for x in trace.x]
+    assert best.sqnr_db in [x for trace in result.plot("sqnr_db").data for x in trace.x]
+
+
+def test_candidates_can_be_lowered_on_an_executor(monkeypatch, tmp_path):
+    lowered_here, run = [], Experiment.run
+
+    def noting(experiment, recipe, *rest):
+        lowered_here.append(recipe.fixes)
+        return run(experiment, recipe, *rest)
+
+    monkeypatch.setattr(Experiment, "run", noting)
+    model, args = cube()
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        result = explorer.optimize(model, args, executor=pool, pte=tmp_path / "m.pte", **QUICK)
+    assert outcomes(result)[1] == ("expand_powers", "kept")
+    assert lowered_here == [()]
+    program = torch.export.export(model, args)
+    assert pasted(result.script(), program) == (tmp_path / "m.pte").read_bytes()
+
+
+def test_the_button_leaves_the_best_fixes_on():
+    live = explorer.Explorer(*cube(), **QUICK)
+    find(live, "Optimise").click()
+    assert live.run.info["fixes"] == ("expand_powers",)
+    assert live.start("tag").ops.backend.notna().all()
+
+
+def test_the_command_stops_at_its_budget_and_writes_what_it_has(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    flags = ["--budget", "0", "--pte", "m.pte", "--script", "lower.py", "--json"]
+    assert main(["optimize", f"{case('weight_norm_conv').__file__}:build", *flags]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["verdict"] == "No fix was tried. The budget ran out first."
+    program = torch.export.export(*case("weight_norm_conv").build()[:2])
+    assert pasted((tmp_path / "lower.py").read_text(), program) == (tmp_path / "m.pte").read_bytes()
+    assert (tmp_path / "optimized.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ({"budget_seconds": "1m"}, "seconds"),
+        ({"budget_seconds": -1}, "seconds"),
+        ({"until": "tag"}, "until"),
+    ],
+)
+def test_a_wrong_argument_is_refused(wrong, words):
+    with pytest.raises(ValueError, match=words):
+        explorer.optimize(*cube(), **wrong)
