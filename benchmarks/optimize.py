@@ -68,7 +68,9 @@ if __name__ == "__main__":
     for name in flags.names:
         inner, example = MODELS[name]()
         model = models.FirstOutput(inner).eval()
-        plain = plain_seconds(model, (example,)) if flags.against_plain else None
+        if flags.against_plain:
+            # The first also pays for imports and caches, which the search then finds ready.
+            _, plain = (plain_seconds(model, (example,)) for _ in range(2))
         started = time.perf_counter()
         result = explorer.optimize(
             model,
@@ -79,7 +81,7 @@ if __name__ == "__main__":
             progress=False,
         )
         seconds = time.perf_counter() - started
-        multiple = f", {seconds / plain:.1f} plain lowerings" if plain else ""
+        multiple = f", {seconds / plain:.1f} plain lowerings" if flags.against_plain else ""
         print(f"\n{name}, in {seconds:.0f} s{multiple}: {result}", flush=True)
         print(
             *(f"  left: {each}" for each in (result.best or result.baseline).findings.message[:3]),

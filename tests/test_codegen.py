@@ -11,6 +11,7 @@ from support import Apply, explore, line_of, statuses
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+import explorer
 from explorer import plots, samples
 from explorer.backends.inductor import kernels
 from explorer.backends.inductor.blobs import record_blobs
@@ -228,7 +229,7 @@ def test_with_no_compiler_codegen_says_how_to_get_one():
         (torch.bfloat16, {"inductor_options": {"max_fusion_size": 48}}),
     ],
 )
-def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(dtype, options):
+def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(tmp_path, dtype, options):
     from torch.utils._triton import has_triton
 
     model, (x,) = samples.transformer_block()
@@ -250,6 +251,7 @@ def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(dtype, opt
         attention = run.kernels[run.kernels.name.str.contains("sdpa")]
         assert list(attention.line) == [line_of(models, "scaled_dot_product_attention")]
         assert dict(codegen.options)["max_fusion_size"] == "48"
+    assert set(explorer.load(run.save(tmp_path / "r.etrun")).kernels.partition) == {"cuda-0"}
     assert not has_triton()
     assert not torch.cuda.is_initialized()
 

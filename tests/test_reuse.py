@@ -1,4 +1,4 @@
-"""A run that reuses earlier work ends as a fresh one does, and every fix that a case offers works."""
+"""A run that reuses earlier work ends as a fresh one does, and each case's fixes work."""
 
 import pytest
 import torch

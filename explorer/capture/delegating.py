@@ -190,7 +190,10 @@ class _BackendWork:
         adapter.catch_passes(hooks, backend_class, record_pass)
         adapter.watch_preprocess(hooks, self._work)
         # Last, so that the backend's own hooks already know the partition.
-        hooks.wrap(targets.PREPROCESS, self._one_partition, on=backend_class)
+        # CUDA's `preprocess_multimethod` goes straight to its base class's `preprocess`.
+        for owner in backend_class.__mro__:
+            if "preprocess" in vars(owner) and owner is not targets.PREPROCESS.owner():
+                hooks.wrap(targets.PREPROCESS, self._one_partition, on=owner)
 
     def _keep_origins(self) -> None:
         known = self._observation.artefacts.weight_origins

@@ -6,9 +6,10 @@ import pytest
 from records import Lowered, event
 
 from explorer.pipeline.optimizing import choices
-from explorer.record.graph import Constant, Cure
+from explorer.record.graph import Constant
 from explorer.record.measurements import Timing
 from explorer.record.program import PTE, Arena, FilePart, PlannedTensor, Program
+from explorer.record.run import Cure
 from explorer.record.search import InTurn
 
 MB = 2**20

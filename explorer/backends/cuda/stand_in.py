@@ -32,6 +32,7 @@ CHANGED_OPTIONS = {
     "triton.autotune_at_compile_time": False,
     "always_keep_tensor_constants": True,
     "joint_graph_constant_folding": False,
+    "shape_padding": False,
 }
 
 
