@@ -75,7 +75,8 @@ def delegated_time(index: Index) -> Iterator[Finding]:
         return
     op, op_ids, cost = _summed(index, kernels)
     if cost.share >= _MOST_OF_THE_TIME and (cost.ms or 0) >= _SHORTEST_MS:
-        calls = f", over its {len(kernels)} calls" if kernels[1:] else ""
+        count = len({each.id for each, _ in kernels})
+        calls = f", over its {count} calls" if count > 1 else ""
         message = f"{_name(op)} is delegated, and is where much of the time goes{calls}."
         found = _at(op, "costly_delegated_op", "info", message, _to_do_less(index, op), op_ids)
         yield dataclasses.replace(found, cost=cost)
