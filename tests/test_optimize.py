@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from support import QUICK, Apply, case, find, pasted
+from support import QUICK, Apply, case, explore, find, pasted
 from torch import nn
 
 import explorer
@@ -105,6 +105,19 @@ def test_with_a_least_sqnr_it_quantises_a_product_with_a_stored_matrix():
     assert best.file_bytes < result.trials.file_bytes[0] / 3
     assert best.file_bytes in [x for trace in result.plot().data for x in trace.x]
     assert best.sqnr_db in [x for trace in result.plot("sqnr_db").data for x in trace.x]
+
+
+def test_a_delegated_conv1d_is_offered_as_a_product_that_is_delegated_too(tmp_path):
+    model, args = nn.Conv1d(128, 128, 3, 2, 1).eval(), (torch.randn(1, 128, 8000),)
+    [costly] = (
+        explore(model, args, None).findings.query("kind == 'costly_delegated_op'").itertuples()
+    )
+    fixed = explore(model, args, "verify", fixes=[costly.fix], pte=tmp_path / "m.pte")
+    assert (costly.fix, fixed.failure) == ("conv1d_as_product", None)
+    assert fixed.ops.backend.notna().all()
+    assert not fixed.ops.op.str.contains("convolution").any()
+    program = torch.export.export(model, args)
+    assert pasted(costly.fix_code, program) == (tmp_path / "m.pte").read_bytes()
 
 
 def test_candidates_can_be_lowered_on_an_executor(monkeypatch, tmp_path):

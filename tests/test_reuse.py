@@ -68,7 +68,7 @@ def test_a_second_run_ends_as_the_first_and_every_fix_offered_works(tmp_path, na
 
 def test_the_fixes_tried_here_are_all_that_there_are():
     # See test_driving, test_quantize and test_optimize.
-    elsewhere = {"inductor", "keep_float", "quantize", "products_as_linear"}
+    elsewhere = {"inductor", "keep_float", "quantize", "products_as_linear", "conv1d_as_product"}
     assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES) - elsewhere
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import Apply, op_names
 from torch import nn
 
+from explorer.recipe.fixes.conv1d_as_product import Conv1dAsProduct
 from explorer.recipe.fixes.drop_no_ops import DropNoOps
 from explorer.recipe.fixes.expand_powers import ExpandPowers
 from explorer.recipe.fixes.fold_constants import FoldConstants
@@ -153,6 +154,34 @@ class WithConstants(nn.Module):
 def test_fold_constants_leaves_only_what_reads_an_input(origins):
     graph = rewritten(FoldConstants, WithConstants(origins), values(3, 3))
     assert set(op_names(graph)) == {"aten.mul.Tensor"}
+
+
+CONVOLUTIONS = st.fixed_dictionaries(
+    {
+        "kernel_size": st.integers(1, 5),
+        "stride": st.integers(1, 4),
+        "padding": st.integers(0, 3),
+        "bias": st.booleans(),
+    }
+)
+
+
+@few
+@given(several(CONVOLUTIONS), st.integers(1, 2), st.integers(7, 12))
+def test_conv1d_as_product_takes_plain_convolutions_and_leaves_the_rest(plain, batch, length):
+    torch.manual_seed(0)
+    others = (
+        nn.Conv1d(2, 4, 3, dilation=2),
+        nn.Conv1d(2, 4, 3, groups=2),
+        nn.ConvTranspose1d(2, 2, 3),
+    )
+    chains = (
+        nn.Sequential(nn.Conv1d(2, 3, **each), nn.GELU(), nn.Conv1d(3, 4, 1)) for each in plain
+    )
+    layers = [*chains, *others]
+    model = Apply(lambda *given: [layer(given[-1]) for layer in given[:-1]], *layers)
+    graph = rewritten(Conv1dAsProduct, model, values(batch, 2, length))
+    assert len(calls(graph, "convolution")) == len(others)
 
 
 class Products(nn.Module):

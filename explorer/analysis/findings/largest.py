@@ -46,7 +46,7 @@ def _delegated_kernels(index: Index) -> Iterator[tuple[Op, Event]]:
 
 def _summed(index: Index, kernels: list[tuple[Op, Event]]) -> tuple[Op, tuple[int, ...], Cost]:
     slowest, _ = max(kernels, key=lambda kernel: kernel[1].ms)
-    op_ids = tuple(op_id for _, event in kernels for op_id in event.op_ids)
+    op_ids = tuple(dict.fromkeys(op_id for _, event in kernels for op_id in event.op_ids))
     return slowest, op_ids, Costs(index).measured(sum(event.ms for _, event in kernels))
 
 
@@ -78,7 +78,8 @@ def delegated_time(index: Index) -> Iterator[Finding]:
         count = len({each.id for each, _ in kernels})
         calls = f", over its {count} calls" if count > 1 else ""
         message = f"{_name(op)} is delegated, and is where much of the time goes{calls}."
-        found = _at(op, "costly_delegated_op", "info", message, _to_do_less(index, op), op_ids)
+        cure = rewrite_for(index, op_ids) or _to_do_less(index, op)
+        found = _at(op, "costly_delegated_op", "info", message, cure, op_ids)
         yield dataclasses.replace(found, cost=cost)
 
 

@@ -34,7 +34,9 @@ def worth_trying(record: Record) -> list[str]:
             share = finding.cost.share if finding.cost and finding.severity != "error" else 1.0
             shares[fix] = shares.get(fix, 0.0) + share
     on_cpu = {op.id for op in index.cpu_ops}
-    others = {fix: on_cpu & set(cure.op_ids) for fix, cure in record.cures.items()}
+    others = {fix: set(cure.op_ids) for fix, cure in record.cures.items()}
+    if not is_timed:
+        others = {fix: op_ids & on_cpu for fix, op_ids in others.items()}
     if _LAST in record.scripts:
         others[_LAST] = {op.id for op in record.ops if op.constant and not op.converts}
     for fix, op_ids in others.items():

@@ -7,6 +7,7 @@ from explorer.errors import WrongType, WrongValue, unknown
 from explorer.fx import marks, nodes
 from explorer.fx.programs import Programs
 from explorer.recipe.fixes.add_backend import AddBackend
+from explorer.recipe.fixes.conv1d_as_product import Conv1dAsProductFix
 from explorer.recipe.fixes.drop_no_ops import DropNoOpsFix
 from explorer.recipe.fixes.expand_powers import ExpandPowersFix
 from explorer.recipe.fixes.fix import Fix
@@ -34,6 +35,7 @@ FIXES: dict[str, type[Fix]] = {
         ExpandPowersFix,
         SliceForPaddingFix,
         KeepDimsFix,
+        Conv1dAsProductFix,
         ProductsAsLinear,
         FuseQuantization,
         InitBuffers,

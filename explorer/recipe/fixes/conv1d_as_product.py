@@ -1,0 +1,100 @@
+"""`conv1d_as_product`: a 1-D convolution as one matrix product over shifted copies of its input."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from executorch.backends.transforms.remove_permutes_around_elementwise_ops import (
+    RemovePermutesAroundElementwiseOps,
+)
+from executorch.exir.dialects._ops import ops as exir_ops
+from executorch.exir.pass_base import PassResult
+from torch.fx import GraphModule, Node
+
+from explorer.backends.calls import Call
+from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.fixes.fold_constants import FoldConstants
+from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix
+from explorer.recipe.recipe import Recipe
+from explorer.record.run import Record
+
+
+class Conv1dAsProduct(Rewrite):
+    most_copies = 8
+
+    def fits(self, node: Node) -> bool:
+        if node.target != exir_ops.edge.aten.convolution.default or node.meta["val"].dim() != 3:
+            return False
+        arguments: Any = node.args
+        x, weight, _, [stride], _, [dilation], transposed, _, groups = arguments
+        is_fixed = all(isinstance(size, int) for size in x.meta["val"].shape)
+        is_plain = (dilation, groups, transposed) == (1, 1, False) and weight.op == "placeholder"
+        return is_fixed and is_plain and weight.meta["val"].size(2) <= self.most_copies * stride
+
+    def replacement(self, node: Node) -> Node:
+        aten = exir_ops.edge.aten
+        arguments: Any = node.args
+        _, weight, bias = arguments[:3]
+        batch, filters, steps = node.meta["val"].shape
+        windows = self.add(node, aten.view_copy.default, self.windows(node), [batch * steps, -1])
+        matrix = self.add(node, aten.permute_copy.default, weight, [2, 1, 0])
+        matrix = self.add(node, aten.view_copy.default, matrix, [-1, filters])
+        if bias is None:
+            product = self.add(node, aten.mm.default, windows, matrix)
+        else:
+            product = self.add(node, aten.addmm.default, bias, windows, matrix)
+        product = self.add(node, aten.view_copy.default, product, [batch, steps, filters])
+        return self.add(node, aten.permute_copy.default, product, [0, 2, 1])
+
+    def windows(self, node: Node) -> Node:
+        """For each step of the output, all the inputs that it reads, side by side."""
+        aten = exir_ops.edge.aten
+        arguments: Any = node.args
+        x, weight, _, [stride], [padding] = arguments[:5]
+        batch, channels, length = x.meta["val"].shape
+        steps, width = node.meta["val"].size(2), weight.meta["val"].size(2)
+        starts = range(0, width, stride)
+        rows = steps + len(starts) - 1
+        missing = rows * stride - padding - length
+        x = self.add(node, aten.permute_copy.default, x, [0, 2, 1])
+        if padding or missing > 0:
+            amounts = [0, 0, padding, max(missing, 0)]
+            x = self.add(node, aten.constant_pad_nd.default, x, amounts, 0.0)
+        if missing < 0:
+            x = self.add(node, aten.slice_copy.Tensor, x, 1, 0, rows * stride)
+        # A row now holds one stride, so that each copy is a run of whole rows.
+        x = self.add(node, aten.view_copy.default, x, [batch, rows, stride * channels])
+        copies = []
+        for shift, start in enumerate(starts):
+            copy = self.add(node, aten.slice_copy.Tensor, x, 1, shift, shift + steps)
+            if start + stride > width:
+                copy = self.add(
+                    node, aten.slice_copy.Tensor, copy, 2, 0, (width - start) * channels
+                )
+            copies.append(copy)
+        return self.add(node, aten.cat.default, copies, 2) if copies[1:] else copies[0]
+
+    def call(self, graph_module: GraphModule) -> PassResult:
+        """Between two such products, the permutes around an activation cancel."""
+        aten = exir_ops.edge.aten
+        cancel = RemovePermutesAroundElementwiseOps({aten.gelu.default, aten.relu.default})
+        return PassResult(cancel(super().call(graph_module).graph_module).graph_module, True)
+
+
+class Conv1dAsProductFix(RewriteFix):
+    name, rewrite = "conv1d_as_product", Conv1dAsProduct
+    advice = "The fix writes it as a matrix product, which is quicker on some processors."
+
+    @classmethod
+    def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
+        """Only a timing can show its worth, and Inductor chooses its own kernels."""
+        if record.profiles and not record.codegen:
+            yield cls()
+
+    def works_on(self, record: Record) -> set[int]:
+        return {op_id for partition in record.partitions for op_id in partition.op_ids}
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        """Folding stores the weight in its new shape."""
+        passes = (*super().apply(recipe).extra_passes, Call(FoldConstants, pasted=True))
+        return dataclasses.replace(recipe, extra_passes=passes)
