@@ -13,6 +13,7 @@ import explorer
 from explorer.cli import main
 from explorer.pipeline.experiment import Experiment
 from explorer.recipe.fixes.expand_powers import ExpandPowers
+from explorer.recipe.fixes.fold_constants import FoldConstants
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
@@ -57,6 +58,21 @@ def test_a_fix_that_makes_it_wrong_is_dropped(monkeypatch):
     assert outcomes(result) == [("", "baseline"), ("expand_powers", "wrong")]
     assert result.best is result.baseline
     assert result.verdict.startswith("Nothing helped")
+
+
+def test_a_fix_that_failed_is_tried_again_after_another_is_kept(monkeypatch):
+    fold = FoldConstants.call
+
+    def unless_there_is_a_power(self, program):
+        assert "pow" not in str(program.graph)
+        return fold(self, program)
+
+    monkeypatch.setattr(FoldConstants, "call", unless_there_is_a_power)
+    assert outcomes(explorer.optimize(*wasteful(), **QUICK))[1:] == [
+        ("fold_constants", "failed"),
+        ("expand_powers", "kept"),
+        ("fold_constants", "kept"),
+    ]
 
 
 def test_it_cures_a_model_that_is_wrong_as_it_comes():

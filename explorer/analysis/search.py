@@ -1,6 +1,6 @@
 """A search's trials as rows, and its result in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from explorer.analysis import summary, timing
@@ -35,6 +35,16 @@ class TrialRow:
     cpu_ops: int | None
     detail: str
     is_best: Private[bool]
+
+
+def in_brief(fixes: Iterable[str]) -> list[str]:
+    """A list of layers to leave in float can fill a page."""
+    return [
+        f"keep_float for {fix.count(',') + 1} modules"
+        if fix.startswith("keep_float:") and "," in fix
+        else fix
+        for fix in fixes
+    ]
 
 
 def _ratio(timed: InTurn | None) -> timing.Ratio | None:
@@ -109,7 +119,8 @@ def _nothing_helped(search: Search) -> str:
 
 
 def _what_it_gave(baseline: Trial, best: Trial) -> str:
-    fixes = units.listing([fix for fix in best.record.fixes if fix not in baseline.record.fixes], 8)
+    added = (fix for fix in best.record.fixes if fix not in baseline.record.fixes)
+    fixes = units.listing(in_brief(added), 8)
     if baseline.record.failure:
         return f"With {fixes} it no longer fails."
     if race := best.against_baseline:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from explorer.analysis.search import TrialRow, trial_rows, verdict
+from explorer.analysis.search import TrialRow, in_brief, trial_rows, verdict
 from explorer.plots.figures.trials import trials_figure
 from explorer.plots.palette import Palette
 from explorer.record import units
@@ -62,7 +62,7 @@ def _interval(row: TrialRow) -> str | None:
 
 def _trials(rows: list[TrialRow]) -> Tab | None:
     columns: list[Column[TrialRow]] = [
-        Column("adds", "text", lambda row: ", ".join(row.added) or "nothing"),
+        Column("adds", "text", lambda row: ", ".join(in_brief(row.added)) or "nothing"),
         Column("outcome", "status", lambda row: row.outcome, key=True),
         Column("median", "ms", lambda row: row.median_ms),
         Column("gain", "number", lambda row: row.gain, key=True),

@@ -58,6 +58,10 @@ class Searcher:
             self._lowerer.expect([choices.in_order(each) for each in chains][1:])
             self._tried.add(waiting[0])
             attempt = self._try(latest.fixes, (waiting[0],))
+            if attempt is self._best:
+                # What broke an earlier candidate may be gone now.
+                failed = (trial.added[0] for trial in self._trials if trial.outcome == "failed")
+                self._tried.difference_update(failed)
             # While nothing is right, one cure may only uncover the next fault.
             latest = self._best or attempt
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from explorer.analysis.search import TrialRow
+from explorer.analysis.search import TrialRow, in_brief
 from explorer.plots import style
 from explorer.plots.palette import NEUTRAL
 from explorer.plots.style import Spec
@@ -29,7 +29,7 @@ def trials_figure(rows: Sequence[TrialRow], against: str) -> Spec | None:
     return style.figure(
         traces,
         showlegend=True,
-        xaxis=style.axis(TRIAL_AXES[against], rangemode="tozero", **ticks),
+        xaxis=style.axis(TRIAL_AXES[against], **ticks),
         yaxis=style.axis("median ms on the host", rangemode="tozero"),
     )
 
@@ -43,6 +43,8 @@ def _trace(name: str, rows: list[TrialRow], against: str) -> Spec:
         "x": [getattr(row, against) for row in rows],
         "y": [row.median_ms for row in rows],
         "hoverinfo": "text",
-        "hovertext": [style.text(*row.fixes, units.duration(row.median_ms or 0)) for row in rows],
+        "hovertext": [
+            style.text(*in_brief(row.fixes), units.duration(row.median_ms or 0)) for row in rows
+        ],
         "marker": {"color": colour, "symbol": symbol, "size": size},
     }
