@@ -62,7 +62,7 @@ def _interval(row: TrialRow) -> str | None:
 
 def _trials(rows: list[TrialRow]) -> Tab | None:
     columns: list[Column[TrialRow]] = [
-        Column("adds", "text", lambda row: ", ".join(in_brief(row.added)) or "nothing"),
+        Column("adds", "code", lambda row: ", ".join(in_brief(row.added)) or "nothing"),
         Column("outcome", "status", lambda row: row.outcome, key=True),
         Column("median", "ms", lambda row: row.median_ms),
         Column("gain", "number", lambda row: row.gain, key=True),
