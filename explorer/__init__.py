@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from explorer.api.sweeping import Sweep, sweep
     from explorer.api.watching import watch
     from explorer.panels.live import Explorer
+    from explorer.pipeline.calls.step import Step
     from explorer.record.etrun import RunFileError
 
 __all__ = [
-    "Comparison", "EagerCache", "Explorer", "Optimization", "Run", "RunFileError", "Sweep",
-    "compare", "eager_cache", "explore", "load", "optimize", "panels", "plots", "samples", "sweep",
-    "watch",
+    "Comparison", "EagerCache", "Explorer", "Optimization", "Run", "RunFileError", "Step",
+    "Sweep", "compare", "eager_cache", "explore", "load", "optimize", "panels", "plots", "samples",
+    "sweep", "watch",
 ]  # fmt: skip
 
 _HOMES = {
@@ -33,6 +34,7 @@ _HOMES = {
     "api.run": ("Run", "load"),
     "api.sweeping": ("Sweep", "sweep"),
     "api.watching": ("watch",),
+    "pipeline.calls.step": ("Step",),
     "record.etrun": ("RunFileError",),
 }
 

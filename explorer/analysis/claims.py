@@ -8,7 +8,7 @@ from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.quantization import shortfall
 from explorer.record import units
 from explorer.record.graph import quantisation_role
-from explorer.record.measurements import Check
+from explorer.record.measurements import Check, input_name
 from explorer.record.quantization import Quantization, worst_sqnr
 from explorer.record.run import Record
 
@@ -38,12 +38,13 @@ def claims(index: Index) -> dict[ClaimName, Claim]:
     """By name. A claim that does not apply to this model is left out."""
     record = index.record
     runs = _runs(index)
+    matches = _matches(index, runs)
     found = [
         _lowers(record),
         runs,
-        _matches(index, runs),
+        matches,
         _accuracy(record, runs),
-        _state(record),
+        _state(index, matches),
         _speed(index),
     ]
     return {claim.claim: claim for claim in found if claim}
@@ -81,7 +82,7 @@ def _lowers(record: Record) -> Claim:
 
 def _runs(index: Index) -> Claim:
     record, checks = index.record, index.own_checks
-    if refused := next((check for check in checks if not check.ran), None):
+    if refused := next((check for check in (*checks, *index.step_checks) if not check.ran), None):
         return Claim("runs", "no", f"on {_input_name(refused)}: {refused.detail}")
     failure = record.failure
     if failure and failure.stage in _MEASURING_STAGES and (failure.stage != "verify" or not checks):
@@ -116,7 +117,7 @@ def _matches(index: Index, runs: Claim) -> Claim:
 
 
 def _input_name(check: Check) -> str:
-    return f"check input {check.input}" if check.input else "the example input"
+    return input_name(check.input, check.step)
 
 
 def _accuracy(record: Record, runs: Claim) -> Claim | None:
@@ -159,20 +160,44 @@ def _whose_loss(found: Quantization) -> str:
     )
 
 
-def _state(record: Record) -> Claim | None:
-    buffers = [each.name for each in record.constants if each.kind == "mutated buffer"]
-    if not buffers:
-        return None
-    names = units.listing(list(dict.fromkeys(buffers)), 3)
-    detail = f"the model writes to {names}, and no second call on one loaded program was checked"
-    return Claim("state", "unchecked", detail)
+def _state(index: Index, matches: Claim) -> Claim | None:
+    record, calls = index.record, index.record.calls
+    if calls is None:
+        buffers = [each.name for each in record.constants if each.kind == "mutated buffer"]
+        if not buffers:
+            return None
+        names = units.listing(list(dict.fromkeys(buffers)), 3)
+        why = f"the model writes to {names}, and no second call on one loaded program was checked"
+        return Claim("state", "unchecked", why)
+    if wrong := next((check for check in calls.checks if check.ok is False), None):
+        step = calls.name_of(wrong.step or 0)
+        what = f"{wrong.subject} is wrong at {step}" if wrong.ran else f"{step} does not run"
+        return Claim("state", "no", what)
+    if left_out := next((check for check in calls.checks if check.ok is None), None):
+        step = calls.name_of(left_out.step or 0)
+        return Claim("state", "unchecked", f"{step} was not compared: {left_out.detail}")
+    if matches.status == "no" or record.reference.kind == "stand_in":
+        return Claim("state", "unchecked", matches.detail)
+    if len(calls.steps) < 2:
+        return Claim("state", "unchecked", "only one call was asked for")
+    error = max((check.max_abs_error or 0 for check in calls.checks), default=0)
+    detail = f"{len(calls.steps)} calls on one loaded program; largest error {units.number(error)}"
+    if frozen := [f"self.{each.name}" for each in calls.attributes]:
+        detail += f"; export freezes {units.listing(frozen, 3)}, which did not matter to them"
+    return Claim("state", "yes", detail)
+
+
+def is_wrong(index: Index) -> bool:
+    """Whether a comparison with eager failed, in one call or across calls."""
+    checks = (*index.own_checks, *index.step_checks)
+    return any(check.ok is False and check.ran for check in checks)
 
 
 @dataclass(frozen=True)
 class Pace:
-    """One method's speed against eager's."""
+    """The speed against eager's of one method, or of the steps with one label."""
 
-    method: str
+    name: str
     speedup: timing.Ratio
     busy: bool
     baseline: str = "eager"
@@ -191,8 +216,8 @@ class Pace:
             words = f"{units.number(1 / self.speedup.value)}x slower than {self.baseline}"
         elif self.is_faster:
             words = f"{units.number(self.speedup.value)}x faster than {self.baseline}"
-        if self.method != "forward":
-            words += f" in {self.method}"
+        if self.name != "forward":
+            words += f" in {self.name}"
         return f"{words} on a busy machine" if self.busy else words
 
 
@@ -200,13 +225,13 @@ class Pace:
 def worst_pace(index: Index) -> Pace | None:
     """The method that does worst against eager, of those that both were timed on."""
     record = index.record
-    eager = {each.method: each for each in record.timings if each.contender == "eager"}
+    eager = {each.subject: each for each in record.timings if each.contender == "eager"}
     in_float = record.quantization and record.quantization.has_float
     baseline = "the float model in eager" if in_float else "eager"
     paces = [
-        Pace(own.method, timing.ratio(eager[own.method], own), own.busy, baseline)
+        Pace(own.name, timing.ratio(eager[own.subject], own), own.busy, baseline)
         for own in record.timings
-        if own.contender == record.contender and own.method in eager
+        if own.contender == record.contender and own.subject in eager
     ]
     return min(paces, key=lambda pace: (not pace.is_slower, pace.speedup.value), default=None)
 
@@ -217,8 +242,8 @@ def _speed(index: Index) -> Claim:
         return Claim("speed", "no", str(pace))
     if record.stage("benchmark").status != "ok":
         return Claim("speed", "unchecked", _why_not_done(record, "benchmark"))
-    own = {each.method for each in record.timings if each.contender == record.contender}
-    eager = {each.method for each in record.timings if each.contender == "eager"}
+    own = {each.subject for each in record.timings if each.contender == record.contender}
+    eager = {each.subject for each in record.timings if each.contender == "eager"}
     if pace is None or own - eager:
         return Claim("speed", "unchecked", "eager was not timed beside it")
     if record.quantization and not record.quantization.has_float:

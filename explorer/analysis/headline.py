@@ -10,7 +10,8 @@ from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import shortfall
 from explorer.record import units
-from explorer.record.run import Record
+from explorer.record.measurements import OF_A_STEP
+from explorer.record.run import STATE_CAUSES, Record
 
 Tone = Literal["good", "warning", "error", "plain"]
 _MATCHES = {
@@ -61,6 +62,9 @@ def headline(index: Index) -> Headline:
 def _what_failed(record: Record) -> str:
     """With no failure, the run was interrupted while it sought the first wrong op."""
     failure = record.failure
+    if failure and failure.cause in STATE_CAUSES:
+        goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "stops running"
+        return f"One call is right, and in a sequence it {goes} at {failure.step}."
     if failure is None or failure.kind == "wrong_numbers":
         return "It runs, and gives wrong numbers."
     if failure.cause == "not_written":
@@ -68,7 +72,8 @@ def _what_failed(record: Record) -> str:
     if failure.kind == "input" and any(each.input == 0 for each in record.mismatches):
         return "It lowers, and the example input makes a program that does not work."
     if failure.kind == "input":
-        return "It fails on one of the check inputs."
+        of_a_step = any(each.input == OF_A_STEP for each in record.mismatches)
+        return f"It fails on one of the {'steps' if of_a_step else 'check inputs'}."
     verb = {"export": "export", "quantize": "quantise", "verify": "run", "benchmark": "run"}.get(
         failure.stage, "lower"
     )
@@ -89,6 +94,8 @@ def _what_was_shown(index: Index) -> list[str]:
     sentences = [_how_it_compares(index)]
     unchecked = [claim.claim for claim in claimed.values() if claim.status == "unchecked"]
     sentences += (text for name, text in _LEFT_UNCHECKED.items() if name in unchecked)
+    if (state := claimed.get("state")) and state.status == "yes" and index.record.calls:
+        sentences.append(f"It stays right over {len(index.record.calls.steps)} calls.")
     if (accuracy := claimed.get("accuracy")) and accuracy.status == "yes":
         sqnr = summary.figures(index).sqnr_db
         sentences += [] if sqnr is None else [f"It has {units.decibels(sqnr)} against float."]

@@ -1,5 +1,6 @@
 """A record with the look-ups that every table and view needs, each built once."""
 
+import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -8,10 +9,12 @@ from typing import Any, TypeVar
 
 from explorer.record.graph import Op, Partition, Refusal, Site
 from explorer.record.measurements import Check, Event, Profile
+from explorer.record.program import Instruction
 from explorer.record.run import Record
 
 CPU = "cpu"
 _Result = TypeVar("_Result")
+_Key = TypeVar("_Key")
 
 
 class Index:
@@ -84,6 +87,11 @@ class Index:
     def first_site(self, op_ids: Sequence[int]) -> Site:
         return self.record.ops[op_ids[0]].site if op_ids else Site()
 
+    def site_of(self, method: str, work: Event | Instruction) -> Site:
+        if work.writes_back and not work.op_ids:
+            return self.record.site_of_write(method, work.writes_back, None)
+        return self.first_site(work.op_ids)
+
     def source_text(self, site: Site) -> str:
         return self.record.sources.get(site.file or "", {}).get(site.line or 0, "").strip()
 
@@ -95,8 +103,29 @@ class Index:
 
     @cached_property
     def profiles(self) -> list[Profile]:
-        """One for each method: a device's where one was joined, otherwise the host's."""
-        return list({profile.method: profile for profile in self.record.profiles}.values())
+        """One for each method or label. A device's, where one was joined, replaces the host's."""
+        joined = {each.method for each in self.record.profiles if not each.on_host}
+        kept = (p for p in self.record.profiles if not (p.on_host and p.method in joined))
+        latest = {(profile.method, profile.label): profile for profile in kept}
+        order = [profile.method for profile in self.record.profiles]
+        return sorted(latest.values(), key=lambda profile: order.index(profile.method))
+
+    @cached_property
+    def by_label(self) -> dict[str, "Index"]:
+        """Where labelled steps were profiled: the run, with the times of each profile alone."""
+        if len(self.profiles) < 2 or not any(profile.label for profile in self.profiles):
+            return {}
+        names = [profile.name for profile in self.profiles]
+        return {
+            name if names.count(name) == 1 else f"{name} of {profile.method}": Index(
+                dataclasses.replace(self.record, profiles=(profile,))
+            )
+            for name, profile in zip(names, self.profiles, strict=True)
+        }
+
+    @cached_property
+    def step_checks(self) -> tuple[Check, ...]:
+        return self.record.calls.checks if self.record.calls else ()
 
     @cached_property
     def total_ms(self) -> float:
@@ -138,7 +167,7 @@ class Index:
     @cached_property
     def partition_ms(self) -> dict[str, float]:
         events = (event for profile in self.profiles for event in profile.events)
-        return {e.partition: e.ms for e in events if e.kind == "delegate" and e.partition}
+        return _summed((e.partition, e.ms) for e in events if e.kind == "delegate" and e.partition)
 
     def launch_of(self, event: Event) -> int | None:
         """An AOTI kernel's number among all of the run's launches."""
@@ -149,12 +178,15 @@ class Index:
 
     @cached_property
     def kernel_ms(self) -> dict[tuple[str | None, int | None], float]:
-        return {
-            (e.partition, e.kernel): e.ms
-            for p in self.profiles
-            for e in p.events
-            if e.kind == "kernel"
-        }
+        events = (event for profile in self.profiles for event in profile.events)
+        return _summed(((e.partition, e.kernel), e.ms) for e in events if e.kind == "kernel")
+
+
+def _summed(times: Iterable[tuple[_Key, float]]) -> dict[_Key, float]:
+    totals: dict[_Key, float] = {}
+    for key, ms in times:
+        totals[key] = totals.get(key, 0.0) + ms
+    return totals
 
 
 def once_for_each_run(function: Callable[[Index], _Result]) -> Callable[[Index], _Result]:

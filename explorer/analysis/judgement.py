@@ -74,7 +74,9 @@ class Judgement:
     def latencies(self) -> list[Change]:
         """One for each method that both runs timed."""
         return [
-            _latency_change("median_ms" if at == 0 else f"median_ms of {row.method}", row)
+            _latency_change(
+                "median_ms" if at == 0 else f"median_ms of {row.label or row.method}", row
+            )
             for at, row in enumerate(timing_change_rows(self.pairing))
         ]
 
@@ -118,7 +120,7 @@ class Judgement:
             parts.append(result.text)
         for row, change in zip(timing_change_rows(self.pairing), self.latencies, strict=True):
             before, after = units.duration(row.a_median_ms), units.duration(row.b_median_ms)
-            parts.append(f"{before} → {after} ({change.text})")
+            parts.append(f"{row.label or ''} {before} → {after} ({change.text})".lstrip())
         parts += (f"{_NAMES[c.figure]} {c.text}" for c in self.figures if c.direction != "same")
         lead = _LEADS[self.outcome]
         text = f"{lead}: {'; '.join(parts)}." if parts else f"{lead}."
@@ -147,10 +149,31 @@ def _compare_results(a: Index, b: Index) -> tuple[Direction, str]:
             if _wrong_inputs(a) - {(check.method, check.input) for check in b.own_checks}:
                 return "unknown", "run b was not given the input that run a failed on"
             return "better", "gets further"
+    if across_calls := _compare_states(a, b):
+        return across_calls
     for name, index in (("a", a), ("b", b)):
         if index.record.stage("tag").status == "ok" and not index.tagging_is_known:
             return "unknown", f"the tagging of run {name} was not observed"
     return _compare_accuracy(a, b)
+
+
+def _compare_states(a: Index, b: Index) -> tuple[Direction, str] | None:
+    """A model with no state has no claim, and nothing to get wrong."""
+    before, after = (
+        claim.status if (claim := claims(each).get("state")) else None for each in (a, b)
+    )
+    if before == after or "no" not in (before, after):
+        is_lost = (before, after) == ("yes", "unchecked")
+        return ("unknown", "run b was not checked across calls") if is_lost else None
+    if after == "no":
+        if before == "unchecked":
+            return "unknown", "run a was not checked across calls"
+        return "worse", "wrong across calls"
+    steps = [len(each.record.calls.steps) if each.record.calls else 0 for each in (a, b)]
+    failed_at = max(check.step or 0 for check in a.step_checks)
+    if after == "unchecked" or (after == "yes" and steps[1] <= failed_at):
+        return "unknown", "run b was not taken to the step that run a failed at"
+    return "better", "right across calls"
 
 
 def _compare_accuracy(a: Index, b: Index) -> tuple[Direction, str]:

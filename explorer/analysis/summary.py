@@ -27,13 +27,14 @@ class Figures:
 
 
 def timing_of(record: Record, contender: str) -> Timing | None:
-    """For the first method."""
+    """For the first method or label."""
     return next((each for each in record.timings if each.contender == contender), None)
 
 
 def figures(index: Index) -> Figures:
     record, program = index.record, index.record.program
-    errors = [each.max_abs_error for each in index.own_checks if each.max_abs_error is not None]
+    checks = (*index.own_checks, *index.step_checks)
+    errors = [each.max_abs_error for each in checks if each.max_abs_error is not None]
     own, eager = timing_of(record, record.contender), timing_of(record, "eager")
     return Figures(
         ops=len(record.ops) if record.stage("decompose").status == "ok" else None,
@@ -50,6 +51,6 @@ def figures(index: Index) -> Figures:
 
 
 def _correct(index: Index) -> bool | None:
-    if any(check.ok is False for check in index.own_checks):
+    if any(check.ok is False for check in (*index.own_checks, *index.step_checks)):
         return False
     return True if claims(index)["matches"].status == "yes" else None

@@ -38,6 +38,10 @@ def median(timing: Timing) -> float:
     return statistics.median(timing.samples_ms)
 
 
+def tokens_per_second(timing: Timing) -> float | None:
+    return 1000 * timing.tokens / median(timing) if timing.tokens else None
+
+
 def percentile(timing: Timing, fraction: float) -> float:
     ordered = sorted(timing.samples_ms)
     return ordered[round(fraction * (len(ordered) - 1))]

@@ -31,7 +31,7 @@ def chrome_trace(index: Index) -> dict[str, Any]:
 
 def _process_name(profile: Profile, pid: int) -> dict[str, Any]:
     where = "host" if profile.on_host else "device"
-    name = f"{profile.method} on the {where}: median of {profile.calls} calls"
+    name = f"{profile.name} on the {where}: median of {profile.calls} calls"
     return {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
 
 

@@ -40,19 +40,26 @@ def explore(
     reference: Any = None,
     metric: Callable[[Any, Any], Any] | None = None,
     min_sqnr_db: float = Settings.min_sqnr_db,
+    calls: Iterable[Any] = (),
+    strict: bool | None = None,
+    constant_methods: Mapping[str, Any] | None = None,
+    title: str | None = None,
+    length: int | None = None,
+    layers: int | None = None,
 ) -> Run:
     """Lower a model through the real ExecuTorch pipeline, run it, and record every stage.
 
     A model that breaks a stage, or a Ctrl-C, gives a partial run. Only a wrong call raises.
 
     Args:
-        model: An `nn.Module`, an `ExportedProgram`, `{method: ExportedProgram}` or a `.pt2` path.
+        model: An `nn.Module`, an `ExportedProgram`, `{method: ExportedProgram}`, a `.pt2` path,
+            or "hf:NAME" for a model on Hugging Face or in a folder.
         args, kwargs: Example inputs; optional once exported, and by method where there are several.
         backend: "xnnpack", "vulkan", "aoti", "cuda", "metal", "portable", a `Partitioner`,
             or a list of these.
         options: That backend's options; for a list, `{backend: options}`.
         until: The last stage to run.
-        check_inputs: Further argument tuples to verify.
+        check_inputs: Further inputs to verify, as argument tuples or keyword dicts.
         fixes: Values of the `fix` column of `findings`.
         pte: Where to write the `.pte`. Any `.ptd` goes beside it.
         compile_config, transform_passes, backend_config: Passed on to ExecuTorch.
@@ -68,6 +75,10 @@ def explore(
         reference: The float form of a `model` that is already quantised.
         metric: A function of the float outputs and the quantised ones. Higher is better.
         min_sqnr_db: What the `accuracy` claim needs.
+        calls: `Step`s or argument tuples, which are run in order on one loaded program.
+        strict, constant_methods: Passed on to `torch.export` and to ExecuTorch.
+        title: The run's name, in place of the model's class.
+        length, layers: For "hf:NAME": the input's tokens or seconds, and how many layers to keep.
     """
     last = checked_stage(until)
     experiment, recipe = prepare(
@@ -77,7 +88,8 @@ def explore(
         timeout=timeout, contenders=contenders, threads=threads,
         benchmark_seconds=benchmark_seconds, profile=profile, skip_passes=skip_passes,
         quantize=quantize, calibration=calibration, reference=reference, metric=metric,
-        min_sqnr_db=min_sqnr_db,
+        min_sqnr_db=min_sqnr_db, calls=calls, strict=strict, constant_methods=constant_methods,
+        title=title, length=length, layers=layers,
     )  # fmt: skip
     if experiment.workload.calibration and not recipe.quantizing:
         raise WrongValue("calibration is for quantize, which was not given")

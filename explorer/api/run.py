@@ -58,7 +58,9 @@ class Run(Shown):
     memory = _Table("planned tensor")
     file_parts = _Table("part of the .pte or of a .ptd")
     numerics = _Table("input, contender and output")
-    benchmarks = _Table("method and contender")
+    state = _Table("buffer that the model writes to, or attribute that export freezes")
+    steps = _Table("step of the sequence of calls")
+    benchmarks = _Table("contender, and method or label")
     events = _Table("timed instruction or kernel")
     findings = _Table("thing worth acting on")
 
@@ -87,7 +89,7 @@ class Run(Shown):
         """The backends, options, fixes, skipped passes, library versions and machine."""
         record = self._index.record.copy()
         names = ("title", "created", "backends", "options", "fixes", "versions", "machine")
-        return {name: getattr(record, name) for name in (*names, "skipped_passes")}
+        return {name: getattr(record, name) for name in (*names, "skipped_passes", "chosen")}
 
     @cached_property
     def _shared(self) -> Any:

@@ -15,7 +15,7 @@ from explorer.api.run import Run
 from explorer.api.shown import Shown
 from explorer.capture.noise import silenced
 from explorer.errors import WrongType, matching, unknown
-from explorer.pipeline import builders, sweeping
+from explorer.pipeline import builders, hub, sweeping
 from explorer.pipeline.preparing import checked_stage
 from explorer.pipeline.sweep_point import Point, PointResult
 from explorer.plots import style
@@ -92,9 +92,9 @@ def _points(
     each_size = [None] if sizes is None else list(sizes)
     for name, source in models.items():
         is_builder = builders.is_builder(source)
-        if not is_builder and not isinstance(source, tuple | list):
+        if not (is_builder or isinstance(source, tuple | list) or hub.is_name(source)):
             raise WrongType(
-                f"models[{name!r}] must be (model, args) or a function that returns that"
+                f"models[{name!r}] must be (model, args), a function that returns that, or hf:NAME"
             )
         if sizes is not None and not is_builder:
             raise WrongType(f"with sizes, models[{name!r}] must be a function of the size")

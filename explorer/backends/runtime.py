@@ -1,6 +1,6 @@
 """What a backend provides where ExecuTorch cannot run its programs, or its device is absent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,11 +16,11 @@ class CannotRun(Exception):
 class Runner(Protocol):
     """A program on disk. It is sent to a child process, and used only there."""
 
-    def load(self, method: str) -> Callable[[Any], Any]:
-        """A fresh instance of the method, as a function of its flat inputs."""
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        """One fresh instance of the program: each method, as a function of its flat inputs."""
 
-    def trace(self, method: str, inputs: Any, calls: int) -> Any:
-        """Call the method so many times, and return what the profiler saw."""
+    def trace(self, calls: Sequence[tuple[str, Any]]) -> Any:
+        """Call each method with its inputs, on a fresh instance. Returns what the profiler saw."""
 
 
 class OwnRuntime(Protocol):
@@ -34,8 +34,8 @@ class OwnRuntime(Protocol):
     def instrumenting(self) -> AbstractContextManager[object]:
         """A program lowered inside this can be traced."""
 
-    def profile(self, record: Record, method: str, trace: Any) -> Profile:
-        """Join what `Runner.trace` returned to the record."""
+    def profile(self, record: Record, method: str, trace: Any, picked: Sequence[int]) -> Profile:
+        """Join some calls in what `Runner.trace` returned, by their places, to the record."""
 
 
 class StandIn(Protocol):

@@ -1,6 +1,7 @@
 """Numbers the edge graph's ops, which gives every later stage its identity."""
 
 import dataclasses
+from collections.abc import Hashable
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -8,7 +9,7 @@ from torch.fx import Node
 
 from explorer.capture import source
 from explorer.capture.adapter import Adapters
-from explorer.fx import arguments, marks, nodes
+from explorer.fx import arguments, buffers, marks, nodes
 from explorer.fx.programs import Programs, stored_tensors, user_inputs
 from explorer.fx.traits import draws_numbers, estimate_flops, moves_data
 from explorer.record.graph import Constant, Op, Partition, Site
@@ -16,11 +17,21 @@ from explorer.record.run import Gap, Record
 
 
 def record_ops(record: Record, programs: Programs, adapters: Adapters) -> None:
-    numbering = _Numbering(record, adapters)
+    numbering = _Numbering(record, adapters, _states(programs))
     for method, program in programs.items():
         numbering.add(method, program)
     record.ops = tuple(numbering.ops)
     record.constants = tuple(numbering.constants)
+
+
+def _states(programs: Programs) -> dict[Hashable, int]:
+    """A number for each tensor that some method writes to."""
+    written = (
+        buffers.identity(buffers.stored_value(program, name))
+        for program in programs.values()
+        for name in buffers.new_values(program)
+    )
+    return {tensor: number for number, tensor in enumerate(dict.fromkeys(written))}
 
 
 def mark_copies(record: Record, programs: Programs) -> None:
@@ -35,8 +46,8 @@ def mark_copies(record: Record, programs: Programs) -> None:
 
 
 class _Numbering:
-    def __init__(self, record: Record, adapters: Adapters) -> None:
-        self._record, self._adapters = record, adapters
+    def __init__(self, record: Record, adapters: Adapters, states: dict[Hashable, int]) -> None:
+        self._record, self._adapters, self._states = record, adapters, states
         self.ops: list[Op] = []
         self.constants: list[Constant] = []
 
@@ -57,7 +68,29 @@ class _Numbering:
                 owners.update((body.graph, number) for _, body in nodes.branches(node))
                 op = _describe(number, method, node, node in fixed, branch, parent)
                 self.ops.append(self._placed(op, node, delegate))
-        self.constants.extend(_describe_stored(method, program, *item) for item in stored.items())
+        new_values = buffers.new_values(program)
+        for node, (name, kind) in stored.items():
+            users = marks.unique(op for user in node.users for op in marks.op_ids(user))
+            constant = Constant(method, name, kind, nodes.byte_count(node.meta.get("val")), users)
+            value = buffers.stored_value(program, name)
+            state = self._states.get(buffers.identity(value))
+            constant = dataclasses.replace(constant, state=state)
+            if name in new_values:
+                constant = self._as_written(constant, value, new_values[name])
+            self.constants.append(constant)
+
+    def _as_written(self, constant: Constant, start: Any, new_value: Node) -> Constant:
+        def is_from_a_write(node: Node) -> bool:
+            origin = self.ops[marks.op_ids(node)[0]].origin
+            return origin is not None and self._record.aten[origin].writes == constant.name
+
+        updates = buffers.updates_behind(new_value, is_from_a_write)
+        return dataclasses.replace(
+            constant,
+            all_zero=not bool(start.any()) if start.device.type != "meta" else None,
+            written_by=marks.op_id(nodes.producer(new_value)),
+            updates=marks.unique(op_id for node in updates for op_id in marks.op_ids(node)),
+        )
 
     def _placed(self, op: Op, node: Node, delegate: Node | None) -> Op:
         origin = marks.origin(delegate or node)
@@ -99,20 +132,6 @@ class _Numbering:
         ]
         what = f"The preprocess of {partition.id}"
         record.note_gap(Gap("preprocess", what, "it was lowered before this program was made."))
-
-
-def _describe_stored(
-    method: str, program: ExportedProgram, node: Node, identity: tuple[str, str]
-) -> Constant:
-    name, kind = identity
-    users = marks.unique(op for user in node.users for op in marks.op_ids(user))
-    all_zero = None
-    if kind == "mutated buffer":
-        value: Any = program.state_dict.get(name, program.constants.get(name))
-        all_zero = not bool(value.any()) if value.device.type != "meta" else None
-    return Constant(
-        method, name, kind, nodes.byte_count(node.meta.get("val")), users, None, all_zero
-    )
 
 
 def _is_constant(node: Node, fixed: set[Node]) -> bool:

@@ -1,7 +1,7 @@
 """What the emitter wrote: each instruction's ops, and each tensor's place in the memory plan.
 
 Watches `_Emitter._add_debug_handle` and `_tensor_spec_to_evalue`, and assumes that `self.node`
-is the node being emitted.
+is the node being emitted. Watches `reinplace_pass`, and assumes that it replaces one call by one.
 """
 
 from collections import defaultdict
@@ -17,11 +17,9 @@ from explorer.capture import file_parts, targets
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Observation
 from explorer.fx import marks, nodes
+from explorer.fx.programs import SHARED_ARENA
 from explorer.record import units
 from explorer.record.program import Arena, Instruction, PlannedTensor, Program
-
-# Where `share_mutable_buffers` puts the state.
-_SHARED_ARENA = 2
 
 
 class EmitRecorder:
@@ -32,9 +30,11 @@ class EmitRecorder:
         self._method = ""
         self._names: dict[str, str] = {}
         self._ops: dict[int, tuple[int, ...]] = {}
+        self._written_back: dict[int, str] = {}
         self._planned: dict[int, PlannedTensor] = {}
         self._unplanned: list[tuple[str, str]] = []
         self._stored: file_parts.Stored = defaultdict(list)
+        hooks.wrap(targets.REINPLACE, _keeping_marks)
         hooks.wrap(targets.BEGIN_METHOD, self._begin_method)
         hooks.wrap(targets.EMIT_INSTRUCTION, self._instruction)
         hooks.wrap(targets.EMIT_TENSOR, self._tensor)
@@ -53,8 +53,20 @@ class EmitRecorder:
             sources = [node for _, node in inside if nodes.is_op(node)]
         # A branch is emitted into a chain of its own, so its indices are not yet final.
         found = marks.unique(op for node in sources for op in marks.op_ids(node))
-        self._ops[id(emitter.chain.instructions[index])] = found
+        key = id(emitter.chain.instructions[index])
+        if _is_write_back(emitter.node):
+            written, value = emitter.node.args[:2]
+            self._written_back[key] = name = self._names.get(written.name, written.name)
+            found = self._on_the_writing_line(name, marks.writer_id(value))
+        self._ops[key] = found
         return call()
+
+    def _on_the_writing_line(self, name: str, op_id: int | None) -> tuple[int, ...]:
+        """`state.copy_(value)` leaves no op, and the one that made `value` may be far from it."""
+        if op_id is None:
+            return ()
+        site = self._record.site_of_write(self._method, name, op_id)
+        return (op_id,) if site.frames == self._record.ops[op_id].site.frames else ()
 
     def _tensor(self, call: UpstreamCall, spec: Any) -> Any:
         value = call()
@@ -121,7 +133,8 @@ class EmitRecorder:
             if isinstance(call, schema.KernelCall):
                 kernel = plan.operators[call.op_index]
                 name = f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name
-                yield Instruction(plan.name, index, name, op_ids, kind="kernel")
+                written = self._written_back.get(id(instruction))
+                yield Instruction(plan.name, index, name, op_ids, None, "kernel", written)
             elif isinstance(call, schema.DelegateCall):
                 name = plan.delegates[call.delegate_index].id
                 partition = next((holder[op_id] for op_id in op_ids if op_id in holder), None)
@@ -137,6 +150,20 @@ class EmitRecorder:
         yield "kernel scratch space", "it comes from the runtime's temporary allocator"
 
 
+def _keeping_marks(call: UpstreamCall, program: Any) -> Any:
+    before = [marks.op_ids(node) for node in program.graph.nodes]
+    result = call()
+    for node, op_ids in zip(result.graph.nodes, before, strict=True):
+        if op_ids:
+            marks.set_op_ids(node, op_ids)
+    return result
+
+
+def _is_write_back(node: Node) -> bool:
+    is_copy = nodes.op_name(node.target) == "aten.copy_.default"
+    return is_copy and node.all_input_nodes[0].op == "placeholder"
+
+
 def _arenas(plan: Any, config: Any) -> Iterator[Arena]:
     planner = getattr(config, "memory_planning_pass", None)
     planner = planner.get(plan.name) if isinstance(planner, dict) else planner
@@ -148,7 +175,7 @@ def _arenas(plan: Any, config: Any) -> Iterator[Arena]:
     }
     # The first entry is a placeholder.
     for number, size in list(enumerate(plan.non_const_buffer_sizes))[1:]:
-        shared = shares_state and number == _SHARED_ARENA
+        shared = shares_state and number == SHARED_ARENA
         yield Arena(plan.name, number, size, devices.get(number, "cpu"), shared)
 
 

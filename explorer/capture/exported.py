@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from explorer.capture import source
-from explorer.fx import marks, nodes, quantized
+from explorer.fx import buffers, marks, nodes, quantized
 from explorer.fx.programs import Programs, user_inputs
 from explorer.record.graph import AtenCall, Axis, Input
 from explorer.record.run import Record
@@ -43,11 +43,18 @@ def record_export(record: Record, programs: Programs) -> None:
             core=torch.Tag.core in getattr(node.target, "tags", ()),
             decomposable=isinstance(node.target, torch._ops.OpOverload) and node.target in table,
             training=_in_training_mode(node),
+            writes=_written(programs[method], node),
         )
         for number, (method, node) in enumerate(calls)
     )
     source.keep_sources(record.sources, (node for _, node in calls))
     record.inputs = tuple(each for item in programs.items() for each in _inputs(*item))
+
+
+def _written(program: ExportedProgram, call: Node) -> str | None:
+    if (placeholder := buffers.written_by(call)) is None:
+        return None
+    return str(program.graph_signature.inputs_to_buffers.get(placeholder.name, placeholder.name))
 
 
 def mark_origins(programs: Programs) -> None:

@@ -33,8 +33,9 @@ _SPECIALISED = re.compile(
 
 
 def export(
-    observation: Observation, model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any
+    observation: Observation, model: torch.nn.Module, args: Any, kwargs: Any, **settings: Any
 ) -> ExportedProgram:
+    """`settings` are `torch.export.export`'s keywords."""
     record, stages = observation.record, observation.stages
     specialised: dict[str, Frame] = {}
 
@@ -51,7 +52,7 @@ def export(
         traced = model if state.is_tied_to_original else sharing_weights(model)
         try:
             with state.restored(), stages.attempting():
-                return torch.export.export(traced, args, kwargs, dynamic_shapes=dynamic_shapes)
+                return torch.export.export(traced, args, kwargs, **settings)
         except (Exception, SystemExit) as error:
             _place(record, error, specialised)
             raise

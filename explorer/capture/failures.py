@@ -16,6 +16,7 @@ _LONGEST_MESSAGE = 4000
 _LONGEST_TRACEBACK = 100_000
 _MISSING_OUT_VARIANTS = re.compile(r"Missing out variants: (\{.*?\})")
 _KEPT_NOT_DELEGATED = "was not decomposed or delegated"
+_WRITES_WITH_GRAD = "leaf Variable that requires grad is being used in an in-place operation"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -34,6 +35,8 @@ def describe(
         return record.failure_at(failure, _cpu_op_called(record, names))
     if _KEPT_NOT_DELEGATED in failure.headline:
         failure = dataclasses.replace(failure, cause="kept_not_delegated")
+    if stage == "emit" and _WRITES_WITH_GRAD in failure.headline:
+        failure = dataclasses.replace(failure, cause="needs_no_grad")
     node = callers.local_node(frames(chain), ("node", "n"))
     return _at_node(record, failure, node) if node else _at_named_op(record, failure)
 

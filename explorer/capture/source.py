@@ -21,6 +21,7 @@ _BENEATH = re.compile(r"-packages[/\\](?:torchao|sympy|executorch[/\\]exir)[/\\]
 # Arm's passes add their own frames to the trace of each node that they make.
 _PASSES = re.compile(r"[/\\]executorch[/\\](?:backends|exir)[/\\]")
 _CAPTURE_FOLDER = os.path.dirname(__file__) + os.sep
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 

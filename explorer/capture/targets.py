@@ -166,6 +166,8 @@ _TORCHAO = "torchao.quantization.quant_api"
 SWAP_WEIGHTS = Target(_TORCHAO, "_replace_with_custom_fn_if_matches_filter")
 SWAP_NAMED_WEIGHTS = Target(_TORCHAO, "_fqn_to_config_handler")
 
+REINPLACE = Target(PROGRAM_MODULE, "reinplace_pass", ("ep",))
+
 _EMITTER = "executorch.exir.emit._emitter"
 BEGIN_METHOD = Target(_EMITTER, "_TopLevelEmitter.__init__", ("name", "exported_program"))
 EMIT_INSTRUCTION = Target(

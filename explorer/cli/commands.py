@@ -24,7 +24,7 @@ from explorer.views.static import printable
 INTERRUPTED = 130
 _LOWERING_FLAGS = (
     "backend", "until", "option", "fix", "skip_pass", "quantize", "calibration", "check_inputs",
-    "reference", "metric",
+    "reference", "metric", "calls", "constant_method", "title", "length", "layers",
 )  # fmt: skip
 _LIMITS = {
     "cpu_ops": "max_cpu_ops", "partitions": "max_partitions", "file_bytes": "max_size",
@@ -85,6 +85,8 @@ def _refuse_flags_for_saved_run(flags: argparse.Namespace) -> None:
     given = [name for name in _LOWERING_FLAGS if getattr(flags, name)]
     if flags.command == "report" and flags.min_sqnr is not None:
         given.append("min_sqnr")
+    if flags.strict is not None:
+        given.append("strict")
     if flags.target.endswith(".etrun") and given:
         raise WrongValue(f"--{given[0].replace('_', '-')} cannot change a saved run")
 
@@ -110,8 +112,13 @@ def _as_json(run: Run) -> dict[str, Any]:
         "verdict": headline(run._index).text,
         "summary": dataclasses.asdict(summary.figures(run._index)),
         "failure": run.failure and dataclasses.asdict(run.failure),
-        **_tables(run, "stages", "claims", "gaps", "findings", "accuracy"),
+        **_tables(run, "stages", "claims", "gaps", "findings", "accuracy", "state", "steps"),
+        "benchmarks": _without_samples(TABLES["benchmarks"].records(run._index)),
     }
+
+
+def _without_samples(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{key: value for key, value in row.items() if key != "sample_times"} for row in rows]
 
 
 def _tables(run: Run, *names: str) -> dict[str, list[dict[str, Any]]]:

@@ -12,11 +12,12 @@ from explorer.record.quantization import SCHEMES
 from explorer.record.run import ALL_STAGES, STAGES
 
 SAMPLES = ("slow_vocoder", "cnn", "transformer_block")
-_TARGET = "model.py:build, pkg.mod:build, m.pt2 or r.etrun. All but an .etrun run code."
+_TARGET = "model.py:build, pkg.mod:build or m.pt2, which run code; or hf:NAME, or r.etrun"
 _FUNCTION = "a function of TARGET's file by its name, or other.py:name"
 _FUNCTIONS = {
     "--calibration": "it returns or yields the batches for --quantize",
     "--check-inputs": "it returns a list of further inputs to verify",
+    "--calls": "it returns the steps to run in order on one loaded program",
     "--reference": "it builds the float form of a quantised TARGET",
     "--metric": "it scores the float outputs and the quantised ones",
 }
@@ -97,6 +98,22 @@ def _lowering_flags(command: argparse.ArgumentParser, *, stops_early: bool = Tru
     for flag, purpose in _FUNCTIONS.items():
         command.add_argument(flag, metavar="F", help=f"{purpose}; {_FUNCTION}")
     _sqnr_flag(command)
+    command.add_argument(
+        "--strict", action=argparse.BooleanOptionalAction, help="the mode of torch.export"
+    )
+    command.add_argument(
+        "--constant-method",
+        type=_option,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a method of the program that returns this value",
+    )
+    command.add_argument("--title", help="the run's name")
+    command.add_argument(
+        "--length", type=int, metavar="N", help="for hf:NAME, the input's tokens or seconds"
+    )
+    command.add_argument("--layers", type=int, metavar="N", help="for hf:NAME, the layers to keep")
 
 
 def _sqnr_flag(command: argparse.ArgumentParser) -> None:
@@ -194,7 +211,9 @@ def parser() -> argparse.ArgumentParser:
     _output_flags(check, "none")
 
     optimize = add("optimize", "Try the fixes that apply, and keep those that prove a gain.")
-    optimize.add_argument("target", metavar="TARGET", help="model.py:build, pkg.mod:build or m.pt2")
+    optimize.add_argument(
+        "target", metavar="TARGET", help="model.py:build, pkg.mod:build, m.pt2 or hf:NAME"
+    )
     optimize.add_argument(
         "--budget", type=limit, default=600, metavar="SECONDS", help="default 600"
     )

@@ -12,7 +12,7 @@ from explorer.api.run import Run, load
 from explorer.backends import registry
 from explorer.cli import user_code
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
-from explorer.pipeline import builders
+from explorer.pipeline import builders, hub
 from explorer.record.files import real_path
 
 _Result = TypeVar("_Result")
@@ -20,10 +20,18 @@ _Result = TypeVar("_Result")
 
 def files_of(target: str) -> list[Path]:
     """The file that a target names, found without running any of it."""
+    if _is_hub_name(target):
+        return []
     if target.endswith((".etrun", ".pt2", ".py")):
         return [real_path(target)]
     where = target.rpartition(":")[0]
     return [real_path(where)] if where.endswith(".py") else user_code.module_files(where)
+
+
+def _is_hub_name(target: str) -> bool:
+    """`hf:build` was a target before names were, and still is where `hf.py` is at hand."""
+    is_function = target.partition(":")[2].isidentifier() and Path("hf.py").is_file()
+    return hub.is_name(target) and not is_function
 
 
 def run_of(target: str, flags: argparse.Namespace) -> Run:
@@ -38,7 +46,7 @@ def called_on(
     """Call `explore`, or a function with its arguments, on the model that a target gives."""
     arguments = _arguments(flags) | more
     with user_code.output_on_stderr():
-        if target.endswith(".pt2"):
+        if target.endswith(".pt2") or _is_hub_name(target):
             return function(target, **arguments, **_from_functions(flags, None))
         where, name = _place_and_function(target)
         with user_code.as_under_python(where):
@@ -54,7 +62,7 @@ def accuracy_settings(flags: argparse.Namespace) -> dict[str, Any]:
 def _from_functions(flags: argparse.Namespace, beside: str | None) -> dict[str, Any]:
     """The arguments that a function of the user's gives. A bare name is one `beside` the model."""
     found: dict[str, Any] = {}
-    for argument in ("calibration", "check_inputs", "reference", "metric"):
+    for argument in ("calibration", "check_inputs", "calls", "reference", "metric"):
         if not (target := getattr(flags, argument)):
             continue
         if argument == "reference" and target.endswith(".pt2"):
@@ -85,6 +93,8 @@ def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
         "fixes": flags.fix,
         "skip_passes": flags.skip_pass,
         "quantize": flags.quantize,
+        "constant_methods": dict(flags.constant_method) or None,
+        **{name: getattr(flags, name) for name in ("strict", "title", "length", "layers")},
         **accuracy_settings(flags),
     }
 
@@ -93,7 +103,8 @@ def _place_and_function(target: str) -> tuple[str, str]:
     where, name = (target, "build") if target.endswith(".py") else target.rpartition(":")[::2]
     if not where or not name.isidentifier():
         raise WrongValue(
-            f"TARGET must be model.py:build, pkg.mod:build, m.pt2 or r.etrun, not {target!r}"
+            f"TARGET must be model.py:build, pkg.mod:build, m.pt2, hf:NAME or r.etrun, "
+            f"not {target!r}"
         )
     if where.endswith(".py") and not real_path(where).is_file():
         raise MissingFile(f"there is no file at {where}")

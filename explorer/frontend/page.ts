@@ -207,6 +207,7 @@ export interface Claim {
 
 export interface Summary {
   subtitle: string;
+  chosen: string;
   tone: Tone;
   verdict: string;
   claims: Claim[];

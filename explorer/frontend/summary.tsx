@@ -106,6 +106,7 @@ export function Top({ title, summary }: { title: string; summary: Summary }) {
         <span class="etx-faint">{summary.subtitle}</span>
       </div>
       <p class="etx-verdict" data-tone={summary.tone} role="status">{summary.verdict}</p>
+      {summary.chosen && <p class="etx-faint">{summary.chosen}</p>}
       {summary.claims.length > 0 && <Claims claims={summary.claims} gaps={summary.gaps} />}
       {summary.stats.length > 0 && (
         <dl class="etx-stats">

@@ -10,6 +10,8 @@ from typing import Any
 
 from torch.fx import Node
 
+from explorer.fx import nodes
+
 _ORIGIN = "explorer_origin"
 _OPS = "explorer_ops"
 
@@ -53,6 +55,17 @@ def served_op_ids(node: Node) -> tuple[int, ...]:
             return found
         frontier = list(dict.fromkeys(user for each in frontier for user in each.users))
     return next((op_ids(source) for source in node.all_input_nodes if op_ids(source)), ())
+
+
+def writer_id(value: Node) -> int | None:
+    """The op that computes this value of a lowered graph, inside a delegate too."""
+    call = nodes.producer(value)
+    if not nodes.is_delegate(call):
+        return op_id(call)
+    results = nodes.lowered_module(call).original_module.graph.output_node().args[0]
+    place: Any = 0 if call is value else value.args[1]
+    # The delegate's own mutations come first, and are not among its results.
+    return op_id(nodes.producer(results[place - len(call.meta["val"])]))
 
 
 def unique(ids: Iterable[int]) -> tuple[int, ...]:

@@ -56,11 +56,7 @@ class ModelState:
         if isinstance(item, _CONTAINERS):
             self._contents.append((item, held := _held_by(item)))
             return held
-        # A logger or a lock is shared with the rest of the program, and is not the model's.
-        is_own = isinstance(item, torch.nn.Module | types.SimpleNamespace)
-        if is_own or type(item).__module__.partition(".")[0] not in _LIBRARIES:
-            return [getattr(item, "__dict__", None)]
-        return []
+        return [getattr(item, "__dict__", None)] if is_the_models(item) else []
 
     @contextlib.contextmanager
     def restored(self, *, values: bool = False) -> Iterator[None]:
@@ -76,6 +72,12 @@ class ModelState:
                     tensor.data = copy
                 elif not tensor.equal(copy):
                     tensor.data.copy_(copy)
+
+
+def is_the_models(item: Any) -> bool:
+    """A logger or a lock is shared with the rest of the program, and is not the model's."""
+    is_own = isinstance(item, torch.nn.Module | types.SimpleNamespace)
+    return is_own or type(item).__module__.partition(".")[0] not in _LIBRARIES
 
 
 def _variables(function: types.FunctionType) -> Iterator[Any]:

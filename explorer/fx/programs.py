@@ -15,6 +15,8 @@ from explorer.fx import nodes
 
 # By method name.
 Programs = Mapping[str, ExportedProgram]
+# Where `share_mutable_buffers` puts the state.
+SHARED_ARENA = 2
 _STORED_KINDS = {
     InputKind.PARAMETER: "parameter",
     InputKind.BUFFER: "buffer",
@@ -25,6 +27,13 @@ _STORED_KINDS = {
 def cloned(values: Any) -> Any:
     """The same structure, with a copy of each tensor."""
     return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), values)
+
+
+def cloned_as_linked(values: Any) -> Any:
+    """As `cloned`, but a tensor that appears twice is one tensor in the copy too."""
+    tensors = {id(each): each for each in nodes.tensors(values)}
+    copies = cloned(tensors)
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: copies[id(tensor)], values)
 
 
 def detached(program: ExportedProgram, *, graph: bool = False) -> ExportedProgram:
@@ -79,6 +88,19 @@ def user_outputs(program: ExportedProgram) -> list[Any]:
     returned = pytree.tree_leaves(program.graph.output_node().args)
     pairs = zip(returned, program.graph_signature.output_specs, strict=True)
     return [value for value, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
+
+
+def mutated_inputs(program: ExportedProgram) -> tuple[int, ...]:
+    """The places of the inputs that a functional program writes to, in the order that it does."""
+    signature = program.graph_signature
+    names = [spec.arg.name for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    mutations = (s for s in signature.output_specs if s.kind == OutputKind.USER_INPUT_MUTATION)
+    return tuple(names.index(str(spec.target)) for spec in mutations)
+
+
+def is_shared(placeholder: Node) -> bool:
+    """Whether an emitted program keeps this buffer where all of its methods find it."""
+    return getattr(placeholder.meta.get("spec"), "mem_id", None) == SHARED_ARENA
 
 
 def only_delegate(program: ExportedProgram) -> Any:

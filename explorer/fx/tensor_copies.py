@@ -38,7 +38,7 @@ class TensorCopies:
             state = set(program.graph_signature.buffers_to_mutate.values())
             for name, now in {**program.state_dict, **program.constants}.items():
                 is_weight = type(now) in (torch.Tensor, torch.nn.Parameter) and name not in state
-                if is_weight and not _bytes_of(now).equal(_bytes_of(self._as_it_was(now))):
+                if is_weight and not bytes_of(now).equal(bytes_of(self._as_it_was(now))):
                     yield name
 
     def _as_it_was(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -49,6 +49,6 @@ def _tensors_of(program: ExportedProgram) -> tuple[Any, Any, Any]:
     return program.state_dict, program.constants, program.example_inputs
 
 
-def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     """Unlike its values, these equal themselves even where they hold a NaN."""
     return tensor.detach().contiguous().flatten().view(torch.uint8)

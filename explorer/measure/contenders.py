@@ -5,7 +5,7 @@ import importlib
 import io
 import pickle
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,14 +17,18 @@ from explorer.measure.pte_runner import runtime
 if TYPE_CHECKING:
     from explorer.backends.runtime import Runner
 
+# A method's name, and its inputs.
+MethodCall = tuple[str, Any]
+
 
 @dataclass(frozen=True)
 class Host:
-    """What a child needs in order to match the parent: threads, and libraries of custom ops."""
+    """What a child needs to know: threads, libraries of custom ops, and if the model has state."""
 
     threads: int
     libraries: tuple[str, ...]
     modules: tuple[str, ...] = ()
+    has_state: bool = False
 
     def set_up(self) -> None:
         torch.set_num_threads(self.threads)
@@ -37,58 +41,95 @@ class Host:
 
 
 class Contender:
-    """Something whose methods can be called and timed."""
+    """Something whose methods can be called and timed.
 
-    def load(self, method: str) -> Callable[[Any], Any]:
-        """A fresh instance of the method, as a function of its inputs."""
+    What is timed is a *cycle*: one call, or the steps of a sequence in order.
+    """
+
+    def __init__(self, host: Host) -> None:
+        host.set_up()
+        self._has_state = host.has_state
+
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        """One instance: each method, as a function of its inputs."""
         raise NotImplementedError
 
+    def reload(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        """An instance whose state is as it starts."""
+        return self.load(methods)
+
     def load_only(self, method: str) -> None:
-        self.load(method)
+        self.load([method])
 
     def run(self, method: str, inputs: Any) -> list[Any]:
-        return [_copied(output) for output in pytree.tree_leaves(self.load(method)(inputs))]
+        return _copies(self.load([method])[method](inputs))
 
-    def prepare(self, method: str, inputs: Any, seconds: float) -> tuple[float, float]:
-        """Load, call once and warm up. Returns the first two times, in milliseconds."""
+    def prepare(self, cycle: Sequence[MethodCall], seconds: float) -> tuple[float, list[float]]:
+        """Load, go round once and warm up. Returns the first two's times, in milliseconds."""
         started = time.perf_counter()
-        function = self.load(method)
+        self._functions = self.load(dict(cycle))
         load_ms = (time.perf_counter() - started) * 1000
-        self._function, self._inputs = function, inputs
-        pristine = pytree.tree_map(_copied, inputs)
+        self._cycle, self._since_load, self._most_on_one_load = cycle, 0, 0
+        inputs = pytree.tree_leaves([inputs for _, inputs in cycle])
+        pristine = list(map(_copied, inputs))
         self._restore: list[tuple[Any, Any]] = []
-        first_ms = self._time_one()
-        pairs = zip(pytree.tree_leaves(inputs), pytree.tree_leaves(pristine), strict=True)
+        first_ms = self._time_cycle()
+        pairs = zip(inputs, pristine, strict=True)
         self._restore = [
             (a, b) for a, b in pairs if isinstance(a, torch.Tensor) and not torch.equal(a, b)
         ]
         self.sample(seconds, 50)
         return load_ms, first_ms
 
-    def sample(self, seconds: float, most: int) -> list[float]:
+    def sample(self, seconds: float, most: int) -> list[list[float]]:
+        """For each time round, each call's milliseconds."""
         deadline = time.perf_counter() + seconds
         gc.disable()
         try:
-            samples = [self._time_one()]
+            samples = [self._time_with_room()]
             while len(samples) < most and time.perf_counter() < deadline:
-                samples.append(self._time_one())
+                samples.append(self._time_with_room())
         finally:
             gc.enable()
         return samples
 
+    def most_on_one_load(self) -> int:
+        """How many cycles in a row are known to run."""
+        return self._most_on_one_load
+
     def gpu_activity_ms(self) -> float:
-        """The summed time of a call's CUDA kernels and copies, with the L2 cache flushed."""
+        """The summed time of a cycle's CUDA kernels and copies, with the L2 cache flushed."""
         from torch._inductor.utils import do_bench_using_profiling
 
-        return float(do_bench_using_profiling(lambda: self._function(self._inputs)))
+        return float(do_bench_using_profiling(self._time_with_room))
 
-    def _time_one(self) -> float:
+    def _time_with_room(self) -> list[float]:
+        """A model with state may take only so many calls, as one whose cache fills up does."""
+        try:
+            return self._time_cycle()
+        except Exception:
+            if not self._has_state:
+                raise
+        self._functions, self._since_load = self.reload(dict(self._cycle)), 0
+        return self._time_cycle()
+
+    def _time_cycle(self) -> list[float]:
         # A model that writes to its input would otherwise drift to infinities or denormals.
         for tensor, value in self._restore:
             tensor.copy_(value)
-        started = time.perf_counter_ns()
-        self._function(self._inputs)
-        return (time.perf_counter_ns() - started) / 1e6
+        times = []
+        for method, inputs in self._cycle:
+            function = self._functions[method]
+            started = time.perf_counter_ns()
+            function(inputs)
+            times.append((time.perf_counter_ns() - started) / 1e6)
+        self._since_load += 1
+        self._most_on_one_load = max(self._most_on_one_load, self._since_load)
+        return times
+
+
+def _copies(outputs: Any) -> list[Any]:
+    return [_copied(output) for output in pytree.tree_leaves(outputs)]
 
 
 def _copied(value: Any) -> Any:
@@ -99,12 +140,18 @@ class Eager(Contender):
     """The model in torch. `sources` holds, for each method, a pickled module or a `.pt2`."""
 
     def __init__(self, host: Host, sources: dict[str, bytes], compiled: bool, device: str) -> None:
-        host.set_up()
-        self._compiled, self._device = compiled, device
+        super().__init__(host)
+        self._compiled, self._device, self._sources = compiled, device, sources
         self._modules = {method: module_on(device, data) for method, data in sources.items()}
 
-    def load(self, method: str) -> Callable[[Any], Any]:
-        module = self._modules[method]
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        return {method: self._function_of(self._modules[method]) for method in methods}
+
+    def reload(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        self._modules |= {name: module_on(self._device, self._sources[name]) for name in methods}
+        return self.load(methods)
+
+    def _function_of(self, module: Any) -> Callable[[Any], Any]:
         function = torch.compile(module) if self._compiled else module
         if self._device == "cpu":
             return lambda inputs: function(*inputs[0], **inputs[1])
@@ -138,15 +185,30 @@ class Lowered(Contender):
     """An emitted program, in whichever runtime `runner` uses."""
 
     def __init__(self, host: Host, runner: "Runner") -> None:
-        host.set_up()
+        super().__init__(host)
         runtime()._unsafe_reset_threadpool(host.threads)
         self._runner = runner
 
-    def load(self, method: str) -> Callable[[Any], Any]:
-        return self._runner.load(method)
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        return self._runner.load(methods)
 
-    def trace(self, method: str, inputs: Any, calls: int) -> Any:
-        return self._runner.trace(method, inputs, calls)
+    def trace(self, calls: Sequence[MethodCall]) -> Any:
+        return self._runner.trace(calls)
+
+    def begin(self, steps: Sequence[MethodCall]) -> None:
+        """Load the program once for all of these. A tensor that two of them take is one tensor."""
+        self._steps, self._in_sequence = steps, self.load(dict(steps))
+
+    def step(self, number: int, mutated: Sequence[int]) -> tuple[list[Any], list[Any]]:
+        """Returns the outputs, and the inputs as the call leaves them.
+
+        The runtime works on copies of the inputs, and returns those `mutated` before the outputs.
+        """
+        method, inputs = self._steps[number]
+        outputs = _copies(self._in_sequence[method](inputs))
+        for place, value in zip(mutated, outputs, strict=False):
+            inputs[place].copy_(value)
+        return outputs, list(map(_copied, inputs))
 
 
 def measure_peaks() -> tuple[float, float]:

@@ -1,8 +1,9 @@
 """Joins an ETDump to the record's instruction table, by each event's instruction id."""
 
+import functools
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from explorer.errors import WrongValue, unknown
@@ -14,6 +15,7 @@ from explorer.measure.etdump_calls import (
     Span,
     read_calls,
 )
+from explorer.measure.pte_runner import Dump
 from explorer.record import units
 from explorer.record.measurements import Event, Figure, Profile
 from explorer.record.program import Instruction
@@ -24,10 +26,21 @@ _Table = dict[int, Instruction]
 _IMPOSSIBLE_SHARE = 2
 
 
-def host_profile(record: Record, path: Path, method: str) -> Profile:
-    """From the explorer's own calls of one method, of which the first warms up."""
-    calls = read_calls(path)
-    return _join(record, method, calls[1:] or calls, Clocks(), "ETDump", on_host=True)
+def host_profiles(
+    record: Record, dumps: dict[str, Dump], methods: Sequence[str], picks: Sequence[Sequence[int]]
+) -> Iterator[Profile]:
+    """One for each pick of the explorer's own calls, which were of these `methods`."""
+    read = functools.cache(read_calls)
+    for picked in picks:
+        dump = dumps[method := methods[picked[0]]]
+        places = (at for at in dump.calls if has_instructions(record, methods[at]))
+        calls = dict(zip(places, read(dump.path), strict=True))
+        yield _join(record, method, [calls[at] for at in picked], Clocks(), "ETDump", on_host=True)
+
+
+def has_instructions(record: Record, method: str) -> bool:
+    """A method that only returns its input or a constant has none to time."""
+    return not record.program or bool(_table(record, method))
 
 
 def device_profiles(
@@ -158,7 +171,7 @@ def _join(
         row, parent = table[index], len(events)
         ms, start = (clocks.ms(statistics.median(c)) for c in zip(*timings[index], strict=True))
         if row.kind == "kernel":
-            events.append(Event(row.name, "op", ms, start, row.op_ids))
+            events.append(Event(row.name, "op", ms, start, row.op_ids, writes_back=row.writes_back))
             continue
         name = row.partition or row.name
         events.append(Event(name, "delegate", ms, start, row.op_ids, row.partition))

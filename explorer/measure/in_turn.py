@@ -3,10 +3,11 @@
 Separate runs of one program differ by up to half. Successive calls meet the same machine.
 """
 
+import statistics
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from explorer.measure.contenders import Host, Lowered
+from explorer.measure.contenders import Host, Lowered, MethodCall
 
 if TYPE_CHECKING:
     from explorer.backends.runtime import Runner
@@ -20,17 +21,18 @@ class Rivals:
     def __init__(self, host: Host, runners: list["Runner"]) -> None:
         self._programs = [Lowered(host, runner) for runner in runners]
 
-    def race(self, method: str, inputs: list[Any], seconds: float) -> list[list[float]]:
-        """For each program, its median in milliseconds in each round. Each has its own `inputs`."""
-        for program, own in zip(self._programs, inputs, strict=True):
-            program.prepare(method, own, 0)
-        rounds: list[list[float]] = [[] for _ in self._programs]
+    def race(self, cycles: list[list[MethodCall]], seconds: float) -> list[list[list[float]]]:
+        """For each program, each round and each call of its cycle, the median in milliseconds."""
+        for program, own in zip(self._programs, cycles, strict=True):
+            program.prepare(own, 0)
+        rounds: list[list[list[float]]] = [[] for _ in self._programs]
         deadline = time.perf_counter() + seconds
         for number in range(_MOST_ROUNDS):
             if number >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
                 break
             for place in range(len(rounds)):
                 at = (number + place) % len(rounds)
-                samples = sorted(self._programs[at].sample(_TURN_SECONDS, _MOST_CALLS_A_TURN))
-                rounds[at].append(samples[len(samples) // 2])
+                samples = self._programs[at].sample(_TURN_SECONDS, _MOST_CALLS_A_TURN)
+                by_call = zip(*samples, strict=True)
+                rounds[at].append([statistics.median_high(each) for each in by_call])
         return rounds

@@ -11,7 +11,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from explorer.capture.hooks import observing
-from explorer.fx import marks, nodes, traits
+from explorer.fx import buffers, marks, nodes, traits
+from explorer.fx.programs import Programs
 from explorer.measure.sensitivity import Sensitivity
 from explorer.measure.tolerance import Tolerance, Verdict, least_precise
 from explorer.record.graph import quantisation_role
@@ -129,3 +130,16 @@ def _is_close_call(verdict: Verdict, expected: torch.Tensor) -> bool:
     """Whether a wider tolerance could change the verdict. It excuses no NaN, shape or integer."""
     inexact = expected.is_floating_point() or expected.is_complex()
     return inexact and verdict.max_abs_error is not None and not verdict.nan_mismatches
+
+
+def across_methods(
+    record: Record, edge: Programs, given: tuple[float, float] | None
+) -> tuple[Tolerance, str | None]:
+    """The tolerance for what any method may have computed, and a random op behind any state."""
+    whole, state = _Ancestry(), _Ancestry()
+    for program in edge.values():
+        ancestries = Judge(record, program, [], given)._ancestries
+        whole = whole.joined(ancestries[program.graph.output_node()])
+        for node in buffers.new_values(program).values():
+            state = state.joined(ancestries[node])
+    return Tolerance(least_precise(whole.dtypes), whole.quantised, given), state.random_op

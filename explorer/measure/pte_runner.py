@@ -1,7 +1,8 @@
 """Runs a `.pte` in ExecuTorch's own runtime. Imported in the child, so it stays light."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,23 +37,52 @@ def as_the_binding_takes(value: Any) -> Any:
     return dense.as_strided((dense.numel(),), (1,)).view(dense.shape)
 
 
+@dataclass
 class PteRunner:
-    def __init__(self, path: Path, data_path: str | None) -> None:
-        self._path, self._data_path = path, data_path
+    """A `.pte` on disk.
 
-    def load(self, method: str, *, traced: bool = False) -> Callable[[Any], Any]:
-        # With no debug buffer the tracer records times and no tensors.
-        self._program = runtime()._load_program(
-            str(self._path), enable_etdump=traced, data_path=self._data_path
-        )
-        execute: Callable[[Any], Any] = self._program.load_method(method)
-        return execute
+    The binding gives all methods of a loaded program the same arenas, which a device does only
+    for one that `shares_state`. Of any other, each method is loaded apart.
+    """
 
-    def trace(self, method: str, inputs: Any, calls: int) -> Path:
-        """Returns the ETDump's path."""
-        function = self.load(method, traced=True)
-        for _ in range(calls):
-            function(inputs)
-        dump = self._path.with_name("run.etdump")
-        self._program.write_etdump_result_to_file(str(dump), str(dump.with_name("debug.bin")))
-        return dump
+    path: Path
+    data_path: str | None
+    shares_state: bool
+
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        # A method does not keep its program alive.
+        self._programs = self._opened(methods, traced=False)
+        return {name: program.load_method(name) for name, program in self._programs.items()}
+
+    def trace(self, calls: Sequence[tuple[str, Any]]) -> dict[str, "Dump"]:
+        programs = self._opened(dict(calls), traced=True)
+        functions = {name: program.load_method(name) for name, program in programs.items()}
+        for method, inputs in calls:
+            functions[method](inputs)
+        dumps: dict[int, Dump] = {}
+        for program in programs.values():
+            if id(program) not in dumps:
+                path = self.path.with_name(f"{len(dumps)}.etdump")
+                program.write_etdump_result_to_file(str(path), str(path.with_name("debug.bin")))
+                own = [at for at, (method, _) in enumerate(calls) if programs[method] is program]
+                dumps[id(program)] = Dump(path, tuple(own))
+        return {method: dumps[id(program)] for method, program in programs.items()}
+
+    def _opened(self, methods: Collection[str], *, traced: bool) -> dict[str, Any]:
+        def opened() -> Any:
+            # With no debug buffer the tracer records times and no tensors.
+            return runtime()._load_program(
+                str(self.path), enable_etdump=traced, data_path=self.data_path
+            )
+
+        if self.shares_state:
+            return dict.fromkeys(methods, opened())
+        return {method: opened() for method in methods}
+
+
+@dataclass(frozen=True)
+class Dump:
+    """An ETDump, with the places among all the traced calls of those that it holds."""
+
+    path: Path
+    calls: tuple[int, ...]

@@ -9,6 +9,8 @@ import torch
 from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
+from explorer.fx.attributes import Attributes
+from explorer.fx.buffers import with_own_state
 from explorer.fx.model_state import ModelState
 from explorer.fx.programs import Programs, cloned, with_own_weights
 from explorer.measure import pickling
@@ -24,11 +26,13 @@ class EagerModel:
     Attributes:
         programs: As they were exported, before any fix.
         reference: Which of the two `outputs` has used.
+        changed_attributes: The module's Python attributes that a call was seen to change.
     """
 
     def __init__(self, module: torch.nn.Module | None, programs: Programs) -> None:
         self.module, self.programs = module, programs
         self.reference = Reference("program" if module is None else "model")
+        self.changed_attributes: list[str] = []
 
     def flat(self, method: str, inputs: Inputs) -> list[Any]:
         """The inputs in the order that the program takes them."""
@@ -41,8 +45,26 @@ class EagerModel:
     def outputs(self, method: str, inputs: Inputs) -> list[Any]:
         args, kwargs = cloned(inputs)
         with torch.no_grad(), torch.random.fork_rng(devices=[]), self._unharmed(method) as model:
+            attributes = Attributes(model) if self.reference.kind == "model" else None
             # An output may be one of the model's own tensors, which are about to be put back.
-            return list(cloned(pytree.tree_leaves(model(*args, **kwargs))))
+            outputs = list(cloned(pytree.tree_leaves(model(*args, **kwargs))))
+            if attributes:
+                changed = (*self.changed_attributes, *attributes.changed())
+                self.changed_attributes = list(dict.fromkeys(changed))
+            return outputs
+
+    @contextlib.contextmanager
+    def in_sequence(
+        self, *, shared: bool = True, by_name: bool = False
+    ) -> Iterator[dict[str, Any]]:
+        """One copy of the model, by method. The arguments are those of `with_own_state`."""
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            if self.module is not None:
+                with self._unharmed("forward") as model:
+                    yield {"forward": model}
+            else:
+                programs = with_own_state(self.programs, shared=shared, by_name=by_name)
+                yield {method: program.module() for method, program in programs.items()}
 
     @contextlib.contextmanager
     def _unharmed(self, method: str) -> Iterator[Any]:

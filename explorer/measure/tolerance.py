@@ -60,6 +60,12 @@ class Verdict:
     relative_error: float | None = None
     detail: str = ""
 
+    @property
+    def figures(self) -> dict[str, Any]:
+        """Those that a `Check` keeps."""
+        names = ("max_abs_error", "sqnr_db", "nan_mismatches", "detail")
+        return {name: getattr(self, name) for name in names}
+
 
 def least_precise(dtypes: Collection[str | None]) -> Arithmetic:
     narrow = (each for name, each in reversed(ARITHMETIC.items()) if name in dtypes)

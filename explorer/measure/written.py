@@ -1,6 +1,7 @@
 """An emitted program written to a folder, with the way to run it in a child."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from explorer.backends import registry
 from explorer.backends.runtime import CannotRun, OwnRuntime, Runner
 from explorer.capture.file_parts import write_files
+from explorer.fx.programs import is_shared, mutated_inputs, placeholders
 from explorer.measure import contenders
 from explorer.measure.pte_runner import PteRunner, as_the_binding_takes
 from explorer.measure.worker import Worker
@@ -26,6 +28,7 @@ class WrittenProgram:
         device: Where torch runs what it is timed against.
         modules: What its backends need imported.
         output_counts: How many outputs each method of the model has.
+        mutated: For each method, the places of the inputs that it returns before those.
     """
 
     runner: Runner
@@ -35,22 +38,35 @@ class WrittenProgram:
     uses_gpu: bool
     modules: tuple[str, ...]
     output_counts: dict[str, int]
+    mutated: dict[str, tuple[int, ...]]
 
-    def open_in(self, worker: Worker, threads: int) -> None:
-        worker.hold(contenders.Lowered, host(threads, self.modules), self.runner)
+    def open_in(self, worker: Worker, threads: int, *, has_state: bool) -> None:
+        described = host(threads, self.modules, has_state=has_state)
+        worker.hold(contenders.Lowered, described, self.runner)
 
     def taken(self, inputs: list[Any]) -> list[Any]:
         """Flat inputs, as its runner takes them."""
         return inputs if self.own_runtime else list(map(as_the_binding_takes, inputs))
 
     def run(self, worker: Worker, method: str, inputs: list[Any]) -> list[Any]:
-        """The model's own outputs. A program returns its mutated inputs before them."""
-        outputs: list[Any] = worker.ask("run", method, self.taken(inputs))
+        return self._own(method, worker.ask("run", method, self.taken(inputs)))
+
+    def begin(self, worker: Worker, steps: Sequence[contenders.MethodCall]) -> None:
+        worker.ask("begin", [(method, self.taken(inputs)) for method, inputs in steps])
+
+    def step(self, worker: Worker, number: int, method: str) -> tuple[list[Any], list[Any]]:
+        """The next of the steps that were begun: its outputs, and its inputs afterwards."""
+        outputs, inputs = worker.ask("step", number, self.mutated.get(method, ()))
+        return self._own(method, outputs), inputs
+
+    def _own(self, method: str, outputs: list[Any]) -> list[Any]:
         return outputs[max(0, len(outputs) - self.output_counts[method]) :]
 
 
-def host(threads: int, modules: tuple[str, ...] = ()) -> contenders.Host:
-    return contenders.Host(threads, tuple(sorted(torch.ops.loaded_libraries)), modules)
+def host(
+    threads: int, modules: tuple[str, ...] = (), *, has_state: bool = False
+) -> contenders.Host:
+    return contenders.Host(threads, tuple(sorted(torch.ops.loaded_libraries)), modules, has_state)
 
 
 def write(manager: Any, parent: Path) -> WrittenProgram:
@@ -60,6 +76,7 @@ def write(manager: Any, parent: Path) -> WrittenProgram:
     backend_ids = frozenset(delegate.id for plan in plans for delegate in plan.delegates)
     backends = [registry.for_backend_class(name) for name in sorted(backend_ids)]
     runtime = next(filter(None, (backend.runtime() for backend in backends)), None)
+    programs = {method: manager.exported_program(method) for method in manager.methods}
     return WrittenProgram(
         runner=runtime.write(manager, folder) if runtime else _write_pte(manager, folder),
         own_runtime=runtime,
@@ -67,10 +84,8 @@ def write(manager: Any, parent: Path) -> WrittenProgram:
         device=next((each.device for each in backends if each.device != "cpu"), "cpu"),
         uses_gpu=any(each.uses_gpu for each in backends),
         modules=tuple(module for each in backends for module in each.runtime_modules),
-        output_counts={
-            method: len(manager.exported_program(method).graph_signature.user_outputs)
-            for method in manager.methods
-        },
+        output_counts={m: len(p.graph_signature.user_outputs) for m, p in programs.items()},
+        mutated={} if runtime else {m: mutated_inputs(p) for m, p in programs.items()},
     )
 
 
@@ -80,4 +95,5 @@ def _write_pte(manager: Any, folder: Path) -> PteRunner:
             "ExecuTorch's Python runtime opens one .ptd file, and this program has several"
         )
     data_files = write_files(manager, folder / PTE)
-    return PteRunner(folder / PTE, next(map(str, data_files), None))
+    inputs = (n for m in manager.methods for n in placeholders(manager.exported_program(m)))
+    return PteRunner(folder / PTE, next(map(str, data_files), None), any(map(is_shared, inputs)))

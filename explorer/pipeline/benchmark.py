@@ -1,25 +1,28 @@
 """End-to-end timings. Each contender has its own process, and they take turns in rounds."""
 
+import itertools
 import statistics
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from explorer.capture.hooks import observing
-from explorer.fx.programs import detached, to_pt2
-from explorer.measure import contenders, etdump, runtime_errors, written
+from explorer.fx.programs import to_pt2
+from explorer.measure import contenders, runtime_errors, written
 from explorer.measure.load import OtherLoad
 from explorer.measure.worker import ChildFailed, Worker
+from explorer.pipeline.calls import plans
+from explorer.pipeline.calls.plans import Cycle
 from explorer.pipeline.harness import Harness
+from explorer.pipeline.profiling import profile
 from explorer.record import units
-from explorer.record.measurements import Peaks, Timing
-from explorer.record.run import Gap, Record
+from explorer.record.measurements import Timing
+from explorer.record.run import Gap
 
 _ROUNDS, _FEWEST_ROUNDS = 10, 3
 _MOST_SAMPLES_A_ROUND = 100
 # Thread pools spin for a while after their work, and would slow the next contender.
 _SETTLE_SECONDS = 0.02
-_PROFILE_SECONDS, _MOST_PROFILED_CALLS, _FEWEST_PROFILED_CALLS = 0.5, 20, 3
 _COMPILE_SECONDS = 900.0
 # These register the ops that a quantised graph calls.
 _QUANTIZE_OPS = ("torch.ao.quantization.fx._decomposed", "torchao.quantization")
@@ -40,32 +43,36 @@ def benchmark(harness: Harness) -> None:
     record, stages = harness.record, harness.stages
     stages.begin("benchmark", "starting the contenders")
     entrants = _entrants(harness)
-    for method in harness.methods_that_ran:
-        stages.begin("benchmark", f"timing {method}")
+    examples = {method: harness.inputs[method][0] for method in harness.methods_that_ran}
+    races = [
+        _Race(harness, cycle, entrants)
+        for cycle in plans.cycles(examples, harness.steps if harness.steps_ran else ())
+    ]
+    for race in races:
+        stages.begin("benchmark", f"timing {race.name}")
         try:
-            record.timings += _Race(harness, method, entrants).run()
+            record.timings += race.run()
         except ChildFailed as error:
-            step = "repeated calls"
-            record.fail(runtime_errors.describe(record, "benchmark", step, method, error))
+            method = race.cycle.calls[0].method
+            record.fail(
+                runtime_errors.describe(record, "benchmark", "repeated calls", method, error)
+            )
             return
-    if harness.settings.profile:
-        for method in (each for each in harness.methods_that_ran if _has_work(record, each)):
-            stages.begin("benchmark", f"profiling {method}")
-            with observing(record, "benchmark", "Time per op"):
-                _profile(harness, method)
+    for race in races if harness.settings.profile else ():
+        stages.begin("benchmark", f"profiling {race.name}")
+        with observing(record, "benchmark", "Time per op"):
+            profile(harness, race.cycle, race.most_on_one_load)
     stages.end("benchmark", _outcome(harness))
-
-
-def _has_work(record: Record, method: str) -> bool:
-    """A method that only returns its input or a constant has no instruction to time."""
-    return not record.program or any(row.method == method for row in record.program.instructions)
 
 
 def _outcome(harness: Harness) -> str:
     record = harness.record
-    timings = [each for each in record.timings if each.method == harness.methods_that_ran[0]]
+    first = record.timings[0]
+    timings = [each for each in record.timings if each.subject == first.subject]
     medians = (f"{t.contender} {units.duration(statistics.median(t.samples_ms))}" for t in timings)
     detail = f"{', '.join(medians)}, on this host"
+    if first.label:
+        detail = f"{first.label}: {detail}"
     if any(timing.busy for timing in record.timings):
         detail += " while it was busy"
     wrong = any(check.ok is False and check.input == 0 for check in record.checks)
@@ -97,7 +104,8 @@ def _eager(harness: Harness, name: str) -> _Entrant:
 
     def entrant(sources: dict[str, bytes], *why: str) -> _Entrant:
         modules = _QUANTIZE_OPS if harness.record.quantization and not in_float else ()
-        worker, host = harness.worker(name), written.host(harness.threads, modules)
+        worker = harness.worker(name)
+        host = written.host(harness.threads, modules, has_state=harness.has_state)
         worker.hold(contenders.Eager, host, sources, name == "torch.compile", device)
         return _Entrant(name, worker, False, "; ".join((*notes, *why, *where)))
 
@@ -112,59 +120,71 @@ def _eager(harness: Harness, name: str) -> _Entrant:
 
 
 class _Race:
-    """One method's timed rounds."""
+    """One cycle's timed rounds.
 
-    def __init__(self, harness: Harness, method: str, entrants: list[_Entrant]) -> None:
-        self._harness, self._record, self._method = harness, harness.record, method
-        self._entrants = [entrant for entrant in entrants if entrant.worker.alive]
-        self._budget = harness.settings.benchmark_seconds
-        self._turn_seconds = self._budget / _ROUNDS / len(self._entrants)
-        self._limit = harness.settings.timeout + self._turn_seconds
+    Attributes:
+        most_on_one_load: How often the program went round without being loaded again.
+    """
+
+    def __init__(self, harness: Harness, cycle: Cycle, entrants: list[_Entrant]) -> None:
+        self._harness, self._record, self.cycle = harness, harness.record, cycle
+        self._entrants, self._budget = entrants, harness.settings.benchmark_seconds
+        self._turn_seconds = self._budget / _ROUNDS / len(entrants)
+        self._limit = harness.settings.timeout * len(cycle.calls) + self._turn_seconds
+        self.name = cycle.calls[0].method if len(cycle.calls) == 1 else "the steps"
+        self.most_on_one_load = 0
 
     def run(self) -> tuple[Timing, ...]:
+        self._entrants = [entrant for entrant in self._entrants if entrant.worker.alive]
         startup = {entrant.name: self._warm_up(entrant) for entrant in list(self._entrants)}
         load = OtherLoad()
         rounds = self._rounds()
         other_load = load.share()
+        self.most_on_one_load = self._ask(self._entrants[0], self._limit, "most_on_one_load")
         gpu_ms = {}
-        if self._harness.program.device == "cuda":
+        if self._harness.program.device == "cuda" and len(self.cycle.calls) == 1:
             on_gpu = [each for each in self._entrants if each.name != "portable"]
             gpu_ms = {each.name: self._ask(each, self._limit, "gpu_activity_ms") for each in on_gpu}
         timings = []
-        for entrant in self._entrants:
-            (load_ms, first_ms), own = startup[entrant.name], rounds[entrant.name]
+        for places, entrant in itertools.product(self.cycle.timed, self._entrants):
+            (load_ms, first_ms), call = startup[entrant.name], self.cycle.calls[places[0]]
+            own = [[times[at] for times in each for at in places] for each in rounds[entrant.name]]
             timing = Timing(
-                method=self._method,
+                method=call.method,
                 contender=entrant.name,
                 threads=self._harness.threads,
                 samples_ms=tuple(float(f"{ms:.5g}") for samples in own for ms in samples),
                 round_sizes=tuple(map(len, own)),
                 load_ms=load_ms if entrant.is_lowered else None,
-                first_call_ms=first_ms,
+                first_call_ms=first_ms[places[0]],
                 note=entrant.note,
                 other_load=other_load,
                 gpu_ms=gpu_ms.get(entrant.name),
+                label=call.label,
+                tokens=call.tokens,
             )
             timings.append(timing)
         return tuple(timings)
 
     def _warm_up(self, entrant: _Entrant) -> Any:
-        inputs: Any = self._harness.inputs[self._method][0]
+        calls = [(call.method, call.inputs) for call in self.cycle.calls]
         if entrant.is_lowered:
-            inputs = _flat_example(self._harness, self._method)
+            calls = self.cycle.taken_by(self._harness.program, self._harness.eager)
         timeout = 2 * self._limit + (_COMPILE_SECONDS if entrant.name == "torch.compile" else 0)
-        return self._ask(entrant, timeout, "prepare", self._method, inputs, self._turn_seconds)
+        return self._ask(entrant, timeout, "prepare", calls, self._turn_seconds)
 
-    def _rounds(self) -> dict[str, list[list[float]]]:
-        rounds: dict[str, list[list[float]]] = {entrant.name: [] for entrant in self._entrants}
+    def _rounds(self) -> dict[str, list[Any]]:
+        """For each contender, what `Contender.sample` gave in each round."""
+        rounds: dict[str, list[Any]] = {entrant.name: [] for entrant in self._entrants}
         deadline = time.perf_counter() + self._budget
+        most = max(1, _MOST_SAMPLES_A_ROUND // len(self.cycle.calls))
         for number in range(_ROUNDS):
             if number >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
                 break
             for entrant in self._entrants[:: -1 if number % 2 else 1]:
                 time.sleep(_SETTLE_SECONDS)
                 deadline += _SETTLE_SECONDS
-                request = ("sample", self._turn_seconds, _MOST_SAMPLES_A_ROUND)
+                request = ("sample", self._turn_seconds, most)
                 rounds[entrant.name].append(self._ask(entrant, self._limit, *request))
         return rounds
 
@@ -179,28 +199,3 @@ class _Race:
             self._record.note_gap(Gap("benchmark", f"The time of {entrant.name}", why))
             self._entrants.remove(entrant)
             return None
-
-
-def _flat_example(harness: Harness, method: str) -> list[Any]:
-    return harness.program.taken(harness.eager.flat(method, harness.inputs[method][0]))
-
-
-def _profile(harness: Harness, method: str) -> None:
-    record = harness.record
-    own = next(t for t in record.timings if (t.method, t.contender) == (method, record.contender))
-    affordable = int(_PROFILE_SECONDS * 1000 / statistics.median(own.samples_ms))
-    calls = max(_FEWEST_PROFILED_CALLS, min(_MOST_PROFILED_CALLS, affordable))
-    values = _flat_example(harness, method)
-    timeout = calls * harness.settings.timeout
-    if (runtime := harness.program.own_runtime) is None:
-        worker = harness.holding("program", harness.program)
-        dump = worker.ask("trace", method, values, calls, timeout=timeout)
-        record.profiles += (etdump.host_profile(record, dump, method),)
-        return
-    with runtime.instrumenting():
-        program = harness.relowered({method: detached(harness.edge.programs[method])})
-    worker = harness.holding("program", program)
-    # The first call warms up.
-    trace = worker.ask("trace", method, values, calls + 1, timeout=timeout)
-    record.profiles += (runtime.profile(record, method, trace),)
-    record.peaks = record.peaks or Peaks(*worker.call(contenders.measure_peaks))

@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 from explorer.errors import WrongType
+from explorer.pipeline import hub
 
 
 def is_builder(source: Any) -> bool:
@@ -13,6 +14,8 @@ def is_builder(source: Any) -> bool:
 
 def unpacked(built: Any) -> tuple[Any, Any, Any]:
     """The model, its inputs and its dynamic shapes."""
+    if hub.is_name(built):
+        return built, None, None
     if not isinstance(built, tuple | list) or len(built) not in (2, 3):
         raise WrongType(
             f"expected (model, args) or (model, args, dynamic_shapes), not {type(built).__name__}"

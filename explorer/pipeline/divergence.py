@@ -35,12 +35,23 @@ class Search:
     """A search in one method, on one input.
 
     A *tap* is a value that can be made an output, and so be compared with eager's.
+
+    Args:
+        with_state: The method's edge program, with the state that some earlier calls left.
     """
 
-    def __init__(self, harness: Harness, method: str, values: list[Any], judge: Judge) -> None:
+    def __init__(
+        self,
+        harness: Harness,
+        method: str,
+        values: list[Any],
+        judge: Judge,
+        with_state: ExportedProgram | None = None,
+    ) -> None:
         self._harness, self._record, self._method = harness, harness.record, method
         self._values, self._judge = values, judge
-        self._edge = harness.edge.programs[method]
+        self._edge = with_state or harness.edge.programs[method]
+        self._stores_state = with_state is not None
         self._taps: list[Node] = [node for node in self._edge.graph.nodes if self._can_tap(node)]
         self._in_eager: dict[Node, Any] = {}
         self._probes: dict[Node, Probe] = {}
@@ -66,6 +77,8 @@ class Search:
         self._in_eager = self._all_values(self._edge)
         if self._agree(outputs_among(self._edge, self._in_eager), expected):
             how, found, note = self._wrong_after_lowering(expected, wrong_undelegated)
+        elif self._stores_state:
+            how, found, note = "none", None, "The edge graph is already wrong."
         else:
             how, found, note = self._wrong_before_lowering(expected)
         probes = tuple(
@@ -208,7 +221,7 @@ class Search:
 
     def _lowered(self, taps: list[Node], *, keep_outputs: bool) -> WrittenProgram:
         cut = cutting.returning(self._edge, taps, keep_outputs=keep_outputs)
-        return self._harness.relowered({self._method: cut})
+        return self._harness.relowered({self._method: cut}, stores_state=self._stores_state)
 
     def _run(self, program: WrittenProgram) -> list[Any]:
         return self._harness.run(program, self._method, self._values)

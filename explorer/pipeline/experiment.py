@@ -16,7 +16,7 @@ from explorer.capture.observation import Observation
 from explorer.capture.stages import Progress, StageReporter, no_progress
 from explorer.fx.model_state import generators_restored
 from explorer.measure import machine
-from explorer.pipeline import driving, finishing, preview, racing
+from explorer.pipeline import driving, finishing, other_export, preview, racing
 from explorer.pipeline.driving import StopAfter
 from explorer.pipeline.harness import Children
 from explorer.pipeline.quantizing import stage as quantize_stage
@@ -55,6 +55,7 @@ class Experiment:
         quantize_stage.check(self.workload, recipe)
         driver = StopAfter(until)
         record = machine.new_record(self.workload.title)
+        record.chosen = self.workload.chosen
         if recipe.quantizing or self.workload.reference:
             record.add_stage("quantize")
         record.backends, record.fixes = recipe.names, recipe.fixes
@@ -71,6 +72,7 @@ class Experiment:
                 with driving.ending_in_the_record(observation):
                     self._lower(observation, recipe, driver)
             quantize_stage.explain_eager_mode(observation.record, self.workload)
+            self._try_other_exports(observation, recipe)
             if driver.at_edge:
                 self._checkpoint = Checkpoint(driver.at_edge, recipe)
             finishing.finish(
@@ -110,6 +112,27 @@ class Experiment:
             worker = (self._children or own).worker("program")
             return racing.race(programs, self.workload, self.settings, worker)
 
+    def _try_other_exports(self, observation: Observation, recipe: Recipe) -> None:
+        record = observation.record
+
+        def as_far_as_edge(workload: Workload, other: Recipe) -> Record:
+            observation.stages.progress(record, "trying another way to export")
+            driver = StopAfter("decompose")
+            trial = Observation(StageReporter(Record()), driver)
+            with driving.ending_in_the_record(trial):
+                Experiment(workload, self.settings)._lower(trial, other, driver)
+            if trial.record.interrupted:
+                raise KeyboardInterrupt
+            return trial.record
+
+        # With quantisation, a failure after export may be of its making.
+        if recipe.quantizing and record.stage("export").status == "ok":
+            return
+        plain = dataclasses.replace(recipe, quantizing=None)
+        with driving.ending_in_the_record(observation):
+            if failure := other_export.explained(record, self.workload, plain, as_far_as_edge):
+                record.revise_failure(failure)
+
     def _lower(self, observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
         temp_root()  # ExecuTorch's serialiser writes there.
         if not observation.artefacts.edge:
@@ -134,8 +157,10 @@ class Experiment:
         observation.record.change_stage("export", reused=bool(workload.programs))
         if not workload.programs:
             args, kwargs = workload.examples["forward"]
-            shapes = workload.dynamic_shapes
-            program = exporting.export(observation, workload.module, args, kwargs, shapes)
+            settings = {"dynamic_shapes": workload.dynamic_shapes}
+            if recipe.strict is not None:
+                settings["strict"] = recipe.strict
+            program = exporting.export(observation, workload.module, args, kwargs, **settings)
             workload.programs = {"forward": program}
         driving.prepare(observation, recipe, workload.programs, "")
 

@@ -12,14 +12,18 @@ from explorer.backends.calls import UserObject
 from explorer.capture.artefacts import Edge
 from explorer.capture.observation import Observation
 from explorer.capture.watcher import Watcher
-from explorer.fx.programs import Programs
+from explorer.fx.programs import Programs, user_outputs
 from explorer.measure import written
+from explorer.measure.judge import across_methods
 from explorer.measure.reference import EagerModel
+from explorer.measure.tolerance import Tolerance
 from explorer.measure.worker import Worker
 from explorer.measure.written import WrittenProgram
 from explorer.pipeline import lowering
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
+from explorer.recipe import fixes
+from explorer.recipe.fixes.last_logits import LastLogitsFix, cut_like
 from explorer.recipe.recipe import Recipe
 from explorer.record.leftovers import temporary_folder
 from explorer.record.measurements import Reference
@@ -49,6 +53,7 @@ class Harness(contextlib.ExitStack):
         eager: What the outputs must match: the model as given, or as `quantize=` made it.
         in_float: The float form of a quantised model, where it is known.
         methods_that_ran: Those whose example ran, rightly or not.
+        steps: The calls that were asked for. `steps_ran` says that all ran, rightly or not.
     """
 
     def __init__(
@@ -69,6 +74,7 @@ class Harness(contextlib.ExitStack):
             self.eager.reference = Reference("quantized")
         self.in_float = workload.float_form(quantizing=recipe.quantizing is not None)
         self.methods_that_ran: list[str] = []
+        self.steps, self.generation, self.steps_ran = workload.steps, workload.generation, False
         self.threads = settings.threads or torch.get_num_threads()
         self._children = children or self.enter_context(Children(settings.timeout))
         self._held: dict[Worker, WrittenProgram] = {}
@@ -83,6 +89,21 @@ class Harness(contextlib.ExitStack):
             raise RuntimeError("the edge graph was not observed")
         return self.artefacts.edge
 
+    @property
+    def has_state(self) -> bool:
+        return self.record.writes_buffers or bool(self.eager.changed_attributes)
+
+    @functools.cached_property
+    def whole_tolerance(self) -> tuple[Tolerance, str | None]:
+        return across_methods(self.record, self.edge.programs, self.settings.tolerance)
+
+    def as_emitted(self, method: str, outputs: list[Any]) -> list[Any]:
+        """The model's outputs, cut to the last position where a fix has cut the program's."""
+        if LastLogitsFix.name not in self.record.fixes:
+            return outputs
+        returned = user_outputs(self.edge.programs[method])
+        return list(map(cut_like, outputs, returned)) if len(returned) == len(outputs) else outputs
+
     def worker(self, role: str) -> Worker:
         """The child for this role. Asking early lets it import torch while other work goes on."""
         return self._children.worker(role)
@@ -91,7 +112,7 @@ class Harness(contextlib.ExitStack):
         """The child for this role, with this program open in it."""
         worker = self.worker(role)
         if self._held.get(worker) is not program:
-            program.open_in(worker, self.threads)
+            program.open_in(worker, self.threads, has_state=self.record.writes_buffers)
             self._held[worker] = program
         return worker
 
@@ -110,18 +131,19 @@ class Harness(contextlib.ExitStack):
         programs = self.artefacts.programs
         with Watcher.unobserved():
             arguments = lowering.entry_arguments(recipe, list(programs))
-            return self._written(lowering.lower(recipe, programs, arguments))
+            return self._written(recipe, lowering.lower(recipe, programs, arguments))
 
-    def relowered(self, programs: Programs) -> WrittenProgram:
+    def relowered(self, programs: Programs, *, stores_state: bool = False) -> WrittenProgram:
         """These edge programs, through the rest of the run's own recipe."""
+        recipe = fixes.applied(self._recipe, ["init_buffers"] if stores_state else [])
         edge = Edge(programs, self._unchecked_config(), self.edge.constant_methods)
-        with Watcher.unobserved(), lowering.in_contexts(self._recipe):
-            arguments = lowering.entry_arguments(self._recipe, list(programs))
-            return self._written(lowering.lower_from_edge(self._recipe, edge, arguments))
+        with Watcher.unobserved(), lowering.in_contexts(recipe):
+            arguments = lowering.entry_arguments(recipe, list(programs))
+            return self._written(recipe, lowering.lower_from_edge(recipe, edge, arguments))
 
     def _unchecked_config(self) -> Any:
         """A variant may hold ops that only a delegate would have taken away."""
         return dataclasses.replace(self.edge.compile_config, _check_ir_validity=False)
 
-    def _written(self, manager: Any) -> WrittenProgram:
-        return written.write(lowering.emit(self._recipe, manager), self._folder)
+    def _written(self, recipe: Recipe, manager: Any) -> WrittenProgram:
+        return written.write(lowering.emit(recipe, manager), self._folder)

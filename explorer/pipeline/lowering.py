@@ -10,6 +10,7 @@ import importlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from executorch import exir
 from torch.utils import _pytree as pytree
 
@@ -97,7 +98,8 @@ def emit(recipe: Recipe, manager: Any) -> Any:
     if recipe.may_need_kernels and any(map(is_quantized, graphs)):
         for module in QUANTIZED_KERNELS:
             importlib.import_module(module)
-    return manager.to_executorch(_with_fresh_planners(evaluate(recipe.emit_config())))
+    with torch.no_grad() if recipe.emits_without_grad else contextlib.nullcontext():
+        return manager.to_executorch(_with_fresh_planners(evaluate(recipe.emit_config())))
 
 
 def _with_fresh_planners(config: Any) -> Any:

@@ -3,6 +3,7 @@
 What can be checked before ExecuTorch's slow import is checked first.
 """
 
+import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.backends import registry
 from explorer.capture.noise import silenced
-from explorer.errors import matching
+from explorer.errors import WrongType, WrongValue, matching
 from explorer.measure import machine
+from explorer.pipeline import hub
 from explorer.pipeline.settings import Settings
 from explorer.record.files import StrPath, check_writable, real_path
 from explorer.record.run import ALL_STAGES, STAGES
@@ -27,6 +29,8 @@ def checked_stage(until: str | None) -> str:
 
 def model_files(model: Any) -> list[Path]:
     """The file that a model is read from, or that its class is written in."""
+    if hub.is_name(model):
+        return []
     if isinstance(model, str | os.PathLike):
         return [real_path(model)]
     file = getattr(sys.modules.get(type(model).__module__), "__file__", None)
@@ -56,11 +60,22 @@ def prepare(
     quantize: Any = None,
     calibration: Any = (),
     reference: Any = None,
+    calls: Any = (),
+    strict: Any = None,
+    constant_methods: Any = None,
+    title: Any = None,
+    length: Any = None,
+    layers: Any = None,
     **settings: Any,
 ) -> tuple["Experiment", "Recipe"]:
     for name in backend if isinstance(backend, list | tuple) else [backend]:
         if isinstance(name, str):
             registry.named(name)
+    if not isinstance(title, str | None):
+        raise WrongType(f"title must be a string, not {title!r}")
+    _check_for_a_name(
+        model, {"args": args, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}, length, layers
+    )
     measuring = checked_settings(**settings)
     target = None if pte is None else check_writable(pte, "pte", model_files(model)).absolute()
     machine.warn_about_pair()
@@ -79,9 +94,31 @@ def prepare(
             backend_config=backend_config,
             skip_passes=skip_passes,
             quantize=quantize,
+            strict=strict,
+            constant_methods=constant_methods,
         )
+        more = (check_inputs, calibration, reference, calls)
         with generators_restored():
-            workload = Workload(
-                model, args, kwargs, dynamic_shapes, check_inputs, calibration, reference
-            )
+            if hub.is_name(model):
+                found = hub.load(model, length, layers)
+                workload = Workload.of_pretrained(found, *more)
+                if strict is None:
+                    recipe = dataclasses.replace(recipe, strict=found.strict)
+            else:
+                workload = Workload(model, args, kwargs, dynamic_shapes, *more)
+    if workload.module is None and strict is not None:
+        raise WrongValue("strict has no effect on a model that is already exported")
+    if both := [name for name in constant_methods or () if name in workload.inputs]:
+        raise WrongValue(f"constant_methods has {both[0]!r}, which is a method of the model")
+    workload.title = title or workload.title
     return Experiment(workload, measuring, target), recipe
+
+
+def _check_for_a_name(model: Any, inputs: dict[str, Any], length: Any, layers: Any) -> None:
+    if not hub.is_name(model):
+        if length is not None or layers is not None:
+            raise WrongValue("length and layers are for a model that is given as hf:NAME")
+    elif given := [name for name, value in inputs.items() if value is not None]:
+        raise WrongValue(
+            f"{model} gets its own inputs. To give {given[0]}, load the model yourself and pass it."
+        )

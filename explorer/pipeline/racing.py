@@ -1,6 +1,8 @@
 """Times the programs of several runs of one model in turn."""
 
 import dataclasses
+import itertools
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,7 @@ from explorer.measure.pte_runner import PteRunner
 from explorer.measure.reference import EagerModel
 from explorer.measure.worker import Worker
 from explorer.measure.written import WrittenProgram
+from explorer.pipeline.calls import plans
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.record.files import write_atomically
@@ -67,7 +70,9 @@ class Packed:
         (own := folder / str(id(self))).mkdir(exist_ok=True)
         self.save(own / PTE)
         data = next((str(own / name) for name in self.files if name != PTE), None)
-        return dataclasses.replace(self.program, runner=PteRunner(own / PTE, data))
+        assert isinstance(self.program.runner, PteRunner)
+        runner = dataclasses.replace(self.program.runner, path=own / PTE, data_path=data)
+        return dataclasses.replace(self.program, runner=runner)
 
     def save(self, pte: Path) -> None:
         for name, data in self.files.items():
@@ -77,26 +82,38 @@ class Packed:
 def race(
     programs: Sequence[KeptProgram], workload: Workload, settings: Settings, worker: Worker
 ) -> list[list[Timing]]:
-    """For each program, a timing of each method that has an example. Raises `ChildFailed`."""
+    """For each program, a timing of each label or example. Raises `ChildFailed`."""
     threads = settings.threads or torch.get_num_threads()
     found: list[list[Timing]] = [[] for _ in programs]
     with temporary_folder() as folder:
         ready = [program.write(folder) for program in programs]
         modules = tuple(module for each in ready for module in each.modules)
-        worker.hold(Rivals, written.host(threads, modules), [each.runner for each in ready])
-        for method in workload.examples:
-            flat = EagerModel(None, workload.programs).flat(method, workload.inputs[method][0])
+        # Which models write to a buffer is not known here, and any other fails again at once.
+        host = written.host(threads, modules, has_state=True)
+        worker.hold(Rivals, host, [each.runner for each in ready])
+        model = EagerModel(None, workload.programs)
+        examples = {method: workload.inputs[method][0] for method in workload.examples}
+        for cycle in plans.cycles(examples, workload.steps):
             load, limit = OtherLoad(), _MOST_CALLS * settings.timeout
-            inputs = [each.taken(flat) for each in ready]
-            rounds = worker.ask("race", method, inputs, settings.benchmark_seconds, timeout=limit)
+            calls = [cycle.taken_by(each, model) for each in ready]
+            rounds = worker.ask("race", calls, settings.benchmark_seconds, timeout=limit)
             share = load.share()
-            for timings, samples in zip(found, rounds, strict=True):
-                sizes = (1,) * len(samples)
-                timings.append(Timing(method, "", threads, tuple(samples), sizes, other_load=share))
+            for (timings, own), places in itertools.product(
+                zip(found, rounds, strict=True), cycle.timed
+            ):
+                samples = tuple(statistics.median(each[at] for at in places) for each in own)
+                call, sizes = cycle.calls[places[0]], (1,) * len(samples)
+                timings.append(
+                    Timing(
+                        call.method, "", threads, samples, sizes, other_load=share, label=call.label
+                    )
+                )
     return found
 
 
 def in_all(timings: Sequence[Timing]) -> Timing:
-    """One call of each method."""
+    """One call of each method, or of each label."""
     samples = tuple(map(sum, zip(*(each.samples_ms for each in timings), strict=False)))
-    return dataclasses.replace(timings[0], samples_ms=samples, round_sizes=(1,) * len(samples))
+    return dataclasses.replace(
+        timings[0], label=None, samples_ms=samples, round_sizes=(1,) * len(samples)
+    )

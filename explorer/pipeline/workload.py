@@ -13,6 +13,9 @@ from torch.export import ExportedProgram
 from explorer.errors import MissingFile, WrongType, WrongValue
 from explorer.fx.programs import Programs, cloned
 from explorer.measure.reference import EagerModel, Inputs
+from explorer.pipeline.calls.arguments import as_tuple, like_example, planned
+from explorer.pipeline.calls.plans import Generation
+from explorer.pipeline.hub.pretrained import Pretrained
 from explorer.pipeline.quantizing.calibration import Calibration, is_given
 from explorer.pipeline.quantizing.float_form import FloatForm
 
@@ -30,6 +33,8 @@ class Workload:
         inputs: For each method, copies of the example and then of the check inputs.
         calibration: By method, where any was given.
         reference: The float form of a model that came quantised.
+        steps: Copies of `calls`.
+        generation, chosen: For a model given by name: what it says, and how it was set up.
     """
 
     def __init__(
@@ -41,6 +46,7 @@ class Workload:
         check_inputs: Any = (),
         calibration: Any = (),
         reference: Any = None,
+        calls: Any = (),
     ) -> None:
         self.module = model if isinstance(model, torch.nn.Module) else None
         self.programs: Programs = {} if self.module is not None else _programs(model)
@@ -55,13 +61,27 @@ class Workload:
         all_args = _by_method("args", args, methods, keyed=args_are_keyed)
         all_kwargs = _by_method("kwargs", kwargs or None, methods, keyed=len(methods) > 1)
         checks = None if _is_empty(check_inputs) else check_inputs
+        if isinstance(checks, Mapping) and any(map(torch.is_tensor, checks.values())):
+            checks = [checks]
         all_checks = _by_method("check_inputs", checks, methods, keyed=isinstance(checks, Mapping))
         examples = {m: self._example(m, all_args.get(m), all_kwargs.get(m)) for m in methods}
         self.examples = {method: example for method, example in examples.items() if example}
-        self.inputs = {m: self._inputs(examples[m], all_checks.get(m, ())) for m in methods}
+        self.inputs = {m: self._inputs(m, all_checks.get(m, ())) for m in methods}
+        self.steps = planned(() if calls is None else calls, methods, self._form)
+        self.generation: Generation | None = None
+        self.chosen = ""
         self.calibration = self._calibration(calibration)
         self.reference = None if reference is None else self._reference(reference)
         self._own_float_form: FloatForm | None = None
+
+    @classmethod
+    def of_pretrained(cls, found: Pretrained, *more: Any) -> "Workload":
+        """`more` are the constructor's arguments from `check_inputs` on."""
+        workload = cls(found.module, (), found.kwargs, found.dynamic_shapes, *more)
+        workload.title, workload.chosen = found.title, found.chosen
+        if not workload.steps:
+            workload.steps, workload.generation = found.steps, found.generation
+        return workload
 
     def float_form(self, *, quantizing: bool) -> FloatForm | None:
         """The model itself, once exported, if the run quantises it; otherwise any reference."""
@@ -94,7 +114,7 @@ class Workload:
 
     def _parameters(self, method: str) -> list[str]:
         if self.module is not None:
-            return list(inspect.signature(self.module.forward).parameters)
+            return _named_parameters(self.module.forward)
         signature = self.programs[method].module_call_graph[0].signature
         return list((signature and signature.forward_arg_names) or ())
 
@@ -105,28 +125,40 @@ class Workload:
         reference.check_against(EagerModel(self.module, self.programs))
         return reference
 
-    def _inputs(self, example: Inputs | None, checks: Any) -> list[Inputs]:
+    def _inputs(self, method: str, checks: Any) -> list[Inputs]:
         if not isinstance(checks, list | tuple):
             raise WrongType(
-                f"check_inputs must be a list of argument tuples, not {type(checks).__name__}"
+                "check_inputs must be a list of argument tuples or keyword dicts, not "
+                f"{type(checks).__name__}"
             )
-        found = [example] if example else []
-        keywords = example[1] if example else {}
-        found += [(_as_tuple("each of check_inputs", each), keywords) for each in checks]
-        if self.module is not None:
-            for number, inputs in enumerate(found):
-                name = f"check_inputs[{number - 1}]" if number else "args"
-                _check_fit(name, inputs, self.module, self.title)
+        found = [self._fitting("args", self.examples[method])] if method in self.examples else []
+        found += [self._form(f"check_inputs[{at}]", method, e) for at, e in enumerate(checks)]
         copies: list[Inputs] = cloned(found)
         return copies
 
+    def _form(self, name: str, method: str, given: Any) -> Inputs:
+        example = self.examples.get(method)
+        return self._fitting(name, like_example(name, given, example, self._parameters(method)))
+
+    def _fitting(self, name: str, inputs: Inputs) -> Inputs:
+        if self.module is not None:
+            _check_fit(name, inputs, self.module, self.title)
+        return inputs
+
     def _example(self, method: str, args: Any, kwargs: Any) -> Inputs | None:
         if args is not None or kwargs:
-            return _as_tuple("args", () if args is None else args), dict(kwargs or {})
+            return as_tuple("args", () if args is None else args), dict(kwargs or {})
         if self.module is not None:
             raise WrongType("args is needed to export a module: pass a tuple of example inputs")
         stored = self.programs[method].example_inputs
         return (tuple(stored[0]), dict(stored[1] or {})) if stored else None
+
+
+def _named_parameters(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:
+        return []  # A scripted or built-in forward has no signature.
 
 
 def _check_fit(name: str, inputs: Inputs, module: torch.nn.Module, title: str) -> None:
@@ -158,18 +190,6 @@ def _exported_class(programs: Programs) -> str:
 
 def _is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple | Mapping) and not value)
-
-
-def _as_tuple(name: str, value: Any) -> tuple[Any, ...]:
-    if isinstance(value, torch.Tensor):
-        return (value,)
-    if not isinstance(value, list | tuple):
-        hint = "; pass keyword inputs as kwargs" if isinstance(value, Mapping) else ""
-        raise WrongType(
-            f"{name} must be a tuple of inputs, a list or one tensor, not "
-            f"{type(value).__name__}{hint}"
-        )
-    return tuple(value)
 
 
 def _by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Mapping[str, Any]:

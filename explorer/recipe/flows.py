@@ -8,10 +8,20 @@ import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
-from torchao.quantization import FqnToConfig, Int8DynamicActivationIntxWeightConfig, quantize_
-from torchao.quantization.granularity import PerGroup
+from torchao.quantization import (
+    FqnToConfig,
+    Int8DynamicActivationIntxWeightConfig,
+    IntxWeightOnlyConfig,
+    quantize_,
+)
+from torchao.quantization.granularity import PerAxis, PerGroup
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-from torchao.quantization.pt2e.quantizer import QuantizationAnnotation, Quantizer
+from torchao.quantization.pt2e.quantizer import (
+    ComposableQuantizer,
+    QuantizationAnnotation,
+    Quantizer,
+)
+from torchao.quantization.pt2e.quantizer.embedding_quantizer import EmbeddingQuantizer
 
 
 def is_in(module: str, holders: Sequence[str]) -> bool:
@@ -64,7 +74,9 @@ def as_call(batch: Any, names: Sequence[str], example: Any) -> Any:
     return tuple(batch) if isinstance(batch, list | tuple) else (batch,), example[1]
 
 
-def exported_like(program: ExportedProgram, module: torch.nn.Module) -> ExportedProgram:
+def exported_like(
+    program: ExportedProgram, module: torch.nn.Module, strict: bool = False
+) -> ExportedProgram:
     """Export a module with the example and the dynamic axes that `program` has."""
     args, kwargs = program.example_inputs
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
@@ -77,7 +89,7 @@ def exported_like(program: ExportedProgram, module: torch.nn.Module) -> Exported
         sizes = enumerate(value.shape if isinstance(value, torch.Tensor) else ())
         if dynamic := {axis: dim_like(size) for axis, size in sizes if not isinstance(size, int)}:
             shapes[example] = dynamic
-    return torch.export.export(module, args, kwargs, dynamic_shapes=shapes or None)
+    return torch.export.export(module, args, kwargs, dynamic_shapes=shapes or None, strict=strict)
 
 
 def dim_like(size: Any) -> Any:
@@ -91,16 +103,27 @@ def quantized_by_pt2e(
     quantizer: Any,
     calibration: Iterable[Any] | None = None,
     keep_float: Sequence[str] = (),
+    embeddings: bool = False,
 ) -> ExportedProgram:
     """With no `calibration`, the example stands in for it."""
-    prepared = prepare_pt2e(program.module(), LeavingAlone(quantizer, keep_float))
+    if embeddings:
+        quantizer = ComposableQuantizer([EmbeddingQuantizer(), quantizer])
+    module = program.module()
+    # Calibration writes to the model's own state, and the program must start as the model does.
+    state = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    prepared = prepare_pt2e(module, LeavingAlone(quantizer, keep_float))
     example = program.example_inputs
     signature: Any = program.module_call_graph[0].signature
     with torch.no_grad():
-        for batch in [example[0]] if calibration is None else calibration:
-            call = as_call(batch, signature.forward_arg_names or (), example)
-            args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, call)
-            prepared(*args, **kwargs)
+        try:
+            for batch in [example[0]] if calibration is None else calibration:
+                call = as_call(batch, signature.forward_arg_names or (), example)
+                args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, call)
+                prepared(*args, **kwargs)
+        finally:
+            for buffer, start in state:
+                if not buffer.equal(start):
+                    buffer.copy_(start)
     return exported_like(program, convert_pt2e(prepared))
 
 
@@ -114,6 +137,8 @@ def quantized_by_torchao(
     config: Any,
     keep_float: Sequence[str] = (),
     multiple_of: int = 1,
+    embeddings: bool = False,
+    strict: bool = False,
 ) -> ExportedProgram:
     """`program` is the float `model`, exported. A linear's width must be a `multiple_of` this."""
 
@@ -124,7 +149,12 @@ def quantized_by_torchao(
         fits = isinstance(module, torch.nn.Linear) and module.in_features % multiple_of == 0
         return fits and not is_in(name, keep_float)
 
+    def is_embedding(module: torch.nn.Module, name: str) -> bool:
+        return isinstance(module, torch.nn.Embedding) and not is_in(name, keep_float)
+
     model = copy.deepcopy(model)
+    if embeddings:
+        quantize_(model, IntxWeightOnlyConfig(torch.int8, PerAxis(0)), is_embedding)
     if isinstance(config, FqnToConfig):
         config = copy.deepcopy(config)
         for name in [*config.fqn_to_config, *dict(model.named_modules())]:
@@ -133,4 +163,4 @@ def quantized_by_torchao(
         quantize_(model, config, None)
     else:
         quantize_(model, config, is_wanted)
-    return exported_like(program, model)
+    return exported_like(program, model, strict)

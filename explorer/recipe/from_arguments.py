@@ -25,6 +25,8 @@ def make_recipe(
     backend_config: Any = None,
     skip_passes: Any = (),
     quantize: Any = None,
+    strict: Any = None,
+    constant_methods: Any = None,
 ) -> Recipe:
     _check_config("compile_config", compile_config, EdgeCompileConfig)
     _check_config("backend_config", backend_config, ExecutorchBackendConfig)
@@ -34,17 +36,29 @@ def make_recipe(
             "transform_passes must be a list of passes, a dict of lists or a pass manager, not "
             f"{type(transform_passes).__name__}"
         )
+    if not isinstance(strict, bool | None):
+        raise WrongType(f"strict must be True, False or None, not {strict!r}")
     recipe = Recipe(
         choices=_choices(backend, options),
         compile_config=_if_given("compile_config", compile_config),
         transform_passes=_if_given("transform_passes", transform_passes),
         backend_config=_if_given("backend_config", backend_config),
         skipped_passes=_pass_names(skip_passes),
+        strict=strict,
+        entry_extras=_constant_methods(constant_methods),
     )
     recipe = dataclasses.replace(recipe, quantizing=quantizing.chosen(quantize, recipe.backends))
     if fixes is None:
         return recipe
     return known_fixes.applied(recipe, [fixes] if isinstance(fixes, str) else fixes)
+
+
+def _constant_methods(given: Any) -> tuple[UserObject, ...]:
+    if given is None:
+        return ()
+    if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
+        raise WrongType(f"constant_methods must be a dict of values by name, not {given!r}")
+    return (UserObject("constant_methods", dict(given)),) if given else ()
 
 
 def _pass_names(given: Any) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ class Quantizing:
     Attributes:
         kept_float: The modules that it leaves alone.
         multiple_of: A linear of any other width is left in float.
+        embeddings: Embeddings are quantised too, to int8 with a scale for each row.
     """
 
     name: str
@@ -29,10 +30,15 @@ class Quantizing:
     config: Call | UserObject | None = None
     kept_float: tuple[str, ...] = ()
     multiple_of: int = 1
+    embeddings: bool = False
 
-    def flow(self, program: Any, model: Any, calibration: Any) -> Call:
+    def flow(self, program: Any, model: Any, calibration: Any, strict: bool | None) -> Call:
         """The call that gives the quantised program."""
         extras: dict[str, Any] = {"keep_float": list(self.kept_float)} if self.kept_float else {}
+        if self.embeddings:
+            extras["embeddings"] = True
+        if strict and self.config:
+            extras["strict"] = True
         if self.quantizer:
             arguments = (program, self.quantizer, calibration)
             return Call(flows.quantized_by_pt2e, arguments, extras, pasted=True)

@@ -79,10 +79,12 @@ class Recipe:
             makes one call of `to_edge_transform_and_lower`.
         skipped_passes: The names of passes that the backends are not to run.
         quantizing: How the model is quantised first, if it is.
+        strict: The mode of every export; None for torch's default.
         fixes: The fixes applied, as they are spelled. The remaining fields are what they added.
         rewrites: Functions from an exported program to another.
         extra_passes: Run on the edge graph, after the user's.
         modules: Imported first, for the kernels that they register.
+        emits_without_grad: `to_executorch` is called under `no_grad`.
     """
 
     choices: tuple[BackendChoice, ...]
@@ -94,12 +96,14 @@ class Recipe:
     later_calls: tuple[Transform | ToBackend, ...] = ()
     skipped_passes: tuple[str, ...] = ()
     quantizing: Quantizing | None = None
+    strict: bool | None = None
     fixes: tuple[str, ...] = ()
     rewrites: tuple[Any, ...] = ()
     extra_passes: tuple[Call, ...] = ()
     emit_settings: dict[str, Any] = field(default_factory=dict)
     emit_passes: tuple[Call, ...] = ()
     modules: tuple[str, ...] = ()
+    emits_without_grad: bool = False
 
     @property
     def backends(self) -> list[Backend]:
@@ -124,6 +128,8 @@ class Recipe:
         }
         if self.quantizing:
             shown["quantize"] = self.quantizing.name
+        if self.strict is not None:
+            shown["strict"] = str(self.strict)
         if self.skipped_passes:
             shown["skip_passes"] = ", ".join(self.skipped_passes)
         transforms = (call.passes for call in self.later_calls if isinstance(call, Transform))

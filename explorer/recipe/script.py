@@ -30,7 +30,11 @@ def script(recipe: Recipe, methods: Sequence[str], *, is_quantized: bool = False
         calls = [f"with {contexts}:", *(f"    {line}" for line in calls)]
     body += calls
     config = recipe.emit_config()
-    body.append(f"return edge.to_executorch({writer.source(config) if config else ''})")
+    emitting = [f"return edge.to_executorch({writer.source(config) if config else ''})"]
+    if recipe.emits_without_grad:
+        writer.imports["import torch"] = None
+        emitting = ["with torch.no_grad():", f"    {emitting[0]}"]
+    body += emitting
     signature = f"def lower({', '.join((program, *writer.parameters()))}):"
     imports = sorted(writer.imports, key=lambda line: (line.startswith("from"), line))
     modules = dict.fromkeys(
@@ -49,7 +53,8 @@ def _preparing(recipe: Recipe, writer: "_Writer", parameter: str) -> list[str]:
     calibration: Any = UserObject("calibration", None)
     if parameter == "programs" and scheme.quantizer:
         calibration = _Code(f"({writer.source(calibration)} or {{}}).get(name)")
-    flow = writer.source(scheme.flow(_Code("program"), UserObject("model", ...), calibration))
+    model = UserObject("model", ...)
+    flow = writer.source(scheme.flow(_Code("program"), model, calibration, recipe.strict))
     return [flow, *steps] if scheme.config else [*steps, flow]
 
 

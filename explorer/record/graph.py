@@ -87,6 +87,8 @@ def short_path(file: str) -> str:
 
 @dataclass(frozen=True)
 class AtenCall:
+    """A call in the exported graph. `writes` names the buffer or input that it changes in place."""
+
     id: int
     method: str
     op: str
@@ -98,6 +100,7 @@ class AtenCall:
     training: bool = False
     kept_by: tuple[str, ...] = ()
     not_kept_because: str | None = None
+    writes: str | None = None
 
 
 @dataclass(frozen=True)
@@ -224,7 +227,13 @@ class Partition:
 
 @dataclass(frozen=True)
 class Constant:
-    """A parameter, buffer or constant tensor, and the partition that was given it."""
+    """A parameter, buffer or constant tensor, and the partition that was given it.
+
+    Attributes:
+        state: Set where some method writes to it. It is the same in each method that has it.
+        written_by: The op that gives its new value, if this method writes to it.
+        updates: The ops that make a new whole of it in order to change a part.
+    """
 
     method: str
     name: str
@@ -233,3 +242,6 @@ class Constant:
     op_ids: tuple[int, ...]
     partition: str | None = None
     all_zero: bool | None = None
+    state: int | None = None
+    written_by: int | None = None
+    updates: tuple[int, ...] = ()

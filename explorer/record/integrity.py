@@ -48,6 +48,10 @@ def broken_reference(record: Record) -> str | None:
             return "a timing's samples are not times that a call could take"
     if record.quantization and not all(layer.aten_ids for layer in record.quantization.layers):
         return "a quantised layer has no op"
+    if (calls := record.calls) and any(
+        check.step not in range(len(calls.steps)) for check in calls.checks
+    ):
+        return "a check is of a step that it does not hold"
     parts = record.program.parts if record.program else ()
     if _outside((p.same_as for p in parts), len(parts)) or not all(p.names for p in parts):
         return "a part of the file has no name, or repeats one that does not exist"
@@ -82,6 +86,8 @@ def _op_references(record: Record) -> Iterator[int | None]:
         yield from (*op.inputs, op.parent)
     for cure in record.cures.values():
         yield from cure.op_ids
+    for constant in record.constants:
+        yield from (constant.written_by, *constant.updates)
     for refusal in record.refusals:
         yield from (refusal.op_id, refusal.cause_op_id)
     for group in (record.partitions, record.constants, record.conversions, record.delegate_nodes):

@@ -7,6 +7,14 @@ SearchMethod = Literal["probe", "bisect", "none"]
 FigureKind = Literal["total", "estimate", "other clock"]
 # An idle desktop uses a few percent. One busy core of four already disturbs a thread pool.
 _BUSY_LOAD = 0.2
+# The `input` of a check on a step's inputs.
+OF_A_STEP = -1
+
+
+def input_name(number: int, step: int | None = None) -> str:
+    if number == OF_A_STEP:
+        return "a step's input" if step is None else f"the input of step {step}"
+    return f"check input {number}" if number else "the example input"
 
 
 @dataclass(frozen=True)
@@ -29,9 +37,10 @@ class Check:
     """One output against eager.
 
     Attributes:
-        input: 0 for the example, then the check inputs.
+        input: 0 for the example, then the check inputs; or `OF_A_STEP`.
         ok: None where no comparison is possible.
         ran: False where the program gave no outputs at all for this input.
+        mutated: The name of the input that is compared after the call. `output` is its place.
     """
 
     method: str
@@ -45,6 +54,12 @@ class Check:
     tolerance: str = ""
     detail: str = ""
     ran: bool = True
+    step: int | None = None
+    mutated: str | None = None
+
+    @property
+    def subject(self) -> str:
+        return f"the input `{self.mutated}`" if self.mutated else f"output {self.output}"
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,8 @@ class Timing:
         round_sizes: How the samples were grouped in time.
         other_load: The share of the machine's cores that other programs used meanwhile.
         gpu_ms: A call's summed CUDA activity, with the L2 cache flushed. It is not a latency.
+        label: That of the steps which were timed; None for the method's example.
+        tokens: How many a language model takes in each of those steps.
     """
 
     method: str
@@ -96,6 +113,17 @@ class Timing:
     note: str = ""
     other_load: float | None = None
     gpu_ms: float | None = None
+    label: str | None = None
+    tokens: int | None = None
+
+    @property
+    def subject(self) -> tuple[str, str | None]:
+        """What was timed, by which contenders and runs are paired."""
+        return self.method, self.label
+
+    @property
+    def name(self) -> str:
+        return self.label or self.method
 
     @property
     def busy(self) -> bool:
@@ -119,6 +147,7 @@ class Event:
     parent: int | None = None
     kernel: int | None = None
     converts_layout: bool = False
+    writes_back: str | None = None
 
 
 @dataclass(frozen=True)
@@ -139,7 +168,10 @@ class Figure:
 
 @dataclass(frozen=True)
 class Profile:
-    """One method's events. `note` says which of a dump's calls were left out."""
+    """The events of one method, or of its steps with one `label`.
+
+    `note` says which of a dump's calls were left out.
+    """
 
     method: str
     source: str
@@ -149,6 +181,11 @@ class Profile:
     events: tuple[Event, ...]
     figures: tuple[Figure, ...] = ()
     note: str = ""
+    label: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.label or self.method
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,11 @@ class Arena:
 
 @dataclass(frozen=True)
 class Instruction:
-    """`name` is the kernel (`aten::mm.out`) or the delegate's backend class."""
+    """`name` is the kernel (`aten::mm.out`) or the delegate's backend class.
+
+    A copy that `writes_back` a buffer or an input has the op that gave the new value, if that is
+    on the line that writes.
+    """
 
     method: str
     index: int
@@ -64,6 +68,7 @@ class Instruction:
     op_ids: tuple[int, ...]
     partition: str | None = None
     kind: InstructionKind = "other"
+    writes_back: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,10 @@ class Program:
             return None
         first = self.parts[part.same_as]
         return f"{first.names[0]} in {first.section}"
+
+    @property
+    def shares_state(self) -> bool:
+        return any(arena.shared for arena in self.arenas)
 
     @property
     def file_bytes(self) -> int:

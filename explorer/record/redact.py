@@ -4,6 +4,7 @@ import dataclasses
 import re
 
 from explorer.record.graph import Refusal
+from explorer.record.measurements import Check
 from explorer.record.run import Record
 
 # Python prints the code under each `File "...", line N` of a traceback, indented further.
@@ -27,6 +28,10 @@ def without_source(record: Record) -> Record:
             text = text.replace(secret, "[source left out]")
         return text
 
+    def scrubbed(checks: tuple[Check, ...]) -> tuple[Check, ...]:
+        return tuple(dataclasses.replace(each, detail=scrub(each.detail)) for each in checks)
+
+    calls = record.calls and dataclasses.replace(record.calls, checks=scrubbed(record.calls.checks))
     failure = record.failure and dataclasses.replace(
         record.failure,
         message=scrub(record.failure.message),
@@ -43,7 +48,8 @@ def without_source(record: Record) -> Record:
             for name, info in record.pass_info.items()
         },
         refusals=tuple(map(_without_condition, record.refusals)),
-        checks=tuple(dataclasses.replace(c, detail=scrub(c.detail)) for c in record.checks),
+        checks=scrubbed(record.checks),
+        calls=calls,
         stages={
             name: dataclasses.replace(stage, detail=scrub(stage.detail))
             for name, stage in record.stages.items()

@@ -1,11 +1,22 @@
 """The record of one lowering. Its parts are frozen; capture swaps them in as stages finish."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from explorer.record.calls import Calls
 from explorer.record.codegen import Codegen
-from explorer.record.graph import AtenCall, Constant, Input, Op, Partition, Refusal, Suggestion
+from explorer.record.graph import (
+    AtenCall,
+    Constant,
+    Input,
+    Op,
+    Partition,
+    Refusal,
+    Site,
+    Suggestion,
+)
 from explorer.record.measurements import (
     Check,
     Divergence,
@@ -29,7 +40,12 @@ Status = Literal["ok", "failed", "skipped", "unavailable", "interrupted", "runni
 FailureKind = Literal[
     "error", "missing_kernel", "missing_out_variant", "missing_fallback", "wrong_numbers", "input"
 ]
-FailureCause = Literal["specialised_axis", "kept_not_delegated", "not_written"]
+# A step of a sequence is wrong, or does not run, where one call from a fresh load is right.
+STATE_CAUSES = ("frozen_attribute", "unshared_state", "wrong_state")
+FailureCause = Literal[
+    "specialised_axis", "kept_not_delegated", "not_written", "needs_no_grad", "other_export",
+    "frozen_attribute", "unshared_state", "wrong_state",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -63,7 +79,7 @@ class Failure:
     Attributes:
         step: The pass or call that was under way.
         message: It leads with the innermost cause.
-        cause: Set for an `error` of a kind that is known.
+        cause: Set where it is of a family that is known.
         suggestion: What the backend at fault advises.
     """
 
@@ -137,6 +153,7 @@ class Record:
         scripts: Plain ExecuTorch code: this lowering under "", and with each fix that applies to
             it under that fix's name.
         cures: For each of those fixes that rewrites ops, which they are.
+        chosen: What the explorer chose for a model that was given by name.
     """
 
     title: str = "model"
@@ -177,6 +194,8 @@ class Record:
     scripts: dict[str, str] = field(default_factory=dict)
     quantization: Quantization | None = None
     cures: dict[str, Cure] = field(default_factory=dict)
+    calls: Calls | None = None
+    chosen: str = ""
 
     def __post_init__(self) -> None:
         # A run saved before a stage existed did not reach it.
@@ -193,6 +212,10 @@ class Record:
     @property
     def interrupted(self) -> bool:
         return bool(self.stages_that_are("interrupted"))
+
+    @property
+    def writes_buffers(self) -> bool:
+        return any(each.kind == "mutated buffer" for each in self.constants)
 
     @property
     def skipped_passes(self) -> list[str]:
@@ -234,6 +257,37 @@ class Record:
             failure, op=op.op, op_id=op.id, file=op.site.file, line=op.site.line,
             module=op.site.module,
         )  # fmt: skip
+
+    def site_of_write(self, method: str, name: str, op_id: int | None) -> Site:
+        """Where a buffer or an input is last written to. `op_id` gives its new value."""
+        calls = (
+            each for each in reversed(self.aten) if (each.method, each.writes) == (method, name)
+        )
+        otherwise = Site() if op_id is None else self.ops[op_id].site
+        return next((call.site for call in calls if call.site.file), otherwise)
+
+    def site_of_writers(self, buffers: Iterable[Constant]) -> Site:
+        """The first that has a line. Export keeps none for a method that is not `forward`."""
+        sites = (self.site_of_write(each.method, each.name, each.written_by) for each in buffers)
+        return next((site for site in sites if site.file), Site())
+
+    def shares(self, one: Constant, other: Constant) -> bool:
+        """Whether two methods of the program keep a buffer in one place. It goes by the name."""
+        is_planned = one.partition is None and other.partition is None
+        has_arena = self.program is not None and self.program.shares_state
+        return has_arena and is_planned and one.name == other.name
+
+    def unshared_state(self) -> list[list[Constant]]:
+        """Each buffer that is one in the model and several in the program, as its holders."""
+        holders: dict[int, list[Constant]] = {}
+        for each in self.constants:
+            if each.state is not None and (each.op_ids or each.kind == "mutated buffer"):
+                holders.setdefault(each.state, []).append(each)
+        return [
+            own
+            for own in holders.values()
+            if any(e.method != own[0].method and not self.shares(own[0], e) for e in own)
+        ]
 
     def note_gap(self, gap: Gap) -> None:
         if gap not in self.gaps:

@@ -216,6 +216,7 @@ def _kernels(pairing: Pairing, *, short: bool = False) -> Tab | None:
 def _time(pairing: Pairing, ops: list[OpChangeRow]) -> Tab | None:
     columns: list[Column[TimingChangeRow]] = [
         Column("method", "text", lambda row: row.method),
+        Column("step", "text", lambda row: row.label),
         Column("median (a)", "ms", lambda row: row.a_median_ms),
         Column("median (b)", "ms", lambda row: row.b_median_ms),
         Column("b against a", "text", lambda row: str(row.ratio), key=True),

@@ -288,6 +288,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     """The top of the page."""
 
     subtitle: str = ""
+    chosen: str = ""
     tone: Tone
     verdict: str
     claims: Sequence[Claim] = ()

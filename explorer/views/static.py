@@ -21,8 +21,12 @@ def as_text(page: Page) -> str:
     summary = page.summary
     assert summary is not None
     lines = [f"{page.title} ({summary.subtitle}): {summary.verdict}"]
+    if summary.chosen:
+        lines.append(f"chosen: {summary.chosen}")
     for step in _stages(page):
         lines.append(f"  {step.name:<11}{step.status:<12}{_duration(step):>8}  {step.detail}")
+    if _stages(page) and summary.stats:
+        lines.append(_stats_line(summary))
     lines += _claim_lines(summary)
     lines += map(_finding_text, summary.findings[:_MOST_FINDINGS])
     return "\n".join(map(printable, lines))
@@ -51,6 +55,10 @@ def _duration(step: Step) -> str:
     return units.duration(step.seconds * 1000) if step.status == "ok" and step.seconds else ""
 
 
+def _stats_line(summary: Summary) -> str:
+    return "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
+
+
 def _claim_lines(summary: Summary) -> Iterator[str]:
     """The claims in a row; then why each was left unchecked, and the gaps."""
     if summary.claims:
@@ -73,8 +81,9 @@ def _finding_text(finding: Finding) -> str:
 
 
 def _summary_html(summary: Summary) -> Iterator[str]:
-    stats = "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
-    yield f"<p><b>{_escaped(summary.verdict)}</b> {_escaped(stats)}</p>"
+    yield f"<p><b>{_escaped(summary.verdict)}</b> {_escaped(_stats_line(summary))}</p>"
+    if summary.chosen:
+        yield f"<p>{_escaped(summary.chosen)}</p>"
     if lines := list(_claim_lines(summary)):
         yield f"<p>{'<br>'.join(map(_escaped, lines))}</p>"
     for finding in summary.findings[:_MOST_FINDINGS]:

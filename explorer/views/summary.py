@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 from explorer.analysis import summary, timing
-from explorer.analysis.claims import claims
+from explorer.analysis.claims import claims, is_wrong
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.gaps import gaps
 from explorer.analysis.headline import headline
 from explorer.analysis.index import Index
+from explorer.analysis.state import buffers, tokens_equal
 from explorer.record import units
+from explorer.record.measurements import Timing
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import Record
 from explorer.views import schema
@@ -18,11 +20,14 @@ from explorer.views.schema import CodeBlock, Stat, Summary
 from explorer.views.source import line_text
 from explorer.views.words import file_and_line, recipe_name
 
+_MOST_STEPS = 3
+
 
 def run_summary(index: Index) -> Summary:
     verdict = headline(index)
     return Summary(
         subtitle=recipe_name(index.record),
+        chosen=index.record.chosen,
         tone=verdict.tone,
         verdict=verdict.text,
         claims=[
@@ -54,18 +59,41 @@ def _stats(index: Index) -> Iterator[Stat]:
         basis = "measured" if found.measured else "simulated"
         yield Stat(label="SQNR against float", value=units.decibels(sqnr), note=basis)
     elif known.max_abs_error is not None:
-        wrong = claims(index)["matches"].status == "no"
+        wrong = is_wrong(index)
         note = "outside tolerance" if wrong else "within tolerance"
         yield Stat(label="Largest error", value=units.number(known.max_abs_error), note=note)
-    if own := summary.timing_of(index.record, index.record.contender):
-        eager = "float" if found and found.has_float else "eager"
-        notes = [f"{eager} {units.duration(known.eager_ms)}" if known.eager_ms else "median"]
-        if own.busy:
-            notes.insert(0, "busy machine")
-        elif timing.is_noisy(own):
-            notes.insert(0, "noisy")
-        latency = units.duration(timing.median(own))
-        yield Stat(label="Latency on host", value=latency, note="; ".join(notes))
+    yield from _state_stats(index)
+    record = index.record
+    own = [each for each in record.timings if each.contender == record.contender]
+    labelled = [each for each in own if each.label][:_MOST_STEPS]
+    yield from (_pace(record, each) for each in labelled or own[:1])
+
+
+def _state_stats(index: Index) -> Iterator[Stat]:
+    tokens = tokens_equal(index)
+    if kept := buffers(index):
+        size, copied = sum(each.bytes for each in kept), sum(each.most_copied or 0 for each in kept)
+        note = f"{units.size(copied)} copied a call" if copied else units.count(len(kept), "buffer")
+        yield Stat(label="Cache" if tokens else "State", value=units.size(size), note=note)
+    if tokens:
+        note = "the float model's" if index.record.quantization else "eager's"
+        yield Stat(label="Tokens", value=f"{tokens[0]} of {tokens[1]}", note=f"equal {note}")
+
+
+def _pace(record: Record, own: Timing) -> Stat:
+    def written(each: Timing) -> str:
+        rate = timing.tokens_per_second(each)
+        return f"{units.number(rate)} tokens/s" if rate else units.duration(timing.median(each))
+
+    name = "float" if record.quantization and record.quantization.has_float else "eager"
+    eager = (t for t in record.timings if (t.contender, t.subject) == ("eager", own.subject))
+    notes = [f"{name} {written(each)}" for each in eager] or ["median"]
+    if own.busy:
+        notes.insert(0, "busy machine")
+    elif timing.is_noisy(own):
+        notes.insert(0, "noisy")
+    label = f"{own.label[0].upper()}{own.label[1:]} on host" if own.label else "Latency on host"
+    return Stat(label=label, value=written(own), note="; ".join(notes))
 
 
 def _card(index: Index, finding: Finding) -> schema.Finding:

@@ -13,6 +13,7 @@ from explorer.analysis.findings import (
     set_up,
     size,
     speed,
+    state,
 )
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.index import Index, once_for_each_run
@@ -25,6 +26,9 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
     (calibration.scale_findings, "quantize", "calibration"),
     (quantized_layers.find, "quantize", "quantised layers"),
     (errors.find, "verify", "errors"),
+    (state.unshared, "emit", "state that methods share"),
+    (state.cache_copies, "emit", "copies of a cache"),
+    (state.all_logits, "tag", "a language model's head"),
     (speed.cpu_causes, "tag", "ops on the CPU"),
     (speed.data_only_partitions, "tag", "partitions that only move data"),
     (speed.layout_conversions, "preprocess", "layout conversions"),
@@ -40,7 +44,9 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
 )
 _SEVERITIES = ("error", "warning", "info")
 # These have no cost to measure, and matter more than any that has.
-_ALTER_RESULTS = ("training_mode", "input_repeated", "input_example_order", "pass_not_found")
+_ALTER_RESULTS = (
+    "training_mode", "input_repeated", "input_example_order", "pass_not_found", "unshared_state",
+)  # fmt: skip
 
 
 def findings(index: Index) -> list[Finding]:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.findings.quantized_layers import cause_of_failure
 from explorer.analysis.findings.remedy import Remedy, remedy, rewrite_for
+from explorer.analysis.findings.state import MAKE_IT_A_BUFFER, to_share_state
 from explorer.analysis.index import Index
 from explorer.record import units
 from explorer.record.graph import Op, Suggestion
-from explorer.record.run import Failure
+from explorer.record.run import STATE_CAUSES, Failure
 
 _WITH_A_KERNEL = {
     "sort": "`topk` with k set to the whole length gives the same values and indices",
@@ -19,6 +20,11 @@ _STORE_STATE = Suggestion(
     by_hand="Add `InitializedMutableBufferPass` to the passes of your `ExecutorchBackendConfig`.",
     fix="init_buffers",
     advice="The fix stores the starting values in the file.",
+)
+_NO_GRAD = Suggestion(
+    by_hand="Export and lower under `torch.no_grad()`.",
+    fix="no_grad",
+    advice="The fix lowers it under `torch.no_grad()`.",
 )
 _NEEDS_OUT_VARIANT = "Register an out variant for the op, or write it with ops that have one."
 _NEEDS_KERNEL = "Write that line with other ops, or link a kernel for it into your runtime."
@@ -83,22 +89,18 @@ def _lost_state(index: Index) -> str | None:
 
 def _from_failure(index: Index, failure: Failure) -> Finding:
     op = None if failure.op_id is None else index.record.ops[failure.op_id]
-    message = failure.headline
-    if failure.kind == "error":
-        message = f"{failure.stage} failed in {failure.step}: {message}"
-    elif failure.kind == "wrong_numbers" and (lost := _lost_state(index)):
-        message = f"The outputs are wrong. {lost}"
+    message = _message(index, failure)
     if op and op.site.describe() not in message:
         message = f"{message.rstrip('.')} ({units.short_op(op.op)} at {op.site.describe()})."
     cure = remedy(index, failure.suggestion or _suggestion(index, failure, op))
-    if op and cure.fix is None:
+    if op and cure.fix is None and failure.cause not in STATE_CAUSES:
         cure = rewrite_for(index, [op.id]) or cure
     if cause := cause_of_failure(index):
         cure = Remedy(
             f"This follows from how it is quantised. {cause.remedy.advice}", cause.remedy.fix
         )
     return Finding(
-        kind="failure" if failure.kind == "error" else failure.kind,
+        kind=_kind(failure),
         severity="error",
         message=message,
         remedy=cure,
@@ -106,6 +108,23 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         file=failure.file,
         line=failure.line,
     )
+
+
+def _message(index: Index, failure: Failure) -> str:
+    if failure.cause == "needs_no_grad":
+        return "A buffer is set from a value that requires grad, which `to_executorch` refuses."
+    is_unexplained = failure.cause in (None, "wrong_state")
+    if failure.kind == "wrong_numbers" and is_unexplained and (lost := _lost_state(index)):
+        return f"The outputs are wrong. {lost}"
+    if failure.kind == "error" and failure.cause not in (*STATE_CAUSES, "other_export"):
+        return f"{failure.stage} failed in {failure.step}: {failure.headline}"
+    return failure.headline
+
+
+def _kind(failure: Failure) -> str:
+    if failure.cause and failure.cause in STATE_CAUSES:
+        return failure.cause
+    return "failure" if failure.kind == "error" else failure.kind
 
 
 def _ops_at_fault(index: Index, failure: Failure, op: Op | None) -> tuple[int, ...]:
@@ -121,6 +140,12 @@ def _ops_at_fault(index: Index, failure: Failure, op: Op | None) -> tuple[int, .
 
 
 def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
+    if failure.cause == "frozen_attribute":
+        return MAKE_IT_A_BUFFER
+    if failure.cause == "unshared_state":
+        return to_share_state(index)
+    if failure.cause == "needs_no_grad":
+        return _NO_GRAD
     if failure.kind == "wrong_numbers":
         return _for_wrong_numbers(index, op)
     if failure.kind == "missing_out_variant":

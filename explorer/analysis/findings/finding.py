@@ -1,7 +1,7 @@
 """One thing worth acting on."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from explorer.analysis.causes import rough_work
 from explorer.analysis.findings.remedy import Remedy
@@ -13,16 +13,21 @@ Severity = Literal["error", "warning", "info"]
 
 @dataclass(frozen=True)
 class Cost:
-    """`ms` is None for an estimate, which is only a share of the model's work."""
+    """`ms` is None for an estimate, which is only a share of the model's work.
+
+    With a `label`, it is the cost in one of those steps.
+    """
 
     share: float
     ms: float | None = None
+    label: str | None = None
 
     def __str__(self) -> str:
         percent = f"{self.share:.0%}" if self.share >= 0.01 else "under 1%"
         if self.ms is None:
             return f"{percent} of the arithmetic and memory traffic (estimated)"
-        return f"{units.duration(self.ms)}, {percent} of the time (measured)"
+        whole = f"a {self.label} step" if self.label else "the time"
+        return f"{units.duration(self.ms)}, {percent} of {whole} (measured)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +65,13 @@ class Costs:
         return Cost(min(1.0, work / self._all_work))
 
     def of_ops(self, op_ids: tuple[int, ...]) -> Cost:
-        if self._index.total_ms > 0:
-            return self.measured(self._index.ms(op_ids) or 0.0)
-        return self.estimated(sum(rough_work(self._index.record.ops[op_id]) for op_id in op_ids))
+        """Where steps were timed apart, in the one of which they take most."""
+        return max(self.in_each_step(op_ids), key=lambda cost: cost.share)
+
+    def in_each_step(self, op_ids: tuple[int, ...]) -> list[Cost]:
+        index = self._index
+        if index.total_ms <= 0:
+            return [self.estimated(sum(rough_work(index.record.ops[op_id]) for op_id in op_ids))]
+        steps: dict[Any, Index] = index.by_label or {None: index}
+        times = ((label, own.ms(op_ids) or 0.0, own.total_ms) for label, own in steps.items())
+        return [Cost(min(1.0, ms / whole), ms, label) for label, ms, whole in times if whole]

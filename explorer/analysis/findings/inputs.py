@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.findings.remedy import Remedy
 from explorer.analysis.index import Index
+from explorer.record.measurements import input_name
 
 _ADVICE = {
     "bound": "Give the axis a maximum when you export: `torch.export.Dim('length', max=...)`.",
@@ -24,11 +25,10 @@ _ADVICE = {
 def find(index: Index) -> Iterator[Finding]:
     record = index.record
     for mismatch in {(each.kind, each.symbol): each for each in record.mismatches}.values():
-        where = f"check input {mismatch.input}" if mismatch.input else "the example input"
         yield Finding(
             kind=f"input_{mismatch.kind}",
             severity="error",
-            message=f"In {where}, {mismatch.message}.",
+            message=f"In {input_name(mismatch.input)}, {mismatch.message}.",
             remedy=Remedy(_ADVICE[mismatch.kind]),
         )
     order_is_blamed = any(each.kind == "example_order" for each in record.mismatches)

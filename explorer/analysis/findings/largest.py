@@ -47,6 +47,8 @@ def _delegated_kernels(index: Index) -> Iterator[tuple[Op, Event]]:
 def _summed(index: Index, kernels: list[tuple[Op, Event]]) -> tuple[Op, tuple[int, ...], Cost]:
     slowest, _ = max(kernels, key=lambda kernel: kernel[1].ms)
     op_ids = tuple(dict.fromkeys(op_id for _, event in kernels for op_id in event.op_ids))
+    if index.by_label:
+        return slowest, op_ids, Costs(index).of_ops(op_ids)
     return slowest, op_ids, Costs(index).measured(sum(event.ms for _, event in kernels))
 
 

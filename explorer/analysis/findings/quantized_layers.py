@@ -72,6 +72,9 @@ def _lost_by_the_backend(index: Index, found: Quantization) -> Iterator[Finding]
     in_eager, measured = worst_sqnr(found.simulated), worst_sqnr(found.measured)
     if in_eager is None or measured is None or index.record.failure:
         return
+    # The two figures would be of different positions.
+    if "last_logits" in index.record.fixes:
+        return
     if in_eager - measured >= _BACKEND_LOSS_DB and shortfall(found, found.measured):
         yield Finding(
             kind="backend_loss",
@@ -149,4 +152,7 @@ def _left_in_float(index: Index, found: Quantization) -> Iterator[Finding]:
             )
             by_hand = Remedy(_FOR_A_WEIGHT.get(op, "Use a scheme that takes this layer."))
             cure = rewrite_for(index, members[0].op_ids, least_share=0) or by_hand
+            if op == "embedding":
+                advice = "The fix stores it as int8, with a scale for each row."
+                cure = remedy(index, Suggestion(by_hand.advice, "quantize_embeddings", advice))
             yield at_layers("float_weight", "warning", message, cure, members)

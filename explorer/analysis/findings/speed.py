@@ -15,6 +15,7 @@ from explorer.analysis.findings.remedy import (
     remedy,
     rewrite_for,
 )
+from explorer.analysis.findings.state import copied_caches
 from explorer.analysis.index import Index
 from explorer.record import units
 from explorer.record.graph import Suggestion
@@ -57,8 +58,9 @@ def cpu_causes(index: Index) -> Iterator[Finding]:
         return
     failed_op = record.failure.op_id if record.failure else None
     explained = {op_id for finding in scheme_findings(index) for op_id in finding.op_ids}
-    if "fuse_quantization" in record.fixes:
-        # It fuses or folds these after tagging.
+    explained.update(op_id for cache in copied_caches(index) for op_id in cache.op_ids)
+    if {"fuse_quantization", "quantize_embeddings"} & set(record.fixes):
+        # They fuse or fold these after tagging.
         explained.update(op.id for op in record.ops if op.converts and op.constant)
     # The user asked for these.
     asked = (each for each in record.refusals if each.obstacle == "option")

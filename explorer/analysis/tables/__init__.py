@@ -11,6 +11,7 @@ from explorer.analysis.tables import (
     outcome,
     program,
     quantization,
+    state,
     tagging,
 )
 from explorer.analysis.tables.registry import TABLES
@@ -23,5 +24,6 @@ __all__ = [
     "outcome",
     "program",
     "quantization",
+    "state",
     "tagging",
 ]

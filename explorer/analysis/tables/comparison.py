@@ -256,23 +256,24 @@ class TimingChangeRow:
     within_noise: bool
     same_machine: bool
     note: str
+    label: str | None
     ratio: Private[timing.Ratio]
     a_busy: Private[bool]
     b_busy: Private[bool]
 
 
 def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
-    """One row for each method that both runs timed."""
+    """One row for each method or label that both runs timed."""
     if pairing.in_turn:
         for race in pairing.in_turn:
             yield _timing_change(race.before, race.after, same_machine=True, in_turn=True)
         return
     a, b = pairing.a.record, pairing.b.record
-    in_a = {each.method: each for each in a.timings if each.contender == a.contender}
+    in_a = {each.subject: each for each in a.timings if each.contender == a.contender}
     same_machine = all(a.machine.get(name) == b.machine.get(name) for name in HARDWARE)
     for each in b.timings:
-        if each.contender == b.contender and each.method in in_a:
-            yield _timing_change(in_a[each.method], each, same_machine=same_machine)
+        if each.contender == b.contender and each.subject in in_a:
+            yield _timing_change(in_a[each.subject], each, same_machine=same_machine)
 
 
 def _timing_change(
@@ -301,6 +302,7 @@ def _timing_change(
         within_noise=within_noise,
         same_machine=same_machine,
         note=", ".join(text for text, holds in notes.items() if holds),
+        label=b.label,
         ratio=ratio,
         # Other programs slow both alike, where they were timed in turn.
         a_busy=a.busy and not in_turn,

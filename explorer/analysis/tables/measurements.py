@@ -21,12 +21,14 @@ class NumericsRow:
     nan_mismatches: int
     tolerance: str
     detail: str
+    step: int | None
+    mutated_input: str | None
     ran: Private[bool]
 
 
 @run_table("numerics", NumericsRow)
 def numerics_rows(index: Index) -> Iterator[NumericsRow]:
-    for check in index.record.checks:
+    for check in (*index.record.checks, *index.step_checks):
         yield NumericsRow(
             method=check.method,
             input=check.input,
@@ -38,6 +40,8 @@ def numerics_rows(index: Index) -> Iterator[NumericsRow]:
             nan_mismatches=check.nan_mismatches,
             tolerance=check.tolerance,
             detail=check.detail,
+            step=check.step,
+            mutated_input=check.mutated,
             ran=check.ran,
         )
 
@@ -61,16 +65,18 @@ class BenchmarkRow:
     sample_times: list[float]
     busy: bool
     gpu_ms: float | None
+    label: str | None
+    tokens_per_second: float | None
     against_eager: Private[timing.Ratio | None]
 
 
 @run_table("benchmarks", BenchmarkRow)
 def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
-    eager = {each.method: each for each in index.record.timings if each.contender == "eager"}
+    eager = {each.subject: each for each in index.record.timings if each.contender == "eager"}
     for each in index.record.timings:
         speedup = None
-        if each.method in eager and each.contender != "eager":
-            speedup = timing.ratio(eager[each.method], each)
+        if each.subject in eager and each.contender != "eager":
+            speedup = timing.ratio(eager[each.subject], each)
         yield BenchmarkRow(
             method=each.method,
             contender=each.contender,
@@ -89,6 +95,8 @@ def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
             sample_times=list(each.samples_ms),
             busy=each.busy,
             gpu_ms=each.gpu_ms,
+            label=each.label,
+            tokens_per_second=timing.tokens_per_second(each),
             against_eager=speedup,
         )
 
@@ -105,6 +113,10 @@ class EventRow:
     start_ms: float
     time_ms: float
     source: str
+    label: str | None
+    writes_back: str | None
+    file: str | None
+    line: int | None
     place: Private[str]
     share: Private[float]
     launch: Private[int | None]
@@ -115,6 +127,7 @@ def event_rows(index: Index) -> Iterator[EventRow]:
     backends = {partition.id: partition.backend for partition in index.record.partitions}
     for profile in index.profiles:
         for event in profile.events:
+            site = index.site_of(profile.method, event)
             yield EventRow(
                 method=profile.method,
                 name=event.name,
@@ -124,6 +137,10 @@ def event_rows(index: Index) -> Iterator[EventRow]:
                 start_ms=event.start_ms,
                 time_ms=event.ms,
                 source=profile.source,
+                label=profile.label,
+                writes_back=event.writes_back,
+                file=site.file,
+                line=site.line,
                 place=backends.get(event.partition or "", CPU),
                 share=event.ms / (profile.total_ms or 1),
                 launch=index.launch_of(event),

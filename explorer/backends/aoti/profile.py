@@ -3,6 +3,7 @@
 import re
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from explorer.backends.aoti.runner import CALL_EVENT, DELEGATE_EVENT, OP_EVENT, Span
 from explorer.record.measurements import Event, Profile
@@ -14,7 +15,7 @@ _PREFIX = re.compile(r"^graph_\d+_")
 _Place = tuple[int | None, int | None]
 
 
-def join(record: Record, method: str, spans: list[Span]) -> Profile:
+def join(record: Record, method: str, spans: list[Span], picked: Sequence[int]) -> Profile:
     """Fallback events repeat their names, so events are matched to launches in order."""
     rows = record.program.instructions if record.program else ()
     partitions = [row for row in rows if row.method == method and row.partition]
@@ -22,7 +23,7 @@ def join(record: Record, method: str, spans: list[Span]) -> Profile:
     totals: list[float] = []
     per_call: list[dict[_Place, list[float]]] = []
     delegate, at, began, busy_until = -1, 0, 0.0, 0.0
-    for name, start, ms in spans:
+    for name, start, ms in _of_calls(spans, picked):
         place: _Place | None = None
         if name == CALL_EVENT:
             totals.append(ms)
@@ -42,7 +43,7 @@ def join(record: Record, method: str, spans: list[Span]) -> Profile:
         if place:
             per_call[-1].setdefault(place, [0.0, start - began])[0] += ms
     samples = defaultdict(list)
-    for call in per_call[1:]:  # The first call warms up.
+    for call in per_call:
         for place, timing in call.items():
             samples[place].append(timing)
     events: list[Event] = []
@@ -67,6 +68,12 @@ def join(record: Record, method: str, spans: list[Span]) -> Profile:
                 )
             )
     source = "torch.profiler, on a second build with cpp.enable_kernel_profile"
-    return Profile(
-        method, source, True, len(totals) - 1, statistics.median(totals[1:]), tuple(events)
-    )
+    return Profile(method, source, True, len(totals), statistics.median(totals), tuple(events))
+
+
+def _of_calls(spans: list[Span], picked: Sequence[int]) -> Iterator[Span]:
+    number = -1
+    for span in spans:
+        number += span[0] == CALL_EVENT
+        if number in picked:
+            yield span

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,12 +52,13 @@ class PlanStep:
 
 @dataclass(frozen=True)
 class Plan:
-    """One method."""
+    """One method. `shared` gives the buffer behind each constant that the methods share."""
 
     inputs: tuple[str, ...]
     constants: dict[str, torch.Tensor]
     steps: tuple[PlanStep, ...]
     outputs: tuple[Any, ...]
+    shared: dict[str, str]
 
 
 class AotiRunner:
@@ -66,10 +67,20 @@ class AotiRunner:
     def __init__(self, plans: dict[str, Plan]) -> None:
         self._plans = plans
 
-    def load(self, method: str, *, traced: bool = False) -> Callable[[Any], Any]:
+    def load(
+        self, methods: Collection[str], *, traced: bool = False
+    ) -> dict[str, Callable[[Any], Any]]:
+        shared: dict[str, torch.Tensor] = {}
+        return {method: self._loaded(method, shared, traced=traced) for method in methods}
+
+    def _loaded(
+        self, method: str, shared: dict[str, torch.Tensor], *, traced: bool
+    ) -> Callable[[Any], Any]:
         plan = self._plans[method]
         functions = [_traced(step) if traced else _function(step.target) for step in plan.steps]
         constants = {name: tensor.clone() for name, tensor in plan.constants.items()}
+        for name, buffer in plan.shared.items():
+            constants[name] = shared.setdefault(buffer, constants[name])
 
         def execute(inputs: Any) -> list[Any]:
             values = constants | dict(zip(plan.inputs, inputs, strict=True))
@@ -84,12 +95,12 @@ class AotiRunner:
 
         return execute
 
-    def trace(self, method: str, inputs: Any, calls: int) -> list[Span]:
-        function = self.load(method, traced=True)
+    def trace(self, calls: Sequence[tuple[str, Any]]) -> list[Span]:
+        functions = self.load(dict(calls), traced=True)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            for _ in range(calls):
+            for method, inputs in calls:
                 with torch.profiler.record_function(CALL_EVENT):
-                    function(inputs)
+                    functions[method](inputs)
         spans = (
             (e.name, e.time_range.start / 1000, e.time_range.elapsed_us() / 1000)
             for e in profile.events()

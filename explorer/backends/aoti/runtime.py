@@ -1,6 +1,7 @@
 """Takes the libraries and the graph out of an emitted program, to run them under libtorch."""
 
 import operator
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from explorer.backends.aoti.runner import AotiRunner, Function, Library, Plan, P
 from explorer.backends.runtime import CannotRun
 from explorer.capture.file_parts import entries_by_file
 from explorer.fx import marks, nodes
-from explorer.fx.programs import stored_tensors, user_inputs, user_outputs
+from explorer.fx.programs import is_shared, stored_tensors, user_inputs, user_outputs
 from explorer.record.measurements import Profile
 from explorer.record.run import Record
 
@@ -39,8 +40,8 @@ class LibtorchRuntime:
         patch: AbstractContextManager[object] = config.patch({"cpp.enable_kernel_profile": True})
         return patch
 
-    def profile(self, record: Record, method: str, trace: Any) -> Profile:
-        return profile.join(record, method, trace)
+    def profile(self, record: Record, method: str, trace: Any, picked: Sequence[int]) -> Profile:
+        return profile.join(record, method, trace, picked)
 
     def _plan(self, manager: Any, method: str, folder: Path) -> Plan:
         program = manager.exported_program(method)
@@ -51,6 +52,7 @@ class LibtorchRuntime:
             constants={n.name: held[name].detach() for n, (name, _) in stored_tensors(program)},
             steps=tuple(self._step(manager, node, folder) for node in calls),
             outputs=tuple(_values(user_outputs(program))),
+            shared={n.name: name for n, (name, _) in stored_tensors(program) if is_shared(n)},
         )
 
     def _step(self, manager: Any, node: Node, folder: Path) -> PlanStep:

@@ -1,7 +1,7 @@
 """Which fixes are worth a lowering, and what is then made of the result."""
 
 from explorer.analysis import summary, timing
-from explorer.analysis.claims import claims
+from explorer.analysis.claims import claims, is_wrong
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Costs
 from explorer.analysis.index import Index
@@ -12,7 +12,7 @@ from explorer.record.search import InTurn, TrialOutcome
 
 # Less than this of the time is not worth a lowering. A CPU op also costs the cut that it makes.
 _LEAST_SHARE = 0.003
-_CHANGE_THE_NUMBERS = ("keep_float:", "quantize:")
+_CHANGE_THE_NUMBERS = ("keep_float:", "quantize:", "quantize_embeddings", "last_logits")
 # It goes last, to fold what the other rewrites leave.
 _LAST = "fold_constants"
 _LEAST_GAIN, _MOST_LOSS = 1.01, 0.98
@@ -52,7 +52,7 @@ def fault(record: Record) -> TrialOutcome | None:
     claimed = claims(Index(record))
     if record.interrupted:
         return "interrupted"
-    if claimed["matches"].status == "no":
+    if is_wrong(Index(record)):
         return "wrong"
     if record.failure or claimed["lowers"].status != "yes":
         return "failed"
@@ -62,8 +62,11 @@ def fault(record: Record) -> TrialOutcome | None:
 
 def changes_the_numbers(best: Record, candidate: Record) -> TrialOutcome | None:
     """For a candidate that is not meant to: it must be checked as far as the best was."""
-    before, after = (claims(Index(each))["matches"].status for each in (best, candidate))
-    if before == "yes" and after != "yes":
+    before, after = (
+        {name for name, claim in claims(Index(each)).items() if claim.status == "yes"}
+        for each in (best, candidate)
+    )
+    if {"matches", "state"} & (before - after):
         return "wrong"
     old, new = (
         each.quantization and worst_sqnr(each.quantization.accuracy) for each in (best, candidate)

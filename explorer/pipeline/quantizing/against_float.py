@@ -13,13 +13,14 @@ class AgainstFloat:
 
     def __init__(self, harness: Harness, method: str) -> None:
         self._record, self._in_float, self._method = harness.record, harness.in_float, method
-        self._metric = harness.settings.metric
+        self._metric, self._as_emitted = harness.settings.metric, harness.as_emitted
         self._comparison = Comparison(method, harness.artefacts.programs[method])
 
     def add(self, number: int, outputs: list[Any] | None) -> None:
         wanted = self._in_float and self._in_float.outputs(self._method, number)
         if not (wanted and outputs and len(wanted) == len(outputs)):
             return
+        wanted = self._as_emitted(self._method, wanted)
         with observing(self._record, "verify", "The accuracy against float"):
             self._comparison.add(wanted, outputs)
         if self._metric:

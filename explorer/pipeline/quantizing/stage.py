@@ -89,7 +89,7 @@ def _quantize(
         for method, program in observation.artefacts.programs.items():
             own = detached(program)
             own.example_inputs = workload.examples[method]
-            made = evaluate(scheme.flow(own, workload.module, counted(method)))
+            made = evaluate(scheme.flow(own, workload.module, counted(method), recipe.strict))
             programs = {**programs, method: made}
         if scheme.config:
             programs = lowering.rewritten(recipe, programs)

@@ -14,10 +14,10 @@ def latency_figure(index: Index) -> Spec | None:
     if not timings:
         return None
     palette = Palette(index.record)
-    several_methods = len({timing.method for timing in timings}) > 1
+    several = len({timing.subject for timing in timings}) > 1
     boxes = []
     for timing in timings:
-        name = f"{timing.method}: {timing.contender}" if several_methods else timing.contender
+        name = f"{timing.name}: {timing.contender}" if several else timing.contender
         boxes.append(_box(timing, name, palette))
     return style.figure(
         boxes,

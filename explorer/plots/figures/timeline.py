@@ -55,10 +55,10 @@ def _spans(index: Index) -> Iterator[_Span]:
         for event, start_ms in zip(profile.events, trace.starts(profile), strict=True):
             lane = "instructions" if event.parent is None else "kernels"
             if len(index.profiles) > 1:
-                lane += f" of {profile.method}"
+                lane += f" of {profile.name}"
             place = backends.get(event.partition or "", CPU)
             yield _Span(
-                method=profile.method,
+                method=profile.name,
                 lane=lane,
                 place=place,
                 start_ms=start_ms,

@@ -17,12 +17,17 @@ from explorer.recipe.fixes.init_buffers import InitBuffers
 from explorer.recipe.fixes.keep_dims import KeepDimsFix
 from explorer.recipe.fixes.keep_float import KeepFloat
 from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu
+from explorer.recipe.fixes.last_logits import LastLogitsFix
+from explorer.recipe.fixes.no_grad import NoGrad
 from explorer.recipe.fixes.products_as_linear import ProductsAsLinear
+from explorer.recipe.fixes.quantize_embeddings import QuantizeEmbeddings
 from explorer.recipe.fixes.set_inductor_option import SetInductorOption
 from explorer.recipe.fixes.set_option import SetOption
 from explorer.recipe.fixes.set_scheme import SetScheme
+from explorer.recipe.fixes.share_state import ShareState
 from explorer.recipe.fixes.simplify_attention import SimplifyAttention
 from explorer.recipe.fixes.slice_for_padding import SliceForPaddingFix
+from explorer.recipe.fixes.write_in_place import WriteInPlace
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Cure, Record
 
@@ -39,6 +44,11 @@ FIXES: dict[str, type[Fix]] = {
         ProductsAsLinear,
         FuseQuantization,
         InitBuffers,
+        NoGrad,
+        ShareState,
+        WriteInPlace,
+        LastLogitsFix,
+        QuantizeEmbeddings,
         KeepOnCpu,
         KeepFloat,
         SetScheme,

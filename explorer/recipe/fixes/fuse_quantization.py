@@ -27,7 +27,8 @@ class FuseQuantization(Fix):
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        if any(op.quantisation for op in undelegated_ops(record)):
+        is_on = "do_quant_fusion_and_const_prop" in recipe.emit_settings
+        if not is_on and any(op.quantisation for op in undelegated_ops(record)):
             yield cls()
 
     def apply(self, recipe: Recipe) -> Recipe:

@@ -26,5 +26,8 @@ class SetScheme(Fix):
     def apply(self, recipe: Recipe) -> Recipe:
         scheme = quantizing.chosen(self.argument, recipe.backends)
         assert scheme is not None
-        kept = recipe.quantizing.kept_float if recipe.quantizing else ()
-        return dataclasses.replace(recipe, quantizing=dataclasses.replace(scheme, kept_float=kept))
+        if old := recipe.quantizing:
+            scheme = dataclasses.replace(
+                scheme, kept_float=old.kept_float, embeddings=old.embeddings
+            )
+        return dataclasses.replace(recipe, quantizing=scheme)

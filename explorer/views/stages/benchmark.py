@@ -8,12 +8,12 @@ from explorer.plots.figures.time_by import GROUPINGS, time_by_figure
 from explorer.plots.figures.timeline import timeline_figure
 from explorer.record import units
 from explorer.record.measurements import Figure, Profile
-from explorer.views.blocks import note, plot, tab
+from explorer.views.blocks import choice, note, plot, present, tab
 from explorer.views.breakdown import breakdown
 from explorer.views.kernel_panes import KERNEL_KEYS
 from explorer.views.schema import Tab, TableBlock
 from explorer.views.table import Column, table
-from explorer.views.words import first_location, op_tally
+from explorer.views.words import file_and_line, first_location, op_tally
 
 _CPU_KERNELS = (
     "CPU ops ran on this runtime's kernels. The wheel has the optimized ones; a default CMake "
@@ -22,8 +22,23 @@ _CPU_KERNELS = (
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    if not index.by_label:
+        return [_end_to_end(index), *_of_ops(index)]
+    by_label = {label: present(_of_ops(own)) for label, own in index.by_label.items()}
+    names = dict.fromkeys(each.name for own in by_label.values() for each in own)
+    return [_end_to_end(index), *(_for_each_step(name, by_label) for name in names)]
+
+
+def _for_each_step(name: str, by_label: dict[str, list[Tab]]) -> Tab | None:
+    """The tab of this name, with a choice of step."""
+    own = (
+        tab(label, *t.blocks) for label, tabs in by_label.items() for t in tabs if t.name == name
+    )
+    return tab(name, choice("Step", *own))
+
+
+def _of_ops(index: Index) -> list[Tab | None]:
     return [
-        _end_to_end(index),
         breakdown(index, "time"),
         *(_time_by(index, by) for by in GROUPINGS),
         _timeline(index),
@@ -38,8 +53,10 @@ def _end_to_end(index: Index) -> Tab | None:
     several_methods = len({row.method for row in rows}) > 1
     columns: list[Column[BenchmarkRow]] = [
         Column("method", "text", lambda row: row.method, shown=several_methods),
+        Column("step", "text", lambda row: row.label),
         Column("contender", "backend", lambda row: row.contender),
         Column("median", "ms", lambda row: row.median_ms),
+        Column("tokens a second", "number", lambda row: row.tokens_per_second, key=True),
         Column("against eager", "text", _against_eager, key=True),
         Column("load", "ms", lambda row: row.load_ms),
         Column("first call", "ms", lambda row: row.first_call_ms),
@@ -84,10 +101,14 @@ def _timeline(index: Index) -> Tab | None:
     methods = [profile.method for profile in index.profiles]
     rows = sorted(event_rows(index), key=lambda row: (methods.index(row.method), -row.time_ms))
     columns: list[Column[EventRow]] = [
-        Column("event", "code", lambda row: row.name),
+        Column("event", "code", _event_name),
         Column("time", "ms", lambda row: row.time_ms),
         Column("share", "percent", lambda row: row.share),
-        Column("line", "path", lambda row: first_location(index, row.op_ids)),
+        Column(
+            "line",
+            "path",
+            lambda row: first_location(index, row.op_ids) or file_and_line(row.file, row.line),
+        ),
         Column("kind", "status", lambda row: row.kind),
         Column("runs on", "backend", lambda row: row.place),
         Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
@@ -106,6 +127,10 @@ def _timeline(index: Index) -> Tab | None:
         ),
         _figures(index),
     )
+
+
+def _event_name(row: EventRow) -> str:
+    return f"{row.name} to {row.writes_back}" if row.writes_back else row.name
 
 
 def _figures(index: Index) -> TableBlock | None:
@@ -136,5 +161,5 @@ def _sources(index: Index) -> str:
 def _source(profile: Profile) -> str:
     where = "Host" if profile.on_host else "Device"
     calls = f"{units.count(profile.calls, 'call')}, {units.duration(profile.total_ms)} each"
-    origin = f"{where} timings of {profile.method} from {profile.source}: median of {calls}."
+    origin = f"{where} timings of {profile.name} from {profile.source}: median of {calls}."
     return f"{origin} {profile.note}".rstrip()

@@ -11,8 +11,9 @@ from explorer.views.blocks import note, plot, tab
 from explorer.views.breakdown import breakdown
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Block, Ops, Tab, TableBlock
+from explorer.views.state import state_tab
 from explorer.views.table import Column, NamedValue, named_values, table
-from explorer.views.words import first_location, location
+from explorer.views.words import file_and_line, first_location, location
 
 
 def tabs(index: Index) -> list[Tab | None]:
@@ -23,6 +24,7 @@ def tabs(index: Index) -> list[Tab | None]:
     return [
         _file(index, program),
         _memory(index, program),
+        state_tab(index),
         breakdown(index, "file"),
         _instructions(index, program),
         passes,
@@ -121,8 +123,14 @@ def _instructions(index: Index, program: Program) -> Tab | None:
         Column("method", "status", lambda row: row.method, shown=several_methods),
         Column("#", "int", lambda row: row.index),
         Column("calls", "code", lambda row: row.name),
+        Column("writes back", "path", lambda row: row.writes_back),
         Column("partition", "text", lambda row: row.partition),
         Column("ops", "int", lambda row: len(row.op_ids)),
-        Column("line", "path", lambda row: first_location(index, row.op_ids)),
+        Column("line", "path", lambda row: _line_of(index, row)),
     ]
     return tab("Instructions", table(program.instructions, columns, ops=lambda row: row.op_ids))
+
+
+def _line_of(index: Index, row: Instruction) -> str | None:
+    site = index.site_of(row.method, row)
+    return first_location(index, row.op_ids) or file_and_line(site.file, site.line)

@@ -4,9 +4,11 @@ from explorer.analysis.index import Index
 from explorer.analysis.tables.measurements import NumericsRow, numerics_rows
 from explorer.plots.figures.errors import errors_figure
 from explorer.record.measurements import Probe
+from explorer.record.run import STATE_CAUSES
 from explorer.views.blocks import note, plot, tab
 from explorer.views.schema import Tab
 from explorer.views.stages.quantize import accuracy_tab
+from explorer.views.state import state_tab, steps_tab
 from explorer.views.table import Column, table
 from explorer.views.words import has_several_methods, location, match_or_wrong, op_label
 
@@ -17,15 +19,20 @@ _HOW_SEARCHED = {
 
 
 def tabs(index: Index) -> list[Tab | None]:
-    return [_outputs(index), accuracy_tab(index), _error_along_the_graph(index)]
+    single = [_outputs(index), accuracy_tab(index)]
+    across, failure = [steps_tab(index), state_tab(index)], index.record.failure
+    is_one_call_wrong = failure and failure.cause not in STATE_CAUSES
+    ordered = [*single, *across] if is_one_call_wrong or not across[0] else [*across, *single]
+    return [*ordered, _error_along_the_graph(index)]
 
 
 def _outputs(index: Index) -> Tab | None:
     columns: list[Column[NumericsRow]] = [
         Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
-        Column("input", "text", lambda row: f"check input {row.input}" if row.input else "example"),
+        Column("input", "text", _input),
         Column("program", "backend", lambda row: row.contender),
-        Column("output", "int", lambda row: row.output),
+        Column("output", "int", lambda row: None if row.mutated_input else row.output),
+        Column("mutated input", "code", lambda row: row.mutated_input),
         Column("result", "status", _result, key=True),
         Column("largest error", "number", lambda row: row.max_abs_error, key=True),
         Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
@@ -34,6 +41,12 @@ def _outputs(index: Index) -> Tab | None:
         Column("note", "text", lambda row: row.detail),
     ]
     return tab("Outputs", table(numerics_rows(index), columns))
+
+
+def _input(row: NumericsRow) -> str:
+    if row.step is not None:
+        return f"step {row.step}"
+    return f"check input {row.input}" if row.input else "example"
 
 
 def _result(row: NumericsRow) -> str:

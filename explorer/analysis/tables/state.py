@@ -1,0 +1,98 @@
+"""The tables of a model with state: what it keeps, and each step of a sequence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from explorer.analysis.index import Index
+from explorer.analysis.state import buffers
+from explorer.analysis.tables.registry import run_table
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateRow:
+    """`shared` is None unless several methods have it."""
+
+    name: str
+    kind: str
+    bytes: int | None
+    written_by: list[str]
+    read_by: list[str]
+    shared: bool | None
+    copied_bytes: int | None
+    op_ids: list[int]
+    file: str | None
+    line: int | None
+    at_fault: bool
+
+
+@run_table("state", StateRow)
+def state_rows(index: Index) -> Iterator[StateRow]:
+    record = index.record
+    at_fault = record.calls.at_fault if record.calls else ()
+    apart = {holders[0].state for holders in record.unshared_state()}
+    for buffer in buffers(index):
+        site = record.site_of_writers(buffer.writers)
+        is_in_several = len({each.method for each in buffer.holders}) > 1 and record.program
+        yield StateRow(
+            name=buffer.name,
+            kind="buffer",
+            bytes=buffer.bytes,
+            written_by=[each.method for each in buffer.writers],
+            read_by=[each.method for each in buffer.holders if each.op_ids],
+            shared=buffer.holders[0].state not in apart if is_in_several else None,
+            copied_bytes=buffer.most_copied,
+            op_ids=list(buffer.op_ids),
+            file=site.file,
+            line=site.line,
+            at_fault=buffer.name in at_fault,
+        )
+    for attribute in record.calls.attributes if record.calls else ():
+        yield StateRow(
+            name=attribute.name,
+            kind="frozen attribute",
+            bytes=None,
+            written_by=["forward"],
+            read_by=[],
+            shared=None,
+            copied_bytes=None,
+            op_ids=[],
+            file=attribute.file,
+            line=attribute.line,
+            at_fault=attribute.name in at_fault,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRow:
+    """`ok` is None for a step that was not compared, as none after the first wrong one is."""
+
+    step: int
+    method: str
+    label: str | None
+    inputs: str
+    ok: bool | None
+    max_abs_error: float | None
+    token: str | None
+    eager_token: str | None
+    same_token: bool | None
+
+
+@run_table("steps", StepRow)
+def step_rows(index: Index) -> Iterator[StepRow]:
+    calls = index.record.calls
+    for number, step in enumerate(calls.steps if calls else ()):
+        checks = [each for each in (*index.step_checks, *index.own_checks) if each.step == number]
+        verdicts = {check.ok for check in checks}
+        errors = [check.max_abs_error for check in checks if check.max_abs_error is not None]
+        ours, eagers = step.token, step.eager_token
+        yield StepRow(
+            step=number,
+            method=step.method,
+            label=step.label,
+            inputs=step.inputs,
+            ok=False if False in verdicts else verdicts == {True} or None,
+            max_abs_error=max(errors, default=None),
+            token=ours.text if ours else None,
+            eager_token=eagers.text if eagers else None,
+            same_token=ours.id == eagers.id if ours and eagers else None,
+        )

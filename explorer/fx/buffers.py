@@ -1,0 +1,95 @@
+"""The buffers that programs write to: which are one, how each is updated, and their values."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from explorer.fx import nodes
+from explorer.fx.programs import Programs, all_detached, detached
+from explorer.record import units
+
+# Each gives its first argument, with a part replaced.
+_UPDATES = ("index_put", "slice_scatter", "select_scatter", "scatter", "scatter_add", "index_copy")
+
+
+def stored_value(program: ExportedProgram, name: str) -> Any:
+    """A buffer that is not persistent is among the constants."""
+    return program.state_dict.get(name, program.constants.get(name))
+
+
+def identity(tensor: Any) -> Hashable:
+    """It is the same for one tensor in several programs that were exported from one model."""
+    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or not tensor.data_ptr():
+        return id(tensor)
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def new_values(program: ExportedProgram) -> dict[str, Node]:
+    """The node that each mutated buffer of a functional program is set to, by the buffer's name."""
+    returned = pytree.tree_leaves(program.graph.output_node().args)
+    pairs = zip(returned, program.graph_signature.output_specs, strict=True)
+    return {str(spec.target): node for node, spec in pairs if spec.kind.name == "BUFFER_MUTATION"}
+
+
+def written_by(call: Node) -> Node | None:
+    """The placeholder that a call of an exported graph changes in place, through any views."""
+    alias = _alias_of_first(call)
+    if alias is None or not alias.is_write:
+        return None
+    while call.all_input_nodes and _alias_of_first(nodes.producer(call)):
+        call = nodes.producer(call).all_input_nodes[0]
+    return call if call.op == "placeholder" else None
+
+
+def _alias_of_first(node: Node) -> Any:
+    schema = getattr(node.target, "_schema", None)
+    return schema.arguments[0].alias_info if schema and schema.arguments else None
+
+
+def updates_behind(value: Node, is_from_a_write: Callable[[Node], bool]) -> list[Node]:
+    """The chain of updates that leads from a placeholder to this value. Empty if there is none."""
+    chain = []
+    while nodes.is_op(value):
+        name = units.short_op(nodes.op_name(value.target))
+        # A write at one index is decomposed into a choice between the new and the old.
+        if name not in _UPDATES and not (name == "where" and is_from_a_write(value)):
+            break
+        chain.append(value)
+        value = value.all_input_nodes[-1 if name == "where" else 0]
+    return chain if value.op == "placeholder" else []
+
+
+def starting_from(program: ExportedProgram, values: Mapping[str, Any]) -> ExportedProgram:
+    """The program with these values in its buffers."""
+    twin = detached(program)
+    for held in (twin.state_dict, twin.constants):
+        held.update({name: values[name] for name in values if name in held})
+    return twin
+
+
+def with_own_state(programs: Programs, *, shared: bool, by_name: bool = False) -> Programs:
+    """Copies that can be run. If `shared`, a tensor that several hold stays one tensor.
+
+    With `by_name`, so do buffers of one name, as ExecuTorch's `share_mutable_buffers` has it.
+    """
+    twins = all_detached(programs)
+    copies: dict[Hashable, torch.Tensor] = {}
+    for twin in twins.values():
+        if not shared:
+            copies = {}
+        buffers = set(twin.graph_signature.buffers)
+        for held in (twin.state_dict, twin.constants):
+            for name, tensor in held.items():
+                if type(tensor) is not torch.Tensor:
+                    continue
+                keys = [identity(tensor)]
+                if by_name and name in buffers:
+                    keys.append((name, tensor.shape))
+                known = next((copies[key] for key in keys if key in copies), None)
+                held[name] = tensor.detach().clone() if known is None else known
+                copies.update(dict.fromkeys(keys, held[name]))
+    return twins

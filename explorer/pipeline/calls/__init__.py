@@ -1,0 +1,1 @@
+"""Sequences of calls on one loaded program: what is asked, whether it is right, and why not."""

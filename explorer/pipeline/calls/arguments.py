@@ -1,0 +1,85 @@
+"""Puts inputs, as users write them, in the form of a method's example."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from explorer.errors import WrongType, WrongValue
+from explorer.fx.programs import cloned_as_linked
+from explorer.measure.reference import Inputs
+from explorer.pipeline.calls.plans import PlannedCall
+from explorer.pipeline.calls.step import Step
+
+_BY_HAND = "To call another method of a module, export each, and pass {method: program}."
+
+
+def as_tuple(name: str, value: Any) -> tuple[Any, ...]:
+    if isinstance(value, torch.Tensor):
+        return (value,)
+    if not isinstance(value, list | tuple):
+        hint = "; pass keyword inputs as kwargs" if isinstance(value, Mapping) else ""
+        raise WrongType(
+            f"{name} must be a tuple of inputs, a list or one tensor, not "
+            f"{type(value).__name__}{hint}"
+        )
+    return tuple(value)
+
+
+def like_example(
+    name: str, given: Step | Any, example: Inputs | None, parameters: Sequence[str]
+) -> Inputs:
+    """From a step, a tuple or a keyword dict. `parameters` are the method's, in order."""
+    if not isinstance(given, Step):
+        given = Step(kwargs=given) if isinstance(given, Mapping) else Step(given)
+    args = as_tuple(name, () if given.args is None else given.args)
+    if not isinstance(given.kwargs, Mapping | None):
+        raise WrongType(f"the kwargs of {name} must be a dict, not {type(given.kwargs).__name__}")
+    kwargs = dict(given.kwargs or {})
+    if example is None:
+        return args, kwargs
+    # A program takes each input as the example gave it: by its place, or by its name.
+    by_place, by_name = parameters[: len(example[0])], example[1]
+    if twice := [key for key in parameters[: len(args)] if key in kwargs]:
+        raise WrongType(f"{name} gives {twice[0]!r} twice")
+    if strangers := [key for key in kwargs if key not in (*by_place, *by_name)]:
+        known = ", ".join((*by_place, *by_name))
+        raise WrongValue(f"{name} has {strangers[0]!r}, and the example has only: {known}")
+    later = parameters[len(by_place) : len(args)]
+    if later and len(by_place) + len(later) == len(args) and by_name.keys() >= set(later):
+        kwargs |= dict(zip(later, args[len(by_place) :], strict=True))
+        args = args[: len(by_place)]
+    if given.kwargs:
+        if missing := [key for key in by_place[len(args) :] if key not in kwargs]:
+            raise WrongType(f"{name} lacks {missing[0]!r}")
+        args += tuple(kwargs.pop(key) for key in by_place[len(args) :])
+    return args, by_name | kwargs
+
+
+def planned(
+    given: Any, methods: Sequence[str], form: Callable[[str, str, Step], Inputs]
+) -> list[PlannedCall]:
+    """From `explore`'s `calls`. `form` takes the name for errors, the method and the step."""
+    if isinstance(given, Step | str | Mapping | torch.Tensor) or not hasattr(given, "__iter__"):
+        raise WrongType(
+            f"calls must be a list of steps or of argument tuples, not {type(given).__name__}"
+        )
+    steps = [_as_step(each, methods) for each in given]
+    for number, step in enumerate(steps):
+        if step.method not in methods:
+            raise WrongValue(
+                f"calls[{number}] names the method {step.method!r}. Choose from: "
+                f"{', '.join(methods)}. {_BY_HAND if len(methods) == 1 else ''}".strip()
+            )
+        if not isinstance(step.label, str | None):
+            raise WrongType(f"the label of calls[{number}] must be a string, not {step.label!r}")
+    inputs = [form(f"calls[{at}]", step.method, step) for at, step in enumerate(steps)]
+    pairs = zip(steps, cloned_as_linked(inputs), strict=True)
+    return [PlannedCall(step.method, own, step.label or None) for step, own in pairs]
+
+
+def _as_step(given: Any, methods: Sequence[str]) -> Step:
+    if isinstance(given, Step):
+        return given
+    method = methods[0] if len(methods) == 1 else "forward"
+    return Step((), given, method) if isinstance(given, Mapping) else Step(given, None, method)

@@ -1,0 +1,107 @@
+"""Reads a model's files through transformers, and puts its errors in the user's terms."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+
+from explorer.capture.failures import causes
+from explorer.errors import MissingFile, WrongValue
+from explorer.record import units
+
+_PAGE = re.compile(r"^https?://(?:www\.)?huggingface\.co/")
+# Each has one entry for each layer.
+_BY_LAYER = ("layer_types", "mlp_layer_types")
+
+
+class Files:
+    """Those of one model, on the hub or in a folder. No code among them is ever run."""
+
+    def __init__(self, name: str) -> None:
+        self.name = _PAGE.sub("", name).rstrip("/") or name
+        if not name:
+            raise WrongValue("hf: needs a model's name or folder, as in hf:distilbert/distilgpt2")
+        folder = Path(self.name).expanduser()
+        if folder.is_dir() and not (folder / "config.json").is_file():
+            raise MissingFile(
+                f"{name} is a folder with no config.json, so no model was saved there"
+            )
+        if not folder.is_dir() and name.startswith((".", "/", "~")):
+            raise MissingFile(f"there is no folder at {name}")
+        self._place = str(folder) if folder.is_dir() else self.name
+        self.config = self._read(transformers.AutoConfig, "config")
+        self.remarks: list[str] = []
+
+    def processor(self) -> Any:
+        return self._read(transformers.AutoProcessor, "tokenizer or processor")
+
+    def model(self, kind: Any) -> Any:
+        """In float32, for inference."""
+        model, loading = self._read(
+            kind, "weights", config=self.config, dtype=torch.float32, output_loading_info=True
+        )
+        if missing := sorted(loading["missing_keys"]):
+            self.remarks.append(f"The files lack {units.listing(missing, 2)}, which is random.")
+        return model.eval().requires_grad_(False)
+
+    def cut_to(self, layers: int) -> str:
+        """Keep only the first layers. Returns words for how many those are."""
+        config = self.config
+        if depths := getattr(config, "depths", None):
+            config.depths = [min(depth, layers) for depth in depths]
+            return f"{sum(config.depths)} of {sum(depths)} blocks"
+        if not isinstance(whole := getattr(config, "num_hidden_layers", None), int):
+            raise WrongValue(f"layers cannot cut {self.name}: its config has no count of layers")
+        for name in _BY_LAYER:
+            if isinstance(vars(config).get(name), list):
+                setattr(config, name, getattr(config, name)[:layers])
+        config.num_hidden_layers = min(whole, layers)
+        return f"{config.num_hidden_layers} of {units.count(whole, 'layer')}"
+
+    def _read(self, kind: Any, what: str, **more: Any) -> Any:
+        try:
+            with _quiet():
+                return kind.from_pretrained(self._place, trust_remote_code=False, **more)
+        except Exception as error:
+            raise WrongValue(self._why_not(what, error)) from error
+
+    def _why_not(self, what: str, error: Exception) -> str:
+        def is_from(*kinds: type) -> bool:
+            return any(isinstance(each, kinds) for each in causes(error))
+
+        if is_from(hub_errors.GatedRepoError):
+            return (
+                f"{self.name} is gated. Accept its terms on Hugging Face, and run `hf auth login`."
+            )
+        if is_from(hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
+            return (
+                f"there is no model {self.name!r} on Hugging Face, or it is private; nor a folder"
+            )
+        if is_from(hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled):
+            return (
+                f"{self.name} is not in the local cache, and Hugging Face could not be reached or "
+                "refused it. Check the name and the network, or give a folder."
+            )
+        if "trust_remote_code" in str(error):
+            return (
+                f"{self.name} needs code from its own files, and the explorer runs none. If you "
+                "trust it, load the model yourself and pass that."
+            )
+        return f"the {what} of {self.name} could not be read: {' '.join(str(error).split())}"
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """transformers lists every weight of the layers that were cut."""
+    logging: Any = transformers.logging
+    before = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(before)

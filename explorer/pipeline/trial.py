@@ -1,0 +1,167 @@
+"""One call from a fresh load: whether it runs and matches eager, and where it does not."""
+
+import dataclasses
+from typing import Any
+
+from explorer.capture.hooks import observing
+from explorer.fx.programs import user_outputs
+from explorer.measure import inputs, runtime_errors
+from explorer.measure.judge import Judge
+from explorer.measure.reference import Inputs
+from explorer.measure.worker import ChildFailed, ChildHung
+from explorer.measure.written import WrittenProgram
+from explorer.pipeline.divergence import Search
+from explorer.pipeline.harness import Harness
+from explorer.record import units
+from explorer.record.measurements import Check, InputMismatch, input_name
+from explorer.record.run import Failure
+
+
+class Trial:
+    """One method on one input, which may be that of a `step`."""
+
+    def __init__(
+        self, harness: Harness, method: str, number: int, given: Inputs, step: int | None = None
+    ) -> None:
+        self.harness, self.record = harness, harness.record
+        self.method, self.number, self.given, self.step = method, number, given, step
+        self.values = harness.eager.flat(method, given)
+        self.edge = harness.edge.programs[method]
+        self.judge = Judge(self.record, self.edge, self.values, harness.settings.tolerance)
+        self.mismatches = list(inputs.mismatches(self.record, method, number, self.values))
+        self.name = input_name(number, step)
+
+    def run(self) -> list[Any] | None:
+        """Returns the program's outputs, if it gave any."""
+        harness = self.harness
+        try:
+            actual = harness.run(harness.program, self.method, self.values)
+        except ChildFailed as error:
+            self._refused(error)
+            return None
+        if self.number == 0:
+            harness.methods_that_ran.append(self.method)
+        self._check_against_eager(actual)
+        return actual
+
+    def would_fail(self) -> bool:
+        """It leaves nothing in the record."""
+        try:
+            expected = self._expected()
+        except Exception:
+            return False
+        try:
+            return not _none_wrong(self._rerun(self.harness.program, self.values, expected))
+        except ChildFailed:
+            return True
+
+    def _expected(self) -> list[Any]:
+        outputs = self.harness.eager.outputs(self.method, self.given)
+        return self.harness.as_emitted(self.method, outputs)
+
+    def _check_against_eager(self, actual: list[Any]) -> None:
+        harness, record = self.harness, self.record
+        try:
+            expected = self._expected()
+        except (Exception, SystemExit) as error:
+            why = f"eager mode raised {type(error).__name__}: {error}"
+            record.checks += tuple(self._check(at, None, detail=why) for at in range(len(actual)))
+            return
+        record.reference = harness.eager.reference
+        checks = self._compared(actual, expected)
+        record.checks += checks
+        if wrong := next((check for check in checks if check.ok is False), None):
+            self._wrong(wrong, expected)
+
+    def _check(self, output: int, ok: bool | None, **rest: Any) -> Check:
+        return Check(
+            self.method, self.number, self.record.contender, output, ok, step=self.step, **rest
+        )
+
+    def _compared(self, actual: list[Any], expected: list[Any]) -> tuple[Check, ...]:
+        if len(actual) != len(expected):
+            detail = f"{units.count(len(actual), 'output')} where eager gives {len(expected)}"
+            return (self._check(0, False, detail=detail),)
+        outputs = zip(user_outputs(self.edge), actual, expected, strict=True)
+        return tuple(self._compared_output(at, *each) for at, each in enumerate(outputs))
+
+    def _compared_output(self, at: int, node: Any, actual: Any, expected: Any) -> Check:
+        if why := self.judge.cannot_compare(node):
+            return self._check(at, None, detail=why)
+        verdict = self.judge.compare(node, actual, expected)
+        tolerance = str(self.judge.tolerance(node))
+        return self._check(at, verdict.ok, tolerance=tolerance, **verdict.figures)
+
+    def _rerun(
+        self, program: WrittenProgram, values: list[Any], expected: list[Any]
+    ) -> tuple[Check, ...]:
+        return self._compared(self.harness.run(program, self.method, values), expected)
+
+    def _search(self) -> Search:
+        return Search(self.harness, self.method, self.values, self.judge)
+
+    def _blame_input(self, mismatch: InputMismatch, failure: Failure) -> None:
+        self.record.mismatches += (mismatch,)
+        message = f"In {self.name}, {mismatch.message}.\n{failure.message}"
+        self.record.fail(dataclasses.replace(failure, message=message, kind="input"))
+
+    def _refused(self, error: ChildFailed) -> None:
+        record = self.record
+        failure = runtime_errors.describe(record, "verify", "execute", self.method, error)
+        record.checks += (self._check(0, False, detail=failure.headline, ran=False),)
+        if self.mismatches:
+            self._blame_input(self.mismatches[0], failure)
+            return
+        unusual = next(inputs.unusual_orders(record, self.method), None)
+        if unusual and self.number == 0 and not error.died:
+            self._blame_input(unusual, failure)
+            return
+        if failure.op_id is None and not record.failure and not isinstance(error, ChildHung):
+            self.harness.stages.begin("verify", "finding the op that fails")
+            with observing(record, "verify", "The search for the failing op"):
+                failure = record.failure_at(failure, self._search().first_failing())
+        record.fail(failure)
+
+    def _wrong(self, check: Check, expected: list[Any]) -> None:
+        error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
+        symptom = f"Output {check.output} of {self.method} is wrong on {self.name}: {error}."
+        failure = Failure("verify", "compare with eager", symptom, kind="wrong_numbers")
+        if reordered := next((m for m in self.mismatches if m.kind == "memory_order"), None):
+            values = inputs.in_exported_order(self.record, self.method, self.values)
+            if _none_wrong(self._rerun(self.harness.program, values, expected)):
+                cured = f"{symptom} The same values in the exported order give the right result."
+                self._blame_input(reordered, dataclasses.replace(failure, message=cured))
+                return
+        if not self.record.failure:
+            failure = self._placed(failure, expected)
+        self.record.fail(failure)
+
+    def _placed(self, failure: Failure, expected: list[Any]) -> Failure:
+        """The failure at the first wrong op."""
+        record = self.record
+        self.harness.stages.begin("verify", "finding the first wrong op")
+        wrong_undelegated = self._wrong_undelegated(expected)
+        with observing(record, "verify", "The search for the first wrong op"):
+            record.divergence = found = self._search().first_wrong(expected, wrong_undelegated)
+            partition = next((p.id for p in record.partitions if found.op_id in p.op_ids), None)
+            message = f"{found.note} {failure.message}"
+            failure = dataclasses.replace(failure, message=message, partition=partition)
+            failure = record.failure_at(failure, found.op_id)
+        return failure
+
+    def _wrong_undelegated(self, expected: list[Any]) -> bool | None:
+        record = self.record
+        if not record.partitions:
+            return True
+        # The runtime has kernels for quantise ops only once a library has been loaded for good.
+        if any(op.quantisation for op in record.ops):
+            return None
+        with observing(record, "verify", "The run without the delegate"):
+            checks = self._rerun(self.harness.undelegated, self.values, expected)
+            record.checks += tuple(dataclasses.replace(c, contender="portable") for c in checks)
+            return not _none_wrong(checks)
+        return None
+
+
+def _none_wrong(checks: tuple[Check, ...]) -> bool:
+    return all(check.ok is not False for check in checks)

@@ -1,0 +1,124 @@
+"""`write_in_place`: writes a part of a cache where it lies, with no copy of the whole."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from executorch.exir.dialects._ops import ops as exir_ops
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+from explorer.backends.calls import Call
+from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.fixes.rewrite import Rewrite
+from explorer.recipe.recipe import Recipe
+from explorer.record.run import Record
+
+
+class UpdatesForInPlace(Rewrite):
+    """Writes each update as the one `index_put` that ExecuTorch's in-place kernel takes.
+
+    That has a single vector of indices, and values of the full shape.
+    """
+
+    def fits(self, node: Node) -> bool:
+        aten = exir_ops.edge.aten
+        if node.target == aten.index_put.default:
+            return self._has_one_vector(node)
+        if node.target not in (aten.slice_scatter.default, aten.select_scatter.default):
+            return False
+        args: Any = node.args
+        whole, part, start = args[0], args[1], args[3] if len(args) > 3 else 0
+        is_of_state = whole.op == "placeholder" or self.fits(whole)
+        same_dtype = part.meta["val"].dtype == node.meta["val"].dtype
+        is_from_the_front = not isinstance(start, Node) or statically_known_true(
+            start.meta["val"] >= 0
+        )
+        return is_of_state and same_dtype and is_from_the_front and self._is_fixed(node)
+
+    def _is_fixed(self, node: Node) -> bool:
+        return all(isinstance(size, int) for size in node.meta["val"].shape)
+
+    def _has_one_vector(self, node: Node) -> bool:
+        args: Any = node.args
+        _, indices, values, *accumulate = args
+        given = [each.meta["val"] for each in indices if each is not None]
+        if any(accumulate) or node.kwargs.get("accumulate") or len(given) != 1:
+            return False
+        is_vector = given[0].dim() <= 1 and given[0].dtype in (torch.int64, torch.int32)
+        same_dtype = values.meta["val"].dtype == node.meta["val"].dtype
+        return is_vector and same_dtype and self._is_fixed(node)
+
+    def replacement(self, node: Node) -> Node:
+        aten, shape = exir_ops.edge.aten, list(node.meta["val"].shape)
+        args: Any = node.args
+        if node.target == aten.index_put.default:
+            axis, index = next(pair for pair in enumerate(args[1]) if pair[1] is not None)
+            values = self._in_full(node, args[2], index, axis)
+            if index.meta["val"].dim() == 0:
+                index = self.add(node, aten.unsqueeze_copy.default, index, 0)
+        else:
+            given = dict(zip(("axis", "start", "end", "step"), args[2:], strict=False))
+            values, axis = args[1], given.get("axis", 0) % len(shape)
+            start, step = given.get("start"), given.get("step", 1)
+            if node.target == aten.select_scatter.default:
+                values, count = self.add(node, aten.unsqueeze_copy.default, values, axis), 1
+            else:
+                count = self._size(node, values, axis)
+            if not isinstance(start, Node):
+                start = slice(start, None).indices(shape[axis])[0]
+            index = self.add(node, aten.arange.start_step, 0, count)
+            index = self.add(node, aten.mul.Scalar, index, step) if step != 1 else index
+            index = self.add(node, aten.add.Scalar, index, start)
+        return self.add(node, aten.index_put.default, args[0], [*[None] * axis, index], values)
+
+    def _size(self, node: Node, tensor: Node, axis: int) -> Any:
+        size = tensor.meta["val"].shape[axis]
+        return (
+            size
+            if isinstance(size, int)
+            else self.add(node, torch.ops.aten.sym_size.int, tensor, axis)
+        )
+
+    def _in_full(self, node: Node, values: Node, index: Node, axis: int) -> Node:
+        """`index_put` broadcasts its values, which its in-place kernel does not."""
+        aten, shape = exir_ops.edge.aten, list(node.meta["val"].shape)
+        given, counted = values.meta["val"], index.meta["val"]
+        shape[axis : axis + 1] = counted.shape
+        if given.dim() != len(shape) or not statically_known_true(sym_eq(list(given.shape), shape)):
+            if counted.dim():
+                shape[axis] = self._size(node, index, 0)
+            # Expanding can only add axes.
+            for _ in range(given.dim() - len(shape)):
+                values = self.add(node, aten.squeeze_copy.dims, values, [0])
+            values = self.add(node, aten.expand_copy.default, values, shape)
+        return (
+            values if counted.dim() else self.add(node, aten.unsqueeze_copy.default, values, axis)
+        )
+
+
+class WriteInPlace(Fix):
+    name = "write_in_place"
+    advice = "The fix writes only the new part, in place."
+
+    @classmethod
+    def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
+        yield cls()
+
+    def works_on(self, record: Record) -> set[int]:
+        updates = {op_id for each in record.constants for op_id in each.updates}
+        return updates & super().works_on(record)
+
+    def fits(self, node: Node, record: Record) -> bool:
+        """Upstream's pass takes every `index_put`, and one that its kernel refuses is fatal."""
+        rewrite, index_put = UpdatesForInPlace(), exir_ops.edge.aten.index_put.default
+        others = node.graph.find_nodes(op="call_function", target=index_put)
+        return all(map(rewrite.fits, (node, *others)))
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        return dataclasses.replace(
+            recipe,
+            extra_passes=(*recipe.extra_passes, Call(UpdatesForInPlace, pasted=True)),
+            emit_settings={**recipe.emit_settings, "run_reinplace_pass": True},
+        )
