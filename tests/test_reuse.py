@@ -20,6 +20,7 @@ FAILING_CASES = {
     "dim_auto_capped_at_example": "verify",
     "negative_pad": "verify",
     "sort_kernel_missing": "verify",
+    "state_two_methods": "verify",
 }
 
 
@@ -67,8 +68,9 @@ def test_a_second_run_ends_as_the_first_and_every_fix_offered_works(tmp_path, na
 
 
 def test_the_fixes_tried_here_are_all_that_there_are():
-    # See test_driving, test_quantize and test_optimize.
+    # See test_driving, test_quantize, test_optimize, test_state and test_hub.
     elsewhere = {"inductor", "keep_float", "quantize", "products_as_linear", "conv1d_as_product"}
+    elsewhere |= {"no_grad", "share_state", "write_in_place", "last_logits", "quantize_embeddings"}
     assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES) - elsewhere
 
 

@@ -294,7 +294,7 @@ def test_a_buffer_that_loses_its_start_is_found_and_cured():
     cured = explore(Counter(), torch.ones(3), "verify", fixes=["init_buffers"])
     assert cured.failure is None
     assert cured.findings.empty
-    assert cured.claims.set_index("claim").status["state"] == "unchecked"
+    assert cured.claims.set_index("claim").status["state"] == "yes"
 
 
 def test_vulkan_is_run_only_where_the_runtime_has_it():

@@ -95,7 +95,7 @@ def _what_was_shown(index: Index) -> list[str]:
     unchecked = [claim.claim for claim in claimed.values() if claim.status == "unchecked"]
     sentences += (text for name, text in _LEFT_UNCHECKED.items() if name in unchecked)
     if (state := claimed.get("state")) and state.status == "yes" and index.record.calls:
-        sentences.append(f"It stays right over {len(index.record.calls.steps)} calls.")
+        sentences.append(f"That holds over {len(index.record.calls.steps)} calls in a row.")
     if (accuracy := claimed.get("accuracy")) and accuracy.status == "yes":
         sqnr = summary.figures(index).sqnr_db
         sentences += [] if sqnr is None else [f"It has {units.decibels(sqnr)} against float."]

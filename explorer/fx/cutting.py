@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from executorch.exir.dialects._ops import ops as exir_ops
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from torch.fx import Node
@@ -32,6 +33,21 @@ def nearest_sources(node: Node, among: Collection[Node]) -> list[Node]:
                 seen.add(source)
                 waiting.append(source)
     return list(found)
+
+
+def also_returning_copies(program: ExportedProgram, nodes: Sequence[Node]) -> ExportedProgram:
+    """A delegate cannot give one value both as a buffer's new one and as an output."""
+    twin = detached(program, graph=True)
+    by_name, copies = {node.name: node for node in twin.graph.nodes}, []
+    with twin.graph.inserting_before(twin.graph.output_node()):
+        for node in nodes:
+            copies.append(
+                twin.graph.call_function(
+                    exir_ops.edge.aten.alias_copy.default, (by_name[node.name],)
+                )
+            )
+            copies[-1].meta = dict(node.meta)
+    return returning(twin, copies, keep_outputs=True)
 
 
 def returning(

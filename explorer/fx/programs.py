@@ -74,6 +74,15 @@ def to_pt2(program: ExportedProgram) -> bytes:
     return buffer.getvalue()
 
 
+def container_modules(programs: Programs) -> tuple[str, ...]:
+    """Those that define the classes in the inputs and outputs, which a `.pt2` needs registered."""
+    specs = [spec for program in programs.values() for spec in program.call_spec if spec]
+    for spec in specs:
+        specs += spec.children()
+    names = (spec.type.__module__ for spec in specs if isinstance(spec.type, type))
+    return tuple(dict.fromkeys(name for name in names if name != "__main__"))
+
+
 def placeholders(program: ExportedProgram) -> list[Node]:
     return [node for node in program.graph.nodes if node.op == "placeholder"]
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from explorer.recipe.recipe import Recipe
 
 NARROW = {"layout": {"width": "210px"}, "style": {"description_width": "initial"}}
-_CONFIGS = ("compile_config", "transform_passes", "backend_config")
+_CONFIGS = ("compile_config", "transform_passes", "backend_config", "strict", "constant_methods")
 
 
 class RecipeControls:

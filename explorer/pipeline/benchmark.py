@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.capture.hooks import observing
-from explorer.fx.programs import to_pt2
+from explorer.fx.programs import container_modules, to_pt2
 from explorer.measure import contenders, runtime_errors, written
 from explorer.measure.load import OtherLoad
 from explorer.measure.worker import ChildFailed, Worker
@@ -102,10 +102,10 @@ def _eager(harness: Harness, name: str) -> _Entrant:
     notes = ["the float model"] if in_float else []
     where = [f"on {device}"] if harness.program.uses_gpu else []
 
-    def entrant(sources: dict[str, bytes], *why: str) -> _Entrant:
+    def entrant(sources: dict[str, bytes], *why: str, needs: tuple[str, ...] = ()) -> _Entrant:
         modules = _QUANTIZE_OPS if harness.record.quantization and not in_float else ()
         worker = harness.worker(name)
-        host = written.host(harness.threads, modules, has_state=harness.has_state)
+        host = written.host(harness.threads, modules + needs, has_state=harness.has_state)
         worker.hold(contenders.Eager, host, sources, name == "torch.compile", device)
         return _Entrant(name, worker, False, "; ".join((*notes, *why, *where)))
 
@@ -116,7 +116,8 @@ def _eager(harness: Harness, name: str) -> _Entrant:
         except Exception:
             why = "the exported graph, since the module cannot be pickled"
     programs = in_float.programs if in_float else model.programs
-    return entrant({method: to_pt2(program) for method, program in programs.items()}, why)
+    saved = {method: to_pt2(program) for method, program in programs.items()}
+    return entrant(saved, why, needs=container_modules(programs))
 
 
 class _Race:

@@ -53,6 +53,8 @@ class Experiment:
     def run(self, recipe: Recipe, until: str, progress: Progress = no_progress) -> Record:
         """Take the model as far as `until`. A failure or a Ctrl-C gives a partial record."""
         quantize_stage.check(self.workload, recipe)
+        if recipe.strict is None:
+            recipe = dataclasses.replace(recipe, strict=self.workload.strict)
         driver = StopAfter(until)
         record = machine.new_record(self.workload.title)
         record.chosen = self.workload.chosen

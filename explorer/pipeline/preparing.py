@@ -3,7 +3,6 @@
 What can be checked before ExecuTorch's slow import is checked first.
 """
 
-import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -100,10 +99,7 @@ def prepare(
         more = (check_inputs, calibration, reference, calls)
         with generators_restored():
             if hub.is_name(model):
-                found = hub.load(model, length, layers)
-                workload = Workload.of_pretrained(found, *more)
-                if strict is None:
-                    recipe = dataclasses.replace(recipe, strict=found.strict)
+                workload = Workload.of_pretrained(hub.load(model, length, layers), *more)
             else:
                 workload = Workload(model, args, kwargs, dynamic_shapes, *more)
     if workload.module is None and strict is not None:

@@ -34,7 +34,8 @@ class Workload:
         calibration: By method, where any was given.
         reference: The float form of a model that came quantised.
         steps: Copies of `calls`.
-        generation, chosen: For a model given by name: what it says, and how it was set up.
+        generation, chosen, strict: For a model given by name: what it says, how it was set up,
+            and the mode of export that it needs.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Workload:
         self.steps = planned(() if calls is None else calls, methods, self._form)
         self.generation: Generation | None = None
         self.chosen = ""
+        self.strict: bool | None = None
         self.calibration = self._calibration(calibration)
         self.reference = None if reference is None else self._reference(reference)
         self._own_float_form: FloatForm | None = None
@@ -78,7 +80,7 @@ class Workload:
     def of_pretrained(cls, found: Pretrained, *more: Any) -> "Workload":
         """`more` are the constructor's arguments from `check_inputs` on."""
         workload = cls(found.module, (), found.kwargs, found.dynamic_shapes, *more)
-        workload.title, workload.chosen = found.title, found.chosen
+        workload.title, workload.chosen, workload.strict = found.title, found.chosen, found.strict
         if not workload.steps:
             workload.steps, workload.generation = found.steps, found.generation
         return workload

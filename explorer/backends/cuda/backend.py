@@ -125,7 +125,7 @@ class Cuda(InductorBackend):
 
     def explain_failure(self, failure: Failure) -> Failure:
         if "torch.ops.triton." not in failure.message:
-            return failure
+            return super().explain_failure(failure)
         rest = failure.message.removeprefix(failure.headline)
         message = f"{failure.headline}. {_TRITON_OP}{rest}"
         return dataclasses.replace(failure, message=message, suggestion=_NO_TRITON_OPS)

@@ -1,5 +1,6 @@
 """The base of every backend built on `AotiBackend`."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from explorer.backends.base import Backend
@@ -7,11 +8,19 @@ from explorer.backends.calls import Call
 from explorer.backends.inductor import targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks, UpstreamCall
-from explorer.record.run import Record
+from explorer.record.graph import Suggestion
+from explorer.record.run import Failure, Record
 
 if TYPE_CHECKING:
     from explorer.capture.pass_hooks import OnPass
     from explorer.capture.refusals import Listener
+
+_FOLDS_STATE = "Inductor can take a buffer whose values start all alike for a constant."
+_NO_FOLDING = Suggestion(
+    by_hand=f"{_FOLDS_STATE} Turn off its `joint_graph_constant_folding`.",
+    fix="inductor:joint_graph_constant_folding=false",
+    advice=f"{_FOLDS_STATE} The fix turns that folding off.",
+)
 
 
 class InductorBackend(Backend):
@@ -53,6 +62,12 @@ class InductorBackend(Backend):
         from explorer.backends.inductor import steering
 
         steering.install(hooks, work, self)
+
+    def explain_failure(self, failure: Failure) -> Failure:
+        is_ours = (failure.partition or "").startswith(f"{self.name}-")
+        if failure.cause == "wrong_state" and is_ours and failure.op_id is None:
+            return dataclasses.replace(failure, suggestion=_NO_FOLDING)
+        return failure
 
     def missing_device(self) -> str | None:
         """Why a program cannot be moved to this backend's device here."""

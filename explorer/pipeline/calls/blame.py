@@ -26,6 +26,7 @@ class _Blame:
     op_id: int | None = None
     file: str | None = None
     line: int | None = None
+    partition: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,12 @@ class WrongStep:
         failure = dataclasses.replace(record.failure, message=message, cause=found.cause)
         if found.file:
             failure = dataclasses.replace(
-                failure, file=found.file, line=found.line, op=None, op_id=None
+                failure,
+                file=found.file,
+                line=found.line,
+                op=None,
+                op_id=None,
+                partition=found.partition,
             )
         record.failure = record.failure_at(failure, found.op_id)
         record.calls = dataclasses.replace(record.calls, at_fault=found.state)
@@ -117,7 +123,7 @@ class WrongStep:
         if len(steps) == 1 or not any(written.values()):
             return None
         exposed = {
-            method: cutting.returning(program, list(written[method].values()), keep_outputs=True)
+            method: cutting.also_returning_copies(program, list(written[method].values()))
             for method, program in edge.items()
         }
         results = played(harness, harness.relowered(exposed), steps)
@@ -151,7 +157,9 @@ def _wrong_after(record: Record, buffer: Constant, number: int) -> _Blame:
         f"The write to {buffer.name}{_at(record, buffer)} leaves it wrong after step {number}."
     )
     site = record.site_of_writers([buffer])
-    return _Blame("wrong_state", message, (buffer.name,), None, site.file, site.line)
+    return _Blame(
+        "wrong_state", message, (buffer.name,), None, site.file, site.line, buffer.partition
+    )
 
 
 def _state_of(record: Record, methods: set[str]) -> list[Constant]:

@@ -22,6 +22,9 @@ class SetInductorOption(Fix):
         is_set = any("freezing" in (each.options.get(_OPTION) or {}) for each in owners)
         if has_weights and owners and not is_set:
             yield cls("freezing=true")
+        advised = record.failure and record.failure.suggestion and record.failure.suggestion.fix
+        if owners and advised and advised.startswith(f"{cls.name}:"):
+            yield cls(advised.partition(":")[2])
 
     def apply(self, recipe: Recipe) -> Recipe:
         if not any(map(_takes_options, recipe.choices)):
