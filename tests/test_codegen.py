@@ -306,7 +306,8 @@ def test_a_model_that_mutates_its_input_and_a_buffer_runs_at_another_size():
         check_inputs=[longer],
     )
     assert run.failure is None
-    assert list(run.numerics.ok) == [True, True]
+    assert list(run.numerics[run.numerics.step.isna()].input) == [0, 1]
+    assert run.numerics.ok.all()
 
 
 @needs_preview

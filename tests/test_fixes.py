@@ -124,7 +124,7 @@ def test_the_top_findings_fix_cures_it_and_its_code_gives_the_same_pte(
     )
     assert fixed.failure is None
     assert kind not in set(fixed.findings.kind)
-    assert len(fixed.numerics) == runs_here
+    assert fixed.numerics.step.isna().sum() == runs_here
     assert fixed.numerics.ok.all()
     assert (
         pasted(top.fix_code, torch.export.export(model, args)) == (tmp_path / "m.pte").read_bytes()

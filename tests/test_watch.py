@@ -25,12 +25,13 @@ from torch import nn
 import explorer
 from explorer import samples
 
+pytestmark = pytest.mark.usefixtures("shared_children")
+
 SCRIPT = """
 import sys, torch
 from executorch.exir import to_edge_transform_and_lower
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
-pytestmark = pytest.mark.usefixtures("shared_children")
 assert __name__ == "__main__" and sys.argv[1:] == ["-o", "mine"]
 for width in (2, 3):
     program = torch.export.export(torch.nn.Linear(width, 2), (torch.ones(1, width),))

@@ -26,7 +26,7 @@ class UpdatesForInPlace(Rewrite):
         aten = exir_ops.edge.aten
         if node.target == aten.index_put.default:
             return self._has_one_vector(node)
-        if node.target not in (aten.slice_scatter.default, aten.select_scatter.default):
+        if node.target != aten.slice_scatter.default:
             return False
         args: Any = node.args
         whole, part, start = args[0], args[1], args[3] if len(args) > 3 else 0
@@ -62,10 +62,7 @@ class UpdatesForInPlace(Rewrite):
             given = dict(zip(("axis", "start", "end", "step"), args[2:], strict=False))
             values, axis = args[1], given.get("axis", 0) % len(shape)
             start, step = given.get("start"), given.get("step", 1)
-            if node.target == aten.select_scatter.default:
-                values, count = self.add(node, aten.unsqueeze_copy.default, values, axis), 1
-            else:
-                count = self._size(node, values, axis)
+            count = self._size(node, values, axis)
             if not isinstance(start, Node):
                 start = slice(start, None).indices(shape[axis])[0]
             index = self.add(node, aten.arange.start_step, 0, count)
