@@ -33,10 +33,15 @@ def outcomes(result):
     return [(", ".join(row.added), row.outcome) for row in result.trials.itertuples()]
 
 
+@pytest.fixture(scope="module")
+def optimized(shared_children, tmp_path_factory):
+    pte = tmp_path_factory.mktemp("optimized") / "m.pte"
+    return explorer.optimize(*wasteful(), pte=pte, threads=1, **QUICK), pte
+
+
 @pytest.mark.both_pairs
-def test_it_keeps_each_fix_that_gains_and_its_code_makes_the_same_file(tmp_path, show):
-    model, args = wasteful()
-    result = explorer.optimize(model, args, pte=tmp_path / "m.pte", threads=1, **QUICK)
+def test_it_keeps_each_fix_that_gains_and_its_code_makes_the_same_file(optimized):
+    result, pte = optimized
     assert outcomes(result)[:3] == [
         ("", "baseline"),
         ("fold_constants", "kept"),
@@ -45,8 +50,11 @@ def test_it_keeps_each_fix_that_gains_and_its_code_makes_the_same_file(tmp_path,
     assert result.best.numerics.ok.all()
     assert result.best.ops.backend.notna().all()
     assert "faster" in result.verdict
-    program = torch.export.export(model, args)
-    assert pasted(result.script(), program) == (tmp_path / "m.pte").read_bytes()
+    assert pasted(result.script(), torch.export.export(*wasteful())) == pte.read_bytes()
+
+
+def test_the_report_gives_the_verdict_and_the_fixes(optimized, show):
+    result, _ = optimized
     text = show(result).inner_text(".etx")
     assert result.verdict in text
     assert "expand_powers" in text
