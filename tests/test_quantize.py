@@ -163,6 +163,19 @@ def test_keep_float_names_the_fewest_layers_and_gives_what_it_promised(tmp_path)
     assert "quantize" not in statuses(live.start("export"))
 
 
+def test_keep_float_is_offered_for_several_methods_and_cures_the_lossy_one():
+    models = {"sound": Net(), "lossy": Net(1500)}
+    programs = {name: torch.export.export(model, ARGS) for name, model in models.items()}
+    how = {"quantize": "int8", "calibration": dict.fromkeys(models, DATA), "until": "quantize"}
+    before = explorer.explore(programs, **how)
+    top = before.findings[before.findings.kind == "lossy_layers"].iloc[0]
+    assert (top.severity, top.fix) == ("error", "keep_float:second,third")
+    after = explorer.explore(programs, fixes=[top.fix], **how)
+    assert list(after.quantization.quantized) == [True, True, False, False, True] * 2
+    promised = before._index.record.quantization.recoveries[0].sqnr_db
+    assert after.accuracy.sqnr_db.min() == pytest.approx(promised, abs=0.5)
+
+
 @pytest.mark.both_pairs
 def test_a_backends_fault_is_told_from_loss_by_quantising():
     class Negated(ExportPass):

@@ -72,27 +72,31 @@ class Ranking:
     def _without(self, holders: Iterable[str]) -> float:
         return self._sqnr_db(frozenset(self._twin.everything - self._inside(holders)))
 
-    def fewest(self, target_db: float) -> Recovery | None:
+    def leaving(self, modules: tuple[str, ...]) -> Recovery:
+        return Recovery(modules, len(self._inside(modules)), self._without(modules))
+
+    def fewest(self, target_db: float) -> tuple[str, ...] | None:
         """None if it takes every layer, or ones that are in no module of their own."""
         self._progress("choosing the layers to leave in float")
 
         def reaches(holders: list[str]) -> bool:
             return self._without(holders) >= target_db + _MARGIN_DB
 
+        if reaches([]):
+            return ()
         ranked = self._ranked_modules()
         count = bisect.bisect_left(range(len(ranked) + 1), True, key=lambda n: reaches(ranked[:n]))
         chosen = ranked[:count]
-        if not chosen or not reaches(chosen):
+        if not reaches(chosen):
             return None
         deadline = time.monotonic() + _PRUNING_SECONDS
         for name in reversed(chosen[:-1]):
             rest = [each for each in chosen if each != name]
             if time.monotonic() < deadline and reaches(rest):
                 chosen = rest
-        inside = self._inside(chosen)
-        if len(inside) == len(self._modules):
+        if len(self._inside(chosen)) == len(self._modules):
             return None
-        return Recovery(self._shortest_names(chosen), len(inside), self._without(chosen))
+        return self._shortest_names(chosen)
 
     def _ranked_modules(self) -> list[str]:
         """By the noise that each of their layers adds. An `add` can be left only with its block."""
@@ -120,3 +124,15 @@ class Ranking:
         names = {widest(name): min(self._inside([name])) for name in chosen}
         outermost = (n for n in names if not any(n != o and is_within(n, o) for o in names))
         return tuple(sorted(outermost, key=names.__getitem__))
+
+
+def recovery(rankings: Sequence[Ranking], target_db: float) -> Recovery | None:
+    """What each method needs, together, since `keep_float` holds for all of them."""
+    needed = [each.fewest(target_db) for each in rankings]
+    modules = tuple(dict.fromkeys(name for names in needed for name in names or ()))
+    if None in needed or not modules:
+        return None
+    gains = [each.leaving(modules) for each in rankings]
+    return Recovery(
+        modules, sum(each.layers for each in gains), min(each.sqnr_db for each in gains)
+    )

@@ -11,7 +11,7 @@ from explorer.fx.programs import Programs
 from explorer.measure.quantized import schemes, weights
 from explorer.measure.quantized.accuracy import Comparison
 from explorer.measure.quantized.layers import LayerErrors
-from explorer.measure.quantized.ranking import Ranking, Sample, is_within, worst_output_db
+from explorer.measure.quantized.ranking import Ranking, Sample, is_within, recovery, worst_output_db
 from explorer.measure.quantized.twin import Twin
 from explorer.measure.reference import EagerModel
 from explorer.pipeline.quantizing.float_form import FloatForm
@@ -50,6 +50,7 @@ class Examination:
         self._settings, self._in_float, self._float_graphs = settings, in_float, float_graphs
         self._layers: list[Layer] = []
         self._simulated: list[Accuracy] = []
+        self._rankings: list[Ranking] = []
         self._recoveries: list[Recovery] = []
         self._caveats: list[str] = []
         self._names: dict[str, str] = {}
@@ -62,6 +63,10 @@ class Examination:
             for method in self._programs:
                 with observing(self._record, "quantize", f"The layers of {method}"):
                     self._method(method, scheme, runs_it)
+            if len(self._rankings) == len(self._programs) and self._needs_ranking():
+                with observing(self._record, "quantize", "The layers to leave in float"):
+                    cures = (recovery(self._rankings, each) for each in self._targets())
+                    self._recoveries += filter(None, cures)
         finally:
             self._record.quantization = found = dataclasses.replace(
                 known,
@@ -157,16 +162,17 @@ class Examination:
             )
             return errors.filled_in(layers, against_float=False)
         layers = errors.filled_in(layers, against_float=True)
-        if not self._settings.always_ranks and self._settings.min_sqnr_db not in self._targets():
+        self._rankings.append(ranking := Ranking(twin, samples, self._progress))
+        if not self._needs_ranking():
             return layers
-        ranking = Ranking(twin, samples, self._progress)
         ranking.measure_each(layers)
-        if len(self._programs) == 1:
-            self._recoveries += filter(None, map(ranking.fewest, self._targets()))
         return [
             dataclasses.replace(layer, alone_sqnr_db=ranking.alone_db.get(at))
             for at, layer in enumerate(layers)
         ]
+
+    def _needs_ranking(self) -> bool:
+        return self._settings.always_ranks or self._settings.min_sqnr_db in self._targets()
 
     def _targets(self) -> list[float]:
         now, least = worst_sqnr(tuple(self._simulated)), self._settings.min_sqnr_db
