@@ -47,6 +47,9 @@ BATCH_NORM = "_native_batch_norm_legit_no_training"
         (linears, "xnnpack", "int8_dynamic", "aten.linear.default#1", ["permute_copy", "addmm"]),
         (convolutions, "vulkan", None, "aten.relu.default#1", ["relu"]),
         (linears, "vulkan", None, "aten.addmm.default#2", ["addmm"]),
+        (convolutions, "vulkan+xnnpack", None, "aten.relu.default#2", ["relu"]),
+        (linears, "xnnpack+vulkan", None, "aten.linear.default#2", ["permute_copy", "addmm"]),
+        (convolutions, "aoti", None, "aten.relu.default#2", ["relu"]),
     ],
 )
 def test_the_op_is_in_the_file_and_the_numbers_hold(tmp_path, build, backend, scheme, op, on_cpu):
@@ -54,7 +57,7 @@ def test_the_op_is_in_the_file_and_the_numbers_hold(tmp_path, build, backend, sc
     run = explore(
         *build(),
         "verify" if runs_here else "emit",
-        backend=backend,
+        backend=backend.split("+"),
         quantize=scheme,
         fixes=[f"keep_on_cpu:{op}"],
         pte=pte,

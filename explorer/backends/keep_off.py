@@ -32,16 +32,20 @@ def with_its_quantized_layer(node: Node) -> list[Node]:
     return [node, *layer] if is_int8 and not any_is([last], "dequantize") else [node]
 
 
+def all_nodes(program: ExportedProgram) -> list[Node]:
+    graphs = (each.graph for each in program.graph_module.modules() if hasattr(each, "graph"))
+    return [node for graph in graphs for node in graph.nodes]
+
+
 def chosen_nodes(program: ExportedProgram, op: str, number: int | None) -> set[Node]:
     """Each call of `op`, or its pieces. With a `number`, only that call, counting from 1."""
     calls: dict[Any, list[Node]] = {}
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes if hasattr(module, "graph") else ():
-            # PT2E gives its quantise and dequantise nodes the origin of the op before them.
-            is_piece = node.op == "call_function" and "quantize_per_" not in str(node.target)
-            origin = is_piece and call_behind(node.meta.get("from_node", []), op)
-            if origin or op in (str(node.target), getattr(node.target, "__name__", "")):
-                calls.setdefault(origin or node, []).append(node)
+    for node in all_nodes(program):
+        # PT2E gives its quantise and dequantise nodes the origin of the op before them.
+        is_piece = node.op == "call_function" and "quantize_per_" not in str(node.target)
+        origin = is_piece and call_behind(node.meta.get("from_node", []), op)
+        if origin or op in (str(node.target), getattr(node.target, "__name__", "")):
+            calls.setdefault(origin or node, []).append(node)
     wanted = list(calls.values()) if number is None else list(calls.values())[number - 1 : number]
     return {each for pieces in wanted for node in pieces for each in with_its_quantized_layer(node)}
 
@@ -55,9 +59,13 @@ def keeping_on_cpu(partitioner: Any, op: str, number: int | None = None) -> Any:
         return kept, lambda node: node.name not in hidden and (check is None or check(node))
 
     def partition(program: ExportedProgram) -> Any:
-        targets = {node: node.target for node in chosen_nodes(program, op, number)}
+        # An earlier partitioner takes calls away, so its count is the one that holds.
+        mark = f"keep_on_cpu:{op}#{number}"
+        marked = [node for node in all_nodes(program) if mark in node.meta]
+        targets = {node: node.target for node in marked or chosen_nodes(program, op, number)}
         try:
             for node in targets:
+                node.meta[mark] = True
                 node.target = exir_ops.edge.aten.digamma.default
             return partitioner.partition(program)
         finally:

@@ -34,7 +34,9 @@ class InductorBackend(Backend):
         return Call(EdgeCompileConfig, (), {"_check_ir_validity": False, "_skip_dim_order": True})
 
     def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
-        return _without(partitioner, [op])
+        name, _, number = op.partition("#")
+        which = (int(number),) if number else ()
+        return _without(partitioner, [name], *which)
 
     def with_blocklist(self, partitioner: Call, options: dict[str, Any]) -> Call:
         blocked = options.get("operator_blocklist")
@@ -91,10 +93,10 @@ class InductorBackend(Backend):
         return None
 
 
-def _without(partitioner: Any, ops: list[str]) -> Call:
+def _without(partitioner: Any, ops: list[str], *number: int) -> Call:
     from explorer.backends.inductor.keep_off import keep_off_aoti
 
-    return Call(keep_off_aoti, (partitioner, ops), pasted=True)
+    return Call(keep_off_aoti, (partitioner, ops, *number), pasted=True)
 
 
 class _CaughtPass:

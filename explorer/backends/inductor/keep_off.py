@@ -8,18 +8,11 @@ from executorch.backends.aoti import aoti_partitioner
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
-
-def comes_from(sources: list[Any], ops: list[str]) -> bool:
-    """Whether a node was decomposed from one of these ops, going by its `from_node`."""
-    return any(each.target in ops or comes_from(each.from_node, ops) for each in sources)
+from explorer.backends.keep_off import chosen_nodes
 
 
-def keep_off_aoti(partitioner: Any, ops: list[str]) -> Any:
+def keep_off_aoti(partitioner: Any, ops: list[str], number: int | None = None) -> Any:
     """The partitioner, leaving these ops to be decomposed for ExecuTorch's own kernels."""
-
-    def is_taken(node: Node) -> bool:
-        name = getattr(node.target, "__name__", "")
-        return name not in ops and not comes_from(node.meta.get("from_node", []), ops)
 
     def ops_to_not_decompose(program: ExportedProgram) -> Any:
         kept, check = partitioner.ops_to_not_decompose(program)
@@ -27,9 +20,10 @@ def keep_off_aoti(partitioner: Any, ops: list[str]) -> Any:
 
     def partition(program: ExportedProgram) -> Any:
         candidates = aoti_partitioner.get_non_lowered_nodes
+        hidden = {node for op in ops for node in chosen_nodes(program, op, number)}
 
         def fewer(graph: Graph) -> list[Node]:
-            return list(filter(is_taken, candidates(graph)))
+            return [node for node in candidates(graph) if node not in hidden]
 
         with mock.patch.object(aoti_partitioner, "get_non_lowered_nodes", fewer):
             return partitioner.partition(program)

@@ -35,11 +35,11 @@ class KeepOnCpu(Fix):
         edge_op(op)
         if numbered and not (number.isdecimal() and int(number)):
             raise WrongValue(f"write one op as keep_on_cpu:{op}#3, counting from 1")
-        if numbered and (len(recipe.choices) > 1 or recipe.choices[0].backend.runs_alone):
-            raise WrongValue("keep_on_cpu can name one op only with one of xnnpack and vulkan")
         if not any(backend.can_keep_on_cpu for backend in recipe.backends):
             able = (name for name, each in registry.installed().items() if each.can_keep_on_cpu)
             raise WrongValue(f"the fix keep_on_cpu needs one of the backends {', '.join(able)}")
+        if numbered and not all(backend.can_keep_on_cpu for backend in recipe.backends):
+            raise WrongValue("keep_on_cpu can name one op only if every backend can leave it")
         return dataclasses.replace(recipe, choices=tuple(map(self._narrowed, recipe.choices)))
 
     def _narrowed(self, choice: BackendChoice) -> BackendChoice:
