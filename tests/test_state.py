@@ -358,6 +358,12 @@ WRITES = {
     "slice": lambda cache, x, at: cache[:, -4::2].copy_(x),
     "twice": lambda cache, x, at: cache.index_copy_(1, at, x).index_copy_(1, 5 - at, -x),
     "number": from_a_number,
+    "integer": lambda cache, x, at: cache[:, -2].add_(x[:, 0]),
+    "integers_and_a_slice": lambda cache, x, at: (
+        cache[:, 1].add_(x[:, 0]),
+        cache[0].mul_(0.5),
+        cache[:, 3:5].add_(x),
+    ),
 }
 
 
@@ -366,6 +372,15 @@ def test_write_in_place_takes_each_way_of_writing_and_keeps_the_numbers(name):
     calls = [(torch.randn(2, 2, 3), torch.tensor([at, at + 1])) for at in (0, 3, 1)]
     run = explore(Writing(WRITES[name]), calls[0], "verify", calls=calls, fixes=["write_in_place"])
     assert (claimed(run)["state"], list(run.state.copied_bytes)) == ("yes", [0])
+
+
+def test_write_in_place_is_offered_for_a_write_at_an_integer_and_leaves_no_mask():
+    model, args = Writing(WRITES["integer"]), (torch.randn(2, 2, 3), torch.tensor([0, 1]))
+    plain = pasted(explore(model, args).script("write_in_place"), torch.export.export(model, args))
+    assert b"aten::index_put_" in plain
+    assert b"aten::where" not in plain
+    fixed = explore(model, args, "decompose", fixes=["write_in_place"])
+    assert not fixed.ops.op.str.contains("where|expand_copy").any()
 
 
 def test_write_in_place_is_not_offered_where_the_kernel_would_refuse():

@@ -30,11 +30,14 @@ class Rewrite(ExportPass):
 
     def call(self, graph_module: GraphModule) -> PassResult:
         for module in graph_module.modules():
-            for node in list(module.graph.nodes) if isinstance(module, GraphModule) else ():
+            if not isinstance(module, GraphModule):
+                continue
+            for node in list(module.graph.nodes):
                 if node.op == "call_function" and self.fits(node):
                     with node.graph.inserting_before(node):
                         node.replace_all_uses_with(self.replacement(node))
                     node.graph.erase_node(node)
+            module.graph.eliminate_dead_code()
         # This works out the new calls' shapes.
         return super().call(graph_module)
 

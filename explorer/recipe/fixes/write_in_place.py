@@ -26,16 +26,48 @@ class UpdatesForInPlace(Rewrite):
         aten = exir_ops.edge.aten
         if node.target == aten.index_put.default:
             return self._has_one_vector(node)
+        if node.target == aten.where.self:
+            return self._one_position(node) is not None
         if node.target != aten.slice_scatter.default:
             return False
         args: Any = node.args
         whole, part, start = args[0], args[1], args[3] if len(args) > 3 else 0
-        is_of_state = whole.op == "placeholder" or self.fits(whole)
         same_dtype = part.meta["val"].dtype == node.meta["val"].dtype
         is_from_the_front = not isinstance(start, Node) or statically_known_true(
             start.meta["val"] >= 0
         )
-        return is_of_state and same_dtype and is_from_the_front and self._is_fixed(node)
+        return self._is_state(whole) and same_dtype and is_from_the_front and self._is_fixed(node)
+
+    def _is_state(self, whole: Node) -> bool:
+        """An input, or an earlier write, which may have been rewritten by now."""
+        is_put = whole.target == exir_ops.edge.aten.index_put.default
+        return whole.op == "placeholder" or is_put or self.fits(whole)
+
+    def _one_position(self, node: Node) -> tuple[int, int, Node] | None:
+        """The axis, position and values of a `select_scatter`, which decomposes to a `where`."""
+        aten = exir_ops.edge.aten
+        args: Any = node.args
+        mask, spread, whole = args
+        if (mask.target, spread.target) != (aten.eq.Scalar, aten.expand_copy.default):
+            return None
+        (grid, position), values = mask.args, spread.args[0]
+        if (grid.target, values.target) != (aten.view_copy.default, aten.unsqueeze_copy.default):
+            return None
+        if not all(map(self._is_fixed, (node, grid, values, whole))):
+            return None
+        counting, shape = grid.args[0], list(node.meta["val"].shape)
+        axis = values.args[1] % len(shape)
+        lengths = [size if at == axis else 1 for at, size in enumerate(shape)]
+        is_exact = (
+            (counting.target, counting.args) == (aten.arange.start_step, (0, shape[axis]))
+            and isinstance(position, int)
+            and 0 <= position < shape[axis]
+            and list(grid.meta["val"].shape) == lengths
+            and list(values.meta["val"].shape) == [*shape[:axis], 1, *shape[axis + 1 :]]
+            and list(whole.meta["val"].shape) == shape
+            and values.meta["val"].dtype == whole.meta["val"].dtype
+        )
+        return (axis, position, values) if is_exact and self._is_state(whole) else None
 
     def _is_fixed(self, node: Node) -> bool:
         return all(isinstance(size, int) for size in node.meta["val"].shape)
@@ -53,7 +85,11 @@ class UpdatesForInPlace(Rewrite):
     def replacement(self, node: Node) -> Node:
         aten, shape = exir_ops.edge.aten, list(node.meta["val"].shape)
         args: Any = node.args
-        if node.target == aten.index_put.default:
+        whole = args[0]
+        if node.target == aten.where.self and (found := self._one_position(node)):
+            whole, (axis, position, values) = args[2], found
+            index = self.add(node, aten.arange.start_step, position, position + 1)
+        elif node.target == aten.index_put.default:
             axis, index = next(pair for pair in enumerate(args[1]) if pair[1] is not None)
             values = self._in_full(node, args[2], index, axis)
             if index.meta["val"].dim() == 0:
@@ -68,7 +104,7 @@ class UpdatesForInPlace(Rewrite):
             index = self.add(node, aten.arange.start_step, 0, count)
             index = self.add(node, aten.mul.Scalar, index, step) if step != 1 else index
             index = self.add(node, aten.add.Scalar, index, start)
-        return self.add(node, aten.index_put.default, args[0], [*[None] * axis, index], values)
+        return self.add(node, aten.index_put.default, whole, [*[None] * axis, index], values)
 
     def _size(self, node: Node, tensor: Node, axis: int) -> Any:
         size = tensor.meta["val"].shape[axis]
