@@ -101,8 +101,10 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     if not (is_short or recoveries):
         return
     figures = [f"{each}: {units.decibels(each.layer.alone_sqnr_db or 0)}" for each in ranked]
+    is_partial = len(measured) < sum(each.layer.quantized for each in placed_layers(index))
+    among = f" of the {units.count(len(measured), 'layer')} measured" if is_partial else ""
     message = (
-        f"{ranked[0]} loses most. With it alone quantised the output has "
+        f"{ranked[0]} loses most{among}. With it alone quantised the output has "
         f"{units.decibels(ranked[0].layer.alone_sqnr_db or 0)} against float, and with every "
         f"layer {units.decibels(now)}, both in eager."
     )

@@ -13,7 +13,7 @@ from explorer.measure.quantized.noise import BEST_DB, Noise
 from explorer.measure.quantized.twin import Twin
 from explorer.record.quantization import Layer, Recovery
 
-# Each layer costs a run of the model, so a large model's least lossy layers go unmeasured.
+# Each layer costs a run of the model, so a large model that is accurate enough is ranked in part.
 _RANKING_SECONDS, _PRUNING_SECONDS = 40.0, 20.0
 # A backend rounds a little differently from eager mode.
 _MARGIN_DB = 0.5
@@ -55,12 +55,12 @@ class Ranking:
         runs = ((wanted, self._twin.run(inputs, on)) for inputs, wanted in self._samples)
         return worst_output_db(runs)
 
-    def measure_each(self, layers: Sequence[Layer]) -> None:
-        """Those with the most error of their own come first."""
+    def measure_each(self, layers: Sequence[Layer], *, in_full: bool) -> None:
+        """Those with the most error of their own come first, though any may cost the most."""
         deadline = time.monotonic() + _RANKING_SECONDS
         in_order = sorted(self._modules, key=lambda at: layers[at].local_sqnr_db or 0.0)
         for done, at in enumerate(in_order, 1):
-            if time.monotonic() > deadline:
+            if not in_full and time.monotonic() > deadline:
                 break
             self._progress(f"ranking layer {done} of {len(in_order)}")
             self.alone_db[at] = self._sqnr_db(frozenset([at]))

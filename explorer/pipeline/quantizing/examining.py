@@ -165,14 +165,17 @@ class Examination:
         self._rankings.append(ranking := Ranking(twin, samples, self._progress))
         if not self._needs_ranking():
             return layers
-        ranking.measure_each(layers)
+        ranking.measure_each(layers, in_full=self._falls_short())
         return [
             dataclasses.replace(layer, alone_sqnr_db=ranking.alone_db.get(at))
             for at, layer in enumerate(layers)
         ]
 
     def _needs_ranking(self) -> bool:
-        return self._settings.always_ranks or self._settings.min_sqnr_db in self._targets()
+        return self._settings.always_ranks or self._falls_short()
+
+    def _falls_short(self) -> bool:
+        return self._settings.min_sqnr_db in self._targets()
 
     def _targets(self) -> list[float]:
         now, least = worst_sqnr(tuple(self._simulated)), self._settings.min_sqnr_db
