@@ -58,12 +58,12 @@ def _end_to_end(index: Index) -> Tab | None:
         Column("median", "ms", lambda row: row.median_ms),
         Column("tokens a second", "number", lambda row: row.tokens_per_second, key=True),
         Column("against eager", "text", _against_eager, key=True),
+        Column("note", "text", _remarks),
         Column("load", "ms", lambda row: row.load_ms),
         Column("first call", "ms", lambda row: row.first_call_ms),
         Column("10th to 90th percentile", "text", _spread),
         Column("samples", "int", lambda row: row.samples),
         Column("GPU activity", "ms", lambda row: row.gpu_ms),
-        Column("note", "text", _remarks),
     ]
     cpu = index.record.machine.get("cpu") or "this machine"
     threads = units.count(rows[0].threads, "thread")
