@@ -83,8 +83,8 @@ class Lowered:
         self.record.set_stage(stage, status, detail)
         return self
 
-    def failed(self, stage, **fields):
-        self.record.fail(Failure(stage, "a step", "It broke.", **fields))
+    def failed(self, stage, message="It broke.", **fields):
+        self.record.fail(Failure(stage, "a step", message, **fields))
         return self
 
     def wrong(self):

@@ -190,6 +190,13 @@ def test_the_claims_are_one_row_and_each_opens_on_its_evidence(show):
     expect(page.locator(".etx-evidence")).to_contain_text("Something is unavailable")
 
 
+def test_code_in_a_finding_is_set_as_code_and_stays_text(show):
+    run = Lowered(until="export").failed("decompose", message="No `<b>x</b>` after 5`").run()
+    finding = show(run).locator(".etx-finding")
+    expect(finding.locator("code")).to_have_text(["<b>x</b>"])
+    expect(finding).to_contain_text("No <b>x</b> after 5`")
+
+
 def test_a_comparison_is_a_report_too(show, saved):
     runs = with_long_names(saved["xnnpack"]), with_long_names(saved["aoti"])
     page = show(explorer.compare(*runs), viewport=NARROW)

@@ -12,6 +12,10 @@ const CLAIM_MARKS: Record<string, string> = { yes: "✓", no: "✕", unchecked: 
 /** A fix that lists modules can be very long. Its code gives all of it. */
 const brief = (fix: string) => fix.length > 60 ? `${fix.slice(0, 59)}…` : fix;
 
+/** Prose in which `this` is code. */
+const withCode = (text: string) =>
+  text.split(/`([^`\n]+)`/).map((part, at) => at % 2 ? <code key={at}>{part}</code> : part);
+
 function FindingCard({ finding }: { finding: Finding }) {
   const { select, tries } = useView();
   const { evidence, fix, code, ops } = finding;
@@ -19,14 +23,14 @@ function FindingCard({ finding }: { finding: Finding }) {
     <li class="etx-finding" data-tone={finding.severity}>
       <div>
         <span class="etx-badge">{finding.severity}</span>
-        {finding.message}
+        {withCode(finding.message)}
       </div>
       {finding.source && (
         <code title={finding.where ?? ""}>{highlighted(finding.source, "python")}</code>
       )}
       <div class="etx-faint">
         {finding.cost && `Cost: ${finding.cost}. `}
-        {finding.advice}
+        {withCode(finding.advice)}
       </div>
       <div class="etx-offers">
         {fix && tries && (
@@ -105,7 +109,7 @@ export function Top({ title, summary }: { title: string; summary: Summary }) {
         <h2>{title}</h2>
         <span class="etx-faint">{summary.subtitle}</span>
       </div>
-      <p class="etx-verdict" data-tone={summary.tone} role="status">{summary.verdict}</p>
+      <p class="etx-verdict" data-tone={summary.tone} role="status">{withCode(summary.verdict)}</p>
       {summary.chosen && <p class="etx-faint">{summary.chosen}</p>}
       {summary.claims.length > 0 && <Claims claims={summary.claims} gaps={summary.gaps} />}
       {summary.stats.length > 0 && (
