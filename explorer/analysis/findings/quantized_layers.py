@@ -90,7 +90,8 @@ def _lost_by_the_backend(index: Index, found: Quantization) -> Iterator[Finding]
 
 
 def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
-    measured = [each for each in placed_layers(index) if each.layer.alone_sqnr_db is not None]
+    layers = placed_layers(index)
+    measured = [each for each in layers if each.layer.alone_sqnr_db is not None]
     ranked = sorted(measured, key=lambda each: each.layer.alone_sqnr_db or 0)[:_NAMED]
     now = worst_sqnr(found.simulated)
     if not ranked or now is None:
@@ -101,7 +102,7 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     if not (is_short or recoveries):
         return
     figures = [f"{each}: {units.decibels(each.layer.alone_sqnr_db or 0)}" for each in ranked]
-    is_partial = len(measured) < sum(each.layer.quantized for each in placed_layers(index))
+    is_partial = len(measured) < sum(each.layer.quantized for each in layers)
     among = f" of the {units.count(len(measured), 'layer')} measured" if is_partial else ""
     message = (
         f"{ranked[0]} loses most{among}. With it alone quantised the output has "
