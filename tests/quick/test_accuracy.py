@@ -1,5 +1,6 @@
 """What the claim, the comparison and the gate make of a quantised model's SQNR."""
 
+import dataclasses
 import math
 
 import pytest
@@ -11,6 +12,7 @@ from records import Lowered
 import explorer
 from explorer.cli import main
 from explorer.measure.quantized.noise import Noise
+from explorer.record.quantization import Layer
 
 
 def accuracy(lowered):
@@ -68,6 +70,22 @@ def test_the_gate_holds_accuracy(tmp_path, monkeypatch, lowered, flags, status):
     monkeypatch.chdir(tmp_path)
     Lowered().quantised(40, 40).saved("base.etrun")
     assert main(["check", lowered.saved("new.etrun"), *flags]) == status
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (Layer((1,), True), "loses most of the 1 layer measured."),
+        (Layer((1,), True, alone_sqnr_db=30), "loses most."),
+        (Layer((1,), False), "loses most."),
+    ],
+)
+def test_a_ranking_that_was_cut_short_says_so(other, words):
+    lowered = Lowered().quantised(5, 5, alone_sqnr_db=6)
+    found = lowered.record.quantization
+    lowered.set(quantization=dataclasses.replace(found, layers=(*found.layers, other)))
+    (message,) = lowered.run().findings.query("kind == 'lossy_layers'").message
+    assert words in message
 
 
 def test_only_a_quantised_run_has_the_stage_and_it_is_saved_in_its_place(tmp_path):
