@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from explorer.api.eager import EagerCache, eager_cache
     from explorer.api.exploring import explore
     from explorer.api.optimizing import Optimization, optimize
+    from explorer.api.reducing import Reduced, reduce
     from explorer.api.run import Run, load
     from explorer.api.sweeping import Sweep, sweep
     from explorer.api.watching import watch
@@ -20,9 +21,9 @@ if TYPE_CHECKING:
     from explorer.record.etrun import RunFileError
 
 __all__ = [
-    "Comparison", "EagerCache", "Explorer", "Optimization", "Run", "RunFileError", "Step",
-    "Sweep", "compare", "eager_cache", "explore", "load", "optimize", "panels", "plots", "samples",
-    "sweep", "watch",
+    "Comparison", "EagerCache", "Explorer", "Optimization", "Reduced", "Run", "RunFileError",
+    "Step", "Sweep", "compare", "eager_cache", "explore", "load", "optimize", "panels", "plots",
+    "reduce", "samples", "sweep", "watch",
 ]  # fmt: skip
 
 _HOMES = {
@@ -31,6 +32,7 @@ _HOMES = {
     "api.exploring": ("explore",),
     "panels.live": ("Explorer",),
     "api.optimizing": ("Optimization", "optimize"),
+    "api.reducing": ("Reduced", "reduce"),
     "api.run": ("Run", "load"),
     "api.sweeping": ("Sweep", "sweep"),
     "api.watching": ("watch",),

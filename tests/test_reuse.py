@@ -13,7 +13,12 @@ from explorer.recipe import fixes
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
-CASES = sorted(path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py"))
+# test_failures tries these and their cures.
+ELSEWHERE = {
+    "aoti_other_batch", "branch_on_value", "cat_mixed_ints", "dynamic_example_of_one",
+    "dynamic_upsample", "rank7_permute", "vulkan_div_by_batch",
+}  # fmt: skip
+CASES = sorted({path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py")} - ELSEWHERE)
 FAILING_CASES = {
     "channels_last_input_wrong": "verify",
     "conv_softmax_wrong_axis": "verify",

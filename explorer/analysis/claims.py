@@ -85,6 +85,8 @@ def _runs(index: Index) -> Claim:
     if refused := next((check for check in (*checks, *index.step_checks) if not check.ran), None):
         return Claim("runs", "no", f"on {_input_name(refused)}: {refused.detail}")
     failure = record.failure
+    if record.is_wrong_in_simulation:
+        return Claim("runs", "unchecked", "no runtime here has its backend")
     if failure and failure.stage in _MEASURING_STAGES and (failure.stage != "verify" or not checks):
         return Claim("runs", "no", failure.headline)
     if not checks or record.stage("verify").status not in ("ok", "failed"):
@@ -101,6 +103,8 @@ def _matches(index: Index, runs: Claim) -> Claim:
     if wrong := next((check for check in checks if check.ok is False), None):
         where = f"output {wrong.output} of {wrong.method}"
         return Claim("matches", "no", f"{where} is wrong on {_input_name(wrong)}")
+    if record.failure and record.is_wrong_in_simulation:
+        return Claim("matches", "no", f"simulated in eager: {record.failure.headline}")
     if runs.status != "yes":
         return Claim(
             "matches", "unchecked", "it does not run" if runs.status == "no" else runs.detail

@@ -65,6 +65,8 @@ def _what_failed(record: Record) -> str:
     if failure and failure.cause in STATE_CAUSES:
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "stops running"
         return f"One call is right, and in a sequence it {goes} at {failure.step}."
+    if record.is_wrong_in_simulation:
+        return "It lowers; it was not run on this machine. Simulated in eager, it is wrong."
     if failure is None or failure.kind == "wrong_numbers":
         return "It runs, and gives wrong numbers."
     if failure.cause == "not_written":
@@ -89,7 +91,7 @@ def _what_was_shown(index: Index) -> list[str]:
         if index.own_checks:
             return ["It lowers; some of its methods were not run."]
         if record.stage("verify").status == "unavailable":
-            return ["It lowers; it was not run on this machine."]
+            return ["It lowers; it was not run on this machine.", *_in_simulation(record)]
         return ["It lowers; it was not run."]
     sentences = [_how_it_compares(index)]
     unchecked = [claim.claim for claim in claimed.values() if claim.status == "unchecked"]
@@ -102,6 +104,13 @@ def _what_was_shown(index: Index) -> list[str]:
     if claimed["speed"].status == "unchecked":
         sentences.append("Its speed was not checked.")
     return sentences
+
+
+def _in_simulation(record: Record) -> list[str]:
+    checks = record.simulated_checks
+    if checks and all(check.ok for check in checks):
+        return ["Simulated in eager, its passes keep the results; its kernels were not checked."]
+    return []
 
 
 def _how_it_compares(index: Index) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
+from explorer.record.experiments import ReplayedPass
 from explorer.record.graph import Op, Partition, Refusal, Site
 from explorer.record.measurements import Check, Event, Profile
 from explorer.record.program import Instruction
@@ -62,6 +63,12 @@ class Index:
     def own_checks(self) -> list[Check]:
         """Of the program itself, and not of the undelegated one that a search ran."""
         return [each for each in self.record.checks if each.contender == self.record.contender]
+
+    @cached_property
+    def replayed_passes(self) -> dict[tuple[str, str, int], ReplayedPass]:
+        """By partition, name and turn."""
+        steps = self.record.replay.passes if self.record.replay else ()
+        return {(each.partition, each.name, each.turn): each for each in steps}
 
     def place(self, op_id: int) -> str | None:
         if op_id in self.partition_of:

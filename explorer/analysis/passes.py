@@ -1,11 +1,12 @@
 """Replays a pass history: the graph around each pass, each op's fate, and like partitions."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from explorer.analysis.index import Index
 from explorer.record import units
+from explorer.record.experiments import ReplayedPass
 from explorer.record.passes import Line, PassHistory, PassRun
 
 Graph = dict[str, Line]
@@ -44,6 +45,17 @@ def replay(history: PassHistory) -> Iterator[tuple[PassRun, Graph, Graph]]:
         after = _apply(run, graph) if run.changes_graph else graph
         yield run, graph, after
         graph = after
+
+
+def in_eager(index: Index, history: PassHistory) -> list[ReplayedPass | None]:
+    """For each of the history's passes, what running the graph after it showed."""
+    found, turns = [], Counter[str]()
+    for run in history.passes:
+        found.append(
+            index.replayed_passes.get((history.partition or "", run.name, turns[run.name]))
+        )
+        turns[run.name] += 1
+    return found
 
 
 def _apply(run: PassRun, graph: Graph) -> Graph:

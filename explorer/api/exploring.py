@@ -46,6 +46,7 @@ def explore(
     title: str | None = None,
     length: int | None = None,
     layers: int | None = None,
+    search_seconds: float = Settings.search_seconds,
 ) -> Run:
     """Lower a model through the real ExecuTorch pipeline, run it, and record every stage.
 
@@ -79,6 +80,7 @@ def explore(
         strict, constant_methods: Passed on to `torch.export` and to ExecuTorch.
         title: The run's name, in place of the model's class.
         length, layers: For "hf:NAME": the input's tokens or seconds, and how many layers to keep.
+        search_seconds: For cutting the graph down to place a failure. 0 turns every search off.
     """
     last = checked_stage(until)
     experiment, recipe = prepare(
@@ -89,7 +91,7 @@ def explore(
         benchmark_seconds=benchmark_seconds, profile=profile, skip_passes=skip_passes,
         quantize=quantize, calibration=calibration, reference=reference, metric=metric,
         min_sqnr_db=min_sqnr_db, calls=calls, strict=strict, constant_methods=constant_methods,
-        title=title, length=length, layers=layers,
+        title=title, length=length, layers=layers, search_seconds=search_seconds,
     )  # fmt: skip
     if experiment.workload.calibration and not recipe.quantizing:
         raise WrongValue("calibration is for quantize, which was not given")

@@ -62,6 +62,7 @@ class Run(Shown):
     steps = _Table("step of the sequence of calls")
     benchmarks = _Table("contender, and method or label")
     events = _Table("timed instruction or kernel")
+    reduction = _Table("op among the fewest in which the failure remains")
     findings = _Table("thing worth acting on")
 
     def __init__(self, record: Record) -> None:

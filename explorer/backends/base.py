@@ -11,13 +11,14 @@ from typing import Any, Literal
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
 from explorer.backends.runtime import OwnRuntime, StandIn
+from explorer.backends.simulator import Simulator
 from explorer.capture.adapter import Adapter
 from explorer.capture.hooks import Hooks
 from explorer.capture.targets import Target
 from explorer.errors import WrongType, unknown
 from explorer.record.passes import DelegateNode
 from explorer.record.quantization import Layer, Objection
-from explorer.record.run import Failure
+from explorer.record.run import Failure, Record
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,19 @@ class Backend(Adapter):
         """The failure, with what the backend knows of its cause."""
         return failure
 
+    def known_fault(self, record: Record, failure: Failure) -> Failure | None:
+        """The failure in plain words, where the graph shows that it is one of the backend's own."""
+        return None
+
+    def simulator(self) -> Simulator | None:
+        return None
+
     def runtime(self) -> OwnRuntime | None:
         """Its own way to run a program, where ExecuTorch has none."""
+        return None
+
+    def run_without_explorer(self, options: dict[str, Any]) -> Call | None:
+        """For a reproducer, where its partitioner is ours: how to make `run(program, inputs)`."""
         return None
 
     def kernel_ops(

@@ -47,6 +47,7 @@ class Artefacts:
         rounds: For each `to_backend`, the partitioner of each method.
         weight_origins: By key in the named data store.
         quantized_by: How a watched script quantised the programs, if that was seen.
+        delegated: As `to_executorch` received them, if they hold delegates.
         emitted: The `ExecutorchProgramManager`.
     """
 
@@ -57,4 +58,5 @@ class Artefacts:
     rounds: tuple[Mapping[str, Any], ...] = ()
     weight_origins: Mapping[str, WeightOrigin] = field(default_factory=dict)
     quantized_by: Any = None
+    delegated: Programs = field(default_factory=dict)
     emitted: Any = None

@@ -18,6 +18,9 @@ _MISSING_OUT_VARIANTS = re.compile(r"Missing out variants: (\{.*?\})")
 _KEPT_NOT_DELEGATED = "was not decomposed or delegated"
 _WRITES_WITH_GRAD = "leaf Variable that requires grad is being used in an in-place operation"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_ASIDE = re.compile(r" For more information, run with TORCH_LOGS=\S+")
+# A first line that only announces what follows, or that the next line goes on with.
+_RUNS_ON = re.compile(r"\A(.*(?:[:,(]|(?=\n\s*(?:- |Explanation: )))) *\n\s*")
 
 
 def describe(
@@ -66,15 +69,23 @@ def frames(chain: list[BaseException]) -> list[FrameType]:
 
 def _message(chain: list[BaseException]) -> str:
     innermost = chain[0]
-    text = str(innermost).strip()
+    text = _ASIDE.sub("", _COLOURS.sub("", str(innermost))).strip()
     if not text and (stack := traceback.extract_tb(innermost.__traceback__)):
         text = f"`{stack[-1].line}` in {stack[-1].name}"
-    lines = [f"{type(innermost).__name__}: {text}"[:_LONGEST_MESSAGE]]
+    # The first line is shown alone, so it must say what is wrong.
+    whole = _RUNS_ON.sub(r"\1 ", text)
+    lines = [_shortened(f"{type(innermost).__name__}: {whole}")]
     for outer in chain[1:]:
-        first = str(outer).strip().partition("\n")[0]
+        first = _ASIDE.sub("", str(outer)).strip().partition("\n")[0]
         if first and first not in lines[0] and text[:60] not in first:
             lines.append(f"{type(outer).__name__}: {first}"[:_LONGEST_MESSAGE])
     return _COLOURS.sub("", "\n".join(lines))
+
+
+def _shortened(text: str) -> str:
+    """Some errors print a whole graph before their point, so the middle is what goes."""
+    half = _LONGEST_MESSAGE // 2
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} … {text[-half:]}"
 
 
 def _at_node(record: Record, failure: Failure, node: Node) -> Failure:
@@ -86,30 +97,23 @@ def _at_node(record: Record, failure: Failure, node: Node) -> Failure:
     origin = marks.origin(node)
     if origin is None or origin >= len(record.aten):
         return _at_named_op(record, failure)
-    return _at_call(record, failure, origin)
+    return record.failure_at_call(failure, origin)
 
 
-def _at_call(record: Record, failure: Failure, aten_id: int) -> Failure:
-    call = record.aten[aten_id]
-    site = call.site
-    return dataclasses.replace(
-        failure, op=call.op, file=site.file, line=site.line, module=site.module
-    )
+def names_op(text: str, op: str) -> bool:
+    pattern = rf"\b{re.escape(op.removesuffix('.default'))}\b"
+    return bool(re.search(pattern, text.replace("::", ".")))
 
 
 def _at_named_op(record: Record, failure: Failure) -> Failure:
-    """Place the failure at an op only if the first line of its message names exactly one kind."""
-    headline = failure.headline.replace("::", ".")
+    """Place the failure at an op only if the first line of its message names one, on one line."""
     scope = next((p.op_ids for p in record.partitions if p.id == failure.partition), None)
     candidates = [record.ops[i] for i in scope] if scope else record.ops or record.aten
-    named: dict[str, int] = {}
-    for op in candidates:
-        if re.search(rf"\b{re.escape(op.op.removesuffix('.default'))}\b", headline):
-            named.setdefault(op.op, op.id)
-    if len(named) != 1:
+    named = [op for op in candidates if names_op(failure.headline, op.op)]
+    if len({(op.op, op.site.file, op.site.line) for op in named}) != 1:
         return failure
-    found = next(iter(named.values()))
-    return record.failure_at(failure, found) if record.ops else _at_call(record, failure, found)
+    place = record.failure_at if record.ops else record.failure_at_call
+    return place(failure, named[0].id)
 
 
 def _cpu_op_called(record: Record, names: list[str]) -> int | None:

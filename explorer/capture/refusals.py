@@ -6,6 +6,7 @@ A backend's package subclasses `Listener` to make the reasons concrete.
 """
 
 import dataclasses
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -19,6 +20,11 @@ from explorer.fx import marks, nodes
 from explorer.record import units
 from explorer.record.graph import Obstacle, Op, ReasonKind, Refusal, Suggestion
 from explorer.record.run import Record
+
+_ABOUT_SIZES = re.compile(r"dynamic|symbolic|SymInt", re.IGNORECASE)
+_FIXED_SIZES = Suggestion(
+    "Export with those axes at a fixed size, and pad the input or export a method for each size."
+)
 
 
 class Listener:
@@ -116,6 +122,13 @@ class Listener:
     def for_argument(self, op: Op, node: Node, why: verdicts.Why, otherwise: str = "") -> Refusal:
         """For a check on the op's arguments that was run again to see where it fails."""
         refusal = self.refusal(op, node, "argument", why.text or otherwise)
+        dynamic = [at for at, size in enumerate(op.out_shape or ()) if isinstance(size, str)]
+        if dynamic and _ABOUT_SIZES.search(refusal.reason):
+            axes = (
+                f"{'axes' if len(dynamic) > 1 else 'axis'} {units.listing(list(map(str, dynamic)))}"
+            )
+            values = f"a dynamic size, which it has on {axes}"
+            return dataclasses.replace(refusal, values=values, suggestion=_FIXED_SIZES)
         return dataclasses.replace(refusal, values=why.values)
 
     def source_of(self, node: Node) -> tuple[str, int | None]:

@@ -79,7 +79,9 @@ def record_tags(
 def _explain(record: Record, listener: Listener, op_id: int, node: Node, program: Any) -> Refusal:
     with observing(record, "tag", f"The reason for {record.ops[op_id].op}"):
         refusal = listener.explain(record.ops[op_id], node, program)
-        return dataclasses.replace(refusal, suggestion=listener.suggest(refusal, node))
+        return dataclasses.replace(
+            refusal, suggestion=listener.suggest(refusal, node) or refusal.suggestion
+        )
     words = "; ".join(listener.words.get(node, ()))
     if words:
         return Refusal(op_id, listener.name, "reported", words=words)

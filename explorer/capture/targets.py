@@ -86,6 +86,7 @@ LOG_RECORD = Target("logging", "Logger.callHandlers", ("record",))
 SPECIALISE_SYMBOL = Target(
     "torch.fx.experimental.symbolic_shapes", "ShapeEnv._set_replacement", ("a", "tgt")
 )
+ADD_GUARD = Target("torch.fx.experimental.symbolic_shapes", "ShapeEnv._log_guard", ("prefix", "g"))
 FILTER_FRAMES = Target(
     "torch.fx.proxy", "TracerBase._filter_traceback_frames", ("user_stack_summary",)
 )

@@ -21,7 +21,7 @@ from explorer.capture import callers, decomposing, delegating, emit, exporting, 
 from explorer.capture.adapter import Adapters
 from explorer.capture.artefacts import DELEGATE_WHOLE, WRAP_DELEGATE, Edge, SeenCall
 from explorer.capture.exported import mark_origins, origins_marked
-from explorer.capture.hooks import ONE_AT_A_TIME, Hook, Hooks, UpstreamCall
+from explorer.capture.hooks import ONE_AT_A_TIME, Hook, Hooks, UpstreamCall, observing
 from explorer.capture.lineages import Lineages, State
 from explorer.capture.observation import Observation
 from explorer.fx.programs import Programs, all_detached, only_delegate
@@ -301,6 +301,9 @@ class Watcher(Hooks):
             decomposing.close(observation, edge, self._adapters, about_to_change=True)
             delegating.close_without_partitioner(observation)
             observation.stages.begin("emit", "to_executorch")
+            if observation.record.partitions:
+                with observing(observation.record, "verify", "The graph around the delegates"):
+                    observation.keep(delegated=all_detached(edge.programs, graph=True))
             _follow_methods(observation, "emit", edge)
             recorder = emit.EmitRecorder(observation, hooks)
             with observation.stages.attempting():

@@ -15,7 +15,7 @@ _OWN_FAULT = 70
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0; 1 when a stage or a check failed; 2 for a wrong call; 70 for a fault of ours."""
     arguments = parser().parse_args(argv)
-    from explorer.cli import commands, doctor, optimizing, script, user_code
+    from explorer.cli import commands, doctor, optimizing, reducing, script, user_code
 
     handlers = {
         "demo": commands.demo,
@@ -23,6 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "compare": commands.compare,
         "check": commands.check,
         "optimize": optimizing.optimize,
+        "reduce": reducing.reduce,
         "watch": script.watch,
         "doctor": doctor.doctor,
     }

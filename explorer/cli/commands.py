@@ -85,8 +85,7 @@ def _refuse_flags_for_saved_run(flags: argparse.Namespace) -> None:
     given = [name for name in _LOWERING_FLAGS if getattr(flags, name)]
     if flags.command == "report" and flags.min_sqnr is not None:
         given.append("min_sqnr")
-    if flags.strict is not None:
-        given.append("strict")
+    given += (name for name in ("strict", "search_seconds") if getattr(flags, name) is not None)
     if flags.target.endswith(".etrun") and given:
         raise WrongValue(f"--{given[0].replace('_', '-')} cannot change a saved run")
 

@@ -109,6 +109,12 @@ def _lowering_flags(command: argparse.ArgumentParser, *, stops_early: bool = Tru
         metavar="NAME=VALUE",
         help="a method of the program that returns this value",
     )
+    command.add_argument(
+        "--search-seconds",
+        type=limit,
+        metavar="SECONDS",
+        help="for cutting the graph down to place a failure; default 60, and 600 for reduce",
+    )
     command.add_argument("--title", help="the run's name")
     command.add_argument(
         "--length", type=int, metavar="N", help="for hf:NAME, the input's tokens or seconds"
@@ -222,6 +228,20 @@ def parser() -> argparse.ArgumentParser:
     optimize.add_argument("--json", action="store_true", help="print the trials as JSON")
     _lowering_flags(optimize, stops_early=False)
     _output_flags(optimize, "optimized.html")
+
+    reduce = add("reduce", "Cut a failing model down to a short script for a bug report.")
+    reduce.add_argument(
+        "target", metavar="TARGET", help="model.py:build, pkg.mod:build, m.pt2 or hf:NAME"
+    )
+    reduce.add_argument(
+        "-o",
+        "--output",
+        default="repro.py",
+        metavar="repro.py",
+        help="the script; default repro.py",
+    )
+    reduce.add_argument("--json", action="store_true", help="print the result as JSON")
+    _lowering_flags(reduce)
 
     add("doctor", "Say what works on this machine, and how to get the rest.")
     return top

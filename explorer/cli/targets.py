@@ -96,6 +96,7 @@ def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
         "constant_methods": dict(flags.constant_method) or None,
         **{name: getattr(flags, name) for name in ("strict", "title", "length", "layers")},
         **accuracy_settings(flags),
+        **({} if flags.search_seconds is None else {"search_seconds": flags.search_seconds}),
     }
 
 

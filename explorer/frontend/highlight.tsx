@@ -22,3 +22,7 @@ export function highlighted(text: string, language: string): ComponentChildren {
   if (!known || text.length > LONGEST_COLOURED) return text;
   return draw(Prism.tokenize(text, Prism.languages[language]));
 }
+
+/** Prose in which `this` is code. */
+export const withCode = (text: string) =>
+  text.split(/`([^`\n]+)`/).map((part, at) => at % 2 ? <code key={at}>{part}</code> : part);

@@ -48,6 +48,13 @@ export type DiffRow = [sign: "=" | "+" | "-" | "~" | "…", text: string, ops: O
 export type PassCounts = [added: number, removed: number, changed: number];
 export type PassDoc = [summary: string, rest: string, location: string];
 
+export interface PassError {
+  status: "match" | "wrong" | "unchecked";
+  height: number;
+  label: string;
+  words: string;
+}
+
 export interface Pass {
   name: string;
   status: string;
@@ -56,6 +63,7 @@ export interface Pass {
   counts: PassCounts;
   reordered: boolean;
   rows: DiffRow[];
+  error: PassError | null;
 }
 
 export interface Member {

@@ -3,7 +3,7 @@ import { Fold } from "./blocks/blocks.tsx";
 import { Button } from "./buttons.tsx";
 import { useView } from "./context.ts";
 import { count } from "./format.ts";
-import { highlighted } from "./highlight.tsx";
+import { highlighted, withCode } from "./highlight.tsx";
 import type { Claim, Finding, Summary } from "./page.ts";
 
 const SHOWN_AT_FIRST = 3;
@@ -11,10 +11,6 @@ const CLAIM_MARKS: Record<string, string> = { yes: "✓", no: "✕", unchecked: 
 
 /** A fix that lists modules can be very long. Its code gives all of it. */
 const brief = (fix: string) => fix.length > 60 ? `${fix.slice(0, 59)}…` : fix;
-
-/** Prose in which `this` is code. */
-const withCode = (text: string) =>
-  text.split(/`([^`\n]+)`/).map((part, at) => at % 2 ? <code key={at}>{part}</code> : part);
 
 function FindingCard({ finding }: { finding: Finding }) {
   const { select, tries } = useView();

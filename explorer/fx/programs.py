@@ -47,13 +47,20 @@ def detached(program: ExportedProgram, *, graph: bool = False) -> ExportedProgra
     twin._constants = dict(program.constants)
     twin._graph_signature = copy.deepcopy(program.graph_signature)
     if graph:
-        twin._graph_module = copy.deepcopy(program.graph_module)
+        # A lowered module holds its weights, and no pass changes it.
+        shared = {id(each): copy.copy(each) for each in lowered_modules(program)}
+        twin._graph_module = copy.deepcopy(program.graph_module, shared)
         # Copying renames nodes called after a Python builtin, such as `input`.
         for new, old in zip(twin.graph.nodes, program.graph.nodes, strict=True):
             new.name = old.name
             if new.op == "placeholder":
                 new.target = old.target
     return twin
+
+
+def lowered_modules(program: ExportedProgram) -> list[Any]:
+    calls = (node for _, node in nodes.walk(program.graph_module) if nodes.is_delegate(node))
+    return list(map(nodes.lowered_module, calls))
 
 
 def all_detached(programs: Programs, *, graph: bool = False) -> dict[str, ExportedProgram]:

@@ -7,7 +7,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from explorer.fx.programs import Programs, all_detached
+from explorer.fx.programs import Programs, all_detached, lowered_modules
 
 
 class TensorCopies:
@@ -31,6 +31,12 @@ class TensorCopies:
             held = pytree.tree_map_only(torch.Tensor, self._as_it_was, _tensors_of(twin))
             twin._state_dict, twin._constants, twin._example_inputs = held
         return twins
+
+    def put_in_delegates(self, programs: Programs) -> Programs:
+        """As `put_in`, and in their delegates' graphs too. The programs' graphs must be ours."""
+        for lowered in (each for program in programs.values() for each in lowered_modules(program)):
+            lowered._original_exported_program = self.put_in({"": lowered.original_module})[""]
+        return self.put_in(programs)
 
     def changed_weights(self, edge_programs: Programs) -> Iterator[str]:
         """The names of those with other values now, but for state that the model itself writes."""

@@ -10,13 +10,14 @@ from typing import Any
 
 from explorer.capture import exporting
 from explorer.capture.file_parts import write_files
-from explorer.capture.hooks import ONE_AT_A_TIME, Hooks
+from explorer.capture.hooks import ONE_AT_A_TIME, Hooks, observing
 from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
 from explorer.capture.stages import Progress, StageReporter, no_progress
 from explorer.fx.model_state import generators_restored
 from explorer.measure import machine
-from explorer.pipeline import driving, finishing, other_export, preview, racing
+from explorer.pipeline import driving, finishing, preview, racing
+from explorer.pipeline.diagnosis import other_export
 from explorer.pipeline.driving import StopAfter
 from explorer.pipeline.harness import Children
 from explorer.pipeline.quantizing import stage as quantize_stage
@@ -38,6 +39,7 @@ class Experiment:
 
     Attributes:
         timing_turn: Held while timing, so that a sweep's other points can wait.
+        children: If set, its runs use these and leave them running.
         keeps_programs: Whether `last_program` holds what the latest run emitted.
     """
 
@@ -45,13 +47,17 @@ class Experiment:
         self.workload, self.settings, self.pte = workload, settings, pte
         self.keeps_programs = False
         self.last_program: InMemory | None = None
-        self._children: Children | None = None
+        self.children: Children | None = None
         self.timing_turn: finishing.TimingTurn = contextlib.nullcontext
         self._checkpoint: Checkpoint | None = None
         self._backend_setup: dict[str, dict[Any, Any]] = defaultdict(dict)
 
     def run(self, recipe: Recipe, until: str, progress: Progress = no_progress) -> Record:
         """Take the model as far as `until`. A failure or a Ctrl-C gives a partial record."""
+        return self.observe(recipe, until, progress).record
+
+    def observe(self, recipe: Recipe, until: str, progress: Progress) -> Observation:
+        """As `run`, with the graphs that the lowering made."""
         quantize_stage.check(self.workload, recipe)
         if recipe.strict is None:
             recipe = dataclasses.replace(recipe, strict=self.workload.strict)
@@ -84,11 +90,11 @@ class Experiment:
                 self.settings,
                 until,
                 self.timing_turn,
-                self._children,
+                self.children,
             )
         emitted = self.keeps_programs and observation.artefacts.emitted
         self.last_program = InMemory(emitted) if emitted else None
-        return observation.record
+        return observation
 
     @contextlib.contextmanager
     def searching(self) -> Iterator[None]:
@@ -96,30 +102,30 @@ class Experiment:
         before = self.settings, self.pte, self.keeps_programs
         for calibration in self.workload.calibration.values():
             calibration.keep_for_later_runs()
-        with Children(self.settings.timeout) as self._children:
+        with Children(self.settings.timeout) as self.children:
             self.settings = dataclasses.replace(self.settings, always_ranks=False)
             self.pte, self.keeps_programs = None, True
             try:
                 # They import torch while the baseline is lowered.
-                self._children.worker("program")
-                self._children.worker("eager")
+                self.children.worker("program")
+                self.children.worker("eager")
                 yield
             finally:
                 self.settings, self.pte, self.keeps_programs = before
-                self._children = None
+                self.children = None
 
     def race(self, programs: Sequence[KeptProgram]) -> list[list[Timing]]:
         """Time these programs of its runs in turn."""
         with Children(self.settings.timeout) as own, silenced():
-            worker = (self._children or own).worker("program")
+            worker = (self.children or own).worker("program")
             return racing.race(programs, self.workload, self.settings, worker)
 
     def _try_other_exports(self, observation: Observation, recipe: Recipe) -> None:
         record = observation.record
 
-        def as_far_as_edge(workload: Workload, other: Recipe) -> Record:
+        def lowered(workload: Workload, other: Recipe, until: str) -> Record:
             observation.stages.progress(record, "trying another way to export")
-            driver = StopAfter("decompose")
+            driver = StopAfter(until)
             trial = Observation(StageReporter(Record()), driver)
             with driving.ending_in_the_record(trial):
                 Experiment(workload, self.settings)._lower(trial, other, driver)
@@ -131,8 +137,12 @@ class Experiment:
         if recipe.quantizing and record.stage("export").status == "ok":
             return
         plain = dataclasses.replace(recipe, quantizing=None)
-        with driving.ending_in_the_record(observation):
-            if failure := other_export.explained(record, self.workload, plain, as_far_as_edge):
+        with (
+            driving.ending_in_the_record(observation),
+            observing(record, "export", "Other ways to export"),
+            silenced(),
+        ):
+            if failure := other_export.explained(record, self.workload, plain, lowered):
                 record.revise_failure(failure)
 
     def _lower(self, observation: Observation, recipe: Recipe, driver: StopAfter) -> None:

@@ -1,4 +1,4 @@
-"""What follows any lowering, ours or a watched script's: measuring it, and offering fixes."""
+"""What follows any lowering, ours or a watched script's: measuring, diagnosis and fixes."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
 from explorer.pipeline import driving
 from explorer.pipeline.benchmark import benchmark
+from explorer.pipeline.diagnosis.diagnosing import diagnose
 from explorer.pipeline.harness import Children, Harness
 from explorer.pipeline.quantizing import concluding
 from explorer.pipeline.settings import Settings
@@ -17,7 +18,6 @@ from explorer.recipe import fixes
 from explorer.recipe.fixes.keep_on_cpu import explain_kept
 from explorer.recipe.recipe import Recipe
 from explorer.recipe.script import script
-from explorer.record.run import Record
 
 # Gives a block that is held while anything is timed.
 TimingTurn = Callable[[], contextlib.AbstractContextManager[None]]
@@ -35,41 +35,38 @@ def finish(
     """Verify and time the emitted program if `until` asks, and complete the record."""
     record = observation.record
     stopped = record.failure or record.interrupted
-    if observation.artefacts.emitted and not stopped and until in ("verify", "benchmark"):
-        with driving.ending_in_the_record(observation):
-            _measure(Harness(observation, recipe, workload, settings, children), until, timing_turn)
+    measures = observation.artefacts.emitted and not stopped and until in ("verify", "benchmark")
+    with (
+        driving.ending_in_the_record(observation),
+        Harness(observation, recipe, workload, settings, children) as harness,
+    ):
+        if measures:
+            with driving.ending_in_the_record(observation):
+                _measure(harness, until, timing_turn)
+        diagnose(harness)
     with driving.ending_in_the_record(observation), silenced():
         with observing(record, "quantize", "What the backends made of each layer"):
             concluding.conclude(record, recipe.backends)
         explain_kept(record, recipe)
-        _explain_failure(record, recipe)
         _write_scripts(observation, recipe, list(workload.inputs))
 
 
 def _measure(harness: Harness, until: str, timing_turn: TimingTurn) -> None:
     stages, timed = harness.stages, until == "benchmark"
-    with harness:
-        with stages.working("verify", "starting the runtime"):
-            harness.worker("program")
-            if timed:
-                harness.worker("eager")
-            unavailable = verify(harness)
-        if not timed:
-            return
-        if unavailable:
-            stages.end("benchmark", unavailable, "unavailable")
-        elif not harness.methods_that_ran:
-            stages.end("benchmark", "the program did not run", "skipped")
-        else:
-            with timing_turn(), stages.working("benchmark", "timing"):
-                benchmark(harness)
-
-
-def _explain_failure(record: Record, recipe: Recipe) -> None:
-    for backend in recipe.backends:
-        if record.failure:
-            with observing(record, record.failure.stage, f"What {backend.name} knows of it"):
-                record.revise_failure(backend.explain_failure(record.failure))
+    with stages.working("verify", "starting the runtime"):
+        harness.worker("program")
+        if timed:
+            harness.worker("eager")
+        unavailable = verify(harness)
+    if not timed:
+        return
+    if unavailable:
+        stages.end("benchmark", unavailable, "unavailable")
+    elif not harness.methods_that_ran:
+        stages.end("benchmark", "the program did not run", "skipped")
+    else:
+        with timing_turn(), stages.working("benchmark", "timing"):
+            benchmark(harness)
 
 
 def _write_scripts(observation: Observation, recipe: Recipe, methods: list[str]) -> None:

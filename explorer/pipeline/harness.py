@@ -66,8 +66,8 @@ class Harness(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.record, self.stages = observation.record, observation.stages
-        self.artefacts, self._recipe, self.settings = observation.artefacts, recipe, settings
-        self.inputs = workload.inputs
+        self.artefacts, self.recipe, self.settings = observation.artefacts, recipe, settings
+        self.workload, self.inputs = workload, workload.inputs
         self.eager = EagerModel(workload.module, workload.programs)
         if recipe.quantizing:
             self.eager = EagerModel(None, self.artefacts.programs)
@@ -76,7 +76,7 @@ class Harness(contextlib.ExitStack):
         self.methods_that_ran: list[str] = []
         self.steps, self.generation, self.steps_ran = workload.steps, workload.generation, False
         self.threads = settings.threads or torch.get_num_threads()
-        self._children = children or self.enter_context(Children(settings.timeout))
+        self.children = children or self.enter_context(Children(settings.timeout))
         self._held: dict[Worker, WrittenProgram] = {}
 
     @functools.cached_property
@@ -106,7 +106,7 @@ class Harness(contextlib.ExitStack):
 
     def worker(self, role: str) -> Worker:
         """The child for this role. Asking early lets it import torch while other work goes on."""
-        return self._children.worker(role)
+        return self.children.worker(role)
 
     def holding(self, role: str, program: WrittenProgram) -> Worker:
         """The child for this role, with this program open in it."""
@@ -127,7 +127,7 @@ class Harness(contextlib.ExitStack):
     def undelegated(self) -> WrittenProgram:
         """The same programs, passes and configs, lowered with no partitioner."""
         config = UserObject("compile_config", self._unchecked_config())
-        recipe = dataclasses.replace(self._recipe.without_delegates(), compile_config=config)
+        recipe = dataclasses.replace(self.recipe.without_delegates(), compile_config=config)
         programs = self.artefacts.programs
         with Watcher.unobserved():
             arguments = lowering.entry_arguments(recipe, list(programs))
@@ -135,7 +135,7 @@ class Harness(contextlib.ExitStack):
 
     def relowered(self, programs: Programs, *, stores_state: bool = False) -> WrittenProgram:
         """These edge programs, through the rest of the run's own recipe."""
-        recipe = fixes.applied(self._recipe, ["init_buffers"] if stores_state else [])
+        recipe = fixes.applied(self.recipe, ["init_buffers"] if stores_state else [])
         edge = Edge(programs, self._unchecked_config(), self.edge.constant_methods)
         with Watcher.unobserved(), lowering.in_contexts(recipe):
             arguments = lowering.entry_arguments(recipe, list(programs))

@@ -23,6 +23,7 @@ class Settings:
     profile: bool = True
     metric: Callable[[Any, Any], Any] | None = None
     min_sqnr_db: float = DEFAULT_MIN_SQNR_DB
+    search_seconds: float = 60.0
     # Without it, layers are ranked only where the accuracy is too low.
     always_ranks: bool = True
 
@@ -30,6 +31,10 @@ class Settings:
         for name in ("timeout", "benchmark_seconds"):
             if not _is_number(value := getattr(self, name)) or value == 0:
                 raise WrongValue(f"{name} must be a positive number of seconds, not {value!r}")
+        if not _is_number(self.search_seconds):
+            raise WrongValue(
+                f"search_seconds must be a number of seconds, not {self.search_seconds!r}"
+            )
         if self.threads is not None and (type(self.threads) is not int or self.threads < 1):
             raise WrongValue(f"threads must be a positive integer, not {self.threads!r}")
         for name in self.contenders:

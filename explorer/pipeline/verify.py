@@ -4,11 +4,13 @@ import dataclasses
 import importlib.util
 
 from explorer.backends.runtime import CannotRun
+from explorer.capture.hooks import observing
 from explorer.measure import pte_runner, runtime_errors
 from explorer.measure.worker import ChildFailed
 from explorer.pipeline.calls.checking import check_calls
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.quantizing.against_float import AgainstFloat
+from explorer.pipeline.replaying.simulating import simulate
 from explorer.pipeline.trial import Trial
 from explorer.record import units
 from explorer.record.run import Record
@@ -29,6 +31,8 @@ def verify(harness: Harness) -> str | None:
         if not _runtime_has_what_it_needs(harness):
             return None
     except CannotRun as reason:
+        with observing(record, "verify", "The simulation in eager"):
+            simulate(harness)
         stages.end("verify", str(reason), "unavailable")
         return str(reason)
     for method, all_inputs in harness.inputs.items():

@@ -61,6 +61,7 @@ class _KeepingTensors(_Script):
         with observing(observation.record, "verify", "A copy of the weights"):
             observation.keep(
                 programs=copies.put_in(artefacts.programs),
+                delegated=copies.put_in_delegates(artefacts.delegated),
                 edge=dataclasses.replace(edge, programs=copies.put_in(edge.programs)),
             )
             if changed := units.listing(sorted(set(copies.changed_weights(edge.programs)))):

@@ -1,5 +1,6 @@
 """The model and its inputs, checked and put in one form."""
 
+import copy
 import inspect
 import os
 from collections import Counter
@@ -84,6 +85,12 @@ class Workload:
         if not workload.steps:
             workload.steps, workload.generation = found.steps, found.generation
         return workload
+
+    def variant(self, **changes: Any) -> "Workload":
+        """A copy with these attributes changed. Without `programs`, it is yet to be exported."""
+        twin = copy.copy(self)
+        vars(twin).update({"programs": {}, "calibration": {}} | changes)
+        return twin
 
     def float_form(self, *, quantizing: bool) -> FloatForm | None:
         """The model itself, once exported, if the run quantises it; otherwise any reference."""

@@ -1,6 +1,7 @@
 """Writes a recipe as plain ExecuTorch code that gives the same `.pte`."""
 
 import ast
+import dataclasses
 import enum
 import inspect
 import re
@@ -8,15 +9,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from executorch.exir.dialects.edge._ops import EdgeOpOverload
+from torch._ops import OpOverload
 
 from explorer.backends.calls import Call, UserObject
 from explorer.fx.nodes import op_name
 from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
 
+_UPSTREAM = ("torch", "torchao", "executorch", "explorer")
 
-def script(recipe: Recipe, methods: Sequence[str], *, is_quantized: bool = False) -> str:
-    """A module that defines `lower(program, ...)`, with the user's own objects as parameters."""
-    writer = _Writer()
+
+def script(
+    recipe: Recipe, methods: Sequence[str], *, is_quantized: bool = False, whole: bool = False
+) -> str:
+    """A module that defines `lower(program, ...)`.
+
+    The user's own objects are its parameters; or if it is to be `whole`, it makes them anew.
+    """
+    writer = Writer(makes_objects=whole)
     writer.imports[f"from executorch.exir import {recipe.entry}"] = None
     program = "program" if list(methods) == ["forward"] else "programs"
     body = [_on_each(program, step) for step in _preparing(recipe, writer, program)]
@@ -45,7 +54,7 @@ def script(recipe: Recipe, methods: Sequence[str], *, is_quantized: bool = False
     return "\n\n\n".join(("\n".join(imports), *writer.definitions, function)) + "\n"
 
 
-def _preparing(recipe: Recipe, writer: "_Writer", parameter: str) -> list[str]:
+def _preparing(recipe: Recipe, writer: "Writer", parameter: str) -> list[str]:
     """Expressions that each make a new `program`. torchao starts again from the model."""
     steps = [f"{writer.pasted(rewrite)}(program)" for rewrite in recipe.rewrites]
     if (scheme := recipe.quantizing) is None:
@@ -64,6 +73,17 @@ def _on_each(parameter: str, step: str) -> str:
     return f"programs = {{name: {step} for name, program in programs.items()}}"
 
 
+def _changed_fields(value: Any) -> dict[str, Any]:
+    if not dataclasses.is_dataclass(value):
+        return {}
+    given = ((each, getattr(value, each.name)) for each in dataclasses.fields(value))
+    return {
+        field.name: own
+        for field, own in given
+        if (own and isinstance(own, list)) or field.default not in (dataclasses.MISSING, own)
+    }
+
+
 class _Code(str):
     """Written as it is, with no quotes."""
 
@@ -71,10 +91,11 @@ class _Code(str):
         return str(self)
 
 
-class _Writer:
+class Writer:
     """Writes values as Python source, and collects what that source needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, makes_objects: bool = False) -> None:
+        self._makes_objects = makes_objects
         self.imports: dict[str, None] = {}
         self.definitions: dict[str, None] = {}
         self._objects: dict[str, Any] = {}
@@ -93,6 +114,8 @@ class _Writer:
             arguments = ", ".join((*map(self.source, value.args), *keywords))
             name = self.pasted if value.pasted else self._imported
             return f"{name(value.function)}({arguments})"
+        if isinstance(value, UserObject) and self._makes_objects:
+            return self.source(self._made_anew(value.value))
         if isinstance(value, UserObject):
             self._objects[value.name] = value.value
             return value.name
@@ -103,12 +126,31 @@ class _Writer:
         if isinstance(value, EdgeOpOverload):
             self.imports["from executorch.exir.dialects._ops import ops as exir_ops"] = None
             return f"exir_ops.edge.{op_name(value)}"
+        if isinstance(value, OpOverload):
+            self.imports["import torch"] = None
+            return f"torch.ops.{value}"
         if isinstance(value, list):
             return f"[{', '.join(map(self.source, value))}]"
         if isinstance(value, dict):
             items = (f"{key!r}: {self.source(item)}" for key, item in value.items())
             return "{" + ", ".join(items) + "}"
         return repr(value)
+
+    def _made_anew(self, value: Any) -> Any:
+        """A config from its changed fields, and any other object from its class alone."""
+        if isinstance(value, list | tuple):
+            return list(map(self._made_anew, value))
+        if isinstance(value, dict):
+            return {key: self._made_anew(each) for key, each in value.items()}
+        if isinstance(value, int | float | str | enum.Enum | OpOverload | EdgeOpOverload | None):
+            return value
+        is_definition = inspect.isclass(value) or inspect.isfunction(value)
+        defined = value if is_definition else type(value)
+        is_own = defined.__module__.partition(".")[0] not in _UPSTREAM
+        if is_definition:
+            return _Code(self.pasted(value) if is_own else self._imported(value))
+        changed = {name: self._made_anew(each) for name, each in _changed_fields(value).items()}
+        return Call(defined, (), changed, pasted=is_own)
 
     def _imported(self, defined: Any) -> str:
         self.imports[f"from {defined.__module__} import {defined.__name__}"] = None

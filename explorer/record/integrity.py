@@ -76,6 +76,8 @@ def _aten_references(record: Record) -> Iterator[int | None]:
     yield from (op.origin for op in record.ops)
     for layer in record.quantization.layers if record.quantization else ():
         yield from layer.aten_ids
+    if record.reduction:
+        yield from record.reduction.aten_ids
     for history in record.histories:
         if history.stage == "decompose":
             yield from _history_ids(history)
@@ -111,6 +113,8 @@ def _op_references(record: Record) -> Iterator[int | None]:
         yield from (record.divergence.op_id, *(p.op_id for p in record.divergence.probes))
     if record.failure:
         yield record.failure.op_id
+    if record.replay and record.replay.overflow:
+        yield record.replay.overflow.op_id
 
 
 def _partition_references(record: Record) -> Iterator[str | None]:

@@ -36,6 +36,10 @@ def without_source(record: Record) -> Record:
         record.failure,
         message=scrub(record.failure.message),
         traceback=scrub(record.failure.traceback),
+        upstream=scrub(record.failure.upstream),
+    )
+    replay = record.replay and dataclasses.replace(
+        record.replay, checks=scrubbed(record.replay.checks)
     )
     return dataclasses.replace(
         record,
@@ -50,6 +54,7 @@ def without_source(record: Record) -> Record:
         refusals=tuple(map(_without_condition, record.refusals)),
         checks=scrubbed(record.checks),
         calls=calls,
+        replay=replay,
         stages={
             name: dataclasses.replace(stage, detail=scrub(stage.detail))
             for name, stage in record.stages.items()

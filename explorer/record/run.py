@@ -7,6 +7,7 @@ from typing import Literal
 
 from explorer.record.calls import Calls
 from explorer.record.codegen import Codegen
+from explorer.record.experiments import Reduction, Replay, ReplayedPass
 from explorer.record.graph import (
     AtenCall,
     Constant,
@@ -40,11 +41,15 @@ Status = Literal["ok", "failed", "skipped", "unavailable", "interrupted", "runni
 FailureKind = Literal[
     "error", "missing_kernel", "missing_out_variant", "missing_fallback", "wrong_numbers", "input"
 ]
+FixOutcome = Literal["cures", "fails otherwise", "fails alike"]
 # A step of a sequence is wrong, or does not run, where one call from a fresh load is right.
 STATE_CAUSES = ("frozen_attribute", "unshared_state", "wrong_state")
 FailureCause = Literal[
     "specialised_axis", "kept_not_delegated", "not_written", "needs_no_grad", "other_export",
     "frozen_attribute", "unshared_state", "wrong_state",
+    "data_dependent", "violated_dim", "example_of_one", "bad_dynamic_shapes", "not_flattened",
+    "untraceable", "fails_in_eager", "dtypes", "not_core", "unbounded_size", "not_emitted",
+    "runtime_check", "backend_limit", "faulty_pass", "hung",
 ]  # fmt: skip
 
 
@@ -80,7 +85,8 @@ class Failure:
         step: The pass or call that was under way.
         message: It leads with the innermost cause.
         cause: Set where it is of a family that is known.
-        suggestion: What the backend at fault advises.
+        suggestion: What to do about it, where that was found while the model was at hand.
+        upstream: The error as it was raised, once `message` leads with a plain account of it.
     """
 
     stage: str
@@ -96,10 +102,24 @@ class Failure:
     kind: FailureKind = "error"
     cause: FailureCause | None = None
     suggestion: Suggestion | None = None
+    upstream: str = ""
 
     @property
     def headline(self) -> str:
         return self.message.partition("\n")[0]
+
+    @property
+    def as_raised(self) -> str:
+        return self.upstream or self.message
+
+    def restated(
+        self, lead: str, cause: FailureCause | None, advice: Suggestion | None
+    ) -> "Failure":
+        """The failure in plain words, in place of any earlier ones, above upstream's."""
+        raised = self.as_raised
+        return dataclasses.replace(
+            self, message=f"{lead}\n{raised}", upstream=raised, cause=cause, suggestion=advice
+        )
 
 
 @dataclass(frozen=True)
@@ -154,6 +174,7 @@ class Record:
             it under that fix's name.
         cures: For each of those fixes that rewrites ops, which they are.
         chosen: What the explorer chose for a model that was given by name.
+        tried_fixes: What came of each fix that was tried on the failure.
     """
 
     title: str = "model"
@@ -196,6 +217,9 @@ class Record:
     cures: dict[str, Cure] = field(default_factory=dict)
     calls: Calls | None = None
     chosen: str = ""
+    reduction: Reduction | None = None
+    replay: Replay | None = None
+    tried_fixes: dict[str, FixOutcome] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # A run saved before a stage existed did not reach it.
@@ -212,6 +236,15 @@ class Record:
     @property
     def interrupted(self) -> bool:
         return bool(self.stages_that_are("interrupted"))
+
+    @property
+    def simulated_checks(self) -> tuple[Check, ...]:
+        return self.replay.checks if self.replay else ()
+
+    @property
+    def is_wrong_in_simulation(self) -> bool:
+        """Its failure was seen in eager, and the program itself was not run."""
+        return bool(self.simulated_checks and self.failure and self.failure.kind == "wrong_numbers")
 
     @property
     def writes_buffers(self) -> bool:
@@ -258,6 +291,18 @@ class Record:
             module=op.site.module,
         )  # fmt: skip
 
+    def failure_at_call(self, failure: Failure, aten_id: int) -> Failure:
+        """`failure`, placed at an ATen call; and at a piece of it, in its partition if any is."""
+        pieces = [op.id for op in self.ops if op.origin == aten_id]
+        held = next((p.op_ids for p in self.partitions if p.id == failure.partition), ())
+        if pieces:
+            return self.failure_at(failure, next((i for i in pieces if i in held), pieces[-1]))
+        call = self.aten[aten_id]
+        site = call.site
+        return dataclasses.replace(
+            failure, op=call.op, file=site.file, line=site.line, module=site.module
+        )
+
     def site_of_write(self, method: str, name: str, op_id: int | None) -> Site:
         """Where a buffer or an input is last written to. `op_id` gives its new value."""
         calls = (
@@ -288,6 +333,14 @@ class Record:
             for own in holders.values()
             if any(e.method != own[0].method and not self.shares(own[0], e) for e in own)
         ]
+
+    def add_replayed(
+        self, passes: tuple[ReplayedPass, ...] = (), checks: tuple[Check, ...] = ()
+    ) -> None:
+        known = self.replay or Replay()
+        self.replay = dataclasses.replace(
+            known, passes=known.passes + passes, checks=known.checks + checks
+        )
 
     def note_gap(self, gap: Gap) -> None:
         if gap not in self.gaps:

@@ -1,10 +1,13 @@
 """The list of a stage's passes, with a diff for each."""
 
+import math
 import re
 
 from explorer.analysis import passes
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
+from explorer.record import units
+from explorer.record.experiments import ReplayedPass
 from explorer.record.passes import Line, PassHistory, PassInfo, PassRun
 from explorer.views.schema import (
     ChangedDiffRow,
@@ -13,11 +16,14 @@ from explorer.views.schema import (
     Pass,
     PassCounts,
     PassDoc,
+    PassError,
     PassesBlock,
     PassGroup,
 )
 
 _LONGEST_LABEL = 110
+# An error bar runs from 1e-8, below float32's rounding, to 1.
+_DECADES = 8
 
 
 def pass_list(index: Index, stage: str) -> PassesBlock | None:
@@ -60,11 +66,12 @@ def _member(index: Index, history: PassHistory) -> Member:
         for line in history.start
     ]
     runs = []
-    for run, before, after in passes.replay(history):
+    in_eager = passes.in_eager(index, history)
+    for (run, before, after), replayed in zip(passes.replay(history), in_eager, strict=True):
         # A pass that did not finish shows the graph that it was given.
         has_rows = run.changes_graph or run.status in ("failed", "interrupted")
         rows = passes.diff(before, after) if has_rows else []
-        runs.append(_pass(run, [_diff_row(index, history, row) for row in rows]))
+        runs.append(_pass(run, [_diff_row(index, history, row) for row in rows], replayed))
     return Member(
         name=history.partition or history.method,
         ops=_ops(index, history, *history.start),
@@ -73,7 +80,7 @@ def _member(index: Index, history: PassHistory) -> Member:
     )
 
 
-def _pass(run: PassRun, rows: list[DiffRow]) -> Pass:
+def _pass(run: PassRun, rows: list[DiffRow], replayed: ReplayedPass | None) -> Pass:
     return Pass(
         name=run.name,
         status=run.status,
@@ -82,6 +89,26 @@ def _pass(run: PassRun, rows: list[DiffRow]) -> Pass:
         counts=PassCounts(added=len(run.added), removed=len(run.removed), changed=len(run.changed)),
         reordered=bool(run.order),
         rows=rows,
+        error=_error(replayed) if replayed else None,
+    )
+
+
+def _error(step: ReplayedPass) -> PassError:
+    if step.ok is None:
+        words = f"Its results were not checked: {step.detail}."
+        return PassError(status="unchecked", height=0, label="not checked", words=words)
+    error = step.relative_error
+    # A wrong shape or a NaN has no size.
+    size = 1.0 if error is None and not step.ok else error or 0
+    height = 1 + math.log10(min(max(size, 10**-_DECADES), 1)) / _DECADES
+    label = f"{size:.0e}" if size else "0"
+    verdict = "match those before the first pass" if step.ok else "are wrong"
+    figure = step.detail or f"the largest error is {units.number(size)} of their RMS"
+    return PassError(
+        status="match" if step.ok else "wrong",
+        height=height,
+        label=label,
+        words=f"Run in eager after this pass, the partition's results {verdict}: {figure}.",
     )
 
 

@@ -89,6 +89,15 @@ class PassCounts(Struct, array_like=True, frozen=True, kw_only=True):
     changed: int
 
 
+class PassError(Struct, frozen=True, kw_only=True):
+    """The results in eager after a pass. `height` is the error's, from 0 to 1 on a log scale."""
+
+    status: Literal["match", "wrong", "unchecked"]
+    height: float
+    label: str
+    words: str
+
+
 class Pass(Struct, frozen=True, kw_only=True):
     """One run of a pass. `definition` is its key in `PassesBlock.info`."""
 
@@ -99,6 +108,7 @@ class Pass(Struct, frozen=True, kw_only=True):
     counts: PassCounts
     reordered: bool
     rows: list[DiffRow]
+    error: PassError | None
 
 
 class Member(Struct, frozen=True, kw_only=True):

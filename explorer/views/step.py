@@ -4,12 +4,15 @@ from msgspec.structs import replace
 
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
+from explorer.analysis.reduction import reduction_sentence
+from explorer.analysis.tables.outcome import ReductionRow, reduction_rows
 from explorer.record.run import Failure, Record, Stage
 from explorer.views.blocks import code, folded, note, present
 from explorer.views.schema import Block, FailureBlock, Step, Tone
 from explorer.views.source import line_text
 from explorer.views.stages import PANELS
-from explorer.views.words import file_and_line
+from explorer.views.table import Column, table
+from explorer.views.words import file_and_line, location, op_label
 
 _MOST_GAPS = 5
 _TONES: dict[str, Tone] = {"failed": "error", "unavailable": "warning", "interrupted": "warning"}
@@ -39,10 +42,29 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
     failure = index.record.failure
     if failure and failure.stage == stage.stage:
         traceback = code(failure.traceback.strip(), "text", copy=True)
-        return [_failure(index.record, failure), folded("Full traceback", traceback)]
+        raised = code(failure.upstream if failure.kind == "error" else "", "text", copy=True)
+        return [
+            _failure(index.record, failure),
+            *_fewest_ops(index),
+            folded("The error as it was raised", raised),
+            folded("Full traceback", traceback),
+        ]
     if not stage.reached:
         return [note("This stage was not reached.")]
     return [note(_status_sentence(stage), _tone(index, stage))]
+
+
+def _fewest_ops(index: Index) -> list[Block | None]:
+    record = index.record
+    columns: list[Column[ReductionRow]] = [
+        Column("op", "code", lambda row: op_label(row.op)),
+        Column("line", "path", lambda row: location(row.site)),
+        Column("code", "code", lambda row: line_text(record, row.file, row.line)),
+    ]
+    return [
+        note(reduction_sentence(record, names_ops=False)),
+        table(reduction_rows(index), columns, ops=lambda row: row.op_ids, short=True),
+    ]
 
 
 def _status_sentence(stage: Stage) -> str:
@@ -68,7 +90,9 @@ def _failure(record: Record, failure: Failure) -> FailureBlock:
     if line := file_and_line(failure.file, failure.line):
         facts["line"] = f"{line}   {line_text(record, failure.file, failure.line)}"
     return FailureBlock(
-        message=failure.message,
+        message=failure.headline
+        if failure.upstream and failure.kind == "error"
+        else failure.message,
         facts=[(name, value) for name, value in facts.items() if value],
         ops=[] if failure.op_id is None else [failure.op_id],
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from explorer.analysis.findings import (
     calibration,
     errors,
+    float16,
     inputs,
     kernels,
     largest,
@@ -26,6 +27,7 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
     (calibration.scale_findings, "quantize", "calibration"),
     (quantized_layers.find, "quantize", "quantised layers"),
     (errors.find, "verify", "errors"),
+    (float16.find, "verify", "the loss in float16"),
     (state.unshared, "emit", "state that methods share"),
     (state.cache_copies, "emit", "copies of a cache"),
     (state.all_logits, "tag", "a language model's head"),
@@ -46,6 +48,7 @@ _SEVERITIES = ("error", "warning", "info")
 # These have no cost to measure, and matter more than any that has.
 _ALTER_RESULTS = (
     "training_mode", "input_repeated", "input_example_order", "pass_not_found", "unshared_state",
+    "float16_overflow", "float16_loss",
 )  # fmt: skip
 
 

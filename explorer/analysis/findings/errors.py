@@ -7,8 +7,9 @@ from explorer.analysis.findings.quantized_layers import cause_of_failure
 from explorer.analysis.findings.remedy import Remedy, remedy, rewrite_for
 from explorer.analysis.findings.state import MAKE_IT_A_BUFFER, to_share_state
 from explorer.analysis.index import Index
+from explorer.analysis.reduction import reduction_sentence
 from explorer.record import units
-from explorer.record.graph import Op, Suggestion
+from explorer.record.graph import Op, Suggestion, short_path
 from explorer.record.run import STATE_CAUSES, Failure
 
 _WITH_A_KERNEL = {
@@ -32,6 +33,11 @@ _NEEDS_FALLBACK = (
     "Give the backend a decomposition for the op or a kernel for it, or write that line with "
     "other ops."
 )
+_REPORT_IT = "Write that line with other ops. `explorer.reduce` writes a script for a bug report."
+_TRIED: dict[str | None, str] = {
+    "cures": " (tried: the failure is gone)",
+    "fails otherwise": " (tried: this failure is gone, and another follows)",
+}
 _NEEDS_FIXED_AXIS = (
     "Export that axis at a fixed length and pad the input, or write this line so that it does not "
     "depend on the length."
@@ -90,9 +96,11 @@ def _lost_state(index: Index) -> str | None:
 def _from_failure(index: Index, failure: Failure) -> Finding:
     op = None if failure.op_id is None else index.record.ops[failure.op_id]
     message = _message(index, failure)
-    if op and op.site.describe() not in message:
-        message = f"{message.rstrip('.')} ({units.short_op(op.op)} at {op.site.describe()})."
-    cure = remedy(index, failure.suggestion or _suggestion(index, failure, op))
+    if failure.op and (where := _where(failure, op)) and where not in message:
+        name = units.short_op(failure.op)
+        place = where if f"`{name}`" in message else f"{name} at {where}"
+        message = f"{message.rstrip('.')} ({place})."
+    cure = remedy(index, _advice(index, failure, op))
     if op and cure.fix is None and failure.cause not in STATE_CAUSES:
         cure = rewrite_for(index, [op.id]) or cure
     if cause := cause_of_failure(index):
@@ -107,7 +115,24 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         op_ids=_ops_at_fault(index, failure, op),
         file=failure.file,
         line=failure.line,
+        evidence="\n\n".join(filter(None, (reduction_sentence(index.record), failure.upstream))),
     )
+
+
+def _where(failure: Failure, op: Op | None) -> str | None:
+    if op:
+        return op.site.describe()
+    return failure.file and f"{short_path(failure.file)}:{failure.line}"
+
+
+def _advice(index: Index, failure: Failure, op: Op | None) -> Suggestion:
+    """What is known of the cause comes first, and any way around the backend after it."""
+    known = failure.suggestion
+    if known and op and not known.fix and failure.cause in ("backend_limit", "faulty_pass"):
+        around = _keep_on_cpu(index, op)
+        if around.fix in index.record.scripts:
+            return Suggestion(known.by_hand, around.fix, f"{known.by_hand} {around.advice}")
+    return known or _suggestion(index, failure, op)
 
 
 def _message(index: Index, failure: Failure) -> str:
@@ -116,7 +141,8 @@ def _message(index: Index, failure: Failure) -> str:
     is_unexplained = failure.cause in (None, "wrong_state")
     if failure.kind == "wrong_numbers" and is_unexplained and (lost := _lost_state(index)):
         return f"The outputs are wrong. {lost}"
-    if failure.kind == "error" and failure.cause not in (*STATE_CAUSES, "other_export"):
+    is_plain = failure.upstream or failure.cause in (*STATE_CAUSES, "other_export")
+    if failure.kind == "error" and not is_plain:
         return f"{failure.stage} failed in {failure.step}: {failure.headline}"
     return failure.headline
 
@@ -166,8 +192,8 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     if failure.cause == "specialised_axis":
         return Suggestion(_NEEDS_FIXED_AXIS)
     if op and (op.id in index.partition_of or failure.cause == "kept_not_delegated"):
-        return _keep_on_cpu(op)
-    return Suggestion("")
+        return _keep_on_cpu(index, op)
+    return Suggestion(_REPORT_IT if index.record.reduction and failure.op else "")
 
 
 def _is_padded(op: Op) -> bool:
@@ -182,7 +208,7 @@ def _for_wrong_numbers(index: Index, op: Op | None) -> Suggestion:
         return Suggestion("")
     divergence = index.record.divergence
     if op.id in index.partition_of and not (divergence and divergence.wrong_undelegated):
-        return _keep_on_cpu(op)
+        return _keep_on_cpu(index, op)
     return Suggestion("Write this line with other ops, or in a wider dtype.")
 
 
@@ -195,9 +221,13 @@ def _for_missing_kernel(op: Op | None) -> Suggestion:
     return Suggestion(_NEEDS_KERNEL)
 
 
-def _keep_on_cpu(op: Op) -> Suggestion:
+def _keep_on_cpu(index: Index, op: Op) -> Suggestion:
+    fix, came = next(reversed(index.record.tried_fixes.items()), (f"keep_on_cpu:{op.op}", None))
+    if came == "fails alike":
+        return Suggestion(f"Keeping the op on the CPU was tried, and fails alike. {_REPORT_IT}")
+    kinds = "these kinds" if "," in fix else "this kind"
     return Suggestion(
         by_hand="Have the partitioner leave this op, or write that line with other ops.",
-        fix=f"keep_on_cpu:{op.op}",
-        advice="The fix keeps this kind of op on the CPU.",
+        fix=fix,
+        advice=f"The fix keeps {kinds} of op on the CPU{_TRIED.get(came, '')}.",
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from explorer.analysis.bounds import bound
 from explorer.analysis.index import Index
+from explorer.analysis.passes import in_eager
 from explorer.analysis.tables.columns import Private
 from explorer.analysis.tables.registry import run_table
 from explorer.record.codegen import Kernel
@@ -13,6 +14,8 @@ from explorer.record.graph import Site
 
 @dataclass(frozen=True, kw_only=True)
 class PassRow:
+    """A pass run. From `ok` on: how its graph's results in eager compare with those before any."""
+
     partition: str | None
     name: str
     status: str
@@ -22,12 +25,15 @@ class PassRow:
     changed: int
     stage: str
     method: str
+    ok: bool | None
+    relative_error: float | None
+    detail: str
 
 
 @run_table("passes", PassRow)
 def pass_rows(index: Index) -> Iterator[PassRow]:
     for history in index.record.histories:
-        for run in history.passes:
+        for run, replayed in zip(history.passes, in_eager(index, history), strict=True):
             if run.status == "between":
                 continue
             yield PassRow(
@@ -40,6 +46,9 @@ def pass_rows(index: Index) -> Iterator[PassRow]:
                 changed=len(run.changed),
                 stage=history.stage,
                 method=history.method,
+                ok=replayed.ok if replayed else None,
+                relative_error=replayed.relative_error if replayed else None,
+                detail=replayed.detail if replayed else "",
             )
 
 

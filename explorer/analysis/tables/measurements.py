@@ -23,12 +23,14 @@ class NumericsRow:
     detail: str
     step: int | None
     mutated_input: str | None
+    simulated: bool
     ran: Private[bool]
 
 
 @run_table("numerics", NumericsRow)
 def numerics_rows(index: Index) -> Iterator[NumericsRow]:
-    for check in (*index.record.checks, *index.step_checks):
+    simulated = index.record.simulated_checks
+    for check in (*index.record.checks, *index.step_checks, *simulated):
         yield NumericsRow(
             method=check.method,
             input=check.input,
@@ -42,6 +44,7 @@ def numerics_rows(index: Index) -> Iterator[NumericsRow]:
             detail=check.detail,
             step=check.step,
             mutated_input=check.mutated,
+            simulated=check in simulated,
             ran=check.ran,
         )
 

@@ -8,7 +8,9 @@ from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Cost
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
+from explorer.analysis.tables.columns import Private
 from explorer.analysis.tables.registry import run_table
+from explorer.record.graph import Site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,3 +87,32 @@ def finding_rows(index: Index) -> Iterator[FindingRow]:
 
 def _cost_kind(cost: Cost) -> str:
     return "estimated" if cost.ms is None else "measured"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReductionRow:
+    """An ATen call among the fewest that still fail. `op_ids` are its pieces in the edge graph."""
+
+    op: str
+    method: str
+    file: str | None
+    line: int | None
+    module: str
+    op_ids: list[int]
+    site: Private[Site]
+
+
+@run_table("reduction", ReductionRow)
+def reduction_rows(index: Index) -> Iterator[ReductionRow]:
+    record = index.record
+    for aten_id in record.reduction.aten_ids if record.reduction else ():
+        call = record.aten[aten_id]
+        yield ReductionRow(
+            op=call.op,
+            method=call.method,
+            file=call.site.file,
+            line=call.site.line,
+            module=call.site.module,
+            op_ids=[op.id for op in index.pieces_of[aten_id]],
+            site=call.site,
+        )

@@ -76,6 +76,11 @@ class Aoti(InductorBackend):
 
         return LibtorchRuntime(self.backend_id)
 
+    def run_without_explorer(self, options: dict[str, Any]) -> Call:
+        from explorer.backends.aoti.plain_run import with_aoti
+
+        return Call(with_aoti, (options.get(INDUCTOR_OPTIONS.name) or {},), pasted=True)
+
     def ability(self, runtime_backends: Collection[str]) -> Ability:
         problem = self.missing_compiler()
         return Ability(not problem, problem or "generates C++, builds and runs")

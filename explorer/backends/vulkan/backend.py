@@ -1,5 +1,6 @@
 """Vulkan, as the rest of the explorer sees it."""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -7,16 +8,25 @@ from explorer.backends import objections
 from explorer.backends.base import Backend, EventLabel
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
+from explorer.backends.simulator import Simulator
 from explorer.backends.vulkan import events, targets
 from explorer.capture.adapter import Preprocessing
-from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.capture.hooks import Hooks
+from explorer.record import units
+from explorer.record.graph import Suggestion
 from explorer.record.passes import DelegateNode
 from explorer.record.quantization import Layer, Objection
-from explorer.record.run import Record
+from explorer.record.run import Failure, Record
 
 if TYPE_CHECKING:
     from explorer.capture.pass_hooks import OnPass
     from explorer.capture.refusals import Listener
+
+_SIZE_AS_A_TENSOR = Suggestion(
+    "Get the size as a tensor and not from `.shape`, as in `(x[:, :1] * 0.0 + 1.0).sum(0, "
+    "keepdim=True)`, or export that axis at a fixed size."
+)
+_traced = functools.cache(lambda get_graphs: get_graphs())
 
 
 class Vulkan(Backend):
@@ -56,16 +66,12 @@ class Vulkan(Backend):
         return objections.to_dynamic_per_tensor(self.title, layer)
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
-        """The partitioner exports its patterns on every call, which is most of a re-tag's time."""
+        """It exports its patterns for each tagging and each partition, in most of their time."""
         from executorch.backends.vulkan import patterns
 
-        def traced_once(call: UpstreamCall) -> Any:
-            registered = tuple(patterns.fusable_patterns)
-            if registered not in kept:
-                kept[registered] = call()
-            return kept[registered]
-
-        hooks.wrap(targets.TRACE_PATTERNS, traced_once)
+        for entry in patterns.fusable_patterns.values():
+            if entry.get_graphs_fn:
+                hooks.set(entry, "get_graphs_fn", functools.partial(_traced, entry.get_graphs_fn))
 
     def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
         from explorer.backends.vulkan.refusals import VulkanListener
@@ -86,6 +92,23 @@ class Vulkan(Backend):
         from explorer.backends.vulkan import graph
 
         graph.watch(hooks, work)
+
+    def known_fault(self, record: Record, failure: Failure) -> Failure | None:
+        held = (p for p in record.partitions if (p.id, p.backend) == (failure.partition, self.name))
+        ops = [record.ops[op_id] for partition in held for op_id in partition.op_ids]
+        if not ops or any(op.out_shape is not None for op in ops):
+            return None
+        names = units.listing(list(dict.fromkeys(f"`{units.short_op(op.op)}`" for op in ops)))
+        lead = (
+            f"Reading a dynamic size makes a Vulkan partition that holds only {names}. It "
+            "returns no tensor, which Vulkan cannot build."
+        )
+        return failure.restated(lead, "backend_limit", _SIZE_AS_A_TENSOR)
+
+    def simulator(self) -> Simulator:
+        from explorer.backends.vulkan.simulator import VulkanSimulator
+
+        return VulkanSimulator()
 
     def kernel_ops(
         self, labels: Sequence[str], nodes: Sequence[DelegateNode]

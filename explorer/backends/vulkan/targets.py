@@ -4,7 +4,6 @@ from explorer.capture.targets import Target, targets_in
 
 _PACKAGE = "executorch.backends.vulkan"
 _BUILDER = f"{_PACKAGE}.serialization.vulkan_graph_builder"
-TRACE_PATTERNS = Target(f"{_PACKAGE}.patterns", "all_fusable_graph_patterns")
 LOG_SKIP = Target(
     f"{_PACKAGE}.partitioner.vulkan_partitioner",
     "VulkanSupportedOperators.log_skip",

@@ -7,12 +7,13 @@ from explorer.backends import objections
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call, UserObject
 from explorer.backends.options import Option
-from explorer.backends.xnnpack import events, targets
+from explorer.backends.simulator import Simulator
+from explorer.backends.xnnpack import events, faults, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
 from explorer.record.passes import DelegateNode
 from explorer.record.quantization import Layer, Objection
-from explorer.record.run import Record
+from explorer.record.run import Failure, Record
 
 if TYPE_CHECKING:
     from explorer.capture.refusals import Listener
@@ -90,6 +91,17 @@ class Xnnpack(Backend):
         from explorer.backends.xnnpack import graph
 
         graph.watch(hooks, work)
+
+    def known_fault(self, record: Record, failure: Failure) -> Failure | None:
+        own = (p for p in record.partitions if p.backend == self.name)
+        ids = (i for p in own if failure.partition in (None, p.id) for i in p.op_ids)
+        ops = sorted((record.ops[i] for i in ids), key=lambda op: op.id != failure.op_id)
+        return faults.known_fault(record, failure, ops) if ops else None
+
+    def simulator(self) -> Simulator:
+        from explorer.backends.xnnpack.simulator import XnnpackSimulator
+
+        return XnnpackSimulator()
 
     def kernel_ops(
         self, labels: Sequence[str], nodes: Sequence[DelegateNode]

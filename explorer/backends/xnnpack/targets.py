@@ -8,6 +8,7 @@ CHECK_DTYPES = Target(
     "XNNPartitionerConfig._check_inputs_are_valid_dtypes",
     ("node", "valid_dtypes"),
 )
+TRANSFORM = Target(f"{_PACKAGE}._passes", "_transform")
 NODE_VISITORS = Target(f"{_PACKAGE}.xnnpack_preprocess", "get_node_visitors")
 DEFINE_NODE = Target(
     f"{_PACKAGE}.operators.node_visitor", "NodeVisitor.define_node", ("node", "xnn_graph")

@@ -3,6 +3,7 @@
 import { useState } from "preact/hooks";
 import { useView } from "../context.ts";
 import { Graph } from "../graph/graph.tsx";
+import { withCode } from "../highlight.tsx";
 import { useKept } from "../hooks.ts";
 import type { Block, ChoiceBlock, FailureBlock } from "../page.ts";
 import { Tabs } from "../tabs.tsx";
@@ -96,7 +97,7 @@ function Failure({ block }: { block: FailureBlock }) {
   const [headline, ...rest] = block.message.split("\n");
   return (
     <div class="etx-failure" role="alert">
-      <strong>{headline}</strong>
+      <strong>{withCode(headline)}</strong>
       {rest.length > 0 && <pre tabIndex={0}>{rest.join("\n")}</pre>}
       <dl>
         {block.facts.map(([name, value]) => (

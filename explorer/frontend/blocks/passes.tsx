@@ -3,12 +3,13 @@ import { type Selection, touches, useView } from "../context.ts";
 import { duration } from "../format.ts";
 import { useKept } from "../hooks.ts";
 import { List } from "../list.tsx";
-import type { Member, Pass, PassesBlock } from "../page.ts";
+import type { Member, Pass, PassError, PassesBlock } from "../page.ts";
 import { Diff } from "./diff.tsx";
 
 const INPUT = -1;
 const broke = (pass: Pass) => pass.status === "failed" || pass.status === "interrupted";
 const skipped = (pass: Pass) => pass.status === "skipped";
+const isWrong = (pass: Pass) => pass.error?.status === "wrong";
 const didSomething = (pass: Pass) => pass.rows.length > 0 || skipped(pass);
 const changes = (pass: Pass, selection: Selection) =>
   pass.rows.some((row) => row[0] !== "=" && touches(selection, row[2]));
@@ -18,6 +19,7 @@ const whyNoDiff = (pass: Pass) =>
 
 function opening(members: Member[]): Member {
   return members.find((member) => member.passes.some(broke)) ??
+    members.find((member) => member.passes.some(isWrong)) ??
     members.find((member) => member.passes.some(didSomething)) ?? members[0];
 }
 
@@ -30,6 +32,15 @@ function Counts({ pass }: { pass: Pass }) {
       {removed > 0 && <b class="etx-minus">−{removed}</b>}
       {changed > 0 && <b>~{changed}</b>}
       {pass.reordered && <b>reordered</b>}
+    </span>
+  );
+}
+
+function ErrorBar({ error }: { error: PassError | null }) {
+  return (
+    <span class="etx-pass-error" data-status={error?.status} title={error?.words}>
+      {error && <i style={{ width: `${100 * error.height}%` }} />}
+      <span>{error?.label}</span>
     </span>
   );
 }
@@ -56,16 +67,18 @@ export function Passes({ block }: { block: PassesBlock }) {
 
   const { passes } = member;
   const crashed = passes.findIndex(broke);
+  const blamed = passes.findIndex(isWrong);
+  const replayed = passes.some((each) => each.error);
   const showAll = all || crashed >= 0;
   const listed = [
     INPUT,
     ...passes.keys().filter((at) =>
-      (showAll || didSomething(passes[at])) &&
+      (showAll || at === blamed || didSomething(passes[at])) &&
       passes[at].name.toLowerCase().includes(filter.toLowerCase())
     ),
   ];
   const first = useMemo(() => passes.findIndex((pass) => changes(pass, selection)), [member]);
-  const current = picked ?? (crashed >= 0 ? crashed : first >= 0 ? first : listed[1] ?? INPUT);
+  const current = picked ?? [crashed, blamed, first].find((at) => at >= 0) ?? listed[1] ?? INPUT;
   const pass: Pass | undefined = passes[current];
   const [summary, rest, location] = (pass && block.info[pass.definition]) ?? [];
   const hidden = passes.filter((each) => !didSomething(each)).length;
@@ -79,22 +92,30 @@ export function Passes({ block }: { block: PassesBlock }) {
         aria-selected={at === current}
         onClick={() => setPicked(at)}
       >
-        {at === INPUT ? <i>The graph going in</i> : (
-          <>
-            <span title={passes[at].name}>
-              {changes(passes[at], selection) && (
-                <i class="etx-dot etx-touched" title="changes the selection" />
-              )}
-              {passes[at].name}
-            </span>
-            <Counts pass={passes[at]} />
-            <span class="etx-faint etx-right">
-              {passes[at].status === "between" || skipped(passes[at])
-                ? ""
-                : duration(passes[at].ms)}
-            </span>
-          </>
-        )}
+        {at === INPUT
+          ? (
+            <>
+              <i>The graph going in</i>
+              {replayed && <span class="etx-faint etx-pass-heading">error in eager</span>}
+            </>
+          )
+          : (
+            <>
+              <span title={passes[at].name}>
+                {changes(passes[at], selection) && (
+                  <i class="etx-dot etx-touched" title="changes the selection" />
+                )}
+                {passes[at].name}
+              </span>
+              <Counts pass={passes[at]} />
+              <span class="etx-faint etx-right">
+                {passes[at].status === "between" || skipped(passes[at])
+                  ? ""
+                  : duration(passes[at].ms)}
+              </span>
+              {replayed && <ErrorBar error={passes[at].error} />}
+            </>
+          )}
       </div>
     );
   };
@@ -142,7 +163,7 @@ export function Passes({ block }: { block: PassesBlock }) {
           split view
         </label>
       </div>
-      <div class={`etx-passes${split ? " etx-stacked" : ""}`}>
+      <div class={`etx-passes${split ? " etx-stacked" : ""}`} data-replayed={replayed}>
         <List
           label="Passes in run order"
           count={listed.length}
@@ -161,6 +182,9 @@ export function Passes({ block }: { block: PassesBlock }) {
               <summary>The rest of its description</summary>
               <pre class="etx-note etx-mono">{rest}</pre>
             </details>
+          )}
+          {pass?.error && (
+            <p class="etx-note" data-tone={isWrong(pass) ? "error" : "plain"}>{pass.error.words}</p>
           )}
           {pass && broke(pass) && (
             <p class="etx-note">It did not finish. This is the graph that it was given.</p>

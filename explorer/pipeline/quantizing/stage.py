@@ -120,7 +120,6 @@ def explain_eager_mode(record: Record, workload: Workload) -> None:
             f"{name or 'The model'} comes from torch's eager-mode quantisation, such as "
             "`quantize_dynamic`, which ExecuTorch cannot lower."
         )
-        message = f"{lead}\n{failure.message}"
         record.revise_failure(
-            dataclasses.replace(failure, message=message, module=name, suggestion=_USE_PT2E)
+            dataclasses.replace(failure.restated(lead, None, _USE_PT2E), module=name)
         )

@@ -1,4 +1,7 @@
-"""`keep_on_cpu:OP`: keeps every op of one kind away from the delegates; `OP#3`, only the third."""
+"""`keep_on_cpu:OP`: keeps every op of one kind away from the delegates; `OP#3`, only the third.
+
+Several are joined by commas.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -19,33 +22,47 @@ class KeepOnCpu(Fix):
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """For the op at which the run failed, if a backend that can leave it had it."""
-        failure = record.failure
-        if failure is None or failure.op_id is None or not _is_edge_op(op := failure.op or ""):
-            return
-        if record.ops[failure.op_id].converts:
-            return
-        able = {backend.name for backend in recipe.backends if backend.can_keep_on_cpu}
-        holders = {p.backend for p in record.partitions if failure.op_id in p.op_ids}
-        if holders & able or (able and failure.cause == "kept_not_delegated"):
+        """What was tried and does away with the failure; or untried, the op at which it failed."""
+        if record.tried_fixes:
+            working = (fix for fix, came in record.tried_fixes.items() if came != "fails alike")
+            yield from (cls(fix.partition(":")[2]) for fix in working)
+        elif op := op_to_keep(recipe, record):
             yield cls(op)
 
     def apply(self, recipe: Recipe) -> Recipe:
-        op, numbered, number = self.argument.partition("#")
-        edge_op(op)
-        if numbered and not (number.isdecimal() and int(number)):
-            raise WrongValue(f"write one op as keep_on_cpu:{op}#3, counting from 1")
-        if not any(backend.can_keep_on_cpu for backend in recipe.backends):
-            able = (name for name, each in registry.installed().items() if each.can_keep_on_cpu)
-            raise WrongValue(f"the fix keep_on_cpu needs one of the backends {', '.join(able)}")
-        if numbered and not all(backend.can_keep_on_cpu for backend in recipe.backends):
-            raise WrongValue("keep_on_cpu can name one op only if every backend can leave it")
-        return dataclasses.replace(recipe, choices=tuple(map(self._narrowed, recipe.choices)))
+        for each in self.argument.split(","):
+            recipe = _keeping(recipe, each.strip())
+        return recipe
 
-    def _narrowed(self, choice: BackendChoice) -> BackendChoice:
+
+def op_to_keep(recipe: Recipe, record: Record) -> str | None:
+    """The op at which the run failed, if a backend that can leave it had it."""
+    failure = record.failure
+    if failure is None or failure.op_id is None or not _is_edge_op(op := failure.op or ""):
+        return None
+    if record.ops[failure.op_id].converts:
+        return None
+    able = {backend.name for backend in recipe.backends if backend.can_keep_on_cpu}
+    holders = {p.backend for p in record.partitions if failure.op_id in p.op_ids}
+    return op if holders & able or (able and failure.cause == "kept_not_delegated") else None
+
+
+def _keeping(recipe: Recipe, spelling: str) -> Recipe:
+    def narrowed(choice: BackendChoice) -> BackendChoice:
         if not choice.backend.can_keep_on_cpu:
             return choice
-        return dataclasses.replace(choice, kept_on_cpu=(*choice.kept_on_cpu, self.argument))
+        return dataclasses.replace(choice, kept_on_cpu=(*choice.kept_on_cpu, spelling))
+
+    op, numbered, number = spelling.partition("#")
+    edge_op(op)
+    if numbered and not (number.isdecimal() and int(number)):
+        raise WrongValue(f"write one op as keep_on_cpu:{op}#3, counting from 1")
+    if not any(backend.can_keep_on_cpu for backend in recipe.backends):
+        able = (name for name, each in registry.installed().items() if each.can_keep_on_cpu)
+        raise WrongValue(f"the fix keep_on_cpu needs one of the backends {', '.join(able)}")
+    if numbered and not all(backend.can_keep_on_cpu for backend in recipe.backends):
+        raise WrongValue("keep_on_cpu can name one op only if every backend can leave it")
+    return dataclasses.replace(recipe, choices=tuple(map(narrowed, recipe.choices)))
 
 
 def explain_kept(record: Record, recipe: Recipe) -> None:

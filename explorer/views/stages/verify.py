@@ -16,6 +16,10 @@ _HOW_SEARCHED = {
     "probe": "Each op's result was exposed and compared with eager.",
     "bisect": "The graph was cut short at these ops.",
 }
+_SIMULATED = (
+    "Simulated rows ran each delegate's graph in eager, after its backend's passes. They cannot "
+    "see shaders or serialisation. The pass list in preprocess has the error after each pass."
+)
 
 
 def tabs(index: Index) -> list[Tab | None]:
@@ -30,7 +34,9 @@ def _outputs(index: Index) -> Tab | None:
     columns: list[Column[NumericsRow]] = [
         Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
         Column("input", "text", _input),
-        Column("program", "backend", lambda row: row.contender),
+        Column(
+            "program", "backend", lambda row: row.contender, key=bool(index.record.simulated_checks)
+        ),
         Column("output", "int", lambda row: None if row.mutated_input else row.output),
         Column("mutated input", "code", lambda row: row.mutated_input),
         Column("result", "status", _result, key=True),
@@ -40,7 +46,11 @@ def _outputs(index: Index) -> Tab | None:
         Column("tolerance", "text", lambda row: row.tolerance),
         Column("note", "text", lambda row: row.detail),
     ]
-    return tab("Outputs", table(numerics_rows(index), columns))
+    return tab(
+        "Outputs",
+        note(_SIMULATED if index.record.simulated_checks else ""),
+        table(numerics_rows(index), columns),
+    )
 
 
 def _input(row: NumericsRow) -> str:

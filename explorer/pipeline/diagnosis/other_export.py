@@ -1,11 +1,11 @@
-"""When a module fails early, tries the other ways to export it, and says which gets through."""
+"""When a module fails early, tries other ways to export it, and says which gets through."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from explorer.capture.exporting import sharing_weights
+from explorer.pipeline.diagnosis import dynamic_axes, families, in_eager
 from explorer.pipeline.workload import Workload
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Suggestion
@@ -15,24 +15,33 @@ _WITHOUT_CACHE = Suggestion(
     'Set `model.config.use_cache = False`. To keep a cache, `explore("hf:NAME")` sets up '
     "transformers' static one."
 )
+# For the other families, no other way to export is a cure.
+_WORTH_ANOTHER_WAY = (None, "not_flattened", "untraceable")
+# Lowers a workload as far as a stage.
+Lower = Callable[[Workload, Recipe, str], Record]
 
 
-def explained(
-    record: Record, workload: Workload, recipe: Recipe, run: Callable[[Workload, Recipe], Record]
-) -> Failure | None:
-    """The failure with what was learnt, if anything was. `run` goes as far as `decompose`."""
+def explained(record: Record, workload: Workload, recipe: Recipe, run: Lower) -> Failure | None:
+    """The failure with what was learnt, if anything was."""
     failure = record.failure
     if workload.module is None or not failure or failure.stage not in ("export", "decompose"):
         return None
     if failure.suggestion or failure.cause:
         return None
-    for other, its_recipe, lead, advice in _other_ways(workload, recipe):
-        if run(other, its_recipe).stage("decompose").status == "ok":
-            message = f"{lead}\n{failure.message}"
-            return dataclasses.replace(
-                failure, message=message, suggestion=advice, cause="other_export"
-            )
-    return None
+    in_family = families.explained(failure)
+    cause = in_family.cause
+    if failure.stage == "export":
+        found = dynamic_axes.explained(failure, workload, lambda each: run(each, recipe, "export"))
+        if found := found or (None if cause else in_eager.own_error(failure, workload)):
+            return found
+    if cause == "not_flattened":
+        failure = in_eager.at_the_models_edge(record, failure, workload)
+    if cause in _WORTH_ANOTHER_WAY:
+        for other, its_recipe, lead, advice in _other_ways(workload, recipe):
+            if run(other, its_recipe, "decompose").stage("decompose").status == "ok":
+                known = f" {in_family.headline}" if cause else ""
+                return failure.restated(lead + known, "other_export", advice)
+    return failure
 
 
 def _other_ways(
@@ -44,13 +53,7 @@ def _other_ways(
     was, other = bool(recipe.strict), not recipe.strict
     lead = f"It fails only with strict={was}: tried with strict={other}, it exports and decomposes."
     advice = Suggestion(f"Pass `strict={other}`, to `explore` or to `torch.export.export`.")
-    yield _unexported(workload), dataclasses.replace(recipe, strict=other), lead, advice
-
-
-def _unexported(workload: Workload) -> Workload:
-    twin = copy.copy(workload)
-    twin.programs, twin.calibration = {}, {}
-    return twin
+    yield workload.variant(), dataclasses.replace(recipe, strict=other), lead, advice
 
 
 def _without_cache(workload: Workload) -> Workload | None:
@@ -58,7 +61,7 @@ def _without_cache(workload: Workload) -> Workload | None:
     args, kwargs = workload.examples["forward"]
     if not (kwargs.get("use_cache") or _caching_configs(workload.module)):
         return None
-    twin = _unexported(workload)
+    twin = workload.variant()
     twin.module = sharing_weights(workload.module)
     if twin.module is workload.module:
         return None

@@ -1,0 +1,1 @@
+"""From a failure to its place, its cause and a cure."""

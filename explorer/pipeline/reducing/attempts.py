@@ -1,0 +1,118 @@
+"""Side lowerings that show whether a failure is still there."""
+
+import dataclasses
+import difflib
+import re
+from typing import Any
+
+from explorer.capture.hooks import Hooks
+from explorer.capture.noise import silenced
+from explorer.capture.observation import Observation
+from explorer.capture.stages import StageReporter
+from explorer.capture.watcher import Watcher
+from explorer.fx.quantized import is_quantized
+from explorer.pipeline import driving
+from explorer.pipeline.harness import Harness
+from explorer.pipeline.reducing.fragment import Fragment, Written
+from explorer.pipeline.verify import verify
+from explorer.pipeline.workload import Workload
+from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
+from explorer.record.run import Failure, Record
+
+# Two messages of one error differ in sizes and in the names of nodes.
+_LEAST_LIKENESS, _GIST = 0.75, 160
+
+
+class Attempts:
+    """Lowers other programs as a run lowered its own, as far as the stage in which it failed.
+
+    Attributes:
+        recipe: The run's, for programs that are already rewritten and quantised.
+        made: How many have been made.
+    """
+
+    def __init__(self, harness: Harness, failure: Failure) -> None:
+        self._harness, self._failure, self.made = harness, failure, 0
+        recipe, programs = harness.recipe, harness.artefacts.programs.values()
+        needs_kernels = recipe.may_need_kernels and any(
+            is_quantized(p.graph_module) for p in programs
+        )
+        modules = (*recipe.modules, *(QUANTIZED_KERNELS if needs_kernels else ()))
+        self.recipe = dataclasses.replace(recipe, quantizing=None, rewrites=(), modules=modules)
+
+    def on_whole(self, recipe: Recipe) -> Record:
+        """With the searches that place a failure in the runtime, and through to any later one."""
+        harness = self._harness
+        workload = harness.workload.variant(
+            module=None, programs=harness.artefacts.programs, reference=None, steps=()
+        )
+        until = "verify" if harness.record.stage("verify").reached else "emit"
+        return self._lowered(workload, recipe, until, harness.settings.search_seconds)
+
+    def on_fragment(
+        self,
+        method: str,
+        fragment: Fragment,
+        written: Written | None = None,
+        recipe: Recipe | None = None,
+    ) -> Record:
+        """Its tensors are the real ones, unless they are `written`."""
+        written = written or (lambda name, _: f"tensors[{name!r}].clone()")
+        names: dict[str, Any] = {"tensors": fragment.tensors, "__name__": "fragment"}
+        imports = ("import base64", *fragment.imports)
+        text = "\n".join((*imports, fragment.module(written), fragment.export(written)))
+        try:
+            with silenced():
+                exec(text, names)
+        except Exception:
+            # These calls make no model by themselves, which says nothing of the failure.
+            return Record()
+        others = [names["inputs"]] if "example" in names else []
+        workload = Workload({method: names["program"]}, check_inputs=others)
+        # Upstream checks its tagging only after the backends have run.
+        until = "codegen" if self._failure.stage == "tag" else self._failure.stage
+        return self._lowered(workload, recipe or self.recipe, until, 0)
+
+    def fails_alike(self, record: Record) -> bool:
+        own, other = self._failure, record.failure
+        if other is None or not is_same_error(own, other):
+            return False
+        return own.kind == "wrong_numbers" or None in (own.op, other.op) or own.op == other.op
+
+    def _lowered(self, workload: Workload, recipe: Recipe, until: str, seconds: float) -> Record:
+        self.made += 1
+        harness, driver = self._harness, driving.StopAfter(until)
+        observation = Observation(StageReporter(Record(backends=recipe.names)), driver)
+        settings = dataclasses.replace(harness.settings, search_seconds=seconds, metric=None)
+        with Watcher.unobserved(), driving.ending_in_the_record(observation), Hooks() as hooks:
+            for backend in recipe.backends:
+                backend.reuse_setup(hooks, {})
+            driving.prepare(observation, recipe, workload.programs, "")
+            driving.lower(observation, recipe, driver)
+            if observation.artefacts.emitted and driver.wants("verify"):
+                with (
+                    Harness(observation, recipe, workload, settings, harness.children) as own,
+                    observation.stages.working("verify", "running"),
+                ):
+                    verify(own)
+        if observation.record.interrupted:
+            raise KeyboardInterrupt
+        return observation.record
+
+
+def is_same_error(one: Failure, other: Failure) -> bool:
+    if (one.stage, one.kind) != (other.stage, other.kind):
+        return False
+    # These have the explorer's own words. Which pass is wrong is found only by a search.
+    if one.kind != "error":
+        return True
+    likeness = difflib.SequenceMatcher(None, gist(one), gist(other), autojunk=False).ratio()
+    return one.step == other.step and likeness >= _LEAST_LIKENESS
+
+
+def gist(failure: Failure) -> str:
+    return without_numbers(failure.as_raised.partition("\n")[0])[:_GIST]
+
+
+def without_numbers(text: str) -> str:
+    return " ".join(re.sub(r"_?\d+", "", text).split())

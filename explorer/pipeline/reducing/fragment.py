@@ -1,0 +1,202 @@
+"""Some of an exported program's calls, as the source of a module of their own.
+
+What is tried during a search is this very text, so the script that comes of it needs no other form.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.fx.node import _get_qualified_name
+
+from explorer.fx import nodes, quantized
+from explorer.fx.interpreting import node_values
+
+# Gives the expression for a tensor, from its name and value.
+Written = Callable[[str, torch.Tensor], str]
+_OTHER = "other_"
+# The text that shows an import to be needed.
+_IMPORTS = {
+    "math.": "import math",
+    "operator.": "import operator",
+    "ops.quantized_decomposed.": "import torch.ao.quantization.fx._decomposed",
+    "ops.torchao.": "import torchao.quantization",
+}
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """A module's `forward`, and the tensors that it reads.
+
+    Attributes:
+        body: The lines of `forward`.
+        tensors: Those stored, the example's, and any of an input with other sizes, by name.
+        stored: For each tensor of the module, whether it is a parameter.
+        axes: For each input, the bound of each dynamic axis; 0 where it has none.
+    """
+
+    body: tuple[str, ...]
+    tensors: Mapping[str, torch.Tensor]
+    stored: Mapping[str, bool]
+    axes: Mapping[str, Mapping[int, int]]
+
+    @property
+    def imports(self) -> list[str]:
+        text = "\n".join(self.body)
+        return ["import torch", *(line for sign, line in _IMPORTS.items() if sign in text)]
+
+    def module(self, written: Written) -> str:
+        """Defines `Model`."""
+        lines = ["class Model(torch.nn.Module):"]
+        if self.stored:
+            lines += ["    def __init__(self):", "        super().__init__()"]
+            for name, is_parameter in self.stored.items():
+                kind = "Parameter" if is_parameter else "Buffer"
+                value = written(name, self.tensors[name])
+                lines.append(f"        self.{name} = torch.nn.{kind}({value})")
+            lines.append("")
+        lines.append(f"    def forward({', '.join(('self', *self.axes))}):")
+        return "\n".join((*lines, *(f"        {line}" for line in self.body)))
+
+    def export(self, written: Written) -> str:
+        """Makes `model`, `inputs` and `program`."""
+
+        def inputs(prefix: str) -> str:
+            return _tuple([written(prefix + n, self.tensors[prefix + n]) for n in self.axes])
+
+        lines = ["torch.manual_seed(0)", "model = Model().eval()"]
+        if not any(self.axes.values()):
+            lines += [f"inputs = {inputs('')}", "program = torch.export.export(model, inputs)"]
+            return "\n".join(lines)
+        example = "inputs"
+        if any(name.startswith(_OTHER) for name in self.tensors.keys() - self.axes.keys()):
+            example = "example"
+            lines += [f"example = {inputs('')}", f"inputs = {inputs(_OTHER)}"]
+        else:
+            lines.append(f"inputs = {inputs('')}")
+        lines.append(f"shapes = {_tuple(list(map(_dims, self.axes.values())))}")
+        lines.append(f"program = torch.export.export(model, {example}, dynamic_shapes=shapes)")
+        return "\n".join(lines)
+
+
+class Cutter:
+    """Makes fragments of one program.
+
+    Args:
+        example, failing: Its flat inputs at export, and those on which it fails.
+    """
+
+    def __init__(self, program: ExportedProgram, example: list[Any], failing: list[Any]) -> None:
+        self.calls = [node for node in program.graph.nodes if nodes.is_op(node)]
+        self._program, self._constants = program, quantized.constants_of(program)
+        self._parameters = program.graph_signature.inputs_to_parameters
+        self._failing = _Values(program, failing)
+        are_alike = list(map(nodes.value_text, example)) == list(map(nodes.value_text, failing))
+        self._example = self._failing if are_alike else _Values(program, example)
+
+    def fragment(self, calls: Collection[Node]) -> Fragment:
+        """What the calls read from the rest becomes an input, and what the rest reads an output."""
+        own = dict.fromkeys(n for n in self._program.graph.nodes if nodes.producer(n) in calls)
+        sources = (each for node in own for each in node.all_input_nodes if each not in own)
+        read = [each for each in dict.fromkeys(sources) if each.op != "get_attr"]
+        example, failing = self._example.of(read, own), self._failing.of(read, own)
+        names = {node: node.name for node in own}
+        tensors, stored, axes = {}, {}, {}
+        for node, value in example.items():
+            if not isinstance(value, torch.Tensor):
+                names[node] = _literal(value)
+            elif node in self._constants:
+                names[node], tensors[node.name] = f"self.{node.name}", _dense(value)
+                stored[node.name] = node.name in self._parameters and value.is_floating_point()
+            else:
+                names[node], tensors[node.name] = node.name, _dense(value)
+                axes[node.name] = _dynamic_axes(node)
+                if self._example is not self._failing:
+                    tensors[_OTHER + node.name] = _dense(failing[node])
+        outputs = [node for node in own if _is_output(node, own)]
+        body = _statements([n for n in own if n.users or nodes.is_op(n)], names)
+        body.append(f"return {_tuple([node.name for node in outputs])}")
+        return Fragment(tuple(body), tensors, stored, axes)
+
+
+class _Values:
+    """The values of a program's nodes in eager. A later fragment is most often part of the last."""
+
+    def __init__(self, program: ExportedProgram, inputs: list[Any]) -> None:
+        self._program, self._inputs = program, inputs
+        self._known: dict[Node, Any] = {}
+
+    def of(self, wanted: list[Node], likely: Collection[Node]) -> dict[Node, Any]:
+        if not all(node in self._known for node in wanted):
+            self._known = node_values(self._program, self._inputs, {*wanted, *likely})
+        return {node: self._known[node] for node in wanted}
+
+
+def _is_output(node: Node, own: Collection[Node]) -> bool:
+    is_read_outside = any(user not in own for user in node.users)
+    is_last = not node.users and nodes.is_op(node)
+    return isinstance(node.meta.get("val"), torch.Tensor) and (is_read_outside or is_last)
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """A view that is made an input would fail for its strides, which is another fault."""
+    is_last = tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
+    return tensor if is_last else tensor.contiguous()
+
+
+def _dynamic_axes(node: Node) -> dict[int, int]:
+    sizes = enumerate(node.meta["val"].shape)
+    return {at: nodes.bounded_size(size) for at, size in sizes if not isinstance(size, int)}
+
+
+def _dims(axes: Mapping[int, int]) -> str:
+    limits = {at: f"(max={bound})" if 0 < bound < 2**31 else "" for at, bound in axes.items()}
+    items = ", ".join(f"{at}: torch.export.Dim.AUTO{limit}" for at, limit in limits.items())
+    return f"{{{items}}}" if items else "None"
+
+
+def _statements(calls: list[Node], names: dict[Node, str]) -> list[str]:
+    lines = []
+    for node in calls:
+        for name, branch in nodes.branches(node):
+            lines += _function(name, branch)
+        names |= {n: str(n.target) for n in node.all_input_nodes if n.op == "get_attr"}
+        arguments = [_literal(each, names) for each in node.args]
+        if not nodes.is_op(node):
+            lines.append(f"{node.name} = {arguments[0]}[{arguments[1]}]")
+            continue
+        arguments += (f"{key}={_literal(each, names)}" for key, each in node.kwargs.items())
+        lines.append(f"{node.name} = {_literal(node.target)}({', '.join(arguments)})")
+    return lines
+
+
+def _function(name: str, branch: GraphModule) -> list[str]:
+    graph = branch.graph
+    names = {node: node.name for node in graph.nodes}
+    body = _statements([node for node in graph.nodes if node.op == "call_function"], names)
+    body.append(f"return {_literal(graph.output_node().args[0], names)}")
+    parameters = ", ".join(node.name for node in graph.find_nodes(op="placeholder"))
+    return [f"def {name}({parameters}):", *(f"    {line}" for line in body)]
+
+
+def _literal(value: Any, names: Mapping[Node, str] | None = None) -> str:
+    if isinstance(value, Node):
+        return (names or {})[value]
+    if isinstance(value, list | tuple):
+        items = [_literal(each, names) for each in value]
+        return _tuple(items) if isinstance(value, tuple) else f"[{', '.join(items)}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, torch.device):
+        return f'torch.device("{value}")'
+    if callable(value):
+        return _get_qualified_name(nodes.aten_target(value)).removeprefix("_")
+    return repr(value)
+
+
+def _tuple(items: list[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"

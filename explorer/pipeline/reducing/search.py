@@ -1,0 +1,163 @@
+"""Finds the fewest of a program's calls in which its failure remains."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from torch.fx import Node
+
+from explorer.capture.exported import aten_ids
+from explorer.capture.failures import names_op
+from explorer.fx import nodes
+from explorer.pipeline.harness import Harness
+from explorer.pipeline.reducing.attempts import Attempts
+from explorer.pipeline.reducing.fragment import Cutter, Fragment
+from explorer.pipeline.trial import first_wrong
+from explorer.record import units
+from explorer.record.experiments import Reduction
+from explorer.record.run import STATE_CAUSES, Failure, Record
+
+_Item = TypeVar("_Item")
+# How many steps from the suspects each try reaches. An int8 op needs two to its quantise ops.
+_REACHES = (0, 2, 8)
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Smallest:
+    method: str
+    fragment: Fragment
+
+
+def why_not_reducible(record: Record) -> str | None:
+    failure = record.failure
+    if failure is None:
+        return "nothing failed"
+    if failure.stage in ("export", "quantize"):
+        return f"{failure.stage} failed, so there is no graph to cut down"
+    if failure.kind == "input":
+        return "the cause is an input, and no op"
+    if failure.cause in STATE_CAUSES:
+        return "it fails only in a sequence of calls"
+    if failure.cause == "not_written" or failure.stage == "benchmark":
+        return "the program lowers and runs"
+    return None
+
+
+def reduce(harness: Harness, attempts: Attempts) -> Smallest | None:
+    """Keep what was found in the record. An attempt that is under way is let finish."""
+    record, started = harness.record, time.monotonic()
+    assert record.failure is not None
+    search = _Search(harness, attempts, record.failure, started + harness.settings.search_seconds)
+    try:
+        search.run()
+        finished = True
+    except _OutOfTime:
+        finished = False
+    ids = tuple(search.ids[node] for node in search.fewest)
+    record.reduction = Reduction(ids, attempts.made, time.monotonic() - started, finished)
+    return search.smallest
+
+
+class _Search:
+    def __init__(
+        self, harness: Harness, attempts: Attempts, failure: Failure, deadline: float
+    ) -> None:
+        self._harness, self._attempts, self._deadline = harness, attempts, deadline
+        self._failure, self._suspects = failure, _suspects(harness.record, failure)
+        self.ids = aten_ids(harness.artefacts.programs)
+        self.fewest: Sequence[Node] = ()
+        self.smallest: Smallest | None = None
+
+    def run(self) -> None:
+        harness, record = self._harness, self._harness.record
+        failed = first_wrong((*record.checks, *record.simulated_checks))
+        known = [record.aten[each].method for each in self._suspects]
+        for method in [failed.method] if failed else dict.fromkeys(known or harness.inputs):
+            if given := [harness.eager.flat(method, each) for each in harness.inputs[method]]:
+                program = harness.artefacts.programs[method]
+                self._in_method(
+                    method, Cutter(program, given[0], given[failed.input if failed else 0])
+                )
+            if self.smallest:
+                return
+
+    def _in_method(self, method: str, cutter: Cutter) -> None:
+        tried: set[tuple[Node, ...]] = set()
+
+        def fails(calls: Sequence[Node]) -> bool:
+            if tuple(calls) in tried:
+                return False
+            if time.monotonic() > self._deadline:
+                raise _OutOfTime
+            tried.add(tuple(calls))
+            trying = f"cutting the graph down: trying {units.count(len(calls), 'op')}"
+            self._harness.stages.begin(self._failure.stage, trying)
+            fragment = cutter.fragment(set(calls))
+            if not self._attempts.fails_alike(self._attempts.on_fragment(method, fragment)):
+                return False
+            self.fewest, self.smallest = calls, Smallest(method, fragment)
+            return True
+
+        suspects = {call for call in cutter.calls if self._is_suspect(call)}
+        if start := next(filter(fails, _ever_wider(cutter.calls, suspects)), None):
+            fewest(start, fails)
+
+    def _is_suspect(self, call: Node) -> bool:
+        inside = (each for _, body in nodes.branches(call) for _, each in nodes.walk(body))
+        return any(self.ids.get(each) in self._suspects for each in (call, *inside))
+
+
+def fewest(items: Sequence[_Item], holds: Callable[[Sequence[_Item]], bool]) -> Sequence[_Item]:
+    """Leave out halves, then quarters and so on, until no single item can go."""
+    size = len(items) // 2
+    while size:
+        at, before = 0, len(items)
+        while at < len(items):
+            rest = [*items[:at], *items[at + size :]]
+            if rest and holds(rest):
+                items = rest
+            else:
+                at += size
+        is_settled = size == 1 and len(items) == before
+        size = 0 if is_settled else min(max(size // 2, 1), len(items) // 2)
+    return items
+
+
+def _ever_wider(calls: list[Node], suspects: set[Node]) -> Iterator[list[Node]]:
+    near = set(suspects)
+    for reach in range(_REACHES[-1] + 1 if suspects else 0):
+        if reach in _REACHES:
+            yield [call for call in calls if call in near]
+        near |= {each for call in near for each in _neighbours(call)}
+    yield calls
+
+
+def _neighbours(call: Node) -> Iterator[Node]:
+    yield from filter(nodes.is_op, map(nodes.producer, call.all_input_nodes))
+    for user in call.users:
+        yield from filter(nodes.is_op, [user] if nodes.is_op(user) else user.users)
+
+
+def _suspects(record: Record, failure: Failure) -> set[int]:
+    """The ATen calls to try first: those behind the failure's op, message, pass or partition."""
+    if record.reduction and record.reduction.aten_ids:
+        return set(record.reduction.aten_ids)
+    held = [i for p in record.partitions if p.id == failure.partition for i in p.op_ids]
+    histories = (
+        each for each in record.histories if each.partition and each.partition == failure.partition
+    )
+    runs = (run for each in histories for run in each.passes if run.name == failure.step)
+    lines = (line for run in runs for line in (*run.changed, *(line for _, line in run.added)))
+    changed = [op_id for line in lines for op_id in line.ids]
+    op_ids = [failure.op_id] if failure.op_id is not None else changed or held
+    if origins := {each for i in op_ids if (each := record.ops[i].origin) is not None}:
+        return origins
+    if failure.line:
+        here = (failure.file, failure.line)
+        return {call.id for call in record.aten if (call.site.file, call.site.line) == here}
+    return {call.id for call in record.aten if names_op(failure.as_raised, call.op)}

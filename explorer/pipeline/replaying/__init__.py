@@ -1,0 +1,1 @@
+"""Runs the delegates' graphs in eager, after each of their backends' passes."""

@@ -1,0 +1,130 @@
+"""One partition: its backend's passes are run again, and its graph in eager after each."""
+
+import contextlib
+import dataclasses
+from collections import Counter
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from explorer.backends.base import Backend
+from explorer.capture.adapter import backend_class_named
+from explorer.capture.hooks import Hooks
+from explorer.capture.observation import Stop
+from explorer.capture.pass_hooks import PassCall
+from explorer.capture.watcher import Watcher
+from explorer.fx import nodes
+from explorer.fx.interpreting import outputs_of
+from explorer.fx.programs import user_outputs
+from explorer.measure.judge import Judge
+from explorer.measure.tolerance import Verdict
+from explorer.pipeline.harness import Harness
+from explorer.record import units
+from explorer.record.experiments import ReplayedPass
+
+
+class PartitionReplay:
+    """Replays a lowered module's passes on these inputs, as it is made.
+
+    Attributes:
+        passes: False is left only from a pass that can be blamed on.
+        built: The graph after the last pass, if its results can be believed.
+        doubt: Why they cannot.
+    """
+
+    def __init__(
+        self, harness: Harness, name: str, backend: Backend, lowered: Any, inputs: list[Any]
+    ) -> None:
+        self._name, self._inputs, self._original = name, inputs, lowered.original_module
+        self._skipped = {each.lower() for each in harness.recipe.skipped_passes}
+        self.passes: list[ReplayedPass] = []
+        self.built: ExportedProgram | None = None
+        self.simulator = backend.simulator()
+        self.doubt = f"{backend.title or backend.name} cannot be simulated"
+        if self.simulator:
+            self._judge = Judge(harness.record, self._original, inputs, harness.settings.tolerance)
+            self._wanted = outputs_of(self._original, inputs)
+            self._own_ops = _ops(self._original)
+            self._turns: Counter[str] = Counter()
+            self._run_passes(backend, lowered)
+            self._withdraw_unsure_blame()
+
+    @property
+    def blamed(self) -> ReplayedPass | None:
+        return next((each for each in self.passes if each.ok is False), None)
+
+    def _run_passes(self, backend: Backend, lowered: Any) -> None:
+        def stop(call: Any) -> None:
+            raise Stop
+
+        assert self.simulator is not None
+        upstream, specs = backend_class_named(lowered.backend_id), lowered.compile_specs
+        with Watcher.unobserved(), Hooks() as hooks, contextlib.suppress(Stop):
+            backend.reuse_setup(hooks, {})
+            self.simulator.catch_passes(hooks, self._replay)
+            hooks.wrap(self.simulator.after_passes, stop)
+            program = upstream.copy_exported_program_for_preprocess(self._original, specs)
+            upstream.preprocess(program, specs)
+
+    def _replay(self, call: PassCall) -> Any:
+        if call.name.lower() in self._skipped:
+            return call.unchanged
+        self.built = program = call.apply()
+        step = ReplayedPass(self._name, call.name, self._turns[call.name], None)
+        self._turns[call.name] += 1
+        self.passes.append(self._checked(step, program))
+        return program
+
+    def _checked(self, step: ReplayedPass, program: ExportedProgram) -> ReplayedPass:
+        assert self.simulator is not None
+        made = sorted(_ops(program) - self._own_ops)
+        if doubtful := [units.short_op(op) for op in made if not self.simulator.trusts(op)]:
+            why = f"the Python form of {units.listing(doubtful)} cannot be trusted"
+            return dataclasses.replace(step, detail=why)
+        try:
+            outputs = outputs_of(program, self._inputs, self.simulator.call)
+        except Exception as raised:
+            said = f"{type(raised).__name__}: {raised}".partition("\n")[0]
+            return dataclasses.replace(step, detail=f"its graph does not run in eager ({said})")
+        returned = user_outputs(self._original)
+        if random := next(filter(None, map(self._judge.cannot_compare, returned)), None):
+            return dataclasses.replace(step, detail=random)
+        verdicts = list(map(self._compared, returned, outputs, self._wanted))
+        ok = len(outputs) == len(returned) and all(each.ok for each in verdicts)
+        error = max(
+            (e.relative_error for e in verdicts if e.relative_error is not None), default=None
+        )
+        if not ok and step.name in self.simulator.by_design:
+            self._wanted = outputs
+            why = self.simulator.by_design[step.name]
+            return dataclasses.replace(step, relative_error=error, detail=why)
+        detail = next((each.detail for each in verdicts if not each.ok), "")
+        return dataclasses.replace(step, ok=ok, relative_error=error, detail=detail)
+
+    def _compared(self, node: Any, actual: Any, expected: Any) -> Verdict:
+        """A partition may end before the dequantise, and its integers may then be a step off."""
+        is_rounded = self._judge.tolerance(node).quantised
+        if is_rounded and all(isinstance(each, torch.Tensor) for each in (actual, expected)):
+            actual, expected = actual.float(), expected.float()
+        return self._judge.compare(node, actual, expected)
+
+    def _withdraw_unsure_blame(self) -> None:
+        """A pass is to blame if the results were right just before it, and never are again."""
+        assert self.simulator is not None
+        is_known = True
+        for at, step in enumerate(self.passes):
+            if step.ok is False and any(later.ok for later in self.passes[at:]):
+                why = "its graph is only a step on the way: a later pass restores the results"
+                self.passes[at] = dataclasses.replace(step, ok=None, detail=why)
+            elif step.ok is False and not is_known:
+                why = "the results differ, since a step that could not be checked"
+                self.passes[at] = dataclasses.replace(step, ok=None, detail=why)
+            is_known = self.passes[at].ok is not None
+        last = self.passes[-1] if self.passes else None
+        if last is None or last.ok is None:
+            self.built, self.doubt = None, last.detail if last else "its passes were not seen"
+
+
+def _ops(program: ExportedProgram) -> set[str]:
+    return {nodes.op_name(node.target) for node in program.graph.nodes if nodes.is_op(node)}

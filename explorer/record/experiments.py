@@ -1,0 +1,61 @@
+"""What experiments on a lowering showed: the fewest ops that fail, and what each pass changes."""
+
+from dataclasses import dataclass
+
+from explorer.record.measurements import Check
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """The fewest ATen calls found in which the run's failure remains.
+
+    Attributes:
+        aten_ids: Empty where the failure came back in no part of the graph that was tried.
+        finished: False where the time ran out, so that fewer calls may do.
+    """
+
+    aten_ids: tuple[int, ...]
+    attempts: int
+    seconds: float
+    finished: bool
+
+
+@dataclass(frozen=True)
+class ReplayedPass:
+    """A partition's results in eager after one pass, against those before its first.
+
+    Attributes:
+        turn: How often a pass of this name had already run on the partition.
+        ok: None where the step could not be checked. `detail` then says why.
+    """
+
+    partition: str
+    name: str
+    turn: int
+    ok: bool | None
+    relative_error: float | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """An op that has a value beyond float16's range. `size` is the largest, in float32."""
+
+    op_id: int
+    size: float
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The delegates' graphs run in eager, which sees their passes and not their kernels.
+
+    Attributes:
+        checks: The whole program's outputs, made that way, where no runtime could make them.
+        precision: The narrower dtype that those were rounded to, if the delegates compute in one.
+        overflow: The op whose overflow in that dtype first makes the outputs wrong.
+    """
+
+    passes: tuple[ReplayedPass, ...] = ()
+    checks: tuple[Check, ...] = ()
+    precision: str | None = None
+    overflow: Overflow | None = None
