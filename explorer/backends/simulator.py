@@ -18,10 +18,12 @@ class Simulator:
     Attributes:
         after_passes: The first thing that its `preprocess` calls once the passes have run.
         by_design: The passes that are meant to change the numbers, each with how.
+        meta_keys: Those of a node's `meta` that `call` reads.
     """
 
     after_passes: Target
     by_design: ClassVar[Mapping[str, str]] = {}
+    meta_keys: tuple[str, ...] = ()
 
     def catch_passes(self, hooks: Hooks, on_pass: "OnPass") -> None:
         """Hand over each pass, as one that is given a program and returns one."""

@@ -13,6 +13,7 @@ from explorer.capture.pass_hooks import OnPass, PassCall
 
 class XnnpackSimulator(Simulator):
     after_passes = targets.NODE_VISITORS
+    meta_keys = (FuseActivationPass.FUSED_ACTIVATION_TAG,)
 
     def catch_passes(self, hooks: Hooks, on_pass: OnPass) -> None:
         def transform(call: UpstreamCall) -> Any:

@@ -43,7 +43,7 @@ class MethodReplay:
         """Why the outputs do not show what every delegate's graph computes."""
         for partition in self._partitions:
             if (replay := self._replays.get(partition.id)) is None:
-                return f"{partition.id} is inside control flow"
+                return f"{partition.id} is inside control flow, or its backend cannot be simulated"
             if replay.built is None:
                 return f"in {partition.id}, {replay.doubt}"
         return None
@@ -74,18 +74,19 @@ class MethodReplay:
     def _delegate(self, lowered: Any, inputs: list[Any], run_built: RunBuilt) -> list[Any]:
         original = lowered.original_module
         ids = (i for node in original.graph.nodes if nodes.is_op(node) for i in marks.op_ids(node))
-        if (partition := next(filter(None, map(self._holders.get, ids)), None)) is None:
+        partition = next(filter(None, map(self._holders.get, ids)), None)
+        simulator = registry.for_backend_class(lowered.backend_id).simulator()
+        if partition is None or simulator is None:
             return outputs_of(original, inputs)
         if partition.id not in self._replays:
             self._harness.stages.begin("verify", f"replaying the passes of {partition.id}")
-            backend = registry.for_backend_class(lowered.backend_id)
             self._replays[partition.id] = PartitionReplay(
-                self._harness, partition.id, backend, lowered, inputs
+                self._harness, partition.id, simulator, lowered, inputs
             )
         replay = self._replays[partition.id]
-        if replay.built is None or replay.simulator is None:
+        if replay.built is None:
             return outputs_of(original, inputs)
-        return run_built(partition, replay.built, inputs, replay.simulator.call)
+        return run_built(partition, replay.built, inputs, simulator.call)
 
 
 def can_replay(harness: Harness, method: str) -> bool:

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import map_arg
 
-from explorer.backends.base import Backend
+from explorer.backends import registry
+from explorer.backends.simulator import Simulator
 from explorer.capture.adapter import backend_class_named
 from explorer.capture.hooks import Hooks
 from explorer.capture.observation import Stop
@@ -28,40 +30,38 @@ class PartitionReplay:
     """Replays a lowered module's passes on these inputs, as it is made.
 
     Attributes:
-        passes: False is left only from a pass that can be blamed on.
+        passes: They are wrong only from one that can be blamed onwards.
         built: The graph after the last pass, if its results can be believed.
         doubt: Why they cannot.
     """
 
     def __init__(
-        self, harness: Harness, name: str, backend: Backend, lowered: Any, inputs: list[Any]
+        self, harness: Harness, name: str, simulator: Simulator, lowered: Any, inputs: list[Any]
     ) -> None:
         self._name, self._inputs, self._original = name, inputs, lowered.original_module
         self._skipped = {each.lower() for each in harness.recipe.skipped_passes}
+        self._judge = Judge(harness.record, self._original, inputs, harness.settings.tolerance)
+        self._wanted = outputs_of(self._original, inputs)
+        self._own_ops = _ops(self._original)
+        self._turns: Counter[str] = Counter()
+        self._meaning: list[Any] = []
+        self.simulator, self.doubt = simulator, ""
         self.passes: list[ReplayedPass] = []
         self.built: ExportedProgram | None = None
-        self.simulator = backend.simulator()
-        self.doubt = f"{backend.title or backend.name} cannot be simulated"
-        if self.simulator:
-            self._judge = Judge(harness.record, self._original, inputs, harness.settings.tolerance)
-            self._wanted = outputs_of(self._original, inputs)
-            self._own_ops = _ops(self._original)
-            self._turns: Counter[str] = Counter()
-            self._run_passes(backend, lowered)
-            self._withdraw_unsure_blame()
+        self._run_passes(lowered)
+        self._withdraw_unsure_blame()
 
     @property
     def blamed(self) -> ReplayedPass | None:
         return next((each for each in self.passes if each.ok is False), None)
 
-    def _run_passes(self, backend: Backend, lowered: Any) -> None:
+    def _run_passes(self, lowered: Any) -> None:
         def stop(call: Any) -> None:
             raise Stop
 
-        assert self.simulator is not None
         upstream, specs = backend_class_named(lowered.backend_id), lowered.compile_specs
         with Watcher.unobserved(), Hooks() as hooks, contextlib.suppress(Stop):
-            backend.reuse_setup(hooks, {})
+            registry.for_backend_class(lowered.backend_id).reuse_setup(hooks, {})
             self.simulator.catch_passes(hooks, self._replay)
             hooks.wrap(self.simulator.after_passes, stop)
             program = upstream.copy_exported_program_for_preprocess(self._original, specs)
@@ -73,11 +73,32 @@ class PartitionReplay:
         self.built = program = call.apply()
         step = ReplayedPass(self._name, call.name, self._turns[call.name], None)
         self._turns[call.name] += 1
-        self.passes.append(self._checked(step, program))
+        before, self._meaning = self._meaning, self._meaning_of(program)
+        # Most passes find nothing to do, and running the graph is the slow part.
+        if self._meaning == before and self.passes[-1].name not in self.simulator.by_design:
+            step = dataclasses.replace(self.passes[-1], name=step.name, turn=step.turn)
+        else:
+            step = self._checked(step, program)
+        self.passes.append(step)
         return program
 
+    def _meaning_of(self, program: ExportedProgram) -> list[Any]:
+        """All that its results depend on. The names of its nodes are not among that."""
+        places = {node: f"%{at}" for at, node in enumerate(program.graph.nodes)}
+        calls = (
+            (
+                node.target,
+                map_arg((node.args, node.kwargs), places.__getitem__),
+                *map(node.meta.get, self.simulator.meta_keys),
+            )
+            for node in places
+            if node.op != "placeholder"
+        )
+        stored = {**program.state_dict, **program.constants}
+        read = (stored.get(spec.target or "") for spec in program.graph_signature.input_specs)
+        return [*map(repr, calls), *((id(each), getattr(each, "_version", 0)) for each in read)]
+
     def _checked(self, step: ReplayedPass, program: ExportedProgram) -> ReplayedPass:
-        assert self.simulator is not None
         made = sorted(_ops(program) - self._own_ops)
         if doubtful := [units.short_op(op) for op in made if not self.simulator.trusts(op)]:
             why = f"the Python form of {units.listing(doubtful)} cannot be trusted"
@@ -104,14 +125,15 @@ class PartitionReplay:
 
     def _compared(self, node: Any, actual: Any, expected: Any) -> Verdict:
         """A partition may end before the dequantise, and its integers may then be a step off."""
-        is_rounded = self._judge.tolerance(node).quantised
-        if is_rounded and all(isinstance(each, torch.Tensor) for each in (actual, expected)):
-            actual, expected = actual.float(), expected.float()
+        if all(isinstance(each, torch.Tensor) for each in (actual, expected)):
+            if actual.dtype == expected.dtype and actual.equal(expected):
+                return Verdict(True, 0.0, relative_error=0.0)
+            if self._judge.tolerance(node).quantised:
+                actual, expected = actual.float(), expected.float()
         return self._judge.compare(node, actual, expected)
 
     def _withdraw_unsure_blame(self) -> None:
         """A pass is to blame if the results were right just before it, and never are again."""
-        assert self.simulator is not None
         is_known = True
         for at, step in enumerate(self.passes):
             if step.ok is False and any(later.ok for later in self.passes[at:]):
