@@ -18,7 +18,7 @@ def watch(until: str | None = None, *, progress: bool = True, **settings: Any) -
 
     The block's own code always runs in full: `until` only leaves out `verify` or `benchmark`.
     `settings` are `explore`'s `tolerance`, `timeout`, `contenders`, `threads`,
-    `benchmark_seconds`, `profile`, `metric` and `min_sqnr_db`.
+    `benchmark_seconds`, `profile`, `metric`, `min_sqnr_db` and `search_seconds`.
     """
     return Watch(checked_stage(until), progress, settings)
 
