@@ -58,7 +58,10 @@ def _why_not_done(record: Record, stage: str) -> str:
         return f"interrupted during {interrupted[0].stage}"
     if record.stages_that_are("running"):
         return "the run is still under way"
-    if unavailable := record.stages_that_are("unavailable"):
+    unavailable = record.stages_that_are("unavailable")
+    if record.is_bare:
+        unavailable = [each for each in unavailable if each.stage in _MEASURING_STAGES]
+    if unavailable:
         return f"{unavailable[0].stage} is unavailable: {unavailable[0].detail}"
     if record.stage(stage).reached:
         return record.stage(stage).detail
@@ -67,6 +70,8 @@ def _why_not_done(record: Record, stage: str) -> str:
 
 
 def _lowers(record: Record) -> Claim:
+    if record.is_bare:
+        return Claim("lowers", "yes", "the file holds a program")
     if record.failure and record.failure.cause == "not_written":
         return Claim("lowers", "yes", "a program was emitted, and could not be written")
     if record.failure and record.failure.stage not in _MEASURING_STAGES:
@@ -95,7 +100,8 @@ def _runs(index: Index) -> Claim:
     if untried := [name for name in methods if name not in {check.method for check in checks}]:
         return Claim("runs", "unchecked", f"no inputs are known for {units.listing(untried)}")
     inputs = len({(check.method, check.input) for check in checks})
-    return Claim("runs", "yes", f"on {units.count(inputs, 'input')}, on this host")
+    made_up = f", made up for {units.listing(list(record.made_up))}" if record.made_up else ""
+    return Claim("runs", "yes", f"on {units.count(inputs, 'input')}{made_up}, on this host")
 
 
 def _matches(index: Index, runs: Claim) -> Claim:
@@ -125,6 +131,8 @@ def _input_name(check: Check) -> str:
 
 
 def _accuracy(record: Record, runs: Claim) -> Claim | None:
+    if record.is_bare:
+        return None
     names = {call.op for call in record.aten} | {op.op for op in record.ops}
     if "quantize" not in record.stages and not any(map(quantisation_role, names)):
         return None

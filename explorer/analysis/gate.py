@@ -82,7 +82,10 @@ def _unverified(index: Index) -> Iterator[Result]:
         return
     if claimed["runs"].status == "unchecked":
         yield Result("runs", False, f"not checked: {claimed['runs'].detail}")
-    elif all(check.ok is None for check in index.own_checks):
+    elif (
+        all(check.ok is None for check in index.own_checks)
+        and index.record.reference.kind != "none"
+    ):
         yield Result("matches", False, f"not checked: {claimed['matches'].detail}")
 
 

@@ -1,5 +1,6 @@
 """A run's verdict in a few sentences, which say no more than its claims do."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,6 +51,10 @@ def headline(index: Index) -> Headline:
         sentences = [f"Quantised, it is not accurate enough: {missed}.", *sentences]
     concerns = _concerns(index, count_findings=not (failed or interrupted))
     text = " ".join((*sentences, *concerns))
+    if record.is_bare:
+        text = re.sub(r"^It lowers(?:,| and) runs", "It runs", text).replace(
+            "It lowers", "It was read"
+        )
     if failed or (accuracy and accuracy.status == "no"):
         return Headline("error", text)
     if concerns or interrupted:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from explorer.analysis import summary
+from explorer.analysis import differences, summary
 from explorer.analysis.claims import ClaimName, claims
 from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pairing
@@ -109,6 +109,17 @@ class Judgement:
             if direction in directions:
                 return direction
         return "same"
+
+    def reasons(self) -> list[str]:
+        """Where the size and the time differ, for each that clearly does."""
+        decided = ("better", "worse")
+        is_resized = any(c.figure == "file_bytes" and c.direction in decided for c in self.figures)
+        is_retimed = any(change.direction in decided for change in self.latencies)
+        found = (
+            differences.of_bytes(self.pairing) if is_resized else "",
+            differences.of_time(self.pairing) if is_retimed else "",
+        )
+        return list(filter(None, found))
 
     def verdict(self) -> str:
         result, parts = self.result, []

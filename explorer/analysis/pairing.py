@@ -47,12 +47,19 @@ class Pairing:
     def __init__(self, a: Index, b: Index, in_turn: Sequence[InTurn] = ()) -> None:
         self.a, self.b, self.in_turn = a, b, in_turn
 
+    @property
+    def has_calls(self) -> bool:
+        """A bare `.pte` has none to pair."""
+        return not (self.a.record.is_bare or self.b.record.is_bare)
+
     @cached_property
     def pairs(self) -> list[Pair]:
         """Run b's calls in order, then those that only run a has.
 
         Calls pair off in order among those alike, by keys that are less and less strict.
         """
+        if not self.has_calls:
+            return []
         matched: dict[int, AtenCall] = {}
         unmatched = {call.id: call for call in self.a.record.aten}
         for key in _STRICTEST_FIRST:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from explorer.analysis import differences
 from explorer.analysis.judgement import Judgement, Outcome, SummaryRow
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables import comparison as tables
@@ -17,20 +18,33 @@ from explorer.record.files import StrPath
 from explorer.record.search import InTurn
 from explorer.views.comparison import brief_comparison_page, comparison_page
 from explorer.views.schema import Page
+from explorer.views.static import printable
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
 def compare(a: Run | StrPath, b: Run | StrPath) -> "Comparison":
-    """What changed from run `a` to run `b`. Either may be the path of an `.etrun`."""
+    """What changed from run `a` to run `b`. Either may be the path of an `.etrun` or a `.pte`.
+
+    A `.pte` is run, which runs its code.
+    """
     for name, run in (("a", a), ("b", b)):
         if not isinstance(run, Run | str | os.PathLike):
             raise WrongType(
-                f"{name} must be a Run or the path of an .etrun, not {type(run).__name__}"
+                f"{name} must be a Run or the path of an .etrun or a .pte, not {type(run).__name__}"
             )
-    before, after = (run if isinstance(run, Run) else load(run) for run in (a, b))
-    return Comparison(before, after)
+    return Comparison(_as_run(a), _as_run(b))
+
+
+def _as_run(given: Run | StrPath) -> Run:
+    if isinstance(given, Run):
+        return given
+    if Path(given).suffix.lower() != ".pte":
+        return load(given)
+    from explorer.api.exploring import explore
+
+    return explore(given)
 
 
 class Comparison(Shown):
@@ -83,6 +97,16 @@ class Comparison(Shown):
         return as_frame(tables.CallChangeRow, tables.call_change_rows(self._pairing))
 
     @property
+    def bytes(self) -> "DataFrame":
+        """One row for each section of the files and kind of op that reads it."""
+        return as_frame(differences.ByteChangeRow, differences.byte_change_rows(self._pairing))
+
+    @property
+    def kinds(self) -> "DataFrame":
+        """One row for each kind of op and place that it runs, with its number and time."""
+        return as_frame(differences.KindChangeRow, differences.kind_change_rows(self._pairing))
+
+    @property
     def timings(self) -> "DataFrame":
         """One row for each method that both runs timed."""
         return as_frame(tables.TimingChangeRow, tables.timing_change_rows(self._pairing))
@@ -96,6 +120,9 @@ class Comparison(Shown):
 
     def _page(self) -> Page:
         return comparison_page(self._judgement)
+
+    def __repr__(self) -> str:
+        return "\n".join((super().__repr__(), *map(printable, self._judgement.reasons())))
 
     def _brief_page(self) -> Page:
         return brief_comparison_page(self._judgement)

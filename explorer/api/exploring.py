@@ -1,15 +1,28 @@
 """`explore`: one model, lowered and measured once."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
+from explorer.capture.noise import silenced
 from explorer.errors import WrongValue
-from explorer.pipeline.preparing import checked_stage, model_files, prepare
+from explorer.pipeline.preparing import (
+    checked_settings,
+    checked_stage,
+    is_pte,
+    model_files,
+    prepare,
+)
 from explorer.pipeline.settings import Settings
-from explorer.record.files import StrPath
+from explorer.record.files import StrPath, real_path
 from explorer.record.run import ALL_STAGES
+
+_MEASURING = ("tolerance", "timeout", "contenders", "threads", "benchmark_seconds", "profile")
+_INPUTS = ("args", "kwargs", "check_inputs", "reference")
+FOR_A_PTE = ("model", "data", "until", "progress", "title", *_INPUTS, *_MEASURING)
 
 
 def explore(
@@ -47,6 +60,7 @@ def explore(
     length: int | None = None,
     layers: int | None = None,
     search_seconds: float = Settings.search_seconds,
+    data: StrPath | Sequence[StrPath] = (),
 ) -> Run:
     """Lower a model through the real ExecuTorch pipeline, run it, and record every stage.
 
@@ -54,7 +68,8 @@ def explore(
 
     Args:
         model: An `nn.Module`, an `ExportedProgram`, `{method: ExportedProgram}`, a `.pt2` path,
-            or "hf:NAME" for a model on Hugging Face or in a folder.
+            or "hf:NAME" for a model on Hugging Face or in a folder. A `.pte` path is read, and then
+            run, which runs its code.
         args, kwargs: Example inputs; optional once exported, and by method where there are several.
         backend: "xnnpack", "vulkan", "aoti", "cuda", "metal", "portable", a `Partitioner`,
             or a list of these.
@@ -81,7 +96,10 @@ def explore(
         title: The run's name, in place of the model's class.
         length, layers: For "hf:NAME": the input's tokens or seconds, and how many layers to keep.
         search_seconds: For cutting the graph down to place a failure. 0 turns every search off.
+        data: For a `.pte`: its `.ptd` files, if they are not beside it.
     """
+    if is_pte(model):
+        return _opened(locals())
     last = checked_stage(until)
     experiment, recipe = prepare(
         model, args, kwargs, backend=backend, options=options, dynamic_shapes=dynamic_shapes,
@@ -91,7 +109,7 @@ def explore(
         benchmark_seconds=benchmark_seconds, profile=profile, skip_passes=skip_passes,
         quantize=quantize, calibration=calibration, reference=reference, metric=metric,
         min_sqnr_db=min_sqnr_db, calls=calls, strict=strict, constant_methods=constant_methods,
-        title=title, length=length, layers=layers, search_seconds=search_seconds,
+        title=title, length=length, layers=layers, search_seconds=search_seconds, data=data,
     )  # fmt: skip
     if experiment.workload.calibration and not recipe.quantizing:
         raise WrongValue("calibration is for quantize, which was not given")
@@ -99,3 +117,21 @@ def explore(
         raise WrongValue(f"pte is written by the emit stage, and until={last!r} stops before it")
     with ProgressLine(progress) as line:
         return Run(experiment.run(recipe, last, line))._made_from(*model_files(model))
+
+
+def _opened(given: dict[str, Any]) -> Run:
+    """The run of a `.pte`, from all of `explore`'s arguments."""
+    for name, parameter in inspect.signature(explore).parameters.items():
+        is_empty = isinstance(given[name], list | tuple | dict) and not given[name]
+        if name not in FOR_A_PTE and not is_empty and given[name] != parameter.default:
+            raise WrongValue(f"{name} needs the model: a .pte is already lowered")
+    last = checked_stage(given["until"])
+    settings = checked_settings(**{name: given[name] for name in _MEASURING})
+    with silenced():
+        from explorer.pipeline.bare import opening
+
+    path, inputs = Path(given["model"]).expanduser().absolute(), [given[name] for name in _INPUTS]
+    with ProgressLine(given["progress"]) as line:
+        record, data = opening.run(path, given["data"], inputs, settings, last, line)
+    record.title = given["title"] or record.title
+    return Run(record)._made_from(*map(real_path, (path, *data)))

@@ -13,6 +13,7 @@ from explorer.errors import WrongValue
 from explorer.pipeline.preparing import checked_stage, model_files, prepare
 from explorer.record import units
 from explorer.record.files import StrPath, check_writable, write_atomically
+from explorer.views import markdown
 from explorer.views.static import printable
 
 if TYPE_CHECKING:
@@ -77,6 +78,11 @@ class Reduced:
             raise WrongValue(self.verdict)
         check_writable(path, "path", self.original._inputs)
         return write_atomically(path, self.script.encode())
+
+    def to_markdown(self) -> str:
+        """The verdict and the script, for a bug report."""
+        script = [markdown.listing(self.script, "python")] if self.script else []
+        return "\n\n".join((markdown.text(self.verdict), *script)) + "\n"
 
     def __repr__(self) -> str:
         return printable(self.verdict)

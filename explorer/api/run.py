@@ -57,6 +57,9 @@ class Run(Shown):
     kernels = _Table("kernel launch site")
     memory = _Table("planned tensor")
     file_parts = _Table("part of the .pte or of a .ptd")
+    methods = _Table("method of the program")
+    instructions = _Table("instruction of the program")
+    operators = _Table("kernel that the runtime must have")
     numerics = _Table("input, contender and output")
     state = _Table("buffer that the model writes to, or attribute that export freezes")
     steps = _Table("step of the sequence of calls")
@@ -126,6 +129,10 @@ class Run(Shown):
     def to_html(self, path: StrPath, *, source: bool = True) -> Path:
         """Write the notebook's interface as one file that works offline."""
         return Shown.to_html(self._for_sharing(source), path)
+
+    def to_markdown(self, *, source: bool = True) -> str:
+        """A short summary, for a pull request or a CI job."""
+        return Shown.to_markdown(self._for_sharing(source))
 
     def to_trace(self, path: StrPath) -> Path:
         """Write the timed events as a Chrome trace, for Perfetto."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from explorer import report
 from explorer.record.files import StrPath, check_writable
-from explorer.views import static
+from explorer.views import markdown, static
 from explorer.views.schema import Page
 
 
@@ -32,6 +32,10 @@ class Shown:
         check_writable(path, "path", self._inputs)
         page = self._page()
         return report.write(page, static.as_html(page), path)
+
+    def to_markdown(self) -> str:
+        """A short summary, for a pull request or a CI job."""
+        return markdown.as_markdown(self._outline())
 
     def __repr__(self) -> str:
         return static.as_text(self._outline())

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from explorer.backends.blobs import Blob, ReadBytes
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
 from explorer.backends.runtime import OwnRuntime, StandIn
@@ -145,6 +146,10 @@ class Backend(Adapter):
 
     def run_without_explorer(self, options: dict[str, Any]) -> Call | None:
         """For a reproducer, where its partitioner is ours: how to make `run(program, inputs)`."""
+        return None
+
+    def read_blob(self, read: ReadBytes) -> Blob | None:
+        """The graph in one of its delegates, for a `.pte` that came with no model."""
         return None
 
     def kernel_ops(

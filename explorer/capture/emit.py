@@ -8,16 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from executorch.exir import schema
 from executorch.exir.passes.replace_view_copy_with_view_pass import _ViewSpec
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from explorer.capture import file_parts, targets
+from explorer.capture import file_parts, plans, targets
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Observation
 from explorer.fx import marks, nodes
-from explorer.fx.programs import SHARED_ARENA
 from explorer.record import units
 from explorer.record.program import Arena, Instruction, PlannedTensor, Program
 
@@ -116,38 +114,30 @@ class EmitRecorder:
     def _program(self, config: Any) -> Program:
         artefacts = self._observation.artefacts
         manager = artefacts.emitted
-        plans = [p for p in manager.executorch_program.execution_plan if p.name in manager.methods]
-        instructions = tuple(row for plan in plans for row in self._instructions(plan))
+        every = manager.executorch_program.execution_plan
+        own = [plan for plan in every if plan.name in manager.methods]
+        backends = (partition.backend for partition in self._record.partitions)
+        instructions = tuple(row for plan in own for row in self._instructions(plan))
         return Program(
             parts=file_parts.divide(artefacts, config, self._stored, instructions),
             tensors=tuple(self._planned.values()),
-            arenas=tuple(arena for plan in plans for arena in _arenas(plan, config)),
+            arenas=tuple(arena for plan in own for arena in _arenas(plan, config)),
             instructions=instructions,
-            unplanned=(*self._unplanned, *self._left_out()),
+            unplanned=(
+                *self._unplanned,
+                *plans.left_out(backends, has_constants=bool(self._stored)),
+            ),
+            methods=tuple(map(plans.method, every)),
         )
 
     def _instructions(self, plan: Any) -> Iterator[Instruction]:
         holder = {op_id: p.id for p in self._record.partitions for op_id in p.op_ids}
         for index, instruction in enumerate(plan.chains[0].instructions):
-            call, op_ids = instruction.instr_args, self._ops.get(id(instruction), ())
-            if isinstance(call, schema.KernelCall):
-                kernel = plan.operators[call.op_index]
-                name = f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name
-                written = self._written_back.get(id(instruction))
-                yield Instruction(plan.name, index, name, op_ids, None, "kernel", written)
-            elif isinstance(call, schema.DelegateCall):
-                name = plan.delegates[call.delegate_index].id
-                partition = next((holder[op_id] for op_id in op_ids if op_id in holder), None)
-                yield Instruction(plan.name, index, name, op_ids, partition, "delegate")
-            else:
-                yield Instruction(plan.name, index, type(call).__name__, op_ids)
-
-    def _left_out(self) -> Iterator[tuple[str, str]]:
-        if self._stored:
-            yield "constants", "they are read in place from the file"
-        for backend in dict.fromkeys(partition.backend for partition in self._record.partitions):
-            yield f"{backend}'s tensors and packed weights", "a delegate allocates its own memory"
-        yield "kernel scratch space", "it comes from the runtime's temporary allocator"
+            name, kind = plans.called(plan, instruction.instr_args)
+            op_ids = self._ops.get(id(instruction), ())
+            held = (holder[op_id] for op_id in op_ids if op_id in holder and kind == "delegate")
+            written = self._written_back.get(id(instruction))
+            yield Instruction(plan.name, index, name, op_ids, next(held, None), kind, written)
 
 
 def _keeping_marks(call: UpstreamCall, program: Any) -> Any:
@@ -167,16 +157,7 @@ def _is_write_back(node: Node) -> bool:
 def _arenas(plan: Any, config: Any) -> Iterator[Arena]:
     planner = getattr(config, "memory_planning_pass", None)
     planner = planner.get(plan.name) if isinstance(planner, dict) else planner
-    shares_state = getattr(planner, "share_mutable_buffers", False)
-    devices = {
-        each.buffer_idx: f"{each.device_type.name.lower()}:{each.device_index}"
-        for each in plan.non_const_buffer_device or ()
-        if each.device_type != schema.DeviceType.CPU
-    }
-    # The first entry is a placeholder.
-    for number, size in list(enumerate(plan.non_const_buffer_sizes))[1:]:
-        shared = shares_state and number == SHARED_ARENA
-        yield Arena(plan.name, number, size, devices.get(number, "cpu"), shared)
+    return plans.arenas(plan, shares_state=getattr(planner, "share_mutable_buffers", False))
 
 
 def _readers(placeholder: Node) -> tuple[int, ...]:

@@ -15,7 +15,8 @@ from explorer.record.program import PTE, FilePart, Instruction
 
 # The model's names for each constant buffer, with the ops that read each name.
 Stored = dict[tuple[str, int | str], list[tuple[str, tuple[int, ...]]]]
-_Piece = tuple[FilePart, Any]
+# A part with its bytes, or with anything of their length that compares as they do.
+Piece = tuple[FilePart, Any]
 # Equal small tensors (a scale, a row of zeros) are chance, not a weight stored twice.
 _SMALLEST_DUPLICATE = 1024
 
@@ -70,26 +71,26 @@ def divide(
         file = ptd_name(tag)
         padding = FilePart(file, "padding", ("index and alignment",), rest(file, len(data)))
         pieces.append((padding, None))
-    return tuple(_with_duplicates([piece for piece in pieces if piece[0].bytes]))
+    return tuple(with_duplicates([piece for piece in pieces if piece[0].bytes]))
 
 
-def _piece(file: str, section: str, uses: list[tuple[str, tuple[int, ...]]], data: Any) -> _Piece:
+def piece_of(file: str, section: str, uses: list[tuple[str, tuple[int, ...]]], data: Any) -> Piece:
     names = tuple(dict.fromkeys(name for name, _ in uses)) or ("unnamed",)
     op_ids = marks.unique(op_id for _, ids in uses for op_id in ids)
     return FilePart(file, section, names, len(data), op_ids), data
 
 
-def _constants(manager: Any, stored: Stored) -> Iterator[_Piece]:
+def _constants(manager: Any, stored: Stored) -> Iterator[Piece]:
     output = manager._emitter_output
     for kind, buffers in (
         ("constant", output.program.constant_buffer),
         ("mutable", output.mutable_data),
     ):
         for index, buffer in enumerate(buffers or ()):
-            yield _piece(PTE, "constants", stored.get((kind, index), []), buffer.storage)
+            yield piece_of(PTE, "constants", stored.get((kind, index), []), buffer.storage)
 
 
-def _delegate_blobs(manager: Any, instructions: tuple[Instruction, ...]) -> Iterator[_Piece]:
+def _delegate_blobs(manager: Any, instructions: tuple[Instruction, ...]) -> Iterator[Piece]:
     program = manager.executorch_program
     plans = {plan.name: plan for plan in program.execution_plan}
     uses = defaultdict(list)
@@ -100,10 +101,10 @@ def _delegate_blobs(manager: Any, instructions: tuple[Instruction, ...]) -> Iter
             blob = plan.delegates[call.delegate_index].processed.index
             uses[blob].append((row.partition or row.name, row.op_ids))
     for index, blob in enumerate(program.backend_delegate_data):
-        yield _piece(PTE, "delegate blobs", uses[index], blob.data)
+        yield piece_of(PTE, "delegate blobs", uses[index], blob.data)
 
 
-def _named_data(artefacts: Artefacts, stored: Stored) -> Iterator[_Piece]:
+def _named_data(artefacts: Artefacts, stored: Stored) -> Iterator[Piece]:
     named, output = artefacts.emitted._named_data, artefacts.emitted._emitter_output
     files: dict[str, dict[int, list[tuple[str, tuple[int, ...]]]]] = defaultdict(
         lambda: defaultdict(list)
@@ -116,7 +117,7 @@ def _named_data(artefacts: Artefacts, stored: Stored) -> Iterator[_Piece]:
     for file, buffers in files.items():
         for index, uses in buffers.items():
             held[file].append(named.buffers[index])
-            yield _piece(file, "named data", uses, named.buffers[index])
+            yield piece_of(file, "named data", uses, named.buffers[index])
     for tag, indices in output.external_constant_map.items():
         by_buffer: dict[int, list[tuple[str, tuple[int, ...]]]] = defaultdict(list)
         for name, index in indices.items():
@@ -125,10 +126,10 @@ def _named_data(artefacts: Artefacts, stored: Stored) -> Iterator[_Piece]:
             data = output.external_constant_buffer[index]
             # Within one `.ptd`, upstream stores equal bytes once.
             if data not in held[ptd_name(tag)]:
-                yield _piece(ptd_name(tag), "constants", uses, data)
+                yield piece_of(ptd_name(tag), "constants", uses, data)
 
 
-def _with_duplicates(pieces: list[_Piece]) -> list[FilePart]:
+def with_duplicates(pieces: list[Piece]) -> list[FilePart]:
     """Mark a part that holds the same bytes as an earlier one, or the same weight rearranged."""
     originals: dict[int, list[int]] = defaultdict(list)
     parts = []
@@ -142,7 +143,7 @@ def _with_duplicates(pieces: list[_Piece]) -> list[FilePart]:
     return parts
 
 
-def _repeats(piece: _Piece, earlier: _Piece) -> bool:
+def _repeats(piece: Piece, earlier: Piece) -> bool:
     (part, data), (first, first_data) = piece, earlier
     same_weight = first.section != part.section and not set(first.names).isdisjoint(part.names)
     return same_weight or first_data == data

@@ -22,6 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "report": commands.report,
         "compare": commands.compare,
         "check": commands.check,
+        "operators": commands.operators,
         "optimize": optimizing.optimize,
         "reduce": reducing.reduce,
         "watch": script.watch,
@@ -38,5 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         return _OWN_FAULT
     finally:
-        if argv is None and getattr(arguments, "json", False):
+        if argv is None and (
+            getattr(arguments, "json", False) or getattr(arguments, "markdown", False)
+        ):
             user_code.end_output()

@@ -14,17 +14,22 @@ from explorer.analysis import gate, summary
 from explorer.analysis.claims import claims
 from explorer.analysis.headline import headline
 from explorer.analysis.tables import TABLES
+from explorer.analysis.tables.program import operator_list
 from explorer.api import comparing
 from explorer.api.run import Run, load
+from explorer.api.shown import Shown
 from explorer.cli.targets import files_of, run_of
 from explorer.errors import MissingFile, WrongValue
+from explorer.pipeline.preparing import is_pte
 from explorer.record.files import check_writable, real_path
+from explorer.views import markdown
 from explorer.views.static import printable
 
 INTERRUPTED = 130
 _LOWERING_FLAGS = (
     "backend", "until", "option", "fix", "skip_pass", "quantize", "calibration", "check_inputs",
     "reference", "metric", "calls", "constant_method", "title", "length", "layers",
+    "inputs", "data",
 )  # fmt: skip
 _LIMITS = {
     "cpu_ops": "max_cpu_ops", "partitions": "max_partitions", "file_bytes": "max_size",
@@ -62,6 +67,10 @@ def write_one(method: Callable[..., Path], path: Path | None, flags: argparse.Na
         raise WrongValue(f"{path} could not be written: {error.strerror or error}") from None
 
 
+def summary_of(result: Shown, flags: argparse.Namespace) -> str:
+    return result.to_markdown() if flags.markdown else repr(result)
+
+
 def status_of(run: Run) -> int:
     record = run._index.record
     return INTERRUPTED if record.interrupted else int(bool(record.stages_that_are("failed")))
@@ -70,7 +79,7 @@ def status_of(run: Run) -> int:
 def demo(flags: argparse.Namespace) -> int:
     page, saved = destinations(flags, "demo.html")
     run = run_of(f"explorer.samples:{flags.sample}", flags)
-    print(run)
+    print(summary_of(run, flags))
     write(run, page, saved, flags)
     # With no display, `webbrowser` would start a text browser and wait for it.
     has_browser = sys.platform != "linux" or any(
@@ -95,13 +104,14 @@ def report(flags: argparse.Namespace) -> int:
     dumps = [real_path(flags.etdump)] if flags.etdump else []
     if dumps and not dumps[0].is_file():
         raise MissingFile(f"there is no file at {flags.etdump}")
-    page, saved = destinations(flags, "report.html", files_of(flags.target) + dumps)
+    inputs = [*files_of(flags.target), *dumps, *map(real_path, flags.data)]
+    page, saved = destinations(flags, "report.html", inputs)
     run = run_of(flags.target, flags)
     if dumps and not run.failure:
         run = run.with_etdump(dumps[0], time_scale=flags.time_scale)
     write(run, page, saved, flags)
     shown = run._for_sharing(not flags.no_source)
-    print(json.dumps(_as_json(shown), indent=2) if flags.json else shown)
+    print(json.dumps(_as_json(shown), indent=2) if flags.json else summary_of(shown, flags))
     return status_of(run)
 
 
@@ -130,7 +140,7 @@ def compare(flags: argparse.Namespace) -> int:
     result = comparing.compare(
         *(saved.get(target) or run_of(target, flags) for target in (flags.a, flags.b))
     )
-    print(result)
+    print(summary_of(result, flags))
     write_one(result.to_html, page, flags)
     return max(
         (status_of(run) for run in (result.a, result.b) if run not in saved.values()), default=0
@@ -141,11 +151,14 @@ def check(flags: argparse.Namespace) -> int:
     _refuse_flags_for_saved_run(flags)
     if flags.latency and not flags.baseline:
         raise WrongValue("--latency needs --baseline")
-    inputs = files_of(flags.target) + ([real_path(flags.baseline)] if flags.baseline else [])
+    inputs = [*files_of(flags.target), *map(real_path, flags.data)] + (
+        [real_path(flags.baseline)] if flags.baseline else []
+    )
     page, saved = destinations(flags, None, inputs)
-    baseline = load(flags.baseline)._index if flags.baseline else None
-    flags.backend = flags.backend or (baseline and baseline.record.contender)
     flags.until = flags.until or ("benchmark" if flags.latency else "verify")
+    baseline = _baseline(flags)._index if flags.baseline else None
+    if baseline and not is_pte(flags.target):
+        flags.backend = flags.backend or baseline.record.contender
     run = run_of(flags.target, flags)
     write(run, page, saved, flags)
     limits = {
@@ -160,10 +173,36 @@ def check(flags: argparse.Namespace) -> int:
         checks = [dataclasses.asdict(each) for each in results]
         verdict = {"ok": passed, "checks": checks, **_tables(shown, "claims", "gaps")}
         print(json.dumps(verdict, indent=2))
+    elif flags.markdown:
+        rows = [("passed" if each.ok else "FAILED", each.check, each.detail) for each in results]
+        print(f"## {'Passed' if passed else 'Failed'}\n")
+        print(
+            markdown.table([("result", "check", "detail"), *rows]), shown.to_markdown(), sep="\n\n"
+        )
     else:
         print(*map(printable, _check_lines(shown, results)), sep="\n")
         print("Passed." if passed else "Failed.")
     return INTERRUPTED if run._index.record.interrupted else int(not passed)
+
+
+def _baseline(flags: argparse.Namespace) -> Run:
+    """A `.pte` is opened as it would be to compare it, with the weights that are beside it."""
+    if not is_pte(flags.baseline):
+        return load(flags.baseline)
+    own = argparse.Namespace(**vars(flags) | {"command": "compare", "data": []})
+    return run_of(flags.baseline, own)
+
+
+def operators(flags: argparse.Namespace) -> int:
+    flags.until = None
+    _refuse_flags_for_saved_run(flags)
+    flags.until = "emit"
+    run = run_of(flags.target, flags)
+    if run._index.record.program is None:
+        print(run, file=sys.stderr)
+        return status_of(run) or 1
+    print(printable(operator_list(run._index)))
+    return 0
 
 
 def _check_lines(run: Run, results: list[gate.Result]) -> Iterator[str]:

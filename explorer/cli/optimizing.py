@@ -37,5 +37,5 @@ def optimize(flags: argparse.Namespace) -> int:
         fixes = result.best and result.best.info["fixes"]
         print(json.dumps({"verdict": result.verdict, "fixes": fixes, "trials": trials}, indent=2))
     else:
-        print(result)
+        print(commands.summary_of(result, flags))
     return commands.INTERRUPTED if result._search.ending == "interrupted" else int(not result.best)

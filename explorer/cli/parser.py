@@ -12,13 +12,14 @@ from explorer.record.quantization import SCHEMES
 from explorer.record.run import ALL_STAGES, STAGES
 
 SAMPLES = ("slow_vocoder", "cnn", "transformer_block")
-_TARGET = "model.py:build, pkg.mod:build or m.pt2, which run code; or hf:NAME, or r.etrun"
+_TARGET = "model.py:build, pkg.mod:build, m.pt2 or m.pte, which run code; or hf:NAME, or r.etrun"
 _FUNCTION = "a function of TARGET's file by its name, or other.py:name"
 _FUNCTIONS = {
     "--calibration": "it returns or yields the batches for --quantize",
+    "--inputs": "it returns the arguments to run a .pte on",
     "--check-inputs": "it returns a list of further inputs to verify",
     "--calls": "it returns the steps to run in order on one loaded program",
-    "--reference": "it builds the float form of a quantised TARGET",
+    "--reference": "it builds the float form of a quantised TARGET, or the model of a .pte",
     "--metric": "it scores the float outputs and the quantised ones",
 }
 _SIZES = "2500000, 100B, 2.5MB or 2.5M (powers of 1000), or 25 MiB (powers of 1024)"
@@ -115,6 +116,13 @@ def _lowering_flags(command: argparse.ArgumentParser, *, stops_early: bool = Tru
         metavar="SECONDS",
         help="for cutting the graph down to place a failure; default 60, and 600 for reduce",
     )
+    command.add_argument(
+        "--data",
+        action="append",
+        default=[],
+        metavar="w.ptd",
+        help="weights of a .pte; by default, those beside it",
+    )
     command.add_argument("--title", help="the run's name")
     command.add_argument(
         "--length", type=int, metavar="N", help="for hf:NAME, the input's tokens or seconds"
@@ -139,6 +147,13 @@ def _output_flags(command: argparse.ArgumentParser, default: str) -> None:
     )
 
 
+def _printing_flags(command: argparse.ArgumentParser, as_json: str = "") -> None:
+    forms = command.add_mutually_exclusive_group()
+    if as_json:
+        forms.add_argument("--json", action="store_true", help=f"print {as_json} as JSON")
+    forms.add_argument("--markdown", action="store_true", help="print the summary as Markdown")
+
+
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="et-explorer", description="Step through a model's compilation for ExecuTorch."
@@ -151,14 +166,13 @@ def parser() -> argparse.ArgumentParser:
     demo = add("demo", "Lower a sample model, and open its report.")
     demo.add_argument("sample", nargs="?", choices=SAMPLES, default=SAMPLES[0])
     demo.add_argument("--no-open", action="store_true", help="do not open a browser")
+    _printing_flags(demo)
     _lowering_flags(demo)
     _output_flags(demo, "demo.html")
 
     report = add("report", "Lower a model, and write its report.")
     report.add_argument("target", metavar="TARGET", help=_TARGET)
-    report.add_argument(
-        "--json", action="store_true", help="print the verdict, claims and findings as JSON"
-    )
+    _printing_flags(report, "the verdict, claims and findings")
     report.add_argument("--etdump", metavar="FILE", help="take op times from a device's ETDump")
     report.add_argument(
         "--time-scale",
@@ -174,6 +188,7 @@ def parser() -> argparse.ArgumentParser:
     watch.add_argument(
         "--until", type=str.lower, choices=STAGES[-3:], help="leave out the stages after this one"
     )
+    _printing_flags(watch)
     _sqnr_flag(watch)
     _output_flags(watch, "report.html; further lowerings go to report-2.html and so on")
     watch.add_argument(
@@ -192,11 +207,14 @@ def parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="r.html", help="the report; default comparison.html"
     )
     compare.add_argument("--no-source", action="store_true", help="leave source text out of it")
+    _printing_flags(compare)
     _lowering_flags(compare)
 
     check = add("check", "Fail on a threshold, or on a regression against a saved run.")
     check.add_argument("target", metavar="TARGET", help=_TARGET)
-    check.add_argument("--baseline", metavar="r.etrun", help="also gives the default backend")
+    check.add_argument(
+        "--baseline", metavar="r.etrun", help="or a .pte; it also gives the default backend"
+    )
     check.add_argument("--max-cpu-ops", type=limit, metavar="N")
     check.add_argument("--max-partitions", type=limit, metavar="N")
     check.add_argument(
@@ -212,7 +230,7 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--latency", action="store_true", help="also fail if slower than the baseline, beyond noise"
     )
-    check.add_argument("--json", action="store_true", help="print the verdict as JSON")
+    _printing_flags(check, "the verdict")
     _lowering_flags(check)
     _output_flags(check, "none")
 
@@ -225,7 +243,7 @@ def parser() -> argparse.ArgumentParser:
     )
     optimize.add_argument("--pte", metavar="m.pte", help="write the best program")
     optimize.add_argument("--script", metavar="lower.py", help="write the code that makes it")
-    optimize.add_argument("--json", action="store_true", help="print the trials as JSON")
+    _printing_flags(optimize, "the trials")
     _lowering_flags(optimize, stops_early=False)
     _output_flags(optimize, "optimized.html")
 
@@ -240,8 +258,12 @@ def parser() -> argparse.ArgumentParser:
         metavar="repro.py",
         help="the script; default repro.py",
     )
-    reduce.add_argument("--json", action="store_true", help="print the result as JSON")
+    _printing_flags(reduce, "the result")
     _lowering_flags(reduce)
+
+    operators = add("operators", "Print the kernels that a program needs, for a selective build.")
+    operators.add_argument("target", metavar="TARGET", help=_TARGET)
+    _lowering_flags(operators, stops_early=False)
 
     add("doctor", "Say what works on this machine, and how to get the rest.")
     return top

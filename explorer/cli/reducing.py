@@ -25,5 +25,5 @@ def reduce(flags: argparse.Namespace) -> int:
         found = {name: getattr(result, name) for name in names}
         print(json.dumps({**found, "ops": TABLES["reduction"].records(index)}, indent=2))
     else:
-        print(result)
+        print(result.to_markdown() if flags.markdown else result)
     return commands.INTERRUPTED if index.record.interrupted else int(not result.confirmed)

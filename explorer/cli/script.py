@@ -57,7 +57,7 @@ def watch(flags: argparse.Namespace) -> int:
         )
         return status or 1
     for number, run in enumerate(watched.runs, 1):
-        print(run, file=sys.stderr)
+        print(commands.summary_of(run, flags), file=sys.stdout if flags.markdown else sys.stderr)
         paths = [_numbered(path, number, inputs) for path in (page, saved)]
         commands.write(run, paths[0], paths[1], flags)
     return status or max(map(commands.status_of, watched.runs))

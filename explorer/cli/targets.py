@@ -7,14 +7,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from explorer.api.exploring import explore
+from explorer.api.exploring import FOR_A_PTE, explore
 from explorer.api.run import Run, load
 from explorer.backends import registry
 from explorer.cli import user_code
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
 from explorer.pipeline import builders, hub
+from explorer.pipeline.preparing import is_pte
 from explorer.record.files import real_path
 
+_OF_A_MODEL = ("calibration", "check_inputs", "calls", "reference", "metric")
 _Result = TypeVar("_Result")
 
 
@@ -22,6 +24,8 @@ def files_of(target: str) -> list[Path]:
     """The file that a target names, found without running any of it."""
     if _is_hub_name(target):
         return []
+    if is_pte(target):
+        return [real_path(target), *map(real_path, real_path(target).parent.glob("*.ptd"))]
     if target.endswith((".etrun", ".pt2", ".py")):
         return [real_path(target)]
     where = target.rpartition(":")[0]
@@ -37,21 +41,37 @@ def _is_hub_name(target: str) -> bool:
 def run_of(target: str, flags: argparse.Namespace) -> Run:
     if target.endswith(".etrun"):
         return load(target)
+    if is_pte(target):
+        return _opened(target, flags)
     return called_on(explore, target, flags, until=flags.until)
+
+
+def _opened(target: str, flags: argparse.Namespace) -> Run:
+    """A model that it is compared with may need flags that mean nothing for it."""
+    with user_code.output_on_stderr():
+        arguments = _arguments(flags) | _from_functions(flags, None, ("inputs", *_OF_A_MODEL))
+        arguments["args"] = arguments.pop("inputs", arguments.get("args"))
+        if flags.command == "compare":
+            arguments = {name: value for name, value in arguments.items() if name in FOR_A_PTE}
+        return explore(target, until=flags.until, data=flags.data, **arguments)
 
 
 def called_on(
     function: Callable[..., _Result], target: str, flags: argparse.Namespace, **more: Any
 ) -> _Result:
     """Call `explore`, or a function with its arguments, on the model that a target gives."""
+    if is_pte(target):
+        raise WrongValue(f"{flags.command} lowers the model, which a .pte does not hold")
+    if flags.command != "compare" and (flags.inputs or flags.data):
+        raise WrongValue("--inputs and --data are for a .pte")
     arguments = _arguments(flags) | more
     with user_code.output_on_stderr():
         if target.endswith(".pt2") or _is_hub_name(target):
-            return function(target, **arguments, **_from_functions(flags, None))
+            return function(target, **arguments, **_from_functions(flags, None, _OF_A_MODEL))
         where, name = _place_and_function(target)
         with user_code.as_under_python(where):
             model, args, shapes = _unpacked(target, _called(target, where, name))
-            arguments |= _from_functions(flags, where)
+            arguments |= _from_functions(flags, where, _OF_A_MODEL)
             return function(model, args, dynamic_shapes=shapes, **arguments)
 
 
@@ -59,10 +79,12 @@ def accuracy_settings(flags: argparse.Namespace) -> dict[str, Any]:
     return {} if flags.min_sqnr is None else {"min_sqnr_db": flags.min_sqnr}
 
 
-def _from_functions(flags: argparse.Namespace, beside: str | None) -> dict[str, Any]:
+def _from_functions(
+    flags: argparse.Namespace, beside: str | None, names: tuple[str, ...]
+) -> dict[str, Any]:
     """The arguments that a function of the user's gives. A bare name is one `beside` the model."""
     found: dict[str, Any] = {}
-    for argument in ("calibration", "check_inputs", "calls", "reference", "metric"):
+    for argument in names:
         if not (target := getattr(flags, argument)):
             continue
         if argument == "reference" and target.endswith(".pt2"):
@@ -73,7 +95,9 @@ def _from_functions(flags: argparse.Namespace, beside: str | None) -> dict[str, 
         with user_code.as_under_python(where):
             found[argument] = made = _called(target, where, name, calls=argument != "metric")
         if argument == "reference" and isinstance(made, tuple):
-            found[argument] = _unpacked(target, made)[0]
+            found[argument], example, _ = _unpacked(target, made)
+            if "inputs" in names:
+                found["args"] = example
     return found
 
 
@@ -104,7 +128,7 @@ def _place_and_function(target: str) -> tuple[str, str]:
     where, name = (target, "build") if target.endswith(".py") else target.rpartition(":")[::2]
     if not where or not name.isidentifier():
         raise WrongValue(
-            f"TARGET must be model.py:build, pkg.mod:build, m.pt2, hf:NAME or r.etrun, "
+            f"TARGET must be model.py:build, pkg.mod:build, m.pt2, m.pte, hf:NAME or r.etrun, "
             f"not {target!r}"
         )
     if where.endswith(".py") and not real_path(where).is_file():

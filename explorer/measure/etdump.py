@@ -86,7 +86,9 @@ def _by_method(
     tables = {name: _table(record, name) for name in dict.fromkeys(row.method for row in rows)}
     if method is not None and method not in tables:
         raise unknown("method", method, tables)
-    has_branches = any(op.branch for op in record.ops)
+    has_branches = any(op.branch for op in record.ops) or any(
+        r.name == "JumpFalseCall" for r in rows
+    )
     found: dict[str, list[DumpedCall]] = defaultdict(list)
     for call in calls:
         problems = {name: _mismatch(table, call, has_branches) for name, table in tables.items()}

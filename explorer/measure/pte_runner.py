@@ -48,6 +48,7 @@ class PteRunner:
     path: Path
     data_path: str | None
     shares_state: bool
+    dump_folder: Path
 
     def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
         # A method does not keep its program alive.
@@ -62,7 +63,7 @@ class PteRunner:
         dumps: dict[int, Dump] = {}
         for program in programs.values():
             if id(program) not in dumps:
-                path = self.path.with_name(f"{len(dumps)}.etdump")
+                path = self.dump_folder / f"{len(dumps)}.etdump"
                 program.write_etdump_result_to_file(str(path), str(path.with_name("debug.bin")))
                 own = [at for at, (method, _) in enumerate(calls) if programs[method] is program]
                 dumps[id(program)] = Dump(path, tuple(own))

@@ -90,10 +90,14 @@ def write(manager: Any, parent: Path) -> WrittenProgram:
 
 
 def _write_pte(manager: Any, folder: Path) -> PteRunner:
-    if len(manager._tensor_data) > 1:
+    data = only_data_file(write_files(manager, folder / PTE))
+    inputs = (n for m in manager.methods for n in placeholders(manager.exported_program(m)))
+    return PteRunner(folder / PTE, data, any(map(is_shared, inputs)), folder)
+
+
+def only_data_file(paths: list[Path]) -> str | None:
+    if len(paths) > 1:
         raise CannotRun(
             "ExecuTorch's Python runtime opens one .ptd file, and this program has several"
         )
-    data_files = write_files(manager, folder / PTE)
-    inputs = (n for m in manager.methods for n in placeholders(manager.exported_program(m)))
-    return PteRunner(folder / PTE, next(map(str, data_files), None), any(map(is_shared, inputs)))
+    return next(map(str, paths), None)

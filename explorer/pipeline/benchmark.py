@@ -81,7 +81,8 @@ def _outcome(harness: Harness) -> str:
 
 def _entrants(harness: Harness) -> list[_Entrant]:
     record, wanted, program = harness.record, harness.settings.contenders, harness.program
-    for role in ("eager", *wanted):
+    in_torch = ("eager", *(each for each in wanted if each == "torch.compile"))
+    for role in ("eager", *wanted) if harness.has_eager else ():
         harness.worker(role)
     note = program.own_runtime.title if program.own_runtime else ""
     entrants = [_Entrant(record.contender, harness.holding("program", program), True, note)]
@@ -89,7 +90,7 @@ def _entrants(harness: Harness) -> list[_Entrant]:
         with observing(record, "benchmark", "The undelegated program"):
             worker = harness.holding("portable", harness.undelegated)
             entrants.append(_Entrant("portable", worker, True, _UNDELEGATED))
-    for name in ("eager", *(each for each in wanted if each == "torch.compile")):
+    for name in in_torch if harness.has_eager else ():
         with observing(record, "benchmark", f"The time of {name}"):
             entrants.append(_eager(harness, name))
     return entrants

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import TypeVar
 
 from explorer.capture.hooks import observing
 from explorer.capture.noise import silenced
@@ -19,6 +20,7 @@ from explorer.recipe.fixes.keep_on_cpu import explain_kept
 from explorer.recipe.recipe import Recipe
 from explorer.recipe.script import script
 
+_Harness = TypeVar("_Harness", bound=Harness)
 # Gives a block that is held while anything is timed.
 TimingTurn = Callable[[], contextlib.AbstractContextManager[None]]
 
@@ -42,7 +44,7 @@ def finish(
     ):
         if measures:
             with driving.ending_in_the_record(observation):
-                _measure(harness, until, timing_turn)
+                measure(harness, until, timing_turn)
         diagnose(harness)
     with driving.ending_in_the_record(observation), silenced():
         with observing(record, "quantize", "What the backends made of each layer"):
@@ -51,13 +53,19 @@ def finish(
         _write_scripts(observation, recipe, list(workload.inputs))
 
 
-def _measure(harness: Harness, until: str, timing_turn: TimingTurn) -> None:
+def measure(
+    harness: _Harness,
+    until: str,
+    timing_turn: TimingTurn = contextlib.nullcontext,
+    check: Callable[[_Harness], str | None] = verify,
+) -> None:
+    """`check` does the work of `verify`, and returns why the program cannot run here."""
     stages, timed = harness.stages, until == "benchmark"
     with stages.working("verify", "starting the runtime"):
         harness.worker("program")
-        if timed:
+        if timed and harness.has_eager:
             harness.worker("eager")
-        unavailable = verify(harness)
+        unavailable = check(harness)
     if not timed:
         return
     if unavailable:

@@ -52,6 +52,7 @@ class Harness(contextlib.ExitStack):
         inputs: For each method, the example and then the further inputs to check.
         eager: What the outputs must match: the model as given, or as `quantize=` made it.
         in_float: The float form of a quantised model, where it is known.
+        has_eager: Whether there is a model to time the program against.
         methods_that_ran: Those whose example ran, rightly or not.
         steps: The calls that were asked for. `steps_ran` says that all ran, rightly or not.
     """
@@ -73,6 +74,7 @@ class Harness(contextlib.ExitStack):
             self.eager = EagerModel(None, self.artefacts.programs)
             self.eager.reference = Reference("quantized")
         self.in_float = workload.float_form(quantizing=recipe.quantizing is not None)
+        self.has_eager = True
         self.methods_that_ran: list[str] = []
         self.steps, self.generation, self.steps_ran = workload.steps, workload.generation, False
         self.threads = settings.threads or torch.get_num_threads()

@@ -26,6 +26,10 @@ def checked_stage(until: str | None) -> str:
     return STAGES[-1] if until is None else matching("stage for until:", until, ALL_STAGES)
 
 
+def is_pte(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".pte"
+
+
 def model_files(model: Any) -> list[Path]:
     """The file that a model is read from, or that its class is written in."""
     if hub.is_name(model):
@@ -65,8 +69,11 @@ def prepare(
     title: Any = None,
     length: Any = None,
     layers: Any = None,
+    data: Any = (),
     **settings: Any,
 ) -> tuple["Experiment", "Recipe"]:
+    if data:
+        raise WrongValue("data is for a model that is given as a .pte")
     for name in backend if isinstance(backend, list | tuple) else [backend]:
         if isinstance(name, str):
             registry.named(name)

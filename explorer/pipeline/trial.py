@@ -17,7 +17,7 @@ from explorer.pipeline.harness import Harness
 from explorer.pipeline.replaying.method import MethodReplay, can_replay
 from explorer.record import units
 from explorer.record.measurements import Check, InputMismatch, input_name
-from explorer.record.run import Failure
+from explorer.record.run import Failure, Record
 
 _RIGHT_IN_ORDER = "The same values in the exported order give the right result."
 
@@ -116,9 +116,7 @@ class Trial:
         return Search(self.harness, self.method, self.values, self.judge)
 
     def _blame_input(self, mismatch: InputMismatch, failure: Failure) -> None:
-        self.record.mismatches += (mismatch,)
-        message = f"In {self.name}, {mismatch.message}.\n{failure.message}"
-        self.record.fail(dataclasses.replace(failure, message=message, kind="input"))
+        blame_input(self.record, mismatch, failure, self.name)
 
     def _refused(self, error: ChildFailed) -> None:
         record = self.record
@@ -137,13 +135,8 @@ class Trial:
                 failure = record.failure_at(failure, self._search().first_failing())
         record.fail(failure)
 
-    def symptom(self, check: Check, step: str) -> Failure:
-        error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
-        words = f"Output {check.output} of {self.method} is wrong on {self.name}: {error}."
-        return Failure("verify", step, words, kind="wrong_numbers")
-
     def _wrong(self, check: Check) -> None:
-        failure = self.symptom(check, "compare with eager")
+        failure = symptom(check, "compare with eager")
         # A runtime that does not check its inputs reads such a one as if it were the exported one.
         if unfit := next((m for m in self.mismatches if m.kind != "memory_order"), None):
             unnoticed = f"{failure.message} The runtime did not check the input, and ran."
@@ -199,3 +192,16 @@ class Trial:
 
 def first_wrong(checks: Iterable[Check]) -> Check | None:
     return next((check for check in checks if check.ok is False), None)
+
+
+def symptom(check: Check, step: str) -> Failure:
+    error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
+    name = input_name(check.input, check.step)
+    words = f"Output {check.output} of {check.method} is wrong on {name}: {error}."
+    return Failure("verify", step, words, kind="wrong_numbers")
+
+
+def blame_input(record: Record, mismatch: InputMismatch, failure: Failure, name: str) -> None:
+    record.mismatches += (mismatch,)
+    message = f"In {name}, {mismatch.message}.\n{failure.message}"
+    record.fail(dataclasses.replace(failure, message=message, kind="input"))

@@ -28,7 +28,7 @@ def verify(harness: Harness) -> str | None:
     record, stages = harness.record, harness.stages
     stages.begin("verify", "loading the program")
     try:
-        if not _runtime_has_what_it_needs(harness):
+        if not runtime_has_what_it_needs(harness):
             return None
     except CannotRun as reason:
         with observing(record, "verify", "The simulation in eager"):
@@ -42,11 +42,16 @@ def verify(harness: Harness) -> str | None:
             against_float.add(number, Trial(harness, method, number, given).run())
         against_float.record()
     check_calls(harness)
+    conclude(harness)
+    return None
+
+
+def conclude(harness: Harness) -> None:
+    record, stages = harness.record, harness.stages
     if record.checks:
         stages.end("verify", _outcome(record))
     else:
         stages.end("verify", "no example inputs are known", "skipped")
-    return None
 
 
 def _outcome(record: Record) -> str:
@@ -65,7 +70,7 @@ def _outcome(record: Record) -> str:
     return matches
 
 
-def _runtime_has_what_it_needs(harness: Harness) -> bool:
+def runtime_has_what_it_needs(harness: Harness) -> bool:
     record, program = harness.record, harness.program
     if program.own_runtime:
         return True

@@ -21,6 +21,10 @@ from explorer.pipeline.quantizing.calibration import Calibration, is_given
 from explorer.pipeline.quantizing.float_form import FloatForm
 
 _MODELS = "an nn.Module, an ExportedProgram, a {method: ExportedProgram} dict or a .pt2 path"
+_HINTS = {
+    ".etrun": "; open a saved run with explorer.load",
+    ".pte": "; a .pte cannot be lowered again, and explorer.explore opens one",
+}
 
 
 class Workload:
@@ -51,7 +55,7 @@ class Workload:
         calls: Any = (),
     ) -> None:
         self.module = model if isinstance(model, torch.nn.Module) else None
-        self.programs: Programs = {} if self.module is not None else _programs(model)
+        self.programs: Programs = {} if self.module is not None else exported(model)
         self.dynamic_shapes = dynamic_shapes
         self.title = _title(model, self.programs)
         if self.programs and dynamic_shapes is not None:
@@ -60,12 +64,12 @@ class Workload:
             raise WrongType(f"kwargs must be a dict, not {type(kwargs).__name__}")
         methods = list(self.programs) or ["forward"]
         args_are_keyed = isinstance(model, Mapping) and isinstance(args, Mapping)
-        all_args = _by_method("args", args, methods, keyed=args_are_keyed)
-        all_kwargs = _by_method("kwargs", kwargs or None, methods, keyed=len(methods) > 1)
+        all_args = by_method("args", args, methods, keyed=args_are_keyed)
+        all_kwargs = by_method("kwargs", kwargs or None, methods, keyed=len(methods) > 1)
         checks = None if _is_empty(check_inputs) else check_inputs
         if isinstance(checks, Mapping) and any(map(torch.is_tensor, checks.values())):
             checks = [checks]
-        all_checks = _by_method("check_inputs", checks, methods, keyed=isinstance(checks, Mapping))
+        all_checks = by_method("check_inputs", checks, methods, keyed=isinstance(checks, Mapping))
         examples = {m: self._example(m, all_args.get(m), all_kwargs.get(m)) for m in methods}
         self.examples = {method: example for method, example in examples.items() if example}
         self.inputs = {m: self._inputs(m, all_checks.get(m, ())) for m in methods}
@@ -107,7 +111,7 @@ class Workload:
     def _calibration(self, given: Any) -> dict[str, Calibration]:
         methods = list(self.inputs)
         keyed = isinstance(given, Mapping) and (len(methods) > 1 or set(given) == set(methods))
-        by_method = _by_method(
+        batches_of = by_method(
             "calibration", given if is_given(given) else None, methods, keyed=keyed
         )
         is_fixed = self.dynamic_shapes is None and not any(
@@ -117,7 +121,7 @@ class Workload:
             method: Calibration(
                 batches, self.examples[method], self._parameters(method), sizes_are_fixed=is_fixed
             )
-            for method, batches in by_method.items()
+            for method, batches in batches_of.items()
             if method in self.examples
         }
 
@@ -129,7 +133,7 @@ class Workload:
 
     def _reference(self, given: Any) -> FloatForm:
         module = given if isinstance(given, torch.nn.Module) else None
-        programs = {} if module is not None else _programs(given, "reference")
+        programs = {} if module is not None else exported(given, "reference")
         reference = FloatForm(module, programs, self.inputs)
         reference.check_against(EagerModel(self.module, self.programs))
         return reference
@@ -201,7 +205,7 @@ def _is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, list | tuple | Mapping) and not value)
 
 
-def _by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Mapping[str, Any]:
+def by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Mapping[str, Any]:
     if value is None:
         return {}
     if not keyed:
@@ -217,13 +221,13 @@ def _by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Map
     return dict(value)
 
 
-def _programs(model: Any, name: str = "model") -> Programs:
+def exported(model: Any, name: str = "model") -> Programs:
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
         if not path.is_file():
             raise MissingFile(f"{name}: there is no file at {path}")
         if path.suffix != ".pt2":
-            hint = "; open a saved run with explorer.load" if path.suffix == ".etrun" else ""
+            hint = _HINTS.get(path.suffix, "")
             raise WrongValue(f"{name} must be {_MODELS}, not {path.name}{hint}")
         try:
             return {"forward": torch.export.load(path)}

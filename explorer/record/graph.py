@@ -57,11 +57,15 @@ class Frame:
 
 @dataclass(frozen=True)
 class Site:
-    """Where a call came from. `frames` run from the outermost to the innermost outside torch."""
+    """Where a call came from. `frames` run from the outermost to the innermost outside torch.
+
+    An op that was read from a `.pte` has only the number of its `instruction`.
+    """
 
     module: str = ""
     module_type: str = ""
     frames: tuple[Frame, ...] = ()
+    instruction: int | None = None
 
     @property
     def file(self) -> str | None:
@@ -75,6 +79,8 @@ class Site:
         """`model.py:42`, or the module where there is no line."""
         if self.file:
             return f"{short_path(self.file)}:{self.line}"
+        if self.instruction is not None:
+            return f"instruction {self.instruction}"
         kind = f" ({self.module_type})" if self.module_type else ""
         return f"module {self.module}{kind}" if self.module else f"the top module{kind}"
 

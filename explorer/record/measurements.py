@@ -24,11 +24,11 @@ class Reference:
     Attributes:
         kind: `model` is the user's module. `program` is the exported graph, where that is all
             that was given. `stand_in` is the exported graph in place of a module. `quantized`
-            is the graph that `quantize=` made.
+            is the graph that `quantize=` made. A bare `.pte` may have `none`.
         why: Why the module could not be used.
     """
 
-    kind: Literal["model", "program", "stand_in", "quantized"] = "model"
+    kind: Literal["model", "program", "stand_in", "quantized", "none"] = "model"
     why: str = ""
 
 

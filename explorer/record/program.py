@@ -72,12 +72,22 @@ class Instruction:
 
 
 @dataclass(frozen=True)
+class Method:
+    """A method's signature in the file. A dynamic tensor has its largest sizes, as in `≤32`."""
+
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Program:
     parts: tuple[FilePart, ...]
     tensors: tuple[PlannedTensor, ...]
     arenas: tuple[Arena, ...]
     instructions: tuple[Instruction, ...]
     unplanned: tuple[tuple[str, str], ...] = ()
+    methods: tuple[Method, ...] = ()
 
     def duplicate_of(self, part: FilePart) -> str | None:
         """Words for the earlier part that this one repeats."""

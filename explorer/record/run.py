@@ -174,6 +174,9 @@ class Record:
             it under that fix's name.
         cures: For each of those fixes that rewrites ops, which they are.
         chosen: What the explorer chose for a model that was given by name.
+        is_bare: It was read from a `.pte`, with no model. Its ops are the file's kernel calls and
+            the nodes in its delegates.
+        made_up: The methods that were run on inputs which the explorer made up.
         tried_fixes: What came of each fix that was tried on the failure.
     """
 
@@ -220,6 +223,8 @@ class Record:
     reduction: Reduction | None = None
     replay: Replay | None = None
     tried_fixes: dict[str, FixOutcome] = field(default_factory=dict)
+    is_bare: bool = False
+    made_up: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # A run saved before a stage existed did not reach it.

@@ -4,6 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from explorer.analysis.differences import (
+    ByteChangeRow,
+    KindChangeRow,
+    byte_change_rows,
+    kind_change_rows,
+)
 from explorer.analysis.judgement import Judgement, SummaryRow
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables.comparison import (
@@ -55,6 +61,8 @@ def comparison_page(judgement: Judgement) -> Page:
         _summary_tab(judgement),
         _changed_ops(ops, short=False),
         tab("All ops", _ops_table(ops, short=False)),
+        _bytes(pairing),
+        _kinds(pairing),
         _partitions(pairing),
         _calls(pairing),
         _kernels(pairing),
@@ -131,6 +139,7 @@ def _summary_tab(judgement: Judgement) -> Tab | None:
     known = [row for row in judgement.summary_rows() if row.a is not None or row.b is not None]
     return tab(
         "Summary",
+        *map(note, judgement.reasons()),
         table(known, figures),
         table(option_change_rows(judgement.pairing), options, title="What differs in the set-up"),
     )
@@ -169,6 +178,29 @@ def _ops_table(rows: list[OpChangeRow], *, short: bool) -> TableBlock | None:
         Column("into (b)", "text", lambda row: row.b_into if row.a_into != row.b_into else None),
     ]
     return table(rows, columns, ops=lambda row: row.b_op_ids, short=short)
+
+
+def _bytes(pairing: Pairing) -> Tab | None:
+    columns: list[Column[ByteChangeRow]] = [
+        Column("section", "status", lambda row: row.section),
+        Column("read by", "text", lambda row: row.read_by),
+        Column("in a", "bytes", lambda row: row.a_bytes),
+        Column("in b", "bytes", lambda row: row.b_bytes),
+        Column("growth", "bytes", lambda row: row.growth, key=True),
+    ]
+    return tab("Bytes", table(byte_change_rows(pairing), columns))
+
+
+def _kinds(pairing: Pairing) -> Tab | None:
+    columns: list[Column[KindChangeRow]] = [
+        Column("op", "code", lambda row: row.op),
+        Column("runs on", "backend", lambda row: row.runs_on),
+        Column("time (a)", "ms", lambda row: row.a_time_ms),
+        Column("time (b)", "ms", lambda row: row.b_time_ms),
+        Column("ops in a", "int", lambda row: row.a_ops),
+        Column("ops in b", "int", lambda row: row.b_ops),
+    ]
+    return tab("By kind of op", table(kind_change_rows(pairing), columns))
 
 
 def _partitions(pairing: Pairing) -> Tab | None:

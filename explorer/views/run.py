@@ -53,6 +53,8 @@ def _page(record: Record, steps: list[Step]) -> Page:
 def _opening_step(record: Record, steps: list[Step]) -> str:
     if record.failure:
         return record.failure.stage
+    if record.is_bare:
+        return "emit"
     with_tabs = [step.name for step in steps if step.tabs]
     for name in _MOST_TELLING:
         if name in with_tabs:

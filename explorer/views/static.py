@@ -27,7 +27,7 @@ def as_text(page: Page) -> str:
         lines.append(f"  {step.name:<11}{step.status:<12}{_duration(step):>8}  {step.detail}")
     if _stages(page) and summary.stats:
         lines.append(_stats_line(summary))
-    lines += _claim_lines(summary)
+    lines += claim_lines(summary)
     lines += map(_finding_text, summary.findings[:_MOST_FINDINGS])
     return "\n".join(map(printable, lines))
 
@@ -43,7 +43,7 @@ def as_html(page: Page) -> str:
     parts = [f"<p><b>{_escaped(page.title)}</b> {_escaped(subtitle)}</p>"]
     if page.summary:
         parts += _summary_html(page.summary)
-    parts.append(f"<table>{''.join(map(_row_html, _rows(page)))}</table>")
+    parts.append(f"<table>{''.join(map(_row_html, rows(page)))}</table>")
     return f"<div>{''.join(parts)}</div>"
 
 
@@ -59,7 +59,7 @@ def _stats_line(summary: Summary) -> str:
     return "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
 
 
-def _claim_lines(summary: Summary) -> Iterator[str]:
+def claim_lines(summary: Summary) -> Iterator[str]:
     """The claims in a row; then why each was left unchecked, and the gaps."""
     if summary.claims:
         yield "claims: " + ", ".join(f"{each.name} {each.status}" for each in summary.claims)
@@ -84,13 +84,13 @@ def _summary_html(summary: Summary) -> Iterator[str]:
     yield f"<p><b>{_escaped(summary.verdict)}</b> {_escaped(_stats_line(summary))}</p>"
     if summary.chosen:
         yield f"<p>{_escaped(summary.chosen)}</p>"
-    if lines := list(_claim_lines(summary)):
+    if lines := list(claim_lines(summary)):
         yield f"<p>{'<br>'.join(map(_escaped, lines))}</p>"
     for finding in summary.findings[:_MOST_FINDINGS]:
         yield f"<p>{_escaped(_finding_text(finding))}</p>"
 
 
-def _rows(page: Page) -> list[Sequence[Cell]]:
+def rows(page: Page) -> list[Sequence[Cell]]:
     if stages := _stages(page):
         return [(step.name, step.status, _duration(step), step.detail) for step in stages]
     for block in (block for step in page.steps for tab in step.tabs for block in tab.blocks):

@@ -43,7 +43,10 @@ def run_summary(index: Index) -> Summary:
 def _stats(index: Index) -> Iterator[Stat]:
     known = summary.figures(index)
     ops = sum(not op.converts for op in index.record.ops)
-    if ops and known.ops and known.cpu_ops is not None:
+    if index.record.is_bare:
+        left = f"{units.count(len(index.cpu_ops), 'op')} on the CPU"
+        yield Stat(label="Delegates", value=f"{len(index.record.partitions):,}", note=left)
+    elif ops and known.ops and known.cpu_ops is not None:
         on_cpu = sum(not op.converts for op in index.cpu_ops)
         share = f"{ops - on_cpu:,} of {units.count(ops, 'op')}"
         yield Stat(label="Delegated", value=f"{100 * (ops - on_cpu) // ops}%", note=share)

@@ -26,6 +26,8 @@ def location(site: Site) -> str:
     """A site's line, or its module where it has none."""
     if line := file_and_line(site.file, site.line):
         return line
+    if site.instruction is not None:
+        return site.describe()
     return f"module {site.module}" if site.module else "top module"
 
 
@@ -47,7 +49,7 @@ def recipe_name(record: Record) -> str:
 
 def has_several_methods(index: Index) -> bool:
     """Whether a row's method is worth naming."""
-    calls = index.record.aten
+    calls = index.record.aten or index.record.ops
     return bool(calls) and calls[0].method != calls[-1].method
 
 

@@ -113,7 +113,7 @@ def file_bytes(index: Index) -> Iterator[Finding]:
         elif constant.bytes >= _MOST_OF_THE_BYTES * total and not record.quantization:
             cure = Remedy(
                 "Quantise it, or make it smaller."
-                if constant.kind == "parameter"
+                if constant.kind == "parameter" or record.is_bare
                 else "Compute it in the model, or store it in a narrower dtype."
             )
             message = f"{lead}. It is read by {_name(readers[0])}."

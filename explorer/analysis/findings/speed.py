@@ -56,6 +56,9 @@ def cpu_causes(index: Index) -> Iterator[Finding]:
     if index.cpu_ops and not record.backends:
         yield _no_delegate(index, costs)
         return
+    # A file gives no count of arithmetic, so only a measured cost means anything.
+    if record.is_bare and not index.total_ms:
+        return
     failed_op = record.failure.op_id if record.failure else None
     explained = {op_id for finding in scheme_findings(index) for op_id in finding.op_ids}
     explained.update(op_id for cache in copied_caches(index) for op_id in cache.op_ids)
@@ -101,7 +104,7 @@ def _no_delegate(index: Index, costs: Costs) -> Finding:
         op_ids=heaviest.op_ids,
         file=site.file,
         line=site.line,
-        cost=costs.of_ops(heaviest.op_ids),
+        cost=None if index.record.is_bare and not index.total_ms else costs.of_ops(heaviest.op_ids),
         named_op_id=heaviest.lead.id,
     )
 
@@ -133,6 +136,8 @@ def _is_costly(cause: Cause, cost: Cost) -> bool:
 
 
 def _remedy(index: Index, cause: Cause) -> Remedy:
+    if index.record.is_bare:
+        return Remedy("Explore the model itself for the reason, the line and any fix.")
     if cause.kind == "constant_weight":
         advice = f"{FOLD_CONSTANTS.advice} The op can then be delegated."
         return remedy(index, dataclasses.replace(FOLD_CONSTANTS, advice=advice))

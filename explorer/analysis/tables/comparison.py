@@ -234,6 +234,8 @@ def _kernels(index: Index) -> Iterator[_OpGroup]:
 
 def _matches(pairing: Pairing, groups: Callable[[Index], Iterator[_OpGroup]]) -> Iterator[_Match]:
     """Pairs off, in order, the groups of one kind that hold pieces of the same ATen calls."""
+    if not pairing.has_calls:
+        return
     in_a, in_b = defaultdict(list), defaultdict(list)
     for group in groups(pairing.a):
         in_a[group.kind, pairing.origins_in_a(group.op_ids)].append(group)

@@ -1,5 +1,6 @@
 """The tables of the emitted program: its memory plan and its bytes."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from explorer.analysis.index import Index
 from explorer.analysis.tables.columns import Private
 from explorer.analysis.tables.registry import run_table
 from explorer.record.graph import Shape
-from explorer.record.program import PlannedTensor
+from explorer.record.program import Instruction, PlannedTensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,3 +78,75 @@ def file_part_rows(index: Index) -> Iterator[FilePartRow]:
             duplicate_of=program.duplicate_of(part),
             share=part.bytes / total_bytes,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class InstructionRow:
+    method: str
+    index: int
+    kind: str
+    name: str
+    partition: str | None
+    op_ids: list[int]
+
+
+@run_table("instructions", InstructionRow)
+def instruction_rows(index: Index) -> Iterator[InstructionRow]:
+    for row in _instructions(index):
+        yield InstructionRow(
+            method=row.method,
+            index=row.index,
+            kind=row.kind,
+            name=row.name,
+            partition=row.partition,
+            op_ids=list(row.op_ids),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodRow:
+    method: str
+    inputs: list[str]
+    outputs: list[str]
+    instructions: int
+
+
+@run_table("methods", MethodRow)
+def method_rows(index: Index) -> Iterator[MethodRow]:
+    counts = Counter(row.method for row in _instructions(index))
+    for each in index.record.program.methods if index.record.program else ():
+        yield MethodRow(
+            method=each.name,
+            inputs=list(each.inputs),
+            outputs=list(each.outputs),
+            instructions=counts[each.name],
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperatorRow:
+    """A kernel that the runtime must have, named as selective build takes it."""
+
+    name: str
+    calls: int
+    op_ids: list[int]
+
+
+@run_table("operators", OperatorRow)
+def operator_rows(index: Index) -> Iterator[OperatorRow]:
+    calls = defaultdict(list)
+    for row in _instructions(index):
+        if row.kind == "kernel":
+            calls[row.name].append(row)
+    for name, own in sorted(calls.items()):
+        op_ids = [op_id for row in own for op_id in row.op_ids]
+        yield OperatorRow(name=name, calls=len(own), op_ids=op_ids)
+
+
+def operator_list(index: Index) -> str:
+    """The value of `EXECUTORCH_SELECT_OPS_LIST`."""
+    return ",".join(row.name for row in operator_rows(index))
+
+
+def _instructions(index: Index) -> tuple[Instruction, ...]:
+    return index.record.program.instructions if index.record.program else ()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.backends import objections
 from explorer.backends.base import Backend, EventLabel
+from explorer.backends.blobs import Blob, ReadBytes
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
 from explorer.backends.simulator import Simulator
@@ -109,6 +110,11 @@ class Vulkan(Backend):
         from explorer.backends.vulkan.simulator import VulkanSimulator
 
         return VulkanSimulator()
+
+    def read_blob(self, read: ReadBytes) -> Blob:
+        from explorer.backends.vulkan.blob import read_blob
+
+        return read_blob(read)
 
     def kernel_ops(
         self, labels: Sequence[str], nodes: Sequence[DelegateNode]

@@ -29,6 +29,10 @@ _PREPROCESS_OPTIONS = (
 _ITEM_BYTES = {"BOOL": 1, "UINT8": 1, "INT8": 1, "FLOAT16": 2, "FLOAT64": 8, "INT64": 8}
 
 
+def item_bytes(datatype: str) -> int:
+    return _ITEM_BYTES.get(datatype, 4)
+
+
 def catch_passes(hooks: Hooks, on_pass: OnPass) -> None:
     def apply_one_by_one(call: UpstreamCall, program: Any, passes: list[Any]) -> Any:
         for each in passes:
@@ -169,7 +173,7 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
             others.append(((label, type(value).__name__, holds), op_ids))
             continue
         dims = [int(size) for size in value.dims]
-        size = math.prod(dims) * _ITEM_BYTES.get(value.datatype.name, 4)
+        size = math.prod(dims) * item_bytes(value.datatype.name)
         tensor = units.tensor(value.datatype.name.lower(), tuple(dims))
         if value.constant_id >= 0:
             key = (builder.const_tensors[value.constant_id] or ("",))[0]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.backends import objections
 from explorer.backends.base import Backend
+from explorer.backends.blobs import Blob, ReadBytes
 from explorer.backends.calls import Call, UserObject
 from explorer.backends.options import Option
 from explorer.backends.simulator import Simulator
@@ -102,6 +103,11 @@ class Xnnpack(Backend):
         from explorer.backends.xnnpack.simulator import XnnpackSimulator
 
         return XnnpackSimulator()
+
+    def read_blob(self, read: ReadBytes) -> Blob:
+        from explorer.backends.xnnpack.blob import read_blob
+
+        return read_blob(read)
 
     def kernel_ops(
         self, labels: Sequence[str], nodes: Sequence[DelegateNode]

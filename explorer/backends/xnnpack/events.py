@@ -1,10 +1,12 @@
 """Joins XNNPACK's ETDump events to the nodes that it serialised."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from explorer.record.passes import DelegateNode
 
+_POINTWISE = ("kernel_height", "kernel_width", "subsampling_height", "subsampling_width", "groups")
 # XNNPACK's events carry only its name for the operator. These are the serialised nodes that each
 # can come from, where the two names differ; it may run a 1x1 convolution as a matrix product.
 _UNARY = (
@@ -22,6 +24,12 @@ _NODES_BY_EVENT = {
     "mean": ("globalavgpooling2d",),
     "copy": (r"staticreshape|concatenate\d|copy",),
 }
+
+
+def node_kind(kind: str, fields: Mapping[str, Any]) -> str:
+    """A serialised node's, as `kernel_ops` knows it."""
+    is_pointwise = kind == "XNNConv2d" and all(fields[name] == 1 for name in _POINTWISE)
+    return "XNNPointwiseConv2d" if is_pointwise else kind
 
 
 def kernel_ops(labels: Sequence[str], nodes: Sequence[DelegateNode]) -> list[tuple[int, ...]]:

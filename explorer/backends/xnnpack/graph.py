@@ -4,12 +4,10 @@ from typing import Any
 
 from torch.fx import Node
 
-from explorer.backends.xnnpack import targets
+from explorer.backends.xnnpack import events, targets
 from explorer.capture.adapter import Preprocessing, SheetRow
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.fx import marks, nodes
-
-_POINTWISE = ("kernel_height", "kernel_width", "subsampling_height", "subsampling_width", "groups")
 
 
 def watch(hooks: Hooks, work: Preprocessing) -> None:
@@ -57,8 +55,7 @@ def _record_graph(work: Preprocessing, written: list[tuple[Any, Node]], xvalues:
         clamp = xnode.output_min_max
         fused = clamp and f"clamp to [{clamp.output_min}, {clamp.output_max}]"
         rows.append(((number, kind, "; ".join(operands), fused), op_ids))
-        pointwise = kind == "XNNConv2d" and all(fields[name] == 1 for name in _POINTWISE)
-        timed_nodes.append(("XNNPointwiseConv2d" if pointwise else kind, op_ids))
+        timed_nodes.append((events.node_kind(kind, fields), op_ids))
         if kind == "XNNStaticTranspose" and "_to_copy" in nodes.op_name(node.target):
             direction = "NCHW to NHWC" if list(fields["perm"]) == [0, 2, 3, 1] else "NHWC to NCHW"
             work.add_conversion("layout", direction, nodes.byte_count(node.meta.get("val")), op_ids)

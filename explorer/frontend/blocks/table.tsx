@@ -5,6 +5,7 @@ import { useKept, useWidth } from "../hooks.ts";
 import { List } from "../list.tsx";
 import type { TableBlock } from "../page.ts";
 import { BodyCell, HeadCell } from "./cells.tsx";
+import { CsvLinks } from "./csv.tsx";
 import { choicesOf, type Sort, sorted, tagsOf, termsOf, textsOf } from "./rows.ts";
 import { needOf, widthsIn } from "./widths.ts";
 
@@ -37,7 +38,7 @@ interface ToolsProps {
   block: TableBlock;
   filter: Filter;
   linked: boolean;
-  shown: number;
+  shown: number[];
   onChange(change: Partial<Filter>): void;
 }
 
@@ -78,9 +79,10 @@ function Tools({ block, filter, linked, shown, onChange }: ToolsProps) {
         </label>
       )}
       <span class="etx-faint etx-count">
-        {shown < rows.length && `${shown.toLocaleString("en-US")} of `}
+        {shown.length < rows.length && `${shown.length.toLocaleString("en-US")} of `}
         {count(rows.length, "row")}
       </span>
+      <CsvLinks block={block} shown={shown} />
     </div>
   );
 }
@@ -175,7 +177,7 @@ export function Table({ block }: { block: TableBlock }) {
           block={block}
           filter={filter}
           linked={linked}
-          shown={shown.length}
+          shown={shown}
           onChange={(change) => setFilter({ ...filter, ...change })}
         />
       )}
@@ -194,6 +196,7 @@ export function Table({ block }: { block: TableBlock }) {
         row={drawRow}
       />
       {!shown.length && <p class="etx-note">No row matches.</p>}
+      {rows.length <= FEW_ROWS && <CsvLinks block={block} shown={shown} />}
     </div>
   );
 }

@@ -7,7 +7,7 @@ from explorer.fx.interpreting import outputs_of
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.replaying import half
 from explorer.pipeline.replaying.method import MethodReplay, can_replay
-from explorer.pipeline.trial import Trial, first_wrong
+from explorer.pipeline.trial import Trial, first_wrong, symptom
 from explorer.record.experiments import Replay
 from explorer.record.measurements import Check
 
@@ -42,7 +42,7 @@ def _simulated(trial: Trial, replay: MethodReplay) -> Iterable[Check]:
 
 
 def _blamed(trial: Trial, replay: MethodReplay, wrong: Check) -> bool:
-    failure = trial.symptom(wrong, "simulate in eager")
+    failure = symptom(wrong, "simulate in eager")
     if first_wrong(trial.compared(outputs_of(trial.edge, trial.values))):
         trial.record.fail(trial.at_first_wrong_op(failure, None))
     elif blamed := replay.blaming(failure):

@@ -19,6 +19,7 @@ _CPU_KERNELS = (
     "CPU ops ran on this runtime's kernels. The wheel has the optimized ones; a default CMake "
     "build has only the slower portable ones."
 )
+_BY_SOURCE = ("module", "line")
 
 
 def tabs(index: Index) -> list[Tab | None]:
@@ -40,7 +41,11 @@ def _for_each_step(name: str, by_label: dict[str, list[Tab]]) -> Tab | None:
 def _of_ops(index: Index) -> list[Tab | None]:
     return [
         breakdown(index, "time"),
-        *(_time_by(index, by) for by in GROUPINGS),
+        *(
+            _time_by(index, by)
+            for by in GROUPINGS
+            if not (index.record.is_bare and by in _BY_SOURCE)
+        ),
         _timeline(index),
         _roofline(index),
     ]

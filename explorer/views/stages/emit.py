@@ -1,13 +1,25 @@
 """The `emit` panel: the file's bytes, the memory plan and the instructions."""
 
+import shlex
+
 from explorer.analysis.index import Index
 from explorer.analysis.memory import Peak, bounding_axes, peaks
-from explorer.analysis.tables.program import FilePartRow, MemoryRow, file_part_rows, memory_rows
+from explorer.analysis.tables.program import (
+    FilePartRow,
+    MemoryRow,
+    MethodRow,
+    OperatorRow,
+    file_part_rows,
+    memory_rows,
+    method_rows,
+    operator_list,
+    operator_rows,
+)
 from explorer.plots.figures.arena import arena_figure
 from explorer.plots.figures.file_size import file_size_figure
 from explorer.record import units
 from explorer.record.program import Instruction, Program
-from explorer.views.blocks import note, plot, tab
+from explorer.views.blocks import code, note, plot, tab
 from explorer.views.breakdown import breakdown
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Block, Ops, Tab, TableBlock
@@ -26,7 +38,9 @@ def tabs(index: Index) -> list[Tab | None]:
         _memory(index, program),
         state_tab(index),
         breakdown(index, "file"),
+        _methods(index),
         _instructions(index, program),
+        _operators(index),
         passes,
     ]
 
@@ -117,6 +131,31 @@ def _unplanned(program: Program) -> TableBlock | None:
     return table(named_values(program.unplanned), columns, title="What the plan leaves out")
 
 
+def _methods(index: Index) -> Tab | None:
+    columns: list[Column[MethodRow]] = [
+        Column("method", "code", lambda row: row.method),
+        Column("takes", "text", lambda row: "; ".join(row.inputs)),
+        Column("returns", "text", lambda row: "; ".join(row.outputs)),
+        Column("instructions", "int", lambda row: row.instructions),
+    ]
+    return tab("Methods", table(method_rows(index), columns))
+
+
+def _operators(index: Index) -> Tab | None:
+    if not (names := operator_list(index)):
+        return None
+    columns: list[Column[OperatorRow]] = [
+        Column("kernel", "code", lambda row: row.name),
+        Column("calls", "int", lambda row: row.calls),
+    ]
+    flag = shlex.quote(f"-DEXECUTORCH_SELECT_OPS_LIST={names}")
+    return tab(
+        "Operators",
+        code(flag, "text", title="For a runtime with only these kernels, give CMake:", copy=True),
+        table(operator_rows(index), columns, ops=lambda row: row.op_ids),
+    )
+
+
 def _instructions(index: Index, program: Program) -> Tab | None:
     several_methods = len({row.method for row in program.instructions}) > 1
     columns: list[Column[Instruction]] = [
@@ -126,7 +165,7 @@ def _instructions(index: Index, program: Program) -> Tab | None:
         Column("writes back", "path", lambda row: row.writes_back),
         Column("partition", "text", lambda row: row.partition),
         Column("ops", "int", lambda row: len(row.op_ids)),
-        Column("line", "path", lambda row: _line_of(index, row)),
+        Column("line", "path", lambda row: _line_of(index, row), shown=not index.record.is_bare),
     ]
     return tab("Instructions", table(program.instructions, columns, ops=lambda row: row.op_ids))
 

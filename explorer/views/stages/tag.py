@@ -63,7 +63,7 @@ def tabs(index: Index) -> list[Tab | None]:
         _ops(index, "Ops", ops),
         _partitions(index),
         _refusals(index),
-        _by_module(index, ops),
+        None if index.record.is_bare else _by_module(index, ops),
         _by_op(index, every_op),
         _by_reason(index, every_op),
         tab("Source", source_listing(index)),
@@ -106,7 +106,7 @@ def _ops(index: Index, name: str, ops: list[OpRow]) -> Tab | None:
     ]
     return tab(
         name,
-        note(_BASIS_OF_REASONS) if index.cpu_ops else None,
+        note(_BASIS_OF_REASONS) if index.cpu_ops and not index.record.is_bare else None,
         table(ops, columns, ops=lambda row: (row.id,)),
     )
 

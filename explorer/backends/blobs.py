@@ -1,0 +1,61 @@
+"""What a backend reads from a delegate's blob in a `.pte`."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from explorer.record.leftovers import temporary_folder
+
+# Gives a blob's bytes from an offset, up to a length, so that its weights need not be read.
+ReadBytes = Callable[[int, int], bytes]
+_NOT_FINITE = re.compile(rb"(?<=[\s-])(inf|nan)(?=,?\n)")
+
+
+@dataclass(frozen=True)
+class BlobTensor:
+    """A tensor in a delegate's graph.
+
+    Attributes:
+        key: For a constant, its key in the named data; empty where it is in the blob itself.
+        argument: For an input or an output, its place among the delegate call's arguments.
+    """
+
+    dtype: str
+    shape: tuple[int, ...]
+    bytes: int
+    key: str | None = None
+    argument: int | None = None
+    is_quantized: bool = False
+
+
+@dataclass(frozen=True)
+class BlobNode:
+    """A node. `kind` is what its events are joined by, and `op` how it is shown."""
+
+    kind: str
+    op: str
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A delegate's graph. Nodes refer to `tensors` by key."""
+
+    nodes: list[BlobNode]
+    tensors: dict[int, BlobTensor]
+
+
+def decompiled(schema: bytes, flatbuffer: bytes) -> Any:
+    """As JSON's values, through ExecuTorch's `flatc`, which writes infinities that JSON lacks."""
+    from executorch.exir._serialize._flatbuffer import _flatc_decompile
+
+    with temporary_folder() as folder:
+        (folder / "schema.fbs").write_bytes(schema)
+        (folder / "graph.bin").write_bytes(flatbuffer)
+        paths = (str(folder / name) for name in ("", "schema.fbs", "graph.bin"))
+        _flatc_decompile(*paths, ["--raw-binary"])
+        text = (folder / "graph.json").read_bytes()
+    return json.loads(_NOT_FINITE.sub(lambda m: b"NaN" if m[0] == b"nan" else b"Infinity", text))

@@ -1,0 +1,1 @@
+"""A run from a `.pte` that came with no model."""

@@ -1,0 +1,182 @@
+"""Opens a `.pte` and its `.ptd` files, without reading their weights."""
+
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from executorch.exir import schema
+from executorch.exir._serialize._flatbuffer_program import _flatbuffer_to_program
+from executorch.exir._serialize._program import _get_extended_header
+from executorch.exir.version import EXECUTORCH_SCHEMA_VERSION
+from executorch.extension.flat_tensor.serialize import serialize as flat_tensor
+
+from explorer.errors import MissingFile, WrongValue
+from explorer.record import units
+
+_HEAD, _SAMPLE, _CHUNK = 64, 256, 2**20
+_PROGRAM, _DATA = b"ET12", b"FT01"
+_OTHER_KINDS = {
+    b"ET": "a program, a .pte",
+    b"FT": "a file of weights, a .ptd",
+    b"BP": "a bundled program, which holds a .pte and its test inputs",
+    b"ED": "an ETDump",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """Some bytes of a file, which compare as bytes do and are read only as far as that needs."""
+
+    path: Path
+    offset: int
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __eq__(self, other: object) -> bool:
+        if not (isinstance(other, Extent) and (self.size, self._head) == (other.size, other._head)):
+            return False
+        starts = range(0, self.size, _CHUNK)
+        return all(self.read(at, _CHUNK) == other.read(at, _CHUNK) for at in starts)
+
+    def __hash__(self) -> int:
+        return self.size
+
+    @functools.cached_property
+    def _head(self) -> bytes:
+        return self.read(0, _SAMPLE)
+
+    def read(self, start: int, length: int) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(self.offset + start)
+            return file.read(max(0, min(length, self.size - start)))
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file's segments, and the one that each key of its named data is in."""
+
+    path: Path
+    size: int
+    segments: list[Extent]
+    keys: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ProgramFile(DataFile):
+    """`program` is upstream's `Program`, which takes the first `program_size` bytes."""
+
+    program: Any
+    program_size: int
+
+    def blob(self, delegate: Any) -> Extent | bytes:
+        at: int = delegate.processed.index
+        if delegate.processed.location == schema.DataLocation.SEGMENT:
+            return self.segments[at]
+        return bytes(self.program.backend_delegate_data[at].data)
+
+
+def open_program(path: Path) -> ProgramFile:
+    whole = _identified(path, _PROGRAM)
+    header = _get_extended_header(whole.read(0, _HEAD))
+    size, base = (header.program_size, header.segment_base_offset) if header else (whole.size, 0)
+    _check_length(whole, size)
+    try:
+        program = _flatbuffer_to_program(whole.read(0, size))
+    except Exception as error:
+        raise damaged(path, error) from error
+    _check_version(path, program.version, EXECUTORCH_SCHEMA_VERSION)
+    keys = {each.key: each.segment_index for each in program.named_data or ()}
+    return ProgramFile(path, whole.size, _segments(whole, base, program), keys, program, size)
+
+
+def open_data(path: Path) -> DataFile:
+    whole = _identified(path, _DATA)
+    header = flat_tensor.FlatTensorHeader.from_bytes(whole.read(8, _HEAD))
+    size = header.flatbuffer_offset + header.flatbuffer_size
+    _check_length(whole, size)
+    try:
+        index = flat_tensor._deserialize_to_flat_tensor(whole.read(0, size))
+    except Exception as error:
+        raise damaged(path, error) from error
+    _check_version(path, index.version, flat_tensor._FLAT_TENSOR_VERSION)
+    keys = {each.key: each.segment_index for each in index.named_data}
+    return DataFile(path, whole.size, _segments(whole, header.segment_base_offset, index), keys)
+
+
+def data_beside(pte: Path, needed: Collection[str]) -> tuple[list[DataFile], list[str]]:
+    """The `.ptd` files in its folder that hold these keys, and why any other could not be read."""
+    namesake, found, problems = pte.with_suffix(".ptd"), [], []
+    for path in sorted(pte.parent.glob("*.ptd")) if needed else ():
+        try:
+            found.append(open_data(path))
+        except WrongValue as error:
+            problems.append(str(error))
+    chosen: dict[Path, DataFile] = {}
+    for key in needed:
+        holders = [each for each in found if key in each.keys]
+        holders = [each for each in holders if each.path == namesake] or holders
+        if len(holders) > 1:
+            names = units.listing([each.path.name for each in holders])
+            raise WrongValue(
+                f"{names} each hold weights that {pte.name} could use. Name the right one with "
+                "`data`, or `--data`."
+            )
+        chosen |= {each.path: each for each in holders}
+    return list(chosen.values()), problems
+
+
+def damaged(path: Path, error: Exception) -> WrongValue:
+    return WrongValue(
+        f"{path.name} is cut short or damaged, or holds something that this ExecuTorch does not "
+        f"know ({type(error).__name__}: {error})"
+    )
+
+
+def _identified(path: Path, wanted: bytes) -> Extent:
+    if not path.is_file():
+        raise MissingFile(f"there is no file at {path}")
+    whole = Extent(path, 0, path.stat().st_size)
+    try:
+        head = whole.read(0, _HEAD)
+    except OSError as error:
+        raise WrongValue(f"{path.name} cannot be read: {error.strerror}") from None
+    found, kind = head[4:8], _OTHER_KINDS[wanted[:2]]
+    if found == wanted or not head:
+        _check_length(whole, _HEAD)
+        return whole
+    if found[:2] == wanted[:2] and found[2:].isdigit():
+        age = "a newer" if found > wanted else "an older"
+        formats = f"its format is {found.decode()}, and this one reads {wanted.decode()}"
+        raise WrongValue(f"{path.name} is from {age} ExecuTorch: {formats}")
+    if head.startswith(b"version https://git-lfs"):
+        raise WrongValue(f"{path.name} is a Git LFS pointer: run `git lfs pull`")
+    other = "a zip archive, as a .pt2 is" if head[:2] == b"PK" else _OTHER_KINDS.get(found[:2])
+    raise WrongValue(f"{path.name} is not {kind}" + (f": it is {other}" if other else ""))
+
+
+def _check_version(path: Path, version: int, known: int) -> None:
+    if version > known:
+        raise WrongValue(
+            f"{path.name} is from a newer ExecuTorch: its schema has version {version}, and this "
+            f"one reads up to {known}"
+        )
+
+
+def _check_length(whole: Extent, needed: int) -> None:
+    if whole.size < needed:
+        raise WrongValue(
+            f"{whole.path.name} is cut short: it has {whole.size:,} bytes, and needs at least "
+            f"{needed:,}. Copy it again."
+        )
+
+
+def _segments(whole: Extent, base: int, index: Any) -> list[Extent]:
+    segments: Sequence[Any] = index.segments or ()
+    _check_length(
+        whole, max((base + each.offset + each.size for each in segments if each.size), default=0)
+    )
+    return [Extent(whole.path, base + each.offset, each.size) for each in segments]

@@ -1,0 +1,94 @@
+"""A page's summary as Markdown, for a pull request or a CI job's summary."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from explorer.record import units
+from explorer.views import static
+from explorer.views.schema import Cell, Finding, NoteBlock, Page
+
+_MOST_FINDINGS = 5
+# Our own code spans; and words that Markdown, or GitHub after it, would make something of.
+_CODE_OR_ACTIVE = re.compile(
+    r"(?<![^\s(])`([^`]+)`(?![^\s,.;:)])|\S*(?:[`*_~\\<>\[\]|&@#$]|://|www\.|:[\w+-]+:|!\[)\S*",
+    re.IGNORECASE,
+)
+
+
+def as_markdown(page: Page) -> str:
+    """The verdict, the figures, the claims and the first findings; or else the first table."""
+    summary = page.summary
+    assert summary is not None
+    blocks = [
+        f"### {text(page.title)} ({text(summary.subtitle)})",
+        f"**Verdict:** {text(summary.verdict)}",
+    ]
+    if summary.chosen:
+        blocks.append(f"**Set-up:** {text(summary.chosen)}")
+    if stats := summary.stats:
+        values = [f"{each.value} ({each.note})" if each.note else each.value for each in stats]
+        blocks.append(table([[each.label for each in stats], values]))
+    blocks.append(_list(map(text, static.claim_lines(summary))))
+    if not any(step.stage for step in page.steps):
+        blocks += (*_notes(page), table(static.rows(page)))
+    blocks.append(
+        "\n".join(
+            f"{at}. {_finding(each)}"
+            for at, each in enumerate(summary.findings[:_MOST_FINDINGS], 1)
+        )
+    )
+    if (rest := len(summary.findings) - _MOST_FINDINGS) > 0:
+        blocks.append(f"The report has {units.count(rest, 'more finding')}.")
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def text(words: str) -> str:
+    """Inert within a line: whatever could be markup, a link or a mention is put in a code span."""
+    return _CODE_OR_ACTIVE.sub(lambda found: _span(found[1] or found[0]), static.printable(words))
+
+
+def table(rows: Sequence[Sequence[Cell]]) -> str:
+    """The first row is its head."""
+    if not rows:
+        return ""
+    cells = [[_cell(each) for each in row] for row in rows]
+    return "\n".join(
+        f"| {' | '.join(row)} |" for row in (cells[0], ["---"] * len(cells[0]), *cells[1:])
+    )
+
+
+def listing(code: str, language: str) -> str:
+    fence = "``" + _ticks_beyond(code)
+    return f"{fence}{language}\n{code.rstrip()}\n{fence}"
+
+
+def _cell(value: Cell) -> str:
+    return "" if value is None else text(str(value)).replace("|", "\\|")
+
+
+def _span(code: str) -> str:
+    ticks, space = _ticks_beyond(code), " " * ("`" in code)
+    return f"{ticks}{space}{code}{space}{ticks}"
+
+
+def _ticks_beyond(code: str) -> str:
+    return "`" + max(re.findall("`+", code), key=len, default="")
+
+
+def _list(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _notes(page: Page) -> Iterator[str]:
+    blocks = (block for step in page.steps for tab in step.tabs[:1] for block in tab.blocks)
+    return (text(block.text) for block in blocks if isinstance(block, NoteBlock))
+
+
+def _finding(finding: Finding) -> str:
+    words = [finding.message]
+    if finding.where and finding.where not in finding.message:
+        words.append(f"At {finding.where}.")
+    if finding.cost:
+        words.append(f"Cost: {finding.cost}.")
+    fix = f" Fix: {_span(static.printable(finding.fix))}" if finding.fix else ""
+    return f"**{finding.severity}:** {text(' '.join((*words, finding.advice)))}".rstrip() + fix
