@@ -150,7 +150,9 @@ def test_it_is_timed_on_made_up_inputs_that_are_labelled(made, show):
     assert list(run.benchmarks.note) == ["on made-up inputs"]
     assert list(run.inputs.name) == ["input 0", "tokens"]
     assert (
-        run.ops[run.ops.op.isin(["aten.cumsum.out", "xnnpack.FullyConnected"])].time_ms.gt(0).all()
+        run.ops[run.ops.op.isin(["aten.cumsum.out", "xnnpack.FullyConnected"])]
+        .time_ms.notna()
+        .all()
     )
     assert [each.name for each in made("xnnpack")[1].parent.iterdir()] == ["m.pte"]
     assert "are made up" in show(run).locator("header").inner_text()

@@ -6,18 +6,18 @@ import html
 import io
 import re
 
-import mistune
 import pytest
 from conftest import SAVED
 from hypothesis import given
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 import explorer
 from explorer.cli import main
 from explorer.views import markdown
 
 NAMES = ["=1+1", "@all", "0.10", 'a,"b"', "-x", "größe"]
-RENDER = mistune.create_markdown(escape=False, plugins=["table", "strikethrough", "url", "math"])
+RENDER = MarkdownIt().enable(["table", "strikethrough"]).render
 RUN = SAVED / "v2_xnnpack.etrun"
 
 
@@ -42,7 +42,7 @@ def test_any_name_stays_text_in_markdown(name):
     assert tags(rendered) <= {"table", "thead", "tbody", "tr", "th", "td", "code"}
     cell, after = re.findall(r"<td>(.*?)</td>", rendered, re.DOTALL)
     assert after == "kept"
-    assert not re.search(r"[@#$]", re.sub(r"<code>.*?</code>", "", cell))
+    assert not re.search(r"[@#$]|://|www\.|:smile:", re.sub(r"<code>.*?</code>", "", cell))
     shown = html.unescape(re.sub(r"</?code>", "", cell))
     assert re.sub(r"[\s`]", "", shown) == re.sub(r"[\s`]", "", f"x{name}")
 

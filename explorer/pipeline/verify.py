@@ -48,7 +48,9 @@ def verify(harness: Harness) -> str | None:
 
 def conclude(harness: Harness) -> None:
     record, stages = harness.record, harness.stages
-    if record.checks:
+    if record.failure:
+        stages.end("verify", record.failure.headline)
+    elif record.checks:
         stages.end("verify", _outcome(record))
     else:
         stages.end("verify", "no example inputs are known", "skipped")

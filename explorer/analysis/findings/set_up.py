@@ -12,8 +12,9 @@ from explorer.record import units
 def absent_ops(index: Index) -> Iterator[Finding]:
     """`keep_on_cpu` counts an op as exported, or else as decomposed."""
     record = index.record
-    for fix in (fix for fix in record.fixes if fix.startswith("keep_on_cpu:") and record.ops):
-        name, _, number = fix.removeprefix("keep_on_cpu:").partition("#")
+    lists = (fix.partition(":")[2] for fix in record.fixes if fix.startswith("keep_on_cpu:"))
+    for kept in (each.strip() for listed in lists for each in listed.split(",") if record.ops):
+        fix, (name, _, number) = f"keep_on_cpu:{kept}", kept.partition("#")
         calls = max(sum(call.op == name for call in each) for each in (record.aten, record.ops))
         if calls < int(number or 1):
             yield Finding(

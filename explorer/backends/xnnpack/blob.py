@@ -6,11 +6,11 @@ from importlib import resources
 from typing import Any
 
 from executorch.backends.xnnpack import serialization
-from executorch.backends.xnnpack.serialization.xnnpack_graph_schema import (
+from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import XNNHeader
+from executorch.backends.xnnpack.utils.xnnpack_constants import (
     XNN_VALUE_FLAG_EXTERNAL_INPUT,
     XNN_VALUE_FLAG_EXTERNAL_OUTPUT,
 )
-from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import XNNHeader
 
 from explorer.backends.blobs import Blob, BlobNode, BlobTensor, ReadBytes, decompiled
 from explorer.backends.xnnpack import events
