@@ -34,6 +34,9 @@ _NEEDS_FALLBACK = (
     "other ops."
 )
 _REPORT_IT = "Write that line with other ops. `explorer.reduce` writes a script for a bug report."
+_SEARCH_ON = (
+    "The search for its line ran out of time. Raise `search_seconds`, or use `explorer.reduce`."
+)
 _TRIED: dict[str | None, str] = {
     "cures": " (tried: the failure is gone)",
     "fails otherwise": " (tried: this failure is gone, and another follows)",
@@ -193,7 +196,9 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
         return Suggestion(_NEEDS_FIXED_AXIS)
     if op and (op.id in index.partition_of or failure.cause == "kept_not_delegated"):
         return _keep_on_cpu(index, op)
-    return Suggestion(_REPORT_IT if index.record.reduction and failure.op else "")
+    if (reduction := index.record.reduction) and not reduction.finished and not failure.op:
+        return Suggestion(_SEARCH_ON)
+    return Suggestion(_REPORT_IT if failure.op and not index.record.is_bare else "")
 
 
 def _is_padded(op: Op) -> bool:

@@ -115,4 +115,4 @@ def gist(failure: Failure) -> str:
 
 
 def without_numbers(text: str) -> str:
-    return " ".join(re.sub(r"_?\d+", "", text).split())
+    return " ".join(re.sub(r"0x[0-9a-f]+|_?\d+", "", text).split())
