@@ -25,8 +25,9 @@ def test_a_fault_is_answered(name):
     if fault.line:
         assert (found.file, found.line) == (fault.function.__code__.co_filename, fault.line)
     assert run.failure.file != __file__
-    assert run.failure.upstream in found.evidence
-    assert run.failure.message.endswith(run.failure.upstream)
+    if run.failure.kind == "error":
+        assert run.failure.explanation.rstrip(".") in found.message
+        assert run.failure.as_raised in found.evidence
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,14 @@ def test_a_fix_is_offered_only_in_a_form_that_was_seen_to_cure():
     fix = first(run).fix
     assert explore_case("rank7_permute", "verify", (fix,)).numerics.ok.all()
     alone = explore_case("rank7_permute", "verify", (fix.partition(",")[0],))
-    assert "at most 6" in alone.failure.headline
+    assert "at most 6" in alone.failure.explanation
+
+
+def test_a_library_model_is_given_no_line_of_the_script_that_explores_it():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4))
+    for strict in (False, True):
+        failure = explore(model, (floats(2, 5),), strict=strict).failure
+        assert (failure.cause, failure.file) == ("fails_in_eager", None)
 
 
 def root_as_a_tensor(x):

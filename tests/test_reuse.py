@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("shared_children")
 # test_failures tries these and their cures.
 ELSEWHERE = {
     "aoti_other_batch", "branch_on_value", "cat_mixed_ints", "dynamic_example_of_one",
-    "dynamic_upsample", "rank7_permute", "vulkan_div_by_batch",
+    "dynamic_upsample", "linear_batchnorm_rank3", "rank7_permute", "vulkan_div_by_batch",
 }  # fmt: skip
 CASES = sorted({path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py")} - ELSEWHERE)
 FAILING_CASES = {

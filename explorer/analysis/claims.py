@@ -75,7 +75,7 @@ def _lowers(record: Record) -> Claim:
     if record.failure and record.failure.cause == "not_written":
         return Claim("lowers", "yes", "a program was emitted, and could not be written")
     if record.failure and record.failure.stage not in _MEASURING_STAGES:
-        return Claim("lowers", "no", f"{record.failure.stage} failed: {record.failure.headline}")
+        return Claim("lowers", "no", f"{record.failure.stage} failed: {record.failure.summary}")
     if record.stage("emit").status == "ok":
         skipped = units.listing(record.skipped_passes)
         detail = (

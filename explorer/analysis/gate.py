@@ -64,7 +64,7 @@ def results(
 def _stages(index: Index, *, has_figures_to_judge: bool) -> Result:
     record, lowers = index.record, claims(index)["lowers"]
     if failure := record.failure:
-        return Result("stages", False, f"{failure.stage} failed: {failure.headline}")
+        return Result("stages", False, f"{failure.stage} failed: {failure.summary}")
     if unfinished := record.stages_that_are("interrupted") + record.stages_that_are("running"):
         return Result("stages", False, f"{unfinished[0].stage} was interrupted")
     if not record.stages_that_are("ok"):

@@ -36,7 +36,7 @@ def without_source(record: Record) -> Record:
         record.failure,
         message=scrub(record.failure.message),
         traceback=scrub(record.failure.traceback),
-        upstream=scrub(record.failure.upstream),
+        explanation=scrub(record.failure.explanation),
     )
     replay = record.replay and dataclasses.replace(
         record.replay, checks=scrubbed(record.replay.checks)

@@ -86,7 +86,7 @@ class Failure:
         message: It leads with the innermost cause.
         cause: Set where it is of a family that is known.
         suggestion: What to do about it, where that was found while the model was at hand.
-        upstream: The error as it was raised, once `message` leads with a plain account of it.
+        explanation: Its cause in plain words, where that is known.
     """
 
     stage: str
@@ -102,24 +102,31 @@ class Failure:
     kind: FailureKind = "error"
     cause: FailureCause | None = None
     suggestion: Suggestion | None = None
-    upstream: str = ""
+    explanation: str = ""
 
     @property
     def headline(self) -> str:
         return self.message.partition("\n")[0]
 
     @property
+    def summary(self) -> str:
+        return self.explanation or self.headline
+
+    @property
     def as_raised(self) -> str:
-        return self.upstream or self.message
+        return self.message.removeprefix(f"{self.explanation}\n")
 
     def restated(
         self, lead: str, cause: FailureCause | None, advice: Suggestion | None
     ) -> "Failure":
-        """The failure in plain words, in place of any earlier ones, above upstream's."""
-        raised = self.as_raised
+        """The failure with these plain words, in place of any earlier ones."""
         return dataclasses.replace(
-            self, message=f"{lead}\n{raised}", upstream=raised, cause=cause, suggestion=advice
+            self, message=self.as_raised, explanation=lead, cause=cause, suggestion=advice
         )
+
+    def led_by_explanation(self) -> "Failure":
+        """For the few causes whose `message` was released with those words first."""
+        return dataclasses.replace(self, message=f"{self.explanation}\n{self.as_raised}")
 
 
 @dataclass(frozen=True)
@@ -284,7 +291,7 @@ class Record:
     def revise_failure(self, failure: Failure) -> None:
         """Replace the run's failure with a better account of it."""
         self.failure = failure
-        self.set_stage(failure.stage, "failed", failure.headline)
+        self.set_stage(failure.stage, "failed", failure.summary)
 
     def failure_at(self, failure: Failure, op_id: int | None) -> Failure:
         """`failure`, placed at an op and its source line."""

@@ -42,7 +42,7 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
     failure = index.record.failure
     if failure and failure.stage == stage.stage:
         traceback = code(failure.traceback.strip(), "text", copy=True)
-        raised = code(failure.upstream if failure.kind == "error" else "", "text", copy=True)
+        raised = code(failure.as_raised if _is_folded(failure) else "", "text", copy=True)
         return [
             _failure(index.record, failure),
             *_fewest_ops(index),
@@ -80,6 +80,11 @@ def _tone(index: Index, stage: Stage) -> Tone:
     return _TONES.get(stage.status, "plain")
 
 
+def _is_folded(failure: Failure) -> bool:
+    """Upstream's words give way to plain ones. Those for wrong numbers are our own, and stay."""
+    return bool(failure.explanation) and failure.kind == "error"
+
+
 def _failure(record: Record, failure: Failure) -> FailureBlock:
     facts = {
         "step": failure.step,
@@ -90,9 +95,9 @@ def _failure(record: Record, failure: Failure) -> FailureBlock:
     if line := file_and_line(failure.file, failure.line):
         facts["line"] = f"{line}   {line_text(record, failure.file, failure.line)}"
     return FailureBlock(
-        message=failure.headline
-        if failure.upstream and failure.kind == "error"
-        else failure.message,
+        message=failure.explanation
+        if _is_folded(failure)
+        else "\n".join(filter(None, (failure.explanation, failure.as_raised))),
         facts=[(name, value) for name, value in facts.items() if value],
         ops=[] if failure.op_id is None else [failure.op_id],
     )

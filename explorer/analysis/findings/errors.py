@@ -110,6 +110,7 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         cure = Remedy(
             f"This follows from how it is quantised. {cause.remedy.advice}", cause.remedy.fix
         )
+    raised = failure.as_raised if failure.explanation else ""
     return Finding(
         kind=_kind(failure),
         severity="error",
@@ -118,7 +119,7 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         op_ids=_ops_at_fault(index, failure, op),
         file=failure.file,
         line=failure.line,
-        evidence="\n\n".join(filter(None, (reduction_sentence(index.record), failure.upstream))),
+        evidence="\n\n".join(filter(None, (reduction_sentence(index.record), raised))),
     )
 
 
@@ -144,10 +145,10 @@ def _message(index: Index, failure: Failure) -> str:
     is_unexplained = failure.cause in (None, "wrong_state")
     if failure.kind == "wrong_numbers" and is_unexplained and (lost := _lost_state(index)):
         return f"The outputs are wrong. {lost}"
-    is_plain = failure.upstream or failure.cause in (*STATE_CAUSES, "other_export")
+    is_plain = failure.explanation or failure.cause in (*STATE_CAUSES, "other_export")
     if failure.kind == "error" and not is_plain:
         return f"{failure.stage} failed in {failure.step}: {failure.headline}"
-    return failure.headline
+    return failure.summary
 
 
 def _kind(failure: Failure) -> str:

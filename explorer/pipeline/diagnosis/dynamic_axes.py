@@ -30,7 +30,7 @@ def explained(failure: Failure, workload: Workload, export: Export) -> Failure |
         return found
     if match := SPECIALISED.search(raised):
         lead = f"`{match[1]}` was specialised to {match[2]}: the model needs that axis fixed."
-        return failure.restated(lead, "specialised_axis", None)
+        return failure.restated(lead, "specialised_axis", None).led_by_explanation()
     if "Constraints violated" not in raised:
         return None
     return failure.restated(_rule(raised), "violated_dim", _other_dims(raised, workload, export))

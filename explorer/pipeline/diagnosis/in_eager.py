@@ -30,7 +30,7 @@ def own_error(failure: Failure, workload: Workload) -> Failure | None:
     if (said := error_on_example(workload)) is None:
         return None
     return failure.restated(
-        f"{said.rstrip('.')}. It fails in eager mode too.", "fails_in_eager", _MEND_IT
+        f"The model fails on the example in eager mode too: {said}", "fails_in_eager", _MEND_IT
     )
 
 

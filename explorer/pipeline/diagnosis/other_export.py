@@ -39,8 +39,8 @@ def explained(record: Record, workload: Workload, recipe: Recipe, run: Lower) ->
     if cause in _WORTH_ANOTHER_WAY:
         for other, its_recipe, lead, advice in _other_ways(workload, recipe):
             if run(other, its_recipe, "decompose").stage("decompose").status == "ok":
-                known = f" {in_family.headline}" if cause else ""
-                return failure.restated(lead + known, "other_export", advice)
+                known = f" {in_family.explanation}" if cause else ""
+                return failure.restated(lead + known, "other_export", advice).led_by_explanation()
     return failure
 
 

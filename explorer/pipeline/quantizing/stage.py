@@ -121,5 +121,7 @@ def explain_eager_mode(record: Record, workload: Workload) -> None:
             "`quantize_dynamic`, which ExecuTorch cannot lower."
         )
         record.revise_failure(
-            dataclasses.replace(failure.restated(lead, None, _USE_PT2E), module=name)
+            dataclasses.replace(
+                failure.restated(lead, None, _USE_PT2E).led_by_explanation(), module=name
+            )
         )
