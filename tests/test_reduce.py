@@ -13,7 +13,7 @@ from executorch.exir.pass_base import ExportPass
 from faults import floats
 from hypothesis import given
 from hypothesis import strategies as st
-from support import Apply, case, explore, line_of
+from support import Apply, case, explore, line_of, quantized
 from torch import nn
 
 import explorer
@@ -189,6 +189,15 @@ def test_a_whole_graph_written_as_source_computes_what_the_model_does():
     actual = names["program"].module()(*names["inputs"])
     expected = model(*other)
     assert all(any(each.equal(wanted) for each in actual) for wanted in expected)
+
+
+def test_a_quantised_op_is_cut_out_with_its_quantise_ops():
+    layers, args = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3))).eval(), (floats(2, 4),)
+    program = torch.export.export(quantized(layers, args), args)
+    cutter = Cutter(program, list(args), list(args))
+    *lines, _ = cutter.fragment({cutter.calls[1]}).body
+    called = sorted(line.partition("(")[0].split(".")[-2].partition("_")[0] for line in lines)
+    assert called == ["dequantize"] * 3 + ["linear"] + ["quantize"] * 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.bool])

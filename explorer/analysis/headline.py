@@ -107,7 +107,12 @@ def _what_was_shown(index: Index) -> list[str]:
         sqnr = summary.figures(index).sqnr_db
         sentences += [] if sqnr is None else [f"It has {units.decibels(sqnr)} against float."]
     if claimed["speed"].status == "unchecked":
-        sentences.append("Its speed was not checked.")
+        is_timed_alone = index.record.is_bare and index.record.timings
+        sentences.append(
+            "It was timed, with no model beside it."
+            if is_timed_alone
+            else "Its speed was not checked."
+        )
     return sentences
 
 

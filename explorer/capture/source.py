@@ -15,7 +15,8 @@ from explorer.record.graph import Frame, Site
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in (\S+)(?:\n\s+(?!File ")(.*))?')
 # A `.pt2` made elsewhere names another machine's torch. Generated code has no file to show.
-_TORCH = re.compile(r"[/\\](?:site|dist)-packages[/\\]torch[/\\]|^<eval_with_key>")
+# The nodes that export adds to read a size name a file of torch's, by a relative path.
+_TORCH = re.compile(r"[/\\](?:site|dist)-packages[/\\]torch[/\\]|^<eval_with_key>|^torch/fx/")
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 _BENEATH = re.compile(r"-packages[/\\](?:torchao|sympy|executorch[/\\]exir)[/\\]")
 # Arm's passes add their own frames to the trace of each node that they make.

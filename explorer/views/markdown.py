@@ -10,7 +10,8 @@ from explorer.views.schema import Cell, Finding, NoteBlock, Page
 _MOST_FINDINGS = 5
 # Our own code spans; and words that Markdown, or GitHub after it, would make something of.
 _CODE_OR_ACTIVE = re.compile(
-    r"(?<![^\s(])`([^`]+)`(?![^\s,.;:)])|\S*(?:[`*_~\\<>\[\]|&@#$]|://|www\.|:[\w+-]+:|!\[)\S*",
+    r"(?<![^\s(])`([^`]+)`(?![^\s,.;:)])"
+    r"|\S*(?:[`*_~\\<>\[\]|&@#$]|://|www\.|:[\w+-]+:)(?:\S|(?<=\d,) (?=\d))*",
     re.IGNORECASE,
 )
 

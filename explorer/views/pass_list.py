@@ -103,7 +103,9 @@ def _error(step: ReplayedPass) -> PassError:
     height = 1 + math.log10(min(max(size, 10**-_DECADES), 1)) / _DECADES
     label = f"{size:.0e}" if size else "0"
     verdict = "match those before the first pass" if step.ok else "are wrong"
-    figure = step.detail or f"the largest error is {units.number(size)} of their RMS"
+    figure = step.detail or (
+        f"the largest error is {units.number(size)} x their RMS" if size else "they are equal"
+    )
     return PassError(
         status="match" if step.ok else "wrong",
         height=height,

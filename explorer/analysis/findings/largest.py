@@ -99,18 +99,22 @@ def file_bytes(index: Index) -> Iterator[Finding]:
     if record.program is None:
         return
     total = record.program.file_bytes
-    stored = {name for part in record.program.parts for name in part.names}
+    stored: dict[str, int] = defaultdict(int)
+    for part in record.program.parts:
+        stored.update({name: max(stored[name], part.bytes) for name in part.names})
     for constant in (each for each in record.constants if each.op_ids and each.name in stored):
-        if constant.bytes < max(_LARGE_BYTES, _LARGE_SHARE * total):
+        # A delegate may store it in a narrower dtype.
+        size = min(constant.bytes, stored[constant.name])
+        if size < max(_LARGE_BYTES, _LARGE_SHARE * total):
             continue
         readers = [record.ops[op_id] for op_id in constant.op_ids]
         read = sum(op.out_bytes for op in readers)
-        lead = f"{constant.name} is {units.size(constant.bytes)} of the {units.size(total)} file"
+        lead = f"{constant.name} is {units.size(size)} of the {units.size(total)} file"
         if all(map(_is_constant_work, readers)) and read <= _CORNER * constant.bytes:
             message = f"{lead}, and {_name(readers[0])} reads only {units.size(read)} of it."
             cure = remedy(index, FOLD_CONSTANTS)
             yield _at(readers[0], "corner_of_a_constant", "warning", message, cure, constant.op_ids)
-        elif constant.bytes >= _MOST_OF_THE_BYTES * total and not record.quantization:
+        elif size >= _MOST_OF_THE_BYTES * total and not record.quantization:
             cure = Remedy(
                 "Quantise it, or make it smaller."
                 if constant.kind == "parameter" or record.is_bare

@@ -3,7 +3,10 @@
 import dataclasses
 import difflib
 import re
+from collections.abc import Collection
 from typing import Any
+
+import torch
 
 from explorer.capture.hooks import Hooks
 from explorer.capture.noise import silenced
@@ -13,7 +16,8 @@ from explorer.capture.watcher import Watcher
 from explorer.fx.quantized import is_quantized
 from explorer.pipeline import driving
 from explorer.pipeline.harness import Harness
-from explorer.pipeline.reducing.fragment import Fragment, Written
+from explorer.pipeline.reducing.fragment import Fragment
+from explorer.pipeline.reducing.tensors import random_like
 from explorer.pipeline.verify import verify
 from explorer.pipeline.workload import Workload
 from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
@@ -53,14 +57,17 @@ class Attempts:
         self,
         method: str,
         fragment: Fragment,
-        written: Written | None = None,
+        own: Collection[str] | None = None,
         recipe: Recipe | None = None,
     ) -> Record:
-        """Its tensors are the real ones, unless they are `written`."""
-        written = written or (lambda name, _: f"tensors[{name!r}].clone()")
+        """`own` names the tensors that keep their real values; by default, all do."""
+
+        def written(name: str, tensor: torch.Tensor) -> str:
+            is_real = own is None or name in own
+            return f"tensors[{name!r}].clone()" if is_real else random_like(tensor)
+
         names: dict[str, Any] = {"tensors": fragment.tensors, "__name__": "fragment"}
-        imports = ("import base64", *fragment.imports)
-        text = "\n".join((*imports, fragment.module(written), fragment.export(written)))
+        text = "\n".join((*fragment.imports, fragment.module(written), fragment.export(written)))
         try:
             with silenced():
                 exec(text, names)

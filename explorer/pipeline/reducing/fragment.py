@@ -19,6 +19,7 @@ from explorer.fx.interpreting import node_values
 # Gives the expression for a tensor, from its name and value.
 Written = Callable[[str, torch.Tensor], str]
 _OTHER = "other_"
+_CONVERTING = ("quantize", "dequantize", "qparams")
 # The text that shows an import to be needed.
 _IMPORTS = {
     "math.": "import math",
@@ -88,10 +89,14 @@ class Cutter:
 
     Args:
         example, failing: Its flat inputs at export, and those on which it fails.
+
+    Attributes:
+        calls: Those that can be left out. A quantise op comes and goes with the op that it serves.
     """
 
     def __init__(self, program: ExportedProgram, example: list[Any], failing: list[Any]) -> None:
-        self.calls = [node for node in program.graph.nodes if nodes.is_op(node)]
+        every = [node for node in program.graph.nodes if nodes.is_op(node)]
+        self.calls = [node for node in every if not quantized.is_plumbing(node)] or every
         self._program, self._constants = program, quantized.constants_of(program)
         self._parameters = program.graph_signature.inputs_to_parameters
         self._failing = _Values(program, failing)
@@ -100,7 +105,8 @@ class Cutter:
 
     def fragment(self, calls: Collection[Node]) -> Fragment:
         """What the calls read from the rest becomes an input, and what the rest reads an output."""
-        own = dict.fromkeys(n for n in self._program.graph.nodes if nodes.producer(n) in calls)
+        kept = _with_their_plumbing(calls)
+        own = dict.fromkeys(n for n in self._program.graph.nodes if nodes.producer(n) in kept)
         sources = (each for node in own for each in node.all_input_nodes if each not in own)
         read = [each for each in dict.fromkeys(sources) if each.op != "get_attr"]
         example, failing = self._example.of(read, own), self._failing.of(read, own)
@@ -134,6 +140,26 @@ class _Values:
         if not all(node in self._known for node in wanted):
             self._known = node_values(self._program, self._inputs, {*wanted, *likely})
         return {node: self._known[node] for node in wanted}
+
+
+def _with_their_plumbing(calls: Collection[Node]) -> set[Node]:
+    """Half of a quantised pattern is lowered otherwise, and can be wrong for another reason."""
+    kept, waiting = set(calls), list(calls)
+    for node in waiting:
+        # What a tensor subclass holds is read as a constant, since the subclass cannot be written.
+        sources = (
+            e for e in node.all_input_nodes if quantized.role(nodes.producer(e)) in _CONVERTING
+        )
+        is_dequantize = quantized.role(node) == "dequantize"
+        readers = (each for each in node.users if not is_dequantize and _rounds_a_result(each))
+        fresh = [each for each in (*sources, *readers) if each not in kept]
+        kept.update(fresh)
+        waiting += fresh
+    return kept
+
+
+def _rounds_a_result(node: Node) -> bool:
+    return quantized.role(node) in ("quantize", "dequantize") and not quantized.is_dynamic(node)
 
 
 def _is_output(node: Node, own: Collection[Node]) -> bool:

@@ -17,6 +17,7 @@ from explorer.pipeline.harness import Harness
 from explorer.pipeline.reducing import confirming, search, tensors
 from explorer.pipeline.reducing.attempts import Attempts
 from explorer.pipeline.reducing.fragment import Fragment, Written
+from explorer.pipeline.settings import Settings
 from explorer.pipeline.trial import first_wrong
 from explorer.pipeline.workload import Workload
 from explorer.recipe.recipe import Recipe
@@ -79,7 +80,7 @@ class _Writing:
         return tried[0]
 
     def _fails(self, fragment: Fragment, recipe: Recipe, own: Collection[str]) -> bool:
-        record = self._attempts.on_fragment(self._method, fragment, _keeping(own), recipe)
+        record = self._attempts.on_fragment(self._method, fragment, own, recipe)
         return self._attempts.fails_alike(record)
 
     def _simplify(self) -> None:
@@ -170,7 +171,10 @@ class _Writing:
         others = [names["inputs"]] if "example" in names else []
         workload = Workload({self._method: names["program"]}, check_inputs=others)
         workload.title = f"{self._harness.record.title}, reduced"
-        experiment = Experiment(workload, dataclasses.replace(self._harness.settings, metric=None))
+        # Its own search gets no more time than any run's.
+        seconds = Settings.search_seconds
+        settings = dataclasses.replace(self._harness.settings, metric=None, search_seconds=seconds)
+        experiment = Experiment(workload, settings)
         experiment.children = self._harness.children
         record = experiment.run(self._recipe, "verify")
         if record.interrupted:

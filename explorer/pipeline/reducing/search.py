@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from explorer.capture.exported import aten_ids
 from explorer.capture.failures import names_op
-from explorer.fx import nodes
+from explorer.fx import nodes, quantized
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.reducing.attempts import Attempts
 from explorer.pipeline.reducing.fragment import Cutter, Fragment
@@ -88,9 +88,15 @@ class _Search:
 
     def _in_method(self, method: str, cutter: Cutter) -> None:
         tried: set[tuple[Node, ...]] = set()
+        every = self._harness.artefacts.programs[method].graph.nodes
+        suspects = {quantized.host(node) for node in every if self._is_suspect(node)}
+        # Any other op that is wrong would pass for the same failure.
+        needs_suspect = self._failure.kind == "wrong_numbers" and bool(
+            self._failure.op and suspects
+        )
 
         def fails(calls: Sequence[Node]) -> bool:
-            if tuple(calls) in tried:
+            if tuple(calls) in tried or (needs_suspect and suspects.isdisjoint(calls)):
                 return False
             if time.monotonic() > self._deadline:
                 raise _OutOfTime
@@ -103,7 +109,6 @@ class _Search:
             self.fewest, self.smallest = calls, Smallest(method, fragment)
             return True
 
-        suspects = {call for call in cutter.calls if self._is_suspect(call)}
         if start := next(filter(fails, _ever_wider(cutter.calls, suspects)), None):
             fewest(start, fails)
 

@@ -65,7 +65,7 @@ def tabs(index: Index) -> list[Tab | None]:
         _refusals(index),
         None if index.record.is_bare else _by_module(index, ops),
         _by_op(index, every_op),
-        _by_reason(index, every_op),
+        None if index.record.is_bare else _by_reason(index, every_op),
         tab("Source", source_listing(index)),
         tab("Graph", graph(index)),
         _constants(index),
@@ -88,6 +88,7 @@ def _named_op_first(row: CauseRow) -> list[int]:
 
 
 def _ops(index: Index, name: str, ops: list[OpRow]) -> Tab | None:
+    has_reasons = not index.record.is_bare
     is_mixed = any(row.precision != row.out_dtype for row in ops)
     columns: list[Column[OpRow]] = [
         Column("#", "int", lambda row: row.id),
@@ -95,18 +96,18 @@ def _ops(index: Index, name: str, ops: list[OpRow]) -> Tab | None:
         Column("op", "code", lambda row: op_label(row.op)),
         Column("time", "ms", lambda row: row.time_ms),
         Column("runs on", "backend", lambda row: row.place, key=True),
-        Column("reason", "text", lambda row: row.reason, key=True),
+        Column("reason", "text", lambda row: row.reason, key=True, shown=has_reasons),
         Column("precision", "status", lambda row: row.precision, shown=is_mixed),
         Column("module", "path", lambda row: row.module),
         Column("output", "code", lambda row: units.tensor(row.out_dtype, row.out_shape)),
         Column("line", "path", lambda row: location(row.site)),
         Column("branch", "text", lambda row: row.branch),
         Column("partition", "text", lambda row: row.partition),
-        Column("basis", "status", lambda row: row.reason_kind),
+        Column("basis", "status", lambda row: row.reason_kind, shown=has_reasons),
     ]
     return tab(
         name,
-        note(_BASIS_OF_REASONS) if index.cpu_ops and not index.record.is_bare else None,
+        note(_BASIS_OF_REASONS) if index.cpu_ops and has_reasons else None,
         table(ops, columns, ops=lambda row: (row.id,)),
     )
 
