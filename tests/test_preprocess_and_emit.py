@@ -18,7 +18,9 @@ from torch import nn
 import explorer
 from explorer import plots, samples
 from explorer.analysis import memory, passes
+from explorer.analysis.index import Index
 from explorer.record.program import Arena, PlannedTensor, Program
+from explorer.record.run import Record
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
@@ -250,7 +252,7 @@ def test_a_dynamic_bound_is_named_with_the_tensors_that_it_inflates():
 
 def test_a_view_takes_no_memory_of_its_own():
     run = explore(Apply(lambda x: x.exp().view(-1).sin()), torch.ones(256, 256), backend="portable")
-    (peak,) = memory.peaks(run._index.record.program)
+    (peak,) = memory.peaks(run._index)
     assert peak.bytes == peak.arena.bytes == 2 * 256 * 256 * 4
     assert list(run.memory.op_id.dropna()) == [0, 2]
 
@@ -265,7 +267,8 @@ def test_bytes_that_two_tensors_share_are_live_once():
         tensor("part", 16, 16),
         tensor("next", 64, 8),
     )
-    (peak,) = memory.peaks(Program((), tensors, (Arena("forward", 1, 80),), ()))
+    program = Program((), tensors, (Arena("forward", 1, 80),), ())
+    (peak,) = memory.peaks(Index(Record(program=program)))
     assert (peak.bytes, [each.name for each in peak.live]) == (72, ["base", "part", "next"])
 
 

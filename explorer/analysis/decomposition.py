@@ -1,10 +1,11 @@
 """What became of each ATen call, and on whose say."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.record import units
 from explorer.record.codegen import InductorNode
 from explorer.record.graph import AtenCall, Decision, Op
@@ -37,6 +38,7 @@ class Decomposition:
     by_inductor: list[str]
 
 
+@functools.lru_cache(maxsize=4096)
 def same_op(before: str, after: str) -> bool:
     """Whether the edge op is the ATen op, but for functional or copying form."""
     first, second = units.short_op(before), units.short_op(after)
@@ -44,8 +46,13 @@ def same_op(before: str, after: str) -> bool:
     return first.removesuffix("_copy").rstrip("_") == second.removesuffix("_copy").rstrip("_")
 
 
-def decompositions(index: Index) -> Iterator[Decomposition]:
+@once_for_each_run
+def decompositions(index: Index) -> list[Decomposition]:
     """One for each ATen call, once the edge graph exists."""
+    return list(_decompositions(index))
+
+
+def _decompositions(index: Index) -> Iterator[Decomposition]:
     record = index.record
     if not record.ops and record.stage("decompose").status != "ok":
         return
@@ -75,6 +82,8 @@ def _nodes_by_op(nodes: Iterable[InductorNode]) -> dict[int, list[InductorNode]]
 
 def _lowered_to(pieces: list[Op], nodes_by_op: dict[int, list[InductorNode]]) -> list[str]:
     """The op of each node that these pieces became. A node that several share counts once."""
+    if not nodes_by_op:
+        return []
     nodes = (node for piece in pieces for node in nodes_by_op.get(piece.id, ()))
     return [op for _, op in dict.fromkeys((node.name, node.op) for node in nodes)]
 
@@ -97,5 +106,10 @@ def _decide(call: AtenCall, pieces: list[Op]) -> tuple[Decision, str | None]:
 
 def tally(ops: Iterable[str]) -> str:
     """These ops' names with their counts, such as `view_copy x3, bmm`."""
+    return _tally(tuple(ops))
+
+
+@functools.lru_cache(maxsize=1024)
+def _tally(ops: tuple[str, ...]) -> str:
     counts = Counter(map(units.short_op, ops))
     return ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts.items())

@@ -70,10 +70,13 @@ class Index:
         steps = self.record.replay.passes if self.record.replay else ()
         return {(each.partition, each.name, each.turn): each for each in steps}
 
+    @cached_property
+    def _places(self) -> dict[int, str]:
+        delegated = {op_id: partition.backend for op_id, partition in self.partition_of.items()}
+        return dict.fromkeys(self.refusals_of, CPU) | delegated
+
     def place(self, op_id: int) -> str | None:
-        if op_id in self.partition_of:
-            return self.partition_of[op_id].backend
-        return CPU if op_id in self.refusals_of else None
+        return self._places.get(op_id)
 
     def origin_op(self, op: Op) -> str | None:
         return None if op.origin is None else self.record.aten[op.origin].op
@@ -168,7 +171,8 @@ class Index:
         return "shared" if op_id in self._op_times[1] else "measured"
 
     def ms(self, op_ids: Iterable[int]) -> float | None:
-        times = [self.op_ms[op_id] for op_id in op_ids if op_id in self.op_ms]
+        known = self.op_ms
+        times = [known[op_id] for op_id in op_ids if op_id in known]
         return sum(times) if times else None
 
     @cached_property

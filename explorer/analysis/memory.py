@@ -3,8 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.record.graph import Axis
-from explorer.record.program import Arena, PlannedTensor, Program
+from explorer.record.program import Arena, PlannedTensor
 from explorer.record.run import Record
 
 
@@ -22,11 +23,16 @@ class Peak:
         return _covered(self.live)
 
 
-def peaks(program: Program | None) -> list[Peak]:
+@once_for_each_run
+def peaks(index: Index) -> list[Peak]:
     """The peak of each arena."""
+    program = index.record.program
     if program is None:
         return []
-    return [_peak(program, arena) for arena in program.arenas]
+    planned = defaultdict(list)
+    for tensor in program.tensors:
+        planned[tensor.method, tensor.arena].append(tensor)
+    return [_peak(arena, planned[arena.method, arena.arena]) for arena in program.arenas]
 
 
 def bounding_axes(
@@ -38,8 +44,7 @@ def bounding_axes(
     return [(each.name, axis) for each in inputs for axis in each.axes if axis.symbol in symbols]
 
 
-def _peak(program: Program, arena: Arena) -> Peak:
-    own = (t for t in program.tensors if (t.method, t.arena) == (arena.method, arena.arena))
+def _peak(arena: Arena, own: list[PlannedTensor]) -> Peak:
     # Older runs list a view beside its base, with the same place and lifetime.
     bases: dict[tuple[int, int, int, int], PlannedTensor] = {}
     for tensor in own:

@@ -4,10 +4,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 from explorer.analysis.causes import rough_work
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.record import units
 from explorer.record.graph import Op
 
@@ -35,7 +35,7 @@ class Group:
 
     @cached_property
     def op_ids(self) -> list[int]:
-        return sorted(op_id for part in self.parts for op_id in _op_ids(part))
+        return sorted(itertools.chain.from_iterable(map(_op_ids, self.parts)))
 
     def descendants(self) -> Iterator["Group"]:
         for part in self.parts:
@@ -51,12 +51,18 @@ def _op_ids(part: Group | int) -> list[int]:
 def by_module(index: Index) -> Group:
     several_methods = len({op.method for op in index.record.ops}) > 1
 
-    def path(op: Op) -> _Path:
-        modules = tuple(op.site.module.split(".")) if op.site.module else ()
-        return (f"{op.method}()", *modules) if several_methods else modules
+    @cache
+    def path(method: str, module: str) -> _Path:
+        modules = tuple(module.split(".")) if module else ()
+        return (f"{method}()", *modules) if several_methods else modules
 
     outliner = _Outliner(index.record.ops, index)
-    return Group("", outliner.nested(outliner.pieces(lambda op: None), path, ()))
+    pieces = outliner.pieces(lambda op: None)
+    leads = map(outliner.lead, pieces)
+    paths = {
+        piece: path(op.method, op.site.module) for piece, op in zip(pieces, leads, strict=True)
+    }
+    return Group("", outliner.nested(pieces, paths, ()))
 
 
 def by_partition(index: Index) -> Group:
@@ -79,6 +85,15 @@ def by_partition(index: Index) -> Group:
 
 def opened_at_first(root: Group, ops: Sequence[Op]) -> list[Group]:
     """The largest groups are opened, for as long as the picture stays readable."""
+
+    @cache
+    def read_by(box: Group | int) -> set[int]:
+        return {source for op_id in _op_ids(box) for source in ops[op_id].inputs}
+
+    @cache
+    def feeds(maker: Group | int, reader: Group | int) -> bool:
+        return not read_by(reader).isdisjoint(_op_ids(maker))
+
     boxes, opened = list(root.parts), []
     tried: set[Group] = set()
     for _ in range(_MOST_TRIES):
@@ -88,26 +103,26 @@ def opened_at_first(root: Group, ops: Sequence[Op]) -> list[Group]:
             break
         tried.add(largest := max(candidates, key=lambda group: len(group.op_ids)))
         wider = [*(box for box in boxes if box is not largest), *largest.parts]
-        if len(wider) <= MOST_BOXES and (len(boxes) == 1 or _ranks(wider, ops) <= _MOST_RANKS):
+        if len(wider) <= MOST_BOXES and (len(boxes) == 1 or _ranks(wider, feeds) <= _MOST_RANKS):
             boxes = wider
             opened.append(largest)
     return opened
 
 
-def _ranks(boxes: list[Group | int], ops: Sequence[Op]) -> int:
+def _ranks(boxes: list[Group | int], feeds: Callable[[Group | int, Group | int], bool]) -> int:
     """The longest chain of boxes."""
-    in_order = sorted(map(_op_ids, boxes), key=lambda op_ids: op_ids[-1])
-    rank_of: dict[int, int] = {}
-    for op_ids in in_order:
-        earlier = (rank_of.get(source, 0) for op_id in op_ids for source in ops[op_id].inputs)
-        rank_of.update(dict.fromkeys(op_ids, 1 + max(earlier, default=0)))
-    return max(rank_of.values(), default=0)
+    in_order = sorted(boxes, key=lambda box: _op_ids(box)[-1])
+    ranks: dict[Group | int, int] = {}
+    for box in in_order:
+        earlier = (rank for other, rank in ranks.items() if feeds(other, box))
+        ranks[box] = 1 + max(earlier, default=0)
+    return max(ranks.values(), default=0)
 
 
 class _Outliner:
     def __init__(self, ops: Sequence[Op], index: Index) -> None:
         self._ops, self._index = ops, index
-        self._hosts = quantise_hosts(ops)
+        self._hosts = quantise_hosts(index)
 
     def pieces(self, apart: Callable[[Op], object]) -> list[Group | int]:
         """One for each ATen call, with its quantise ops. Ops that `apart` tells apart stay so."""
@@ -117,7 +132,7 @@ class _Outliner:
             host = host if apart(host) == apart(op) else op
             calls[("op", host.id) if host.origin is None else host.origin, apart(op)].append(op.id)
         pieces = [ids[0] if len(ids) == 1 else self._call(ids) for ids in calls.values()]
-        return sorted(pieces, key=lambda piece: self._lead(piece).id)
+        return sorted(pieces, key=lambda piece: self.lead(piece).id)
 
     def _call(self, op_ids: list[int]) -> Group:
         own = [self._ops[op_id] for op_id in op_ids if op_id not in self._hosts]
@@ -126,25 +141,27 @@ class _Outliner:
         where = _tail(first.site.module.split("."))
         return Group(name, self.few(list(op_ids)), where, stays_folded=True)
 
-    def _lead(self, part: Group | int) -> Op:
+    def lead(self, part: Group | int) -> Op:
         """Its first op that is not folded into another."""
         op_ids = _op_ids(part)
+        if not self._hosts:
+            return self._ops[op_ids[0]]
         return self._ops[next((each for each in op_ids if each not in self._hosts), op_ids[0])]
 
     def nested(
-        self, pieces: list[Group | int], path: Callable[[Op], _Path], prefix: _Path
+        self, pieces: list[Group | int], paths: dict[Group | int, _Path], prefix: _Path
     ) -> list[Group | int]:
         """The parts of the module at `prefix`, which holds these pieces."""
         members: dict[object, list[Group | int]] = defaultdict(list)
         for piece in pieces:
-            below = path(self._lead(piece))[len(prefix) :]
+            below = paths[piece][len(prefix) :]
             members[below[0] if below else piece].append(piece)
         parts: list[Group | int] = []
         for name, inside in members.items():
             if not isinstance(name, str):
                 parts += inside
                 continue
-            parts.append(_module((*prefix, name), self.nested(inside, path, (*prefix, name))))
+            parts.append(_module((*prefix, name), self.nested(inside, paths, (*prefix, name))))
         return self.few(self._with_runs(self._with_repeats(parts), prefix))
 
     def _with_repeats(self, parts: list[Group | int]) -> list[Group | int]:
@@ -225,8 +242,10 @@ def _module(path: _Path, parts: list[Group | int]) -> Group | int:
     return Group(_tail(path), parts, is_module=True)
 
 
-def quantise_hosts(ops: Sequence[Op]) -> dict[int, int]:
+@once_for_each_run
+def quantise_hosts(index: Index) -> dict[int, int]:
     """For each quantise op, the op that it is drawn with: the maker of its value, or its reader."""
+    ops = index.record.ops
     converting = [op for op in ops if op.converts]
     is_converting = {op.id for op in converting}
     hosts: dict[int, int] = {}

@@ -1,8 +1,10 @@
 """Replays a pass history: the graph around each pass, each op's fate, and like partitions."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from explorer.analysis.index import Index
 from explorer.record import units
@@ -13,8 +15,7 @@ Graph = dict[str, Line]
 _CONTEXT_LINES = 2
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """A line of a diff. Both sides are None where unchanged lines are left out."""
 
     before: Line | None
@@ -61,6 +62,8 @@ def in_eager(index: Index, history: PassHistory) -> list[ReplayedPass | None]:
 def _apply(run: PassRun, graph: Graph) -> Graph:
     removed = {removal.key for removal in run.removed}
     changed = {line.key: line for line in run.changed}
+    if not (removed or run.added or run.order):
+        return graph | changed
     survivors = (changed.get(key, line) for key, line in graph.items() if key not in removed)
     lines: list[Line] = []
     for position, added in run.added:
@@ -74,8 +77,8 @@ def _apply(run: PassRun, graph: Graph) -> Graph:
 def text(line: Line) -> str:
     value = f": {line.value}" if line.value else ""
     call = f"{line.target}({line.args})" if line.args else line.target
-    meta = "; ".join(f"{name}={text}" for name, text in line.meta)
-    return f"{line.key}{value} = {call}" + (f"  # {meta}" if meta else "")
+    meta = f"  # {'; '.join(map('='.join, line.meta))}" if line.meta else ""
+    return f"{line.key}{value} = {call}{meta}"
 
 
 def diff(before: Graph, after: Graph) -> list[Row]:
@@ -87,20 +90,24 @@ def diff(before: Graph, after: Graph) -> list[Row]:
             anchor = key
         else:
             gone[anchor].append(line)
-    rows = [Row(line, None) for line in gone[None]]
+    pairs: list[tuple[Line | None, Line | None]] = [(line, None) for line in gone[None]]
     for key, line in after.items():
-        rows.append(Row(before.get(key), line))
-        rows += (Row(old, None) for old in gone.get(key, ()))
-    changed = [at for at, row in enumerate(rows) if row.before != row.after]
-    near = {at + step for at in changed for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)}
+        pairs.append((before.get(key), line))
+        if key in gone:
+            pairs += ((old, None) for old in gone[key])
+    changed = [at for at, (old, new) in enumerate(pairs) if old is not new and old != new]
+    if not changed:
+        return [Row(*pair) for pair in pairs]
     shown: list[Row] = []
-    for at, row in enumerate(rows):
-        if at in near or not changed:
-            shown.append(row)
-        elif shown and shown[-1].left_out:
-            shown[-1] = Row(None, None, shown[-1].left_out + 1)
-        else:
-            shown.append(Row(None, None, 1))
+    reached = 0
+    for at in changed:
+        start, end = max(reached, at - _CONTEXT_LINES), at + _CONTEXT_LINES + 1
+        if start > reached:
+            shown.append(Row(None, None, start - reached))
+        shown += itertools.starmap(Row, pairs[start:end])
+        reached = end
+    if reached < len(pairs):
+        shown.append(Row(None, None, len(pairs) - reached))
     return shown
 
 
@@ -116,6 +123,8 @@ def fates(index: Index) -> dict[int, list[Fate]]:
     found: dict[int, list[Fate]] = defaultdict(list)
     for history in (each for each in index.record.histories if each.stage != "decompose"):
         for run, before, after in replay(history):
+            if before is after:
+                continue
             first_effects: dict[int, _Effect] = {}
             for effect in _effects(run, before, after):
                 for op_id in effect.op_ids:
@@ -132,7 +141,7 @@ def _effects(run: PassRun, before: Graph, after: Graph) -> Iterator[_Effect]:
         line = before[removal.key]
         heir = after.get(removal.heir or "") if removal.absorbed else None
         yield _Effect(line.ids, _removal_words(line, heir, before))
-    for line in run.changed:
+    for line in (each for each in run.changed if each.ids):
         old = before.get(line.key, line)
         if old.target != line.target:
             yield _Effect(line.ids, f"became {line.target}")

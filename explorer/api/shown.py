@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from explorer import report
+from explorer.record.bulk import without_collections
 from explorer.record.files import StrPath, check_writable
 from explorer.views import markdown, static
 from explorer.views.schema import Page
@@ -27,6 +28,7 @@ class Shown:
 
         return PageWidget(self._page())
 
+    @without_collections()
     def to_html(self, path: StrPath) -> Path:
         """Write the notebook's interface as one file that works offline."""
         check_writable(path, "path", self._inputs)

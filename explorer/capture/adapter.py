@@ -32,6 +32,9 @@ class Preprocessing:
     backend_class: Any
     partitions: list[str] = field(default_factory=list)
     partition: str = ""
+    _sheets: list[Sheet] = field(default_factory=list)
+    _conversions: list[Conversion] = field(default_factory=list)
+    _nodes: list[DelegateNode] = field(default_factory=list)
 
     @property
     def record(self) -> Record:
@@ -46,17 +49,23 @@ class Preprocessing:
     ) -> None:
         """Add a table to the preprocess panel."""
         cells, op_ids = tuple(row for row, _ in rows), tuple(ids for _, ids in rows)
-        self.record.sheets += (Sheet(title, note, self.partition, columns, cells, op_ids),)
+        self._sheets.append(Sheet(title, note, self.partition, columns, cells, op_ids))
 
     def add_conversion(
         self, kind: ConversionKind, description: str, size: int, op_ids: tuple[int, ...]
     ) -> None:
         """Note a copy of `size` bytes that the backend inserted for these ops."""
-        self.record.conversions += (Conversion(self.partition, kind, description, size, op_ids),)
+        self._conversions.append(Conversion(self.partition, kind, description, size, op_ids))
 
     def add_nodes(self, nodes: Iterable[tuple[str, tuple[int, ...]]]) -> None:
         """Note the kind and the ops of each node of the serialised graph, in order."""
-        self.record.delegate_nodes += tuple(DelegateNode(self.partition, *each) for each in nodes)
+        self._nodes += [DelegateNode(self.partition, *each) for each in nodes]
+
+    def close(self) -> None:
+        """Put what was added in the record, whose tuples are too slow to grow one by one."""
+        self.record.sheets += tuple(self._sheets)
+        self.record.conversions += tuple(self._conversions)
+        self.record.delegate_nodes += tuple(self._nodes)
 
 
 class Adapter:

@@ -177,12 +177,14 @@ class _BackendWork:
     def __init__(self, work: Preprocessing) -> None:
         self._work, self._observation = work, work.observation
         self._holder = {op_id: p for p in work.record.partitions for op_id in p.op_ids}
+        self._numbers: dict[str, int] = {}
         self._weight_names: dict[str, str] = {}
         self._origins: dict[str, WeightOrigin] = {}
 
     def install(self, hooks: Hooks, adapter: Adapter) -> None:
         backend_class = self._work.backend_class
         hooks.callback(self._keep_origins)
+        hooks.callback(self._work.close)
         hooks.wrap(targets.PREPROCESS_ALL, self._all_partitions, on=backend_class)
         hooks.wrap(targets.ADD_NAMED_DATA, self._store)
         record_pass = self._observation.passes.run
@@ -213,8 +215,9 @@ class _BackendWork:
         calls = (node for _, node in nodes.walk(program.graph_module) if nodes.is_op(node))
         ids = (op_id for node in calls for op_id in marks.op_ids(node))
         partition = next((self._holder[op_id] for op_id in ids if op_id in self._holder), None)
-        if partition and partition.id not in self._work.partitions:
+        if partition and partition.id not in self._numbers:
             self._work.partitions.append(partition.id)
+            self._numbers[partition.id] = len(self._work.partitions)
             for node, (name, _) in stored_tensors(program):
                 self._weight_names[node.name] = name
             self._observation.passes.follow(
@@ -227,8 +230,8 @@ class _BackendWork:
         if partition := self._followed(program):
             work.partition = partition
             stages.move_to("preprocess", f"{work.backend_class.__name__}.preprocess", partition)
-            number = work.partitions.index(partition) + 1
-            stages.progress(work.record, f"partition {number} of {len(work.partitions)}")
+            number, total = self._numbers[partition], len(self._numbers)
+            stages.progress(work.record, f"partition {number} of {total}")
         return call()
 
     def _store(self, call: UpstreamCall, key: str) -> Any:

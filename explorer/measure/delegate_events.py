@@ -14,6 +14,7 @@ from explorer.backends import registry
 from explorer.backends.base import EventLabel
 from explorer.measure.etdump_calls import Span
 from explorer.record.measurements import Event, Figure, FigureKind
+from explorer.record.passes import DelegateNode
 from explorer.record.program import Instruction
 from explorer.record.run import Record
 
@@ -43,24 +44,37 @@ class _Logged:
     wraps_others: bool
 
 
+class Serialised:
+    """What the backends wrote, by partition.
+
+    Attributes:
+        converted: The ops of each change of layout.
+    """
+
+    def __init__(self, record: Record) -> None:
+        self.nodes: dict[str | None, list[DelegateNode]] = defaultdict(list)
+        self.converted: dict[str | None, set[tuple[int, ...]]] = defaultdict(set)
+        for node in record.delegate_nodes:
+            self.nodes[node.partition].append(node)
+        for each in record.conversions:
+            if each.kind == "layout":
+                self.converted[each.partition].add(each.op_ids)
+
+
 class DelegateCalls:
     """The calls of one delegate instruction, each given as its own span and those it logged."""
 
     def __init__(
         self,
-        record: Record,
+        serialised: Serialised,
         row: Instruction,
         calls: Sequence[tuple[Span, Sequence[Span]]],
         clocks: Clocks,
     ) -> None:
         self._row, self._clocks = row, clocks
         self._backend = registry.for_backend_class(row.name)
-        self._nodes = [node for node in record.delegate_nodes if node.partition == row.partition]
-        self._converted = {
-            each.op_ids
-            for each in record.conversions
-            if (each.partition, each.kind) == (row.partition, "layout")
-        }
+        self._nodes = serialised.nodes[row.partition]
+        self._converted = serialised.converted[row.partition]
         self._logged = _medians(calls)
 
     def sorted(self, parent: int, start_ms: float) -> tuple[list[Event], list[Figure]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from explorer.errors import WrongValue, unknown
-from explorer.measure.delegate_events import Clocks, DelegateCalls
+from explorer.measure.delegate_events import Clocks, DelegateCalls, Serialised
 from explorer.measure.etdump_calls import (
     INSTRUCTION_EVENTS,
     DumpedCall,
@@ -160,7 +160,7 @@ def _join(
     on_host: bool,
     remarks: Sequence[str] = (),
 ) -> Profile:
-    table = _table(record, method)
+    table, serialised = _table(record, method), Serialised(record)
     timings: dict[int, list[tuple[int, int]]] = defaultdict(list)
     logged: dict[int, list[tuple[Span, list[Span]]]] = defaultdict(list)
     for call in calls:
@@ -177,7 +177,8 @@ def _join(
             continue
         name = row.partition or row.name
         events.append(Event(name, "delegate", ms, start, row.op_ids, row.partition))
-        kernels, others = DelegateCalls(record, row, logged[index], clocks).sorted(parent, start)
+        calls_of_it = DelegateCalls(serialised, row, logged[index], clocks)
+        kernels, others = calls_of_it.sorted(parent, start)
         events += kernels
         figures += others
     total_ms = clocks.ms(statistics.median(call.ticks for call in calls))

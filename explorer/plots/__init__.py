@@ -67,9 +67,7 @@ def file_size(run: _HasIndex) -> "Figure":
 def memory(run: _HasIndex, method: str | None = None) -> "Figure":
     """The largest arena: offset against lifetime."""
     index = _index_of(run)
-    peaks = [
-        peak for peak in plans.peaks(index.record.program) if method in (None, peak.arena.method)
-    ]
+    peaks = [peak for peak in plans.peaks(index) if method in (None, peak.arena.method)]
     largest = max(peaks, key=lambda peak: peak.arena.bytes, default=None)
     return style.as_figure(
         arena_figure(index, largest) if largest else None, "No memory was planned."

@@ -5,7 +5,6 @@ validators to load. Each mark's `customdata` holds its op ids.
 """
 
 import html
-import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -32,9 +31,12 @@ def label(name: str) -> str:
 
 def ids(op_ids: Iterable[int | None], item: str | None = None) -> str:
     """A mark's `customdata`, such as `3,7-9`. It may end in the item to follow: `@kernel:4`."""
-    known = (op_id for op_id in op_ids if op_id is not None)
-    runs = itertools.groupby(enumerate(known), lambda pair: pair[1] - pair[0])
-    spans = ([op_id for _, op_id in run] for _, run in runs)
+    spans: list[list[int]] = []
+    for op_id in (each for each in op_ids if each is not None):
+        if spans and spans[-1][-1] == op_id - 1:
+            spans[-1].append(op_id)
+        else:
+            spans.append([op_id])
     mark = ",".join(
         f"{span[0]}-{span[-1]}" if len(span) >= _SHORTEST_RANGE else ",".join(map(str, span))
         for span in spans

@@ -1,6 +1,8 @@
 """The model as ExecuTorch sees it: inputs, ATen calls, edge ops, and where each op was sent."""
 
+import functools
 import re
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,14 +50,18 @@ class Input:
         return order != sorted(order) and (len(self.shape or ()) != 4 or order != channels_last)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Frame:
     file: str
     line: int
     function: str
 
+    def __post_init__(self) -> None:
+        # A large run is read with these few names some hundred thousand times over.
+        object.__setattr__(self, "file", sys.intern(self.file))
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class Site:
     """Where a call came from. `frames` run from the outermost to the innermost outside torch.
 
@@ -85,13 +91,14 @@ class Site:
         return f"module {self.module}{kind}" if self.module else f"the top module{kind}"
 
 
+@functools.lru_cache(maxsize=1024)
 def short_path(file: str) -> str:
     if _NOTEBOOK_CELL.search(file):
         return "cell"
     return file.replace("\\", "/").rsplit("/", 1)[-1]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class AtenCall:
     """A call in the exported graph. `writes` names the buffer or input that it changes in place."""
 
@@ -109,7 +116,7 @@ class AtenCall:
     writes: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Op:
     """An operator call in the edge graph.
 
@@ -157,6 +164,7 @@ class Op:
         return self.quantisation not in (None, "fused")
 
 
+@functools.lru_cache(maxsize=4096)
 def quantisation_role(op: str) -> QuantisationRole | None:
     """What part an op such as `torchao.quantize_affine.default` plays in quantisation, if any."""
     namespace, _, name = op.partition(".")
@@ -186,7 +194,7 @@ class Suggestion:
     advice: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Refusal:
     """Why a partitioner left an op.
 
@@ -231,7 +239,7 @@ class Partition:
     precision: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Constant:
     """A parameter, buffer or constant tensor, and the partition that was given it.
 

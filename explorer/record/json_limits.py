@@ -8,28 +8,40 @@ MAX_NESTING = 32
 MAX_VALUES = 2**24
 _CHUNK_BYTES = 2**20
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_DEPTH_STEP = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
+_NOT_PUNCTUATION_OR_DIGITS = bytes(set(range(256)) - set(b'[]{},".0123456789'))
+_DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+# As signed bytes, these are 1 and -1.
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _LONG_INTEGER = re.compile(rb"[\[,:]-?(\d{19,})(?=[\],}])")
 
 
 def exceeded(document: bytes, *, integers: bool = True) -> str | None:
     """Words for the first bound that the document passes, or None."""
-    skeleton = _without_strings(document)
+    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+    skeleton = _without_strings(_punctuation(unescaped))
     if skeleton is None:
         return f"is too large: it holds more than {MAX_VALUES:,} values"
     # A decoder recurses, even through fields that it skips.
-    brackets = skeleton.translate(None, _NOT_BRACKETS)[: 2 * MAX_VALUES]
-    if max(itertools.accumulate(_DEPTH_STEP[each] for each in brackets), default=0) > MAX_NESTING:
+    steps = memoryview(skeleton.translate(_DEPTH_STEPS, _NOT_BRACKETS)).cast("b")
+    if max(itertools.accumulate(steps[: 2 * MAX_VALUES]), default=0) > MAX_NESTING:
         return f"is nested too deeply: the limit is {MAX_NESTING} levels"
-    long_ones = (match[1] for match in _LONG_INTEGER.finditer(skeleton))
-    if integers and any(len(digits) > 19 or int(digits) >= 2**63 for digits in long_ones):
-        return "is damaged: it holds an integer of more than 64 bits"
+    if integers and b"L" in skeleton:
+        long_ones = _LONG_INTEGER.finditer(_without_strings(unescaped) or b"")
+        if any(len(each[1]) > 19 or int(each[1]) >= 2**63 for each in long_ones):
+            return "is damaged: it holds an integer of more than 64 bits"
     return None
 
 
-def _without_strings(document: bytes) -> bytes | None:
-    """Its punctuation and numbers; None as soon as those show too many values."""
-    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+def _punctuation(document: bytes) -> bytes:
+    """With an `L` wherever a long integer may stand. It is far quicker to scan than the whole."""
+    short = document.translate(_DIGITS_TO_ZEROS, _NOT_PUNCTUATION_OR_DIGITS)
+    # A float's fraction can be as long.
+    short = short.replace(b".0000", b".").replace(b"0" * 19, b"L")
+    return short.translate(None, b".0").replace(b'""', b"")
+
+
+def _without_strings(unescaped: bytes) -> bytes | None:
+    """What stands outside its strings; None as soon as that shows too many values."""
     kept, values, in_string = [], 0, False
     for start in range(0, len(unescaped), _CHUNK_BYTES):
         pieces = unescaped[start : start + _CHUNK_BYTES].split(b'"')

@@ -130,7 +130,7 @@ class Timing:
         return self.other_load is not None and self.other_load > _BUSY_LOAD
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Event:
     """Time per call, the median over the profiled calls.
 

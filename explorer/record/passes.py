@@ -8,7 +8,7 @@ PassStatus = Literal["ok", "failed", "interrupted", "between", "skipped"]
 ConversionKind = Literal["layout", "prepack"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Line:
     """One node. `key` is the name it had when first seen, and survives retracing.
 
@@ -27,7 +27,7 @@ class Line:
         return self.target not in ("input", "attribute", "output", "getitem", "alloc")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Removal:
     """`heir` is the node that the removed one's users read now; `absorbed` if it does its work."""
 
@@ -36,7 +36,7 @@ class Removal:
     absorbed: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PassRun:
     """`between` marks changes made by code that is not a pass, so that the history has no gap."""
 
@@ -96,7 +96,7 @@ class Conversion:
     op_ids: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class DelegateNode:
     """A node of a delegate's serialised graph, in order; kernel timings are joined to these."""
 

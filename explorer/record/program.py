@@ -11,7 +11,7 @@ PTE = "model.pte"
 InstructionKind = Literal["kernel", "delegate", "other"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FilePart:
     """A run of bytes in a file. The parts of a file add up to its size.
 
@@ -27,7 +27,7 @@ class FilePart:
     same_as: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PlannedTensor:
     method: str
     name: str
@@ -54,7 +54,7 @@ class Arena:
     shared: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Instruction:
     """`name` is the kernel (`aten::mm.out`) or the delegate's backend class.
 

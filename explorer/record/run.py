@@ -34,6 +34,7 @@ from explorer.record.quantization import Quantization
 STAGES = ("export", "decompose", "tag", "preprocess", "codegen", "emit", "verify", "benchmark")
 # Only a run of a quantised model has `quantize`.
 ALL_STAGES = (STAGES[0], "quantize", *STAGES[1:])
+_MOST_GAPS_A_STAGE = 100
 # The entries of `Record.machine` by which a machine is known. CI runners change their names.
 HARDWARE = ("system", "cpu", "cores")
 # "running" is seen only while a lowering is under way.
@@ -355,6 +356,11 @@ class Record:
         )
 
     def note_gap(self, gap: Gap) -> None:
+        """One fault can give a gap for every op, so a stage keeps only its first ones."""
+        if gap in self.gaps:
+            return
+        if sum(each.stage == gap.stage for each in self.gaps) >= _MOST_GAPS_A_STAGE:
+            gap = Gap(gap.stage, "More of this stage", "only its first gaps are listed.")
         if gap not in self.gaps:
             self.gaps += (gap,)
 

@@ -1,5 +1,6 @@
 """Numbers and names as a person reads them."""
 
+import functools
 import math
 
 from explorer.record.graph import Shape
@@ -47,6 +48,7 @@ def tensor(dtype: str | None, shape: Shape | None) -> str:
     return f"{dtype}[{', '.join(map(str, shape))}]"
 
 
+@functools.lru_cache(maxsize=4096)
 def short_op(op: str) -> str:
     """`mm` for `aten.mm.default`."""
     parts = op.split(".")

@@ -9,10 +9,14 @@ from explorer.record.run import Record
 from explorer.views.blocks import present
 from explorer.views.schema import Page, Step, Summary, Tab
 
+_LARGE_BYTES = 20 * 2**20
+
 
 def packed(page: Page) -> bytes:
     """The page as gzipped JSON, which is how both hosts carry it."""
-    return gzip.compress(encode_json(page), compresslevel=5, mtime=0)
+    document = encode_json(page)
+    # Level 3 takes half the time of 5, and a tenth more room.
+    return gzip.compress(document, compresslevel=3 if len(document) > _LARGE_BYTES else 5, mtime=0)
 
 
 def page_colours(palette: Palette, backends: Iterable[str] = ()) -> dict[str, str]:

@@ -2,6 +2,9 @@
 
 import math
 import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from explorer.analysis import passes
 from explorer.analysis.decomposition import tally
@@ -13,6 +16,7 @@ from explorer.views.schema import (
     ChangedDiffRow,
     DiffRow,
     Member,
+    Ops,
     Pass,
     PassCounts,
     PassDoc,
@@ -61,20 +65,18 @@ def _label(group: list[PassHistory]) -> str:
 
 
 def _member(index: Index, history: PassHistory) -> Member:
-    start = [
-        DiffRow(sign="=", text=passes.text(line), ops=_ops(index, history, line))
-        for line in history.start
-    ]
+    written = _Rows(index, history)
+    start = list(map(written.unchanged, history.start))
     runs = []
     in_eager = passes.in_eager(index, history)
     for (run, before, after), replayed in zip(passes.replay(history), in_eager, strict=True):
         # A pass that did not finish shows the graph that it was given.
         has_rows = run.changes_graph or run.status in ("failed", "interrupted")
         rows = passes.diff(before, after) if has_rows else []
-        runs.append(_pass(run, [_diff_row(index, history, row) for row in rows], replayed))
+        runs.append(_pass(run, list(map(written.in_diff, rows)), replayed))
     return Member(
         name=history.partition or history.method,
-        ops=_ops(index, history, *history.start),
+        ops=_once(op_id for row in start for op_id in row.ops),
         start=start,
         passes=runs,
     )
@@ -114,21 +116,37 @@ def _error(step: ReplayedPass) -> PassError:
     )
 
 
-def _diff_row(index: Index, history: PassHistory, row: passes.Row) -> DiffRow:
-    if row.left_out:
+class _Rows:
+    """Writes one history's rows. Most lines are shown several times, and are written once."""
+
+    def __init__(self, index: Index, history: PassHistory) -> None:
+        self._index, self._history = index, history
+        # By the line's id: the history keeps every line alive.
+        self._written: dict[int, DiffRow] = {}
+
+    def unchanged(self, line: Line) -> DiffRow:
+        if (row := self._written.get(id(line))) is None:
+            row = DiffRow(sign="=", text=passes.text(line), ops=self._ops(line.ids))
+            self._written[id(line)] = row
+        return row
+
+    def in_diff(self, row: passes.Row) -> DiffRow:
+        before = row.before and self.unchanged(row.before)
+        after = row.after and self.unchanged(row.after)
+        if before and after:
+            ops = before.ops if before.ops == after.ops else _once([*before.ops, *after.ops])
+            if before.text != after.text:
+                return ChangedDiffRow(sign="~", text=before.text, ops=ops, after=after.text)
+            return before if ops is before.ops else replace(before, ops=ops)
+        if before:
+            return replace(before, sign="-")
+        if after:
+            return replace(after, sign="+")
         return DiffRow(sign="…", text=f"{row.left_out} unchanged", ops=())
-    before = passes.text(row.before) if row.before else ""
-    after = passes.text(row.after) if row.after else ""
-    ops = _ops(index, history, row.before, row.after)
-    if before == after:
-        return DiffRow(sign="=", text=before, ops=ops)
-    if not before:
-        return DiffRow(sign="+", text=after, ops=ops)
-    if not after:
-        return DiffRow(sign="-", text=before, ops=ops)
-    return ChangedDiffRow(sign="~", text=before, ops=ops, after=after)
+
+    def _ops(self, ids: tuple[int, ...]) -> Ops:
+        return passes.ops_of(self._index, self._history, ids) if ids else ()
 
 
-def _ops(index: Index, history: PassHistory, *lines: Line | None) -> list[int]:
-    ids = dict.fromkeys(each for line in lines if line for each in line.ids)
-    return passes.ops_of(index, history, ids)
+def _once(op_ids: Iterable[int]) -> list[int]:
+    return list(dict.fromkeys(op_ids))

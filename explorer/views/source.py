@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from explorer.analysis.index import Index
+from msgspec.structs import replace
+
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.record.graph import short_path
 from explorer.record.run import Record
 from explorer.views.schema import CodeBlock, Ops
@@ -27,12 +29,18 @@ def line_text(record: Record, file: str | None, line: int | None) -> str:
 
 def source_listing(index: Index, title: str = "") -> CodeBlock | None:
     """Every function that an op came from. A line that calls a module stands for all its ops."""
+    listing = _listing(index)
+    return listing and replace(listing, title=title)
+
+
+@once_for_each_run
+def _listing(index: Index) -> CodeBlock | None:
     lines = list(_lines(index))
     if not lines:
         return None
     ops = {at: line.op_ids for at, line in enumerate(lines) if line.op_ids}
     return CodeBlock(
-        title=title,
+        title="",
         language="python",
         lines=[line.text.replace("\n", " ") for line in lines],
         ops=ops,
@@ -66,4 +74,4 @@ def _ops_under_each_line(record: Record) -> dict[tuple[str, int], list[int]]:
 
 
 def _count_by_place(index: Index, op_ids: Ops) -> list[tuple[str, int]]:
-    return list(Counter(index.place(op_id) or "" for op_id in op_ids).items())
+    return [(place or "", count) for place, count in Counter(map(index.place, op_ids)).items()]

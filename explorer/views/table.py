@@ -53,15 +53,15 @@ def table(
         return None
     headers, kept = [], []
     for column in (each for each in columns if each.shown):
-        cells = [column.read(row) for row in listed]
+        cells = list(map(column.read, listed))
         if header := _header(column, cells, listed):
             headers.append(header)
             kept.append(cells)
     return TableBlock(
         title=title,
         columns=headers,
-        rows=[[cells[at] for cells in kept] for at in range(len(listed))],
-        ops=[ops(row) if ops else () for row in listed],
+        rows=list(zip(*kept, strict=True)) or [()] * len(listed),
+        ops=list(map(ops, listed)) if ops else [()] * len(listed),
         keys=keys,
         items=[item(row) for row in listed] if item else None,
         short=short,
@@ -72,7 +72,8 @@ def _header(column: Column[Row], cells: list[Cell], rows: list[Row]) -> ColumnHe
     values = [cell for cell in dict.fromkeys(cells) if cell not in (None, "")]
     if not values:
         return None
-    longest = max(values, key=lambda value: len(str(value)))
+    lengths = list(map(len, map(str, values)))
+    longest = values[lengths.index(max(lengths))]
     return ColumnHeader(
         name=column.heading,
         kind=column.kind,

@@ -126,7 +126,7 @@ def file_bytes(index: Index) -> Iterator[Finding]:
 
 def arena_bytes(index: Index) -> Iterator[Finding]:
     """Another rule has a tensor that is large for its dynamic bound."""
-    for peak in memory.peaks(index.record.program):
+    for peak in memory.peaks(index):
         tensor = max(peak.live, key=lambda each: each.bytes, default=None)
         if tensor is None or tensor.op_id is None or tensor.symbols:
             continue

@@ -14,7 +14,7 @@ _DUPLICATED_SHARE = 0.02
 
 def inflated_arenas(index: Index) -> Iterator[Finding]:
     record = index.record
-    for peak in memory.peaks(record.program):
+    for peak in memory.peaks(index):
         needed = sum(t.bytes if t.example_bytes is None else t.example_bytes for t in peak.live)
         dynamic = [tensor for tensor in peak.live if tensor.symbols]
         if peak.arena.bytes < max(_LARGE_ARENA, _INFLATION * needed) or not dynamic:

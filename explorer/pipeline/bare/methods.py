@@ -47,6 +47,7 @@ class Contents:
         self._ops: list[Op] = []
         self._partitions: list[Partition] = []
         self._nodes: list[DelegateNode] = []
+        self._sheets: list[Sheet] = []
         self._counts: Counter[str] = Counter()
         self.signatures = {plan.name: Signature(plan) for plan in file.program.execution_plan}
         self.instructions: list[Instruction] = []
@@ -172,9 +173,7 @@ class Contents:
             ("#", "node", "reads", "writes"),
         )
         each_op = tuple((op_id,) for op_id in op_ids)
-        self._record.sheets += (
-            Sheet("Inside the delegates", note, partition, columns, rows, each_op),
-        )
+        self._sheets.append(Sheet("Inside the delegates", note, partition, columns, rows, each_op))
 
     def _add_op(
         self,
@@ -215,7 +214,7 @@ class Contents:
     def _complete_record(self) -> None:
         record = self._record
         record.ops, record.partitions = tuple(self._ops), tuple(self._partitions)
-        record.delegate_nodes = tuple(self._nodes)
+        record.delegate_nodes, record.sheets = tuple(self._nodes), tuple(self._sheets)
         record.inputs = tuple(e for each in self.signatures.values() for e in each.inputs())
         record.refusals = tuple(
             Refusal(row.op_ids[0], "the lowering", "unknown", detail=_NO_REASON)

@@ -1,5 +1,6 @@
 """Where the time or the bytes go, by module and down to the op, as a treemap."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -127,17 +128,20 @@ def _own_share(cell: _Cell, drawn: dict[int, str]) -> float:
 def _tree(index: Index, measure: Measure) -> _Cell:
     """What ops share, as a fused kernel's time, is one cell where the heaviest of them is."""
     root, ops = _Cell(measure.whole), index.record.ops
-    hosts = outline.quantise_hosts(ops)
+    hosts = outline.quantise_hosts(index)
     for op_ids, amount in measure.pieces(index):
         if amount <= 0:
             continue
         own = [ops[each] for each in sorted({hosts.get(op_id, op_id) for op_id in op_ids})]
         path = [root]
         for key, label in _steps(sorted(own, key=rough_work, reverse=True)):
-            path.append(path[-1].inside.setdefault(key, _Cell(label)))
+            if key not in path[-1].inside:
+                path[-1].inside[key] = _Cell(label)
+            path.append(path[-1].inside[key])
+        served = {*op_ids, *(op.id for op in own)}
         for cell in path:
             cell.value += amount
-            cell.op_ids.update(op_ids, (op.id for op in own))
+            cell.op_ids |= served
     for cell in root.inside.values():
         _join_wrappers(cell)
     return root
@@ -148,11 +152,15 @@ def _steps(ops: list[Op]) -> list[tuple[object, str]]:
     if not ops:
         return [(None, "in no op")]
     lead, *others = ops
-    # A list of layers takes no frame of its own.
-    modules = re.split(r"\.(?!\d)", lead.site.module) if lead.site.module else []
     more = f"\n+ {units.short_op(others[0].op)}" if len(others) == 1 else f"\n+ {len(others)} more"
     label = units.short_op(lead.op) + (more if others else "")
-    return [*((name, name) for name in modules), (tuple(op.id for op in ops), label)]
+    return [*_module_steps(lead.site.module), (tuple(op.id for op in ops), label)]
+
+
+@functools.lru_cache(maxsize=4096)
+def _module_steps(path: str) -> tuple[tuple[str, str], ...]:
+    """A list of layers takes no frame of its own."""
+    return tuple((name, name) for name in re.split(r"\.(?!\d)", path)) if path else ()
 
 
 def _join_wrappers(cell: _Cell) -> None:

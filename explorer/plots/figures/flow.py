@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
+from explorer.analysis.decomposition import Decomposition, decompositions
 from explorer.analysis.index import Index
-from explorer.analysis.tables.graph import DecompositionRow, decomposition_rows
 from explorer.plots import style
 from explorer.plots.palette import NEUTRAL, Palette
 from explorer.plots.style import Spec
@@ -30,16 +30,19 @@ class _Link:
 def flow_figure(index: Index) -> Spec | None:
     nodes: dict[_Node, list[int]] = defaultdict(list)
     links: dict[_Link, list[int]] = defaultdict(list)
-    for row in _most_decomposed(index):
-        origin = _Node("origin", units.short_op(row.origin_op))
-        for op_id, op in zip(row.op_ids, row.into, strict=True):
-            place = index.place(op_id)
-            piece = _Node("piece", units.short_op(op))
-            end = _Node("place", place or "not tagged yet")
-            for node in (origin, piece, end):
-                nodes[node].append(op_id)
-            links[_Link(source=origin, target=piece, place=place)].append(op_id)
-            links[_Link(source=piece, target=end, place=place)].append(op_id)
+    routes: dict[tuple[str, str, str | None], list[int]] = defaultdict(list)
+    for each in _most_decomposed(index):
+        for op in each.pieces:
+            routes[each.call.op, op.op, index.place(op.id)].append(op.id)
+    for (origin_op, piece_op, place), op_ids in routes.items():
+        origin = _Node("origin", units.short_op(origin_op))
+        piece = _Node("piece", units.short_op(piece_op))
+        end = _Node("place", place or "not tagged yet")
+        for node in (origin, piece, end):
+            nodes[node] = sorted(nodes[node] + op_ids)
+        for source, target in ((origin, piece), (piece, end)):
+            link = _Link(source=source, target=target, place=place)
+            links[link] = sorted(links[link] + op_ids)
     if not links:
         return None
     pieces = sum(node.column == "piece" for node in nodes)
@@ -47,12 +50,12 @@ def flow_figure(index: Index) -> Spec | None:
     return style.figure([_sankey(nodes, links, Palette(index.record))], height)
 
 
-def _most_decomposed(index: Index) -> list[DecompositionRow]:
+def _most_decomposed(index: Index) -> list[Decomposition]:
     """The calls of the ATen ops that gave the most pieces."""
-    rows = [row for row in decomposition_rows(index) if row.decision == "decomposed"]
-    pieces = Counter(row.origin_op for row in rows for _ in row.op_ids)
+    calls = [each for each in decompositions(index) if each.decision == "decomposed"]
+    pieces = Counter(each.call.op for each in calls for _ in each.pieces)
     shown = {op for op, _ in pieces.most_common(_MOST_FLOWS)}
-    return [row for row in rows if row.origin_op in shown]
+    return [each for each in calls if each.call.op in shown]
 
 
 def _sankey(nodes: dict[_Node, list[int]], links: dict[_Link, list[int]], palette: Palette) -> Spec:

@@ -1,5 +1,6 @@
 """The `decompose` panel: what each ATen op became, and on whose request."""
 
+import functools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -114,7 +115,12 @@ def _route_columns(index: Index) -> list[Column[_Calls]]:
 
 
 def _places(index: Index, op_ids: list[int]) -> Counter[str]:
-    return Counter(place for op_id in op_ids if (place := index.place(op_id)))
+    return _counted(tuple(map(index.place, op_ids)))
+
+
+@functools.lru_cache(maxsize=64)
+def _counted(places: tuple[str | None, ...]) -> Counter[str]:
+    return Counter(filter(None, places))
 
 
 def _places_text(places: Counter[str]) -> str:

@@ -1,6 +1,7 @@
 """The `emit` panel: the file's bytes, the memory plan and the instructions."""
 
 import shlex
+from collections import defaultdict
 
 from explorer.analysis.index import Index
 from explorer.analysis.memory import Peak, bounding_axes, peaks
@@ -72,11 +73,13 @@ def _sole_location(index: Index, op_ids: Ops) -> str | None:
 
 
 def _memory(index: Index, program: Program) -> Tab | None:
-    rows = list(memory_rows(index))
+    rows = defaultdict(list)
+    for row in memory_rows(index):
+        rows[row.method, row.arena].append(row)
     blocks: list[Block | None] = []
-    for peak in peaks(program):
+    for peak in peaks(index):
         arena = peak.arena
-        in_arena = [row for row in rows if (row.method, row.arena) == (arena.method, arena.arena)]
+        in_arena = rows[arena.method, arena.arena]
         blocks.append(note(_arena_summary(index, peak, named=len(program.arenas) > 1)))
         if in_arena:
             blocks += [plot(arena_figure(index, peak)), _tensors(index, peak, in_arena)]

@@ -56,8 +56,9 @@ def tabs(index: Index) -> list[Tab | None]:
     if not index.record.partitions and not index.record.refusals:
         return []
     every_op = list(op_rows(index))
-    ops = [row for row in every_op if not index.record.ops[row.id].converts]
-    converting = [row for row in every_op if index.record.ops[row.id].converts]
+    converts = [op.converts for op in index.record.ops]
+    ops = [row for row in every_op if not converts[row.id]]
+    converting = [row for row in every_op if converts[row.id]]
     return [
         _causes(index),
         _ops(index, "Ops", ops),
