@@ -9,7 +9,16 @@ import pytest
 import torch
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.pass_base import ExportPass
-from support import Apply, case, explore, explore_case, plain_edge, quantized, statuses
+from support import (
+    Apply,
+    case,
+    explore,
+    explore_case,
+    plain_edge,
+    plain_placement,
+    quantized,
+    statuses,
+)
 from torch import nn
 
 import explorer
@@ -220,13 +229,27 @@ def test_upstreams_noise_is_in_the_log_and_progress_on_standard_error(capfd, cap
     out, err = capfd.readouterr()
     assert "Vulkan subgraphs" in run.log
     assert out == ""
-    assert [line.split()[1] for line in err.splitlines()] == [
-        "export:",
-        "decompose:",
-        "tag:",
-        "preprocess:",
-        "emit:",
+    shown = list(dict.fromkeys(line.split()[1] for line in err.splitlines()))
+    assert shown == ["export:", "decompose:", "tag:", "preprocess:", "emit:"]
+
+
+@pytest.mark.both_pairs
+def test_progress_says_how_far_a_stage_has_got(capfd, monkeypatch):
+    monkeypatch.setattr("explorer.api.progress._FASTEST_IN_A_LOG", 0)
+    model, args = Apply(lambda x: x.relu().cumsum(0).relu()), (torch.ones(3),)
+    assert len(plain_placement(plain_edge(model, args, "xnnpack"))[0]) == 2
+    run = explore(model, args, "verify", progress=True, check_inputs=[args])
+    lines = capfd.readouterr().err.splitlines()
+    assert [line for line in lines if " of 2" in line] == [
+        "[4/8] preprocess: cutting out partition 1 of 2",
+        "[4/8] preprocess: cutting out partition 2 of 2",
+        "[4/8] preprocess: partition 1 of 2",
+        "[4/8] preprocess: partition 2 of 2",
+        "[7/8] verify: running forward, input 1 of 2",
+        "[7/8] verify: running forward, input 2 of 2",
     ]
+    passes = run.passes[(run.passes.stage == "emit") & (run.passes.status == "ok")]
+    assert f"[6/8] emit: pass 2, {passes.name.iloc[1]}" in lines
 
 
 @pytest.mark.expects_gaps

@@ -6,7 +6,8 @@ from typing import Any
 
 from explorer.record.run import Record
 
-_FASTEST_UPDATE = 0.2
+# Seconds between updates within one stage: of a line that is rewritten, and of a log.
+_FASTEST_UPDATE, _FASTEST_IN_A_LOG = 0.2, 10.0
 
 
 class ProgressLine:
@@ -30,9 +31,8 @@ class ProgressLine:
         if not self._stream or not running or not activity:
             return
         rewrites = self._in_notebook or self._stream.isatty()
-        if running[-1] == self._stage and (
-            not rewrites or time.monotonic() - self._shown_at < _FASTEST_UPDATE
-        ):
+        pause = _FASTEST_UPDATE if rewrites else _FASTEST_IN_A_LOG
+        if running[-1] == self._stage and time.monotonic() - self._shown_at < pause:
             return
         self._stage, self._shown_at = running[-1], time.monotonic()
         position = list(record.stages).index(self._stage) + 1

@@ -4,6 +4,7 @@ It assumes that partitioners are called in the order of their methods.
 """
 
 import contextlib
+import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -49,7 +50,7 @@ def round_observed(
     record, stages, rounds = observation.record, observation.stages, observation.artefacts.rounds
     observation.keep(rounds=(*rounds, chosen))
     earlier = [partitioner for each in rounds for partitioner in each.values()]
-    waiting = list(chosen)
+    waiting, earlier_partitions, cuts = list(chosen), len(record.partitions), itertools.count(1)
 
     def partition(call: UpstreamCall, program: Any) -> Any:
         if not waiting or chosen[waiting[0]] is not call.receiver:
@@ -65,6 +66,12 @@ def round_observed(
             _close_tagging(observation)
         return result
 
+    def cut(call: UpstreamCall) -> Any:
+        # With several methods, the first is cut before the last is tagged.
+        number, total = next(cuts), len(record.partitions) - earlier_partitions
+        stages.progress(record, f"cutting out partition {number} of {max(number, total)}")
+        return call()
+
     def lower(call: UpstreamCall, backend_id: str, *_: Any) -> Any:
         with _backend_observed(observation, adapters, backend_id):
             return call()
@@ -74,6 +81,7 @@ def round_observed(
         stages.begin("tag", " and ".join(kind.__name__ for kind in kinds))
         for kind in kinds:
             hooks.wrap(targets.PARTITION, partition, on=kind)
+        hooks.wrap(targets.CUT_PARTITION, cut)
         hooks.wrap(targets.LOWER_PARTITIONS, lower)
         hooks.wrap(targets.DELEGATE_WHOLE, lower)
         try:

@@ -50,6 +50,10 @@ class GraphTracker:
         self._start = tuple(seen.line for seen in self._seen.values())
         self._structure = _structure(list(self._seen.values())) if partition else ""
 
+    @property
+    def passes_run(self) -> int:
+        return sum(run.status == "ok" for run in self._passes)
+
     def history(self) -> PassHistory:
         return PassHistory(
             self.stage,

@@ -74,6 +74,8 @@ class PassRecorder:
             return call.apply()
         outer, name, definition = self._stages.position, call.name, self._describe(call)
         self._stages.move_to(outer.stage, name, tracker.partition or outer.partition)
+        if not tracker.partition:
+            self._stages.progress(self.record, f"pass {tracker.passes_run + 1}, {name}")
         started = time.perf_counter()
 
         def ended(status: PassStatus) -> PassRun:

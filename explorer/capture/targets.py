@@ -146,6 +146,7 @@ DELEGATE_METHODS = Target(
     ("method_edge_program_partitioners",),
     overload="MethodProgramsPartitionerSpec",
 )
+CUT_PARTITION = Target(_API, "create_submodule_from_nodes")
 LOWER_PARTITIONS = Target(_API, "lower_all_submodules_to_backend", ("backend_id",))
 PREPROCESS_ALL = Target(
     f"{_BACKEND}.backend_details",

@@ -38,7 +38,7 @@ def verify(harness: Harness) -> str | None:
     for method, all_inputs in harness.inputs.items():
         against_float = AgainstFloat(harness, method)
         for number, given in enumerate(all_inputs):
-            stages.begin("verify", f"running {method}")
+            stages.begin("verify", f"running {method}, input {number + 1} of {len(all_inputs)}")
             against_float.add(number, Trial(harness, method, number, given).run())
         against_float.record()
     check_calls(harness)

@@ -12,6 +12,7 @@ from records import Lowered
 
 import explorer
 from explorer.record import etrun, json_limits
+from explorer.record.run import Gap, Record
 
 # Either limit kills the process, where a timer would depend on the machine's load.
 UNDER_A_CAP = """
@@ -85,6 +86,15 @@ def test_save_writes_nothing_that_load_would_refuse(tmp_path, make):
     with pytest.raises(explorer.RunFileError, match="would not open"):
         etrun.write(make().record, tmp_path / "r.etrun")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_one_fault_at_every_op_does_not_give_a_gap_for_each():
+    record = Record()
+    for number in range(5000):
+        record.note_gap(Gap("tag", f"The reason for op {number}", "it broke"))
+    record.note_gap(Gap("emit", "The file", "it broke"))
+    assert [gap.stage for gap in record.gaps] == ["tag"] * 101 + ["emit"]
+    assert "only its first gaps" in record.gaps[-2].detail
 
 
 TEXTS = st.text('"\\[]{},9n', max_size=30)
