@@ -1,16 +1,17 @@
-"""What observing a lowering costs, as ratios to the plain pipeline in the same run.
+"""What exploring costs, as ratios to the plain pipeline.
 
-    python benchmarks/lowering.py [--repeats N] [minilm:xnnpack distilgpt2:vulkan minilm:aoti ...]
+    python benchmarks/lowering.py [--pairs N] [MODEL:BACKEND:UNTIL ...]
 
-Each measurement has a process of its own. Imports and loading the model are not timed. The two
-sides run at the same time, on a core each, so that a machine whose speed drifts treats them alike.
+Each measurement has a process of its own, and the two sides take turns at going first. Importing
+torch and ExecuTorch and loading the model are not timed. Memory is the peak of the proportional
+set sizes, summed over the process and its children. Sampling it takes time, so it has runs of its
+own: those of the model `linears`.
 """
 
 import argparse
 import contextlib
 import importlib
 import json
-import resource
 import statistics
 import subprocess
 import sys
@@ -18,12 +19,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+from memory import peak_bytes
+
 CASES = (
-    "minilm:xnnpack",
-    "minilm:vulkan",
-    "distilgpt2:xnnpack",
-    "distilgpt2:vulkan",
-    "minilm:aoti",
+    *(f"{name}:xnnpack:{until}" for name in ("minilm", "distilgpt2") for until in ("emit", "tag")),
+    "minilm:xnnpack:benchmark",
+    "distilgpt2:xnnpack:benchmark",
+    "minilm:vulkan:emit",
+    "linears:xnnpack:benchmark",
 )
 RETAG = {
     "xnnpack": {"operator_blocklist": ["aten.gelu.default", "aten.tanh.default"]},
@@ -70,16 +74,19 @@ def measure(name: str, backend: str, until: str, side: str) -> dict[str, float]:
 
     importlib.import_module("explorer.pipeline.experiment")
     registry.named(backend).partitioner({}, "forward")
-    model, args = models.build(name)
-    sides = {
-        "plain": lambda: plain(model, args, backend, until),
-        "explorer": lambda: explorer.explore(model, args, backend=backend, until=until),
-    }
+    model, args = models.linears() if name == "linears" else models.two_layers(name)
+
+    runs = []
+
+    def explored() -> None:
+        runs.append(explorer.explore(model, args, backend=backend, until=until))
+
+    work = explored if side == "explorer" else lambda: plain(model, args, backend, until)
     # AOTI is measured warm: the second lowering in a process, with Inductor's caches filled.
-    seconds = [timed(sides[side]) for _ in range(2 if backend == "aoti" else 1)][-1]
-    found = {"seconds": seconds, "MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    found = {"seconds": [timed(work) for _ in range(2 if backend == "aoti" else 1)][-1]}
+    assert all(run.gaps.empty and run.failure is None for run in runs)
     if until == "tag" and side == "plain":
-        found["re-tag"] = seconds
+        found["re-tag"] = found["seconds"]
     elif until == "tag":
         live = explorer.Explorer(model, args, backend=backend)
         live.start("tag")
@@ -88,33 +95,31 @@ def measure(name: str, backend: str, until: str, side: str) -> dict[str, float]:
     return found
 
 
-def side_by_side(case: str, until: str) -> list[dict[str, float]]:
-    command = [sys.executable, __file__, "--child"]
-    children = [
-        subprocess.Popen(
-            [*command, f"{case}:{until}:{side}"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        )
-        for side in ("explorer", "plain")
-    ]
-    return [json.loads(child.communicate()[0].splitlines()[-1]) for child in children]
+def in_a_process(case: str, side: str) -> dict[str, float]:
+    command = [sys.executable, __file__, "--child", f"{case}:{side}"]
+    process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    peak = peak_bytes(process, every=0.05) if case.startswith("linears") else None
+    found: dict[str, float] = json.loads(process.communicate()[0].splitlines()[-1])
+    return {"GB": peak / 1e9} if peak else found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--child", help=argparse.SUPPRESS)
     flags = parser.parse_args()
     if flags.child:
         print(json.dumps(measure(*flags.child.split(":"))))
         return
     for case in flags.cases:
-        for until in ("codegen",) if case.endswith("aoti") else ("emit", "tag"):
-            pairs = [side_by_side(case, until) for _ in range(flags.repeats)]
-            for figure in pairs[0][0]:
-                ratio = statistics.median(ours[figure] / theirs[figure] for ours, theirs in pairs)
-                values = ", ".join(f"{a[figure]:.2f} / {b[figure]:.2f}" for a, b in pairs)
-                print(f"{case:<20}{until:<9}{figure:<9}{ratio:.2f}x   {values}", flush=True)
+        orders = (("explorer", "plain")[:: -1 if at % 2 else 1] for at in range(flags.pairs))
+        pairs = [{side: in_a_process(case, side) for side in order} for order in orders]
+        for figure in pairs[0]["plain"]:
+            both = [(pair["explorer"][figure], pair["plain"][figure]) for pair in pairs]
+            ratio = statistics.median(ours / theirs for ours, theirs in both)
+            values = ", ".join(f"{ours:.2f} / {theirs:.2f}" for ours, theirs in both)
+            print(f"{case:<30}{figure:<9}{ratio:.2f}x   {values}", flush=True)
 
 
 if __name__ == "__main__":

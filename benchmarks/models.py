@@ -2,7 +2,12 @@
 
 import torch
 from sklearn.datasets import load_sample_images
-from transformers import AutoModel, AutoModelForCausalLM, AutoModelForImageClassification
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForImageClassification,
+)
 
 NAMES = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
@@ -27,6 +32,21 @@ def build(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
     model = kind.from_pretrained(NAMES[name], use_cache=False, dtype=torch.float32)
     ids = torch.randint(1000, 20000, (1, 32), generator=torch.Generator().manual_seed(0))
     return FirstOutput(model).eval(), (ids,)
+
+
+def two_layers(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
+    """Its first two layers with no head, on 1x128 tokens."""
+    config = AutoConfig.from_pretrained(NAMES[name], use_cache=False)
+    config.num_hidden_layers = 2
+    model = AutoModel.from_pretrained(NAMES[name], config=config, dtype=torch.float32)
+    ids = torch.randint(1000, 20000, (1, 128), generator=torch.Generator().manual_seed(0))
+    return FirstOutput(model).eval(), (ids,)
+
+
+def linears() -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
+    """400 MB of weights, and almost no graph."""
+    layers = (torch.nn.Linear(5000, 5000) for _ in range(4))
+    return torch.nn.Sequential(*layers).eval(), (torch.randn(1, 5000),)
 
 
 def resnet() -> torch.nn.Module:

@@ -1,12 +1,8 @@
 """Each notebook's time and peak memory on one CPU, with every child process counted. Linux only.
 
-    python benchmarks/notebooks.py [NOTEBOOK ...]
-
-Memory is the sum of proportional set sizes, so that a library which several processes share
-counts once, as it does against a container's limit.
+python benchmarks/notebooks.py [NOTEBOOK ...]
 """
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -16,20 +12,17 @@ from pathlib import Path
 from shutil import copy
 
 import psutil
+from memory import peak_bytes
 
 
 def measure(notebook: Path) -> tuple[float, float]:
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         process = psutil.Popen(
             [sys.executable, "-m", "jupyter", "execute", copy(notebook, folder)],
             stderr=subprocess.DEVNULL,
         )
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = (process, *process.children(recursive=True))
-                peak = max(peak, sum(each.memory_full_info().pss for each in family))
-            time.sleep(0.25)
+        peak = peak_bytes(process, every=0.25)
     if process.returncode:
         sys.exit(f"{notebook.name} failed")
     return time.perf_counter() - started, peak / 1e9

@@ -14,7 +14,7 @@ from hypothesis import settings
 import explorer
 from explorer.analysis.gaps import gaps
 from explorer.capture.noise import root_logger_restored
-from explorer.measure import machine
+from explorer.measure import launcher, machine
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -54,10 +54,24 @@ def no_unexpected_gap(request, runs_made):
         assert not found, "\n".join(found)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def launcher_outlives_each_test():
+    """pytest puts each test's name in the environment, and a new environment gets a new one."""
+    inherited = launcher._inherited
+
+    def without_the_name():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("PYTEST_CURRENT_TEST", raising=False)
+            return inherited()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(launcher, "_inherited", without_the_name)
+        yield
+
+
 @pytest.fixture(scope="session")
 def children_by_timeout():
-    # From a module that must take the real class before it is replaced.
-    from explorer.pipeline.experiment import Children
+    from explorer.pipeline.children import Children
 
     with contextlib.ExitStack() as stack:
         yield functools.cache(lambda timeout: stack.enter_context(Children(timeout)))
@@ -65,12 +79,13 @@ def children_by_timeout():
 
 @pytest.fixture(scope="module")
 def shared_children(children_by_timeout):
-    """Runs use the same children, as those of a search do. Each new one takes 4 s to start."""
+    """Runs use the same children, as those of a search do. A new one imports the tests in 4 s."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "explorer.pipeline.harness.Children",
-            lambda timeout: contextlib.nullcontext(children_by_timeout(timeout)),
-        )
+        for module in ("experiment", "harness"):
+            patch.setattr(
+                f"explorer.pipeline.{module}.Children",
+                lambda timeout: contextlib.nullcontext(children_by_timeout(timeout)),
+            )
         yield
 
 

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import psutil
+
 
 def python(code, *args, cwd=None, env=None):
     """Run code in a new process, and return the JSON on its last line."""
@@ -17,6 +19,12 @@ def python(code, *args, cwd=None, env=None):
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def workers():
+    """The ids of the processes that this one's launchers have forked."""
+    launchers = (each for each in psutil.Process().children() if "child.py" in str(each.cmdline()))
+    return {worker.pid for each in launchers for worker in each.children()}
 
 
 def command(*args, cwd):

@@ -17,7 +17,6 @@ from explorer.backends.inductor import kernels
 from explorer.backends.inductor.blobs import record_blobs
 from explorer.capture.observation import Driver, Observation
 from explorer.capture.stages import StageReporter
-from explorer.fx.programs import to_pt2
 from explorer.measure.contenders import module_on
 from explorer.samples import models
 
@@ -110,9 +109,10 @@ def test_metals_launch_is_found_by_its_handle():
     assert not call.search("aoti_torch_mps_run_command_block(get_mps_lib_10_handle(), callback);")
 
 
-def test_an_exported_graph_is_moved_to_a_device_with_the_devices_in_its_calls():
+def test_an_exported_graph_is_moved_to_a_device_with_the_devices_in_its_calls(tmp_path):
     model = Apply(lambda x: x + torch.arange(4, device=x.device))
-    moved = module_on("meta", to_pt2(torch.export.export(model, (torch.ones(4),))))
+    torch.export.save(torch.export.export(model, (torch.ones(4),)), tmp_path / "m.pt2")
+    moved = module_on("meta", tmp_path / "m.pt2")
     assert moved(torch.ones(4, device="meta")).device.type == "meta"
 
 

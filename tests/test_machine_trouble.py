@@ -16,7 +16,7 @@ from executorch.runtime import Runtime
 from support import Apply, explore, plain_edge, statuses
 from torch import nn
 
-from explorer.measure import worker
+from explorer.measure import launcher
 
 X = torch.randn(4, 3)
 
@@ -80,7 +80,8 @@ def test_files_in_the_working_folder_do_not_stand_in_for_the_childs_modules(tmp_
 @pytest.mark.expects_gaps
 def test_a_child_that_does_not_start_is_the_machines_fault(tmp_path, monkeypatch):
     (tmp_path / "child.py").write_text("import no_such_library")
-    monkeypatch.setattr(worker, "_CHILD", tmp_path / "child.py")
+    monkeypatch.setattr(launcher, "_CHILD", tmp_path / "child.py")
+    monkeypatch.setattr(launcher, "_kept", None)
     run = explore(nn.ReLU(), X, "verify", backend="portable")
     assert not is_blamed(run)
     assert "no_such_library" in run.gaps.detail[0]
@@ -156,7 +157,7 @@ explorer.explore(torch.nn.ReLU(), torch.ones(2), backend="portable", benchmark_s
 
 def test_a_child_whose_parent_died_before_it_could_notice_ends_at_once():
     not_its_parent = os.getppid()
-    command = [sys.executable, "-X", "importtime", worker._CHILD, "0", str(not_its_parent)]
+    command = [sys.executable, "-X", "importtime", launcher._CHILD, "0", str(not_its_parent)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == 0
     assert "torch" not in done.stderr

@@ -2,6 +2,7 @@
 
 import sys
 
+import generated
 import pytest
 import torch
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
@@ -29,21 +30,6 @@ from explorer import samples
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
-LAYERS = {
-    "conv": lambda: nn.Conv2d(4, 4, 3, padding=1),
-    "linear": lambda: nn.Linear(6, 6),
-    "relu": nn.ReLU,
-    "gelu": nn.GELU,
-    "batch_norm": lambda: nn.BatchNorm2d(4),
-    "layer_norm": lambda: nn.LayerNorm(6),
-    "pool": lambda: nn.AvgPool2d(3, 1, 1),
-    "cumsum": lambda: Apply(lambda x: x.cumsum(1)),
-    "residual": lambda: Apply(lambda x: x + x.sin()),
-    "transpose": lambda: Apply(lambda x: x.transpose(2, 3)),
-    "integer": lambda: Apply(lambda x: (x.long() + 1).float()),
-    "root": lambda: Apply(lambda x: x.abs() ** 0.3),
-}
-
 
 def cpu(run):
     return run.ops[run.ops.backend.isna()]
@@ -55,14 +41,11 @@ def reason(run, op):
 
 @settings(max_examples=12)
 @given(
-    st.lists(st.sampled_from(sorted(LAYERS)), min_size=2, max_size=5, unique=True),
+    generated.NAMES,
     st.sampled_from([["xnnpack"], ["vulkan"], ["vulkan", "xnnpack"]]),
 )
 def test_generated_models_are_tagged_as_the_plain_pipeline_tags_them(names, backends):
-    model, args = (
-        nn.Sequential(*(LAYERS[name]() for name in names)).eval(),
-        (torch.ones(1, 4, 6, 6),),
-    )
+    model, args = generated.model(names)
     run = explore(model, args, "tag", backend=backends)
     assert placement(run) == plain_placement(plain_edge(model, args, *backends))
     assert set(cpu(run).reason_kind) <= {"reported", "derived"}

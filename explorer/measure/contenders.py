@@ -2,11 +2,10 @@
 
 import gc
 import importlib
-import io
-import pickle
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -137,12 +136,12 @@ def _copied(value: Any) -> Any:
 
 
 class Eager(Contender):
-    """The model in torch. `sources` holds, for each method, a pickled module or a `.pt2`."""
+    """The model in torch. `sources` holds, for each method, the file of a module or a `.pt2`."""
 
-    def __init__(self, host: Host, sources: dict[str, bytes], compiled: bool, device: str) -> None:
+    def __init__(self, host: Host, sources: dict[str, Path], compiled: bool, device: str) -> None:
         super().__init__(host)
         self._compiled, self._device, self._sources = compiled, device, sources
-        self._modules = {method: module_on(device, data) for method, data in sources.items()}
+        self._modules = {method: module_on(device, path) for method, path in sources.items()}
 
     def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
         return {method: self._function_of(self._modules[method]) for method in methods}
@@ -164,11 +163,11 @@ class Eager(Contender):
         return with_copies
 
 
-def module_on(device: str, source: bytes) -> Any:
-    if source[:2] != b"PK":
-        module = pickle.loads(source)
+def module_on(device: str, source: Path) -> Any:
+    if source.suffix != ".pt2":
+        module = torch.load(source, weights_only=False)
         return module if device == "cpu" else module.to(device)
-    program = torch.export.load(io.BytesIO(source))
+    program = torch.export.load(source)
     if device == "cpu":
         return program.module()
     from torch.export.passes import move_to_device_pass

@@ -10,7 +10,7 @@ import cloudpickle
 _OP_ROOTS = {"OpOverload": "torch:ops", "EdgeOpOverload": "executorch.exir.dialects._ops:ops.edge"}
 
 
-class _Pickler(cloudpickle.Pickler):
+class Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if root := _OP_ROOTS.get(type(value).__name__):
             schema = value._schema
@@ -21,5 +21,5 @@ class _Pickler(cloudpickle.Pickler):
 
 def dumps(value: Any) -> bytes:
     buffer = io.BytesIO()
-    _Pickler(buffer).dump(value)
+    Pickler(buffer).dump(value)
     return buffer.getvalue()

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import pickle
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -84,5 +86,8 @@ class EagerModel:
                 self.reference = Reference("stand_in", why)
         return with_own_weights(self.programs[method]).module()
 
-    def pickled(self) -> dict[str, bytes]:
-        return {"forward": pickling.dumps(self.module)}
+    def save_module(self, folder: Path) -> dict[str, Path]:
+        """For a child to load. A file is written weight by weight; bytes would hold them all."""
+        path = folder / "forward.pt"
+        torch.save(self.module, path, pickling, pickle.HIGHEST_PROTOCOL)
+        return {"forward": path}

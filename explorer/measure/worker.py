@@ -1,28 +1,22 @@
 """A child process that holds one object and answers calls on it, each within a time limit."""
 
 import contextlib
-import inspect
+import importlib
 import os
 import pickle
 import signal
 import socket
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from explorer.errors import MachineFault
 from explorer.measure import pickling
-from explorer.record.leftovers import temp_root
+from explorer.measure.launcher import launcher, output_file, send_import_paths
 
 # Importing torch takes long on a cold or busy machine, and is not the model's doing.
 _STARTUP_SECONDS = 300.0
 _LONGEST_OUTPUT = 20_000
-_CHILD = Path(__file__).with_name("child.py")
 
 
 class ChildFailed(Exception):
@@ -40,25 +34,19 @@ class ChildHung(ChildFailed):
 
 
 class Worker:
-    def __init__(self, timeout: float) -> None:
+    """It starts in the background, and imports `modules` there while the caller goes on."""
+
+    def __init__(self, timeout: float, modules: Sequence[str] = ()) -> None:
         self.timeout = timeout
-        self._output = tempfile.TemporaryFile("a+b", dir=temp_root())  # noqa: SIM115
+        self._launcher, self._output = launcher(), output_file()
         ours, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, _CHILD, str(theirs.fileno()), str(os.getpid())],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=[theirs.fileno()],
-                # Its own session keeps Ctrl-C from it, and lets us end whatever it starts.
-                start_new_session=True,
-            )
+            self._lifeline = self._launcher.start(theirs, self._output)
         self._channel = Connection(ours.detach())
-        self._ready = False
-        # A child that is already gone is found out by the first request.
+        self._started = self._ready = False
+        send_import_paths(self._channel)
         with contextlib.suppress(ConnectionError):
-            self._channel.send((sys.argv, list(map(os.path.abspath, sys.path)), _module_folders()))
+            self._channel.send_bytes(pickling.dumps(("call", _import_ahead, (modules,))))
 
     def __enter__(self) -> "Worker":
         return self
@@ -80,6 +68,15 @@ class Worker:
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._request("call", function, args, self.timeout)
 
+    def wait_until_idle(self) -> None:
+        """Let it start and import. Raises `ChildFailed` if an import ends it."""
+        if self._ready:
+            return
+        if not self._started:
+            self._await_start()
+        self._exchange(None, _STARTUP_SECONDS)
+        self._ready = True
+
     def close(self) -> None:
         if self.alive:
             self._end()
@@ -87,28 +84,32 @@ class Worker:
 
     def kill(self) -> None:
         """Safe from any thread: the one waiting for an answer sees the child die."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._lifeline.cut()
 
     def _end(self) -> int:
         self.kill()
         self._channel.close()
-        return self._process.wait()
+        with contextlib.closing(self._lifeline):
+            # The launcher answers nothing until it has imported torch.
+            return self._lifeline.exit_status() if self._started else 0
 
     def _request(self, kind: str, target: Any, args: Any, timeout: float) -> Any:
         message = pickling.dumps((kind, target, args))
-        if not self._ready:
-            self._await_start()
-        start = os.fstat(self._output.fileno()).st_size
+        self.wait_until_idle()
+        return self._exchange(message, timeout)
+
+    def _exchange(self, message: bytes | None, timeout: float) -> Any:
+        """With no message, take the answer to one that was sent earlier."""
+        start = _size(self._output)
         try:
-            self._channel.send_bytes(message)
+            if message:
+                self._channel.send_bytes(message)
             succeeded, result = self._receive(timeout, start)
         except (EOFError, ConnectionError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(2)
-            raise ChildFailed(_how_it_ended(self._end()), self._since(start), died=True) from None
+            how = _how_it_ended(self._end())
+            raise ChildFailed(how, _written(self._output, start), died=True) from None
         if not succeeded:
-            raise ChildFailed(result[0], self._since(start), result[1])
+            raise ChildFailed(result[0], _written(self._output, start), result[1])
         return result
 
     def _await_start(self) -> None:
@@ -117,9 +118,10 @@ class Worker:
             self._receive(_STARTUP_SECONDS, 0)
         except (EOFError, ConnectionError, ChildHung):
             self._end()
-            last_words = self._since(0).strip().rpartition("\n")[2]
+            words = _written(self._output, 0) or _written(self._launcher.output, 0)
+            last_words = words.strip().rpartition("\n")[2]
             raise MachineFault(f"a child process did not start. {last_words}".strip()) from None
-        self._ready = True
+        self._started = True
 
     def _receive(self, timeout: float, start: int) -> Any:
         if not self._channel.poll(timeout):
@@ -127,25 +129,25 @@ class Worker:
             message = (
                 f"It did not finish within {timeout:g} s and was stopped; `timeout` sets the limit."
             )
-            raise ChildHung(message, self._since(start), died=True)
+            raise ChildHung(message, _written(self._output, start), died=True)
         return pickle.loads(self._channel.recv_bytes())
 
-    def _since(self, start: int) -> str:
-        end = os.fstat(self._output.fileno()).st_size
-        start = max(start, end - _LONGEST_OUTPUT)
-        return os.pread(self._output.fileno(), end - start, start).decode(errors="replace")
+
+def _import_ahead(modules: Sequence[str]) -> None:
+    for module in modules:
+        # The request that needs it meets the same error, and reports it in its place.
+        with contextlib.suppress(Exception, SystemExit):
+            importlib.import_module(module)
 
 
-def _module_folders() -> dict[str, str]:
-    """The folder from which each top-level module was imported."""
-    folders = {}
-    for name, module in sys.modules.copy().items():
-        # A lazy module imports on any attribute access.
-        spec = None if "." in name else inspect.getattr_static(module, "__spec__", None)
-        if isinstance(spec, ModuleSpec) and spec.has_location and spec.origin:
-            is_package = spec.submodule_search_locations is not None
-            folders[name] = str(Path(spec.origin).absolute().parents[int(is_package)])
-    return folders
+def _size(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def _written(file: IO[bytes], since: int) -> str:
+    end = _size(file)
+    start = max(since, end - _LONGEST_OUTPUT)
+    return os.pread(file.fileno(), end - start, start).decode(errors="replace")
 
 
 def _how_it_ended(status: int) -> str:

@@ -4,10 +4,13 @@ import itertools
 import statistics
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import torch
+
 from explorer.capture.hooks import observing
-from explorer.fx.programs import container_modules, to_pt2
+from explorer.fx.programs import container_modules
 from explorer.measure import contenders, runtime_errors, written
 from explorer.measure.load import OtherLoad
 from explorer.measure.worker import ChildFailed, Worker
@@ -82,8 +85,6 @@ def _outcome(harness: Harness) -> str:
 def _entrants(harness: Harness) -> list[_Entrant]:
     record, wanted, program = harness.record, harness.settings.contenders, harness.program
     in_torch = ("eager", *(each for each in wanted if each == "torch.compile"))
-    for role in ("eager", *wanted) if harness.has_eager else ():
-        harness.worker(role)
     note = program.own_runtime.title if program.own_runtime else ""
     entrants = [_Entrant(record.contender, harness.holding("program", program), True, note)]
     if "portable" in wanted and record.partitions:
@@ -103,21 +104,23 @@ def _eager(harness: Harness, name: str) -> _Entrant:
     notes = ["the float model"] if in_float else []
     where = [f"on {device}"] if harness.program.uses_gpu else []
 
-    def entrant(sources: dict[str, bytes], *why: str, needs: tuple[str, ...] = ()) -> _Entrant:
+    def entrant(sources: dict[str, Path], *why: str, needs: tuple[str, ...] = ()) -> _Entrant:
         modules = _QUANTIZE_OPS if harness.record.quantization and not in_float else ()
         worker = harness.worker(name)
         host = written.host(harness.threads, modules + needs, has_state=harness.has_state)
         worker.hold(contenders.Eager, host, sources, name == "torch.compile", device)
         return _Entrant(name, worker, False, "; ".join((*notes, *why, *where)))
 
-    why = "the exported graph, since the module is not known"
+    folder, why = harness.folder, "the exported graph, since the module is not known"
     if model.module is not None:
         try:
-            return entrant(model.pickled())
+            return entrant(model.save_module(folder))
         except Exception:
             why = "the exported graph, since the module cannot be pickled"
     programs = in_float.programs if in_float else model.programs
-    saved = {method: to_pt2(program) for method, program in programs.items()}
+    saved = {method: folder / f"{at}.pt2" for at, method in enumerate(programs)}
+    for method, path in saved.items():
+        torch.export.save(programs[method], path)
     return entrant(saved, why, needs=container_modules(programs))
 
 

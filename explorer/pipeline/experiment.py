@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import gc
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,16 +9,16 @@ from typing import Any
 
 from explorer.capture import exporting
 from explorer.capture.file_parts import write_files
-from explorer.capture.hooks import ONE_AT_A_TIME, Hooks, observing
+from explorer.capture.hooks import ONE_AT_A_TIME, observing
 from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
 from explorer.capture.stages import Progress, StageReporter, no_progress
 from explorer.fx.model_state import generators_restored
 from explorer.measure import machine
-from explorer.pipeline import driving, finishing, preview, racing
+from explorer.pipeline import driving, finishing, preview, racing, shortcuts
+from explorer.pipeline.children import Children
 from explorer.pipeline.diagnosis import other_export
 from explorer.pipeline.driving import StopAfter
-from explorer.pipeline.harness import Children
 from explorer.pipeline.quantizing import stage as quantize_stage
 from explorer.pipeline.racing import InMemory, KeptProgram
 from explorer.pipeline.reuse import Checkpoint
@@ -72,7 +71,15 @@ class Experiment:
         for backend in recipe.backends:
             backend.add_label(record)
         observation = Observation(StageReporter(record, progress), driver)
-        with ONE_AT_A_TIME, generators_restored(), _old_objects_set_aside():
+        with (
+            ONE_AT_A_TIME,
+            generators_restored(),
+            shortcuts.fewer_collections(),
+            Children(self.settings.timeout) as own,
+        ):
+            children = self.children or own
+            if driver.wants("verify"):
+                children.start_ahead(self.workload.module, timed=driver.wants("benchmark"))
             with driving.ending_in_the_record(observation):
                 if self._checkpoint and driver.wants("tag") and self._checkpoint.serves(recipe):
                     observation = self._checkpoint.resumed(observation)
@@ -90,7 +97,7 @@ class Experiment:
                 self.settings,
                 until,
                 self.timing_turn,
-                self.children,
+                children,
             )
         emitted = self.keeps_programs and observation.artefacts.emitted
         self.last_program = InMemory(emitted) if emitted else None
@@ -106,9 +113,6 @@ class Experiment:
             self.settings = dataclasses.replace(self.settings, always_ranks=False)
             self.pte, self.keeps_programs = None, True
             try:
-                # They import torch while the baseline is lowered.
-                self.children.worker("program")
-                self.children.worker("eager")
                 yield
             finally:
                 self.settings, self.pte, self.keeps_programs = before
@@ -117,8 +121,9 @@ class Experiment:
     def race(self, programs: Sequence[KeptProgram]) -> list[list[Timing]]:
         """Time these programs of its runs in turn."""
         with Children(self.settings.timeout) as own, silenced():
-            worker = (self.children or own).worker("program")
-            return racing.race(programs, self.workload, self.settings, worker)
+            children = self.children or own
+            children.wait_until_idle()
+            return racing.race(programs, self.workload, self.settings, children.worker("program"))
 
     def _try_other_exports(self, observation: Observation, recipe: Recipe) -> None:
         record = observation.record
@@ -153,9 +158,7 @@ class Experiment:
                 observation.record.add_stage("quantize")
                 if driver.wants("quantize"):
                     quantize_stage.run(observation, recipe, self.workload, self.settings)
-        with Hooks(observation.record, "tag") as hooks:
-            for backend in recipe.backends:
-                backend.reuse_setup(hooks, self._backend_setup[backend.name])
+        with shortcuts.in_lowering(recipe, self._backend_setup, observation.record):
             driving.lower(observation, recipe, driver)
         preview.if_device_is_absent(observation, recipe, driver.until)
         if self.pte and observation.artefacts.emitted:
@@ -186,18 +189,3 @@ def _write_program(observation: Observation, pte: Path) -> None:
     except OSError as error:
         message = f"{type(error).__name__}: {error}"
         observation.record.fail(Failure("emit", step, message, cause="not_written"))
-
-
-@contextlib.contextmanager
-def _old_objects_set_aside() -> Iterator[None]:
-    """Python's full collections walk all that torch has loaded: a tenth of a lowering's time."""
-    if gc.get_freeze_count():
-        yield
-        return
-    gc.freeze()
-    try:
-        yield
-    finally:
-        # The lowering's graphs are cyclic and hold weights: collect them while that is cheap.
-        gc.collect()
-        gc.unfreeze()

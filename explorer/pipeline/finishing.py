@@ -9,8 +9,9 @@ from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
 from explorer.pipeline import driving
 from explorer.pipeline.benchmark import benchmark
+from explorer.pipeline.children import Children
 from explorer.pipeline.diagnosis.diagnosing import diagnose
-from explorer.pipeline.harness import Children, Harness
+from explorer.pipeline.harness import Harness
 from explorer.pipeline.quantizing import concluding
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.verify import verify
@@ -62,9 +63,7 @@ def measure(
     """`check` does the work of `verify`, and returns why the program cannot run here."""
     stages, timed = harness.stages, until == "benchmark"
     with stages.working("verify", "starting the runtime"):
-        harness.worker("program")
-        if timed and harness.has_eager:
-            harness.worker("eager")
+        harness.children.start_ahead(harness.workload.module, timed=timed and harness.has_eager)
         unavailable = check(harness)
     if not timed:
         return
@@ -73,6 +72,8 @@ def measure(
     elif not harness.methods_that_ran:
         stages.end("benchmark", "the program did not run", "skipped")
     else:
+        with stages.working("benchmark", "starting the contenders"):
+            harness.children.wait_until_idle()
         with timing_turn(), stages.working("benchmark", "timing"):
             benchmark(harness)
 

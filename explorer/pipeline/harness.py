@@ -19,7 +19,8 @@ from explorer.measure.reference import EagerModel
 from explorer.measure.tolerance import Tolerance
 from explorer.measure.worker import Worker
 from explorer.measure.written import WrittenProgram
-from explorer.pipeline import lowering
+from explorer.pipeline import lowering, shortcuts
+from explorer.pipeline.children import Children
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.recipe import fixes
@@ -27,20 +28,6 @@ from explorer.recipe.fixes.last_logits import LastLogitsFix, cut_like
 from explorer.recipe.recipe import Recipe
 from explorer.record.leftovers import temporary_folder
 from explorer.record.measurements import Reference
-
-
-class Children(contextlib.ExitStack):
-    """A child process for each role, started when it is first asked for."""
-
-    def __init__(self, timeout: float) -> None:
-        super().__init__()
-        self._timeout = timeout
-        self._workers: dict[str, Worker] = {}
-
-    def worker(self, role: str) -> Worker:
-        if role not in self._workers or not self._workers[role].alive:
-            self._workers[role] = self.enter_context(Worker(self._timeout))
-        return self._workers[role]
 
 
 class Harness(contextlib.ExitStack):
@@ -82,7 +69,7 @@ class Harness(contextlib.ExitStack):
         self._held: dict[Worker, WrittenProgram] = {}
 
     @functools.cached_property
-    def _folder(self) -> Path:
+    def folder(self) -> Path:
         return self.enter_context(temporary_folder())
 
     @property
@@ -107,7 +94,6 @@ class Harness(contextlib.ExitStack):
         return list(map(cut_like, outputs, returned)) if len(returned) == len(outputs) else outputs
 
     def worker(self, role: str) -> Worker:
-        """The child for this role. Asking early lets it import torch while other work goes on."""
         return self.children.worker(role)
 
     def holding(self, role: str, program: WrittenProgram) -> Worker:
@@ -123,7 +109,7 @@ class Harness(contextlib.ExitStack):
 
     @functools.cached_property
     def program(self) -> WrittenProgram:
-        return written.write(self.artefacts.emitted, self._folder)
+        return written.write(self.artefacts.emitted, self.folder)
 
     @functools.cached_property
     def undelegated(self) -> WrittenProgram:
@@ -131,7 +117,7 @@ class Harness(contextlib.ExitStack):
         config = UserObject("compile_config", self._unchecked_config())
         recipe = dataclasses.replace(self.recipe.without_delegates(), compile_config=config)
         programs = self.artefacts.programs
-        with Watcher.unobserved():
+        with Watcher.unobserved(), shortcuts.in_lowering(recipe):
             arguments = lowering.entry_arguments(recipe, list(programs))
             return self._written(recipe, lowering.lower(recipe, programs, arguments))
 
@@ -139,7 +125,7 @@ class Harness(contextlib.ExitStack):
         """These edge programs, through the rest of the run's own recipe."""
         recipe = fixes.applied(self.recipe, ["init_buffers"] if stores_state else [])
         edge = Edge(programs, self._unchecked_config(), self.edge.constant_methods)
-        with Watcher.unobserved(), lowering.in_contexts(recipe):
+        with Watcher.unobserved(), shortcuts.in_lowering(recipe), lowering.in_contexts(recipe):
             arguments = lowering.entry_arguments(recipe, list(programs))
             return self._written(recipe, lowering.lower_from_edge(recipe, edge, arguments))
 
@@ -148,4 +134,4 @@ class Harness(contextlib.ExitStack):
         return dataclasses.replace(self.edge.compile_config, _check_ir_validity=False)
 
     def _written(self, recipe: Recipe, manager: Any) -> WrittenProgram:
-        return written.write(lowering.emit(recipe, manager), self._folder)
+        return written.write(lowering.emit(recipe, manager), self.folder)

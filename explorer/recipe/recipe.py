@@ -120,6 +120,12 @@ class Recipe:
         """Whether it can itself be the reason that quantise ops stay on the CPU."""
         return bool(self.quantizing) or any(choice.kept_on_cpu for choice in self.choices)
 
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether it may hold a pass or a partitioner that is neither upstream's nor ours."""
+        own = (self.transform_passes, self.backend_config, self.later_calls)
+        return any(own) or any(choice.given for choice in self.choices)
+
     def options_shown(self) -> dict[str, str]:
         shown = {
             f"{choice.backend.name}.{name}": json.dumps(value, default=lambda _: "…", skipkeys=True)

@@ -55,7 +55,7 @@ class FileHarness(Harness):
         modules = [module for space in spaces for module in _KERNELS.get(space, ())]
         shares_state = record.program is not None and record.program.shares_state
         return WrittenProgram(
-            runner=PteRunner(opened.path, only_data_file(opened.data), shares_state, self._folder),
+            runner=PteRunner(opened.path, only_data_file(opened.data), shares_state, self.folder),
             own_runtime=None,
             backend_ids=backend_ids,
             device="cpu",

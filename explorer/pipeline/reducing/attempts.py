@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 
-from explorer.capture.hooks import Hooks
 from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
 from explorer.capture.stages import StageReporter
 from explorer.capture.watcher import Watcher
 from explorer.fx.quantized import is_quantized
-from explorer.pipeline import driving
+from explorer.pipeline import driving, shortcuts
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.reducing.fragment import Fragment
 from explorer.pipeline.reducing.tensors import random_like
@@ -91,11 +90,10 @@ class Attempts:
         harness, driver = self._harness, driving.StopAfter(until)
         observation = Observation(StageReporter(Record(backends=recipe.names)), driver)
         settings = dataclasses.replace(harness.settings, search_seconds=seconds, metric=None)
-        with Watcher.unobserved(), driving.ending_in_the_record(observation), Hooks() as hooks:
-            for backend in recipe.backends:
-                backend.reuse_setup(hooks, {})
+        with Watcher.unobserved(), driving.ending_in_the_record(observation):
             driving.prepare(observation, recipe, workload.programs, "")
-            driving.lower(observation, recipe, driver)
+            with shortcuts.in_lowering(recipe):
+                driving.lower(observation, recipe, driver)
             if observation.artefacts.emitted and driver.wants("verify"):
                 with (
                     Harness(observation, recipe, workload, settings, harness.children) as own,

@@ -4,8 +4,9 @@ from explorer.capture.hooks import ONE_AT_A_TIME
 from explorer.capture.stages import Progress
 from explorer.fx.model_state import generators_restored
 from explorer.pipeline import driving
+from explorer.pipeline.children import Children
 from explorer.pipeline.experiment import Experiment
-from explorer.pipeline.harness import Children, Harness
+from explorer.pipeline.harness import Harness
 from explorer.pipeline.reducing.reproducer import Reproducer, reproduce
 from explorer.pipeline.reducing.search import why_not_reducible
 from explorer.recipe.recipe import Recipe

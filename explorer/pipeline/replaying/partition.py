@@ -21,6 +21,7 @@ from explorer.fx.interpreting import outputs_of
 from explorer.fx.programs import user_outputs
 from explorer.measure.judge import Judge
 from explorer.measure.tolerance import Verdict
+from explorer.pipeline import shortcuts
 from explorer.pipeline.harness import Harness
 from explorer.record import units
 from explorer.record.experiments import ReplayedPass
@@ -61,7 +62,8 @@ class PartitionReplay:
 
         upstream, specs = backend_class_named(lowered.backend_id), lowered.compile_specs
         with Watcher.unobserved(), Hooks() as hooks, contextlib.suppress(Stop):
-            registry.for_backend_class(lowered.backend_id).reuse_setup(hooks, {})
+            if shortcuts.are_safe():
+                registry.for_backend_class(lowered.backend_id).reuse_setup(hooks, {})
             self.simulator.catch_passes(hooks, self._replay)
             hooks.wrap(self.simulator.after_passes, stop)
             program = upstream.copy_exported_program_for_preprocess(self._original, specs)

@@ -1,0 +1,48 @@
+"""The child processes of one run, or of one search's runs."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+
+import torch
+
+from explorer.measure.worker import ChildFailed, Worker
+
+
+class Children(contextlib.ExitStack):
+    """A child process for each role, started when it is first asked for."""
+
+    def __init__(self, timeout: float) -> None:
+        super().__init__()
+        self._timeout = timeout
+        self._workers: dict[str, Worker] = {}
+
+    def worker(self, role: str, modules: Sequence[str] = ()) -> Worker:
+        """A new one imports `modules` in the background."""
+        if role not in self._workers or not self._workers[role].alive:
+            self._workers[role] = self.enter_context(Worker(self._timeout, modules))
+        return self._workers[role]
+
+    def start_ahead(self, model: torch.nn.Module | None, *, timed: bool) -> None:
+        """Have the children do their imports while the model is lowered."""
+        # A machine that can start no child is reported by the stage that needs one.
+        with contextlib.suppress(OSError):
+            self.worker("program")
+            if timed:
+                self.worker("eager", _libraries_of(model))
+
+    def wait_until_idle(self) -> None:
+        """Nothing may be timed while one is still importing."""
+        for worker in self._workers.values():
+            # One that dies is started again if it is needed.
+            with contextlib.suppress(ChildFailed):
+                if worker.alive:
+                    worker.wait_until_idle()
+
+
+def _libraries_of(model: torch.nn.Module | None) -> list[str]:
+    """The installed modules that define its layers. The user's own may be scripts that do work."""
+    layers = model.modules() if model is not None else ()
+    names = dict.fromkeys(type(each).__module__ for each in layers)
+    files = {name: getattr(sys.modules.get(name), "__file__", None) or "" for name in names}
+    return [name for name, file in files.items() if "-packages" in file]

@@ -1,0 +1,123 @@
+"""Children are forked from one kept launcher. Each starts clean, and dies alone."""
+
+import importlib
+import os
+import signal
+import sys
+import threading
+import time
+
+import psutil
+import pytest
+import torch
+from processes import workers
+from support import explore, statuses
+from torch import nn
+
+from explorer.measure import launcher
+from explorer.measure.worker import ChildFailed, Worker
+from explorer.pipeline import benchmark, driving
+
+X = torch.ones(1, 3)
+
+
+def test_each_run_has_new_children_from_the_same_launcher():
+    with Worker(60) as first:
+        ids = first.call(os.getpid), first.call(os.getppid)
+        first.call(torch.set_default_dtype, torch.float64)
+    assert statuses(explore(nn.ReLU(), X, "verify", backend="portable"))["verify"] == "ok"
+    with Worker(60) as second:
+        assert second.call(os.getppid) == ids[1]
+        assert second.call(torch.get_default_dtype) == torch.float32
+    assert not psutil.pid_exists(ids[0])
+
+
+@pytest.mark.both_pairs
+def test_a_crash_takes_down_only_its_own_child():
+    with Worker(60) as bystander, Worker(60) as victim:
+        with pytest.raises(ChildFailed, match="SIGABRT"):
+            victim.call(os.abort)
+        with Worker(60) as next_one:
+            assert next_one.call(os.getppid) == bystander.call(os.getppid)
+
+
+def test_a_launcher_that_was_killed_is_replaced():
+    with Worker(60) as worker:
+        os.kill(worker.call(os.getppid), signal.SIGKILL)
+        with pytest.raises(ChildFailed, match="SIGKILL"):
+            worker.call(time.sleep, 50)
+    with Worker(60) as worker:
+        assert worker.call(abs, -1) == 1
+
+
+def test_a_child_gets_the_present_folder_path_and_environment(tmp_path, monkeypatch):
+    def where(worker):
+        return worker.call(lambda: importlib.import_module("just_written").WHERE)
+
+    with Worker(60) as before:
+        before.wait_until_idle()
+        for name in ("first", "second"):
+            (folder := tmp_path / name).mkdir()
+            (folder / "just_written.py").write_text(f"WHERE = {name!r}")
+            monkeypatch.syspath_prepend(folder)
+            monkeypatch.chdir(folder)
+            with Worker(60) as worker:
+                assert (worker.call(os.getcwd), where(worker)) == (str(folder), name)
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")
+        with Worker(60) as worker:
+            assert worker.call(torch.get_num_threads) == 1
+        assert before.call(abs, -1) == 1
+
+
+def test_a_child_outlives_the_thread_that_started_the_launcher(monkeypatch):
+    monkeypatch.setattr(launcher, "_kept", None)
+    made = []
+    thread = threading.Thread(target=lambda: made.append(Worker(60)) or made[0].wait_until_idle())
+    thread.start()
+    thread.join()
+    with made[0] as worker:
+        assert worker.call(time.sleep, 0.2) is None
+
+
+def test_where_a_fork_cannot_serve_it_becomes_a_new_process(tmp_path, monkeypatch):
+    source = launcher._CHILD.read_text().replace('SERVE = sys.platform == "linux"', "SERVE = False")
+    (tmp_path / "child.py").write_text(source)
+    monkeypatch.setattr(launcher, "_CHILD", tmp_path / "child.py")
+    monkeypatch.setattr(launcher, "_kept", None)
+    with Worker(60) as worker:
+        own = psutil.Process(worker.call(os.getpid))
+        assert own.cmdline() != own.parent().cmdline()
+
+
+def test_children_import_while_the_model_lowers_and_never_while_it_is_timed(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "slow_library.py").write_text(f"""
+import os, pathlib, time, torch
+class Layer(torch.nn.ReLU): pass
+if os.getpid() != {os.getpid()}:
+    pathlib.Path({str(tmp_path / "begun")!r}).touch()
+    time.sleep(2)
+    pathlib.Path({str(tmp_path / "done")!r}).touch()
+""")
+    monkeypatch.syspath_prepend(folder)
+    lower, time_it, imported_first = driving.lower, benchmark.benchmark, []
+
+    def lower_once_the_import_has_begun(*args):
+        deadline = time.monotonic() + 120
+        while not (tmp_path / "begun").exists():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+        lower(*args)
+
+    def noting(harness):
+        imported_first.append((tmp_path / "done").exists())
+        time_it(harness)
+
+    monkeypatch.setattr(driving, "lower", lower_once_the_import_has_begun)
+    monkeypatch.setattr("explorer.pipeline.finishing.benchmark", noting)
+    before = workers()
+    run = explore(importlib.import_module("slow_library").Layer(), X, None, backend="portable")
+    del sys.modules["slow_library"]
+    assert imported_first == [True]
+    assert list(run.benchmarks.contender) == ["portable", "eager"]
+    assert workers() <= before

@@ -1,0 +1,181 @@
+"""The shortcuts change nothing but the time, and stay out of a script and of unknown versions."""
+
+import copy
+import gc
+import inspect
+import logging
+import pickle
+import threading
+
+import generated
+import pytest
+import torch
+from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.pass_base import ExportPass, PassResult
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from support import explore, partitioner, plain_edge
+from torch import nn
+from torch.fx import Graph, GraphModule
+
+import explorer
+from explorer.analysis.tables import TABLES
+from explorer.measure import machine
+from explorer.pipeline import shortcuts
+from explorer.recipe.from_arguments import make_recipe
+
+X = (torch.ones(2, 3),)
+pytestmark = pytest.mark.usefixtures("shared_children")
+
+
+def tables(run):
+    frames = {name: getattr(run, name) for name in TABLES}
+    return {
+        name: frame.drop(columns="seconds", errors="ignore").to_csv()
+        for name, frame in frames.items()
+    }
+
+
+def check_alike(folder, names, backends, shapes=None):
+    model, args = generated.model(names)
+    args = (torch.cat(args * 2),)
+    arguments = {"backend": backends or "portable", "dynamic_shapes": shapes}
+    quick = explore(model, args, pte=folder / "m.pte", **arguments)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shortcuts, "are_safe", lambda: False)
+        slow = explore(model, args, **arguments)
+    plain = plain_edge(model, args, *backends, shapes=shapes).to_executorch().buffer
+    assert (folder / "m.pte").read_bytes() == plain
+    assert tables(quick) == tables(slow)
+
+
+@settings(max_examples=4)
+@given(generated.NAMES, st.sampled_from([["xnnpack"], ["vulkan"], []]))
+@example(["linear", "integer", "pool"], ["vulkan", "xnnpack"])
+def test_generated_models_get_the_same_pte_and_tables(tmp_path_factory, names, backends):
+    check_alike(tmp_path_factory.mktemp("pte"), names, backends)
+
+
+@pytest.mark.both_pairs
+def test_so_does_one_with_a_dynamic_axis_and_fused_weights(tmp_path):
+    shapes = ({0: torch.export.Dim("batch", max=8)},)
+    check_alike(tmp_path, ["conv", "batch_norm", "cumsum", "linear"], ["xnnpack"], shapes)
+
+
+@pytest.fixture
+def count_compiles(monkeypatch):
+    """How often a function has a graph's Python written, once upstream's caches are filled."""
+    plain_edge(nn.Linear(3, 3), X, "xnnpack")
+    written, python_code = [], Graph.python_code
+
+    def counting(graph, *args, **kwargs):
+        written.append(1)
+        return python_code(graph, *args, **kwargs)
+
+    def count(work):
+        written.clear()
+        work()
+        return len(written)
+
+    monkeypatch.setattr(Graph, "python_code", counting)
+    return count
+
+
+@pytest.mark.both_pairs
+def test_they_are_taken_in_our_lowerings_on_known_versions_alone(count_compiles, monkeypatch):
+    def script():
+        plain_edge(nn.Linear(3, 3), X, "xnnpack").to_executorch()
+
+    def watched():
+        thresholds = gc.get_threshold()
+        with explorer.watch(until="emit", progress=False):
+            script()
+            assert (gc.get_threshold(), gc.get_freeze_count()) == (thresholds, frozen)
+
+    frozen, plain = gc.get_freeze_count(), count_compiles(script)
+    assert count_compiles(lambda: explore(nn.Linear(3, 3), X)) < plain / 3
+    assert count_compiles(watched) >= plain
+    monkeypatch.setattr(machine, "PAIRS", {"0.1": "1.0"})
+    with pytest.warns(RuntimeWarning, match="untested"):
+        assert count_compiles(lambda: explore(nn.Linear(3, 3), X)) >= plain
+
+
+def test_a_users_pass_that_forgets_to_recompile_runs_the_old_code_as_in_a_script():
+    results = []
+
+    class Forgetful(ExportPass):
+        def call(self, module):
+            [node] = [each for each in module.graph.nodes if each.op == "call_function"]
+            node.target, before = torch.ops.aten.neg.default, node.target
+            results.append(module(*X)[0].tolist())
+            node.target = before
+            return PassResult(module, False)
+
+    to_edge_transform_and_lower(torch.export.export(nn.ReLU(), X), transform_passes=[Forgetful()])
+    explore(nn.ReLU(), X, backend="portable", transform_passes=[Forgetful()])
+    assert results == [X[0].tolist()] * 2
+
+
+def test_the_debug_log_still_holds_the_partitioned_graph(caplog):
+    caplog.set_level(logging.DEBUG)
+    program = torch.export.export(nn.ReLU(), X)
+    to_edge_transform_and_lower(program, partitioner=[partitioner("xnnpack")])
+    assert "def forward" in caplog.text
+    assert "def forward" in explore(program).log
+
+
+def negation(parameter="x", **kwargs):
+    graph = Graph()
+    graph.output(graph.call_function(torch.neg, (graph.placeholder(parameter),), kwargs))
+    return GraphModule(nn.Module(), graph)
+
+
+def deferring():
+    return shortcuts.in_lowering(make_recipe("portable"))
+
+
+@pytest.mark.both_pairs
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda module: module(torch.ones(1)).item(),
+        lambda module: module.code,
+        lambda module: f"{module}",
+        lambda module: str(inspect.signature(type(module).forward)),
+        lambda module: copy.deepcopy(module).code,
+        lambda module: pickle.loads(pickle.dumps(module)).code,
+        lambda module: module.recompile().src,
+    ],
+)
+def test_a_deferred_module_acts_as_any_other_in_the_block_and_after_it(read):
+    with deferring():
+        inside, later = read(negation()), negation()
+        assert "_code" not in vars(later)
+    assert inside == read(later) == read(negation())
+
+
+@pytest.mark.parametrize("arguments", [{"parameter": "0.weight"}, {"from": 1}, {"out": object()}])
+def test_a_graph_that_does_not_compile_fails_at_once_as_in_a_script(arguments):
+    with pytest.raises(SyntaxError):
+        negation(**arguments)
+    with deferring(), pytest.raises(SyntaxError):
+        negation(**arguments)
+
+
+def test_another_threads_modules_are_left_alone():
+    made = []
+    with deferring():
+        thread = threading.Thread(target=lambda: made.append(negation()))
+        thread.start()
+        thread.join()
+    assert "_code" in vars(made[0])
+
+
+def test_the_collector_is_left_as_it_was():
+    before = gc.get_threshold()
+    gc.set_threshold(123, 4, 5)
+    try:
+        explore(nn.ReLU(), X, "export")
+        assert (gc.get_threshold(), gc.get_freeze_count()) == ((123, 4, 5), 0)
+    finally:
+        gc.set_threshold(*before)
