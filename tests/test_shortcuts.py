@@ -116,6 +116,18 @@ def test_a_users_pass_that_forgets_to_recompile_runs_the_old_code_as_in_a_script
     assert results == [X[0].tolist()] * 2
 
 
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"backend": "xnnpack", "options": {"operator_blocklist": ["aten.relu.default"]}}, False),
+        ({"backend": "aoti", "options": {"custom_passes": [print]}}, True),
+        ({"backend": partitioner("xnnpack")}, True),
+    ],
+)
+def test_the_users_code_is_known_wherever_it_is_given(arguments, expected):
+    assert make_recipe(**arguments).runs_users_code is expected
+
+
 def test_the_debug_log_still_holds_the_partitioned_graph(caplog):
     caplog.set_level(logging.DEBUG)
     program = torch.export.export(nn.ReLU(), X)

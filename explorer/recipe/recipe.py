@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from executorch.exir import ExecutorchBackendConfig
+from torch.utils import _pytree as pytree
 
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call, UserObject
@@ -124,7 +125,13 @@ class Recipe:
     def runs_users_code(self) -> bool:
         """Whether it may hold a pass or a partitioner that is neither upstream's nor ours."""
         own = (self.transform_passes, self.backend_config, self.later_calls)
-        return any(own) or any(choice.given for choice in self.choices)
+        options = pytree.tree_leaves([choice.options for choice in self.choices])
+        modules = (type(backend).__module__ for backend in self.backends)
+        return (
+            any((*own, *(choice.given for choice in self.choices)))
+            or any(map(callable, options))
+            or not all(module.startswith("explorer.") for module in modules)
+        )
 
     def options_shown(self) -> dict[str, str]:
         shown = {
