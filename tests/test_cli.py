@@ -1,6 +1,7 @@
 """The command line."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -147,7 +148,7 @@ def test_the_gate_fails_on_a_figure_that_it_could_not_get(saved, folder, capsys)
 def test_a_model_that_exits_fails_its_export(folder, capsys):
     (folder / "model.py").write_text(MODEL.replace("return self.linear(x).cum", "exit(0) #"))
     assert main(["check", "model.py:build"]) == 1
-    assert "export failed: SystemExit" in capsys.readouterr().out
+    assert re.search("export failed: .*SystemExit", capsys.readouterr().out)
 
 
 SCRIPT = """
