@@ -1,11 +1,11 @@
 """What exploring costs, as ratios to the plain pipeline.
 
-    python benchmarks/lowering.py [--pairs N] [MODEL:BACKEND:UNTIL ...]
+    python benchmarks/lowering.py [--pairs N] [MODEL:BACKEND:UNTIL[:warm] ...]
 
 Each measurement has a process of its own, and the two sides take turns at going first. Importing
 torch and ExecuTorch and loading the model are not timed. Memory is the peak of the proportional
 set sizes, summed over the process and its children. Sampling it takes time, so it has runs of its
-own: those of the model `linears`.
+own: those of the model `linears`. A `warm` case times the second lowering in its process.
 """
 
 import argparse
@@ -26,6 +26,8 @@ CASES = (
     *(f"{name}:xnnpack:{until}" for name in ("minilm", "distilgpt2") for until in ("emit", "tag")),
     "minilm:xnnpack:benchmark",
     "distilgpt2:xnnpack:benchmark",
+    "minilm:xnnpack:emit:warm",
+    "minilm:xnnpack:benchmark:warm",
     "minilm:vulkan:emit",
     "linears:xnnpack:benchmark",
 )
@@ -66,13 +68,14 @@ def plain(model: Any, args: Any, backend: str, until: str) -> None:
         to_edge_transform_and_lower(torch.export.export(model, args), **arguments).to_executorch()
 
 
-def measure(name: str, backend: str, until: str, side: str) -> dict[str, float]:
+def measure(side: str, name: str, backend: str, until: str, warm: str = "") -> dict[str, float]:
     import models
 
     import explorer
     from explorer.backends import registry
 
-    importlib.import_module("explorer.pipeline.experiment")
+    for module in ("explorer.api.exploring", "explorer.pipeline.experiment"):
+        importlib.import_module(module)
     registry.named(backend).partitioner({}, "forward")
     model, args = models.linears() if name == "linears" else models.two_layers(name)
 
@@ -82,8 +85,7 @@ def measure(name: str, backend: str, until: str, side: str) -> dict[str, float]:
         runs.append(explorer.explore(model, args, backend=backend, until=until))
 
     work = explored if side == "explorer" else lambda: plain(model, args, backend, until)
-    # AOTI is measured warm: the second lowering in a process, with Inductor's caches filled.
-    found = {"seconds": [timed(work) for _ in range(2 if backend == "aoti" else 1)][-1]}
+    found = {"seconds": [timed(work) for _ in range(2 if warm else 1)][-1]}
     assert all(run.gaps.empty and run.failure is None for run in runs)
     if until == "tag" and side == "plain":
         found["re-tag"] = found["seconds"]
@@ -96,7 +98,7 @@ def measure(name: str, backend: str, until: str, side: str) -> dict[str, float]:
 
 
 def in_a_process(case: str, side: str) -> dict[str, float]:
-    command = [sys.executable, __file__, "--child", f"{case}:{side}"]
+    command = [sys.executable, __file__, "--child", f"{side}:{case}"]
     process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     peak = peak_bytes(process, every=0.05) if case.startswith("linears") else None
     found: dict[str, float] = json.loads(process.communicate()[0].splitlines()[-1])
@@ -119,7 +121,7 @@ def main() -> None:
             both = [(pair["explorer"][figure], pair["plain"][figure]) for pair in pairs]
             ratio = statistics.median(ours / theirs for ours, theirs in both)
             values = ", ".join(f"{ours:.2f} / {theirs:.2f}" for ours, theirs in both)
-            print(f"{case:<30}{figure:<9}{ratio:.2f}x   {values}", flush=True)
+            print(f"{case:<32}{figure:<9}{ratio:.2f}x   {values}", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,16 +10,20 @@ import threading
 import generated
 import pytest
 import torch
+from executorch.backends.xnnpack.partition.graphs import bilinear_2d
 from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.pass_base import ExportPass, PassResult
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import explore, partitioner, plain_edge
+from support import explore, op_names, partitioner, plain_edge
 from torch import nn
+from torch._export import utils as export_utils
 from torch.fx import Graph, GraphModule
+from torch.library import _scoped_library
 
 import explorer
 from explorer.analysis.tables import TABLES
+from explorer.backends.xnnpack import patterns
 from explorer.measure import machine
 from explorer.pipeline import shortcuts
 from explorer.recipe.from_arguments import make_recipe
@@ -87,10 +91,9 @@ def test_they_are_taken_in_our_lowerings_on_known_versions_alone(count_compiles,
         plain_edge(nn.Linear(3, 3), X, "xnnpack").to_executorch()
 
     def watched():
-        thresholds = gc.get_threshold()
         with explorer.watch(until="emit", progress=False):
             script()
-            assert (gc.get_threshold(), gc.get_freeze_count()) == (thresholds, frozen)
+            assert gc.get_freeze_count() == frozen
 
     frozen, plain = gc.get_freeze_count(), count_compiles(script)
     assert count_compiles(lambda: explore(nn.Linear(3, 3), X)) < plain / 3
@@ -98,6 +101,24 @@ def test_they_are_taken_in_our_lowerings_on_known_versions_alone(count_compiles,
     monkeypatch.setattr(machine, "PAIRS", {"0.1": "1.0"})
     with pytest.warns(RuntimeWarning, match="untested"):
         assert count_compiles(lambda: explore(nn.Linear(3, 3), X)) >= plain
+
+
+@pytest.mark.both_pairs
+def test_xnnpacks_patterns_all_hold_the_ops_without_which_they_are_left_out():
+    for (module, name), needed in patterns.NEEDED_OPS.items():
+        found = getattr(module, name)()
+        assert found
+        assert all(needed <= set(op_names(pattern)) for pattern in found)
+
+
+def test_a_pass_gets_its_patterns_only_for_a_graph_that_has_their_ops():
+    def asked_for(model):
+        graph_module = plain_edge(model, (torch.ones(1, 1, 2, 2),)).exported_program().graph_module
+        with shortcuts.in_lowering(make_recipe("xnnpack")):
+            return len(bilinear_2d.get_graphs_dict()) if graph_module else None
+
+    assert asked_for(nn.UpsamplingBilinear2d(scale_factor=2)) == len(bilinear_2d.get_graphs())
+    assert asked_for(nn.ReLU()) == 0
 
 
 def test_a_users_pass_that_forgets_to_recompile_runs_the_old_code_as_in_a_script():
@@ -183,11 +204,23 @@ def test_another_threads_modules_are_left_alone():
     assert "_code" in vars(made[0])
 
 
-def test_the_collector_is_left_as_it_was():
-    before = gc.get_threshold()
-    gc.set_threshold(123, 4, 5)
+def test_objects_that_the_user_froze_stay_frozen_and_no_others():
+    explore(nn.ReLU(), X, "export")
+    assert gc.get_freeze_count() == 0
+    gc.freeze()
     try:
         explore(nn.ReLU(), X, "export")
-        assert (gc.get_threshold(), gc.get_freeze_count()) == ((123, 4, 5), 0)
+        assert gc.get_freeze_count() > 1000
     finally:
-        gc.set_threshold(*before)
+        gc.unfreeze()
+
+
+@pytest.mark.both_pairs
+def test_a_composite_op_that_is_registered_during_a_lowering_is_still_found():
+    with deferring(), _scoped_library("late", "DEF") as library:
+        before = export_utils._collect_all_valid_cia_ops()
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", lambda x: x * 2, "CompositeImplicitAutograd")
+        torch.ops.late  # noqa: B018
+        found = export_utils._collect_all_valid_cia_ops()
+        assert [op.name() for op in found - before] == ["late::twice"]

@@ -1,7 +1,7 @@
 """One package for each backend, holding all that is known of it.
 
 The names here are what a backend from another distribution is written with. See
-`docs/backends.md`.
+`docs/adding-a-backend.md`.
 """
 
 from explorer.backends.base import Backend, EventLabel

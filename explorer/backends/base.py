@@ -119,7 +119,7 @@ class Backend(Adapter):
         return None
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
-        """Skip set-up that an earlier lowering of the same model did, and left in `kept`."""
+        """Skip set-up that is not needed, or that an earlier lowering did and left in `kept`."""
 
     def cannot_lower(self) -> str | None:
         """Why this machine cannot even tag for it."""

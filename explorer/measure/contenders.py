@@ -141,13 +141,19 @@ class Eager(Contender):
     def __init__(self, host: Host, sources: dict[str, Path], compiled: bool, device: str) -> None:
         super().__init__(host)
         self._compiled, self._device, self._sources = compiled, device, sources
-        self._modules = {method: module_on(device, path) for method, path in sources.items()}
+        self._modules: dict[str, Any] = {}
+        # Only a trial: the weights are read after the program's, which take double room at first.
+        for path in sources.values():
+            if path.suffix != ".pt2":
+                torch.load(path, weights_only=False, mmap=True)
 
     def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        for method in set(methods) - self._modules.keys():
+            self._modules[method] = module_on(self._device, self._sources[method])
         return {method: self._function_of(self._modules[method]) for method in methods}
 
     def reload(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
-        self._modules |= {name: module_on(self._device, self._sources[name]) for name in methods}
+        self._modules.clear()
         return self.load(methods)
 
     def _function_of(self, module: Any) -> Callable[[Any], Any]:

@@ -64,6 +64,7 @@ def benchmark(harness: Harness) -> None:
     for race in races if harness.settings.profile else ():
         stages.begin("benchmark", f"profiling {race.name}")
         with observing(record, "benchmark", "Time per op"):
+            harness.unload()
             profile(harness, race.cycle, race.most_on_one_load)
     stages.end("benchmark", _outcome(harness))
 

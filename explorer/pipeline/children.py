@@ -3,7 +3,9 @@
 import contextlib
 import sys
 from collections.abc import Sequence
+from types import FunctionType
 
+import cloudpickle
 import torch
 
 from explorer.measure.worker import ChildFailed, Worker
@@ -33,16 +35,31 @@ class Children(contextlib.ExitStack):
 
     def wait_until_idle(self) -> None:
         """Nothing may be timed while one is still importing."""
-        for worker in self._workers.values():
+        for worker in self.living():
             # One that dies is started again if it is needed.
             with contextlib.suppress(ChildFailed):
-                if worker.alive:
-                    worker.wait_until_idle()
+                worker.wait_until_idle()
+
+    def living(self) -> list[Worker]:
+        return [worker for worker in self._workers.values() if worker.alive]
 
 
 def _libraries_of(model: torch.nn.Module | None) -> list[str]:
-    """The installed modules that define its layers. The user's own may be scripts that do work."""
+    """The installed modules that unpickling it will import.
+
+    The user's own may be scripts that do work, so only the libraries that they use are named.
+    """
     layers = model.modules() if model is not None else ()
-    names = dict.fromkeys(type(each).__module__ for each in layers)
-    files = {name: getattr(sys.modules.get(name), "__file__", None) or "" for name in names}
-    return [name for name, file in files.items() if "-packages" in file]
+    defining = dict.fromkeys(type(each).__module__ for each in layers)
+    # These are pickled whole, and never imported.
+    copied = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    own = [name for name in defining if not _is_installed(name) and name not in copied]
+    used = (
+        each for name in own for each in getattr(sys.modules.get(name), "__dict__", {}).values()
+    )
+    sources = (each.__module__ for each in used if isinstance(each, type | FunctionType))
+    return list(filter(_is_installed, dict.fromkeys((*defining, *sources))))
+
+
+def _is_installed(module: str) -> bool:
+    return "-packages" in (getattr(sys.modules.get(module), "__file__", None) or "")

@@ -74,7 +74,7 @@ class Experiment:
         with (
             ONE_AT_A_TIME,
             generators_restored(),
-            shortcuts.fewer_collections(),
+            shortcuts.old_objects_set_aside(),
             Children(self.settings.timeout) as own,
         ):
             children = self.children or own

@@ -104,6 +104,12 @@ class Harness(contextlib.ExitStack):
             self._held[worker] = program
         return worker
 
+    def unload(self) -> None:
+        """Have every child let go of its model, to make room."""
+        self._held.clear()
+        for worker in self.children.living():
+            worker.hold(tuple)
+
     def run(self, program: WrittenProgram, method: str, values: list[Any]) -> list[Any]:
         return program.run(self.holding("program", program), method, values)
 

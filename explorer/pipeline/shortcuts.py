@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from torch._export import utils as export_utils
 from torch.fx import GraphModule
 
 from explorer.capture.hooks import Hooks
@@ -22,8 +23,7 @@ from explorer.record.run import Record
 
 # Each formats the whole graph, once for each partition, for a debug log.
 _LOGS_THE_GRAPH = ("_partition_and_lower_one_graph_module", "_create_partitions_in_graph_module")
-# Python's default is 700, or 2,000 from 3.13 on.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_WALKS_NAMESPACES = "_collect_all_valid_cia_ops"
 
 
 def are_safe() -> bool:
@@ -39,10 +39,27 @@ def in_lowering(
         if are_safe():
             for backend in recipe.backends:
                 backend.reuse_setup(hooks, {} if kept is None else kept[backend.name])
+            _list_composite_ops_once(hooks)
             # Such a pass may run a module that it has edited and not recompiled, and get old code.
             if not recipe.runs_users_code:
                 _defer_code(hooks)
         yield
+
+
+def _list_composite_ops_once(hooks: Hooks) -> None:
+    """Each decomposition walks some fifty namespaces, and lists all composite ops anew for each."""
+    thread, materialize = threading.get_ident(), export_utils._materialize_cpp_cia_ops
+    last_walk = None
+
+    def once_for_each_walk() -> None:
+        nonlocal last_walk
+        walk = sys._getframe(2)
+        if walk is not last_walk:
+            materialize()
+        if threading.get_ident() == thread and walk.f_code.co_name == _WALKS_NAMESPACES:
+            last_walk = walk
+
+    hooks.set(export_utils, "_materialize_cpp_cia_ops", once_for_each_walk)
 
 
 def _defer_code(hooks: Hooks) -> None:
@@ -63,15 +80,15 @@ def _defer_code(hooks: Hooks) -> None:
 
 
 @contextlib.contextmanager
-def fewer_collections() -> Iterator[None]:
-    """Python's full collections walk all that torch has loaded, and the others come too often."""
-    with contextlib.ExitStack() as undo:
-        if may_freeze():
-            gc.freeze()
-            undo.callback(gc.unfreeze)
-            # The lowering's graphs are cyclic and hold weights: collect them while that is cheap.
-            undo.callback(gc.collect)
-        if 0 < (thresholds := gc.get_threshold())[0] < _OBJECTS_BETWEEN_COLLECTIONS:
-            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-            undo.callback(gc.set_threshold, *thresholds)
+def old_objects_set_aside() -> Iterator[None]:
+    """Python's full collections walk all that torch has loaded."""
+    if not may_freeze():
         yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        # The lowering's graphs are cyclic and hold weights: collect them while that is cheap.
+        gc.collect()
+        gc.unfreeze()

@@ -71,6 +71,11 @@ class Xnnpack(Backend):
         made = Call(XnnpackPartitioner, (), arguments)
         return _without(made, blocked) if blocked else made
 
+    def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
+        from explorer.backends.xnnpack import patterns
+
+        patterns.export_only_where_needed(hooks)
+
     def quantizer(self, scheme: str) -> Call:
         from explorer.backends.xnnpack.quantizer import xnnpack_quantizer
 
