@@ -108,9 +108,13 @@ def of_bytes(pairing: Pairing) -> str:
 def of_time(pairing: Pairing) -> str:
     rows = kind_change_rows(pairing)[:_MOST_NAMED]
     named = [
-        f"{row.op} on {row.runs_on}, {units.duration(row.a_time_ms or 0)} in {row.a_ops} → "
-        f"{units.duration(row.b_time_ms or 0)} in {units.count(row.b_ops, 'op')}"
+        f"{row.op} on {row.runs_on}, {_time_in(row.a_time_ms, row.a_ops)} → "
+        f"{_time_in(row.b_time_ms, row.b_ops)}"
         for row in rows
         if abs(row.growth_ms) > _LEAST_SHARE * abs(rows[0].growth_ms)
     ]
     return f"The time differs most in: {'; '.join(named)}." if named else ""
+
+
+def _time_in(ms: float | None, ops: int) -> str:
+    return f"{units.duration(ms or 0)} in {units.count(ops, 'op')}" if ops else "none"
