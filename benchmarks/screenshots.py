@@ -19,16 +19,12 @@ def main() -> None:
     run = explorer.explore(NAME, layers=2)
     change = explorer.compare(run, explorer.explore(NAME, layers=2, fixes=[run.findings.fix[0]]))
     print(run, change, sep="\n")
-    slowest = run.ops.id[run.ops.time_ms.idxmax()]
-    pictures = {
-        "symptom": (run, f"#stage=tag&tab=Causes&ops={slowest}", 728),
-        "cure": (change, "", 72),
-    }
+    pictures = {"symptom": (run, 400), "cure": (change, 72)}
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for name, (result, place, height) in pictures.items():
+        for name, (result, height) in pictures.items():
             page = browser.new_page(viewport={"width": 1400, "height": 1000})
-            page.goto(result.to_html(Path(folder) / f"{name}.html").as_uri() + place)
+            page.goto(result.to_html(Path(folder) / f"{name}.html").as_uri())
             page.wait_for_selector(".etx-row")
             top = {"x": 0, "y": 0, "width": 1400, "height": height}
             page.screenshot(path=DOCS / f"{name}.png", clip=top)

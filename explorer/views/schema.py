@@ -46,7 +46,7 @@ class TableBlock(Struct, tag="table", frozen=True, kw_only=True):
 
     title: str
     columns: list[ColumnHeader]
-    rows: Sequence[Sequence[Cell]]
+    rows: list[list[Cell]]
     ops: list[Ops]
     keys: str
     items: list[int | None] | None

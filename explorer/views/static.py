@@ -102,7 +102,7 @@ def rows(page: Page) -> list[Sequence[Cell]]:
     return []
 
 
-def _written(block: TableBlock, row: Sequence[Cell]) -> list[Cell]:
+def _written(block: TableBlock, row: list[Cell]) -> list[Cell]:
     return [
         _WRITERS.get(column.kind, str)(cell) if isinstance(cell, int | float) else cell
         for column, cell in zip(block.columns, row, strict=True)

@@ -60,7 +60,7 @@ def table(
     return TableBlock(
         title=title,
         columns=headers,
-        rows=list(zip(*kept, strict=True)) or [()] * len(listed),
+        rows=list(map(list, zip(*kept, strict=True))) or [[] for _ in listed],
         ops=list(map(ops, listed)) if ops else [()] * len(listed),
         keys=keys,
         items=[item(row) for row in listed] if item else None,
