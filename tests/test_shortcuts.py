@@ -103,6 +103,15 @@ def test_they_are_taken_in_our_lowerings_on_known_versions_alone(count_compiles,
         assert count_compiles(lambda: explore(nn.Linear(3, 3), X)) >= plain
 
 
+@pytest.mark.parametrize(
+    ("torch_version", "expected"),
+    [("2.14.1+cpu", True), ("2.14.0.dev20260701+cpu", False), ("2.14.0a0+git1f2e", False)],
+)
+def test_a_nightly_is_not_a_known_version(monkeypatch, torch_version, expected):
+    monkeypatch.setattr(machine, "version", {"executorch": "1.5.1", "torch": torch_version}.get)
+    assert shortcuts.are_safe() is expected
+
+
 @pytest.mark.both_pairs
 def test_xnnpacks_patterns_all_hold_the_ops_without_which_they_are_left_out():
     for (module, name), needed in patterns.NEEDED_OPS.items():

@@ -57,8 +57,8 @@ class Contender:
         """An instance whose state is as it starts."""
         return self.load(methods)
 
-    def load_only(self, method: str) -> None:
-        self.load([method])
+    def load_only(self, *methods: str) -> None:
+        self.load(methods)
 
     def run(self, method: str, inputs: Any) -> list[Any]:
         return _copies(self.load([method])[method](inputs))

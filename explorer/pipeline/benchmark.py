@@ -26,7 +26,7 @@ _ROUNDS, _FEWEST_ROUNDS = 10, 3
 _MOST_SAMPLES_A_ROUND = 100
 # Thread pools spin for a while after their work, and would slow the next contender.
 _SETTLE_SECONDS = 0.02
-_COMPILE_SECONDS = 900.0
+_LOAD_SECONDS, _COMPILE_SECONDS = 300.0, 900.0
 # These register the ops that a quantised graph calls.
 _QUANTIZE_OPS = ("torch.ao.quantization.fx._decomposed", "torchao.quantization")
 _UNDELEGATED = "no delegate; this runtime's kernels, which may be the optimized ones"
@@ -176,6 +176,10 @@ class _Race:
         calls = [(call.method, call.inputs) for call in self.cycle.calls]
         if entrant.is_lowered:
             calls = self.cycle.taken_by(self._harness.program, self._harness.eager)
+        else:
+            self._ask(entrant, _LOAD_SECONDS, "load_only", *dict(calls))
+        if entrant not in self._entrants:
+            return None
         timeout = 2 * self._limit + (_COMPILE_SECONDS if entrant.name == "torch.compile" else 0)
         return self._ask(entrant, timeout, "prepare", calls, self._turn_seconds)
 

@@ -6,12 +6,12 @@ Each shortcut leans on upstream's private ways, so none is taken on a version th
 import contextlib
 import gc
 import logging
+import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from torch._export import utils as export_utils
 from torch.fx import GraphModule
 
 from explorer.capture.hooks import Hooks
@@ -24,10 +24,14 @@ from explorer.record.run import Record
 # Each formats the whole graph, once for each partition, for a debug log.
 _LOGS_THE_GRAPH = ("_partition_and_lower_one_graph_module", "_create_partitions_in_graph_module")
 _WALKS_NAMESPACES = "_collect_all_valid_cia_ops"
+_RELEASE = re.compile(r"[\d.]+(post\d+)?(\+\w+)?")
 
 
 def are_safe() -> bool:
-    return machine.pair_problem(machine.version("executorch"), machine.version("torch")) is None
+    """Whether these are releases of a supported pair, and not nightlies."""
+    versions = machine.version("executorch"), machine.version("torch")
+    are_releases = all(_RELEASE.fullmatch(version) for version in versions)
+    return are_releases and machine.pair_problem(*versions) is None
 
 
 @contextlib.contextmanager
@@ -48,6 +52,8 @@ def in_lowering(
 
 def _list_composite_ops_once(hooks: Hooks) -> None:
     """Each decomposition walks some fifty namespaces, and lists all composite ops anew for each."""
+    from torch._export import utils as export_utils
+
     thread, materialize = threading.get_ident(), export_utils._materialize_cpp_cia_ops
     last_walk = None
 
