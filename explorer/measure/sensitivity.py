@@ -94,6 +94,9 @@ class _Nudger:
         if not _is_float(tensor) or (tensor.is_floating_point() and tensor.equal(tensor.round())):
             return tensor
         factor = self._noise(tensor).mul_(self._arithmetic(node, tensor).nudge).add_(1)
+        # It may be the largest weight, so a plain one gets no further copy.
+        if tensor.dtype == factor.dtype and tensor.stride() == factor.stride():
+            return factor.mul_(tensor)
         return torch.empty_like(tensor).copy_(tensor * factor)
 
     def _a_step_off(self, quantised: Any) -> Any:

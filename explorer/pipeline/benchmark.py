@@ -45,6 +45,7 @@ class _Entrant:
 def benchmark(harness: Harness) -> None:
     record, stages = harness.record, harness.stages
     stages.begin("benchmark", "starting the contenders")
+    harness.unload()
     entrants = _entrants(harness)
     examples = {method: harness.inputs[method][0] for method in harness.methods_that_ran}
     races = [
