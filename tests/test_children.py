@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 import torch
-from processes import workers
+from processes import wait_until, workers
 from support import explore, statuses
 from torch import nn
 
@@ -48,6 +48,23 @@ def test_a_launcher_that_was_killed_is_replaced():
             worker.call(time.sleep, 50)
     with Worker(60) as worker:
         assert worker.call(abs, -1) == 1
+
+
+def test_children_that_are_killed_while_the_model_lowers_are_started_again(monkeypatch):
+    with Worker(60) as worker:
+        launcher_id = worker.call(os.getppid)
+    lower, before = driving.lower, workers()
+
+    def lower_and_kill(*args):
+        wait_until(lambda: workers() - before)
+        [child] = map(psutil.Process, workers() - before)
+        assert child.ppid() == launcher_id
+        child.kill()
+        wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE)
+        lower(*args)
+
+    monkeypatch.setattr(driving, "lower", lower_and_kill)
+    assert statuses(explore(nn.ReLU(), X, "verify", backend="portable"))["verify"] == "ok"
 
 
 def test_a_child_gets_the_present_folder_path_and_environment(tmp_path, monkeypatch):
@@ -103,10 +120,7 @@ if os.getpid() != {os.getpid()}:
     lower, time_it, imported_first = driving.lower, benchmark.benchmark, []
 
     def lower_once_the_import_has_begun(*args):
-        deadline = time.monotonic() + 120
-        while not (tmp_path / "begun").exists():
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        wait_until((tmp_path / "begun").exists)
         lower(*args)
 
     def noting(harness):

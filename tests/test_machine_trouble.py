@@ -7,12 +7,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 
 import psutil
 import pytest
 import torch
 from executorch.runtime import Runtime
+from processes import wait_until
 from support import Apply, explore, plain_edge, statuses
 from torch import nn
 
@@ -121,13 +121,6 @@ def test_a_model_with_no_ops_has_no_gap(function, backend):
     run = explore(Apply(function), X, "benchmark", backend=backend)
     assert not is_blamed(run)
     assert run.gaps.empty
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_gone(process):

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import pickle
+import select
 import signal
 import socket
 from collections.abc import Callable, Sequence
@@ -57,6 +58,13 @@ class Worker:
     @property
     def alive(self) -> bool:
         return not self._channel.closed
+
+    def close_if_dead(self) -> None:
+        """For one that has been idle, and whose death is therefore not a model's doing."""
+        watching = select.poll()
+        watching.register(self._channel, select.POLLHUP)
+        if watching.poll(0):
+            self.close()
 
     def hold(self, factory: Callable[..., Any], *args: Any) -> None:
         """Make `factory(*args)` in the child, in place of what it held."""

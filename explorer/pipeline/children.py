@@ -27,6 +27,8 @@ class Children(contextlib.ExitStack):
 
     def start_ahead(self, model: torch.nn.Module | None, *, timed: bool) -> None:
         """Have the children do their imports while the model is lowered."""
+        for worker in self.living():
+            worker.close_if_dead()
         # A machine that can start no child is reported by the stage that needs one.
         with contextlib.suppress(OSError):
             self.worker("program")
