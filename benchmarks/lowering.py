@@ -26,10 +26,9 @@ CASES = (
     *(f"{name}:xnnpack:{until}" for name in ("minilm", "distilgpt2") for until in ("emit", "tag")),
     "minilm:xnnpack:benchmark",
     "distilgpt2:xnnpack:benchmark",
+    "linears:xnnpack:benchmark",
     "minilm:xnnpack:emit:warm",
     "minilm:xnnpack:benchmark:warm",
-    "minilm:vulkan:emit",
-    "linears:xnnpack:benchmark",
 )
 RETAG = {
     "xnnpack": {"operator_blocklist": ["aten.gelu.default", "aten.tanh.default"]},

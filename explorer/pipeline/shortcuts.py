@@ -44,6 +44,7 @@ def in_lowering(
             for backend in recipe.backends:
                 backend.reuse_setup(hooks, {} if kept is None else kept[backend.name])
             _list_composite_ops_once(hooks)
+            _share_provenance(hooks)
             # Such a pass may run a module that it has edited and not recompiled, and get old code.
             if not recipe.runs_users_code:
                 _defer_code(hooks)
@@ -66,6 +67,13 @@ def _list_composite_ops_once(hooks: Hooks) -> None:
             last_walk = walk
 
     hooks.set(export_utils, "_materialize_cpp_cia_ops", once_for_each_walk)
+
+
+def _share_provenance(hooks: Hooks) -> None:
+    """Each retrace copies every node's whole history, which never changes. Torch 2.15 shares it."""
+    from torch.fx.traceback import NodeSource
+
+    hooks.set(NodeSource, "__deepcopy__", lambda source, memo: source)
 
 
 def _defer_code(hooks: Hooks) -> None:
