@@ -77,8 +77,8 @@ def _apply(run: PassRun, graph: Graph) -> Graph:
 def text(line: Line) -> str:
     value = f": {line.value}" if line.value else ""
     call = f"{line.target}({line.args})" if line.args else line.target
-    meta = f"  # {'; '.join(map('='.join, line.meta))}" if line.meta else ""
-    return f"{line.key}{value} = {call}{meta}"
+    meta = "; ".join(f"{name}={text}" for name, text in line.meta)
+    return f"{line.key}{value} = {call}" + (f"  # {meta}" if meta else "")
 
 
 def diff(before: Graph, after: Graph) -> list[Row]:

@@ -68,7 +68,8 @@ def _cell(value: Cell) -> str:
 
 
 def _span(code: str) -> str:
-    ticks, space = _ticks_beyond(code), " " * ("`" in code)
+    ticks = _ticks_beyond(code)
+    space = " " if "`" in code else ""
     return f"{ticks}{space}{code}{space}{ticks}"
 
 

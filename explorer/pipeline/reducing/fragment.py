@@ -225,4 +225,6 @@ def _literal(value: Any, names: Mapping[Node, str] | None = None) -> str:
 
 
 def _tuple(items: list[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    if len(items) == 1:
+        return f"({items[0]},)"
+    return f"({', '.join(items)})"

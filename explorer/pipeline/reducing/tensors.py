@@ -11,7 +11,8 @@ _MOST_WRITTEN_OUT = 32
 
 def random_like(tensor: torch.Tensor) -> str:
     """It keeps what an op may need: the layout, the sign, and the range of indices."""
-    shape, dtype = list(tensor.shape), f", dtype={tensor.dtype}" * (tensor.dtype != torch.float32)
+    shape = list(tensor.shape)
+    dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
     if not tensor.any():
         made = f"torch.zeros({shape}{dtype})"
     elif (tensor == 1).all():
