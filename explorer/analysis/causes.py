@@ -43,21 +43,22 @@ def telling_refusal(index: Index, op: Op) -> Refusal:
 
 @once_for_each_run
 def causes(index: Index) -> list[Cause]:
-    weight_makers = _weight_makers(index)
+    weight_makers, fragmented = _weight_makers(index), _fragmented_calls(index)
     groups: dict[tuple[Kind, object], list[Op]] = defaultdict(list)
     for op in index.cpu_ops:
-        groups[_group(index, op, weight_makers)].append(op)
+        groups[_group(index, op, weight_makers, fragmented)].append(op)
     return [_cause(index, kind, members) for (kind, _), members in groups.items()]
 
 
-def _group(index: Index, op: Op, weight_makers: dict[int, int]) -> tuple[Kind, object]:
+def _group(
+    index: Index, op: Op, weight_makers: dict[int, int], fragmented: set[int]
+) -> tuple[Kind, object]:
     """The op's kind of cause, and what it shares with the others of the same cause."""
     refusal = telling_refusal(index, op)
     if op.id in weight_makers:
         maker = index.record.ops[weight_makers[op.id]]
         return "constant_weight", (index.origin_op(maker), maker.site.file, maker.site.line)
-    pieces = [] if op.origin is None else index.pieces_of[op.origin]
-    if _is_fragmented(index, pieces) and not all(piece.constant for piece in pieces):
+    if op.origin in fragmented:
         return "decomposition", index.origin_op(op)
     if op.constant and not op.quantisation:
         return "constant_work", None
@@ -68,8 +69,15 @@ def _group(index: Index, op: Op, weight_makers: dict[int, int]) -> tuple[Kind, o
     return "cpu_op", op.op
 
 
+def _fragmented_calls(index: Index) -> set[int]:
+    calls = {op.origin for op in index.cpu_ops if op.origin is not None}
+    return {call for call in calls if _is_fragmented(index, index.pieces_of[call])}
+
+
 def _is_fragmented(index: Index, pieces: list[Op]) -> bool:
     """Whether a call's pieces run in several places, with more than one of them on the CPU."""
+    if all(piece.constant for piece in pieces):
+        return False
     declined = sum(piece.id not in index.partition_of for piece in pieces)
     return len(pieces) > 2 and declined > 1 and len({index.place(op.id) for op in pieces}) > 1
 

@@ -3,7 +3,8 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.record import units
@@ -18,8 +19,7 @@ _RENAMED = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Decomposition:
+class Decomposition(Struct, frozen=True, kw_only=True):
     """What became of one ATen call.
 
     Attributes:

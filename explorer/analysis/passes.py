@@ -2,9 +2,9 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
 
 from explorer.analysis.index import Index
 from explorer.record import units
@@ -15,7 +15,7 @@ Graph = dict[str, Line]
 _CONTEXT_LINES = 2
 
 
-class Row(NamedTuple):
+class Row(Struct, frozen=True):
     """A line of a diff. Both sides are None where unchanged lines are left out."""
 
     before: Line | None
@@ -23,8 +23,7 @@ class Row(NamedTuple):
     left_out: int = 0
 
 
-@dataclass(frozen=True)
-class Fate:
+class Fate(Struct, frozen=True):
     """What one pass did to one op."""
 
     stage: str
@@ -32,8 +31,7 @@ class Fate:
     metadata_only: bool
 
 
-@dataclass(frozen=True)
-class _Effect:
+class _Effect(Struct, frozen=True):
     op_ids: tuple[int, ...]
     words: str
     metadata_only: bool = False
@@ -77,7 +75,7 @@ def _apply(run: PassRun, graph: Graph) -> Graph:
 def text(line: Line) -> str:
     value = f": {line.value}" if line.value else ""
     call = f"{line.target}({line.args})" if line.args else line.target
-    meta = "; ".join(f"{name}={text}" for name, text in line.meta)
+    meta = "; ".join(map("=".join, line.meta))
     return f"{line.key}{value} = {call}" + (f"  # {meta}" if meta else "")
 
 
@@ -111,10 +109,10 @@ def diff(before: Graph, after: Graph) -> list[Row]:
     return shown
 
 
-def ops_of(index: Index, history: PassHistory, ids: Iterable[int]) -> list[int]:
+def ops_of(index: Index, history: PassHistory, ids: Sequence[int]) -> Sequence[int]:
     """Before the edge graph exists, a line stands for ATen calls."""
     if history.stage != "decompose":
-        return list(ids)
+        return ids
     return [op.id for call in ids for op in index.pieces_of[call]]
 
 

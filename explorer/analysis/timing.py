@@ -62,6 +62,7 @@ def is_noisy(timing: Timing) -> bool:
     return spread > _NOISY_SPREAD * middle or drift > _NOISY_DRIFT * middle
 
 
+@functools.lru_cache(maxsize=64)
 def ratio(above: Timing, below: Timing) -> Ratio:
     """One timing's median over another's, with a bootstrap interval.
 

@@ -2,9 +2,10 @@
 
 import functools
 import re
-import sys
 from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 ReasonKind = Literal["reported", "derived", "unknown"]
 # What a refusal is about, so that analysis need not parse a partitioner's wording.
@@ -50,15 +51,16 @@ class Input:
         return order != sorted(order) and (len(self.shape or ()) != 4 or order != channels_last)
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(Struct, frozen=True):
     file: str
     line: int
     function: str
 
-    def __post_init__(self) -> None:
-        # A large run is read with these few names some hundred thousand times over.
-        object.__setattr__(self, "file", sys.intern(self.file))
+
+@functools.lru_cache(maxsize=4096)
+def _shared(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """The first of the stacks that equal this one. A large run has a few, many times over."""
+    return frames
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +74,9 @@ class Site:
     module_type: str = ""
     frames: tuple[Frame, ...] = ()
     instruction: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "frames", _shared(self.frames))
 
     @property
     def file(self) -> str | None:

@@ -61,7 +61,7 @@ def broken_reference(record: Record) -> str | None:
 
 
 def _outside(ids: Iterable[int | None], count: int) -> bool:
-    return any(item is not None and not 0 <= item < count for item in ids)
+    return not set(ids) <= {None, *range(count)}
 
 
 def _history_ids(history: PassHistory) -> Iterator[int]:

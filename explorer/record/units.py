@@ -42,6 +42,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+@functools.lru_cache(maxsize=4096)
 def tensor(dtype: str | None, shape: Shape | None) -> str:
     if shape is None:
         return dtype or ""

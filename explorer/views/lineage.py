@@ -24,18 +24,23 @@ _Told = Iterator[tuple[int, StoryLine]]
 def with_ops(page: Page, index: Index) -> Page:
     """The page with this run's ops and source files, which give it a detail pane."""
     record = index.record
-    paths = dict.fromkeys(frame.file for op in record.ops for frame in op.site.frames)
+    stacks = dict.fromkeys(op.site.frames for op in record.ops)
+    paths = dict.fromkeys(frame.file for stack in stacks for frame in stack)
     files = [
         SourceFile(name=short_path(path), path=path, lines=record.sources.get(path, {}))
         for path in paths
     ]
     file_numbers = {path: number for number, path in enumerate(paths)}
+    frames = {
+        stack: [OpFrame(file=file_numbers[each.file], line=each.line) for each in stack]
+        for stack in stacks
+    }
     stories = _stories(index)
-    ops = [_op(index, op, file_numbers, stories[op.id]) for op in record.ops]
+    ops = [_op(index, op, frames[op.site.frames], stories[op.id]) for op in record.ops]
     return replace(page, ops=ops, op_count=len(ops), files=files)
 
 
-def _op(index: Index, op: graph.Op, file_numbers: dict[str, int], story: list[StoryLine]) -> Op:
+def _op(index: Index, op: graph.Op, frames: list[OpFrame], story: list[StoryLine]) -> Op:
     label = op_label(op.op)
     partition = index.partition_of.get(op.id)
     inputs = op.inputs
@@ -46,7 +51,7 @@ def _op(index: Index, op: graph.Op, file_numbers: dict[str, int], story: list[St
         op=label,
         call=f"{op.name}: {units.tensor(op.out_dtype, op.out_shape)} = {label}({op.call})",
         module=op.site.module,
-        frames=[OpFrame(file=file_numbers[each.file], line=each.line) for each in op.site.frames],
+        frames=frames,
         place=index.place(op.id),
         partition=partition.id if partition else None,
         inputs=inputs,

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from explorer.analysis.decomposition import decompositions
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import precisions
@@ -46,8 +48,7 @@ def input_rows(index: Index) -> Iterator[InputRow]:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class OpRow:
+class OpRow(Struct, frozen=True, kw_only=True):
     """An op of the edge graph. `place` is its backend, or `cpu`, or None before tagging."""
 
     id: int
@@ -75,7 +76,7 @@ class OpRow:
 
 @run_table("ops", OpRow)
 def op_rows(index: Index) -> Iterator[OpRow]:
-    for op in index.record.ops:
+    for op, precision in zip(index.record.ops, precisions(index), strict=True):
         partition = index.partition_of.get(op.id)
         yield OpRow(
             id=op.id,
@@ -96,14 +97,13 @@ def op_rows(index: Index) -> Iterator[OpRow]:
             name=op.name,
             origin=op.origin,
             branch=op.branch,
-            precision=precisions(index)[op.id],
+            precision=precision,
             site=op.site,
             place=index.place(op.id),
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class DecompositionRow:
+class DecompositionRow(Struct, frozen=True, kw_only=True):
     origin_op: str
     decision: str
     decided_by: str | None

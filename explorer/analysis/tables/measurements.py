@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from explorer.analysis import timing
 from explorer.analysis.index import CPU, Index
 from explorer.analysis.tables.columns import Private
@@ -104,8 +106,7 @@ def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class EventRow:
+class EventRow(Struct, frozen=True, kw_only=True):
     """A timed instruction or kernel. `share` is of one call; `launch` is a row of `kernels`."""
 
     method: str

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from explorer.analysis.index import Index
 from explorer.analysis.tables.columns import Private
 from explorer.analysis.tables.registry import run_table
@@ -11,8 +13,7 @@ from explorer.record.graph import Shape
 from explorer.record.program import Instruction, PlannedTensor
 
 
-@dataclass(frozen=True, kw_only=True)
-class MemoryRow:
+class MemoryRow(Struct, frozen=True, kw_only=True):
     op_id: int | None
     method: str
     arena: int

@@ -57,12 +57,15 @@ def _totals(index: Index, stage: str) -> list[_Total]:
     for history in (each for each in index.record.histories if each.stage == stage):
         backend = backends.get(history.partition or "")
         times_run: Counter[str] = Counter()
+        ops = sum(line.is_op for line in history.start)
         for run, _, after in replay(history):
+            if run.changes_graph:
+                ops = sum(line.is_op for line in after.values())
             if run.status in ("between", "skipped"):
                 continue
             times_run[run.name] += 1
             key = (backend, run.name, times_run[run.name])
             total = totals.setdefault(key, _Total(name=run.name, backend=backend))
             total.ms += run.seconds * 1000
-            total.ops_after += sum(line.is_op for line in after.values())
+            total.ops_after += ops
     return list(totals.values())

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from explorer.analysis import trace
 from explorer.analysis.index import CPU, Index
@@ -15,8 +16,7 @@ from explorer.record.measurements import Event
 _MOST_SPANS = 600
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Span:
+class _Span(Struct, frozen=True, kw_only=True):
     method: str
     lane: str
     place: str

@@ -2,7 +2,8 @@
 
 import functools
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
@@ -15,8 +16,7 @@ from explorer.views.table import Column, table
 from explorer.views.words import location, op_label
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Route:
+class _Route(Struct, frozen=True, kw_only=True):
     """How a call was decomposed, in the page's words. Calls with equal routes can share a row."""
 
     op: str
@@ -27,8 +27,7 @@ class _Route:
     inductor_into: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Calls:
+class _Calls(Struct, frozen=True, kw_only=True):
     """One or more calls that took the same route."""
 
     route: _Route

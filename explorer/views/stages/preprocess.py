@@ -1,7 +1,8 @@
 """The `preprocess` panel: the backend's passes, and the tables that it added."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from explorer.analysis.index import Index
 from explorer.plots.figures.passes import passes_figure
@@ -47,8 +48,7 @@ def _inserted_copies(index: Index) -> Tab | None:
     return tab("Inserted copies", copies)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _SheetRow:
+class _SheetRow(Struct, frozen=True, kw_only=True):
     partition: str
     cells: tuple[Cell, ...]
     op_ids: Ops
