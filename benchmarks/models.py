@@ -1,9 +1,10 @@
 """The Hugging Face models that the benchmarks and the slow tests use."""
 
+from typing import Any
+
 import torch
 from sklearn.datasets import load_sample_images
 from transformers import (
-    AutoConfig,
     AutoModel,
     AutoModelForCausalLM,
     AutoModelForImageClassification,
@@ -26,21 +27,25 @@ class FirstOutput(torch.nn.Module):
         return self.model(ids)[0]
 
 
+def cut(name: str, layers: int = 2, kind: Any = AutoModel, **settings: Any) -> Any:
+    """A pretrained model's first layers."""
+    return kind.from_pretrained(name, num_hidden_layers=layers, dtype=torch.float32, **settings)
+
+
+def tokens(count: int = 128) -> torch.Tensor:
+    return torch.randint(1000, 20000, (1, count), generator=torch.Generator().manual_seed(0))
+
+
 def build(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
     """On 1x32 tokens."""
     kind = AutoModel if name == "minilm" else AutoModelForCausalLM
     model = kind.from_pretrained(NAMES[name], use_cache=False, dtype=torch.float32)
-    ids = torch.randint(1000, 20000, (1, 32), generator=torch.Generator().manual_seed(0))
-    return FirstOutput(model).eval(), (ids,)
+    return FirstOutput(model).eval(), (tokens(32),)
 
 
 def two_layers(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
     """Its first two layers with no head, on 1x128 tokens."""
-    config = AutoConfig.from_pretrained(NAMES[name], use_cache=False)
-    config.num_hidden_layers = 2
-    model = AutoModel.from_pretrained(NAMES[name], config=config, dtype=torch.float32)
-    ids = torch.randint(1000, 20000, (1, 128), generator=torch.Generator().manual_seed(0))
-    return FirstOutput(model).eval(), (ids,)
+    return FirstOutput(cut(NAMES[name], use_cache=False)).eval(), (tokens(),)
 
 
 def linears() -> tuple[torch.nn.Module, tuple[torch.Tensor]]:

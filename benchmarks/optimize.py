@@ -15,17 +15,10 @@ import models
 import torch
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import to_edge_transform_and_lower
-from transformers import AutoModel, AutoModelForTextEncoding
+from models import cut, tokens
+from transformers import AutoModelForTextEncoding
 
 import explorer
-
-
-def cut(name: str, layers: int = 2, kind: Any = AutoModel, **settings: Any) -> Any:
-    return kind.from_pretrained(name, num_hidden_layers=layers, dtype=torch.float32, **settings)
-
-
-def tokens() -> torch.Tensor:
-    return torch.randint(1000, 20000, (1, 128), generator=torch.Generator().manual_seed(0))
 
 
 def image() -> torch.Tensor:

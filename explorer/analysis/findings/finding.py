@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from explorer.analysis.causes import rough_work
 from explorer.analysis.findings.remedy import Remedy
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.record import units
 
 Severity = Literal["error", "warning", "info"]
@@ -51,18 +51,22 @@ class Finding:
     evidence: str = ""
 
 
+@once_for_each_run
+def _all_work(index: Index) -> float:
+    return sum(map(rough_work, index.record.ops)) or 1.0
+
+
 class Costs:
     """Puts a cost on ops: their time where they were timed, and otherwise their rough work."""
 
     def __init__(self, index: Index) -> None:
         self._index = index
-        self._all_work = sum(map(rough_work, index.record.ops)) or 1.0
 
     def measured(self, ms: float) -> Cost:
         return Cost(min(1.0, ms / self._index.total_ms), ms)
 
     def estimated(self, work: float) -> Cost:
-        return Cost(min(1.0, work / self._all_work))
+        return Cost(min(1.0, work / _all_work(self._index)))
 
     def of_ops(self, op_ids: tuple[int, ...]) -> Cost:
         """Where steps were timed apart, in the one of which they take most."""

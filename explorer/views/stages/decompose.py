@@ -32,22 +32,26 @@ class _Calls(Struct, frozen=True, kw_only=True):
 
     route: _Route
     rows: list[DecompositionRow]
+    op_ids: list[int]
+    places: Counter[str]
 
     @property
     def first(self) -> DecompositionRow:
         return self.rows[0]
 
-    @property
-    def op_ids(self) -> list[int]:
-        return [op_id for row in self.rows for op_id in row.op_ids]
+
+def _calls(index: Index, route: _Route, rows: list[DecompositionRow]) -> _Calls:
+    op_ids = [op_id for row in rows for op_id in row.op_ids]
+    places = _counted(tuple(map(index.place, op_ids)))
+    return _Calls(route=route, rows=rows, op_ids=op_ids, places=places)
 
 
 def tabs(index: Index) -> list[Tab | None]:
-    single_calls = [_Calls(route=_route(row), rows=[row]) for row in decomposition_rows(index)]
+    single_calls = [_calls(index, _route(row), [row]) for row in decomposition_rows(index)]
     return [
         _by_op(index, single_calls),
         _flow(index),
-        _every_call(index, single_calls),
+        _every_call(single_calls),
         tab("Edge passes", pass_list(index, "decompose")),
     ]
 
@@ -68,12 +72,12 @@ def _by_op(index: Index, single_calls: list[_Calls]) -> Tab | None:
     by_route = defaultdict(list)
     for call in single_calls:
         by_route[call.route].append(call.first)
-    groups = [_Calls(route=route, rows=rows) for route, rows in by_route.items()]
+    groups = [_calls(index, route, rows) for route, rows in by_route.items()]
     groups.sort(key=lambda calls: -len(calls.first.op_ids))
     columns: list[Column[_Calls]] = [
         Column("ATen op", "code", lambda calls: calls.route.op),
         Column("calls", "int", lambda calls: len(calls.rows)),
-        *_route_columns(index),
+        *_route_columns(),
     ]
     return tab("By op", table(groups, columns, ops=lambda calls: calls.op_ids))
 
@@ -86,35 +90,31 @@ def _flow(index: Index) -> Tab | None:
     )
 
 
-def _every_call(index: Index, single_calls: list[_Calls]) -> Tab | None:
+def _every_call(single_calls: list[_Calls]) -> Tab | None:
     columns: list[Column[_Calls]] = [
         Column("#", "int", lambda call: call.first.origin),
         Column("ATen op", "code", lambda call: call.route.op),
         Column("line", "path", lambda call: location(call.first.site)),
-        *_route_columns(index),
+        *_route_columns(),
     ]
     return tab("Every call", table(single_calls, columns, ops=lambda call: call.op_ids))
 
 
-def _route_columns(index: Index) -> list[Column[_Calls]]:
+def _route_columns() -> list[Column[_Calls]]:
     return [
         Column("decision", "status", lambda calls: calls.route.decision),
         Column(
             "runs on",
             "backend",
-            lambda calls: _places_text(_places(index, calls.op_ids)),
+            lambda calls: _places_text(calls.places),
             key=True,
-            tags=lambda calls: list(_places(index, calls.op_ids)),
+            tags=lambda calls: list(calls.places),
         ),
         Column("into", "text", lambda calls: calls.route.into),
         Column("decided by", "text", lambda calls: calls.route.decided_by),
         Column("after the backend's table", "text", lambda calls: calls.route.backend_into),
         Column("after Inductor", "text", lambda calls: calls.route.inductor_into),
     ]
-
-
-def _places(index: Index, op_ids: list[int]) -> Counter[str]:
-    return _counted(tuple(map(index.place, op_ids)))
 
 
 @functools.lru_cache(maxsize=64)
