@@ -8,7 +8,7 @@ from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from explorer.record.experiments import ReplayedPass
-from explorer.record.graph import Op, Partition, Refusal, Site
+from explorer.record.graph import Frame, Op, Partition, Refusal, Site
 from explorer.record.measurements import Check, Event, Profile
 from explorer.record.program import Instruction
 from explorer.record.run import Record
@@ -41,6 +41,13 @@ class Index:
         for op in self.record.ops:
             if op.origin is not None:
                 found[op.origin].append(op)
+        return found
+
+    @cached_property
+    def ops_by_stack(self) -> dict[tuple[Frame, ...], list[int]]:
+        found: dict[tuple[Frame, ...], list[int]] = {}
+        for op in self.record.ops:
+            found.setdefault(op.site.frames, []).append(op.id)
         return found
 
     @cached_property

@@ -57,14 +57,21 @@ def _peak(arena: Arena, own: list[PlannedTensor]) -> Peak:
 
 def _fullest_step(tensors: list[PlannedTensor]) -> int:
     starting: dict[int, list[PlannedTensor]] = defaultdict(list)
+    growth: dict[int, int] = defaultdict(int)
     for tensor in tensors:
         starting[tensor.first].append(tensor)
+        growth[tensor.first] += tensor.bytes
+        growth[tensor.last + 1] -= tensor.bytes
     live: list[PlannedTensor] = []
-    fullest, most = 0, -1
-    for step in sorted(starting):
-        live = [tensor for tensor in (*live, *starting[step]) if tensor.last >= step]
-        if sum(tensor.bytes for tensor in live) > most and (covered := _covered(live)) > most:
-            fullest, most = step, covered
+    fullest, most, summed = 0, -1, 0
+    for step in sorted(growth):
+        live += starting[step]
+        summed += growth[step]
+        # Tensors may overlap, so their sum is only a bound.
+        if starting[step] and summed > most:
+            live = [tensor for tensor in live if tensor.last >= step]
+            if (covered := _covered(live)) > most:
+                fullest, most = step, covered
     return fullest
 
 

@@ -24,7 +24,7 @@ _Told = Iterator[tuple[int, StoryLine]]
 def with_ops(page: Page, index: Index) -> Page:
     """The page with this run's ops and source files, which give it a detail pane."""
     record = index.record
-    stacks = dict.fromkeys(op.site.frames for op in record.ops)
+    stacks = index.ops_by_stack
     paths = dict.fromkeys(frame.file for stack in stacks for frame in stack)
     files = [
         SourceFile(name=short_path(path), path=path, lines=record.sources.get(path, {}))

@@ -52,9 +52,10 @@ def _listing(index: Index) -> CodeBlock | None:
 
 def _lines(index: Index) -> Iterator[_Line]:
     record = index.record
-    ops_under = _ops_under_each_line(record)
-    innermost = {(op.site.file, op.site.line) for op in record.ops}
-    for file in dict.fromkeys(frame.file for call in record.aten for frame in call.site.frames):
+    ops_under = _ops_under_each_line(index)
+    innermost = {(stack[-1].file, stack[-1].line) for stack in index.ops_by_stack if stack}
+    stacks = dict.fromkeys(call.site.frames for call in record.aten)
+    for file in dict.fromkeys(frame.file for stack in stacks for frame in stack):
         texts = record.sources.get(file, {})
         for number in sorted(texts):
             if number - 1 not in texts:
@@ -64,13 +65,13 @@ def _lines(index: Index) -> Iterator[_Line]:
             yield _Line(text=texts[number], number=number, op_ids=op_ids, only_calls=only_calls)
 
 
-def _ops_under_each_line(record: Record) -> dict[tuple[str, int], list[int]]:
+def _ops_under_each_line(index: Index) -> dict[tuple[str, int], list[int]]:
     """By file and line, the ops that have that line anywhere in their stack."""
     found = defaultdict(list)
-    for op in record.ops:
-        for file_and_line in {(frame.file, frame.line) for frame in op.site.frames}:
-            found[file_and_line].append(op.id)
-    return found
+    for stack, op_ids in index.ops_by_stack.items():
+        for file_and_line in {(frame.file, frame.line) for frame in stack}:
+            found[file_and_line] += op_ids
+    return {file_and_line: sorted(op_ids) for file_and_line, op_ids in found.items()}
 
 
 def _count_by_place(index: Index, op_ids: Ops) -> list[tuple[str, int]]:

@@ -1,5 +1,6 @@
 """How the page names ops, source lines and results."""
 
+import functools
 from collections.abc import Iterable
 
 from explorer.analysis.decomposition import tally
@@ -9,6 +10,7 @@ from explorer.record.run import Record
 from explorer.views.schema import Ops
 
 
+@functools.lru_cache(maxsize=4096)
 def op_label(op: str) -> str:
     return op.removeprefix("aten.").removesuffix(".default")
 
@@ -18,6 +20,7 @@ def op_tally(index: Index, op_ids: Iterable[int]) -> str:
     return tally(index.record.ops[op_id].op for op_id in op_ids)
 
 
+@functools.lru_cache(maxsize=4096)
 def file_and_line(file: str | None, line: int | None) -> str | None:
     return f"{short_path(file)}:{line}" if file else None
 

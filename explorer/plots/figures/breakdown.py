@@ -22,11 +22,11 @@ _FRAME = "#4b5561"
 _Piece = tuple[tuple[int, ...], float]
 
 
-@dataclass
+@dataclass(slots=True)
 class _Cell:
     label: str
     value: float = 0.0
-    op_ids: set[int] = field(default_factory=set)
+    op_ids: list[int] = field(default_factory=list)
     inside: dict[object, "_Cell"] = field(default_factory=dict)
 
 
@@ -101,7 +101,7 @@ def breakdown_figure(index: Index, measure: Measure) -> Spec | None:
         "hovertext": [style.text(*cell.label.split("\n")) for cell, _ in cells],
         "hovertemplate": "%{hovertext}<br>%{text}<extra></extra>",
         "outsidetextfont": {"color": "white"},
-        "customdata": [style.ids(sorted(cell.op_ids)) for cell, _ in cells],
+        "customdata": [style.ids(sorted(set(cell.op_ids))) for cell, _ in cells],
         "marker": {
             "colors": [_colour(index, palette, cell) for cell, _ in cells],
             "line": {"width": 0.5, "color": NEUTRAL},
@@ -132,16 +132,17 @@ def _tree(index: Index, measure: Measure) -> _Cell:
     for op_ids, amount in measure.pieces(index):
         if amount <= 0:
             continue
-        own = [ops[each] for each in sorted({hosts.get(op_id, op_id) for op_id in op_ids})]
+        own_ids = sorted({hosts.get(op_id, op_id) for op_id in op_ids})
+        own = [ops[each] for each in own_ids]
         path = [root]
         for key, label in _steps(sorted(own, key=rough_work, reverse=True)):
             if key not in path[-1].inside:
                 path[-1].inside[key] = _Cell(label)
             path.append(path[-1].inside[key])
-        served = {*op_ids, *(op.id for op in own)}
+        served = (*op_ids, *own_ids)
         for cell in path:
             cell.value += amount
-            cell.op_ids |= served
+            cell.op_ids += served
     for cell in root.inside.values():
         _join_wrappers(cell)
     return root

@@ -1,5 +1,6 @@
 """The time of one profiled call by op, module or backend, with what is left over."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -72,10 +73,15 @@ def _group_name(op: Op, place: str, by: str) -> str:
         return units.short_op(op.op)
     if by == "backend":
         return place
-    path = op.site.module.split(".")
+    return _module_group(op.site.module)
+
+
+@functools.lru_cache(maxsize=4096)
+def _module_group(module: str) -> str:
+    """Layers that differ only in their number are one bar."""
+    path = module.split(".")
     if len(path) == 1:
-        return op.site.module or "(top module)"
-    # Layers that differ only in their number are one bar.
+        return module or "(top module)"
     return ".".join("*" if part.isdigit() else part for part in path)
 
 
