@@ -77,7 +77,7 @@ def _fragmented_calls(index: Index) -> set[int]:
 def _is_fragmented(index: Index, pieces: list[Op]) -> bool:
     """Whether a call's pieces run in several places, with more than one of them on the CPU."""
     if all(piece.constant for piece in pieces):
-        return False
+        return False  # Folding them is the better cure.
     declined = sum(piece.id not in index.partition_of for piece in pieces)
     return len(pieces) > 2 and declined > 1 and len({index.place(op.id) for op in pieces}) > 1
 

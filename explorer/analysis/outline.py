@@ -88,11 +88,16 @@ def opened_at_first(root: Group, ops: Sequence[Op]) -> list[Group]:
 
     @cache
     def read_by(box: Group | int) -> set[int]:
-        return {source for op_id in _op_ids(box) for source in ops[op_id].inputs}
+        """The ops outside the box whose results it reads."""
+        own = _op_ids(box)
+        return {source for op_id in own for source in ops[op_id].inputs}.difference(own)
 
     @cache
+    def held_by(box: Group | int) -> set[int]:
+        return set(_op_ids(box))
+
     def feeds(maker: Group | int, reader: Group | int) -> bool:
-        return not read_by(reader).isdisjoint(_op_ids(maker))
+        return not read_by(reader).isdisjoint(held_by(maker))
 
     boxes, opened = list(root.parts), []
     tried: set[Group] = set()
@@ -128,9 +133,10 @@ class _Outliner:
         """One for each ATen call, with its quantise ops. Ops that `apart` tells apart stay so."""
         calls: dict[object, list[int]] = defaultdict(list)
         for op in self._ops:
-            host = self._ops[self._hosts.get(op.id, op.id)]
-            host = host if apart(host) == apart(op) else op
-            calls[("op", host.id) if host.origin is None else host.origin, apart(op)].append(op.id)
+            host, side = op, apart(op)
+            if op.id in self._hosts and apart(self._ops[self._hosts[op.id]]) == side:
+                host = self._ops[self._hosts[op.id]]
+            calls[("op", host.id) if host.origin is None else host.origin, side].append(op.id)
         pieces = [ids[0] if len(ids) == 1 else self._call(ids) for ids in calls.values()]
         return sorted(pieces, key=lambda piece: self.lead(piece).id)
 
@@ -153,9 +159,10 @@ class _Outliner:
     ) -> list[Group | int]:
         """The parts of the module at `prefix`, which holds these pieces."""
         members: dict[object, list[Group | int]] = defaultdict(list)
+        depth = len(prefix)
         for piece in pieces:
-            below = paths[piece][len(prefix) :]
-            members[below[0] if below else piece].append(piece)
+            path = paths[piece]
+            members[path[depth] if len(path) > depth else piece].append(piece)
         parts: list[Group | int] = []
         for name, inside in members.items():
             if not isinstance(name, str):

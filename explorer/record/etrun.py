@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -152,8 +153,9 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
     # Only deflate can be unpacked in bounded steps, whatever size the archive claims.
     if archive.getinfo(name).compress_type not in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
         raise RunFileError(f"is damaged: {name} uses a compression other than deflate")
-    with archive.open(name) as member:
-        data = member.read(limit + 1)
-    if len(data) > limit:
+    if archive.getinfo(name).file_size > limit:
         raise RunFileError(f"is too large: {name} unpacks to more than {limit:,} bytes")
-    return data
+    # It is read in steps, and never past the size that it claims.
+    with archive.open(name) as member, io.BytesIO() as data:
+        shutil.copyfileobj(member, data)
+        return data.getvalue()

@@ -67,7 +67,7 @@ def _lines(index: Index) -> Iterator[_Line]:
 
 def _ops_under_each_line(index: Index) -> dict[tuple[str, int], list[int]]:
     """By file and line, the ops that have that line anywhere in their stack."""
-    found = defaultdict(list)
+    found: dict[tuple[str, int], list[int]] = defaultdict(list)
     for stack, op_ids in index.ops_by_stack.items():
         for file_and_line in {(frame.file, frame.line) for frame in stack}:
             found[file_and_line] += op_ids

@@ -67,6 +67,13 @@ def test_a_run_too_large_to_open_is_not_saved(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [path]
 
 
+def understating_its_size(path):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as file:
+        file.writestr("manifest.json", MANIFEST)
+        file.writestr("record.json", b"{}" + b" " * 2**20)
+        file.getinfo("record.json").file_size = 2
+
+
 def test_source_text_can_be_left_out(saved, tmp_path):
     run = explorer.load(saved["xnnpack"])
     shared = run.save(tmp_path / "r.etrun", source=False)
@@ -94,6 +101,8 @@ def test_source_text_can_be_left_out(saved, tmp_path):
             ),
             "too large",
         ),
+        (lambda path, good: archive(path, manifest=MANIFEST + " " * 2**16), "too large"),
+        (lambda path, good: understating_its_size(path), "damaged"),
         (lambda path, good: archive(path, manifest=MANIFEST, record='{"ops": 3}'), "damaged"),
     ],
 )
