@@ -28,7 +28,11 @@ CASES = (
     "distilgpt2:xnnpack:benchmark",
     "linears:xnnpack:benchmark",
     "minilm:xnnpack:emit:warm",
+    "distilgpt2:xnnpack:emit:warm",
     "minilm:xnnpack:benchmark:warm",
+    "distilgpt2:xnnpack:benchmark:warm",
+    "minilm:vulkan:emit",
+    "minilm:aoti:codegen:warm",
 )
 RETAG = {
     "xnnpack": {"operator_blocklist": ["aten.gelu.default", "aten.tanh.default"]},
@@ -120,7 +124,7 @@ def main() -> None:
             both = [(pair["explorer"][figure], pair["plain"][figure]) for pair in pairs]
             ratio = statistics.median(ours / theirs for ours, theirs in both)
             values = ", ".join(f"{ours:.2f} / {theirs:.2f}" for ours, theirs in both)
-            print(f"{case:<32}{figure:<9}{ratio:.2f}x   {values}", flush=True)
+            print(f"{case:<35}{figure:<9}{ratio:.2f}x   {values}", flush=True)
 
 
 if __name__ == "__main__":
