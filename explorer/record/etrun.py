@@ -150,10 +150,11 @@ def _migrated(document: bytes, version: int) -> bytes:
 def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
     if name not in archive.namelist():
         raise RunFileError(f"is damaged: {name} is missing")
+    info = archive.getinfo(name)
     # Only deflate can be unpacked in bounded steps, whatever size the archive claims.
-    if archive.getinfo(name).compress_type not in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
+    if info.compress_type not in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
         raise RunFileError(f"is damaged: {name} uses a compression other than deflate")
-    if archive.getinfo(name).file_size > limit:
+    if info.file_size > limit:
         raise RunFileError(f"is too large: {name} unpacks to more than {limit:,} bytes")
     # It is read in steps, and never past the size that it claims.
     with archive.open(name) as member, io.BytesIO() as data:
