@@ -88,6 +88,7 @@ class Failure:
         cause: Set where it is of a family that is known.
         suggestion: What to do about it, where that was found while the model was at hand.
         explanation: Its cause in plain words, where that is known.
+        named_ops: The ops that the explanation names, by their short names.
     """
 
     stage: str
@@ -104,6 +105,7 @@ class Failure:
     cause: FailureCause | None = None
     suggestion: Suggestion | None = None
     explanation: str = ""
+    named_ops: tuple[str, ...] = ()
 
     @property
     def headline(self) -> str:
@@ -118,11 +120,20 @@ class Failure:
         return self.message.removeprefix(f"{self.explanation}\n")
 
     def restated(
-        self, lead: str, cause: FailureCause | None, advice: Suggestion | None
+        self,
+        lead: str,
+        cause: FailureCause | None,
+        advice: Suggestion | None,
+        named_ops: tuple[str, ...] = (),
     ) -> "Failure":
         """The failure with these plain words, in place of any earlier ones."""
         return dataclasses.replace(
-            self, message=self.as_raised, explanation=lead, cause=cause, suggestion=advice
+            self,
+            message=self.as_raised,
+            explanation=lead,
+            cause=cause,
+            suggestion=advice,
+            named_ops=named_ops,
         )
 
     def led_by_explanation(self) -> "Failure":

@@ -86,6 +86,17 @@ def test_a_later_failure_lends_nothing_to_the_first():
     assert record.stage("verify").detail == first.message
 
 
+@pytest.mark.parametrize(
+    ("named", "lead"), [(("relu",), ""), (("linear",), "relu at "), ((), "relu at ")]
+)
+def test_a_failures_place_leaves_out_an_op_that_its_explanation_names(named, lead):
+    lowered = Lowered(ops=["linear", "relu"]).failed(
+        "verify", op="aten.relu.default", op_id=1, explanation="It cannot.", named_ops=named
+    )
+    (message,) = lowered.run().findings.query("kind == 'failure'").message
+    assert message == f"It cannot ({lead}{lowered.record.ops[1].site.describe()})."
+
+
 def timed():
     events = [event("delegate", 5, 0, 1), event("kernel", 4, 0, 1, parent=0), event("op", 3, 2)]
     return Lowered(ops=["linear", "relu", "sort"], on_cpu=[2]).profiled(10, *events).run()

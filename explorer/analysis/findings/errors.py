@@ -101,7 +101,7 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
     message = _message(index, failure)
     if failure.op and (where := _where(failure, op)) and where not in message:
         name = units.short_op(failure.op)
-        place = where if f"`{name}`" in message else f"{name} at {where}"
+        place = where if name in failure.named_ops else f"{name} at {where}"
         message = f"{message.rstrip('.')} ({place})."
     cure = remedy(index, _advice(index, failure, op))
     if op and cure.fix is None and failure.cause not in STATE_CAUSES:

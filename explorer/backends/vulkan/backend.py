@@ -99,12 +99,13 @@ class Vulkan(Backend):
         ops = [record.ops[op_id] for partition in held for op_id in partition.op_ids]
         if not ops or any(op.out_shape is not None for op in ops):
             return None
-        names = units.listing(list(dict.fromkeys(f"`{units.short_op(op.op)}`" for op in ops)))
+        kinds = tuple(dict.fromkeys(units.short_op(op.op) for op in ops))
+        names = units.listing([f"`{kind}`" for kind in kinds])
         lead = (
             f"Reading a dynamic size makes a Vulkan partition that holds only {names}. It "
             "returns no tensor, which Vulkan cannot build."
         )
-        return failure.restated(lead, "backend_limit", _SIZE_AS_A_TENSOR)
+        return failure.restated(lead, "backend_limit", _SIZE_AS_A_TENSOR, kinds)
 
     def simulator(self) -> Simulator:
         from explorer.backends.vulkan.simulator import VulkanSimulator

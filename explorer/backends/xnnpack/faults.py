@@ -25,11 +25,12 @@ def known_fault(record: Record, failure: Failure, ops: list[Op]) -> Failure | No
         return None
     op = record.ops[failure.op_id]
     if "non-NHWC" in failure.as_raised and _rank(op) == 3:
+        name = units.short_op(op.op)
         lead = (
-            f"`{units.short_op(op.op)}` is given an image with no batch axis, and XNNPACK can "
-            "change the layout only of tensors with 4 axes."
+            f"`{name}` is given an image with no batch axis, and XNNPACK can change the layout "
+            "only of tensors with 4 axes."
         )
-        return failure.restated(lead, "backend_limit", _ADD_A_BATCH)
+        return failure.restated(lead, "backend_limit", _ADD_A_BATCH, (name,))
     if failure.step == "FuseBatchNormPass" and (norm := _norm_after_linear(record, op, ops)):
         lead = (
             "FuseBatchNormPass folds this batch norm into the linear before it along the wrong "

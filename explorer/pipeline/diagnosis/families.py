@@ -14,7 +14,8 @@ class Family:
 
     Attributes:
         pattern: Found in upstream's message.
-        lead, advice: They may hold the pattern's named groups, and `{op}`.
+        lead, advice: They may hold the pattern's named groups, and `{op}`, the failure's op. A
+            group called `op` names it instead.
     """
 
     cause: FailureCause
@@ -170,8 +171,8 @@ _IN_LOWERING = (
     ),
     Family(
         "not_emitted",
-        r"Unsupported control flow operator: (?P<name>\S+)",
-        "The control flow `{name}` cannot be emitted.",
+        r"Unsupported control flow operator: (?P<op>\S+)",
+        "The control flow {op} cannot be emitted.",
         "Write it with `torch.cond`, or as a Python loop of a fixed count.",
     ),
     Family(
@@ -258,13 +259,15 @@ def explained(failure: Failure) -> Failure:
         return failure
     for family in _BY_STAGE.get(failure.stage, _IN_LOWERING):
         if match := re.search(family.pattern, failure.as_raised, re.DOTALL):
-            op = f"`{units.short_op(failure.op)}`" if failure.op else "an op"
-            found = match.groupdict("") | {"op": op}
+            found = match.groupdict("")
+            op = found.get("op") or units.short_op(failure.op or "")
+            found["op"] = f"`{op}`" if op else "an op"
+            named = (op,) if op and "{op}" in family.lead else ()
             if "dtypes" in found:
                 names = re.findall(r"torch\.(\w+)", found["dtypes"])
                 found["dtypes"] = units.listing(list(dict.fromkeys(names)))
             lead = family.lead.format(**found).strip()
             return failure.restated(
-                lead[0].upper() + lead[1:], family.cause, Suggestion(family.advice)
+                lead[0].upper() + lead[1:], family.cause, Suggestion(family.advice), named
             )
     return failure

@@ -40,7 +40,8 @@ def explained(record: Record, workload: Workload, recipe: Recipe, run: Lower) ->
         for other, its_recipe, lead, advice in _other_ways(workload, recipe):
             if run(other, its_recipe, "decompose").stage("decompose").status == "ok":
                 known = f" {in_family.explanation}" if cause else ""
-                return failure.restated(lead + known, "other_export", advice).led_by_explanation()
+                found = failure.restated(lead + known, "other_export", advice, in_family.named_ops)
+                return found.led_by_explanation()
     return failure
 
 
