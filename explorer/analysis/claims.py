@@ -3,20 +3,19 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.analysis import timing
+from explorer.analysis import evidence
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.analysis.quantization import shortfall
+from explorer.analysis.quantization import scores, shortfall, why_not_judged
 from explorer.record import units
 from explorer.record.graph import quantisation_role
-from explorer.record.measurements import Check, input_name
+from explorer.record.measurements import Check
 from explorer.record.quantization import Quantization, worst_sqnr
+from explorer.record.ratios import Ratio
 from explorer.record.run import Record
 
 ClaimName = Literal["lowers", "runs", "matches", "accuracy", "state", "speed"]
 ClaimStatus = Literal["yes", "no", "unchecked"]
 _MEASURING_STAGES = ("verify", "benchmark")
-# The contenders take turns, yet two processes running one program differ by a few percent.
-_SPEED_MARGIN = 1.05
 _REFERENCES = {
     "model": "eager",
     "program": "the exported graph in eager",
@@ -88,7 +87,7 @@ def _lowers(record: Record) -> Claim:
 def _runs(index: Index) -> Claim:
     record, checks = index.record, index.own_checks
     if refused := next((check for check in (*checks, *index.step_checks) if not check.ran), None):
-        return Claim("runs", "no", f"on {_input_name(refused)}: {refused.detail}")
+        return Claim("runs", "no", f"on {_input_name(index, refused)}: {refused.detail}")
     failure = record.failure
     if record.is_wrong_in_simulation:
         return Claim("runs", "unchecked", "no runtime here has its backend")
@@ -108,26 +107,31 @@ def _matches(index: Index, runs: Claim) -> Claim:
     record, checks = index.record, [check for check in index.own_checks if check.ran]
     if wrong := next((check for check in checks if check.ok is False), None):
         where = f"output {wrong.output} of {wrong.method}"
-        return Claim("matches", "no", f"{where} is wrong on {_input_name(wrong)}")
+        return Claim("matches", "no", f"{where} is wrong on {_input_name(index, wrong)}")
     if record.failure and record.is_wrong_in_simulation:
         return Claim("matches", "no", f"simulated in eager: {record.failure.headline}")
     if runs.status != "yes":
         return Claim(
             "matches", "unchecked", "it does not run" if runs.status == "no" else runs.detail
         )
-    if left_out := [check for check in checks if check.ok is None]:
-        share = f"{len(left_out)} of {units.count(len(checks), 'output')}"
+    given = [check for check in checks if not check.generated]
+    if left_out := [check for check in given if check.ok is None]:
+        share = f"{len(left_out)} of {units.count(len(given), 'output')}"
         return Claim("matches", "unchecked", f"{share} not compared: {left_out[0].detail}")
-    error = f"largest error {units.number(max(check.max_abs_error or 0 for check in checks))}"
+    error = f"largest error {units.number(max(check.max_abs_error or 0 for check in given))}"
     if record.reference.kind == "stand_in":
         stood_in = f"the exported graph stood in, since {record.reference.why}"
         return Claim("matches", "unchecked", f"{stood_in}; against that, {error}")
-    against = _REFERENCES[record.reference.kind]
-    return Claim("matches", "yes", f"{error} against {against}")
+    if why := evidence.why_unproven(index):
+        return Claim("matches", "unchecked", why)
+    against = f"{error} against {_REFERENCES[record.reference.kind]}"
+    return Claim("matches", "yes", "; ".join((against, *evidence.what_was_tried(index))))
 
 
-def _input_name(check: Check) -> str:
-    return input_name(check.input, check.step)
+def _input_name(index: Index, check: Check) -> str:
+    if generated := index.generated.get((check.method, check.input)):
+        return f"{check.input_name}, which the explorer made up with {generated.purpose}"
+    return check.input_name
 
 
 def _accuracy(record: Record, runs: Claim) -> Claim | None:
@@ -142,21 +146,23 @@ def _accuracy(record: Record, runs: Claim) -> Claim | None:
         if found and not found.has_float:
             detail += "; pass that as reference"
         return Claim("accuracy", "unchecked", detail)
+    sqnr = worst_sqnr(found.accuracy)
+    figures = [] if sqnr is None else [f"{units.decibels(sqnr)} against float"]
+    figure = ", ".join((*figures, *(f"{name} {value}" for name, value in scores(found).items())))
+    if not found.can_be_judged:
+        return Claim("accuracy", "unchecked", why_not_judged(found))
     if missed := shortfall(found, found.conclusive):
         return Claim("accuracy", "no", f"{missed}{_whose_loss(found)}")
-    if (sqnr := worst_sqnr(found.accuracy)) is None:
+    if found.min_metric is not None and any(each.metric is None for each in found.accuracy):
+        return Claim("accuracy", "unchecked", "your metric gave no score")
+    if sqnr is None and found.min_metric is None:
         agreement = min(each.top1_agreement or 0 for each in found.accuracy)
         is_yes = agreement == 1 and runs.status == "yes"
         detail = f"no output has an SQNR; {units.percent(agreement)} of values equal float's"
         return Claim("accuracy", "yes" if is_yes else "unchecked", detail)
-    figure = f"{units.decibels(sqnr)} against float"
     if not found.measured or runs.status != "yes":
         return Claim("accuracy", "unchecked", f"{figure} in eager; the program's own is not known")
-    inputs = sum({each.method: each.inputs for each in found.measured}.values())
-    detail = f"{figure}, on {units.count(inputs, 'input')}"
-    if found.is_static and found.on_example:
-        detail += "; the example was also the calibration data"
-    return Claim("accuracy", "yes", detail)
+    return Claim("accuracy", "yes", f"{figure}, on {units.count(found.input_count, 'input')}")
 
 
 def _whose_loss(found: Quantization) -> str:
@@ -192,6 +198,11 @@ def _state(index: Index, matches: Claim) -> Claim | None:
         return Claim("state", "unchecked", matches.detail)
     if len(calls.steps) < 2:
         return Claim("state", "unchecked", "only one call was asked for")
+    later = [check for check in calls.checks if check.step]
+    if later and all(check.vacuous for check in later):
+        return Claim(
+            "state", "unchecked", f"after the first call, every output is {later[0].vacuous}"
+        )
     error = max((check.max_abs_error or 0 for check in calls.checks), default=0)
     detail = f"{len(calls.steps)} calls on one loaded program; largest error {units.number(error)}"
     if frozen := [f"self.{each.name}" for each in calls.attributes]:
@@ -207,26 +218,29 @@ def is_wrong(index: Index) -> bool:
 
 @dataclass(frozen=True)
 class Pace:
-    """The speed against eager's of one method, or of the steps with one label."""
+    """The speed against eager's of one method, or of the steps with one label.
+
+    Attributes:
+        keeps_up: Whether it is no slower. None where the samples do not show which.
+    """
 
     name: str
-    speedup: timing.Ratio
+    speedup: Ratio
+    keeps_up: bool | None
     busy: bool
     baseline: str = "eager"
 
     @property
     def is_slower(self) -> bool:
-        return self.speedup.high * _SPEED_MARGIN < 1
-
-    @property
-    def is_faster(self) -> bool:
-        return self.speedup.low > _SPEED_MARGIN
+        return self.keeps_up is False
 
     def __str__(self) -> str:
-        words = f"within noise of {self.baseline}"
-        if self.is_slower:
+        words = f"no slower than {self.baseline}"
+        if self.keeps_up is None:
+            words = f"the timings against {self.baseline} are too noisy to tell: {self.speedup}"
+        elif self.is_slower:
             words = f"{units.number(1 / self.speedup.value)}x slower than {self.baseline}"
-        elif self.is_faster:
+        elif self.speedup.is_faster:
             words = f"{units.number(self.speedup.value)}x faster than {self.baseline}"
         if self.name != "forward":
             words += f" in {self.name}"
@@ -241,11 +255,12 @@ def worst_pace(index: Index) -> Pace | None:
     in_float = record.quantization and record.quantization.has_float
     baseline = "the float model in eager" if in_float else "eager"
     paces = [
-        Pace(own.name, timing.ratio(eager[own.subject], own), own.busy, baseline)
+        Pace(own.name, other.over(own), own.keeps_up_with(other), own.busy, baseline)
         for own in record.timings
-        if own.contender == record.contender and own.subject in eager
+        if own.contender == record.contender and (other := eager.get(own.subject))
     ]
-    return min(paces, key=lambda pace: (not pace.is_slower, pace.speedup.value), default=None)
+    worst_first = (False, None, True)
+    return min(paces, key=lambda e: (worst_first.index(e.keeps_up), e.speedup.value), default=None)
 
 
 def _speed(index: Index) -> Claim:
@@ -262,4 +277,4 @@ def _speed(index: Index) -> Claim:
         return Claim(
             "speed", "unchecked", "eager only simulates integers; pass the float model as reference"
         )
-    return Claim("speed", "yes", str(pace))
+    return Claim("speed", "yes" if pace.keeps_up else "unchecked", str(pace))

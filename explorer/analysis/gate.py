@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from explorer.analysis import summary
+from explorer.analysis import evidence, summary
 from explorer.analysis.claims import claims
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.calibration import BAD_CALIBRATION
@@ -15,8 +15,9 @@ from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement
 from explorer.analysis.pairing import Pairing
-from explorer.analysis.quantization import shortfall
+from explorer.analysis.quantization import shortfall, why_not_judged
 from explorer.record import units
+from explorer.record.quantization import worst_metric
 
 # Counts may not grow at all. Sizes move by a few bytes with any renaming.
 _ALLOWED_GROWTH = {"cpu_ops": 0.0, "partitions": 0.0, "file_bytes": 0.01, "arena_bytes": 0.01}
@@ -43,16 +44,18 @@ class Result:
 def results(
     index: Index, limits: dict[str, float], baseline: Index | None, *, latency: bool
 ) -> Iterator[Result]:
-    """`limits` are by figure. Each is a most, but that of `sqnr_db` is a least."""
+    """`limits` are by figure. Each is a most, but those of `sqnr_db` and `metric` are a least."""
     yield _stages(index, has_figures_to_judge=bool(limits or baseline))
     yield from _unverified(index)
     for gap in gaps(index):
         if gap.stage in _STAGES_RELIED_ON:
             yield Result(f"gap in {gap.stage}", False, str(gap))
-    yield from _accuracy(index, has_own_limit="sqnr_db" in limits)
+    yield from _accuracy(index, has_own_limit=bool({"sqnr_db", "metric"} & set(limits)))
     for figure, limit in limits.items():
         if figure == "sqnr_db":
             yield _at_least_sqnr(figure, index, limit, f"limit {_number(limit)}")
+        elif figure == "metric":
+            yield _at_least_metric(index, limit)
         else:
             yield _at_most(figure, index, figure, limit, f"limit {_number(limit)}")
     if baseline:
@@ -82,7 +85,7 @@ def _unverified(index: Index) -> Iterator[Result]:
         return
     if claimed["runs"].status == "unchecked":
         yield Result("runs", False, f"not checked: {claimed['runs'].detail}")
-    elif (
+    elif evidence.why_unproven(index) or (
         all(check.ok is None for check in index.own_checks)
         and index.record.reference.kind != "none"
     ):
@@ -94,6 +97,9 @@ def _accuracy(index: Index, *, has_own_limit: bool) -> Iterator[Result]:
     claim = claims(index).get("accuracy")
     if claim and claim.status == "no" and not has_own_limit:
         yield Result("accuracy", False, claim.detail)
+    found = index.record.quantization
+    if claim and found and not found.can_be_judged and not has_own_limit:
+        yield Result("accuracy", False, f"not checked: {claim.detail}")
     if claim and claim.status != "yes":
         for finding in (each for each in findings(index) if each.kind in BAD_CALIBRATION):
             yield Result("calibration", False, finding.message)
@@ -103,12 +109,24 @@ def _at_least_sqnr(check: str, index: Index, least: float, against: str) -> Resu
     found, claim = index.record.quantization, claims(index).get("accuracy")
     if claim is None:
         return Result(check, False, f"not known, since the model is not quantised ({against})")
-    missed = found and shortfall(dataclasses.replace(found, min_sqnr_db=least), found.conclusive)
+    if found and not found.can_be_judged:
+        return Result(check, False, f"not known: {claim.detail} ({against})")
+    asked = found and dataclasses.replace(found, min_sqnr_db=least)
+    missed = asked and shortfall(asked, asked.conclusive)
     if missed:
         return Result(check, False, f"{missed} ({against})")
     if (sqnr := summary.figures(index).sqnr_db) is None:
         return Result(check, False, f"not known: {claim.detail} ({against})")
     return Result(check, True, f"{_number(sqnr)} ({against})")
+
+
+def _at_least_metric(index: Index, least: float) -> Result:
+    found, against = index.record.quantization, f"limit {_number(least)}"
+    if found and not found.can_be_judged:
+        return Result("metric", False, f"not known: {why_not_judged(found)} ({against})")
+    if (metric := worst_metric(found.measured if found else ())) is None:
+        return Result("metric", False, f"not known, since no program was scored ({against})")
+    return Result("metric", metric >= least, f"{_number(metric)} ({against})")
 
 
 def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:

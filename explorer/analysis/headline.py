@@ -4,14 +4,15 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.analysis import summary
+from explorer.analysis import evidence
 from explorer.analysis.claims import claims, worst_pace
 from explorer.analysis.findings import findings
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
-from explorer.analysis.quantization import shortfall
+from explorer.analysis.quantization import scores, shortfall
 from explorer.record import units
 from explorer.record.measurements import OF_A_STEP
+from explorer.record.quantization import worst_sqnr
 from explorer.record.run import STATE_CAUSES, Record
 
 Tone = Literal["good", "warning", "error", "plain"]
@@ -40,7 +41,7 @@ def headline(index: Index) -> Headline:
     if running := record.stages_that_are("running"):
         return Headline("plain", f"Working on {running[0].stage}…")
     failed = record.failure is not None or claimed["matches"].status == "no"
-    sentences = [_what_failed(record)] if failed else []
+    sentences = [_what_failed(index)] if failed else []
     if interrupted := record.stages_that_are("interrupted"):
         sentences.append(f"Interrupted during {interrupted[0].stage}.")
     if not sentences:
@@ -64,14 +65,20 @@ def headline(index: Index) -> Headline:
     return Headline("plain", text)
 
 
-def _what_failed(record: Record) -> str:
+def _what_failed(index: Index) -> str:
     """With no failure, the run was interrupted while it sought the first wrong op."""
-    failure = record.failure
+    record, failure = index.record, index.record.failure
+    if failure and failure.cause == "size_guard":
+        goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "does not run"
+        return f"It lowers for the example's size, and {goes} at other sizes."
     if failure and failure.cause in STATE_CAUSES:
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "stops running"
         return f"One call is right, and in a sequence it {goes} at {failure.step}."
     if record.is_wrong_in_simulation:
         return "It lowers; it was not run on this machine. Simulated in eager, it is wrong."
+    if check := evidence.failed_on_generated(index):
+        goes = "gives wrong numbers" if check.ran else "does not run"
+        return f"It passes on the example, and {goes} on an input that the explorer made up."
     if failure is None or failure.kind == "wrong_numbers":
         return "It runs, and gives wrong numbers."
     if failure.cause == "not_written":
@@ -98,37 +105,47 @@ def _what_was_shown(index: Index) -> list[str]:
         if record.stage("verify").status == "unavailable":
             return ["It lowers; it was not run on this machine.", *_in_simulation(record)]
         return ["It lowers; it was not run."]
-    sentences = [_how_it_compares(index)]
+    sentences = [_how_it_compares(index), *(f"{each}." for each in record.cut_outputs[:1])]
     unchecked = [claim.claim for claim in claimed.values() if claim.status == "unchecked"]
     sentences += (text for name, text in _LEFT_UNCHECKED.items() if name in unchecked)
     if (state := claimed.get("state")) and state.status == "yes" and index.record.calls:
         sentences.append(f"That holds over {len(index.record.calls.steps)} calls in a row.")
     if (accuracy := claimed.get("accuracy")) and accuracy.status == "yes":
-        sqnr = summary.figures(index).sqnr_db
-        sentences += [] if sqnr is None else [f"It has {units.decibels(sqnr)} against float."]
+        sentences += accuracy_in_words(record)
     if claimed["speed"].status == "unchecked":
         is_timed_alone = index.record.is_bare and index.record.timings
-        sentences.append(
-            "It was timed, with no model beside it."
-            if is_timed_alone
-            else "Its speed was not checked."
-        )
+        if (pace := worst_pace(index)) and pace.keeps_up is None:
+            sentences.append("Its timings do not show whether it is slower than eager.")
+        elif is_timed_alone:
+            sentences.append("It was timed, with no model beside it.")
+        else:
+            sentences.append("Its speed was not checked.")
     return sentences
+
+
+def accuracy_in_words(record: Record) -> list[str]:
+    """A sentence with the SQNR and any scores, if there is a figure."""
+    if (found := record.quantization) is None or (sqnr := worst_sqnr(found.accuracy)) is None:
+        return []
+    others = "".join(f", and {name} is {value}" for name, value in scores(found).items())
+    return [f"It has {units.decibels(sqnr)} against float{others}."]
 
 
 def _in_simulation(record: Record) -> list[str]:
     checks = record.simulated_checks
-    if checks and all(check.ok for check in checks):
+    if checks and all(check.ok for check in checks if not check.generated):
         return ["Simulated in eager, its passes keep the results; its kernels were not checked."]
     return []
 
 
 def _how_it_compares(index: Index) -> str:
-    compared = [check.ok is not None for check in index.own_checks]
+    compared = [check.ok is not None for check in index.own_checks if not check.generated]
     if not any(compared):
         return "It lowers and runs; its outputs could not be compared."
     if not all(compared):
         return "It lowers and runs; only some of its outputs could be compared, and those match."
+    if why := evidence.why_unproven(index):
+        return f"It lowers and runs; {why}."
     return _MATCHES.get(index.record.reference.kind, _STOOD_IN)
 
 

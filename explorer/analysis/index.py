@@ -8,6 +8,7 @@ from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from explorer.record.experiments import ReplayedPass
+from explorer.record.generated import GeneratedInput
 from explorer.record.graph import Frame, Op, Partition, Refusal, Site
 from explorer.record.measurements import Check, Event, Profile
 from explorer.record.program import Instruction
@@ -70,6 +71,11 @@ class Index:
     def own_checks(self) -> list[Check]:
         """Of the program itself, and not of the undelegated one that a search ran."""
         return [each for each in self.record.checks if each.contender == self.record.contender]
+
+    @cached_property
+    def generated(self) -> dict[tuple[str, int], GeneratedInput]:
+        """By method and number."""
+        return {(each.method, each.number): each for each in self.record.generated}
 
     @cached_property
     def replayed_passes(self) -> dict[tuple[str, str, int], ReplayedPass]:

@@ -1,6 +1,6 @@
 """Whether run b is better than run a: figure by figure, and as a whole."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -11,6 +11,7 @@ from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables.comparison import TimingChangeRow, timing_change_rows
 from explorer.record import units
+from explorer.record.measurements import Check
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import ALL_STAGES
 
@@ -135,6 +136,9 @@ class Judgement:
         parts += (f"{_NAMES[c.figure]} {c.text}" for c in self.figures if c.direction != "same")
         lead = _LEADS[self.outcome]
         text = f"{lead}: {'; '.join(parts)}." if parts else f"{lead}."
+        cuts = [set(each.record.cut_outputs) for each in (self.pairing.a, self.pairing.b)]
+        for name, own in (("a", cuts[0] - cuts[1]), ("b", cuts[1] - cuts[0])):
+            text += "".join(f" In run {name}, {each}." for each in sorted(own, key=str))
         if self.outcome != "unknown" and not self.b_was_run and not self.pairing.b.record.failure:
             return f"{text} Run b was not run, so its numbers and speed are unchecked."
         return text
@@ -157,7 +161,7 @@ def _compare_results(a: Index, b: Index) -> tuple[Direction, str]:
         if after == "unchecked" and before != "unchecked":
             return "unknown", f"run b {_UNCHECKED[claim]}"
         if before == "no":
-            if _wrong_inputs(a) - {(check.method, check.input) for check in b.own_checks}:
+            if _inputs(each for each in a.own_checks if each.ok is False) - _inputs(b.own_checks):
                 return "unknown", "run b was not given the input that run a failed on"
             return "better", "gets further"
     if across_calls := _compare_states(a, b):
@@ -203,7 +207,8 @@ def _is_accurate(index: Index) -> bool | None:
     claim = claims(index).get("accuracy")
     if claim is None or claim.status != "unchecked":
         return claim is None or claim.status == "yes"
-    return None if _sqnr(index) is None else True
+    found = index.record.quantization
+    return True if found and found.can_be_judged and _sqnr(index) is not None else None
 
 
 def _sqnr(index: Index) -> float | None:
@@ -241,8 +246,9 @@ def _got_past_the_failure(a: Index, b: Index) -> bool:
     return a.record.stage(failure.stage).status == "ok"
 
 
-def _wrong_inputs(index: Index) -> set[tuple[str, int]]:
-    return {(check.method, check.input) for check in index.own_checks if check.ok is False}
+def _inputs(checks: Iterable[Check]) -> set[tuple[str, int | None]]:
+    """Generated inputs count as one, since each run chooses its own sizes."""
+    return {(check.method, None if check.generated else check.input) for check in checks}
 
 
 def _ending(index: Index) -> str:

@@ -1,11 +1,18 @@
 """A quantised model's layers as ops, and whether its accuracy is enough."""
 
+import math
 from dataclasses import dataclass
 
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.record import units
 from explorer.record.graph import Op, Site
-from explorer.record.quantization import LOST_DB, Accuracy, Layer, Quantization
+from explorer.record.quantization import LOST_DB, TOP1, Accuracy, Layer, Quantization, worst_metric
+
+_UNFIT = {
+    "calibration": "also calibrated the model",
+    "maybe_calibration": "may have calibrated the model",
+    "placeholder": "is a placeholder",
+}
 
 
 @dataclass(frozen=True)
@@ -90,10 +97,17 @@ def _passing_on(index: Index) -> set[int]:
 
 def shortfall(found: Quantization, outputs: tuple[Accuracy, ...]) -> str | None:
     """In words, how these outputs miss what is asked of them; None if they do not."""
+    if found.misses_metric(outputs):
+        figure, least = (
+            metric_text(found, each) for each in (worst_metric(outputs), found.min_metric)
+        )
+        return f"{metric_name(found)} is {figure}, where {least} is needed"
+    if found.min_sqnr_db is None:
+        return None
     known = [each for each in outputs if each.sqnr_db is not None]
-    worst = min(known, key=lambda each: each.sqnr_db or 0, default=None)
-    if worst and worst.sqnr_db is not None and worst.sqnr_db < found.min_sqnr_db:
-        figure, least = units.decibels(worst.sqnr_db), units.decibels(found.min_sqnr_db)
+    if found.misses_sqnr(outputs):
+        worst = min(known, key=lambda each: each.sqnr_db or 0)
+        figure, least = units.decibels(worst.sqnr_db or 0), units.decibels(found.min_sqnr_db)
         return f"{_name(worst, outputs)} has {figure} against float, where {least} is needed"
     for each in known:
         sqnr = each.worst_channel_sqnr_db
@@ -102,6 +116,34 @@ def shortfall(found: Quantization, outputs: tuple[Accuracy, ...]) -> str | None:
             channel = f"channel {at} on axis {axis} of {_name(each, outputs)}"
             return f"{channel} is lost, with {units.decibels(sqnr)} against float"
     return None
+
+
+def metric_name(found: Quantization) -> str:
+    return "top-1 agreement" if found.metric_name == TOP1 else "your metric"
+
+
+def metric_text(found: Quantization, value: float | None) -> str:
+    return _share(value or 0) if found.metric_name == TOP1 else units.number(value or 0)
+
+
+def _share(value: float) -> str:
+    """With a decimal where it has one, since 98.6% must not read as the 99% that it misses."""
+    return f"{math.floor(1000 * value + 1e-6) / 10:g}%"
+
+
+def scores(found: Quantization) -> dict[str, str]:
+    """The top-1 agreement and the user's metric, by their names, where they are known."""
+    shares = [each.top1_agreement for each in found.accuracy if each.top1_agreement is not None]
+    known = {"top-1 agreement": _share(min(shares))} if shares else {}
+    if (metric := worst_metric(found.accuracy)) is not None:
+        known[metric_name(found)] = metric_text(found, metric)
+    return known
+
+
+def why_not_judged(found: Quantization) -> str:
+    """Why no input can show the accuracy, and what would."""
+    reasons = [_UNFIT[each] for each in found.unfit or ("calibration",)]
+    return f"every input {' or '.join(reasons)}; pass other real inputs as check_inputs"
 
 
 def _name(output: Accuracy, among: tuple[Accuracy, ...]) -> str:

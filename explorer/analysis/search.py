@@ -4,11 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from explorer.analysis import summary, timing
-from explorer.analysis.headline import Headline, headline
+from explorer.analysis.claims import claims
+from explorer.analysis.headline import Headline, accuracy_in_words, headline
 from explorer.analysis.index import Index
 from explorer.analysis.tables.columns import Private
 from explorer.record import units
 from explorer.record.quantization import worst_sqnr
+from explorer.record.ratios import Ratio
+from explorer.record.run import Record
 from explorer.record.search import InTurn, Search, Trial
 
 _ENDINGS = {"budget": "The budget ran out first.", "interrupted": "The search was interrupted."}
@@ -47,7 +50,7 @@ def in_brief(fixes: Iterable[str]) -> list[str]:
     ]
 
 
-def _ratio(timed: InTurn | None) -> timing.Ratio | None:
+def _ratio(timed: InTurn | None) -> Ratio | None:
     return timing.paired_ratio(timed.before, timed.after) if timed else None
 
 
@@ -69,9 +72,7 @@ def trial_rows(search: Search) -> Iterator[TrialRow]:
     for at, trial in enumerate(search.trials):
         figures, found = summary.figures(Index(trial.record)), trial.record.quantization
         ratio = (
-            timing.Ratio(1, 1, 1)
-            if at == first_right and baseline_ms
-            else _ratio(trial.against_baseline)
+            Ratio(1, 1, 1) if at == first_right and baseline_ms else _ratio(trial.against_baseline)
         )
         gain = _ratio(trial.against_best)
         yield TrialRow(
@@ -99,23 +100,44 @@ def verdict(search: Search) -> Headline:
         lead = headline(Index(baseline.record)).text
         return Headline("error", " ".join(("No program that is right was found.", *ending, lead)))
     best = search.trials[search.best]
-    untimed = [] if best.record.timings else [_UNTIMED]
+    doubts = [*ending, *_doubts(search, best.record)]
     if search.best == 0:
-        return Headline("plain", " ".join((_nothing_helped(search), *ending, *untimed)))
-    sentences = [_what_it_gave(baseline, best), *ending, *untimed]
-    found = best.record.quantization
-    if found and (sqnr := worst_sqnr(found.accuracy)) is not None:
-        sentences.insert(1, f"It has {units.decibels(sqnr)} against float.")
-    return Headline("plain" if untimed else "good", " ".join(sentences))
+        return Headline("plain", " ".join((_nothing_gained(search), *doubts)))
+    found, sentences = best.record.quantization, [_what_it_gave(baseline, best)]
+    sentences += accuracy_in_words(best.record) if found and found.can_be_judged else []
+    return Headline("plain" if doubts[len(ending) :] else "good", " ".join((*sentences, *doubts)))
 
 
-def _nothing_helped(search: Search) -> str:
-    if tried := len(search.trials) - 1:
-        candidates = units.count(tried, "candidate")
-        return f"Nothing helped: of {candidates}, none beat the model as it is."
-    if search.ending == "finished":
-        return "Nothing helps: no fix applies to what this model spends its time on."
-    return "No fix was tried."
+def _doubts(search: Search, best: Record) -> Iterator[str]:
+    """What was not shown of the best program, or of the candidates."""
+    claimed = claims(Index(best))
+    if not best.timings:
+        yield _UNTIMED
+    else:
+        for claim in claimed.values():
+            if claim.status == "unchecked" and claim.claim != "speed":
+                yield f"Its claim `{claim.claim}` was not checked: {claim.detail}."
+    unjudged = (each.record for each in search.trials if each.outcome == "not judged")
+    if record := next(unjudged, None):
+        why = claims(Index(record))["accuracy"].detail
+        yield f"Quantisation was left out, since its accuracy cannot be judged: {why}."
+
+
+def _nothing_gained(search: Search) -> str:
+    outcomes = [each.outcome for each in search.trials[1:] if each.outcome != "interrupted"]
+    candidates = units.count(len(outcomes), "candidate")
+    if noisy := outcomes.count("too noisy"):
+        return (
+            f"No gain was shown: the timings of {noisy} of {candidates} were too noisy to tell. "
+            "Try a quieter machine, or raise `benchmark_seconds`."
+        )
+    if not outcomes:
+        if search.ending == "finished":
+            return "Nothing helps: no fix applies to what this model spends its time on."
+        return "No fix was tried to the end."
+    if search.ending != "finished" or "not judged" in outcomes:
+        return f"No gain was shown by the {candidates} tried so far."
+    return f"Nothing helped: of {candidates}, none beat the model as it is."
 
 
 def _what_it_gave(baseline: Trial, best: Trial) -> str:

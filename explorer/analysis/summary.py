@@ -33,7 +33,8 @@ def timing_of(record: Record, contender: str) -> Timing | None:
 
 def figures(index: Index) -> Figures:
     record, program = index.record, index.record.program
-    checks = (*index.own_checks, *index.step_checks)
+    # A generated input has a scale of its own, so its error counts only where it is wrong.
+    checks = (e for e in (*index.own_checks, *index.step_checks) if not (e.generated and e.ok))
     errors = [each.max_abs_error for each in checks if each.max_abs_error is not None]
     own, eager = timing_of(record, record.contender), timing_of(record, "eager")
     return Figures(

@@ -20,7 +20,10 @@ from explorer.pipeline.settings import Settings
 from explorer.record.files import StrPath, real_path
 from explorer.record.run import ALL_STAGES
 
-_MEASURING = ("tolerance", "timeout", "contenders", "threads", "benchmark_seconds", "profile")
+_MEASURING = (
+    "tolerance", "timeout", "contenders", "threads", "benchmark_seconds", "profile",
+    "generated_inputs",
+)  # fmt: skip
 _INPUTS = ("args", "kwargs", "check_inputs", "reference")
 FOR_A_PTE = ("model", "data", "until", "progress", "title", *_INPUTS, *_MEASURING)
 
@@ -51,8 +54,9 @@ def explore(
     quantize: Any = None,
     calibration: Iterable[Any] = (),
     reference: Any = None,
-    metric: Callable[[Any, Any], Any] | None = None,
-    min_sqnr_db: float = Settings.min_sqnr_db,
+    metric: Callable[[Any, Any], Any] | str | None = None,
+    min_sqnr_db: float | None = None,
+    min_metric: float | None = None,
     calls: Iterable[Any] = (),
     strict: bool | None = None,
     constant_methods: Mapping[str, Any] | None = None,
@@ -61,6 +65,7 @@ def explore(
     layers: int | None = None,
     search_seconds: float = Settings.search_seconds,
     data: StrPath | Sequence[StrPath] = (),
+    generated_inputs: int = Settings.generated_inputs,
 ) -> Run:
     """Lower a model through the real ExecuTorch pipeline, run it, and record every stage.
 
@@ -89,14 +94,16 @@ def explore(
         quantize: "int8", "int8_dynamic", "8da4w", a PT2E `Quantizer` or a torchao config.
         calibration: Batches, as argument tuples or keyword dicts; by default the example.
         reference: The float form of a `model` that is already quantised.
-        metric: A function of the float outputs and the quantised ones. Higher is better.
-        min_sqnr_db: What the `accuracy` claim needs.
+        metric: "top1", or a function of the float outputs and the quantised ones. Higher is better.
+        min_sqnr_db, min_metric: What the `accuracy` claim needs. With neither, it needs 20 dB.
         calls: `Step`s or argument tuples, which are run in order on one loaded program.
         strict, constant_methods: Passed on to `torch.export` and to ExecuTorch.
         title: The run's name, in place of the model's class.
         length, layers: For "hf:NAME": the input's tokens or seconds, and how many layers to keep.
         search_seconds: For cutting the graph down to place a failure. 0 turns every search off.
         data: For a `.pte`: its `.ptd` files, if they are not beside it.
+        generated_inputs: How many further inputs verify makes up, besides other sizes of each
+            dynamic axis. 0 makes none of either.
     """
     if is_pte(model):
         return _opened(locals())
@@ -110,6 +117,7 @@ def explore(
         quantize=quantize, calibration=calibration, reference=reference, metric=metric,
         min_sqnr_db=min_sqnr_db, calls=calls, strict=strict, constant_methods=constant_methods,
         title=title, length=length, layers=layers, search_seconds=search_seconds, data=data,
+        min_metric=min_metric, generated_inputs=generated_inputs,
     )  # fmt: skip
     if experiment.workload.calibration and not recipe.quantizing:
         raise WrongValue("calibration is for quantize, which was not given")

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis import tables, trace
+from explorer.analysis import evidence, tables, trace
 from explorer.analysis.index import Index
 from explorer.api.shown import Shown
 from explorer.errors import WrongValue
@@ -61,6 +61,7 @@ class Run(Shown):
     instructions = _Table("instruction of the program")
     operators = _Table("kernel that the runtime must have")
     numerics = _Table("input, contender and output")
+    generated_inputs = _Table("input that verify made up")
     state = _Table("buffer that the model writes to, or attribute that export freezes")
     steps = _Table("step of the sequence of calls")
     benchmarks = _Table("contender, and method or label")
@@ -120,6 +121,30 @@ class Run(Shown):
                 f"{offered}."
             )
         return scripts[fix]
+
+    def generated_input(
+        self, number: int | None = None, method: str | None = None
+    ) -> dict[str, Any]:
+        """Make a generated input again: by default, the one that the run failed on.
+
+        It is a dict of arguments by name, in the program's order. Any other argument was the
+        example's. This imports torch.
+        """
+        if number is None and (failed := evidence.failed_on_generated(self._index)):
+            number, method = failed.input, failed.method
+        known = self._index.generated
+        found = (e for (own, at), e in known.items() if at == number and method in (None, own))
+        if (generated := next(found, None)) is None:
+            numbers = ", ".join(dict.fromkeys(str(at) for _, at in known)) or "none"
+            lead = (
+                "failed on no generated input"
+                if number is None
+                else f"has no generated input {number!r}"
+            )
+            raise WrongValue(f"this run {lead}. Its generated inputs: {numbers}.")
+        from explorer.measure.generated import values
+
+        return values.built(generated)
 
     def save(self, path: StrPath, *, source: bool = True) -> Path:
         """Write an `.etrun`. With `source=False` it holds no text of the model's source."""

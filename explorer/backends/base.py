@@ -61,6 +61,8 @@ class Backend(Adapter):
         can_keep_on_cpu: Whether `keep_on_cpu` works for it.
         takes_leftovers: It runs on any CPU, so it is offered for the ops that others leave.
         runs_alone: Its programs cannot hold another backend's delegates.
+        scales_each_row: A dynamically quantised `linear` gets a scale for each row of its input,
+            where the graph asks for one scale in all.
         schemes: The names that `quantize` may be, of `int8`, `int8_dynamic` and `8da4w`.
     """
 
@@ -73,6 +75,7 @@ class Backend(Adapter):
     tagging_options: tuple[str, ...] = ()
     hook_targets: tuple[Target, ...] = ()
     can_keep_on_cpu = False
+    scales_each_row = False
     takes_leftovers = False
     runs_alone = False
     schemes: tuple[str, ...] = ()

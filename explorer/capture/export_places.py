@@ -14,6 +14,7 @@ from typing import Any
 
 from explorer.capture import failures, source, targets
 from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.fx.sizes import GUARD_FRAMES
 from explorer.record.graph import Frame
 from explorer.record.run import Failure, Record
 
@@ -41,6 +42,7 @@ class Guards:
     def _guard(self, call: UpstreamCall, prefix: str, guard: Any) -> Any:
         if frame := _current_model_frame():
             self._guards.append((guard, frame))
+            GUARD_FRAMES.setdefault(call.receiver, {}).setdefault(guard, frame)
         return call()
 
     def behind(self, message: str) -> Frame | None:

@@ -16,6 +16,7 @@ import torch
 from explorer.capture import callers, targets
 from explorer.capture.exporting import sharing_weights
 from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.fx.fingerprints import of_samples
 from explorer.fx.programs import Programs
 
 _Fingerprint = tuple[tuple[int, ...], int]
@@ -28,12 +29,14 @@ class SeenQuantization:
     Attributes:
         in_float: A copy from before. None where none was wanted or could be made.
         batches: The calls of the prepared model. None for `quantize_`, which has none.
+        samples: The digests of the data in those calls.
         fingerprints: Of its integer weights, by which an export of it or of a copy is known.
     """
 
     scheme: str
     in_float: torch.nn.Module | None
     batches: int | None = None
+    samples: set[bytes] = field(default_factory=set)
     fingerprints: set[_Fingerprint] = field(default_factory=set)
 
 
@@ -71,6 +74,7 @@ class QuantizeWatcher:
         """A model that is quantised in several steps keeps the float form from before the first."""
         if earlier := self._source_of(model.state_dict().values()):
             seen = SeenQuantization(f"{earlier.scheme}, {scheme}", earlier.in_float)
+            seen.samples = set(earlier.samples)
         elif not self._keeps_float:
             seen = SeenQuantization(scheme, None)
         else:
@@ -95,6 +99,7 @@ class QuantizeWatcher:
     def _count(self, call: UpstreamCall, module: Any) -> Any:
         if (seen := self._by_model.get(module)) and seen.batches is not None:
             seen.batches += 1
+            seen.samples.update(of_samples((call.args[1:], call.kwargs)))
         return call()
 
     def _convert(self, call: UpstreamCall, model: Any) -> Any:

@@ -1,9 +1,12 @@
 """Compiles one call into the eager kernel cache, checks it against eager, and times both."""
 
 import dataclasses
+import functools
 import json
 import statistics
+import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +18,7 @@ from explorer.errors import MachineFault
 from explorer.kernel_cache import entries
 from explorer.kernel_cache.entries import overload
 from explorer.kernel_cache.matching import CachedCall, Refused
+from explorer.measure.in_turn import Rounds, in_turn
 from explorer.measure.tolerance import Tolerance, least_precise
 from explorer.measure.worker import ChildFailed, Worker
 from explorer.record.eager import Trial
@@ -113,15 +117,16 @@ def _check_and_time(
     actual, expected = (pytree.tree_leaves(call()) for call in calls)
     tolerance = Tolerance(least_precise({str(t.dtype).removeprefix("torch.") for t in tensors}))
     verdicts = list(map(tolerance.judge, actual, expected))
-    samples: tuple[list[float], list[float]] = ([], [])
-    deadline = time.perf_counter() + _TIMED_SECONDS
-    while len(samples[0]) < 3 or time.perf_counter() < deadline:
-        for call, times in zip(calls, samples, strict=True):
-            started = time.perf_counter()
-            call()
-            if device == "cuda":
-                torch.cuda.synchronize()
-            times.append((time.perf_counter() - started) * 1000)
+
+    def milliseconds(call: Callable[[], Any]) -> float:
+        started = time.perf_counter()
+        call()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return (time.perf_counter() - started) * 1000
+
+    turns = [functools.partial(milliseconds, call) for call in calls]
+    samples = in_turn(turns, Rounds(_TIMED_SECONDS, fewest=3, most=sys.maxsize))
     errors = [verdict.max_abs_error for verdict in verdicts if verdict.max_abs_error is not None]
     ok = len(actual) == len(expected) and all(verdict.ok for verdict in verdicts)
     return (

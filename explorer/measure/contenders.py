@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils import _pytree as pytree
 
-from explorer.measure.pte_runner import runtime
+from explorer.measure.pte_runner import PteRunner, runtime
 
 if TYPE_CHECKING:
     from explorer.backends.runtime import Runner
@@ -200,9 +200,11 @@ class Lowered(Contender):
     def trace(self, calls: Sequence[MethodCall]) -> Any:
         return self._runner.trace(calls)
 
-    def begin(self, steps: Sequence[MethodCall]) -> None:
+    def begin(self, steps: Sequence[MethodCall], lazily: bool) -> None:
         """Load the program once for all of these. A tensor that two of them take is one tensor."""
-        self._steps, self._in_sequence = steps, self.load(dict(steps))
+        runner = self._runner
+        load = runner.load_lazily if lazily and isinstance(runner, PteRunner) else runner.load
+        self._steps, self._in_sequence = steps, load(dict(steps))
 
     def step(self, number: int, mutated: Sequence[int]) -> tuple[list[Any], list[Any]]:
         """Returns the outputs, and the inputs as the call leaves them.

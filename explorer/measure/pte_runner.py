@@ -1,5 +1,6 @@
 """Runs a `.pte` in ExecuTorch's own runtime. Imported in the child, so it stays light."""
 
+import functools
 import importlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -54,6 +55,16 @@ class PteRunner:
         # A method does not keep its program alive.
         self._programs = self._opened(methods, traced=False)
         return {name: program.load_method(name) for name, program in self._programs.items()}
+
+    def load_lazily(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        """Load each method at its first call, as `Module` does. Loading can reset shared state."""
+        self._programs = self._opened(methods, traced=False)
+        loaded = functools.cache(lambda name: self._programs[name].load_method(name))
+
+        def call(name: str, inputs: Any) -> Any:
+            return loaded(name)(inputs)
+
+        return {name: functools.partial(call, name) for name in methods}
 
     def trace(self, calls: Sequence[tuple[str, Any]]) -> dict[str, "Dump"]:
         programs = self._opened(dict(calls), traced=True)

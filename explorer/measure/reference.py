@@ -22,6 +22,18 @@ from explorer.record.measurements import Reference
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+@contextlib.contextmanager
+def _as_exported() -> Iterator[None]:
+    """Run a model for inference. torch's fused transformer layers would zero the padded places."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
 class EagerModel:
     """The user's module; or each method's exported graph, where no module can be run.
 
@@ -44,9 +56,14 @@ class EagerModel:
             # They are not of the exported structure, which `inputs.mismatches` then reports.
             return pytree.tree_leaves(inputs)
 
+    def nested(self, method: str, flat: list[Any]) -> Inputs:
+        """Flat inputs, as the model takes them."""
+        args, kwargs = pytree.tree_unflatten(flat, self.programs[method].call_spec.in_spec)
+        return tuple(args), kwargs
+
     def outputs(self, method: str, inputs: Inputs) -> list[Any]:
         args, kwargs = cloned(inputs)
-        with torch.no_grad(), torch.random.fork_rng(devices=[]), self._unharmed(method) as model:
+        with _as_exported(), self._unharmed(method) as model:
             attributes = Attributes(model) if self.reference.kind == "model" else None
             # An output may be one of the model's own tensors, which are about to be put back.
             outputs = list(cloned(pytree.tree_leaves(model(*args, **kwargs))))
@@ -60,7 +77,7 @@ class EagerModel:
         self, *, shared: bool = True, by_name: bool = False
     ) -> Iterator[dict[str, Any]]:
         """One copy of the model, by method. The arguments are those of `with_own_state`."""
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with _as_exported():
             if self.module is not None:
                 with self._unharmed("forward") as model:
                     yield {"forward": model}

@@ -2,7 +2,7 @@
 
 The edge graph is run in eager mode with each op's inputs nudged at random. An element that comes
 from large terms moves far, even if they cancel. One that a mask filled in, or that comes from small
-values, does not, whatever stands beside it.
+values, does not, whatever stands beside it. One at a rounding edge or a tie jumps.
 """
 
 import math
@@ -14,9 +14,9 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from explorer.fx import nodes, traits
-from explorer.fx.interpreting import node_values
-from explorer.measure.tolerance import Arithmetic, as_real, least_precise
+from explorer.fx import cutting, nodes, traits
+from explorer.fx.interpreting import CallNode, node_values
+from explorer.measure.tolerance import Arithmetic, Movement, as_real, least_precise
 from explorer.record import units
 from explorer.record.graph import quantisation_role
 
@@ -27,14 +27,20 @@ _ABSOLUTELY_INEXACT = {
 }  # fmt: skip
 
 
+# These choose among values, and no kernel promises which of two equal ones.
+_SELECTIONS = ("argmax", "argmin", "max", "min", "topk", "sort", "argsort", "kthvalue", "median")
+_ROUNDINGS = ("round", "floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod")
+
+
 class Sensitivity:
     """The largest movement seen so far in each of the `wanted` nodes, for one input.
 
     Args:
         computes_in: The dtype that a node's delegate computes floats in, if not their own.
+        after_earlier_calls: Gives the program with the state that earlier calls leave, when their
+            ops are run in the given way.
 
     Attributes:
-        moved: By node, for those that hold floats. It is infinite where a nudge gave NaN.
         draws: How many pairs of nudged runs have been made.
     """
 
@@ -44,27 +50,59 @@ class Sensitivity:
         inputs: list[Any],
         wanted: Collection[Node],
         computes_in: Callable[[Node], str | None],
+        after_earlier_calls: Callable[[CallNode], ExportedProgram] | None = None,
     ) -> None:
-        self._program, self._inputs, self._computes_in = program, inputs, computes_in
-        values = node_values(program, inputs, wanted)
-        self._exact = {node: as_real(value) for node, value in values.items() if _is_float(value)}
-        self.moved = {node: torch.zeros(value.shape) for node, value in self._exact.items()}
+        self._inputs, self._computes_in = inputs, computes_in
+        self._started = after_earlier_calls or (lambda _: program)
+        self._steps = set(filter(_can_jump, program.graph.nodes))
+        values = node_values(program, inputs, {*wanted, *self._steps})
+        self._exact = {node: value for node, value in values.items() if torch.is_tensor(value)}
+        self._moved = {
+            n: torch.zeros(as_real(v).shape) for n, v in self._exact.items() if n in wanted
+        }
+        self._jumped: set[Node] = set()
         self.draws = 0
+
+    def of(self, node: Node) -> Movement | None:
+        """The distance is infinite where a nudge gave NaN."""
+        if node not in self._moved:
+            return None
+        jumped = self._jumped and self._jumped & {node, *cutting.ancestors(node)}
+        return Movement(self._moved[node], bool(jumped), any(map(_selects, jumped)))
 
     def draw(self) -> None:
         """Run with one set of nudges and with their opposite, so that a threshold is crossed."""
         for sign in (1, -1):
             nudger = _Nudger(self.draws, sign, self._computes_in)
-            values = node_values(self._program, self._inputs, self._exact, nudger.call)
+            values = node_values(self._started(nudger.call), self._inputs, self._exact, nudger.call)
             for node, exact in self._exact.items():
-                nudged = as_real(values[node])
+                if node in self._steps and not values[node].equal(exact):
+                    self._jumped.add(node)
                 # A shape that depends on data may have changed.
-                if nudged.shape == exact.shape:
-                    distance = (nudged.double() - exact.double()).abs().float()
-                    self.moved[node] = self.moved[node].maximum(
-                        distance.nan_to_num(math.inf, math.inf)
-                    )
+                if node in self._moved and values[node].shape == exact.shape:
+                    distance = (as_real(values[node]).double() - as_real(exact).double()).abs()
+                    distance = distance.float().nan_to_num(math.inf, math.inf)
+                    self._moved[node] = self._moved[node].maximum(distance)
         self.draws += 1
+
+
+def _name(node: Node) -> str:
+    return units.short_op(nodes.op_name(nodes.producer(node).target))
+
+
+def _selects(node: Node) -> bool:
+    return _name(node) in _SELECTIONS
+
+
+def _can_jump(node: Node) -> bool:
+    """Whether the least change to the inputs of its op can change this value by a whole step."""
+    value, call = node.meta.get("val"), nodes.producer(node)
+    if node.op != "call_function" or not isinstance(value, torch.Tensor) or not node.users:
+        return False
+    if _is_float(value):
+        return _name(node) in _ROUNDINGS or call.kwargs.get("rounding_mode") is not None
+    reads_floats = any(_is_float(each.meta.get("val")) for each in call.all_input_nodes)
+    return _selects(node) or (reads_floats and not quantisation_role(nodes.op_name(call.target)))
 
 
 class _Nudger:
@@ -83,11 +121,32 @@ class _Nudger:
         args, kwargs = pytree.tree_map_only(
             torch.Tensor, lambda tensor: self._nudged(node, tensor), (args, kwargs)
         )
+        if _selects(node) and "dim" in nodes.arguments_by_name(node):
+            return self._with_ties_broken_anew(node, args, kwargs)
         result = function(*args, **kwargs)
         if units.short_op(name) in _ABSOLUTELY_INEXACT and _is_float(result):
             noise = self._arithmetic(node, result).nudge * self._noise(result)
             return (result + noise).to(result.dtype)
         return result
+
+    def _with_ties_broken_anew(
+        self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Choose from the values in another order, and give their places in the real one."""
+        function: Any = node.target
+        given = nodes.arguments_by_name(node)
+        values, axis = args[0], given["dim"]
+        if given.get("stable") or not values.dim() or not isinstance(axis, int | None):
+            return function(*args, **kwargs)
+        count = values.numel() if axis is None else values.size(axis)
+        order = torch.randperm(count, generator=self._generator)
+        order = order if self._sign > 0 else order.flip(0)
+        if axis is None:
+            shuffled = values.flatten()[order].view(values.shape)
+        else:
+            shuffled = values.index_select(axis, order)
+        result = function(shuffled, *args[1:], **kwargs)
+        return order[result] if torch.is_tensor(result) else (result[0], order[result[1]])
 
     def _nudged(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
         # Masks, counts and positions are exact, and a nudged `1 - mask` would be multiplied by 1e9.

@@ -5,12 +5,15 @@ computed from. `sensitivity.py` measures the second. The output's RMS only caps 
 let a mask's -1e9 excuse any error in the values beside it.
 """
 
+import dataclasses
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+from explorer.record.measurements import Check
 
 
 @dataclass(frozen=True)
@@ -46,25 +49,51 @@ _GAIN = 8
 _QUANTISED_SQNR_DB = 20.0
 # Scales that are too coarse magnify those roundings. The nudges make far more than a backend does.
 _GAIN_IN_ALL = 2
+# Where the steps excuse an error of this share of the signal, a wrong program would pass too.
+_SWAMPED = 0.5
 _SMALLEST_SCALE = 1e-6
+# A value that was seen to jump may be off by this many such jumps.
+_JUMPS = 2
+_QUANTISED_DTYPES = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """How one value compares. `relative_error` is the largest error over the value's RMS."""
+    """How one value compares. The fields mean what those of a `Check` do.
 
-    ok: bool
+    Attributes:
+        relative_error: The largest error over the value's RMS.
+    """
+
+    ok: bool | None
     max_abs_error: float | None = None
     sqnr_db: float | None = None
     nan_mismatches: int = 0
     relative_error: float | None = None
     detail: str = ""
+    tolerance: str = ""
+    vacuous: str = ""
+    rounding: float | None = None
 
-    @property
-    def figures(self) -> dict[str, Any]:
-        """Those that a `Check` keeps."""
-        names = ("max_abs_error", "sqnr_db", "nan_mismatches", "detail")
-        return {name: getattr(self, name) for name in names}
+    def as_check(self, blank: Check, output: int) -> Check:
+        """`blank` says which call this is a verdict on."""
+        own = {name: value for name, value in vars(self).items() if name != "relative_error"}
+        return dataclasses.replace(blank, output=output, **own)
+
+
+@dataclass(frozen=True)
+class Movement:
+    """How a value moves in eager when each op before it is slightly inexact.
+
+    Attributes:
+        distance: For each element, the furthest that it moved.
+        jumps: A rounding or a comparison before it fell the other way.
+        reorders: An `argmax`, a `topk` or a `sort` before it chose otherwise.
+    """
+
+    distance: torch.Tensor
+    jumps: bool = False
+    reorders: bool = False
 
 
 def least_precise(dtypes: Collection[str | None]) -> Arithmetic:
@@ -85,6 +114,10 @@ class Tolerance:
     quantised: bool = False
     given: tuple[float, float] | None = None
 
+    @property
+    def is_float32(self) -> bool:
+        return self.arithmetic == ARITHMETIC["float32"] and not self.quantised
+
     def __str__(self) -> str:
         if self.given:
             return f"{self.given[1]:g} + {self.given[0]:g} x |value|"
@@ -92,8 +125,8 @@ class Tolerance:
             return "a few quantisation steps, in each value and in the SQNR"
         return f"{self.arithmetic.rtol:g} x (|value| + the size of its terms)"
 
-    def judge(self, actual: Any, expected: Any, moved: torch.Tensor | None = None) -> Verdict:
-        """`moved` is how far nudging moved each element. Without it the RMS stands in."""
+    def judge(self, actual: Any, expected: Any, moved: Movement | None = None) -> Verdict:
+        """Compare one value. Without `moved`, the RMS stands in for the size of its terms."""
         if not all(isinstance(each, torch.Tensor | int | float) for each in (actual, expected)):
             if actual is expected or (type(actual) is type(expected) and actual == expected):
                 return Verdict(True)
@@ -102,15 +135,44 @@ class Tolerance:
         if got.shape != wanted.shape:
             shapes = f"shape {list(got.shape)} where eager gives {list(wanted.shape)}"
             return Verdict(False, detail=shapes)
-        if not wanted.is_floating_point():
-            return _judge_exactly(got, wanted)
-        if moved is not None:
-            # With another shape it is of no use, as after a pass that broke the graph.
-            moved = moved.expand(wanted.shape) if moved.shape in ((), wanted.shape) else None
-        return self._judge_floats(got, wanted, moved)
+        if self.quantised and getattr(expected, "dtype", None) in _QUANTISED_DTYPES:
+            got, wanted = got.float(), wanted.float()
+        # With another shape it is of no use, as after a pass that broke the graph.
+        if moved and moved.distance.shape not in ((), wanted.shape):
+            moved = None
+        judge = self._judge_floats if wanted.is_floating_point() else _judge_integers
+        verdict = judge(got, wanted, moved)
+        if verdict.ok or not (moved and moved.jumps):
+            return verdict
+        return self._but_for_jumps(verdict, got, wanted, moved)
+
+    def _but_for_jumps(
+        self, verdict: Verdict, got: torch.Tensor, wanted: torch.Tensor, moved: Movement
+    ) -> Verdict:
+        """Excuse the elements that are at a rounding edge or a tie, where eager's own jump too."""
+        exact, distance = wanted.double(), moved.distance.double()
+        errors, is_float = (got.double() - exact).abs(), wanted.is_floating_point()
+        smooth = self.arithmetic.rtol * _rms(exact.nan_to_num(0, 0, 0).abs()) if is_float else 0
+        unstable = distance > smooth
+        excused = unstable & errors.isfinite()
+        if not moved.reorders:
+            excused &= errors <= _JUMPS * distance
+        judge = self._judge_floats if is_float else _judge_integers
+        rest = judge(torch.where(excused, wanted, got.to(wanted.dtype)), wanted, moved)
+        if not rest.ok:
+            return verdict
+        place = "a tie" if moved.reorders else "a rounding edge"
+        differing = f"{int((errors > smooth).sum()):,} of {wanted.numel():,} values differ"
+        is_mostly_unstable = 2 * int(unstable.sum()) > unstable.numel()
+        return dataclasses.replace(
+            rest,
+            detail=f"{differing}, each at {place}",
+            vacuous=f"mostly at {place}" if is_mostly_unstable else "",
+            rounding=None,
+        )
 
     def _judge_floats(
-        self, got: torch.Tensor, wanted: torch.Tensor, moved: torch.Tensor | None
+        self, got: torch.Tensor, wanted: torch.Tensor, moved: Movement | None
     ) -> Verdict:
         # A mask filled with the format's lowest number means infinity, and may overflow to it.
         huge = torch.finfo(wanted.dtype).max / 2
@@ -123,7 +185,9 @@ class Tolerance:
         if not errors.numel():
             return Verdict(not special, None if special else 0.0, None, special, None, detail)
         signal, noise, worst = _rms(values), _rms(errors), float(errors.max())
-        within = self._allows(errors, values, None if moved is None else moved[finite].double())
+        distance = None if moved is None else moved.distance.expand(finite.shape)[finite].double()
+        within = self._allows(errors, values, distance)
+        is_swamped = self.quantised and not self.given and noise > _SWAMPED * signal
         return Verdict(
             ok=within and not special,
             max_abs_error=worst,
@@ -131,6 +195,8 @@ class Tolerance:
             nan_mismatches=special,
             relative_error=min(worst / max(signal, _SMALLEST_SCALE), 1e300),
             detail=detail,
+            vacuous="swamped by its quantisation steps" if within and is_swamped else "",
+            rounding=None if self.quantised else self.arithmetic.rounding,
         )
 
     def _allows(
@@ -158,11 +224,26 @@ class Tolerance:
 
 
 def as_real(value: Any) -> torch.Tensor:
+    """The value in a dtype that torch has arithmetic for."""
     tensor = torch.as_tensor(value).detach().cpu()
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    return tensor if tensor.is_floating_point() else tensor.long()
 
 
-def _judge_exactly(got: torch.Tensor, wanted: torch.Tensor) -> Verdict:
+def emptiness(value: Any) -> str:
+    """How a value holds nothing that a wrong program would have to get right; or no words."""
+    if not isinstance(value, torch.Tensor):
+        return ""
+    values = as_real(value)
+    if not values.numel():
+        return "empty"
+    if values.nan_to_num(0, 0, 0).any():
+        return ""
+    return "all zero" if values.isfinite().all() else "all NaN, infinite or zero"
+
+
+def _judge_integers(got: torch.Tensor, wanted: torch.Tensor, _: Movement | None) -> Verdict:
     wrong = int((got != wanted).sum())
     if not wrong:
         return Verdict(True, 0.0, relative_error=0.0)

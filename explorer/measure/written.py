@@ -1,7 +1,8 @@
 """An emitted program written to a folder, with the way to run it in a child."""
 
+import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,21 @@ from typing import Any
 import torch
 
 from explorer.backends import registry
+from explorer.backends.base import Backend
 from explorer.backends.runtime import CannotRun, OwnRuntime, Runner
 from explorer.capture.file_parts import write_files
 from explorer.fx.programs import is_shared, mutated_inputs, placeholders
 from explorer.measure import contenders
 from explorer.measure.pte_runner import PteRunner, as_the_binding_takes
 from explorer.measure.worker import Worker
+from explorer.recipe.recipe import QUANTIZED_KERNELS
 from explorer.record.program import PTE
+
+# What registers the kernels of each namespace that the runtime does not start with.
+_KERNELS = {
+    "quantized_decomposed": QUANTIZED_KERNELS,
+    "llama": (QUANTIZED_KERNELS[0], "executorch.extension.llm.custom_ops.custom_ops"),
+}
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,10 @@ class WrittenProgram:
     def run(self, worker: Worker, method: str, inputs: list[Any]) -> list[Any]:
         return self._own(method, worker.ask("run", method, self.taken(inputs)))
 
-    def begin(self, worker: Worker, steps: Sequence[contenders.MethodCall]) -> None:
-        worker.ask("begin", [(method, self.taken(inputs)) for method, inputs in steps])
+    def begin(
+        self, worker: Worker, steps: Sequence[contenders.MethodCall], *, lazily: bool
+    ) -> None:
+        worker.ask("begin", [(method, self.taken(inputs)) for method, inputs in steps], lazily)
 
     def step(self, worker: Worker, number: int, method: str) -> tuple[list[Any], list[Any]]:
         """The next of the steps that were begun: its outputs, and its inputs afterwards."""
@@ -83,10 +94,17 @@ def write(manager: Any, parent: Path) -> WrittenProgram:
         backend_ids=backend_ids,
         device=next((each.device for each in backends if each.device != "cpu"), "cpu"),
         uses_gpu=any(each.uses_gpu for each in backends),
-        modules=tuple(module for each in backends for module in each.runtime_modules),
+        modules=modules_for((op.name for plan in plans for op in plan.operators), backends),
         output_counts={m: len(p.graph_signature.user_outputs) for m, p in programs.items()},
         mutated={} if runtime else {m: mutated_inputs(p) for m, p in programs.items()},
     )
+
+
+def modules_for(kernels: Iterable[str], backends: Iterable[Backend]) -> tuple[str, ...]:
+    """What a child imports to run these kernels and backends, as an app links their libraries."""
+    namespaces = sorted({re.split(r"::|\.", name)[0] for name in kernels})
+    libraries = (module for each in namespaces for module in _KERNELS.get(each, ()))
+    return (*libraries, *(module for each in backends for module in each.runtime_modules))
 
 
 def _write_pte(manager: Any, folder: Path) -> PteRunner:

@@ -66,7 +66,6 @@ class Explorer(widgets.VBox):
         for calibration in self._experiment.workload.calibration.values():
             calibration.keep_for_later_runs()
         self._experiment.keeps_programs = True
-        self._may_quantize = "min_sqnr_db" in keywords
         self.runs: list[Run] = []
         self.comparison: Comparison | None = None
         self._fixes = self._recipe.fixes
@@ -173,7 +172,10 @@ class Explorer(widgets.VBox):
         return self.comparison
 
     def optimize(self, budget_seconds: float = DEFAULT_BUDGET_SECONDS) -> Optimization:
-        """What Optimise does; the best fixes stay on. It quantises if `min_sqnr_db` was given."""
+        """What Optimise does; the best fixes stay on.
+
+        It quantises too, if `min_sqnr_db` or `min_metric` was given.
+        """
         from explorer.pipeline.optimizing.lowerers import Lowerer
         from explorer.pipeline.optimizing.search import Searcher
 
@@ -185,7 +187,9 @@ class Explorer(widgets.VBox):
                 )
 
         lowerer = Lowerer(self._experiment, self._controls.recipe(self._fixes), progress)
-        searcher = Searcher(lowerer, budget_seconds, quantizes=self._may_quantize)
+        searcher = Searcher(
+            lowerer, budget_seconds, quantizes=self._experiment.settings.has_accuracy_goal
+        )
         with self._busy():
             result = Optimization(searcher.run(self._experiment.pte))
         run = result.best or result.baseline

@@ -1,5 +1,7 @@
 """End-to-end timings. Each contender has its own process, and they take turns in rounds."""
 
+import dataclasses
+import functools
 import itertools
 import statistics
 import time
@@ -12,6 +14,7 @@ import torch
 from explorer.capture.hooks import observing
 from explorer.fx.programs import container_modules
 from explorer.measure import contenders, runtime_errors, written
+from explorer.measure.in_turn import Rounds, in_turn
 from explorer.measure.load import OtherLoad
 from explorer.measure.worker import ChildFailed, Worker
 from explorer.pipeline.calls import plans
@@ -145,33 +148,29 @@ class _Race:
         self._entrants = [entrant for entrant in self._entrants if entrant.worker.alive]
         startup = {entrant.name: self._warm_up(entrant) for entrant in list(self._entrants)}
         load = OtherLoad()
-        rounds = self._rounds()
+        timings = self._rounds()
         other_load = load.share()
         self.most_on_one_load = self._ask(self._entrants[0], self._limit, "most_on_one_load")
-        gpu_ms = {}
-        if self._harness.program.device == "cuda" and len(self.cycle.calls) == 1:
-            on_gpu = [each for each in self._entrants if each.name != "portable"]
-            gpu_ms = {each.name: self._ask(each, self._limit, "gpu_activity_ms") for each in on_gpu}
-        timings = []
-        for places, entrant in itertools.product(self.cycle.timed, self._entrants):
-            (load_ms, first_ms), call = startup[entrant.name], self.cycle.calls[places[0]]
-            own = [[times[at] for times in each for at in places] for each in rounds[entrant.name]]
-            timing = Timing(
-                method=call.method,
-                contender=entrant.name,
-                threads=self._harness.threads,
-                samples_ms=tuple(float(f"{ms:.5g}") for samples in own for ms in samples),
-                round_sizes=tuple(map(len, own)),
-                load_ms=load_ms if entrant.is_lowered else None,
-                first_call_ms=first_ms[places[0]],
-                note=entrant.note,
+        gpu_ms, lowered = self._gpu_ms(), {each.name for each in self._entrants if each.is_lowered}
+        return tuple(
+            dataclasses.replace(
+                timing,
+                load_ms=startup[timing.contender][0] if timing.contender in lowered else None,
+                first_call_ms=startup[timing.contender][1][first],
                 other_load=other_load,
-                gpu_ms=gpu_ms.get(entrant.name),
-                label=call.label,
-                tokens=call.tokens,
+                gpu_ms=gpu_ms.get(timing.contender),
             )
-            timings.append(timing)
-        return tuple(timings)
+            for first, timing in timings
+        )
+
+    def _gpu_ms(self) -> dict[str, float]:
+        """The profiler needs CUPTI, which many machines lack. The timings stand without it."""
+        found = {}
+        if self._harness.program.device == "cuda" and len(self.cycle.calls) == 1:
+            for each in (each for each in self._entrants if each.name != "portable"):
+                with observing(self._record, "benchmark", f"The GPU activity of {each.name}"):
+                    found[each.name] = each.worker.ask("gpu_activity_ms", timeout=self._limit)
+        return found
 
     def _warm_up(self, entrant: _Entrant) -> Any:
         calls = [(call.method, call.inputs) for call in self.cycle.calls]
@@ -184,20 +183,52 @@ class _Race:
         timeout = 2 * self._limit + (_COMPILE_SECONDS if entrant.name == "torch.compile" else 0)
         return self._ask(entrant, timeout, "prepare", calls, self._turn_seconds)
 
-    def _rounds(self) -> dict[str, list[Any]]:
-        """For each contender, what `Contender.sample` gave in each round."""
-        rounds: dict[str, list[Any]] = {entrant.name: [] for entrant in self._entrants}
-        deadline = time.perf_counter() + self._budget
+    def _rounds(self) -> list[tuple[int, Timing]]:
+        """Each timing, with the place of its first call. A close race gets more rounds."""
+        entrants = list(self._entrants)
         most = max(1, _MOST_SAMPLES_A_ROUND // len(self.cycle.calls))
-        for number in range(_ROUNDS):
-            if number >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
-                break
-            for entrant in self._entrants[:: -1 if number % 2 else 1]:
-                time.sleep(_SETTLE_SECONDS)
-                deadline += _SETTLE_SECONDS
-                request = ("sample", self._turn_seconds, most)
-                rounds[entrant.name].append(self._ask(entrant, self._limit, *request))
-        return rounds
+
+        def turn(entrant: _Entrant) -> Any:
+            if entrant not in self._entrants:
+                return None
+            time.sleep(_SETTLE_SECONDS)
+            return self._ask(entrant, self._limit, "sample", self._turn_seconds, most)
+
+        def timings(results: list[list[Any]]) -> list[tuple[int, Timing]]:
+            left = [
+                pair for pair in zip(entrants, results, strict=True) if pair[0] in self._entrants
+            ]
+            return [
+                (places[0], self._timing(entrant, places, rounds))
+                for places, (entrant, rounds) in itertools.product(self.cycle.timed, left)
+            ]
+
+        def is_settled(results: list[list[Any]]) -> bool:
+            found = {(first, each.contender): each for first, each in timings(results)}
+            return all(
+                found[first, self._record.contender].keeps_up_with(eager) is not None
+                for (first, name), eager in found.items()
+                if name == "eager"
+            )
+
+        seconds = self._budget + _ROUNDS * len(entrants) * _SETTLE_SECONDS
+        turns = [functools.partial(turn, each) for each in entrants]
+        return timings(in_turn(turns, Rounds(seconds, _FEWEST_ROUNDS, _ROUNDS), is_settled))
+
+    def _timing(self, entrant: _Entrant, places: list[int], rounds: list[Any]) -> Timing:
+        """`rounds` has what `Contender.sample` gave in each."""
+        call = self.cycle.calls[places[0]]
+        own = [[times[at] for times in each for at in places] for each in rounds]
+        return Timing(
+            method=call.method,
+            contender=entrant.name,
+            threads=self._harness.threads,
+            samples_ms=tuple(float(f"{ms:.5g}") for samples in own for ms in samples),
+            round_sizes=tuple(map(len, own)),
+            note=entrant.note,
+            label=call.label,
+            tokens=call.tokens,
+        )
 
     def _ask(self, entrant: _Entrant, timeout: float, *request: Any) -> Any:
         """Only the lowered program's failure is the run's. Another contender just drops out."""

@@ -15,12 +15,15 @@ from explorer.fx.programs import user_outputs
 from explorer.measure.judge import Judge
 from explorer.measure.worker import ChildFailed
 from explorer.measure.written import WrittenProgram
+from explorer.pipeline.budget import OutOfTime
 from explorer.pipeline.harness import Harness
 from explorer.record import units
 from explorer.record.graph import Op, QuantisationRole, quantisation_role
 from explorer.record.measurements import Divergence, Probe, SearchMethod
 
 _WHEN_WRONG = {True: ", with or without a delegate", False: ", and only when delegated", None: ""}
+
+_OUT_OF_TIME = "The search for the first wrong op ran out of time: raise `search_seconds`."
 
 
 class _CutUnusable(Exception):
@@ -67,7 +70,10 @@ class Search:
                 return True
             return False
 
-        found = self._bisect(fails)
+        try:
+            found = self._bisect(fails)
+        except OutOfTime:
+            return None
         return None if found is None else self._op(found).id
 
     def first_wrong(self, expected: list[Any], wrong_undelegated: bool | None) -> Divergence:
@@ -75,7 +81,7 @@ class Search:
         self._taps = [node for node in self._taps if not self._judge.cannot_compare(node)]
         self._judge.also_judge(self._taps)
         self._in_eager = self._all_values(self._edge)
-        if self._agree(outputs_among(self._edge, self._in_eager), expected):
+        if self._judge.agrees(outputs_among(self._edge, self._in_eager), expected):
             how, found, note = self._wrong_after_lowering(expected, wrong_undelegated)
         elif self._stores_state:
             how, found, note = "none", None, "The edge graph is already wrong."
@@ -94,7 +100,10 @@ class Search:
         found, obstacle = self._probe_all(expected)
         remark = ""
         if obstacle:
-            how, found = "bisect", self._bisect(self._wrong_when_cut_at)
+            try:
+                how, found = "bisect", self._bisect(self._wrong_when_cut_at)
+            except OutOfTime:
+                return "none", None, _OUT_OF_TIME
             remark = f" {obstacle}, so the graph was bisected instead."
         if found is None:
             return "none", None, f"No single op could be shown to be wrong.{remark}"
@@ -108,12 +117,12 @@ class Search:
         exported = self._harness.eager.programs[self._method]
         rewritten = self._harness.artefacts.programs[self._method]
         values = self._all_values(exported)
-        if not self._agree(outputs_among(exported, values), expected):
+        if not self._judge.agrees(outputs_among(exported, values), expected):
             note = "The exported graph itself differs from the model: export froze Python logic"
             return "none", None, f"{note} or state."
         if rewritten is not exported:
             values = self._all_values(rewritten)
-            if not self._agree(outputs_among(rewritten, values), expected):
+            if not self._judge.agrees(outputs_among(rewritten, values), expected):
                 return "none", None, "The exported graph is right, and a fix's rewrite changed it."
         cause = "a decomposition or a transform pass changed it."
         if (found := self._first_unlike(rewritten, values)) is None:
@@ -145,7 +154,7 @@ class Search:
         except Exception as error:
             obstacle = "The graph did not lower or run with its intermediates exposed"
             return None, f"{obstacle} ({type(error).__name__})"
-        if self._agree(outputs[: len(expected)], expected):
+        if self._judge.agrees(outputs[: len(expected)], expected):
             return (
                 None,
                 "Exposing the intermediates changed the lowering so that the fault vanished",
@@ -198,22 +207,15 @@ class Search:
         returned = program.graph.output_node().all_input_nodes
         return node_values(program, self._values, {*calls, *returned})
 
-    def _agree(self, actual: list[Any], expected: list[Any]) -> bool:
-        if len(actual) != len(expected):
-            return False
-        return all(
-            self._judge.cannot_compare(node) or self._judge.compare(node, got, wanted).ok
-            for node, got, wanted in zip(user_outputs(self._edge), actual, expected, strict=True)
-        )
-
     def _probe(self, node: Node, actual: Any, expected: Any) -> bool:
         verdict = self._judge.compare(node, actual, expected)
         self._probes[node] = Probe(
-            self._op(node).id, verdict.ok, verdict.max_abs_error, verdict.relative_error
+            self._op(node).id, bool(verdict.ok), verdict.max_abs_error, verdict.relative_error
         )
-        return verdict.ok
+        return bool(verdict.ok)
 
     def _cut_at(self, node: Node) -> WrittenProgram:
+        self._harness.budget.check()
         try:
             return self._lowered([node], keep_outputs=False)
         except Exception:

@@ -1,13 +1,17 @@
 """What follows any lowering, ours or a watched script's: measuring, diagnosis and fixes."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
+
+from torch.fx import Node
 
 from explorer.capture.hooks import observing
 from explorer.capture.noise import silenced
 from explorer.capture.observation import Observation
-from explorer.pipeline import driving
+from explorer.fx import nodes
+from explorer.fx.programs import user_outputs
+from explorer.pipeline import driving, size_guards
 from explorer.pipeline.benchmark import benchmark
 from explorer.pipeline.children import Children
 from explorer.pipeline.diagnosis.diagnosing import diagnose
@@ -18,8 +22,10 @@ from explorer.pipeline.verify import verify
 from explorer.pipeline.workload import Workload
 from explorer.recipe import fixes
 from explorer.recipe.fixes.keep_on_cpu import explain_kept
+from explorer.recipe.fixes.last_logits import LastLogitsFix
 from explorer.recipe.recipe import Recipe
 from explorer.recipe.script import script
+from explorer.record.measurements import CutOutput
 
 _Harness = TypeVar("_Harness", bound=Harness)
 # Gives a block that is held while anything is timed.
@@ -43,6 +49,9 @@ def finish(
         driving.ending_in_the_record(observation),
         Harness(observation, recipe, workload, settings, children) as harness,
     ):
+        with observing(record, "export", "The guards on dynamic sizes"):
+            size_guards.record_guards(harness)
+        record.cut_outputs = tuple(_cut_outputs(harness))
         if measures:
             with driving.ending_in_the_record(observation):
                 measure(harness, until, timing_turn)
@@ -76,6 +85,22 @@ def measure(
             harness.children.wait_until_idle()
         with timing_turn(), stages.working("benchmark", "timing"):
             benchmark(harness)
+
+
+def _cut_outputs(harness: Harness) -> Iterator[CutOutput]:
+    edge = harness.artefacts.edge
+    if edge is None or LastLogitsFix.name not in harness.record.fixes:
+        return
+    for method, program in edge.programs.items():
+        pairs = zip(
+            user_outputs(harness.artefacts.programs[method]), user_outputs(program), strict=False
+        )
+        for at, pair in enumerate(pairs):
+            before, after = (
+                nodes.first_output(e)[0] if isinstance(e, Node) else None for e in pair
+            )
+            if before and after and after.count(1) > before.count(1):
+                yield CutOutput(LastLogitsFix.name, method, at, before, after)
 
 
 def _write_scripts(observation: Observation, recipe: Recipe, methods: list[str]) -> None:

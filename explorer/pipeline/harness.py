@@ -9,17 +9,24 @@ from typing import Any
 import torch
 
 from explorer.backends.calls import UserObject
+from explorer.backends.registry import for_backend_class
 from explorer.capture.artefacts import Edge
+from explorer.capture.exported import aten_ids
+from explorer.capture.hooks import observing
 from explorer.capture.observation import Observation
 from explorer.capture.watcher import Watcher
 from explorer.fx.programs import Programs, user_outputs
-from explorer.measure import written
+from explorer.measure import runtime_errors, written
+from explorer.measure.generated import values
+from explorer.measure.generated.lengths import Lengths
 from explorer.measure.judge import across_methods
+from explorer.measure.quantized.row_scales import with_row_scales
 from explorer.measure.reference import EagerModel
 from explorer.measure.tolerance import Tolerance
-from explorer.measure.worker import Worker
+from explorer.measure.worker import ChildFailed, Worker
 from explorer.measure.written import WrittenProgram
 from explorer.pipeline import lowering, shortcuts
+from explorer.pipeline.budget import Budget
 from explorer.pipeline.children import Children
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
@@ -28,6 +35,7 @@ from explorer.recipe.fixes.last_logits import LastLogitsFix, cut_like
 from explorer.recipe.recipe import Recipe
 from explorer.record.leftovers import temporary_folder
 from explorer.record.measurements import Reference
+from explorer.record.run import Failure
 
 
 class Harness(contextlib.ExitStack):
@@ -41,6 +49,8 @@ class Harness(contextlib.ExitStack):
         in_float: The float form of a quantised model, where it is known.
         has_eager: Whether there is a model to time the program against.
         methods_that_ran: Those whose example ran, rightly or not.
+        budget: The time that every search for a failure's cause shares.
+        gives_infinities: The methods whose outputs in eager are not all finite on the example.
         steps: The calls that were asked for. `steps_ran` says that all ran, rightly or not.
     """
 
@@ -60,13 +70,33 @@ class Harness(contextlib.ExitStack):
         if recipe.quantizing:
             self.eager = EagerModel(None, self.artefacts.programs)
             self.eager.reference = Reference("quantized")
+        if self.eager.module is None and self.record.quantization:
+            with observing(self.record, "verify", "The backend's own rounding"):
+                self.eager.programs = self._rounding_as_the_backends_do(self.eager.programs)
         self.in_float = workload.float_form(quantizing=recipe.quantizing is not None)
         self.has_eager = True
         self.methods_that_ran: list[str] = []
         self.steps, self.generation, self.steps_ran = workload.steps, workload.generation, False
         self.threads = settings.threads or torch.get_num_threads()
         self.children = children or self.enter_context(Children(settings.timeout))
+        self.budget = Budget(settings.search_seconds)
+        self.gives_infinities: set[str] = set()
         self._held: dict[Worker, WrittenProgram] = {}
+        self._lengths: dict[str, Lengths | None] = {}
+
+    def _rounding_as_the_backends_do(self, programs: Programs) -> Programs:
+        record = self.record
+        by_row = (
+            e for e in record.partitions if for_backend_class(e.backend_class).scales_each_row
+        )
+        origins = {record.ops[op_id].origin for each in by_row for op_id in each.op_ids}
+        calls = [node for node, number in aten_ids(programs).items() if number in origins]
+        return {
+            method: with_row_scales(
+                program, [each for each in calls if each.graph is program.graph]
+            )
+            for method, program in programs.items()
+        }
 
     @functools.cached_property
     def folder(self) -> Path:
@@ -85,6 +115,28 @@ class Harness(contextlib.ExitStack):
     @functools.cached_property
     def whole_tolerance(self) -> tuple[Tolerance, str | None]:
         return across_methods(self.record, self.edge.programs, self.settings.tolerance)
+
+    @property
+    def computes_in_float32(self) -> bool:
+        return self.whole_tolerance[0].is_float32
+
+    def lengths(self, method: str) -> Lengths | None:
+        """The method's dynamic axes as they were exported. None where it has none."""
+        if method not in self._lengths:
+            self._lengths[method] = None
+            with observing(self.record, "export", f"The dynamic sizes of {method}"):
+                self._lengths[method] = self.workload.lengths(method)
+        return self._lengths[method]
+
+    def flat_input(self, method: str, number: int) -> list[Any]:
+        """The example, a check input or a generated one, by the number that its checks have."""
+        given = self.inputs[method]
+        if number < len(given):
+            return self.eager.flat(method, given[number])
+        generated = next(
+            e for e in self.record.generated if (e.method, e.number) == (method, number)
+        )
+        return values.in_place_of(self.eager.flat(method, given[0]), generated)
 
     def as_emitted(self, method: str, outputs: list[Any]) -> list[Any]:
         """The model's outputs, cut to the last position where a fix has cut the program's."""
@@ -110,8 +162,16 @@ class Harness(contextlib.ExitStack):
         for worker in self.children.living():
             worker.hold(tuple)
 
-    def run(self, program: WrittenProgram, method: str, values: list[Any]) -> list[Any]:
-        return program.run(self.holding("program", program), method, values)
+    def run(self, program: WrittenProgram, method: str, inputs: list[Any]) -> list[Any]:
+        return program.run(self.holding("program", program), method, inputs)
+
+    def why_not_loaded(self, method: str) -> Failure | None:
+        """The failure of a method that cannot be loaded, which no input is to blame for."""
+        try:
+            self.holding("program", self.program).ask("load_only", method)
+        except ChildFailed as error:
+            return runtime_errors.describe(self.record, "verify", "load", method, error)
+        return None
 
     @functools.cached_property
     def program(self) -> WrittenProgram:

@@ -6,38 +6,58 @@ from collections.abc import Iterable
 from typing import Any
 
 from explorer.capture.hooks import observing
-from explorer.fx.programs import user_outputs
 from explorer.measure import inputs, runtime_errors
+from explorer.measure.generated.undefined import has_undefined_values, is_finite
 from explorer.measure.judge import Judge
 from explorer.measure.reference import Inputs
 from explorer.measure.worker import ChildFailed, ChildHung
 from explorer.measure.written import WrittenProgram
+from explorer.pipeline import size_guards
 from explorer.pipeline.divergence import Search
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.replaying.method import MethodReplay, can_replay
 from explorer.record import units
-from explorer.record.measurements import Check, InputMismatch, input_name
-from explorer.record.run import Failure, Record
+from explorer.record.generated import GeneratedInput
+from explorer.record.measurements import Check, InputMismatch
+from explorer.record.run import Failure
 
 _RIGHT_IN_ORDER = "The same values in the exported order give the right result."
+_TOO_SENSITIVE = "eager's own result moves as far when its arithmetic is slightly inexact"
+_UNDEFINED = "the model computes a NaN or an integer that overflows on the way"
 
 
 class Trial:
-    """One method on one input, which may be that of a `step`."""
+    """One method on one input, which may be that of a `step`, or a `generated` one."""
+
+    compares_with = "eager"
 
     def __init__(
-        self, harness: Harness, method: str, number: int, given: Inputs, step: int | None = None
+        self,
+        harness: Harness,
+        method: str,
+        number: int,
+        given: Inputs,
+        step: int | None = None,
+        generated: GeneratedInput | None = None,
     ) -> None:
         self.harness, self.record = harness, harness.record
-        self.method, self.number, self.given, self.step = method, number, given, step
+        self.method, self.number, self.given, self.generated = method, number, given, generated
         self.values = harness.eager.flat(method, given)
-        self.edge = harness.edge.programs[method]
-        self.judge = Judge(self.record, self.edge, self.values, harness.settings.tolerance)
         self.mismatches = list(inputs.mismatches(self.record, method, number, self.values))
-        self.name = input_name(number, step)
+        self._blank = Check(
+            method, number, self.record.contender, 0, None, step=step, generated=bool(generated)
+        )
+
+    @property
+    def edge(self) -> Any:
+        return self.harness.edge.programs[self.method]
+
+    @functools.cached_property
+    def judge(self) -> Judge:
+        return Judge(self.record, self.edge, self.values, self.harness.settings.tolerance)
 
     def run(self) -> list[Any] | None:
-        """Returns the program's outputs, if it gave any."""
+        """Record its checks, and any failure. Returns the program's outputs, if it gave any."""
         harness = self.harness
         try:
             actual = harness.run(harness.program, self.method, self.values)
@@ -50,18 +70,30 @@ class Trial:
         return actual
 
     def would_fail(self) -> bool:
-        """It leaves nothing in the record."""
+        """Whether this call crashes, or differs from a repeatable eager. Records nothing."""
         if self.why_eager_fails():
             return False
         try:
-            return bool(first_wrong(self._rerun(self.harness.program, self.values)))
+            is_wrong = first_wrong(self._rerun(self.harness.program, self.values))
         except ChildFailed:
             return True
+        return bool(is_wrong) and self.judge.agrees(self._in_eager(), self._expected)
+
+    def _in_eager(self) -> list[Any]:
+        outputs = self.harness.eager.outputs(self.method, self.given)
+        return self.harness.as_emitted(self.method, outputs)
+
+    @functools.cached_property
+    def broken_guard(self) -> size_guards.BrokenGuard | None:
+        """The guard that makes the exported graph differ from the model at these sizes."""
+        with observing(self.record, "verify", "The guards on dynamic sizes"):
+            return size_guards.try_guards(self.harness, self.method, self.given, self.judge)
+        return None
 
     @functools.cached_property
     def _expected(self) -> list[Any]:
-        outputs = self.harness.eager.outputs(self.method, self.given)
-        return self.harness.as_emitted(self.method, outputs)
+        # A quantised graph has the guard's fault too, so only the model can show it.
+        return self.broken_guard.expected if self.broken_guard else self._in_eager()
 
     def why_eager_fails(self) -> str | None:
         try:
@@ -69,6 +101,13 @@ class Trial:
         except (Exception, SystemExit) as error:
             return f"eager mode raised {type(error).__name__}: {error}"
         return None
+
+    def why_eager_refuses(self) -> str | None:
+        """Why a made-up input cannot be judged, if it cannot."""
+        if why := self.why_eager_fails():
+            return why.partition("\n")[0]
+        is_usual = is_finite(self._expected) or self.method in self.harness.gives_infinities
+        return None if is_usual else "eager gives NaN or infinity"
 
     def _check_against_eager(self, actual: list[Any]) -> None:
         record = self.record
@@ -81,62 +120,92 @@ class Trial:
         if wrong := first_wrong(checks):
             self._wrong(wrong)
 
-    def _check(self, output: int, ok: bool | None, **rest: Any) -> Check:
-        return Check(
-            self.method, self.number, self.record.contender, output, ok, step=self.step, **rest
-        )
-
     def unchecked(self, why: str, output: int = 0) -> Check:
-        return self._check(output, None, detail=why)
+        return dataclasses.replace(self._blank, output=output, detail=why)
 
     def compared(self, actual: list[Any]) -> tuple[Check, ...]:
-        expected = self._expected
-        if len(actual) != len(expected):
-            detail = f"{units.count(len(actual), 'output')} where eager gives {len(expected)}"
-            return (self._check(0, False, detail=detail),)
-        outputs = zip(user_outputs(self.edge), actual, expected, strict=True)
-        return tuple(self._compared_output(at, *each) for at, each in enumerate(outputs))
+        if self.number == 0 and not is_finite(self._expected):
+            self.harness.gives_infinities.add(self.method)
+        verdicts = self.judge.outputs(actual, self._expected)
+        checks = (each.as_check(self._blank, at) for at, each in enumerate(verdicts))
+        return tuple(self._unless_unfair(check, actual) for check in checks)
 
-    def _compared_output(self, at: int, node: Any, actual: Any, expected: Any) -> Check:
-        if why := self.judge.cannot_compare(node):
-            return self.unchecked(why, at)
-        verdict = self.judge.compare(node, actual, expected)
-        tolerance = str(self.judge.tolerance(node))
-        return self._check(at, verdict.ok, tolerance=tolerance, **verdict.figures)
+    def _unless_unfair(self, check: Check, actual: list[Any]) -> Check:
+        """A made-up input may lead where the model has no one right answer."""
+        is_comparable = check.max_abs_error is not None or check.nan_mismatches
+        if check.ok is not False or not (self.generated and is_comparable) or self.broken_guard:
+            return check
+        at = check.output
+        if self.judge.is_within_eagers_own_movement(at, actual[at], self._expected[at]):
+            return self.unchecked(_TOO_SENSITIVE, at)
+        graph = self.harness.eager.programs.get(self.method)
+        is_undefined = graph is not None and has_undefined_values(graph, self.values)
+        return self.unchecked(_UNDEFINED, at) if is_undefined else check
 
     def _rerun(self, program: WrittenProgram, values: list[Any]) -> tuple[Check, ...]:
         return self.compared(self.harness.run(program, self.method, values))
 
     @property
-    def _searches(self) -> bool:
+    def searches(self) -> bool:
         """Only the run's first failure is looked into."""
-        return not self.record.failure and self.harness.settings.search_seconds > 0
+        return not self.record.failure and self.harness.budget.has_time()
 
     def _search(self) -> Search:
         return Search(self.harness, self.method, self.values, self.judge)
 
+    def fail(self, failure: Failure) -> None:
+        """Make this the run's failure, at the guard behind it if there is one."""
+        if self.broken_guard:
+            failure = self.broken_guard.explained(self.record, failure)
+        self.record.fail(failure)
+
     def _blame_input(self, mismatch: InputMismatch, failure: Failure) -> None:
-        blame_input(self.record, mismatch, failure, self.name)
+        self.record.mismatches += (dataclasses.replace(mismatch, generated=bool(self.generated)),)
+        message = f"In {self._blank.input_name}, {mismatch.message}.\n{failure.message}"
+        self.record.fail(dataclasses.replace(failure, message=message, kind="input"))
 
     def _refused(self, error: ChildFailed) -> None:
         record = self.record
-        failure = runtime_errors.describe(record, "verify", "execute", self.method, error)
-        record.checks += (self._check(0, False, detail=failure.headline, ran=False),)
-        if self.mismatches:
-            self._blame_input(self.mismatches[0], failure)
+        unloadable = self.harness.why_not_loaded(self.method)
+        failure = unloadable or runtime_errors.describe(
+            record, "verify", "execute", self.method, error
+        )
+        if not unloadable and self._is_excused(failure, error):
             return
+        record.checks += (
+            dataclasses.replace(self._blank, ok=False, detail=failure.headline, ran=False),
+        )
         unusual = next(inputs.unusual_orders(record, self.method), None)
-        if unusual and self.number == 0 and not error.died:
+        if unloadable:
+            record.fail(self._at_failing_op(failure, error))
+        elif self.broken_guard:
+            self.fail(failure)
+        elif self.mismatches:
+            self._blame_input(self.mismatches[0], failure)
+        elif unusual and self.number == 0 and not error.died:
             self._blame_input(unusual, failure)
-            return
-        if failure.op_id is None and self._searches and not isinstance(error, ChildHung):
+        else:
+            record.fail(self._at_failing_op(failure, error))
+
+    def _is_excused(self, failure: Failure, error: ChildFailed) -> bool:
+        """Whether the call failed through no fault of the program: a made-up size took too long."""
+        if not (self.generated and self.generated.sizes and isinstance(error, ChildHung)):
+            return False
+        self.record.checks += (self.unchecked(failure.headline),)
+        return True
+
+    def _at_failing_op(self, failure: Failure, error: ChildFailed) -> Failure:
+        if failure.op_id is None and not isinstance(error, ChildHung) and self.searches:
             self.harness.stages.begin("verify", "finding the op that fails")
-            with observing(record, "verify", "The search for the failing op"):
-                failure = record.failure_at(failure, self._search().first_failing())
-        record.fail(failure)
+            with observing(self.record, "verify", "The search for the failing op"):
+                return self.record.failure_at(failure, self._search().first_failing())
+        return failure
 
     def _wrong(self, check: Check) -> None:
-        failure = symptom(check, "compare with eager")
+        failure = self.symptom(check, f"compare with {self.compares_with}")
+        if self.broken_guard:
+            self.fail(failure)
+            return
         # A runtime that does not check its inputs reads such a one as if it were the exported one.
         if unfit := next((m for m in self.mismatches if m.kind != "memory_order"), None):
             unnoticed = f"{failure.message} The runtime did not check the input, and ran."
@@ -148,13 +217,23 @@ class Trial:
                 cured = f"{failure.message} {_RIGHT_IN_ORDER}"
                 self._blame_input(self.mismatches[0], dataclasses.replace(failure, message=cured))
                 return
-        if self._searches:
+        if self.searches:
             self.harness.stages.begin("verify", "finding the first wrong op")
             wrong_undelegated = self._wrong_undelegated()
             failure = self.at_first_wrong_op(failure, wrong_undelegated)
             if not wrong_undelegated:
                 failure = self._at_first_wrong_pass(failure)
         self.record.fail(failure)
+
+    def symptom(self, check: Check, step: str) -> Failure:
+        error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
+        name = check.input_name
+        if self.generated:
+            name += f", which the explorer made up with {self.generated.purpose}"
+        elif check.step and not self.harness.steps:
+            name += ", which the explorer made up from the example"
+        words = f"Output {check.output} of {check.method} is wrong on {name}: {error}."
+        return Failure("verify", step, words, kind="wrong_numbers")
 
     def at_first_wrong_op(self, failure: Failure, wrong_undelegated: bool | None) -> Failure:
         record = self.record
@@ -169,7 +248,7 @@ class Trial:
 
     def _at_first_wrong_pass(self, failure: Failure) -> Failure:
         with observing(self.record, "verify", "The replay of the passes"):
-            if can_replay(self.harness, self.method):
+            if can_replay(self.harness, self.method) and self.harness.budget.has_time():
                 replay = MethodReplay(self.harness, self.method)
                 replay.outputs(self.values)
                 self.record.add_replayed(passes=replay.passes)
@@ -192,16 +271,3 @@ class Trial:
 
 def first_wrong(checks: Iterable[Check]) -> Check | None:
     return next((check for check in checks if check.ok is False), None)
-
-
-def symptom(check: Check, step: str) -> Failure:
-    error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
-    name = input_name(check.input, check.step)
-    words = f"Output {check.output} of {check.method} is wrong on {name}: {error}."
-    return Failure("verify", step, words, kind="wrong_numbers")
-
-
-def blame_input(record: Record, mismatch: InputMismatch, failure: Failure, name: str) -> None:
-    record.mismatches += (mismatch,)
-    message = f"In {name}, {mismatch.message}.\n{failure.message}"
-    record.fail(dataclasses.replace(failure, message=message, kind="input"))

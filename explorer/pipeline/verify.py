@@ -6,8 +6,8 @@ import importlib.util
 from explorer.backends.runtime import CannotRun
 from explorer.capture.hooks import observing
 from explorer.measure import pte_runner, runtime_errors
-from explorer.measure.worker import ChildFailed
-from explorer.pipeline.calls.checking import check_calls
+from explorer.pipeline.beyond_example import try_generated_inputs
+from explorer.pipeline.calls.checking import check_calls, check_second_call
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.quantizing.against_float import AgainstFloat
 from explorer.pipeline.replaying.simulating import simulate
@@ -41,7 +41,12 @@ def verify(harness: Harness) -> str | None:
             stages.begin("verify", f"running {method}, input {number + 1} of {len(all_inputs)}")
             against_float.add(number, Trial(harness, method, number, given).run())
         against_float.record()
-    check_calls(harness)
+    # State in a global would spoil every later input, so it is looked for first.
+    check_second_call(harness)
+    if record.calls is None:
+        for method in harness.methods_that_ran:
+            try_generated_inputs(harness, method, Trial.run)
+        check_calls(harness)
     conclude(harness)
     return None
 
@@ -58,13 +63,16 @@ def conclude(harness: Harness) -> None:
 
 def _outcome(record: Record) -> str:
     """Words for a `verify` in which nothing was wrong."""
-    left_out = [check for check in record.checks if check.ok is None]
-    if len(left_out) == len(record.checks):
+    given = [check for check in record.checks if not check.generated]
+    left_out = [check for check in given if check.ok is None]
+    if len(left_out) == len(given):
         return f"it runs; not compared, because {left_out[0].detail}"
-    error = max(check.max_abs_error or 0 for check in record.checks)
+    error = max(check.max_abs_error or 0 for check in given)
     matches = (
         f"matches {_COMPARED_WITH[record.reference.kind]}; largest error {units.number(error)}"
     )
+    if made_up := {(c.method, c.input) for c in record.checks if c.generated and c.ok}:
+        matches += f"; also on {units.count(len(made_up), 'generated input')}"
     if record.calls:
         matches += f"; then {units.count(len(record.calls.steps), 'step')} in a row"
     if left_out:
@@ -93,15 +101,11 @@ def runtime_has_what_it_needs(harness: Harness) -> bool:
         )
     if not missing:
         return True
-    try:
-        worker.ask("load_only", missing[0].method)
-    except ChildFailed as error:
-        failure = runtime_errors.describe(record, "verify", "load", missing[0].method, error)
+    if failure := harness.why_not_loaded(missing[0].method):
         message = f"The runtime has no kernel for {names}.\n{failure.headline}"
         failure = dataclasses.replace(failure, message=message, kind="missing_kernel")
         record.fail(record.failure_at(failure, next(iter(missing[0].op_ids), None)))
-        return False
-    return True
+    return failure is None
 
 
 def _is_a_backends_kernel(name: str) -> bool:

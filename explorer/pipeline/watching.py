@@ -112,4 +112,7 @@ def _examine(
         with contextlib.suppress(WrongValue):
             in_float.check_against(EagerModel(None, workload.programs))
             workload.reference = in_float
-    Examination(observation, workload, settings, workload.reference).run(known, runs_it=runs_it)
+    # A copy of the prepared model may have been calibrated, unseen.
+    samples = seen.samples if seen and seen.samples else None
+    examination = Examination(observation, workload, settings, workload.reference)
+    examination.run(known, calibration=samples, runs_it=runs_it)

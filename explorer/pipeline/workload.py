@@ -12,9 +12,11 @@ import torch
 from torch.export import ExportedProgram
 
 from explorer.errors import MissingFile, WrongType, WrongValue
+from explorer.fx import sizes
 from explorer.fx.programs import Programs, cloned
+from explorer.measure.generated.lengths import Lengths
 from explorer.measure.reference import EagerModel, Inputs
-from explorer.pipeline.calls.arguments import as_tuple, like_example, planned
+from explorer.pipeline.calls.arguments import as_tuple, check_tensors, like_example, planned
 from explorer.pipeline.calls.plans import Generation
 from explorer.pipeline.hub.pretrained import Pretrained
 from explorer.pipeline.quantizing.calibration import Calibration, is_given
@@ -75,7 +77,7 @@ class Workload:
         self.inputs = {m: self._inputs(m, all_checks.get(m, ())) for m in methods}
         self.steps = planned(() if calls is None else calls, methods, self._form)
         self.generation: Generation | None = None
-        self.chosen = ""
+        self.chosen, self.example_is_made_up = "", False
         self.strict: bool | None = None
         self.calibration = self._calibration(calibration)
         self.reference = None if reference is None else self._reference(reference)
@@ -86,6 +88,7 @@ class Workload:
         """`more` are the constructor's arguments from `check_inputs` on."""
         workload = cls(found.module, (), found.kwargs, found.dynamic_shapes, *more)
         workload.title, workload.chosen, workload.strict = found.title, found.chosen, found.strict
+        workload.example_is_made_up = found.is_made_up
         if not workload.steps:
             workload.steps, workload.generation = found.steps, found.generation
         return workload
@@ -101,6 +104,21 @@ class Workload:
         if quantizing and self._own_float_form is None:
             self._own_float_form = FloatForm(self.module, self.programs, self.inputs)
         return self._own_float_form if quantizing else self.reference
+
+    def lengths(self, method: str) -> Lengths | None:
+        """The dynamic axes of an exported method, if it has any and an example."""
+        if not self.inputs.get(method) or method not in self.programs:
+            return None
+        flat, declared = EagerModel(None, self.programs).flat, {}
+        if self.module is not None and self.dynamic_shapes:
+            example = self.examples[method]
+            ranges = sizes.declared_ranges(
+                self.module, example, flat(method, example), self.dynamic_shapes
+            )
+            declared = dict(ranges)
+        found = sizes.DynamicSizes(self.programs[method], declared)
+        point = found.point_of(flat(method, self.inputs[method][0]))
+        return Lengths(found, point) if point else None
 
     def module_names(self) -> list[str]:
         if self.module is not None:
@@ -154,6 +172,7 @@ class Workload:
         return self._fitting(name, like_example(name, given, example, self._parameters(method)))
 
     def _fitting(self, name: str, inputs: Inputs) -> Inputs:
+        check_tensors(name, inputs)
         if self.module is not None:
             _check_fit(name, inputs, self.module, self.title)
         return inputs

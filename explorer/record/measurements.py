@@ -1,7 +1,12 @@
 """What running the program showed: errors against eager, and times."""
 
+import itertools
+import statistics
 from dataclasses import dataclass
 from typing import Literal
+
+from explorer.record import ratios
+from explorer.record.graph import Shape
 
 SearchMethod = Literal["probe", "bisect", "none"]
 FigureKind = Literal["total", "estimate", "other clock"]
@@ -11,7 +16,9 @@ _BUSY_LOAD = 0.2
 OF_A_STEP = -1
 
 
-def input_name(number: int, step: int | None = None) -> str:
+def input_name(number: int, step: int | None = None, *, generated: bool = False) -> str:
+    if generated:
+        return f"generated input {number}"
     if number == OF_A_STEP:
         return "a step's input" if step is None else f"the input of step {step}"
     return f"check input {number}" if number else "the example input"
@@ -37,10 +44,14 @@ class Check:
     """One output against eager.
 
     Attributes:
-        input: 0 for the example, then the check inputs; or `OF_A_STEP`.
+        input: 0 for the example, then the check inputs, then the generated ones; or `OF_A_STEP`.
         ok: None where no comparison is possible.
         ran: False where the program gave no outputs at all for this input.
         mutated: The name of the input that is compared after the call. `output` is its place.
+        vacuous: Why passing shows nothing, such as `all zero`.
+        rounding: The relative error that rounding alone explains. None where the error comes in
+            whole steps, as for integers and after a quantise op.
+        generated: The explorer made the input up.
     """
 
     method: str
@@ -56,10 +67,33 @@ class Check:
     ran: bool = True
     step: int | None = None
     mutated: str | None = None
+    vacuous: str = ""
+    rounding: float | None = None
+    generated: bool = False
+
+    @property
+    def input_name(self) -> str:
+        return input_name(self.input, self.step, generated=self.generated)
 
     @property
     def subject(self) -> str:
         return f"the input `{self.mutated}`" if self.mutated else f"output {self.output}"
+
+
+@dataclass(frozen=True)
+class CutOutput:
+    """An output of which `fix` returns a part. Only that part is compared with the model's."""
+
+    fix: str
+    method: str
+    output: int
+    model_shape: Shape
+    shape: Shape
+
+    def __str__(self) -> str:
+        before, after = (", ".join(map(str, each)) for each in (self.model_shape, self.shape))
+        name = f"output {self.output}" + ("" if self.method == "forward" else f" of {self.method}")
+        return f"{self.fix} returns only the last position of {name}: [{after}], not [{before}]"
 
 
 @dataclass(frozen=True)
@@ -89,6 +123,7 @@ class InputMismatch:
     kind: Literal["bound", "memory_order", "signature", "example_order"]
     message: str
     symbol: str | None = None
+    generated: bool = False
 
 
 @dataclass(frozen=True)
@@ -128,6 +163,23 @@ class Timing:
     @property
     def busy(self) -> bool:
         return self.other_load is not None and self.other_load > _BUSY_LOAD
+
+    @property
+    def round_medians(self) -> tuple[float, ...]:
+        edges = itertools.accumulate(self.round_sizes, initial=0)
+        return tuple(statistics.median(self.samples_ms[a:b]) for a, b in itertools.pairwise(edges))
+
+    def over(self, other: "Timing") -> ratios.Ratio:
+        """This median over the other's, which is how much quicker the other is."""
+        value = statistics.median(self.samples_ms) / statistics.median(other.samples_ms)
+        return ratios.of_rounds(value, self.round_medians, other.round_medians)
+
+    def keeps_up_with(self, eager: "Timing") -> bool | None:
+        """Whether it is no slower than `eager`. None where the samples do not show which."""
+        speedup = eager.over(self)
+        if speedup.is_slower:
+            return False
+        return (speedup.is_no_slower and len(self.round_sizes) >= ratios.FEWEST_ROUNDS) or None
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,9 @@ from explorer.record.graph import Suggestion
 
 SCHEMES = ("int8", "int8_dynamic", "8da4w")
 DEFAULT_MIN_SQNR_DB = 20.0
+TOP1 = "top1"
+# Why an input cannot show how accurate a model is.
+Unfit = Literal["calibration", "maybe_calibration", "placeholder"]
 # Below this a channel's error is about as large as its values.
 LOST_DB = 3.0
 # What shares one of a weight's scales: all of it, an output channel, or a group of this many.
@@ -93,9 +96,10 @@ class Layer:
 
 @dataclass(frozen=True)
 class Accuracy:
-    """One output against the float model's, over all of a method's inputs.
+    """One output against the float model's, over a method's inputs.
 
     Attributes:
+        sqnr_db: For rows of scores, the lower of that with and without each row's mean.
         worst_channel: Its axis and its position.
         top1_agreement: For an integer output, the share of its values that are equal.
         metric: The user's, which is of all the method's outputs.
@@ -113,11 +117,12 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Recovery:
-    """Modules to leave in float, which hold so many `layers`, and the SQNR that gives in eager."""
+    """Modules to leave in float, which hold so many `layers`, and what that gives in eager."""
 
     modules: tuple[str, ...]
     layers: int
     sqnr_db: float
+    metric: float | None = None
 
     @property
     def fix(self) -> str:
@@ -135,12 +140,17 @@ class Quantization:
         on_example: The example stood in for calibration data.
         simulated: The quantised graph in eager mode.
         measured: The emitted program.
-        recoveries: The fewest layers that reach `min_sqnr_db`, then those for a further step.
+        min_sqnr_db, min_metric: What the accuracy must reach. None where that does not decide.
+        metric_name: `top1`, or empty for a function of the user's.
+        held_out: By method, the numbers of the inputs that can show its accuracy. A method with
+            none has its figures from all of its inputs, and they decide no claim.
+        unfit: Why the other inputs cannot.
+        recoveries: The fewest layers that reach the minimum, then those for a further step.
         caveat: Why some of the layers' figures are missing.
     """
 
     scheme: str = ""
-    min_sqnr_db: float = DEFAULT_MIN_SQNR_DB
+    min_sqnr_db: float | None = DEFAULT_MIN_SQNR_DB
     has_float: bool = False
     batches: int | None = None
     on_example: bool = False
@@ -150,6 +160,36 @@ class Quantization:
     recoveries: tuple[Recovery, ...] = ()
     caveat: str = ""
     weight_names: dict[str, str] = field(default_factory=dict)
+    min_metric: float | None = None
+    metric_name: str = ""
+    held_out: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    unfit: tuple[Unfit, ...] = ()
+
+    def is_held_out(self, output: Accuracy) -> bool:
+        """Whether this figure is from real inputs that did not calibrate the model."""
+        # A run that was saved without `held_out` says only whether the example calibrated it.
+        is_only_the_example = self.is_static and self.on_example and output.inputs == 1
+        return bool(self.held_out.get(output.method, not is_only_the_example))
+
+    @property
+    def input_count(self) -> int:
+        """How many inputs the figures are from."""
+        return sum({each.method: each.inputs for each in self.accuracy}.values())
+
+    @property
+    def can_be_judged(self) -> bool:
+        return all(map(self.is_held_out, self.accuracy))
+
+    def misses_sqnr(self, outputs: tuple[Accuracy, ...]) -> bool:
+        sqnr = worst_sqnr(outputs)
+        return sqnr is not None and self.min_sqnr_db is not None and sqnr < self.min_sqnr_db
+
+    def misses_metric(self, outputs: tuple[Accuracy, ...]) -> bool:
+        metric = worst_metric(outputs)
+        return metric is not None and self.min_metric is not None and metric < self.min_metric
+
+    def misses(self, outputs: tuple[Accuracy, ...]) -> bool:
+        return self.misses_sqnr(outputs) or self.misses_metric(outputs)
 
     @property
     def accuracy(self) -> tuple[Accuracy, ...]:
@@ -165,6 +205,10 @@ class Quantization:
     def is_static(self) -> bool:
         """Whether any activation has a fixed scale, which calibration sets."""
         return any(layer.is_static for layer in self.layers)
+
+
+def worst_metric(outputs: tuple[Accuracy, ...]) -> float | None:
+    return min((each.metric for each in outputs if each.metric is not None), default=None)
 
 
 def worst_sqnr(outputs: tuple[Accuracy, ...]) -> float | None:

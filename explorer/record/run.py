@@ -8,6 +8,7 @@ from typing import Literal
 from explorer.record.calls import Calls
 from explorer.record.codegen import Codegen
 from explorer.record.experiments import Reduction, Replay, ReplayedPass
+from explorer.record.generated import GeneratedInput, SizeGuard
 from explorer.record.graph import (
     AtenCall,
     Constant,
@@ -20,6 +21,7 @@ from explorer.record.graph import (
 )
 from explorer.record.measurements import (
     Check,
+    CutOutput,
     Divergence,
     InputMismatch,
     Peaks,
@@ -44,10 +46,10 @@ FailureKind = Literal[
 ]
 FixOutcome = Literal["cures", "fails otherwise", "fails alike"]
 # A step of a sequence is wrong, or does not run, where one call from a fresh load is right.
-STATE_CAUSES = ("frozen_attribute", "unshared_state", "wrong_state")
+STATE_CAUSES = ("frozen_attribute", "unshared_state", "wrong_state", "state_reset")
 FailureCause = Literal[
     "specialised_axis", "kept_not_delegated", "not_written", "needs_no_grad", "other_export",
-    "frozen_attribute", "unshared_state", "wrong_state",
+    "frozen_attribute", "unshared_state", "wrong_state", "state_reset", "size_guard",
     "data_dependent", "violated_dim", "example_of_one", "bad_dynamic_shapes", "not_flattened",
     "untraceable", "fails_in_eager", "dtypes", "not_core", "unbounded_size", "not_emitted",
     "runtime_check", "backend_limit", "faulty_pass", "hung",
@@ -196,6 +198,9 @@ class Record:
         is_bare: It was read from a `.pte`, with no model. Its ops are the file's kernel calls and
             the nodes in its delegates.
         made_up: The methods that were run on inputs which the explorer made up.
+        generated: The further inputs that verify made up.
+        has_second_call: A model with no state was right on a second call too.
+        cut_outputs: The outputs of which a fix returns only a part.
         tried_fixes: What came of each fix that was tried on the failure.
     """
 
@@ -244,6 +249,10 @@ class Record:
     tried_fixes: dict[str, FixOutcome] = field(default_factory=dict)
     is_bare: bool = False
     made_up: tuple[str, ...] = ()
+    generated: tuple[GeneratedInput, ...] = ()
+    size_guards: tuple[SizeGuard, ...] = ()
+    has_second_call: bool = False
+    cut_outputs: tuple[CutOutput, ...] = ()
 
     def __post_init__(self) -> None:
         # A run saved before a stage existed did not reach it.

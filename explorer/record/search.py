@@ -7,8 +7,9 @@ from explorer.record.measurements import Timing
 from explorer.record.run import Record
 
 TrialOutcome = Literal[
-    "baseline", "kept", "no gain", "slower", "wrong", "inaccurate", "failed", "interrupted"
-]
+    "baseline", "kept", "no gain", "too noisy", "slower", "wrong", "inaccurate", "not judged",
+    "failed", "interrupted",
+]  # fmt: skip
 Ending = Literal["finished", "budget", "interrupted"]
 
 

@@ -9,6 +9,7 @@ from explorer.analysis.findings.finding import Finding
 from explorer.analysis.gaps import gaps
 from explorer.analysis.headline import headline
 from explorer.analysis.index import Index
+from explorer.analysis.quantization import scores
 from explorer.analysis.state import buffers, tokens_equal
 from explorer.record import units
 from explorer.record.measurements import Timing
@@ -60,11 +61,18 @@ def _stats(index: Index) -> Iterator[Stat]:
     found = index.record.quantization
     if found and (sqnr := worst_sqnr(found.accuracy)) is not None:
         basis = "measured" if found.measured else "simulated"
+        if not found.can_be_judged:
+            basis += "; no held-out input"
         yield Stat(label="SQNR against float", value=units.decibels(sqnr), note=basis)
     elif known.max_abs_error is not None:
         wrong = is_wrong(index)
         note = "outside tolerance" if wrong else "within tolerance"
         yield Stat(label="Largest error", value=units.number(known.max_abs_error), note=note)
+    if found:
+        basis = f"on {units.count(found.input_count, 'input')}"
+        yield from (
+            Stat(label=n.capitalize(), value=v, note=basis) for n, v in scores(found).items()
+        )
     yield from _state_stats(index)
     record = index.record
     own = [each for each in record.timings if each.contender == record.contender]

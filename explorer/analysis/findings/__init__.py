@@ -24,6 +24,7 @@ Rule = Callable[[Index], Iterable[Finding]]
 # Each rule, with the stage whose data it reads and what it looks for.
 RULES: tuple[tuple[Rule, str, str], ...] = (
     (inputs.find, "export", "the inputs"),
+    (inputs.unserved_sizes, "export", "dynamic sizes"),
     (calibration.scale_findings, "quantize", "calibration"),
     (quantized_layers.find, "quantize", "quantised layers"),
     (errors.find, "verify", "errors"),
@@ -48,7 +49,7 @@ _SEVERITIES = ("error", "warning", "info")
 # These have no cost to measure, and matter more than any that has.
 _ALTER_RESULTS = (
     "training_mode", "input_repeated", "input_example_order", "pass_not_found", "unshared_state",
-    "float16_overflow", "float16_loss",
+    "float16_overflow", "float16_loss", "size_guard", "axis_capped",
 )  # fmt: skip
 
 

@@ -52,7 +52,9 @@ def severity_by_accuracy(index: Index) -> Severity:
     found = index.record.quantization
     if found is None or not found.conclusive:
         return "warning"
-    return "error" if shortfall(found, found.conclusive) else "info"
+    if shortfall(found, found.conclusive):
+        return "error"
+    return "info" if found.can_be_judged else "warning"
 
 
 @once_for_each_run

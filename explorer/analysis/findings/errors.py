@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from explorer.analysis import evidence
 from explorer.analysis.findings.finding import Finding
+from explorer.analysis.findings.inputs import for_guard
 from explorer.analysis.findings.quantized_layers import cause_of_failure
 from explorer.analysis.findings.remedy import Remedy, remedy, rewrite_for
 from explorer.analysis.findings.state import MAKE_IT_A_BUFFER, to_share_state
@@ -26,6 +28,10 @@ _NO_GRAD = Suggestion(
     by_hand="Export and lower under `torch.no_grad()`.",
     fix="no_grad",
     advice="The fix lowers it under `torch.no_grad()`.",
+)
+_LOAD_FIRST = (
+    "Have the app load every method before it calls any. Or start the state at zero, and leave "
+    "out `init_buffers`."
 )
 _NEEDS_OUT_VARIANT = "Register an out variant for the op, or write it with ops that have one."
 _NEEDS_KERNEL = "Write that line with other ops, or link a kernel for it into your runtime."
@@ -110,6 +116,12 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         cure = Remedy(
             f"This follows from how it is quantised. {cause.remedy.advice}", cause.remedy.fix
         )
+    if made_up := evidence.failed_on_generated(index):
+        given = f"`run.generated_input()` gives the made-up input ({made_up.input_name})."
+        cure = Remedy(f"{cure.advice} {given}".strip(), cure.fix)
+        if not made_up.ran and failure.cause != "size_guard":
+            purpose = index.generated[made_up.method, made_up.input].purpose
+            message += f" The input was made up, with {purpose}; eager takes it."
     raised = failure.as_raised if failure.explanation else ""
     return Finding(
         kind=_kind(failure),
@@ -152,7 +164,7 @@ def _message(index: Index, failure: Failure) -> str:
 
 
 def _kind(failure: Failure) -> str:
-    if failure.cause and failure.cause in STATE_CAUSES:
+    if failure.cause and failure.cause in (*STATE_CAUSES, "size_guard"):
         return failure.cause
     return "failure" if failure.kind == "error" else failure.kind
 
@@ -174,6 +186,10 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
         return MAKE_IT_A_BUFFER
     if failure.cause == "unshared_state":
         return to_share_state(index)
+    if failure.cause == "state_reset":
+        return Suggestion(_LOAD_FIRST)
+    if failure.cause == "size_guard":
+        return Suggestion(for_guard(index.record.size_guards[0]))
     if failure.cause == "needs_no_grad":
         return _NO_GRAD
     if failure.kind == "wrong_numbers":

@@ -12,7 +12,13 @@ from explorer.analysis.findings.calibration import (
 from explorer.analysis.findings.finding import Finding, Severity
 from explorer.analysis.findings.remedy import Remedy, remedy, rewrite_for
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.analysis.quantization import PlacedLayer, placed_layers, shortfall
+from explorer.analysis.quantization import (
+    PlacedLayer,
+    metric_name,
+    metric_text,
+    placed_layers,
+    shortfall,
+)
 from explorer.record import units
 from explorer.record.graph import Suggestion
 from explorer.record.quantization import Objection, Quantization, Recovery, worst_sqnr
@@ -96,8 +102,7 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     now = worst_sqnr(found.simulated)
     if not ranked or now is None:
         return
-    known = worst_sqnr(found.conclusive)
-    is_short = known is not None and max(known, now) < found.min_sqnr_db
+    is_short = found.misses(found.conclusive) and found.misses(found.simulated)
     recoveries = list(found.recoveries)
     if not (is_short or recoveries):
         return
@@ -120,6 +125,8 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
 
 def _keep_float(index: Index, recovery: Recovery) -> Remedy:
     layers, gives = units.count(recovery.layers, "layer"), units.decibels(recovery.sqnr_db)
+    if recovery.metric is not None and (found := index.record.quantization):
+        gives += f" and {metric_name(found)} of {metric_text(found, recovery.metric)}"
     by_hand = f"Leave {units.listing(list(recovery.modules), 8)} in float, for {gives} in eager."
     advice = f"The fix leaves {layers} in float, which gives {gives} in eager."
     return remedy(index, Suggestion(by_hand, recovery.fix, advice))

@@ -14,6 +14,7 @@ from explorer.analysis.tables.compiling import kernel_rows
 from explorer.analysis.tables.tagging import partition_rows
 from explorer.record.graph import AtenCall
 from explorer.record.measurements import Timing
+from explorer.record.ratios import Ratio
 from explorer.record.run import HARDWARE, Record
 
 # Two runs share no rounds, and a machine drifts by about this much between them.
@@ -259,7 +260,7 @@ class TimingChangeRow:
     same_machine: bool
     note: str
     label: str | None
-    ratio: Private[timing.Ratio]
+    ratio: Private[Ratio]
     a_busy: Private[bool]
     b_busy: Private[bool]
 
@@ -281,9 +282,7 @@ def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
 def _timing_change(
     a: Timing, b: Timing, *, same_machine: bool, in_turn: bool = False
 ) -> TimingChangeRow:
-    ratio, drift = (
-        (timing.paired_ratio(a, b), _DRIFT_IN_TURN) if in_turn else (timing.ratio(a, b), _DRIFT)
-    )
+    ratio, drift = (timing.paired_ratio(a, b), _DRIFT_IN_TURN) if in_turn else (a.over(b), _DRIFT)
     within_noise = ratio.low <= 1 + drift and ratio.high >= 1 / (1 + drift)
     notes = {
         "timed in turn": in_turn,

@@ -9,6 +9,7 @@ from explorer.analysis import timing
 from explorer.analysis.index import CPU, Index
 from explorer.analysis.tables.columns import Private
 from explorer.analysis.tables.registry import run_table
+from explorer.record.ratios import Ratio
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,8 @@ class NumericsRow:
     step: int | None
     mutated_input: str | None
     simulated: bool
+    generated: bool
+    vacuous: str
     ran: Private[bool]
 
 
@@ -47,7 +50,39 @@ def numerics_rows(index: Index) -> Iterator[NumericsRow]:
             step=check.step,
             mutated_input=check.mutated,
             simulated=check in simulated,
+            generated=check.generated,
+            vacuous=check.vacuous,
             ran=check.ran,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneratedRow:
+    """`ok` is None for an input that was not compared, and `detail` then says why."""
+
+    method: str
+    input: int
+    purpose: str
+    values: str
+    ok: bool | None
+    detail: str
+
+
+@run_table("generated_inputs", GeneratedRow)
+def generated_rows(index: Index) -> Iterator[GeneratedRow]:
+    checks = (*index.own_checks, *index.record.simulated_checks)
+    for each in index.record.generated:
+        own = [
+            check for check in checks if (check.method, check.input) == (each.method, each.number)
+        ]
+        worst = min(own, key=lambda check: (False, None, True).index(check.ok), default=None)
+        yield GeneratedRow(
+            method=each.method,
+            input=each.number,
+            purpose=each.purpose,
+            values="; ".join(map(str, each.values)),
+            ok=worst.ok if worst else None,
+            detail=worst.detail if worst else each.skipped,
         )
 
 
@@ -72,7 +107,7 @@ class BenchmarkRow:
     gpu_ms: float | None
     label: str | None
     tokens_per_second: float | None
-    against_eager: Private[timing.Ratio | None]
+    against_eager: Private[Ratio | None]
 
 
 @run_table("benchmarks", BenchmarkRow)
@@ -81,7 +116,7 @@ def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
     for each in index.record.timings:
         speedup = None
         if each.subject in eager and each.contender != "eager":
-            speedup = timing.ratio(eager[each.subject], each)
+            speedup = eager[each.subject].over(each)
         yield BenchmarkRow(
             method=each.method,
             contender=each.contender,

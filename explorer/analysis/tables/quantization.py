@@ -79,6 +79,7 @@ class AccuracyRow:
     source: str
     eager_sqnr_db: float | None
     inputs: int
+    held_out: bool
 
 
 @run_table("accuracy", AccuracyRow)
@@ -97,4 +98,5 @@ def accuracy_rows(index: Index) -> Iterator[AccuracyRow]:
             source="measured" if found.measured else "simulated",
             eager_sqnr_db=in_eager.get((each.method, each.output)),
             inputs=each.inputs,
+            held_out=found.is_held_out(each),
         )

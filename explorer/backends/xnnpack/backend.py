@@ -31,7 +31,7 @@ class Xnnpack(Backend):
         "enable_bf16", "operator_blocklist", "configs",
     )  # fmt: skip
     hook_targets = targets.ALL
-    can_keep_on_cpu = takes_leftovers = True
+    can_keep_on_cpu = takes_leftovers = scales_each_row = True
     schemes = ("int8", "int8_dynamic", "8da4w")
 
     def options(self) -> Sequence[Option]:

@@ -30,6 +30,7 @@ def channel_axes(value: torch.Tensor) -> set[int]:
 class Noise:
     def __init__(self) -> None:
         self._signal = self._noise = 0.0
+        self._centred: Noise | None = None
         # By axis and length: for each channel its signal, noise, non-zero values and all values.
         self._channels: dict[tuple[int, int], torch.Tensor] = {}
 
@@ -50,9 +51,24 @@ class Noise:
             key = (axis, wanted.shape[axis])
             self._channels[key] = self._channels.get(key, 0) + torch.stack(sums)
 
+    def add_centred(self, wanted: torch.Tensor, got: torch.Tensor) -> None:
+        """Also count these rows of scores without their means, which choose no answer."""
+        if wanted.shape != got.shape:
+            return
+        real = wanted.abs() < _MASK
+
+        def centred(rows: torch.Tensor) -> torch.Tensor:
+            kept = rows.float().where(real, 0)
+            return (kept - kept.sum(-1, keepdim=True) / real.sum(-1, keepdim=True)).where(real, 0)
+
+        self._centred = self._centred or Noise()
+        self._centred.add(centred(wanted), centred(got))
+
     @property
     def sqnr_db(self) -> float | None:
-        return decibels(self._signal, self._noise)
+        whole = decibels(self._signal, self._noise)
+        centred = self._centred.sqnr_db if self._centred and self._centred._signal else None
+        return whole if whole is None or centred is None else min(whole, centred)
 
     def _by_channel(self) -> list[tuple[int, torch.Tensor]]:
         """Each axis with its channels' SQNR. One that is mostly zero, as after a ReLU, has NaN."""

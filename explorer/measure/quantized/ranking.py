@@ -4,14 +4,16 @@ import bisect
 import functools
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from explorer.capture.source import site_of
+from explorer.measure.quantized.accuracy import Comparison, Metric
 from explorer.measure.quantized.noise import BEST_DB, Noise
 from explorer.measure.quantized.twin import Twin
-from explorer.record.quantization import Layer, Recovery
+from explorer.record.quantization import Layer, Recovery, worst_sqnr
 
 # Each layer costs a run of the model, so a large model that is accurate enough is ranked in part.
 _RANKING_SECONDS, _PRUNING_SECONDS = 40.0, 20.0
@@ -36,13 +38,32 @@ def worst_output_db(pairs: Iterable[tuple[list[Any], list[Any]]]) -> float:
     return min((each for each in known if each is not None), default=BEST_DB)
 
 
+@dataclass(frozen=True)
+class Goal:
+    """The accuracy that the layers left in float must give. None is no condition."""
+
+    sqnr_db: float | None
+    metric: float | None
+
+
 class Ranking:
-    """`progress` is told what is being measured."""
+    """Measures the model's outputs with chosen layers quantised.
+
+    Args:
+        samples: The SQNR is measured on these.
+        scoring: The metric and all the samples, since a share of answers needs many.
+        progress: Told what is being measured.
+    """
 
     def __init__(
-        self, twin: Twin, samples: Sequence[Sample], progress: Callable[[str], None]
+        self,
+        twin: Twin,
+        samples: Sequence[Sample],
+        scoring: tuple[Metric, Sequence[Sample]] | None,
+        progress: Callable[[str], None],
     ) -> None:
         self._twin, self._samples, self._progress = twin, samples, progress
+        self._scoring, self._metric = scoring, functools.cache(self._score)
         self._modules = {
             at: site_of(layer.lead).module
             for at, layer in enumerate(twin.layers)
@@ -52,8 +73,19 @@ class Ranking:
         self.alone_db: dict[int, float] = {}
 
     def _measure(self, on: frozenset[int]) -> float:
-        runs = ((wanted, self._twin.run(inputs, on)) for inputs, wanted in self._samples)
-        return worst_output_db(runs)
+        comparison = Comparison("", self._twin.program)
+        for inputs, wanted in self._samples:
+            comparison.add(wanted, self._twin.run(inputs, on), by_channel=False)
+        sqnr = worst_sqnr(comparison.rows())
+        return BEST_DB if sqnr is None else sqnr
+
+    def _score(self, on: frozenset[int]) -> float | None:
+        if self._scoring is None:
+            return None
+        (metric, samples), comparison = self._scoring, Comparison("", self._twin.program)
+        for inputs, wanted in samples:
+            comparison.score(metric, wanted, self._twin.run(inputs, on))
+        return comparison.metric
 
     def measure_each(self, layers: Sequence[Layer], *, in_full: bool) -> None:
         """Those with the most error of their own come first, though any may cost the most."""
@@ -69,18 +101,23 @@ class Ranking:
         names = list(holders)
         return {at for at, own in self._modules.items() if any(is_within(own, n) for n in names)}
 
-    def _without(self, holders: Iterable[str]) -> float:
-        return self._sqnr_db(frozenset(self._twin.everything - self._inside(holders)))
+    def _without(self, holders: Iterable[str]) -> frozenset[int]:
+        return frozenset(self._twin.everything - self._inside(holders))
 
     def leaving(self, modules: tuple[str, ...]) -> Recovery:
-        return Recovery(modules, len(self._inside(modules)), self._without(modules))
+        on = self._without(modules)
+        return Recovery(modules, len(self._inside(modules)), self._sqnr_db(on), self._metric(on))
 
-    def fewest(self, target_db: float) -> tuple[str, ...] | None:
+    def fewest(self, goal: Goal) -> tuple[str, ...] | None:
         """None if it takes every layer, or ones that are in no module of their own."""
         self._progress("choosing the layers to leave in float")
 
         def reaches(holders: list[str]) -> bool:
-            return self._without(holders) >= target_db + _MARGIN_DB
+            on = self._without(holders)
+            if goal.sqnr_db is not None and self._sqnr_db(on) < goal.sqnr_db + _MARGIN_DB:
+                return False
+            metric = None if goal.metric is None else self._metric(on)
+            return metric is None or goal.metric is None or metric >= goal.metric
 
         if reaches([]):
             return ()
@@ -126,13 +163,13 @@ class Ranking:
         return tuple(sorted(outermost, key=names.__getitem__))
 
 
-def recovery(rankings: Sequence[Ranking], target_db: float) -> Recovery | None:
+def recovery(rankings: Sequence[Ranking], goal: Goal) -> Recovery | None:
     """What each method needs, together, since `keep_float` holds for all of them."""
-    needed = [each.fewest(target_db) for each in rankings]
+    needed = [each.fewest(goal) for each in rankings]
     modules = tuple(dict.fromkeys(name for names in needed for name in names or ()))
     if None in needed or not modules:
         return None
     gains = [each.leaving(modules) for each in rankings]
-    return Recovery(
-        modules, sum(each.layers for each in gains), min(each.sqnr_db for each in gains)
-    )
+    metric = min((each.metric for each in gains if each.metric is not None), default=None)
+    layers, sqnr_db = sum(each.layers for each in gains), min(each.sqnr_db for each in gains)
+    return Recovery(modules, layers, sqnr_db, metric)

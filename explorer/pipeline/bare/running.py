@@ -1,34 +1,30 @@
 """Loads, checks and times a bare program, in a child process."""
 
-import dataclasses
 import functools
 from typing import Any
+
+from torch.export import ExportedProgram
 
 from explorer.backends import registry
 from explorer.backends.runtime import CannotRun
 from explorer.capture.observation import Observation
-from explorer.measure import inputs, runtime_errors
+from explorer.measure.judge import Ancestry, Judge
 from explorer.measure.pte_runner import PteRunner
-from explorer.measure.reference import Inputs
 from explorer.measure.tolerance import Tolerance, least_precise
 from explorer.measure.worker import ChildFailed
-from explorer.measure.written import WrittenProgram, only_data_file
+from explorer.measure.written import WrittenProgram, modules_for, only_data_file
 from explorer.pipeline import verify
 from explorer.pipeline.bare.reading import Opened
 from explorer.pipeline.bare.workload import FileReference, FileWorkload
+from explorer.pipeline.beyond_example import try_generated_inputs
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.settings import Settings
-from explorer.pipeline.trial import blame_input, first_wrong, symptom
-from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
+from explorer.pipeline.trial import Trial
+from explorer.recipe.recipe import Recipe
 from explorer.record import units
-from explorer.record.measurements import Check, input_name
-from explorer.record.run import Gap
-
-# What registers the kernels of each namespace that the runtime does not start with.
-_KERNELS = {
-    "quantized_decomposed": QUANTIZED_KERNELS,
-    "llama": (QUANTIZED_KERNELS[0], "executorch.extension.llm.custom_ops.custom_ops"),
-}
+from explorer.record.graph import Suggestion
+from explorer.record.measurements import Check
+from explorer.record.run import Failure, Gap
 
 
 class FileHarness(Harness):
@@ -42,7 +38,24 @@ class FileHarness(Harness):
         self.eager = FileReference(workload, contents.signatures)
         self.has_eager = set(self.inputs) <= self.eager.methods
         dtypes = {*contents.dtypes, *(each.precision for each in self.record.partitions)}
-        self.tolerance = Tolerance(least_precise(dtypes), contents.is_quantized, settings.tolerance)
+        self.ancestry = Ancestry(frozenset(dtypes), contents.is_quantized)
+
+    @property
+    def computes_in_float32(self) -> bool:
+        return Tolerance(least_precise(self.ancestry.dtypes), self.ancestry.quantised).is_float32
+
+    def lengths(self, method: str) -> None:
+        """A file says how long each axis may be, and not which of them are dynamic."""
+
+    def why_not_loaded(self, method: str) -> Failure | None:
+        failure = super().why_not_loaded(method)
+        if not (failure and self._opened.data and "ExternalData" in failure.message):
+            return failure
+        names = units.listing([each.name for each in self._opened.data])
+        advice = Suggestion("Give the .ptd that was written with this .pte, as `data`.")
+        return failure.restated(
+            f"{names} does not hold the weights that this program needs.", None, advice
+        )
 
     @functools.cached_property
     def program(self) -> WrittenProgram:
@@ -51,8 +64,6 @@ class FileHarness(Harness):
             raise CannotRun(opened.missing)
         backend_ids = frozenset(each.backend_class for each in record.partitions)
         backends = list(map(registry.for_backend_class, backend_ids))
-        spaces = {op.op.partition(".")[0] for op in record.ops}
-        modules = [module for space in spaces for module in _KERNELS.get(space, ())]
         shares_state = record.program is not None and record.program.shares_state
         return WrittenProgram(
             runner=PteRunner(opened.path, only_data_file(opened.data), shares_state, self.folder),
@@ -60,7 +71,7 @@ class FileHarness(Harness):
             backend_ids=backend_ids,
             device="cpu",
             uses_gpu=any(each.uses_gpu for each in backends),
-            modules=(*modules, *(module for each in backends for module in each.runtime_modules)),
+            modules=modules_for((op.op for op in record.ops), backends),
             output_counts={m: s.output_count for m, s in opened.contents.signatures.items()},
             mutated={},
         )
@@ -79,63 +90,44 @@ def verify_file(harness: FileHarness) -> str | None:
     for method, all_inputs in harness.inputs.items():
         stages.begin("verify", f"running {method}")
         for number, given in enumerate(all_inputs):
-            _run_once(harness, method, number, given)
+            FileTrial(harness, method, number, given).run()
+        if method in harness.methods_that_ran and method in harness.eager.methods:
+            try_generated_inputs(harness, method, Trial.run, FileTrial)
     record.reference = harness.eager.reference
     verify.conclude(harness)
     return None
 
 
-def _run_once(harness: FileHarness, method: str, number: int, given: Inputs) -> None:
-    record, values = harness.record, harness.eager.flat(method, given)
-    blank = Check(method, number, record.contender, 0, None)
-    mismatch = next(inputs.mismatches(record, method, number, values), None)
-    try:
-        actual = harness.run(harness.program, method, values)
-    except ChildFailed as error:
-        failure = runtime_errors.describe(record, "verify", "execute", method, error)
-        if number == 0 and method in record.made_up and not error.died:
-            why = f"it does not run on made-up inputs, so give real ones: {failure.headline}"
-            record.note_gap(Gap("verify", f"A run of {method}", why))
-            return
-        record.checks += (dataclasses.replace(blank, ok=False, detail=failure.headline, ran=False),)
-    else:
-        harness.methods_that_ran += [method] if number == 0 else []
-        checks = _compared(harness, blank, given, actual)
-        record.checks += checks
-        if (wrong := first_wrong(checks)) is None:
-            return
-        failure = symptom(wrong, "compare with the reference")
-    if mismatch:
-        blame_input(record, mismatch, failure, input_name(number))
-    else:
-        record.fail(failure)
+class FileTrial(Trial):
+    """One call of a bare program, which has no graph to search in."""
 
+    harness: FileHarness
+    compares_with, searches = "the reference", False
 
-def _compared(
-    harness: FileHarness, blank: Check, given: Inputs, actual: list[Any]
-) -> tuple[Check, ...]:
-    if blank.method not in harness.eager.methods:
-        why = (
-            f"the reference has no {blank.method}"
-            if harness.eager.methods
-            else "no reference was given"
-        )
-        return (dataclasses.replace(blank, detail=why),)
-    try:
-        expected = harness.eager.outputs(blank.method, given)
-    except (Exception, SystemExit) as error:
-        why = f"the reference raised {type(error).__name__}: {error}"
-        return (dataclasses.replace(blank, detail=why),)
-    if len(actual) != len(expected):
-        why = f"{units.count(len(actual), 'output')} where the reference gives {len(expected)}"
-        return (dataclasses.replace(blank, ok=False, detail=why),)
-    rule = harness.tolerance
-    words = (
-        "an SQNR of 20 dB, since it is quantised"
-        if rule.quantised and not rule.given
-        else str(rule)
-    )
-    return tuple(
-        dataclasses.replace(blank, output=at, ok=verdict.ok, tolerance=words, **verdict.figures)
-        for at, verdict in enumerate(map(rule.judge, actual, expected))
-    )
+    @functools.cached_property
+    def judge(self) -> Judge:
+        return self._judge_on(None)
+
+    def _judge_on(self, graph: ExportedProgram | None) -> Judge:
+        tolerance = self.harness.settings.tolerance
+        return Judge(self.record, graph, self.values, tolerance, self.harness.ancestry)
+
+    def why_eager_fails(self) -> str | None:
+        if self.method in (methods := self.harness.eager.methods):
+            return super().why_eager_fails()
+        return f"the reference has no {self.method}" if methods else "no reference was given"
+
+    def compared(self, actual: list[Any]) -> tuple[Check, ...]:
+        """What seems wrong is judged again on the reference's graph, which shows ties and edges."""
+        if self.judge.agrees(actual, self._expected):
+            return super().compared(actual)
+        if graph := self.harness.eager.functional_graph(self.method, self.given):
+            self.judge = self._judge_on(graph)
+        return super().compared(actual)
+
+    def _is_excused(self, failure: Failure, error: ChildFailed) -> bool:
+        if self.number or self.method not in self.record.made_up or error.died:
+            return False
+        why = f"it does not run on made-up inputs, so give real ones: {failure.headline}"
+        self.record.note_gap(Gap("verify", f"A run of {self.method}", why))
+        return True

@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
+from explorer.capture.noise import silenced
 from explorer.errors import WrongType
+from explorer.fx.model_state import ModelState
 from explorer.fx.programs import cloned
 from explorer.measure.reference import EagerModel, Inputs
 from explorer.pipeline.bare.signature import Signature
-from explorer.pipeline.calls.arguments import as_tuple, like_example
+from explorer.pipeline.calls.arguments import as_tuple, check_tensors, like_example
 from explorer.pipeline.workload import Workload, by_method, exported
 from explorer.record.measurements import Reference
 
@@ -52,6 +56,8 @@ class FileWorkload(Workload):
                 for at, each in enumerate(all_checks.get(method, ()))
             )
             self.inputs[method] = cloned([example, *others])
+            for at, each in enumerate(self.inputs[method]):
+                check_tensors(f"check_inputs[{at - 1}]" if at else "args", each)
 
 
 class FileReference(EagerModel):
@@ -60,9 +66,33 @@ class FileReference(EagerModel):
     def __init__(self, workload: FileWorkload, signatures: Mapping[str, Signature]) -> None:
         super().__init__(workload.module, workload.programs)
         self._signatures = signatures
+        self._examples = {method: inputs[0] for method, inputs in workload.inputs.items()}
         self.methods = {"forward"} if self.module is not None else set(self.programs)
         if not self.methods:
             self.reference = Reference("none")
 
     def flat(self, method: str, inputs: Inputs) -> list[Any]:
         return self._signatures[method].flat(inputs)
+
+    def nested(self, method: str, flat: list[Any]) -> Inputs:
+        example = self._examples[method]
+        leaves, spec = pytree.tree_flatten(example)
+        # The file may take the keywords in another order than the example gives them.
+        places = self.flat(method, pytree.tree_unflatten(range(len(leaves)), spec))
+        by_place = dict(zip(places, flat, strict=True))
+        inputs: Inputs = pytree.tree_unflatten([by_place[at] for at in range(len(leaves))], spec)
+        return inputs
+
+    def functional_graph(self, method: str, inputs: Inputs) -> ExportedProgram | None:
+        """The reference as a graph that writes to nothing, if it can be exported."""
+        try:
+            with silenced():
+                if self.module is None:
+                    program = self.programs[method]
+                else:
+                    with ModelState(self.module).restored():
+                        program = torch.export.export(self.module, *cloned(inputs))
+                functional: ExportedProgram = program.run_decompositions({})
+                return functional
+        except Exception:
+            return None

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy
 import torch
+from torch.utils import _pytree as pytree
 
 from explorer.errors import WrongType, WrongValue
 from explorer.fx.programs import cloned_as_linked
@@ -24,6 +26,12 @@ def as_tuple(name: str, value: Any) -> tuple[Any, ...]:
             f"{type(value).__name__}{hint}"
         )
     return tuple(value)
+
+
+def check_tensors(name: str, inputs: Inputs) -> None:
+    """Raise for a NumPy array, which no program takes."""
+    if any(isinstance(each, numpy.ndarray) for each in pytree.tree_leaves(inputs)):
+        raise WrongType(f"{name} has a NumPy array; convert it with torch.from_numpy")
 
 
 def like_example(

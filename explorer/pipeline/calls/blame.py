@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.fx import buffers, cutting
-from explorer.fx.programs import user_outputs
 from explorer.measure.reference import EagerModel
 from explorer.pipeline.calls.frozen import those_that_matter
 from explorer.pipeline.calls.plans import PlannedCall
@@ -42,7 +41,9 @@ class WrongStep:
     def blame(self, harness: Harness, steps: Sequence[PlannedCall]) -> None:
         """Add the cause to the run's failure."""
         record, steps = harness.record, steps[: self.number + 1]
-        experiments = (self._frozen, self._unshared, self._wrong_buffer, self._wrong_op)
+        experiments = [self._frozen, self._unshared, self._reset_by_a_load]
+        # The others lower the program again.
+        experiments += [self._wrong_buffer, self._wrong_op] if harness.budget.has_time() else []
         found = next(filter(None, (each(harness, steps) for each in experiments)), None)
         if not (found and record.failure and record.calls):
             return
@@ -61,13 +62,7 @@ class WrongStep:
         record.calls = dataclasses.replace(record.calls, at_fault=found.state)
 
     def _is_right(self, result: Result) -> bool:
-        judge, expected = self.judge, self.expected
-        outputs = zip(user_outputs(judge.edge), result.outputs, expected.outputs, strict=True)
-        inputs = ((None, *pair) for pair in zip(result.inputs, expected.inputs, strict=True))
-        return all(
-            judge.cannot_compare(node) or judge.compare(node, got, wanted).ok
-            for node, got, wanted in (*outputs, *inputs)
-        )
+        return self.judge.is_right(result, self.expected)
 
     def _graphs_are_right(
         self, harness: Harness, steps: Sequence[PlannedCall], *, shared: bool
@@ -115,6 +110,24 @@ class WrongStep:
             f"{method} does not see that: in the program each has its own copy."
         )
         return _Blame("unshared_state", message, names, None, site.file, site.line)
+
+    def _reset_by_a_load(self, harness: Harness, steps: Sequence[PlannedCall]) -> _Blame | None:
+        record, methods = harness.record, list(dict.fromkeys(step.method for step in steps))
+        if (
+            self.actual is None
+            or len(methods) < 2
+            or not (record.program and record.program.shares_state)
+        ):
+            return None
+        if not self._is_right(list(played(harness, harness.program, steps, lazily=False))[-1]):
+            return None
+        state = _state_of(record, set(methods[1:]))
+        names, site = tuple(dict.fromkeys(e.name for e in state)), record.site_of_writers(state)
+        message = (
+            f"Loading {units.listing(methods[1:])} sets {units.listing(list(names), 3)} back to "
+            "the starting value, and an app loads each method at its first call."
+        )
+        return _Blame("state_reset", message, names, None, site.file, site.line)
 
     def _wrong_buffer(self, harness: Harness, steps: Sequence[PlannedCall]) -> _Blame | None:
         """Has each method return its buffers too, and compares them after each earlier step."""

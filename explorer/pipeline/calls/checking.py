@@ -4,13 +4,11 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
-from torch.utils import _pytree as pytree
-
 from explorer.capture.hooks import observing
 from explorer.fx import nodes
-from explorer.fx.programs import mutated_inputs, user_inputs, user_outputs
+from explorer.fx.programs import mutated_inputs
 from explorer.measure import runtime_errors
+from explorer.measure.reference import Inputs
 from explorer.measure.worker import ChildFailed
 from explorer.pipeline.calls import plans
 from explorer.pipeline.calls.blame import WrongStep
@@ -25,24 +23,46 @@ from explorer.record.measurements import OF_A_STEP, Check
 from explorer.record.run import Failure
 
 
-def check_calls(harness: Harness) -> None:
-    """Those that were asked for; or the default ones, for a model with state."""
-    if any(not check.ran and check.input == 0 for check in harness.record.checks):
+def check_second_call(harness: Harness) -> None:
+    """Call a model that shows no state twice on one load. State in a global shows no other way."""
+    record = harness.record
+    if _has_state(harness) or record.failure or not any(check.ok for check in record.checks):
         return
-    if steps := harness.steps or _default_steps(harness):
+    _run(harness, [PlannedCall(*each) for each in _examples(harness).items()] * 2)
+    if record.calls and not record.failure:
+        record.has_second_call = any(check.ok for check in record.calls.checks if check.step)
+        record.calls = None
+
+
+def check_calls(harness: Harness) -> None:
+    """Run the calls that were asked for; or the default ones, for a model with state."""
+    is_refused = any(not check.ran and check.input == 0 for check in harness.record.checks)
+    if _has_state(harness) and not is_refused:
+        _run(harness, harness.steps or plans.by_default(_examples(harness), _carried(harness)))
+
+
+def _examples(harness: Harness) -> dict[str, Inputs]:
+    return {method: harness.inputs[method][0] for method in harness.methods_that_ran}
+
+
+def _carried(harness: Harness) -> set[int]:
+    """The ids of the example's tensors that the model writes to."""
+    return {
+        id(harness.eager.flat(method, example)[place])
+        for method, example in _examples(harness).items()
+        for place in mutated_inputs(harness.edge.programs[method])
+    }
+
+
+def _has_state(harness: Harness) -> bool:
+    return bool(harness.steps or _carried(harness) or harness.has_state)
+
+
+def _run(harness: Harness, steps: Sequence[PlannedCall]) -> None:
+    if steps:
         harness.stages.begin("verify", f"running {units.count(len(steps), 'step')}")
         with observing(harness.record, "verify", "The check across calls"):
             _Sequence(harness, steps).run()
-
-
-def _default_steps(harness: Harness) -> list[PlannedCall]:
-    examples = {method: harness.inputs[method][0] for method in harness.methods_that_ran}
-    carried = {
-        id(harness.eager.flat(method, example)[place])
-        for method, example in examples.items()
-        for place in mutated_inputs(harness.edge.programs[method])
-    }
-    return plans.by_default(examples, carried) if carried or harness.has_state else []
 
 
 class _Sequence:
@@ -72,9 +92,11 @@ class _Sequence:
     def _play(self, eager: InEager) -> None:
         """The program goes on after a wrong step, for its tokens and so that it can be timed."""
         program = played(self._harness, self._harness.program, self._steps)
+        earlier: tuple[tuple[str, list[Any]], ...] = ()
         for number, step in enumerate(self._steps):
             values = eager.inputs(number)
-            judge = StepJudge(self._harness, step.method, values, eager.state(step.method))
+            judge = StepJudge(self._harness, step.method, values, eager.state(step.method), earlier)
+            earlier += ((step.method, values),)
             try:
                 expected = eager.step(number)
             except (Exception, SystemExit) as error:
@@ -90,7 +112,7 @@ class _Sequence:
                     self._refusal = error
                 return
             if self._wrong is None:
-                checks = list(self._compared(number, judge, values, expected))
+                checks = list(self._compared(number, judge, expected))
                 self._checks += checks
                 if any(check.ok is False for check in checks):
                     self._wrong = WrongStep(number, values, judge, expected, self._results[-1])
@@ -107,30 +129,12 @@ class _Sequence:
         method, contender = self._steps[number].method, self._record.contender
         return Check(method, OF_A_STEP, contender, place, ok, step=number, **rest)
 
-    def _compared(
-        self, number: int, judge: StepJudge, before: list[Any], expected: Result
-    ) -> Iterator[Check]:
-        actual, returned = self._results[number], user_outputs(judge.edge)
-        if not len(actual.outputs) == len(expected.outputs) == len(returned):
-            counts = units.count(len(actual.outputs), "output"), len(expected.outputs)
-            yield self._check(number, 0, False, detail=f"{counts[0]} where eager gives {counts[1]}")
-            return
-        for at, node in enumerate(returned):
-            yield self._judged(number, at, judge, node, actual.outputs[at], expected.outputs[at])
-        new_values = _new_inputs(judge.edge)
-        for at, node in enumerate(user_inputs(judge.edge)):
-            got, wanted = actual.inputs[at], expected.inputs[at]
-            if at in new_values or _differ(before[at], wanted):
-                check = self._judged(number, at, judge, new_values.get(at), got, wanted)
-                yield dataclasses.replace(check, mutated=node.name)
-
-    def _judged(
-        self, number: int, at: int, judge: StepJudge, node: Any, actual: Any, expected: Any
-    ) -> Check:
-        if why := judge.cannot_compare(node):
-            return self._check(number, at, None, detail=why)
-        verdict = judge.compare(node, actual, expected)
-        return self._check(number, at, verdict.ok, tolerance=str(judge.loosest), **verdict.figures)
+    def _compared(self, number: int, judge: StepJudge, expected: Result) -> Iterator[Check]:
+        actual, blank = self._results[number], self._check(number, 0, None)
+        for at, verdict in enumerate(judge.outputs(actual.outputs, expected.outputs)):
+            yield verdict.as_check(blank, at)
+        for at, name, verdict in judge.changed_inputs(actual, expected):
+            yield dataclasses.replace(verdict.as_check(blank, at), mutated=name)
 
     def _described(self, number: int) -> CalledStep:
         step, generation = self._steps[number], self._harness.generation
@@ -173,17 +177,3 @@ class _Sequence:
         with observing(record, "verify", "The search for the state at fault"):
             wrong.blame(harness, self._steps)
         record.revise_failure(record.failure or failure)
-
-
-def _new_inputs(edge: Any) -> dict[int, Any]:
-    """The node that each mutated input is set to, by the input's place."""
-    returned = pytree.tree_leaves(edge.graph.output_node().args)
-    pairs = zip(returned, edge.graph_signature.output_specs, strict=True)
-    values = (node for node, spec in pairs if spec.kind.name == "USER_INPUT_MUTATION")
-    return dict(zip(mutated_inputs(edge), values, strict=True))
-
-
-def _differ(before: Any, after: Any) -> bool:
-    if not isinstance(before, torch.Tensor):
-        return False
-    return not torch.equal(before.nan_to_num(), after.nan_to_num())

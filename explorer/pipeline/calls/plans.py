@@ -41,10 +41,17 @@ class Generation:
 def by_default(examples: Mapping[str, Inputs], carried: Collection[int]) -> list[PlannedCall]:
     """Each method twice, and the first again. `carried` are the ids of the mutated inputs."""
 
+    generator = torch.Generator().manual_seed(0)
+
     def scaled(inputs: Inputs, scale: float) -> Inputs:
         def vary(tensor: torch.Tensor) -> torch.Tensor:
             is_free = tensor.is_floating_point() and id(tensor) not in carried
-            return tensor * scale if is_free and scale != 1 else tensor
+            if not is_free or scale == 1:
+                return tensor
+            if tensor.nan_to_num(0, 0, 0).any():
+                return tensor * scale
+            # Scaling an example of zeros would make the same call again.
+            return torch.empty_like(tensor).uniform_(0, scale, generator=generator)
 
         varied: Inputs = pytree.tree_map_only(torch.Tensor, vary, inputs)
         return varied

@@ -1,16 +1,21 @@
 """Takes one copy of the model, or one loaded program, through a sequence, a step at a time."""
 
+import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from explorer.fx import buffers
-from explorer.fx.programs import cloned, cloned_as_linked
+from explorer.fx.interpreting import CallNode, node_values
+from explorer.fx.programs import cloned, cloned_as_linked, mutated_inputs, user_inputs
 from explorer.measure.judge import Judge
-from explorer.measure.tolerance import Verdict
+from explorer.measure.sensitivity import Sensitivity
+from explorer.measure.tolerance import Tolerance, Verdict, as_real
 from explorer.measure.written import WrittenProgram
 from explorer.pipeline.calls.plans import PlannedCall
 from explorer.pipeline.harness import Harness
@@ -57,11 +62,15 @@ class InEager:
 
 
 def played(
-    harness: Harness, program: WrittenProgram, steps: Sequence[PlannedCall]
+    harness: Harness, program: WrittenProgram, steps: Sequence[PlannedCall], *, lazily: bool = True
 ) -> Iterator[Result]:
-    """Raises `ChildFailed` in place of the step that does not run."""
+    """Run each step. Raises `ChildFailed` in place of the one that does not run.
+
+    Each method is loaded at its first call, as an app's `Module` does it; or else all at once.
+    """
     worker = harness.holding("program", program)
-    program.begin(worker, [(s.method, harness.eager.flat(s.method, s.inputs)) for s in steps])
+    calls = [(step.method, harness.eager.flat(step.method, step.inputs)) for step in steps]
+    program.begin(worker, calls, lazily=lazily)
     for number, step in enumerate(steps):
         yield Result(*program.step(worker, number, step.method))
 
@@ -70,21 +79,115 @@ class StepJudge(Judge):
     """For one step, which starts from this `state`.
 
     The state holds the rounding of every method, so the least precise of them sets the tolerance.
+
+    Args:
+        earlier: The method and the flat inputs of each step before it.
     """
 
     def __init__(
-        self, harness: Harness, method: str, inputs: list[Any], state: dict[str, Any]
+        self,
+        harness: Harness,
+        method: str,
+        inputs: list[Any],
+        state: dict[str, Any],
+        earlier: Sequence[tuple[str, list[Any]]],
     ) -> None:
         self.edge = buffers.starting_from(harness.edge.programs[method], state)
         super().__init__(harness.record, self.edge, inputs, harness.settings.tolerance)
         self.loosest, self._random_op = harness.whole_tolerance
         self._reads_state = bool(state)
+        self._programs, self._method, self._earlier = harness.edge.programs, method, earlier
+        self._nudges_earlier_steps = False
 
     def cannot_compare(self, node: Any) -> str | None:
         if self._reads_state and self._random_op:
             return f"{self._random_op} puts random numbers in the state"
         return super().cannot_compare(node)
 
-    def compare(self, node: Any, actual: Any, expected: Any) -> Verdict:
+    def tolerance(self, node: Any) -> Tolerance:
+        return self.loosest
+
+    def changed_inputs(
+        self, actual: Result, expected: Result
+    ) -> Iterator[tuple[int, str, Verdict]]:
+        """A verdict on each input that either side writes to, with its place and name."""
+        new_values = _new_inputs(self.edge)
+        for at, node in enumerate(user_inputs(self.edge)):
+            got, wanted = actual.inputs[at], expected.inputs[at]
+            if at in new_values or _differ(self._inputs[at], wanted):
+                yield at, node.name, self.compare(new_values.get(at), got, wanted)
+
+    def is_right(self, actual: Result, expected: Result) -> bool:
+        inputs = (verdict.ok is not False for *_, verdict in self.changed_inputs(actual, expected))
+        return self.agrees(actual.outputs, expected.outputs) and all(inputs)
+
+    def _measured(self, node: Any, actual: Any, expected: Any) -> Verdict:
         verdict = self.loosest.judge(actual, expected)
-        return verdict if verdict.ok else super().compare(node, actual, expected)
+        if not verdict.ok:
+            verdict = super()._measured(node, actual, expected)
+        # It costs a run of every earlier step, so it is the last resort.
+        if (
+            not verdict.ok
+            and self._reads_state
+            and self._earlier
+            and not self._nudges_earlier_steps
+        ):
+            self._nudges_earlier_steps, self._sensitivity = True, None
+            verdict = super()._measured(node, actual, expected)
+        return verdict
+
+    def _new_sensitivity(self, edge: ExportedProgram) -> Sensitivity:
+        earlier = self._after_earlier_steps if self._nudges_earlier_steps else None
+        return Sensitivity(edge, self._inputs, self._wanted, self._computes_in, earlier)
+
+    def _after_earlier_steps(self, call: CallNode) -> ExportedProgram:
+        """This step's graph, with the state that the earlier ones leave when `call` runs their ops.
+
+        It is eager's own state, moved by as much as `call` moves that of the edge graphs.
+        """
+        nudged, exact = self._state_after(call), self._exact_state
+        start = {name: buffers.stored_value(self.edge, name) for name in nudged}
+        return buffers.starting_from(
+            self.edge,
+            {
+                name: value + (nudged[name] - exact[name]).nan_to_num()
+                for name, value in start.items()
+                if value.is_floating_point()
+            },
+        )
+
+    @functools.cached_property
+    def _exact_state(self) -> dict[str, Any]:
+        return self._state_after(None)
+
+    def _state_after(self, call: CallNode | None) -> dict[str, Any]:
+        """The buffers of this step's method that the earlier steps wrote to."""
+        states = {
+            (e.method, e.name): e.state for e in self._record.constants if e.state is not None
+        }
+        values: dict[int | None, Any] = {}
+
+        def seen_by(method: str) -> dict[str, Any]:
+            own = ((name, state) for (holder, name), state in states.items() if holder == method)
+            return {name: values[state] for name, state in own if state in values}
+
+        for method, inputs in self._earlier:
+            program = buffers.starting_from(self._programs[method], seen_by(method))
+            written = buffers.new_values(program)
+            found = node_values(program, inputs, set(written.values()), call)
+            values |= {states.get((method, name)): found[node] for name, node in written.items()}
+        return seen_by(self._method)
+
+
+def _new_inputs(edge: Any) -> dict[int, Any]:
+    """The node that each mutated input is set to, by the input's place."""
+    returned = pytree.tree_leaves(edge.graph.output_node().args)
+    pairs = zip(returned, edge.graph_signature.output_specs, strict=True)
+    values = (node for node, spec in pairs if spec.kind.name == "USER_INPUT_MUTATION")
+    return dict(zip(mutated_inputs(edge), values, strict=True))
+
+
+def _differ(before: Any, after: Any) -> bool:
+    if not isinstance(before, torch.Tensor):
+        return False
+    return not as_real(before).nan_to_num().equal(as_real(after).nan_to_num())

@@ -1,7 +1,5 @@
 """Gives a lowering's failure its place, its cause, and a fix that was tried."""
 
-import time
-
 from explorer.capture.hooks import observing
 from explorer.pipeline.diagnosis import families
 from explorer.pipeline.harness import Harness
@@ -60,10 +58,13 @@ def _explain(harness: Harness) -> None:
 
 def _try_keeping_on_cpu(harness: Harness, attempts: Attempts, failure: Failure) -> None:
     """Where the error only moves to an op of another kind, that kind is kept there too."""
-    record, deadline = harness.record, time.monotonic() + harness.settings.search_seconds
+    record = harness.record
     kept: list[str] = []
     op = op_to_keep(harness.recipe, record)
-    while op and op not in kept and len(kept) < _MOST_KINDS_KEPT and time.monotonic() < deadline:
+    # A fix is offered only once it has been tried, so the first try needs no time to be left.
+    while op and op not in kept and len(kept) < _MOST_KINDS_KEPT:
+        if kept and not harness.budget.has_time():
+            return
         kept.append(op)
         fix = str(KeepOnCpu(",".join(kept)))
         harness.stages.begin(failure.stage, f"trying {fix}")

@@ -69,7 +69,8 @@ def _encoder(module: Any, made: Any, source: str) -> Pretrained:
     taken = inspect.signature(module.forward).parameters
     kwargs = {name: value.contiguous() for name, value in made.items() if name in taken}
     inputs = [f"{name} {nodes.value_text(value)}" for name, value in kwargs.items()]
-    return Pretrained(module, kwargs, f"{source}: {units.listing(inputs)}")
+    chosen = f"{source}: {units.listing(inputs)}"
+    return Pretrained(module, kwargs, chosen, is_made_up="input_ids" not in kwargs)
 
 
 def _text(files: Files, kind: Any, length: int) -> Pretrained:

@@ -16,7 +16,7 @@ _TEXT = (
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`chosen` tells the user what was chosen for them."""
+    """`chosen` tells the user what was chosen for them. `is_made_up` is of the example."""
 
     module: torch.nn.Module
     kwargs: dict[str, Any]
@@ -26,6 +26,7 @@ class Pretrained:
     steps: list[PlannedCall] = field(default_factory=list)
     generation: Generation | None = None
     title: str = ""
+    is_made_up: bool = False
 
 
 def tokenized(tokenizer: Any, length: int) -> Any:

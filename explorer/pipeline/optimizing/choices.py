@@ -1,12 +1,15 @@
 """Which fixes are worth a lowering, and what is then made of the result."""
 
+from collections import defaultdict
+
 from explorer.analysis import summary, timing
 from explorer.analysis.claims import claims, is_wrong
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Costs
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import shortfall
-from explorer.record.quantization import worst_sqnr
+from explorer.record.measurements import Check
+from explorer.record.quantization import worst_metric, worst_sqnr
 from explorer.record.run import Record
 from explorer.record.search import InTurn, TrialOutcome
 
@@ -18,6 +21,8 @@ _LAST = "fold_constants"
 _LEAST_GAIN, _MOST_LOSS = 1.01, 0.98
 _FEWER_BYTES, _MORE_BYTES = 0.9, 1.25
 _SQNR_SLACK_DB = 1.0
+# Another order of the same sums moves an error by a few times. A narrower dtype, by dozens.
+_ERROR_GROWTH = 8
 
 
 def in_order(fixes: tuple[str, ...]) -> tuple[str, ...]:
@@ -56,23 +61,55 @@ def fault(record: Record) -> TrialOutcome | None:
         return "wrong"
     if record.failure or claimed["lowers"].status != "yes":
         return "failed"
-    accuracy = claimed.get("accuracy")
-    return "inaccurate" if accuracy and accuracy.status == "no" else None
+    return "inaccurate" if is_too_lossy(record) else None
 
 
-def changes_the_numbers(best: Record, candidate: Record) -> TrialOutcome | None:
-    """For a candidate that is not meant to: it must be checked as far as the best was."""
+def changes_the_numbers(baseline: Record, candidate: Record) -> TrialOutcome | None:
+    """Hold a candidate with exact fixes to the baseline's checks, and to its errors."""
     before, after = (
         {name for name, claim in claims(Index(each)).items() if claim.status == "yes"}
-        for each in (best, candidate)
+        for each in (baseline, candidate)
     )
     if {"matches", "state"} & (before - after):
         return "wrong"
     old, new = (
-        each.quantization and worst_sqnr(each.quantization.accuracy) for each in (best, candidate)
+        each.quantization and worst_sqnr(each.quantization.accuracy)
+        for each in (baseline, candidate)
     )
     is_noisier = isinstance(old, float) and isinstance(new, float) and new < old - _SQNR_SLACK_DB
-    return "inaccurate" if is_noisier else None
+    return "inaccurate" if is_noisier or _has_larger_errors(baseline, candidate) else None
+
+
+def _has_larger_errors(baseline: Record, candidate: Record) -> bool:
+    """Whether an output's worst error, over the inputs that both met, is beyond the baseline's."""
+    old, new = _comparisons(baseline), _comparisons(candidate)
+    allowed: dict[tuple[str, int], float] = defaultdict(float)
+    worst = allowed.copy()
+    for key in old.keys() & new.keys():
+        before, after, output = old[key], new[key], key[:2]
+        if before.ok and after.ok is None:
+            return True
+        if before.rounding and after.rounding:
+            own = max(_ERROR_GROWTH * _relative_error(before), before.rounding)
+            allowed[output] = max(allowed[output], own)
+            worst[output] = max(worst[output], _relative_error(after))
+    return any(worst[output] > allowed[output] for output in worst)
+
+
+def _comparisons(record: Record) -> dict[tuple[str, int, object], Check]:
+    """By method, output and what the input was. A generated one is known by how it was made."""
+    index = Index(record)
+
+    def input_of(check: Check) -> object:
+        made = index.generated.get((check.method, check.input))
+        return (made.seed, made.values) if made else (check.input, check.step, check.mutated)
+
+    checks = (*index.own_checks, *index.step_checks, *record.simulated_checks)
+    return {(each.method, each.output, input_of(each)): each for each in checks}
+
+
+def _relative_error(check: Check) -> float:
+    return 0.0 if check.sqnr_db is None else 10 ** (-check.sqnr_db / 20)
 
 
 def by_time(best: Record, candidate: Record, against: InTurn, in_all: InTurn) -> TrialOutcome:
@@ -83,11 +120,9 @@ def by_time(best: Record, candidate: Record, against: InTurn, in_all: InTurn) ->
     if gain.low > 1 and gain.value >= _LEAST_GAIN:
         return "kept"
     is_no_slower = timing.paired_ratio(in_all.before, in_all.after).value >= 1
-    return (
-        "kept"
-        if is_no_slower and gain.value >= _MOST_LOSS and _is_smaller(best, candidate)
-        else "no gain"
-    )
+    if is_no_slower and gain.value >= _MOST_LOSS and _is_smaller(best, candidate):
+        return "kept"
+    return "too noisy" if gain.may_hide_a_gain else "no gain"
 
 
 def by_counts(best: Record, candidate: Record) -> TrialOutcome:
@@ -124,10 +159,19 @@ def recovery(record: Record) -> str | None:
 
 
 def is_too_lossy(record: Record) -> bool:
-    accuracy = claims(Index(record)).get("accuracy")
-    return accuracy is not None and accuracy.status == "no"
+    """A figure that falls short does so even where it could not have shown the opposite."""
+    found = record.quantization
+    return found is not None and bool(shortfall(found, found.conclusive))
 
 
 def is_accurate_in_eager(record: Record) -> bool:
     found = record.quantization
     return found is not None and bool(found.simulated) and not shortfall(found, found.simulated)
+
+
+def cannot_be_judged(record: Record) -> bool:
+    """Whether a quantised run has no input, or no score, that could show it to be accurate."""
+    if (found := record.quantization) is None:
+        return False
+    lacks_score = found.min_metric is not None and worst_metric(found.accuracy) is None
+    return bool(found.accuracy) and (lacks_score or not found.can_be_judged)

@@ -89,6 +89,9 @@ class Searcher:
         found = glance.quantization
         if found and not any(layer.quantized for layer in found.layers):
             return
+        if choices.cannot_be_judged(glance):
+            self._trials.append(Trial(added, glance, "not judged"))
+            return
         cure = choices.recovery(glance)
         if not (found and choices.is_too_lossy(glance)):
             if choices.fault(self._try(exact, added).record) != "inaccurate":
@@ -130,8 +133,8 @@ class Searcher:
         if not added:
             return Trial(added, record, "interrupted" if record.interrupted else "baseline")
         is_exact = not any(fix.startswith("quantize:") for fix in added)
-        if best and is_exact:
-            outcome = outcome or choices.changes_the_numbers(best.record, record)
+        if self._first and is_exact:
+            outcome = outcome or choices.changes_the_numbers(self._first.record, record)
         if outcome or best is None or self._first is None:
             return Trial(added, record, outcome or "kept")
         if not (record.timings and best.record.timings):

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from explorer.capture.hooks import observing
-from explorer.measure.quantized.accuracy import Comparison
+from explorer.measure.quantized.accuracy import Comparison, metric_of
 from explorer.pipeline.harness import Harness
 
 
@@ -13,10 +13,13 @@ class AgainstFloat:
 
     def __init__(self, harness: Harness, method: str) -> None:
         self._record, self._in_float, self._method = harness.record, harness.in_float, method
-        self._metric, self._as_emitted = harness.settings.metric, harness.as_emitted
+        self._metric, self._as_emitted = metric_of(harness.settings.metric), harness.as_emitted
         self._comparison = Comparison(method, harness.artefacts.programs[method])
 
     def add(self, number: int, outputs: list[Any] | None) -> None:
+        found = self._record.quantization
+        if found and number not in (found.held_out.get(self._method) or [number]):
+            return
         wanted = self._in_float and self._in_float.outputs(self._method, number)
         if not (wanted and outputs and len(wanted) == len(outputs)):
             return

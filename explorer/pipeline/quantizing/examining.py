@@ -1,6 +1,7 @@
 """Measures a quantised program in eager mode, layer by layer, and ends the `quantize` stage."""
 
 import dataclasses
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from explorer.capture.exported import aten_ids
@@ -9,9 +10,17 @@ from explorer.capture.observation import Observation
 from explorer.fx import nodes
 from explorer.fx.programs import Programs
 from explorer.measure.quantized import schemes, weights
-from explorer.measure.quantized.accuracy import Comparison
+from explorer.measure.quantized.accuracy import Comparison, metric_of
+from explorer.measure.quantized.held_out import why_unfit
 from explorer.measure.quantized.layers import LayerErrors
-from explorer.measure.quantized.ranking import Ranking, Sample, is_within, recovery, worst_output_db
+from explorer.measure.quantized.ranking import (
+    Goal,
+    Ranking,
+    Sample,
+    is_within,
+    recovery,
+    worst_output_db,
+)
 from explorer.measure.quantized.twin import Twin
 from explorer.measure.reference import EagerModel
 from explorer.pipeline.quantizing.float_form import FloatForm
@@ -19,7 +28,15 @@ from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
 from explorer.recipe.quantizing import Quantizing
 from explorer.record import units
-from explorer.record.quantization import Accuracy, Layer, Quantization, Recovery, worst_sqnr
+from explorer.record.quantization import (
+    TOP1,
+    Accuracy,
+    Layer,
+    Quantization,
+    Recovery,
+    Unfit,
+    worst_sqnr,
+)
 
 # Every input counts towards the accuracy. The layers, which cost far more, take the first few.
 _MOST_INPUTS_FOR_LAYERS = 4
@@ -54,23 +71,45 @@ class Examination:
         self._recoveries: list[Recovery] = []
         self._caveats: list[str] = []
         self._names: dict[str, str] = {}
+        self._metric, self._is_made_up = metric_of(settings.metric), workload.example_is_made_up
+        self._goal = Quantization(
+            min_sqnr_db=settings.least_sqnr_db, min_metric=settings.min_metric
+        )
+        self._held_out: dict[str, tuple[int, ...]] = {}
+        self._unfit: list[Unfit] = []
 
     def run(
-        self, known: Quantization, scheme: Quantizing | None = None, *, runs_it: bool = True
+        self,
+        known: Quantization,
+        scheme: Quantizing | None = None,
+        calibration: Collection[bytes] | None = None,
+        *,
+        runs_it: bool = True,
     ) -> None:
-        """`known` says how it was quantised. Without `runs_it`, only the graph is read."""
+        """Measure it, and keep the result in the record.
+
+        Args:
+            known: How it was quantised.
+            calibration: The digests of the samples that calibrated it; None if those were not seen.
+            runs_it: Without it, only the graph is read.
+        """
+        self._calibration = calibration
         try:
             for method in self._programs:
                 with observing(self._record, "quantize", f"The layers of {method}"):
                     self._method(method, scheme, runs_it)
             if len(self._rankings) == len(self._programs) and self._needs_ranking():
                 with observing(self._record, "quantize", "The layers to leave in float"):
-                    cures = (recovery(self._rankings, each) for each in self._targets())
+                    cures = (recovery(self._rankings, each) for each in self._goals())
                     self._recoveries += filter(None, cures)
         finally:
             self._record.quantization = found = dataclasses.replace(
                 known,
-                min_sqnr_db=self._settings.min_sqnr_db,
+                min_sqnr_db=self._goal.min_sqnr_db,
+                min_metric=self._goal.min_metric,
+                metric_name=TOP1 if isinstance(self._settings.metric, str) else "",
+                held_out=self._held_out,
+                unfit=tuple(dict.fromkeys(self._unfit)),
                 has_float=self._in_float is not None,
                 layers=tuple(self._layers),
                 simulated=tuple(self._simulated),
@@ -94,9 +133,14 @@ class Examination:
                 self._with_our_reason(each, twin, at, scheme) for at, each in enumerate(layers)
             ]
         self._names |= weights.better_names(program, known) | weights.edge_names(program)
+        # Only fixed scales are fitted to the calibration data.
+        calibration = self._calibration if any(each.is_static for each in layers) else ()
+        unfit = why_unfit(self._inputs[method], calibration, example_is_made_up=self._is_made_up)
+        self._held_out[method] = tuple(at for at, why in enumerate(unfit) if not why)
+        self._unfit += filter(None, unfit)
         try:
             if runs_it and (samples := self._accuracy(method, twin)):
-                layers = self._measured(twin, layers, samples[:_MOST_INPUTS_FOR_LAYERS])
+                layers = self._measured(twin, layers, samples)
         finally:
             self._layers += layers
 
@@ -125,11 +169,11 @@ class Examination:
         return layer
 
     def _accuracy(self, method: str, twin: Twin) -> list[Sample]:
-        """Run every input. Returns those that ran, with the float outputs where there are any."""
+        """Run the held-out inputs, or else all. Returns those that ran, with any float outputs."""
         comparison, samples = Comparison(method, twin.program), []
-        for number, given in enumerate(self._inputs[method]):
+        for number in self._held_out[method] or range(len(self._inputs[method])):
             self._progress(f"running input {number + 1} of {len(self._inputs[method])}")
-            flat = EagerModel(None, self._programs).flat(method, given)
+            flat = EagerModel(None, self._programs).flat(method, self._inputs[method][number])
             try:
                 outputs = twin.run(flat, twin.everything)
             except Exception as error:
@@ -141,16 +185,17 @@ class Examination:
             wanted = self._in_float and self._in_float.outputs(method, number)
             if wanted:
                 comparison.add(wanted, outputs)
-                if self._settings.metric:
+                if self._metric:
                     with observing(self._record, "quantize", "Your metric"):
-                        comparison.score(self._settings.metric, wanted, outputs)
+                        comparison.score(self._metric, wanted, outputs)
             if wanted or not self._in_float:
                 samples.append((flat, wanted or []))
         self._simulated += comparison.rows()
         return samples
 
-    def _measured(self, twin: Twin, layers: list[Layer], samples: list[Sample]) -> list[Layer]:
+    def _measured(self, twin: Twin, layers: list[Layer], every: list[Sample]) -> list[Layer]:
         self._progress("measuring each layer")
+        samples = every[:_MOST_INPUTS_FOR_LAYERS]
         errors = LayerErrors(twin)
         unrounded = [(wanted, errors.add(inputs)) for inputs, wanted in samples]
         if self._in_float is None:
@@ -162,7 +207,9 @@ class Examination:
             )
             return errors.filled_in(layers, against_float=False)
         layers = errors.filled_in(layers, against_float=True)
-        self._rankings.append(ranking := Ranking(twin, samples, self._progress))
+        is_scored = self._goal.min_metric is not None and self._simulated[-1].metric is not None
+        scoring = (self._metric, every) if self._metric and is_scored else None
+        self._rankings.append(ranking := Ranking(twin, samples, scoring, self._progress))
         if not self._needs_ranking():
             return layers
         ranking.measure_each(layers, in_full=self._falls_short())
@@ -175,13 +222,19 @@ class Examination:
         return self._settings.always_ranks or self._falls_short()
 
     def _falls_short(self) -> bool:
-        return self._settings.min_sqnr_db in self._targets()
+        return self._goal.misses(tuple(self._simulated))
 
-    def _targets(self) -> list[float]:
-        now, least = worst_sqnr(tuple(self._simulated)), self._settings.min_sqnr_db
-        if now is None or now > least + _WORTH_A_STEP_DB:
-            return []
-        return [target for target in (least, now + _STEP_DB) if target > now and target >= least]
+    def _goals(self) -> Iterator[Goal]:
+        """What was asked for, if it is missed; then a further step, if that is worth offering."""
+        now, least = worst_sqnr(tuple(self._simulated)), self._goal.min_sqnr_db
+        if self._falls_short():
+            yield Goal(least, self._goal.min_metric)
+        if (
+            now is not None
+            and least is not None
+            and least - _STEP_DB <= now <= least + _WORTH_A_STEP_DB
+        ):
+            yield Goal(now + _STEP_DB, self._goal.min_metric)
 
 
 def _outcome(found: Quantization) -> str:

@@ -12,6 +12,7 @@ from explorer.capture.hooks import Hooks, observing
 from explorer.capture.observation import Observation
 from explorer.errors import WrongValue, unknown
 from explorer.fx import quantized
+from explorer.fx.fingerprints import of_samples
 from explorer.fx.model_state import ModelState
 from explorer.fx.programs import Programs, detached
 from explorer.pipeline import lowering
@@ -57,14 +58,15 @@ def applies(observation: Observation, recipe: Recipe, workload: Workload) -> boo
 
 def run(observation: Observation, recipe: Recipe, workload: Workload, settings: Settings) -> None:
     stages, before = observation.stages, observation.artefacts.programs
-    known = Quantization()
+    known, samples = Quantization(), set[bytes]()
     with stages.working("quantize", "quantising"):
         stages.begin("quantize", "quantising")
         if scheme := recipe.quantizing:
-            known = _quantize(observation, recipe, scheme, workload)
+            known = _quantize(observation, recipe, scheme, workload, samples)
         in_float = workload.float_form(quantizing=scheme is not None)
         graphs = before if scheme and scheme.quantizer else None
-        Examination(observation, workload, settings, in_float, graphs).run(known, scheme)
+        examination = Examination(observation, workload, settings, in_float, graphs)
+        examination.run(known, scheme, samples if scheme else None)
 
 
 def _quantize(
@@ -72,13 +74,17 @@ def _quantize(
     recipe: Recipe,
     scheme: Quantizing,
     workload: Workload,
+    samples: set[bytes],
 ) -> Quantization:
+    """Run the scheme's flow. `samples` gets the digests of the data that calibrate it."""
     record, stages, batches = observation.record, observation.stages, 0
 
     def counted(method: str) -> Iterator[Any]:
         nonlocal batches
-        for batch in workload.calibration.get(method) or [workload.inputs[method][0][0]]:
+        example = workload.inputs[method][0]
+        for batch in workload.calibration.get(method) or [example[0]]:
             batches += 1
+            samples.update(of_samples(batch if method in workload.calibration else example))
             stages.begin("quantize", f"calibrating on batch {batches:,}")
             yield batch
         stages.begin("quantize", "converting")

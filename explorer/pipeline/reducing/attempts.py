@@ -89,7 +89,15 @@ class Attempts:
         self.made += 1
         harness, driver = self._harness, driving.StopAfter(until)
         observation = Observation(StageReporter(Record(backends=recipe.names)), driver)
-        settings = dataclasses.replace(harness.settings, search_seconds=seconds, metric=None)
+        # A fragment is given the very input that the failure was seen on.
+        generated = harness.settings.generated_inputs if seconds else 0
+        settings = dataclasses.replace(
+            harness.settings,
+            search_seconds=seconds,
+            generated_inputs=generated,
+            metric=None,
+            min_metric=None,
+        )
         with Watcher.unobserved(), driving.ending_in_the_record(observation):
             driving.prepare(observation, recipe, workload.programs, "")
             with shortcuts.in_lowering(recipe):

@@ -10,6 +10,7 @@ from torch.fx import Node
 from explorer.capture.exported import aten_ids
 from explorer.capture.failures import names_op
 from explorer.fx import nodes, quantized
+from explorer.pipeline.budget import OutOfTime
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.reducing.attempts import Attempts
 from explorer.pipeline.reducing.fragment import Cutter, Fragment
@@ -21,10 +22,6 @@ from explorer.record.run import STATE_CAUSES, Failure, Record
 _Item = TypeVar("_Item")
 # How many steps from the suspects each try reaches. An int8 op needs two to its quantise ops.
 _REACHES = (0, 2, 8)
-
-
-class _OutOfTime(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,8 @@ def why_not_reducible(record: Record) -> str | None:
         return f"{failure.stage} failed, so there is no graph to cut down"
     if failure.kind == "input":
         return "the cause is an input, and no op"
+    if failure.cause == "size_guard":
+        return "the cause is a guard that export put on a size, and no op"
     if failure.cause in STATE_CAUSES:
         return "it fails only in a sequence of calls"
     if failure.cause == "not_written" or failure.stage == "benchmark":
@@ -52,11 +51,11 @@ def reduce(harness: Harness, attempts: Attempts) -> Smallest | None:
     """Keep what was found in the record. An attempt that is under way is let finish."""
     record, started = harness.record, time.monotonic()
     assert record.failure is not None
-    search = _Search(harness, attempts, record.failure, started + harness.settings.search_seconds)
+    search = _Search(harness, attempts, record.failure)
     try:
         search.run()
         finished = True
-    except _OutOfTime:
+    except OutOfTime:
         finished = False
     ids = tuple(search.ids[node] for node in search.fewest)
     record.reduction = Reduction(ids, attempts.made, time.monotonic() - started, finished)
@@ -64,10 +63,8 @@ def reduce(harness: Harness, attempts: Attempts) -> Smallest | None:
 
 
 class _Search:
-    def __init__(
-        self, harness: Harness, attempts: Attempts, failure: Failure, deadline: float
-    ) -> None:
-        self._harness, self._attempts, self._deadline = harness, attempts, deadline
+    def __init__(self, harness: Harness, attempts: Attempts, failure: Failure) -> None:
+        self._harness, self._attempts = harness, attempts
         self._failure, self._suspects = failure, _suspects(harness.record, failure)
         self.ids = aten_ids(harness.artefacts.programs)
         self.fewest: Sequence[Node] = ()
@@ -78,11 +75,10 @@ class _Search:
         failed = first_wrong((*record.checks, *record.simulated_checks))
         known = [record.aten[each].method for each in self._suspects]
         for method in [failed.method] if failed else dict.fromkeys(known or harness.inputs):
-            if given := [harness.eager.flat(method, each) for each in harness.inputs[method]]:
-                program = harness.artefacts.programs[method]
-                self._in_method(
-                    method, Cutter(program, given[0], given[failed.input if failed else 0])
-                )
+            if harness.inputs[method]:
+                numbers = (0, max(0, failed.input) if failed else 0)
+                given = (harness.flat_input(method, number) for number in numbers)
+                self._in_method(method, Cutter(harness.artefacts.programs[method], *given))
             if self.smallest:
                 return
 
@@ -98,8 +94,7 @@ class _Search:
         def fails(calls: Sequence[Node]) -> bool:
             if tuple(calls) in tried or (needs_suspect and suspects.isdisjoint(calls)):
                 return False
-            if time.monotonic() > self._deadline:
-                raise _OutOfTime
+            self._harness.budget.check()
             tried.add(tuple(calls))
             trying = f"cutting the graph down: trying {units.count(len(calls), 'op')}"
             self._harness.stages.begin(self._failure.stage, trying)

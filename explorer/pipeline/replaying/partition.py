@@ -5,7 +5,6 @@ import dataclasses
 from collections import Counter
 from typing import Any
 
-import torch
 from torch.export import ExportedProgram
 from torch.fx import map_arg
 
@@ -18,9 +17,7 @@ from explorer.capture.pass_hooks import PassCall
 from explorer.capture.watcher import Watcher
 from explorer.fx import nodes
 from explorer.fx.interpreting import outputs_of
-from explorer.fx.programs import user_outputs
 from explorer.measure.judge import Judge
-from explorer.measure.tolerance import Verdict
 from explorer.pipeline import shortcuts
 from explorer.pipeline.harness import Harness
 from explorer.record import units
@@ -110,11 +107,10 @@ class PartitionReplay:
         except Exception as raised:
             said = f"{type(raised).__name__}: {raised}".partition("\n")[0]
             return dataclasses.replace(step, detail=f"its graph does not run in eager ({said})")
-        returned = user_outputs(self._original)
-        if random := next(filter(None, map(self._judge.cannot_compare, returned)), None):
+        verdicts = self._judge.outputs(outputs, self._wanted)
+        if random := next((each.detail for each in verdicts if each.ok is None), None):
             return dataclasses.replace(step, detail=random)
-        verdicts = list(map(self._compared, returned, outputs, self._wanted))
-        ok = len(outputs) == len(returned) and all(each.ok for each in verdicts)
+        ok = all(each.ok for each in verdicts)
         error = max(
             (e.relative_error for e in verdicts if e.relative_error is not None), default=None
         )
@@ -124,15 +120,6 @@ class PartitionReplay:
             return dataclasses.replace(step, relative_error=error, detail=why)
         detail = next((each.detail for each in verdicts if not each.ok), "")
         return dataclasses.replace(step, ok=ok, relative_error=error, detail=detail)
-
-    def _compared(self, node: Any, actual: Any, expected: Any) -> Verdict:
-        """A partition may end before the dequantise, and its integers may then be a step off."""
-        if all(isinstance(each, torch.Tensor) for each in (actual, expected)):
-            if actual.dtype == expected.dtype and actual.equal(expected):
-                return Verdict(True, 0.0, relative_error=0.0)
-            if self._judge.tolerance(node).quantised:
-                actual, expected = actual.float(), expected.float()
-        return self._judge.compare(node, actual, expected)
 
     def _withdraw_unsure_blame(self) -> None:
         """A pass is to blame if the results were right just before it, and never are again."""

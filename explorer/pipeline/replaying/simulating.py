@@ -1,13 +1,15 @@
 """The check of a program that no runtime here can run: its delegates' graphs, in eager."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 
 from explorer.fx.interpreting import outputs_of
+from explorer.pipeline.beyond_example import try_generated_inputs
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.replaying import half
 from explorer.pipeline.replaying.method import MethodReplay, can_replay
-from explorer.pipeline.trial import Trial, first_wrong, symptom
+from explorer.pipeline.trial import Trial, first_wrong
 from explorer.record.experiments import Replay
 from explorer.record.measurements import Check
 
@@ -20,11 +22,15 @@ def simulate(harness: Harness) -> None:
         if not can_replay(harness, method):
             continue
         replay = MethodReplay(harness, method)
+        check = functools.partial(_check, replay)
         for number, given in enumerate(all_inputs):
-            trial = Trial(harness, method, number, given)
-            checks = _labelled(harness, _simulated(trial, replay))
-            harness.record.add_replayed(checks=checks)
+            check(Trial(harness, method, number, given))
+        try_generated_inputs(harness, method, check)
         harness.record.add_replayed(passes=replay.passes)
+
+
+def _check(replay: MethodReplay, trial: Trial) -> None:
+    trial.record.add_replayed(checks=_labelled(trial.harness, _simulated(trial, replay)))
 
 
 def _simulated(trial: Trial, replay: MethodReplay) -> Iterable[Check]:
@@ -32,21 +38,30 @@ def _simulated(trial: Trial, replay: MethodReplay) -> Iterable[Check]:
         return [trial.unchecked(trial.mismatches[0].message)]
     if why := trial.why_eager_fails():
         return [trial.unchecked(why)]
-    checks = trial.compared(replay.outputs(trial.values))
+    try:
+        outputs = replay.outputs(trial.values)
+    except Exception as error:
+        if trial.number == 0:
+            raise
+        return [trial.unchecked(f"its graph raised {type(error).__name__} in eager")]
+    checks = trial.compared(outputs)
     if wrong := first_wrong(checks):
         return checks if _blamed(trial, replay, wrong) else _unchecked(checks, _UNEXPLAINED)
     if replay.doubt:
         return _unchecked(checks, replay.doubt)
+    # Whether float16 has the range is a question about real values.
     is_half = any(each.precision == "float16" for each in trial.record.partitions)
-    return _in_half(trial, replay) if is_half else checks
+    return _in_half(trial, replay) if is_half and not trial.generated else checks
 
 
 def _blamed(trial: Trial, replay: MethodReplay, wrong: Check) -> bool:
-    failure = symptom(wrong, "simulate in eager")
-    if first_wrong(trial.compared(outputs_of(trial.edge, trial.values))):
-        trial.record.fail(trial.at_first_wrong_op(failure, None))
+    failure = trial.symptom(wrong, "simulate in eager")
+    if trial.broken_guard:
+        trial.fail(failure)
+    elif first_wrong(trial.compared(outputs_of(trial.edge, trial.values))):
+        trial.fail(trial.at_first_wrong_op(failure, None) if trial.searches else failure)
     elif blamed := replay.blaming(failure):
-        trial.record.fail(blamed)
+        trial.fail(blamed)
     else:
         return False
     return True

@@ -1,7 +1,7 @@
 """The `quantize` panel: what each layer lost, and the outputs against the float model's."""
 
 from explorer.analysis.index import Index
-from explorer.analysis.quantization import PlacedLayer, placed_layers
+from explorer.analysis.quantization import PlacedLayer, placed_layers, why_not_judged
 from explorer.analysis.tables.quantization import AccuracyRow, LayerRow, accuracy_rows, layer_rows
 from explorer.plots.figures.quantization import layer_errors_figure, span_figure
 from explorer.record import units
@@ -130,8 +130,12 @@ def accuracy_tab(index: Index) -> Tab | None:
         Column("top-1 agreement", "percent", lambda row: row.top1_agreement),
         Column("your metric", "number", lambda row: row.metric),
         Column("inputs", "int", lambda row: row.inputs),
+        Column("held out", "status", lambda row: yes_no(row.held_out)),
     ]
     basis = "Simulated in eager: the program was not run."
     if was_run:
         basis = "Measured on the program. What it has less than in eager, the backend lost."
-    return tab("Against float", note(basis), table(rows, columns)) if rows else None
+    if not rows or (found := index.record.quantization) is None:
+        return None
+    doubt = "" if found.can_be_judged else f"These figures decide nothing: {why_not_judged(found)}."
+    return tab("Against float", note(basis), note(doubt, "warning"), table(rows, columns))

@@ -1,7 +1,12 @@
 """The `verify` panel: each output against eager, and the search for the first wrong op."""
 
 from explorer.analysis.index import Index
-from explorer.analysis.tables.measurements import NumericsRow, numerics_rows
+from explorer.analysis.tables.measurements import (
+    GeneratedRow,
+    NumericsRow,
+    generated_rows,
+    numerics_rows,
+)
 from explorer.plots.figures.errors import errors_figure
 from explorer.record.measurements import Probe
 from explorer.record.run import STATE_CAUSES
@@ -20,10 +25,14 @@ _SIMULATED = (
     "Simulated rows ran each delegate's graph in eager, after its backend's passes. They cannot "
     "see shaders or serialisation. The pass list in preprocess has the error after each pass."
 )
+_GENERATED = (
+    "The explorer made these up, to look beyond the example. In Python, "
+    "run.generated_input(number) gives one."
+)
 
 
 def tabs(index: Index) -> list[Tab | None]:
-    single = [_outputs(index), accuracy_tab(index)]
+    single = [_outputs(index), accuracy_tab(index), _generated(index)]
     across, failure = [steps_tab(index), state_tab(index)], index.record.failure
     is_one_call_wrong = failure and failure.cause not in STATE_CAUSES
     ordered = [*single, *across] if is_one_call_wrong or not across[0] else [*across, *single]
@@ -44,7 +53,7 @@ def _outputs(index: Index) -> Tab | None:
         Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
         Column("NaN mismatches", "int", lambda row: row.nan_mismatches or None),
         Column("tolerance", "text", lambda row: row.tolerance),
-        Column("note", "text", lambda row: row.detail),
+        Column("note", "text", _note),
     ]
     return tab(
         "Outputs",
@@ -53,9 +62,29 @@ def _outputs(index: Index) -> Tab | None:
     )
 
 
+def _note(row: NumericsRow) -> str:
+    proves_nothing = row.vacuous and f"{row.vacuous}, which proves nothing"
+    return "; ".join(filter(None, (row.detail, proves_nothing)))
+
+
+def _generated(index: Index) -> Tab | None:
+    columns: list[Column[GeneratedRow]] = [
+        Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
+        Column("input", "int", lambda row: row.input),
+        Column("tries", "code", lambda row: row.purpose, key=True),
+        Column("result", "status", lambda row: match_or_wrong(row.ok) or "skipped", key=True),
+        Column("made of", "text", lambda row: row.values),
+        Column("note", "text", lambda row: row.detail),
+    ]
+    rows = table(generated_rows(index), columns)
+    return tab("Generated inputs", note(_GENERATED), rows) if rows else None
+
+
 def _input(row: NumericsRow) -> str:
     if row.step is not None:
         return f"step {row.step}"
+    if row.generated:
+        return f"generated {row.input}"
     return f"check input {row.input}" if row.input else "example"
 
 

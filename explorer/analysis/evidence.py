@@ -1,0 +1,57 @@
+"""What a run's comparisons with eager cover, and where they could not have shown a fault."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from explorer.analysis.index import Index
+from explorer.record import units
+from explorer.record.measurements import Check
+
+
+def why_unproven(index: Index) -> str | None:
+    """Why comparisons that all passed still do not show that the program is right."""
+    by_output: dict[tuple[str, int], list[Check]] = defaultdict(list)
+    for check in (*index.own_checks, *index.step_checks):
+        if check.ok and not check.mutated:
+            by_output[check.method, check.output].append(check)
+    for (method, output), checks in by_output.items():
+        if all(check.vacuous for check in checks):
+            words = " or ".join(dict.fromkeys(check.vacuous for check in checks))
+            return f"output {output} of {method} is {words} on every input, which proves nothing"
+    for guard in index.record.size_guards:
+        if guard.outcome == "untried" and guard.is_within_range:
+            return (
+                f"export assumed `{guard.condition}`, and the model was not tried where that fails"
+            )
+    return None
+
+
+def what_was_tried(index: Index) -> Iterator[str]:
+    """Phrases for a `matches` that is yes: the inputs, the sizes, and what was left out."""
+    record = index.record
+    compared = {(check.method, check.input) for check in index.own_checks if check.ok}
+    tried = [each for each in record.generated if (each.method, each.number) in compared]
+    given = [number for method, number in compared if (method, number) not in index.generated]
+    inputs = ["the example"]
+    for count, noun in ((sum(map(bool, given)), "check input"), (len(tried), "generated input")):
+        inputs += [units.count(count, noun)] if count else []
+    inputs += ["a second call"] if record.has_second_call else []
+    yield f"tried on {units.listing(inputs)}" + ("" if inputs[1:] else " alone")
+    sizes: dict[str, set[int]] = defaultdict(set)
+    for axis, size in (pair for each in tried for pair in each.sizes.items()):
+        sizes[axis].add(size)
+    for axis, own in sizes.items():
+        yield f"{axis} also at {units.listing(list(map(str, sorted(own))), 8)}"
+    if excused := next((e for e in index.own_checks if e.ok and e.detail), None):
+        yield f"in output {excused.output} on {excused.input_name}, {excused.detail}"
+    if skipped := [each for each in record.generated if each not in tried]:
+        purposes = units.listing(list(dict.fromkeys(each.purpose for each in skipped)), 3)
+        yield f"{units.count(len(skipped), 'generated input')} could not be judged ({purposes})"
+    yield from map(str, record.cut_outputs)
+
+
+def failed_on_generated(index: Index) -> Check | None:
+    """The check behind the run's failure, if its input was made up."""
+    checks = (*index.step_checks, *index.own_checks, *index.record.simulated_checks)
+    first = next((check for check in checks if check.ok is False), None)
+    return first if first and first.generated and index.record.failure else None
