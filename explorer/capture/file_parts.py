@@ -9,8 +9,8 @@ from typing import Any
 from executorch.exir import schema
 
 from explorer.capture.artefacts import Artefacts
+from explorer.capture.data_files import write_program
 from explorer.fx import marks
-from explorer.record.files import write_atomically
 from explorer.record.program import PTE, FilePart, Instruction
 
 # The model's names for each constant buffer, with the ops that read each name.
@@ -40,11 +40,8 @@ def entries_by_file(store: Any) -> dict[str, Any]:
 
 def write_files(manager: Any, pte: Path) -> list[Path]:
     """Write the program, with each `.ptd` beside it. Returns those."""
-    data = {pte.with_name(ptd_name(tag)): cord for tag, cord in manager._tensor_data.items()}
-    for path, cord in data.items():
-        write_atomically(path, cord.write_to_file)
-    write_atomically(pte, manager.write_to_file)
-    return list(data)
+    data = {ptd_name(tag): cord.write_to_file for tag, cord in manager._tensor_data.items()}
+    return write_program(pte, manager.write_to_file, data)
 
 
 def divide(

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import torch
 
+from explorer.capture.data_files import write_program
 from explorer.capture.file_parts import write_files
 from explorer.errors import WrongValue
 from explorer.measure import written
@@ -22,7 +23,6 @@ from explorer.measure.written import WrittenProgram
 from explorer.pipeline.calls import plans
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.workload import Workload
-from explorer.record.files import write_atomically
 from explorer.record.leftovers import temporary_folder
 from explorer.record.measurements import Timing
 from explorer.record.program import PTE
@@ -75,8 +75,8 @@ class Packed:
         return dataclasses.replace(self.program, runner=runner)
 
     def save(self, pte: Path) -> None:
-        for name, data in self.files.items():
-            write_atomically(pte if name == PTE else pte.with_name(name), data)
+        data = {name: contents for name, contents in self.files.items() if name != PTE}
+        write_program(pte, self.files[PTE], data)
 
 
 def race(

@@ -48,15 +48,15 @@ class Values:
     def is_made(self, value: int) -> bool:
         """Whether this very value is an input, a constant, or was written."""
         tensor = self.tensor(value)
-        return value in self._made or bool(tensor.data_buffer_idx or tensor.extra_tensor_info)
+        # Any tensor on a device has extra info too, but only a stored one has a name there.
+        return value in self._made or bool(tensor.data_buffer_idx or _stored_name(tensor))
 
     def read(self, value: int, step: int) -> int | None:
         """Returns the op that wrote it."""
         value = self._bases.get(value, value)
         place = self._place(value)
         if place not in self._live and (tensor := self.tensor(value)) and tensor.allocation_info:
-            name = tensor.extra_tensor_info and tensor.extra_tensor_info.fully_qualified_name
-            self._begin(value, name or f"buffer {value}", 0, None)
+            self._begin(value, _stored_name(tensor) or f"buffer {value}", 0, None)
             self.state.add(self._live[place])
             step = self._end
         if (at := self._live.get(place)) is not None and step > self.planned[at].last:
@@ -100,3 +100,7 @@ class Values:
             dtype=plans.dtype_of(tensor),
         )
         self.planned.append(planned)
+
+
+def _stored_name(tensor: Any) -> str | None:
+    return tensor.extra_tensor_info.fully_qualified_name if tensor.extra_tensor_info else None

@@ -11,7 +11,7 @@ from explorer.backends import registry
 from explorer.backends.blobs import Blob, BlobNode, BlobTensor
 from explorer.capture import file_parts, plans
 from explorer.capture.hooks import observing
-from explorer.pipeline.bare.files import Extent, ProgramFile
+from explorer.capture.program_files import Extent, ProgramFile
 from explorer.pipeline.bare.memory import Values
 from explorer.pipeline.bare.signature import Signature
 from explorer.record import units

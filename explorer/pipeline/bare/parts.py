@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.capture.file_parts import Piece, piece_of, with_duplicates
-from explorer.pipeline.bare.files import DataFile, Extent, ProgramFile
+from explorer.capture.program_files import DataFile, Extent, ProgramFile
 from explorer.pipeline.bare.methods import Contents
 from explorer.record.program import PTE, FilePart
 

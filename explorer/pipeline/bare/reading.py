@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from explorer.capture import plans
+from explorer.capture import plans, program_files
+from explorer.capture.data_files import data_beside
 from explorer.fx.programs import SHARED_ARENA
-from explorer.pipeline.bare import files, parts
+from explorer.pipeline.bare import parts
 from explorer.pipeline.bare.methods import Contents
 from explorer.record import units
 from explorer.record.program import Program
@@ -31,16 +32,16 @@ class Opened:
 
 def read(record: Record, path: Path, given: Sequence[Path]) -> Opened:
     """With no `.ptd` files `given`, those that it needs are sought beside it."""
-    file, data = files.open_program(path), list(map(files.open_data, given))
+    file, data = program_files.open_program(path), list(map(program_files.open_data, given))
     problems: list[str] = []
     try:
         contents = Contents(record, file)
         needed = [k for _, k in contents.weights if isinstance(k, str) and k not in file.keys]
         if not given:
-            data, problems = files.data_beside(path, needed)
+            data, problems = data_beside(path, needed)
         divided = parts.divide(file, data, contents)
     except (LookupError, TypeError) as error:
-        raise files.damaged(path, error) from error
+        raise program_files.damaged(path, error) from error
     every, shares = file.program.execution_plan, _shares_state(contents)
     record.is_bare, record.program = (
         True,

@@ -1,7 +1,7 @@
 """Opens a `.pte` and its `.ptd` files, without reading their weights."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from executorch.exir.version import EXECUTORCH_SCHEMA_VERSION
 from executorch.extension.flat_tensor.serialize import serialize as flat_tensor
 
 from explorer.errors import MissingFile, WrongValue
-from explorer.record import units
 
 _HEAD, _SAMPLE, _CHUNK = 64, 256, 2**20
 _PROGRAM, _DATA = b"ET12", b"FT01"
@@ -105,28 +104,6 @@ def open_data(path: Path) -> DataFile:
     _check_version(path, index.version, flat_tensor._FLAT_TENSOR_VERSION)
     keys = {each.key: each.segment_index for each in index.named_data}
     return DataFile(path, whole.size, _segments(whole, header.segment_base_offset, index), keys)
-
-
-def data_beside(pte: Path, needed: Collection[str]) -> tuple[list[DataFile], list[str]]:
-    """The `.ptd` files in its folder that hold these keys, and why any other could not be read."""
-    namesake, found, problems = pte.with_suffix(".ptd"), [], []
-    for path in sorted(pte.parent.glob("*.ptd")) if needed else ():
-        try:
-            found.append(open_data(path))
-        except WrongValue as error:
-            problems.append(str(error))
-    chosen: dict[Path, DataFile] = {}
-    for key in needed:
-        holders = [each for each in found if key in each.keys]
-        holders = [each for each in holders if each.path == namesake] or holders
-        if len(holders) > 1:
-            names = units.listing([each.path.name for each in holders])
-            raise WrongValue(
-                f"{names} each hold weights that {pte.name} could use. Name the right one with "
-                "`data`, or `--data`."
-            )
-        chosen |= {each.path: each for each in holders}
-    return list(chosen.values()), problems
 
 
 def damaged(path: Path, error: Exception) -> WrongValue:
