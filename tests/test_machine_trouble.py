@@ -166,3 +166,28 @@ def test_the_users_signal_handlers_are_left_alone():
         )
     finally:
         signal.signal(signal.SIGTERM, before[1])
+
+
+_CONFIRMS = """
+import sys
+from explorer.pipeline.reducing.confirming import doubt
+from explorer.record.run import Failure, Record
+
+script = f"import os, time; open({sys.argv[1]!r}, 'w').write(str(os.getpid())); time.sleep(300)"
+doubt(script, Record(failure=Failure("emit", "a step", "It broke.")), 120)
+"""
+
+
+def test_a_reproducer_ends_with_the_process_that_runs_it(tmp_path):
+    noted = tmp_path / "pid"
+    with subprocess.Popen([sys.executable, "-c", _CONFIRMS, noted]) as process:
+        wait_until(lambda: noted.exists() and noted.read_text())
+        script = psutil.Process(int(noted.read_text()))
+        process.terminate()
+
+    def has_ended():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return script.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(has_ended)

@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 from explorer.capture import targets
 from explorer.capture.hooks import ONE_AT_A_TIME, Hooks, UpstreamCall
+from explorer.record.interrupts import imports_uninterrupted
 
 # Vulkan logs a line for each op it skips, and export prints whole graphs.
 MAX_LINES = 2000
@@ -62,7 +63,10 @@ class _Diverted:
 
 @contextlib.contextmanager
 def logged(log: Log, *, hide: bool) -> Iterator[None]:
-    """Copy this thread's log records to `log`. With `hide`, take its prints and warnings too."""
+    """Copy this thread's log records to `log`. With `hide`, take its prints and warnings too.
+
+    Upstream is imported and called only inside such blocks, so they also guard its imports.
+    """
     thread: int | None = threading.get_ident()
 
     def handle(call: UpstreamCall, entry: logging.LogRecord) -> None:
@@ -83,7 +87,7 @@ def logged(log: Log, *, hide: bool) -> Iterator[None]:
         if not divert(f"{category.__name__}: {message}"):
             show_as_usual(message, category, *args, **kwargs)
 
-    with ONE_AT_A_TIME, Hooks() as hooks:
+    with imports_uninterrupted(), ONE_AT_A_TIME, Hooks() as hooks:
         show_as_usual = warnings.showwarning
         hooks.wrap(targets.LOG_RECORD, handle)
         if hide:

@@ -11,6 +11,7 @@ from explorer.capture.watcher import Watcher
 from explorer.fx.programs import Programs
 from explorer.pipeline import lowering
 from explorer.recipe.recipe import Recipe
+from explorer.record.interrupts import imports_uninterrupted
 from explorer.record.run import ALL_STAGES, STAGES
 
 
@@ -51,7 +52,8 @@ def ending_in_the_record(observation: Observation) -> Iterator[None]:
     """However the block ends, the record says so and the caller goes on."""
     record, stages = observation.record, observation.stages
     try:
-        yield
+        with imports_uninterrupted():
+            yield
     except KeyboardInterrupt:
         if not record.interrupted:
             record.set_stage(_next_stage(observation), "interrupted", "interrupted")

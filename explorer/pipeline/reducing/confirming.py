@@ -1,9 +1,11 @@
 """Runs a reproducer in a Python of its own, to see that it fails as it should."""
 
+import functools
 import re
 import subprocess
 import sys
 
+from explorer.measure.worker import ChildFailed, ChildHung, Worker
 from explorer.pipeline.reducing.attempts import without_numbers
 from explorer.record.leftovers import temporary_folder
 from explorer.record.run import Failure, Record
@@ -27,21 +29,18 @@ def doubt(script: str, small: Record, timeout: float) -> str | None:
         return "the small model did not fail when it was run again"
     if small.is_wrong_in_simulation:
         return "no runtime here has its backend, so the failure was seen only in simulation"
-    with temporary_folder() as folder:
+    # A worker starts it, since whatever a worker starts is ended with this process.
+    with temporary_folder() as folder, Worker(timeout + _LOWERING_SECONDS) as worker:
         (folder / "repro.py").write_text(script, encoding="utf-8")
+        run = functools.partial(
+            subprocess.run, cwd=folder, capture_output=True, text=True, errors="replace"
+        )
         try:
-            done = subprocess.run(
-                [sys.executable, "repro.py"],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=timeout + _LOWERING_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
+            done = worker.call(run, [sys.executable, "repro.py"])
+        except ChildHung:
             return None if failure.cause == "hung" else "it did not finish in time"
+        except ChildFailed as error:
+            return f"it could not be run: {error}"
     if not done.returncode:
         return "it ran without failing"
     was_killed = done.returncode < 0 and "was killed by" in failure.as_raised
