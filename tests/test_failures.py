@@ -1,5 +1,9 @@
 """A failure's first finding has its cause, its line and a cure, and the cures work."""
 
+import cProfile
+import math
+from pathlib import Path
+
 import pytest
 import torch
 from faults import FAULTS, LENGTH, floats, ints
@@ -132,3 +136,31 @@ def test_upstreams_text_is_one_click_away_and_is_saved(show, tmp_path):
     assert "mismatched dtypes" not in page.locator(".etx").inner_text()
     page.get_by_text("The error as it was raised").click()
     page.get_by_text("mismatched dtypes").filter(visible=True).first.wait_for()
+
+
+@pytest.mark.both_pairs
+@pytest.mark.parametrize(
+    ("function", "cure"),
+    [
+        (lambda x: x + 1 if x.sum().item() > 2 else x, "torch.where"),
+        (lambda x: x + 1 if x.sum().item() == 2 else x, "torch.where"),
+        (lambda x: x * math.exp(2 * x.sum().item()), "Keep it a tensor"),
+    ],
+)
+def test_a_branch_on_a_float_is_told_from_a_use_of_it(function, cure):
+    run = explore(Apply(function), (floats(3),), "export", search_seconds=0)
+    assert cure in run.failure.suggestion.by_hand
+
+
+def test_a_bad_index_is_quoted_without_the_runtimes_condition():
+    model, x = Apply(lambda x, at: x.gather(0, at)), floats(3)
+    given = {"backend": "portable", "search_seconds": 0, "check_inputs": [(x, torch.tensor([7]))]}
+    failure = explore(model, (x, torch.tensor([1])), "verify", **given).failure
+    assert "“Index is out of bounds" in failure.explanation
+
+
+def test_an_output_that_cannot_be_flattened_is_explained_under_a_profiler():
+    profiler = cProfile.Profile()
+    run = profiler.runcall(explore, Apply(lambda x: Path(str(x.shape))), (floats(3),), "export")
+    assert run.failure.cause == "not_flattened"
+    assert run.gaps.empty

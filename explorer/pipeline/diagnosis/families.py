@@ -36,7 +36,9 @@ _IN_EXPORT = (
     ),
     Family(
         "data_dependent",
-        r"Could not extract specialized integer|data-dependent expression zuf\d+ |"
+        # A guard that compares the value is a branch, which is the next family.
+        r"data-dependent expression (?!Eq\(|Ne\()[^<>\n]*?zuf\d[^<>\n]*? \(unhinted|"
+        r"Could not extract specialized integer|"
         r"DataDependentOutputException|Unsupported Tensor\.item\(\)",
         "This line uses a tensor's value as a Python number, which export cannot know.",
         "Keep it a tensor: use torch's functions in place of `math`, `int` and `float`. For a "
@@ -219,7 +221,9 @@ _IN_THE_RUNTIME = (
     ),
     Family(
         "runtime_check",
-        r"(?P<said>[Ii]nd(?:ex|ices)[^\n]*(?:out of (?:range|bounds)|>= weight\.size)[^\n]*)",
+        # The C++ condition before `): ` may name an index too.
+        r"(?P<said>[Ii]nd(?:ex|ices)(?:(?!\): )[^\n])*"
+        r"(?:out of (?:range|bounds)|>= weight\.size)[^\n]*)",
         "{op} was given an index that is out of range: “{said}”.",
         "Check the input that the index comes from, or `clamp` it. Most kernels take no negative "
         "index.",

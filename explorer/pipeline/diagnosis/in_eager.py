@@ -48,6 +48,8 @@ def at_the_models_edge(record: Record, failure: Failure, workload: Workload) -> 
 
 def _returning_line(workload: Workload) -> Frame | None:
     """The first line to return the very object that the model's callers only pass on."""
+    if sys.getprofile() is not None:  # A profiler owns the slot, and cannot be put back.
+        return None
     latest: list[tuple[Any, Frame]] = []
 
     def returned(frame: FrameType, event: str, value: Any) -> None:
@@ -56,10 +58,9 @@ def _returning_line(workload: Workload) -> Frame | None:
         if event == "return" and is_models and not (latest and latest[0][0] is value):
             latest[:] = [(value, Frame(file, frame.f_lineno, frame.f_code.co_name))]
 
-    before = sys.getprofile()
     sys.setprofile(returned)
     try:
         EagerModel(workload.module, {}).outputs("forward", workload.examples["forward"])
     finally:
-        sys.setprofile(before)
+        sys.setprofile(None)
     return latest[0][1] if latest else None
