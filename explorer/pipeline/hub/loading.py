@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import torch
 import transformers
@@ -12,9 +13,16 @@ from huggingface_hub import errors as hub_errors
 
 from explorer.capture.failures import causes
 from explorer.errors import MissingFile, WrongValue
+from explorer.pipeline.hub import PAGE
 from explorer.record import units
 
-_PAGE = re.compile(r"^https?://(?:www\.)?huggingface\.co/")
+# What follows the host in an address, or `hf://`. After the name may come a page of its files.
+_ADDRESS = re.compile(
+    r"(?:models/)?(?P<name>[^/@]+(?:/[^/@]+)??)"
+    r"(?:(?:@|/(?P<page>tree|blob|resolve|raw|commits?)/)"
+    r"(?P<revision>refs/\w+/[^/]+|[^/]+)(?:/(?P<inside>.+))?|/discussions(?:/.*)?)?"
+)
+_NOT_MODELS = ("datasets/", "spaces/", "collections/", "papers/", "docs/")
 # Each has one entry for each layer.
 _BY_LAYER = ("layer_types", "mlp_layer_types")
 
@@ -23,7 +31,10 @@ class Files:
     """Those of one model, on the hub or in a folder. No code among them is ever run."""
 
     def __init__(self, name: str) -> None:
-        self.name = _PAGE.sub("", name).rstrip("/") or name
+        self._version: dict[str, str] = {}
+        if address := _address_in(name):
+            name, self._version = _model_at(address)
+        self.name = name.rstrip("/") or name
         if not name:
             raise WrongValue("hf: needs a model's name or folder, as in hf:distilbert/distilgpt2")
         folder = Path(self.name).expanduser()
@@ -35,10 +46,16 @@ class Files:
             raise MissingFile(f"there is no folder at {name}")
         self._place = str(folder) if folder.is_dir() else self.name
         self.config = self._read(transformers.AutoConfig, "config")
-        self.remarks: list[str] = []
+        self.remarks = [f"Its {key} is {value}." for key, value in self._version.items()]
 
     def processor(self) -> Any:
-        return self._read(transformers.AutoProcessor, "tokenizer or processor")
+        found = self._read(transformers.AutoProcessor, "tokenizer or processor")
+        if isinstance(found, transformers.PreTrainedTokenizerBase) and _has_no_vocabulary(found):
+            raise WrongValue(
+                f"{self.name} has no tokenizer. Save one there with `tokenizer.save_pretrained`, "
+                "or load the model yourself and pass it with example inputs."
+            )
+        return found
 
     def model(self, kind: Any) -> Any:
         """In float32, for inference."""
@@ -66,7 +83,9 @@ class Files:
     def _read(self, kind: Any, what: str, **more: Any) -> Any:
         try:
             with _quiet():
-                return kind.from_pretrained(self._place, trust_remote_code=False, **more)
+                return kind.from_pretrained(
+                    self._place, trust_remote_code=False, **self._version, **more
+                )
         except Exception as error:
             raise WrongValue(self._why_not(what, error)) from error
 
@@ -78,6 +97,8 @@ class Files:
             return (
                 f"{self.name} is gated. Accept its terms on Hugging Face, and run `hf auth login`."
             )
+        if is_from(hub_errors.RevisionNotFoundError):
+            return f"{self.name} has no revision {self._version.get('revision', 'main')!r}"
         if is_from(hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
             return (
                 f"there is no model {self.name!r} on Hugging Face, or it is private; nor a folder"
@@ -93,6 +114,37 @@ class Files:
                 "trust it, load the model yourself and pass that."
             )
         return f"the {what} of {self.name} could not be read: {' '.join(str(error).split())}"
+
+
+def _address_in(name: str) -> str:
+    """The path of a pasted address; empty for a plain name or a folder."""
+    if Path(name).is_dir():
+        return ""
+    if page := PAGE.match(name):
+        return name[page.end() :] or "/"
+    return name[2:] if name.startswith("//") else ""
+
+
+def _model_at(address: str) -> tuple[str, dict[str, str]]:
+    """The model's name, with the revision and subfolder where the address has others."""
+    path = urlsplit(address).path.strip("/")
+    if path.startswith(_NOT_MODELS) or not (found := _ADDRESS.fullmatch(path)):
+        raise WrongValue(f"{address} is not a model's page on Hugging Face; write hf:OWNER/NAME")
+    inside = unquote(found["inside"] or "")
+    version = {
+        "revision": unquote(found["revision"] or ""),
+        "subfolder": inside if found["page"] == "tree" else inside.rpartition("/")[0],
+    }
+    return found["name"], {
+        key: value for key, value in version.items() if value not in ("", "main")
+    }
+
+
+def _has_no_vocabulary(tokenizer: Any) -> bool:
+    """With no files, transformers makes a tokenizer of special tokens and at most a space."""
+    special = set(tokenizer.all_special_tokens)
+    is_small = len(tokenizer) <= 2 * len(special) + 1
+    return is_small and not any(map(str.isalnum, "".join(tokenizer.get_vocab().keys() - special)))
 
 
 @contextlib.contextmanager
