@@ -1,15 +1,23 @@
 """Two runs side by side, and many in a table."""
 
+import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from executorch.exir.dialects._ops import ops as edge_ops
+from processes import wait_until
 from support import Apply, explore
 from torch import nn
 
 import explorer
 from explorer import samples
-from explorer.pipeline.sweep_point import Point
+from explorer.measure import pickling
+from explorer.pipeline.preparing import prepare
+from explorer.pipeline.sweep_point import Batch, Point
 from explorer.pipeline.sweeping import file_name
+from explorer.record.search import Search
 
 
 def test_ops_are_matched_by_origin_across_an_edit_and_a_backend():
@@ -143,3 +151,44 @@ def test_timed_runs_on_a_dask_cluster_do_not_overlap():
 def test_a_wrong_sweep_raises_before_any_point_runs(arguments, words):
     with pytest.raises((ValueError, TypeError), match=words):
         explorer.sweep({"cnn": samples.cnn(8)}, **arguments)
+
+
+def test_candidates_on_an_executor_get_the_calibration_of_a_quantising_fix(monkeypatch):
+    sent = []
+    monkeypatch.setattr(
+        "explorer.pipeline.optimizing.search.Searcher.run",
+        lambda searcher, pte: (
+            sent.append(searcher._lowerer._point) or Search((), None, "budget", 0)
+        ),
+    )
+    batches = [(torch.full((1, 4), float(value)),) for value in range(3)]
+    with ThreadPoolExecutor(1) as pool:
+        for calibration in (batches, (each for each in batches)):
+            given = {"fixes": ["quantize:int8"], "calibration": calibration, "executor": pool}
+            explorer.optimize(nn.Linear(4, 2), batches[0], **given)
+    for point in map(pickle.loads, map(pickling.dumps, sent)):
+        workload = prepare(*point.source, **point.arguments)[0].workload
+        assert [batch[0].sum() for batch in workload.calibration["forward"]] == [0, 4, 8]
+    assert len(sent) == 2
+
+
+def test_ending_one_batch_of_points_leaves_anothers_running(tmp_path):
+    def waiting(name):
+        (tmp_path / name).touch()
+        while not (tmp_path / "go").exists():
+            time.sleep(0.02)
+        raise RuntimeError("it went on")
+
+    with ThreadPoolExecutor(2) as pool:
+        batches = {name: Batch(pool) for name in "ab"}
+        futures = [
+            batch.submit(Point(name, waiting, "portable", None, name, {}))
+            for name, batch in batches.items()
+        ]
+        try:
+            wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+            batches["a"].kill()
+            assert "SIGKILL" in futures[0].result(60).error
+        finally:
+            (tmp_path / "go").touch()
+        assert "it went on" in futures[1].result(60).error

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.analysis import differences
 from explorer.analysis.judgement import Judgement, Outcome, SummaryRow
-from explorer.analysis.pairing import Pairing
+from explorer.analysis.pairing import Pair, Pairing
 from explorer.analysis.tables import comparison as tables
 from explorer.analysis.tables.columns import as_frame
 from explorer.api.run import Run, load
@@ -111,12 +111,18 @@ class Comparison(Shown):
         """One row for each method that both runs timed."""
         return as_frame(tables.TimingChangeRow, tables.timing_change_rows(self._pairing))
 
-    def to_html(self, path: StrPath, *, source: bool = True) -> Path:
-        """Write the comparison as one file. With `source=False` it holds no source text."""
-        shown = copy.copy(self)
-        if not source:
-            shown._judgement = Judgement(self._pairing.without_source())
-        return Shown.to_html(shown, path)
+    def _for_sharing(self, source: bool) -> "Comparison":
+        if source:
+            return self
+        shown, pairing = copy.copy(self), self._pairing.without_source()
+        # The pairs were made by source text, and still hold the calls of the whole records.
+        in_a, in_b = pairing.a.record.aten, pairing.b.record.aten
+        pairing.pairs = [
+            Pair(a=each.a and in_a[each.a.id], b=each.b and in_b[each.b.id])
+            for each in pairing.pairs
+        ]
+        shown._pairing, shown._judgement = pairing, Judgement(pairing)
+        return shown
 
     def _page(self) -> Page:
         return comparison_page(self._judgement)

@@ -4,6 +4,7 @@ import concurrent.futures
 import dataclasses
 import inspect
 import math
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,6 @@ from explorer.errors import WrongValue, unknown
 from explorer.pipeline.preparing import model_files, prepare
 from explorer.plots import style
 from explorer.plots.figures.trials import TRIAL_AXES, trials_figure
-from explorer.record.files import StrPath
 from explorer.record.redact import without_source
 from explorer.record.search import Search
 from explorer.views import static
@@ -27,6 +27,8 @@ from explorer.views.search import search_page
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
+
+    from explorer.pipeline.quantizing.calibration import Calibration
 
 DEFAULT_BUDGET_SECONDS = 600.0
 # A sweep's point has these apart from its other arguments, or does without them.
@@ -71,8 +73,11 @@ def optimize(
         lowerer = Lowerer(experiment, recipe, line)
         if executor:
             sent = {name: value for name, value in arguments.items() if name not in _NOT_SENT}
-            if "quantize" not in sent:
+            # Schemes that the search itself tries are lowered here.
+            if not recipe.quantizing:
                 sent.pop("calibration", None)
+            elif _has_generator(sent.get("calibration")):
+                sent["calibration"] = _batches(experiment.workload.calibration)
             source, backend = (model, arguments.get("args")), arguments.get("backend", "xnnpack")
             title, options = experiment.workload.title, arguments.get("options")
             lowerer = OnExecutor(
@@ -80,6 +85,18 @@ def optimize(
             )
         searcher = Searcher(lowerer, budget_seconds, quantizes=min_sqnr_db is not None)
         return Optimization(searcher.run(experiment.pte), tuple(model_files(model)))
+
+
+def _has_generator(calibration: Any) -> bool:
+    parts = calibration.values() if isinstance(calibration, Mapping) else [calibration]
+    return any(isinstance(each, Iterator) for each in parts)
+
+
+def _batches(calibration: Mapping[str, "Calibration"]) -> dict[str, list[Any]]:
+    """Each method's batches as a list, since a generator cannot be sent to another process."""
+    for each in calibration.values():
+        each.keep_for_later_runs()
+    return {method: list(each) for method, each in calibration.items()}
 
 
 class Optimization(Shown):
@@ -124,13 +141,14 @@ class Optimization(Shown):
         figure = trials_figure(list(results.trial_rows(self._search)), against)
         return style.as_figure(figure, "No trial has both figures.")
 
-    def to_html(self, path: StrPath, *, source: bool = True) -> Path:
-        """Write the result as one file. With `source=False` it holds no source text."""
-        trials = self._search.trials
-        if not source:
-            trials = tuple(dataclasses.replace(t, record=without_source(t.record)) for t in trials)
-        shown = Optimization(dataclasses.replace(self._search, trials=trials), self._inputs)
-        return Shown.to_html(shown, path)
+    def _for_sharing(self, source: bool) -> "Optimization":
+        if source:
+            return self
+        trials = (
+            dataclasses.replace(each, record=without_source(each.record))
+            for each in self._search.trials
+        )
+        return Optimization(dataclasses.replace(self._search, trials=tuple(trials)), self._inputs)
 
     def _page(self) -> Page:
         return search_page(self._search)

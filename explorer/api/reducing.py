@@ -12,7 +12,8 @@ from explorer.api.run import Run
 from explorer.errors import WrongValue
 from explorer.pipeline.preparing import checked_stage, model_files, prepare
 from explorer.record import units
-from explorer.record.files import StrPath, check_writable, write_atomically
+from explorer.record.files import StrPath, check_writable, with_checksum, write_atomically
+from explorer.record.paths import without_paths
 from explorer.views import markdown
 from explorer.views.static import printable
 
@@ -54,7 +55,7 @@ class Reduced:
         self.original, self._found = original, found
         made = None if isinstance(found, str) else found
         self.run = Run(made.record)._made_from(*original._inputs) if made else None
-        self.script = made.script if made else None
+        self.script = with_checksum(made.script) if made else None
         self.confirmed = made is not None and made.doubt is None
         self.own_tensors = list(made.own_tensors) if made else []
 
@@ -79,8 +80,13 @@ class Reduced:
         check_writable(path, "path", self.original._inputs)
         return write_atomically(path, self.script.encode())
 
-    def to_markdown(self) -> str:
-        """The verdict and the script, for a bug report."""
+    def to_markdown(self, *, source: bool = True) -> str:
+        """The verdict and the script, for a bug report.
+
+        With `source=False` it is the verdict alone, with no absolute path.
+        """
+        if not source:
+            return markdown.text(without_paths(self.verdict)) + "\n"
         script = [markdown.listing(self.script, "python")] if self.script else []
         return "\n\n".join((markdown.text(self.verdict), *script)) + "\n"
 

@@ -6,6 +6,8 @@ from typing import Any
 from explorer import report
 from explorer.record.bulk import without_collections
 from explorer.record.files import StrPath, check_writable
+from explorer.record.interrupts import imports_uninterrupted
+from explorer.record.paths import without_paths
 from explorer.views import markdown, static
 from explorer.views.schema import Page
 
@@ -24,20 +26,31 @@ class Shown:
         return self._page()
 
     def _widget(self) -> Any:
-        from explorer.panels.widget import PageWidget
+        with imports_uninterrupted():
+            from explorer.panels.widget import PageWidget
 
         return PageWidget(self._page())
 
+    def _for_sharing(self, source: bool) -> "Shown":
+        """Itself; or without `source`, a result with no source text and no absolute path.
+
+        A subclass whose page shows source text must override this.
+        """
+        return self if source else _WithoutPaths(self)
+
     @without_collections()
-    def to_html(self, path: StrPath) -> Path:
-        """Write the notebook's interface as one file that works offline."""
+    def to_html(self, path: StrPath, *, source: bool = True) -> Path:
+        """Write the notebook's interface as one file that works offline.
+
+        With `source=False` it holds no source text and no absolute path.
+        """
         check_writable(path, "path", self._inputs)
-        page = self._page()
+        page = self._for_sharing(source)._page()
         return report.write(page, static.as_html(page), path)
 
-    def to_markdown(self) -> str:
+    def to_markdown(self, *, source: bool = True) -> str:
         """A short summary, for a pull request or a CI job."""
-        return markdown.as_markdown(self._outline())
+        return markdown.as_markdown(self._for_sharing(source)._outline())
 
     def __repr__(self) -> str:
         return static.as_text(self._outline())
@@ -48,3 +61,11 @@ class Shown:
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         data, metadata = self._widget()._repr_mimebundle_(**kwargs)
         return {**data, "text/plain": repr(self)}, metadata
+
+
+class _WithoutPaths(Shown):
+    def __init__(self, shown: Shown) -> None:
+        self._shown = shown
+
+    def _page(self) -> Page:
+        return without_paths(self._shown._page())

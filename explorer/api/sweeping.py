@@ -17,10 +17,12 @@ from explorer.capture.noise import silenced
 from explorer.errors import WrongType, matching, unknown
 from explorer.pipeline import builders, hub, sweeping
 from explorer.pipeline.preparing import checked_stage
-from explorer.pipeline.sweep_point import Point, PointResult
+from explorer.pipeline.sweep_point import Point, PointResult, unfinished_stage
 from explorer.plots import style
 from explorer.plots.figures.sweep import SWEEP_AXES, sweep_figure
 from explorer.record.files import StrPath
+from explorer.record.interrupts import imports_uninterrupted
+from explorer.record.redact import without_source
 from explorer.views.schema import Page
 from explorer.views.sweep import sweep_page
 
@@ -59,7 +61,8 @@ def sweep(
     if saved:
         saved.mkdir(parents=True, exist_ok=True)
 
-    from tqdm.auto import tqdm
+    with imports_uninterrupted():
+        from tqdm.auto import tqdm
 
     # A bar that stayed would be a dead widget in a reopened notebook.
     with tqdm(total=len(points), unit="point", disable=not progress, leave=False) as bar:
@@ -134,18 +137,26 @@ def _row(point: Point, result: PointResult | None) -> SweepRow:
     )
     if result is None:
         return row
-    failure = result.record.failure if result.record else None
-    detail = f"{failure.stage}: {failure.headline}" if failure else result.error.partition("\n")[0]
+    status, detail = _outcome(result)
     timed_from, timed_to = result.timed or (None, None)
     row = dataclasses.replace(
         row,
-        status="failed" if detail else "ok",
+        status=status,
         detail=detail,
         resumed=result.resumed,
         timed_from=timed_from,
         timed_to=timed_to,
     )
     return row.with_run(Index(result.record)) if result.record else row
+
+
+def _outcome(result: PointResult) -> tuple[str, str]:
+    """A point's status, and the reason for it."""
+    if result.record and (failure := result.record.failure):
+        return "failed", f"{failure.stage}: {failure.headline}"
+    if result.record and (stage := unfinished_stage(result.record)):
+        return stage.status, f"{stage.stage}: {stage.detail}"
+    return "ok" if result.record and not result.error else "failed", result.error.partition("\n")[0]
 
 
 class Sweep(Shown):
@@ -173,6 +184,18 @@ class Sweep(Shown):
             raise unknown("column to plot against:", against, list(SWEEP_AXES))
         figure = sweep_figure(self._rows(), SWEEP_AXES[against])
         return style.as_figure(figure, "No point was timed.")
+
+    def _for_sharing(self, source: bool) -> Shown:
+        if source:
+            return self
+        results = [
+            dataclasses.replace(each, record=without_source(each.record))
+            if each and each.record
+            else each
+            for each in self._results
+        ]
+        # A point's name, options and error are in no record.
+        return Shown._for_sharing(Sweep(self._points, results), source)
 
     def _page(self) -> Page:
         return sweep_page(self._rows())

@@ -1,25 +1,32 @@
 """`watch`: records the user's own lowering code, unchanged."""
 
+import dataclasses
 import warnings
 from typing import TYPE_CHECKING, Any
 
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
 from explorer.capture.noise import silenced
+from explorer.errors import unknown
 from explorer.measure import machine
 from explorer.pipeline.preparing import checked_settings, checked_stage
+from explorer.pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from explorer.capture.watcher import Watcher
+
+_SETTINGS = [each.name for each in dataclasses.fields(Settings) if each.name != "always_ranks"]
 
 
 def watch(until: str | None = None, *, progress: bool = True, **settings: Any) -> "Watch":
     """Record each lowering inside a `with` block; verify and benchmark them when it ends.
 
     The block's own code always runs in full: `until` only leaves out `verify` or `benchmark`.
-    `settings` are `explore`'s `tolerance`, `timeout`, `contenders`, `threads`,
-    `benchmark_seconds`, `profile`, `metric`, `min_sqnr_db` and `search_seconds`.
+    `settings` are the arguments of `explore` that say how to measure and judge, such as
+    `tolerance`, `timeout`, `threads` and `metric`.
     """
+    if strangers := [name for name in settings if name not in _SETTINGS]:
+        raise unknown("argument of watch:", strangers[0], ("until", "progress", *_SETTINGS))
     return Watch(checked_stage(until), progress, settings)
 
 

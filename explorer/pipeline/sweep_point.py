@@ -1,25 +1,29 @@
 """One point of a sweep. It runs in a process of its own, whichever executor it is handed to."""
 
+import concurrent.futures
 import contextlib
 import importlib
 import pickle
 import time
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from explorer.backends import registry
 from explorer.errors import MachineFault
+from explorer.measure import pickling
 from explorer.measure.machine_lock import MachineLock
 from explorer.measure.worker import ChildFailed, Worker
 from explorer.pipeline import builders
 from explorer.pipeline.preparing import checked_stage, prepare
-from explorer.record.run import Record
+from explorer.record.run import Record, Stage
 
 # A point is a whole lowering, and waits its turn to be timed.
 _SECONDS = 24 * 3600.0
-# This process's children that are at work on a point.
-running: set[Worker] = set()
+# This process's children that are at work on a point, each with the key of its `Batch`.
+_running: dict[Worker, uuid.UUID] = {}
+_MEASURING = ("verify", "benchmark")
 
 
 @dataclass(frozen=True)
@@ -71,13 +75,43 @@ class PointResult:
     program: Any = None
 
 
-def attempt(pickled: bytes) -> PointResult:
+def unfinished_stage(record: Record) -> Stage | None:
+    """Where a run was cut short by Ctrl-C, by this machine or by a fault of the explorer's.
+
+    A program that was emitted, and only has no runtime here, is finished: that leaves no gap.
+    """
+    has_gap = {gap.stage for gap in record.gaps}
+    unavailable = (
+        each
+        for each in record.stages_that_are("unavailable")
+        if each.stage in has_gap or each.stage not in _MEASURING
+    )
+    return next(iter(record.stages_that_are("interrupted")), None) or next(unavailable, None)
+
+
+class Batch:
+    """The points that one sweep or search has handed to an executor."""
+
+    def __init__(self, executor: concurrent.futures.Executor) -> None:
+        self._executor, self._key = executor, uuid.uuid4()
+
+    def submit(self, point: Point) -> concurrent.futures.Future[PointResult]:
+        return self._executor.submit(_attempt, pickling.dumps(point), self._key)
+
+    def kill(self) -> None:
+        """End its points that this process is running, and no other batch's."""
+        for worker, key in _running.copy().items():
+            if key == self._key:
+                worker.kill()
+
+
+def _attempt(pickled: bytes, key: uuid.UUID) -> PointResult:
     with contextlib.ExitStack() as stack:
         try:
             with MachineLock():
                 worker = stack.enter_context(Worker(_SECONDS))
-                running.add(worker)
-                stack.callback(running.discard, worker)
+                _running[worker] = key
+                stack.callback(_running.pop, worker)
                 worker.call(_import_pipeline)
             result: PointResult = worker.call(_explore, pickled)
         except (ChildFailed, MachineFault) as error:

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from explorer.measure import machine, pickling
-from explorer.pipeline import sweep_point
-from explorer.pipeline.sweep_point import Point, PointResult
+from explorer.pipeline.sweep_point import Batch, Point, PointResult, unfinished_stage
 from explorer.record import etrun
 
 # Told the point that has just finished, how many have, and how many are to run.
@@ -28,22 +27,24 @@ def run_points(
     """A result for each point; None for those that a Ctrl-C left unfinished."""
     files = [folder and folder / file_name(point) for point in points]
     results = [_resumed(file) if file else None for file in files]
-    waiting = {at: pickling.dumps(p) for at, p in enumerate(points) if results[at] is None}
     # A lowering takes about a gigabyte, and an AOTI build a core or two.
     workers = min(4, max(1, (os.cpu_count() or 2) // 2))
     pool = executor or concurrent.futures.ThreadPoolExecutor(workers)
-    futures = {pool.submit(sweep_point.attempt, pickled): at for at, pickled in waiting.items()}
+    batch, futures = Batch(pool), {}
     try:
+        for at, point in enumerate(points):
+            if results[at] is None:
+                futures[batch.submit(point)] = at
         for done, future in enumerate(concurrent.futures.as_completed(futures), 1):
             at = futures[future]
             results[at] = _saved(_result_of(future), files[at])
             on_finished(points[at], done, len(futures))
     except KeyboardInterrupt:
+        pass
+    finally:
         for future in futures:
             future.cancel()
-        for worker in list(sweep_point.running):
-            worker.kill()
-    finally:
+        batch.kill()
         if executor is None:
             pool.shutdown(cancel_futures=True)
     return results
@@ -57,17 +58,21 @@ def _result_of(future: concurrent.futures.Future[PointResult]) -> PointResult:
 
 def _resumed(file: Path) -> PointResult | None:
     try:
-        return PointResult(etrun.read(file), resumed=True)
+        record = etrun.read(file)
     except (FileNotFoundError, etrun.RunFileError):
         return None
+    # Earlier releases saved unfinished points too.
+    return None if unfinished_stage(record) else PointResult(record, resumed=True)
 
 
 def _saved(result: PointResult, file: Path | None) -> PointResult:
     try:
-        if file and result.record:
+        if file and result.record and not unfinished_stage(result.record):
             etrun.write(result.record, file)
     except etrun.RunFileError as error:
         return dataclasses.replace(result, error=str(error))
+    except OSError as error:
+        return dataclasses.replace(result, error=f"it could not be saved: {error}")
     return result
 
 

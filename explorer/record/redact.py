@@ -1,10 +1,12 @@
-"""A copy of a record without the user's source text, for sharing. Names and line numbers stay."""
+"""A copy of a record without source text or folders, for sharing. Names and line numbers stay."""
 
 import dataclasses
 import re
 
+from explorer.record.bulk import without_collections
 from explorer.record.graph import Refusal
 from explorer.record.measurements import Check
+from explorer.record.paths import map_strings, without_paths
 from explorer.record.run import Record
 
 # Python prints the code under each `File "...", line N` of a traceback, indented further.
@@ -15,7 +17,16 @@ _PUBLIC_PACKAGES = ("executorch.", "torch.", "torchao.")
 _SHORTEST_SECRET = 10
 
 
+@without_collections()
 def without_source(record: Record) -> Record:
+    return without_paths(map_strings(_without_known_source(record), _without_quoted_code))
+
+
+def _without_quoted_code(text: str) -> str:
+    return _QUOTED_CODE.sub(r"\1\2", text) if 'File "' in text else text
+
+
+def _without_known_source(record: Record) -> Record:
     lines = {text.strip() for file in record.sources.values() for text in file.values()}
     if record.failure:
         # A bare `assert` in the user's own pass is quoted in the message too.
@@ -23,7 +34,7 @@ def without_source(record: Record) -> Record:
     secrets = sorted((line for line in lines if len(line) >= _SHORTEST_SECRET), key=len)
 
     def scrub(text: str) -> str:
-        text = _QUOTED_CODE.sub(r"\1\2", text)
+        text = _without_quoted_code(text)
         for secret in reversed(secrets):
             text = text.replace(secret, "[source left out]")
         return text

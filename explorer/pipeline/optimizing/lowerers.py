@@ -8,11 +8,9 @@ from typing import Any
 
 from explorer.capture.stages import Progress
 from explorer.errors import MachineFault
-from explorer.measure import pickling
-from explorer.pipeline import sweep_point
 from explorer.pipeline.experiment import Experiment
 from explorer.pipeline.racing import KeptProgram
-from explorer.pipeline.sweep_point import Point, PointResult
+from explorer.pipeline.sweep_point import Batch, Point, PointResult
 from explorer.recipe import fixes
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
@@ -49,7 +47,7 @@ class OnExecutor(Lowerer):
 
     def __init__(self, local: Lowerer, executor: concurrent.futures.Executor, point: Point) -> None:
         super().__init__(local.experiment, local.recipe, local.progress)
-        self._executor, self._point = executor, point
+        self._batch, self._point = Batch(executor), point
         self._futures: dict[Fixes, concurrent.futures.Future[PointResult]] = {}
 
     def expect(self, candidates: Sequence[Fixes]) -> None:
@@ -61,9 +59,7 @@ class OnExecutor(Lowerer):
                 "fixes": (*self.recipe.fixes, *candidate),
             }
             point = dataclasses.replace(self._point, arguments=arguments, keeps_program=True)
-            self._futures[candidate] = self._executor.submit(
-                sweep_point.attempt, pickling.dumps(point)
-            )
+            self._futures[candidate] = self._batch.submit(point)
 
     def lower(self, candidate: Fixes, until: str = "benchmark") -> Attempt:
         """The baseline is lowered here, since timing needs its export."""
@@ -76,5 +72,4 @@ class OnExecutor(Lowerer):
 
     def close(self) -> None:
         self.expect([])
-        for worker in list(sweep_point.running):
-            worker.kill()
+        self._batch.kill()
