@@ -1,6 +1,7 @@
 """A `.pte` with no model tells what the run that made it does, as far as its bytes can."""
 
 import json
+import re
 import shutil
 import tracemalloc
 from collections import Counter
@@ -8,15 +9,20 @@ from collections import Counter
 import pytest
 import torch
 from executorch.codegen.tools.gen_oplist import _get_operators
-from executorch.exir import ExecutorchBackendConfig
+from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
+from executorch.exir.backend.canonical_partitioners.all_node_partitioner import AllNodePartitioner
+from executorch.exir.backend.compile_spec_schema import CompileSpec
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.runtime import Runtime
 from faults import floats
-from support import Apply, case, explore, statuses
+from support import Apply, case, explore, plain_edge, statuses
 from torch import nn
 
 import explorer
 from explorer.cli import main
+from explorer.measure.worker import Worker
+from explorer.pipeline.racing import Packed
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
@@ -290,3 +296,87 @@ def test_a_delegate_that_cannot_be_read_is_one_op(made, monkeypatch):
     assert set(run.partitions.ops) == {1}
     ends = ["input_bytes", "output_bytes"]
     assert run.partitions[ends].equals(explore(path).partitions[ends])
+
+
+def lowered_with_weights(seed, pte):
+    """Returns the bytes of the plain pipeline's .pte and .ptd."""
+    model, args = linear_of(seed), (floats(3, 8),)
+    assert not explore(model, args, backend="portable", backend_config=EXTERNAL, pte=pte).failure
+    plain = plain_edge(model, args).to_executorch(EXTERNAL)
+    return plain.buffer, bytes(*plain._tensor_data.values())
+
+
+def as_opened(pte):
+    program, weights = explore(pte)._inputs
+    return program.read_bytes(), weights.read_bytes()
+
+
+def test_programs_in_one_folder_keep_their_own_weights(tmp_path):
+    encoder, decoder = tmp_path / "encoder.pte", tmp_path / "decoder.pte"
+    made = {}
+    for seed, pte in enumerate([encoder, encoder, decoder, encoder, decoder]):
+        made[pte] = lowered_with_weights(seed, pte)
+        assert {each: as_opened(each) for each in made} == made
+    names = ["_default_external_constant.ptd", "decoder.pte._default_external_constant.ptd"]
+    assert sorted(each.name for each in tmp_path.glob("*.ptd")) == names
+    checked = explore(decoder, (floats(3, 8),), "verify", reference=linear_of(4))
+    assert list(checked.numerics.ok) == [True]
+
+
+def test_weights_are_replaced_only_where_no_other_program_may_read_them(made, tmp_path):
+    source = made("external")[1]
+    [weights] = source.parent.glob("*.ptd")
+    old, other = weights.read_bytes(), lowered_with_weights(0, tmp_path / "m.pte")[1]
+
+    def saved(folder, name, data):
+        folder.mkdir(exist_ok=True)
+        Packed(None, {"model.pte": source.read_bytes(), weights.name: data}).save(folder / name)
+        return (folder / weights.name).read_bytes()
+
+    shared, beside, orphan = (tmp_path / name for name in ("shared", "beside", "orphan"))
+    assert [saved(shared, name, old) for name in ("a.pte", "b.pte")] == [old, old]
+    assert len(list(shared.glob("*.ptd"))) == 1
+    with pytest.warns(UserWarning, match=r"a\.pte are in a\.pte\._default"):
+        assert saved(shared, "a.pte", other) == old
+    saved(beside, "a.pte", old)
+    shutil.copy(made("xnnpack")[1], beside / "holds_its_weights.pte")
+    assert saved(beside, "a.pte", other) == other
+    saved(orphan, "a.pte", old)
+    (orphan / "a.pte").unlink()
+    with pytest.warns(UserWarning, match="Load it with that"):
+        assert saved(orphan, "a.pte", other) == old
+
+
+class OnDevice(BackendDetails):
+    @staticmethod
+    def preprocess(program, specs):
+        return PreprocessResult(b"0123456789abcdef")
+
+
+def test_a_delegates_outputs_on_a_device_are_not_state(tmp_path):
+    everything = AllNodePartitioner("OnDevice", [CompileSpec("target_device", b"cuda:0")])
+    program = torch.export.export(nn.Tanh(), (floats(64),))
+    emitted = to_edge_transform_and_lower(program, partitioner=[everything]).to_executorch()
+    (tmp_path / "m.pte").write_bytes(emitted.buffer)
+    run = explore(tmp_path / "m.pte")
+    assert run.partitions[["input_bytes", "output_bytes"]].values.tolist() == [[256, 256]]
+    assert run.constants.empty
+
+
+KERNEL_LIBRARIES = (
+    "executorch.extension.pybindings.portable_lib",
+    "executorch.kernels.quantized",
+    "executorch.extension.llm.custom_ops.custom_ops",
+)
+
+
+@pytest.mark.both_pairs
+def test_the_registry_holds_every_kernel_of_upstreams_libraries(made, capfd):
+    assert main(["operators", str(made("xnnpack")[1]), "--cmake"]) == 0
+    slots = int(re.search(r"-DMAX_KERNEL_NUM=(\d+)", capfd.readouterr().out)[1])
+    # Loading kernels cannot be undone, so a child does it.
+    with Worker(120, KERNEL_LIBRARIES) as worker:
+        registered = worker.call(lambda: Runtime.get().operator_registry.operator_names)
+    assert {"llama::custom_sdpa.out", "quantized_decomposed::add.out"} < registered
+    # torchao's library is not in the wheel.
+    assert len(registered) + 100 < slots

@@ -193,3 +193,18 @@ def test_each_side_of_a_comparison_imports_the_files_beside_it(folder, capsys):
         )
     assert main(["compare", "a/model.py", "b/model.py", "--until", "tag"]) == 0
     assert "CPU ops +1" in capsys.readouterr().out
+
+
+def test_no_source_leaves_no_folder_in_a_real_failure(folder, capsys):
+    (project := folder / "secret plans").mkdir()
+    branching = MODEL.replace("if self.slow", "if x.sum().item() > 2")
+    (project / "model.py").write_text(branching)
+    line = ["report", f"{project}/model.py", "--json", "--save", "r.etrun", "--no-source"]
+    assert main([*line, "--search-seconds", "0"]) == 1
+    printed = capsys.readouterr().out
+    everything = printed + repr(explorer.load("r.etrun")._index.record)
+    for name in ("secret", folder.name, sys.prefix, f"{ROOT}/"):
+        assert name not in everything
+    failure = json.loads(printed)["failure"]
+    assert (failure["file"], failure["line"]) == ("model.py", 9)
+    assert "(model.py:9 in forward)" in failure["message"]

@@ -162,3 +162,44 @@ def test_a_name_that_cannot_be_served_gets_a_clear_error(tiny, tmp_path, monkeyp
     refused(tiny, "gets its own inputs", args=(torch.ones(1),))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     refused("nobody/nothing", "Check the name and the network")
+
+
+@pytest.mark.parametrize("kind", ["Bert", "GPT2", "DebertaV2"])
+def test_a_folder_with_no_tokenizer_is_refused(tmp_path, kind):
+    getattr(transformers, f"{kind}Config")().save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="has no tokenizer"):
+        load(f"hf:{tmp_path}", None, None)
+
+
+@pytest.mark.parametrize(
+    ("typed", "name", "more"),
+    [
+        (f"hf:https://huggingface.co/{GPT}/tree/main", GPT, {}),
+        (f"hf:https://huggingface.co/{GPT}?library=transformers#use", GPT, {}),
+        (f"hf:huggingface.co/{GPT}/", GPT, {}),
+        (f"hf://{GPT}", GPT, {}),
+        (f" https://hf.co/{GPT}/blob/main/config.json", GPT, {}),
+        (f"https://huggingface.co/{GPT}/discussions/3", GPT, {}),
+        ("https://huggingface.co/gpt2/tree/main", "gpt2", {}),
+        (f"hf://{GPT}@v2", GPT, {"revision": "v2"}),
+        (f"hf.co/{GPT}/tree/refs%2Fpr%2F1/a", GPT, {"revision": "refs/pr/1", "subfolder": "a"}),
+    ],
+)
+def test_a_pasted_address_names_its_model_and_version(monkeypatch, typed, name, more):
+    asked = []
+
+    def reading(place, **given):
+        asked.append((place, given))
+        raise OSError("far enough")
+
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", reading)
+    with pytest.raises(ValueError, match="far enough"):
+        explore(typed)
+    assert asked == [(name, {"trust_remote_code": False, **more})]
+
+
+def test_a_name_without_its_prefix_and_a_page_of_another_kind_are_told_so(capsys):
+    assert main(["operators", GPT]) == 2
+    assert f"write hf:{GPT}" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="not a model's page"):
+        explore("https://huggingface.co/datasets/squad")

@@ -21,6 +21,7 @@ from explorer.cli import main
 from explorer.pipeline.reducing import tensors
 from explorer.pipeline.reducing.fragment import Cutter
 from explorer.pipeline.reducing.search import fewest
+from explorer.record.files import is_unedited
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 HERE = sys.modules[__name__]
@@ -148,11 +149,15 @@ def test_there_is_no_reproducer_without_a_graph_or_a_failure(tmp_path):
     assert "nothing failed" in fine.verdict
 
 
-def test_the_command_writes_a_script_that_fails_in_the_runtime(tmp_path, capfd):
-    script, target = tmp_path / "r.py", case("negative_pad").__file__
+def test_the_command_writes_a_script_that_fails_in_the_runtime(tmp_path, capfd, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "repro.py").write_text("# a day of my work\n")
+    script, target = tmp_path / "repro.1.py", case("negative_pad").__file__
     assert main(["reduce", target, "-o", target]) == 2
     capfd.readouterr()
-    assert main(["reduce", target, "-o", str(script), "--json", "--search-seconds", "99"]) == 0
+    assert main(["reduce", target, "--json", "--search-seconds", "99"]) == 0
+    assert (tmp_path / "repro.py").read_text() == "# a day of my work\n"
+    assert is_unedited(script)
     result = json.loads(capfd.readouterr().out)
     assert [each["op"] for each in result["ops"]] == ["aten.pad.default"]
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)

@@ -1,4 +1,4 @@
-"""`demo`, `report`, `compare` and `check`."""
+"""`demo`, `report`, `compare`, `check` and `operators`."""
 
 import argparse
 import dataclasses
@@ -6,22 +6,23 @@ import json
 import os
 import sys
 import webbrowser
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from explorer.analysis import gate, summary
 from explorer.analysis.claims import claims
 from explorer.analysis.headline import headline
+from explorer.analysis.selective_build import selective_build
 from explorer.analysis.tables import TABLES
-from explorer.analysis.tables.program import operator_list
 from explorer.api import comparing
 from explorer.api.run import Run, load
 from explorer.api.shown import Shown
-from explorer.cli.targets import files_of, run_of
+from explorer.cli.outputs import Output, destinations, paths_of, program_path
+from explorer.cli.targets import SETTINGS, files_of, run_of
 from explorer.errors import MissingFile, WrongValue
 from explorer.pipeline.preparing import is_pte
-from explorer.record.files import check_writable, real_path
+from explorer.record.files import real_path
 from explorer.views import markdown
 from explorer.views.static import printable
 
@@ -29,46 +30,31 @@ INTERRUPTED = 130
 _LOWERING_FLAGS = (
     "backend", "until", "option", "fix", "skip_pass", "quantize", "calibration", "check_inputs",
     "reference", "metric", "calls", "constant_method", "title", "length", "layers",
-    "inputs", "data",
+    "inputs", "data", "pte",
 )  # fmt: skip
+# `check` holds a saved run to these.
+_THRESHOLDS = ("min_sqnr", "min_metric")
 _LIMITS = {
     "cpu_ops": "max_cpu_ops", "partitions": "max_partitions", "file_bytes": "max_size",
     "arena_bytes": "max_arena", "max_abs_error": "max_error", "sqnr_db": "min_sqnr",
+    "metric": "min_metric",
 }  # fmt: skip
 
 
-def destinations(
-    flags: argparse.Namespace, default: str | None, inputs: Iterable[Path] = ()
-) -> tuple[Path | None, Path | None]:
-    """The report's and the saved run's paths, checked before any slow work."""
-    taken = list(inputs)
-    named = {"--output": flags.output or default, "--save": getattr(flags, "save", None)}
-    found: list[Path | None] = []
-    for flag, path in named.items():
-        # Which files a model's code imports is not known until it has run.
-        if path and real_path(path).suffix == ".py" and real_path(path).exists():
-            taken.append(real_path(path))
-        found.append(check_writable(path, flag, taken).absolute() if path else None)
-        taken += filter(None, found[-1:])
-    return found[0], found[1]
-
-
-def write(run: Run, page: Path | None, saved: Path | None, flags: argparse.Namespace) -> None:
+def write(run: Run, page: Output | None, saved: Output | None, flags: argparse.Namespace) -> None:
     write_one(run.save, saved, flags)
     write_one(run.to_html, page, flags)
 
 
-def write_one(method: Callable[..., Path], path: Path | None, flags: argparse.Namespace) -> None:
-    if path is None:
-        return
-    try:
-        print(f"Wrote {method(path, source=not flags.no_source)}", file=sys.stderr)
-    except OSError as error:
-        raise WrongValue(f"{path} could not be written: {error.strerror or error}") from None
+def write_one(
+    method: Callable[..., Path], output: Output | None, flags: argparse.Namespace
+) -> Path | None:
+    return output.write(lambda path: method(path, source=not flags.no_source)) if output else None
 
 
 def summary_of(result: Shown, flags: argparse.Namespace) -> str:
-    return result.to_markdown() if flags.markdown else repr(result)
+    shown = result._for_sharing(not flags.no_source)
+    return shown.to_markdown() if flags.markdown else repr(shown)
 
 
 def status_of(run: Run) -> int:
@@ -80,21 +66,25 @@ def demo(flags: argparse.Namespace) -> int:
     page, saved = destinations(flags, "demo.html")
     run = run_of(f"explorer.samples:{flags.sample}", flags)
     print(summary_of(run, flags))
-    write(run, page, saved, flags)
+    write_one(run.save, saved, flags)
+    written = write_one(run.to_html, page, flags)
     # With no display, `webbrowser` would start a text browser and wait for it.
     has_browser = sys.platform != "linux" or any(
         map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
     )
-    if page and has_browser and not flags.no_open:
-        webbrowser.open(page.as_uri())
+    if written and has_browser and not flags.no_open:
+        webbrowser.open(written.as_uri())
     return status_of(run)
 
 
 def _refuse_flags_for_saved_run(flags: argparse.Namespace) -> None:
-    given = [name for name in _LOWERING_FLAGS if getattr(flags, name)]
-    if flags.command == "report" and flags.min_sqnr is not None:
-        given.append("min_sqnr")
-    given += (name for name in ("strict", "search_seconds") if getattr(flags, name) is not None)
+    given = [name for name in _LOWERING_FLAGS if getattr(flags, name, None)]
+    given += (
+        name
+        for name in ("strict", *SETTINGS)
+        if getattr(flags, name, None) is not None
+        and not (flags.command == "check" and name in _THRESHOLDS)
+    )
     if flags.target.endswith(".etrun") and given:
         raise WrongValue(f"--{given[0].replace('_', '-')} cannot change a saved run")
 
@@ -106,12 +96,15 @@ def report(flags: argparse.Namespace) -> int:
         raise MissingFile(f"there is no file at {flags.etdump}")
     inputs = [*files_of(flags.target), *dumps, *map(real_path, flags.data)]
     page, saved = destinations(flags, "report.html", inputs)
-    run = run_of(flags.target, flags)
+    pte = program_path(flags, [*inputs, *paths_of(page, saved)])
+    run = run_of(flags.target, flags, pte=pte)
     if dumps and not run.failure:
         run = run.with_etdump(dumps[0], time_scale=flags.time_scale)
     write(run, page, saved, flags)
-    shown = run._for_sharing(not flags.no_source)
-    print(json.dumps(_as_json(shown), indent=2) if flags.json else summary_of(shown, flags))
+    if flags.json:
+        print(json.dumps(_as_json(run._for_sharing(not flags.no_source)), indent=2))
+    else:
+        print(summary_of(run, flags))
     return status_of(run)
 
 
@@ -201,7 +194,11 @@ def operators(flags: argparse.Namespace) -> int:
     if run._index.record.program is None:
         print(run, file=sys.stderr)
         return status_of(run) or 1
-    print(printable(operator_list(run._index)))
+    build = selective_build(run._index)
+    print(printable(build.flags if flags.cmake else build.operator_list))
+    rest = f"The build also needs {' '.join(build.other_flags)}; --cmake prints every flag."
+    for line in build.notes if flags.cmake else (rest, *build.notes):
+        print(printable(line), file=sys.stderr)
     return 0
 
 

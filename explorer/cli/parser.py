@@ -1,6 +1,7 @@
 """The command line's grammar."""
 
 import argparse
+import math
 import string
 from typing import Any
 
@@ -8,6 +9,7 @@ import bitmath
 
 from explorer.backends import registry
 from explorer.backends.options import typed_value
+from explorer.pipeline.settings import EXTRA_CONTENDERS
 from explorer.record.quantization import SCHEMES
 from explorer.record.run import ALL_STAGES, STAGES
 
@@ -20,7 +22,6 @@ _FUNCTIONS = {
     "--check-inputs": "it returns a list of further inputs to verify",
     "--calls": "it returns the steps to run in order on one loaded program",
     "--reference": "it builds the float form of a quantised TARGET, or the model of a .pte",
-    "--metric": "it scores the float outputs and the quantised ones",
 }
 _SIZES = "2500000, 100B, 2.5MB or 2.5M (powers of 1000), or 25 MiB (powers of 1024)"
 
@@ -43,6 +44,12 @@ def limit(text: str) -> float:
 
 def decibels(text: str) -> float:
     return _number(text.lower().removesuffix("db"))
+
+
+def score(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
 
 
 def _number(text: str) -> float:
@@ -98,7 +105,7 @@ def _lowering_flags(command: argparse.ArgumentParser, *, stops_early: bool = Tru
     )
     for flag, purpose in _FUNCTIONS.items():
         command.add_argument(flag, metavar="F", help=f"{purpose}; {_FUNCTION}")
-    _sqnr_flag(command)
+    _judging_flags(command)
     command.add_argument(
         "--strict", action=argparse.BooleanOptionalAction, help="the mode of torch.export"
     )
@@ -109,12 +116,6 @@ def _lowering_flags(command: argparse.ArgumentParser, *, stops_early: bool = Tru
         default=[],
         metavar="NAME=VALUE",
         help="a method of the program that returns this value",
-    )
-    command.add_argument(
-        "--search-seconds",
-        type=limit,
-        metavar="SECONDS",
-        help="for cutting the graph down to place a failure; default 60, and 600 for reduce",
     )
     command.add_argument(
         "--data",
@@ -130,7 +131,21 @@ def _lowering_flags(command: argparse.ArgumentParser, *, stops_early: bool = Tru
     command.add_argument("--layers", type=int, metavar="N", help="for hf:NAME, the layers to keep")
 
 
-def _sqnr_flag(command: argparse.ArgumentParser) -> None:
+def _judging_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--search-seconds",
+        type=limit,
+        metavar="SECONDS",
+        help="for cutting the graph down to place a failure; default 60, and 600 for reduce",
+    )
+    command.add_argument(
+        "--metric",
+        metavar="F",
+        help=f"top1, or what scores the float outputs and the quantised ones: {_FUNCTION}",
+    )
+    command.add_argument(
+        "--min-metric", type=score, metavar="X", help="the score that the accuracy claim needs"
+    )
     command.add_argument(
         "--min-sqnr",
         type=decibels,
@@ -139,11 +154,50 @@ def _sqnr_flag(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _running_flags(command: argparse.ArgumentParser, *, times: bool = True) -> None:
+    command.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="for one call of the program; default 120"
+    )
+    command.add_argument(
+        "--threads", type=int, metavar="N", help="for the program and eager; default torch's count"
+    )
+    command.add_argument(
+        "--tolerance",
+        type=float,
+        nargs=2,
+        metavar=("RTOL", "ATOL"),
+        help="in place of those chosen from the dtype and scale",
+    )
+    command.add_argument(
+        "--generated-inputs",
+        type=int,
+        metavar="N",
+        help="further inputs that verify makes up; default 3, and 0 makes none",
+    )
+    if not times:
+        return
+    command.add_argument(
+        "--benchmark-seconds",
+        type=float,
+        metavar="SECONDS",
+        help="for the timed rounds of each method; default 2",
+    )
+    command.add_argument(
+        "--contenders",
+        action="append",
+        choices=EXTRA_CONTENDERS,
+        help="also time this; it can be repeated",
+    )
+    command.add_argument(
+        "--profile", action=argparse.BooleanOptionalAction, help="time each op; on by default"
+    )
+
+
 def _output_flags(command: argparse.ArgumentParser, default: str) -> None:
     command.add_argument("-o", "--output", metavar="r.html", help=f"the report; default {default}")
     command.add_argument("--save", metavar="r.etrun", help="also save the run")
     command.add_argument(
-        "--no-source", action="store_true", help="leave the model's source text out of both"
+        "--no-source", action="store_true", help="leave source text and folders out of all output"
     )
 
 
@@ -168,6 +222,7 @@ def parser() -> argparse.ArgumentParser:
     demo.add_argument("--no-open", action="store_true", help="do not open a browser")
     _printing_flags(demo)
     _lowering_flags(demo)
+    _running_flags(demo)
     _output_flags(demo, "demo.html")
 
     report = add("report", "Lower a model, and write its report.")
@@ -181,7 +236,9 @@ def parser() -> argparse.ArgumentParser:
         metavar="T",
         help="the dump's tick: ns, us, ms, s, or the clock's rate in hertz; default ns",
     )
+    report.add_argument("--pte", metavar="m.pte", help="write the program")
     _lowering_flags(report)
+    _running_flags(report)
     _output_flags(report, "report.html")
 
     watch = add("watch", "Run an export script unmodified, and report on each lowering in it.")
@@ -189,7 +246,8 @@ def parser() -> argparse.ArgumentParser:
         "--until", type=str.lower, choices=STAGES[-3:], help="leave out the stages after this one"
     )
     _printing_flags(watch)
-    _sqnr_flag(watch)
+    _judging_flags(watch)
+    _running_flags(watch)
     _output_flags(watch, "report.html; further lowerings go to report-2.html and so on")
     watch.add_argument(
         "-m",
@@ -206,9 +264,12 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "-o", "--output", metavar="r.html", help="the report; default comparison.html"
     )
-    compare.add_argument("--no-source", action="store_true", help="leave source text out of it")
+    compare.add_argument(
+        "--no-source", action="store_true", help="leave source text and folders out"
+    )
     _printing_flags(compare)
     _lowering_flags(compare)
+    _running_flags(compare)
 
     check = add("check", "Fail on a threshold, or on a regression against a saved run.")
     check.add_argument("target", metavar="TARGET", help=_TARGET)
@@ -232,6 +293,7 @@ def parser() -> argparse.ArgumentParser:
     )
     _printing_flags(check, "the verdict")
     _lowering_flags(check)
+    _running_flags(check)
     _output_flags(check, "none")
 
     optimize = add("optimize", "Try the fixes that apply, and keep those that prove a gain.")
@@ -245,6 +307,7 @@ def parser() -> argparse.ArgumentParser:
     optimize.add_argument("--script", metavar="lower.py", help="write the code that makes it")
     _printing_flags(optimize, "the trials")
     _lowering_flags(optimize, stops_early=False)
+    _running_flags(optimize)
     _output_flags(optimize, "optimized.html")
 
     reduce = add("reduce", "Cut a failing model down to a short script for a bug report.")
@@ -254,15 +317,18 @@ def parser() -> argparse.ArgumentParser:
     reduce.add_argument(
         "-o",
         "--output",
-        default="repro.py",
         metavar="repro.py",
         help="the script; default repro.py",
     )
     _printing_flags(reduce, "the result")
     _lowering_flags(reduce)
+    _running_flags(reduce, times=False)
 
     operators = add("operators", "Print the kernels that a program needs, for a selective build.")
     operators.add_argument("target", metavar="TARGET", help=_TARGET)
+    operators.add_argument(
+        "--cmake", action="store_true", help="print all of CMake's flags, and not only the list"
+    )
     _lowering_flags(operators, stops_early=False)
 
     add("doctor", "Say what works on this machine, and how to get the rest.")

@@ -2,23 +2,24 @@
 
 import argparse
 import json
-import sys
 
 from explorer.analysis.tables import TABLES
 from explorer.api import reducing
-from explorer.cli import commands
+from explorer.cli import commands, outputs
 from explorer.cli.targets import called_on, files_of
 from explorer.errors import WrongValue
-from explorer.record.files import check_writable
+from explorer.record.files import is_unedited
 
 
 def reduce(flags: argparse.Namespace) -> int:
     if flags.target.endswith(".etrun"):
         raise WrongValue("reduce lowers the model, which a saved run does not hold")
-    script = check_writable(flags.output, "--output", files_of(flags.target)).absolute()
+    script = outputs.output(
+        "--output", flags.output, "repro.py", is_unedited, files_of(flags.target)
+    )
     result = called_on(reducing.reduce, flags.target, flags, until=flags.until)
-    if result.script:
-        print(f"Wrote {result.save(script)}", file=sys.stderr)
+    if script and result.script:
+        script.write(result.save)
     index = result.original._index
     if flags.json:
         names = ("verdict", "confirmed", "own_tensors", "script")

@@ -9,10 +9,10 @@ import traceback
 from pathlib import Path
 
 from explorer.api import watching
-from explorer.cli import commands, user_code
-from explorer.cli.targets import accuracy_settings
+from explorer.cli import commands, outputs, user_code
+from explorer.cli.targets import watch_settings
 from explorer.errors import MissingFile, WrongValue
-from explorer.record.files import check_writable, is_stream, real_path
+from explorer.record.files import real_path
 
 
 def watch(flags: argparse.Namespace) -> int:
@@ -27,14 +27,15 @@ def watch(flags: argparse.Namespace) -> int:
     # Any argument of the script may name a file that it reads or writes.
     inputs = [real_path(each.rpartition("=")[2] or each) for each in command]
     inputs += user_code.module_files(command[0]) if as_module else []
-    page, saved = commands.destinations(flags, "report.html", inputs)
+    page, saved = outputs.destinations(flags, "report.html", inputs)
+    settings = watch_settings(flags)
     sys.argv, sys.path[0] = (
         command,
         os.getcwd() if as_module else str(Path(command[0]).resolve().parent),
     )
     if as_module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
         raise WrongValue(f"there is no module {command[0]}")
-    watched, status = watching.watch(flags.until, **accuracy_settings(flags)), 0
+    watched, status = watching.watch(flags.until, **settings), 0
     try:
         with watched:
             if as_module:
@@ -58,13 +59,5 @@ def watch(flags: argparse.Namespace) -> int:
         return status or 1
     for number, run in enumerate(watched.runs, 1):
         print(commands.summary_of(run, flags), file=sys.stdout if flags.markdown else sys.stderr)
-        paths = [_numbered(path, number, inputs) for path in (page, saved)]
-        commands.write(run, paths[0], paths[1], flags)
+        commands.write(run, page and page.numbered(number), saved and saved.numbered(number), flags)
     return status or max(map(commands.status_of, watched.runs))
-
-
-def _numbered(path: Path | None, number: int, inputs: list[Path]) -> Path | None:
-    """A pipe or a device takes every lowering's output in turn."""
-    if path is None or number == 1 or is_stream(path):
-        return path
-    return check_writable(path.with_stem(f"{path.stem}-{number}"), f"lowering {number}", inputs)

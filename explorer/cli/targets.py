@@ -17,6 +17,14 @@ from explorer.pipeline.preparing import is_pte
 from explorer.record.files import real_path
 
 _OF_A_MODEL = ("calibration", "check_inputs", "calls", "reference", "metric")
+# The flags that say how to measure and judge, each with its argument's name.
+SETTINGS = {
+    name: name
+    for name in (
+        "timeout", "threads", "tolerance", "benchmark_seconds", "contenders", "profile",
+        "generated_inputs", "min_metric", "search_seconds",
+    )
+} | {"min_sqnr": "min_sqnr_db"}  # fmt: skip
 _Result = TypeVar("_Result")
 
 
@@ -38,22 +46,23 @@ def _is_hub_name(target: str) -> bool:
     return hub.is_name(target) and not is_function
 
 
-def run_of(target: str, flags: argparse.Namespace) -> Run:
+def run_of(target: str, flags: argparse.Namespace, **more: Any) -> Run:
+    """`more` are further arguments of `explore`."""
     if target.endswith(".etrun"):
         return load(target)
     if is_pte(target):
-        return _opened(target, flags)
-    return called_on(explore, target, flags, until=flags.until)
+        return _opened(target, flags, more)
+    return called_on(explore, target, flags, until=flags.until, **more)
 
 
-def _opened(target: str, flags: argparse.Namespace) -> Run:
+def _opened(target: str, flags: argparse.Namespace, more: dict[str, Any]) -> Run:
     """A model that it is compared with may need flags that mean nothing for it."""
     with user_code.output_on_stderr():
         arguments = _arguments(flags) | _from_functions(flags, None, ("inputs", *_OF_A_MODEL))
         arguments["args"] = arguments.pop("inputs", arguments.get("args"))
         if flags.command == "compare":
             arguments = {name: value for name, value in arguments.items() if name in FOR_A_PTE}
-        return explore(target, until=flags.until, data=flags.data, **arguments)
+        return explore(target, until=flags.until, data=flags.data, **arguments, **more)
 
 
 def called_on(
@@ -75,8 +84,17 @@ def called_on(
             return function(model, args, dynamic_shapes=shapes, **arguments)
 
 
-def accuracy_settings(flags: argparse.Namespace) -> dict[str, Any]:
-    return {} if flags.min_sqnr is None else {"min_sqnr_db": flags.min_sqnr}
+def watch_settings(flags: argparse.Namespace) -> dict[str, Any]:
+    return _settings(flags) | _from_functions(flags, None, ("metric",))
+
+
+def _settings(flags: argparse.Namespace) -> dict[str, Any]:
+    given = ((name, getattr(flags, flag, None)) for flag, name in SETTINGS.items())
+    return {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in given
+        if value is not None
+    }
 
 
 def _from_functions(
@@ -90,6 +108,9 @@ def _from_functions(
         if argument == "reference" and target.endswith(".pt2"):
             found[argument] = target
             continue
+        if argument == "metric" and target.isidentifier():
+            found[argument] = _metric(target, beside)
+            continue
         target = f"{beside}:{target}" if beside and target.isidentifier() else target
         where, name = _place_and_function(target)
         with user_code.as_under_python(where):
@@ -99,6 +120,14 @@ def _from_functions(
             if "inputs" in names:
                 found["args"] = example
     return found
+
+
+def _metric(name: str, beside: str | None) -> Any:
+    """The function of that name `beside` the model; or else the name, for a metric of ours."""
+    if beside is None:
+        return name
+    with user_code.as_under_python(beside):
+        return _called(f"{beside}:{name}", beside, name, calls=False, otherwise=name)
 
 
 def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
@@ -119,8 +148,7 @@ def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
         "quantize": flags.quantize,
         "constant_methods": dict(flags.constant_method) or None,
         **{name: getattr(flags, name) for name in ("strict", "title", "length", "layers")},
-        **accuracy_settings(flags),
-        **({} if flags.search_seconds is None else {"search_seconds": flags.search_seconds}),
+        **_settings(flags),
     }
 
 
@@ -129,15 +157,17 @@ def _place_and_function(target: str) -> tuple[str, str]:
     if not where or not name.isidentifier():
         raise WrongValue(
             f"TARGET must be model.py:build, pkg.mod:build, m.pt2, m.pte, hf:NAME or r.etrun, "
-            f"not {target!r}"
+            f"not {target!r}{hub.hint(target)}"
         )
     if where.endswith(".py") and not real_path(where).is_file():
         raise MissingFile(f"there is no file at {where}")
     return where, name
 
 
-def _called(target: str, where: str, name: str, *, calls: bool = True) -> Any:
-    """What the function returns; or without `calls`, the function."""
+def _called(
+    target: str, where: str, name: str, *, calls: bool = True, otherwise: Any = None
+) -> Any:
+    """What the function returns; or without `calls`, the function; or with none, `otherwise`."""
     try:
         with user_code.loaded_as_main(where) as module:
             function = getattr(module, name, None)
@@ -150,6 +180,8 @@ def _called(target: str, where: str, name: str, *, calls: bool = True) -> Any:
         traceback.print_exc()
         raise WrongValue(f"{target} raised {type(error).__name__}: {error}") from None
     if not callable(function):
+        if otherwise is not None:
+            return otherwise
         functions = (key for key, value in vars(module).items() if inspect.isfunction(value))
         raise unknown(f"function in {where}:", name, (key for key in functions if key[0] != "_"))
     return made

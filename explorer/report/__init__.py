@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+import re
 import string
 from pathlib import Path
 
@@ -12,6 +13,12 @@ from explorer.views.page import packed
 from explorer.views.schema import Page
 
 _TEMPLATE = Path(__file__).with_name("report.html")
+# Every release's reports have these in their first lines. Later templates must keep them.
+_OPENING = re.compile(
+    rb'<!doctype html>\n.{0,1000}?"Content-Security-Policy".*?ExecuTorch Explorer</title>',
+    re.DOTALL,
+)
+_OPENING_BYTES = 2**14
 
 
 def write(page: Page, fallback: str, path: StrPath) -> Path:
@@ -28,3 +35,9 @@ def write(page: Page, fallback: str, path: StrPath) -> Path:
         script=script,
     )
     return write_atomically(path, document.encode(errors="replace"))
+
+
+def is_report(path: Path) -> bool:
+    """Whether `write` made this file."""
+    with path.open("rb") as file:
+        return bool(_OPENING.match(file.read(_OPENING_BYTES)))

@@ -1,5 +1,6 @@
 """Writing to the path that a user names. Every node here is one that the test makes."""
 
+import argparse
 import os
 import shutil
 import stat
@@ -9,7 +10,8 @@ import pytest
 from records import Lowered
 
 import explorer
-from explorer.cli import main
+from explorer.cli import main, outputs
+from explorer.record.files import is_unedited, with_checksum, write_together
 
 WRITERS = [lambda run, path: run.to_html(path), lambda run, path: run.save(path)]
 
@@ -41,6 +43,9 @@ def contents(folder):
         "report pkg.net:build -o pkg/net.py",
         "report m.py:build -o helper.py",
         "report m.pt2 -o m.pt2",
+        "report m.pt2 --pte m.pt2",
+        "report m.py --pte helper.py",
+        "report m.py --pte new --save new",
         "report ~/r.etrun -o ~/r.etrun",
         "report r.etrun -o link.html",
         "report r.etrun -o twin.html",
@@ -159,3 +164,54 @@ def test_a_file_that_is_no_input_is_replaced(folder):
     shutil.copy("r.etrun", "old.html")
     assert main(["report", "r.etrun", "-o", "old.html"]) == 0
     assert "<html" in (folder / "old.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [("report r.etrun", "report"), ("compare r.etrun r.etrun", "comparison")],
+)
+def test_a_default_name_replaces_only_a_report(folder, capsys, line, name):
+    own, other = folder / f"{name}.html", folder / f"{name}.1.html"
+    own.write_text("<!doctype html>\n<title>My notes on ExecuTorch Explorer</title>")
+    before = contents(folder)
+    for _ in range(2):
+        assert main(line.split()) == 0
+        assert f"Wrote {other}, since {own.name} is not" in capsys.readouterr().err
+        assert contents(folder) == before | {other: other.read_bytes()}
+    other.replace(own)
+    with own.open("a") as file:
+        file.write("older")
+    assert main(line.split()) == 0
+    assert (own.read_text().endswith("older"), other.exists()) == (False, False)
+
+
+def test_a_later_lowering_and_a_file_made_meanwhile_replace_nothing(folder):
+    flags = argparse.Namespace(output=None, save="r.etrun")
+    page, saved = outputs.destinations(flags, "report.html")
+    for name in ("report.html", "report-2.html", "r-2.etrun"):
+        (folder / name).write_text("the script's own")
+    Lowered().saved(folder / "r-3.etrun")
+    found = [page, page.numbered(2), saved, saved.numbered(2), saved.numbered(3)]
+    names = ["report.1.html", "report-2.1.html", "r.etrun", "r-2.1.etrun", "r-3.etrun"]
+    assert [each.checked().name for each in found] == names
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda text: f"# mine\n{text}", lambda text: f"{text}print()\n", lambda _: ""]
+)
+def test_a_script_is_ours_until_it_is_edited(tmp_path, edit):
+    path = tmp_path / "repro.py"
+    path.write_text(with_checksum("größe = 1\n"), encoding="utf-8")
+    assert is_unedited(path)
+    path.write_text(edit(path.read_text(encoding="utf-8")), encoding="utf-8")
+    assert not is_unedited(path)
+
+
+def test_files_that_belong_together_stay_whole_if_one_cannot_be_written(folder):
+    def full_disk(file):
+        raise OSError("No space left on device")
+
+    before = contents(folder)
+    with pytest.raises(OSError, match="No space"):
+        write_together({folder / "weights.bin": b"new", folder / "m.pt2": full_disk})
+    assert contents(folder) == before

@@ -144,10 +144,5 @@ def operator_rows(index: Index) -> Iterator[OperatorRow]:
         yield OperatorRow(name=name, calls=len(own), op_ids=op_ids)
 
 
-def operator_list(index: Index) -> str:
-    """The value of `EXECUTORCH_SELECT_OPS_LIST`."""
-    return ",".join(row.name for row in operator_rows(index))
-
-
 def _instructions(index: Index) -> tuple[Instruction, ...]:
     return index.record.program.instructions if index.record.program else ()

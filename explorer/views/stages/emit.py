@@ -1,10 +1,10 @@
 """The `emit` panel: the file's bytes, the memory plan and the instructions."""
 
-import shlex
 from collections import defaultdict
 
 from explorer.analysis.index import Index
 from explorer.analysis.memory import Peak, bounding_axes, peaks
+from explorer.analysis.selective_build import selective_build
 from explorer.analysis.tables.program import (
     FilePartRow,
     MemoryRow,
@@ -13,7 +13,6 @@ from explorer.analysis.tables.program import (
     file_part_rows,
     memory_rows,
     method_rows,
-    operator_list,
     operator_rows,
 )
 from explorer.plots.figures.arena import arena_figure
@@ -145,16 +144,15 @@ def _methods(index: Index) -> Tab | None:
 
 
 def _operators(index: Index) -> Tab | None:
-    if not (names := operator_list(index)):
-        return None
     columns: list[Column[OperatorRow]] = [
         Column("kernel", "code", lambda row: row.name),
         Column("calls", "int", lambda row: row.calls),
     ]
-    flag = shlex.quote(f"-DEXECUTORCH_SELECT_OPS_LIST={names}")
+    build, title = selective_build(index), "For a runtime with only these kernels, give CMake:"
     return tab(
         "Operators",
-        code(flag, "text", title="For a runtime with only these kernels, give CMake:", copy=True),
+        code(build.flags, "text", title=title, copy=True),
+        note(" ".join(build.notes)),
         table(operator_rows(index), columns, ops=lambda row: row.op_ids),
     )
 
