@@ -2,6 +2,7 @@
 
 from explorer.analysis import timing
 from explorer.record.measurements import Timing
+from explorer.record.ratios import Ratio
 
 
 def test_drifting_rounds_are_noisy_and_widen_the_interval():
@@ -16,5 +17,5 @@ def test_drifting_rounds_are_noisy_and_widen_the_interval():
 
     steady, drifting = timed(2, 2, 2, 2), timed(1, 2, 2, 4)
     assert (timing.is_noisy(steady), timing.is_noisy(drifting)) == (False, True)
-    assert timing.ratio(timed(4, 4, 4, 4), steady) == timing.Ratio(2, 2, 2)
-    assert timing.ratio(drifting, steady).low < 1 < timing.ratio(drifting, steady).high
+    assert timed(4, 4, 4, 4).over(steady) == Ratio(2, 2, 2)
+    assert drifting.over(steady).low < 1 < drifting.over(steady).high
