@@ -6,6 +6,8 @@ Names are imported on first use, so that opening a saved run loads neither torch
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from explorer.record.interrupts import imports_uninterrupted
+
 if TYPE_CHECKING:
     from explorer import panels, plots, samples
     from explorer.api.comparing import Comparison, compare
@@ -47,7 +49,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'explorer' has no attribute {name!r}")
     home = next((module for module, names in _HOMES.items() if name in names), None)
-    module = importlib.import_module(f"explorer.{home or name}")
+    with imports_uninterrupted():
+        module = importlib.import_module(f"explorer.{home or name}")
     return getattr(module, name) if home else module
 
 

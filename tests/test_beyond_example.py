@@ -76,7 +76,7 @@ def test_outputs_of_zero_or_nan_prove_nothing(fill):
 
 def test_a_mask_that_hides_nothing_in_the_example_is_given_padding():
     model = Apply(lambda x, mask: x * mask)
-    ignores_it = Swap(EDGE.mul.Tensor, EDGE.clone.default)
+    ignores_it = Swap(EDGE.mul.Tensor, EDGE.alias_copy.default)
     run = faulty(model, (torch.randn(2, 6), torch.ones(2, 6).long()), ignores_it, search_seconds=0)
     mask = run.generated_input()["inputs_1"]
     assert (mask.min(), mask.max()) == (0, 1)
@@ -133,7 +133,7 @@ class Short(nn.Module):
     ("test", "more", "served"),
     [
         (lambda n: n > 8, {}, "9 to 32"),
-        (lambda n: n < 20, {}, "2 to 19"),
+        (lambda n: n < 20, {"strict": True}, "2 to 19"),
         (lambda n: n % 4 == 0, {"backend": "vulkan"}, "4, 8, 12, 16 and 4 more"),
         (lambda n: n > 8, {"quantize": "int8_dynamic"}, "9 to 32"),
     ],
@@ -147,13 +147,10 @@ def test_a_branch_on_the_length_is_found_from_its_guard(test, more, served):
 
 
 @pytest.mark.both_pairs
-@pytest.mark.parametrize("strict", [False, True])
-def test_int_of_a_size_is_wrong_with_no_check_input_and_its_cure_is_right(strict, tmp_path):
+def test_int_of_a_size_is_wrong_with_no_check_input_and_its_cure_is_right(tmp_path):
     module = case("int_of_size")
     model, args, shapes = module.build()
-    run = explore(
-        model, args, "verify", dynamic_shapes=shapes, strict=strict, pte=tmp_path / "m.pte"
-    )
+    run = explore(model, args, "verify", dynamic_shapes=shapes, pte=tmp_path / "m.pte")
     assert run.failure.line == line_of(module, "else int(")
     assert "of 16 and 17." in run.failure.explanation
     assert "size // 2" in run.findings.advice[0]
@@ -161,7 +158,7 @@ def test_int_of_a_size_is_wrong_with_no_check_input_and_its_cure_is_right(strict
         x = torch.randn(1, 2, 4, width)
         assert (in_runtime(tmp_path / "m.pte", x).shape == model(x).shape) == (width in (16, 17))
     model, args, shapes = module.build_fixed()
-    cured = explore(model, args, "verify", dynamic_shapes=shapes, strict=strict)
+    cured = explore(model, args, "verify", dynamic_shapes=shapes)
     assert claim(cured, "matches").status == "yes"
 
 
@@ -298,7 +295,7 @@ def test_an_output_that_last_logits_cuts_is_named_in_the_claim_and_the_compariso
 
 
 class Encoding(nn.Module):
-    """Writes a cache that another method reads. One row of its input is far larger than the rest."""
+    """Writes a cache, or reads all but the first row of it."""
 
     def __init__(self, shared, writes):
         super().__init__()
@@ -307,13 +304,13 @@ class Encoding(nn.Module):
     def forward(self, x):
         if not self.writes:
             return self.shared.head(x + self.shared.cache[1:])
-        self.shared.cache.copy_(self.shared.keys(x))
+        self.shared.cache.copy_(self.shared.project(x))
         return x.sum()
 
 
 def test_a_scale_for_each_row_is_not_a_wrong_state():
     torch.manual_seed(0)
-    shared = nn.ModuleDict({"keys": nn.Linear(32, 32), "head": nn.Linear(32, 32)})
+    shared = nn.ModuleDict({"project": nn.Linear(32, 32), "head": nn.Linear(32, 32)})
     shared.requires_grad_(False).register_buffer("cache", torch.zeros(8, 32))
     x, query = torch.randn(8, 32), torch.randn(7, 32) / 10
     x[0] *= 1000

@@ -48,7 +48,7 @@ def optimize(
     Each candidate is verified, and timed in turn with the baseline. Ctrl-C keeps the best so far.
 
     Args:
-        min_sqnr_db: With it, quantisation is tried too. Without it, the numbers are kept.
+        min_sqnr_db: With it or `min_metric`, quantisation is tried too. Without, the numbers stay.
         budget_seconds: No candidate is begun that would end later than this.
         executor: Where candidates are lowered, as for `sweep`. They are timed here.
         keywords: `pte` gets the best program.
@@ -59,8 +59,7 @@ def optimize(
     if arguments.pop("until", None):
         raise WrongValue("optimize runs every stage, and takes no until")
     shows_progress = arguments.pop("progress", True)
-    if min_sqnr_db is not None:
-        arguments["min_sqnr_db"] = min_sqnr_db
+    arguments["min_sqnr_db"] = min_sqnr_db
     experiment, recipe = prepare(**arguments)
     if executor and any(backend.runtime() for backend in recipe.backends):
         raise WrongValue(f"{recipe.names[0]}'s programs cannot be sent from an executor")
@@ -83,7 +82,9 @@ def optimize(
             lowerer = OnExecutor(
                 lowerer, executor, Point(title, source, backend, options, None, sent)
             )
-        searcher = Searcher(lowerer, budget_seconds, quantizes=min_sqnr_db is not None)
+        searcher = Searcher(
+            lowerer, budget_seconds, quantizes=experiment.settings.has_accuracy_goal
+        )
         return Optimization(searcher.run(experiment.pte), tuple(model_files(model)))
 
 

@@ -11,6 +11,7 @@ from explorer.api.shown import Shown
 from explorer.errors import WrongValue
 from explorer.record import etrun
 from explorer.record.files import StrPath, check_writable, real_path, write_atomically
+from explorer.record.interrupts import imports_uninterrupted
 from explorer.record.redact import without_source
 from explorer.record.run import Failure, Record
 from explorer.views.run import run_outline, run_page
@@ -142,7 +143,8 @@ class Run(Shown):
                 else f"has no generated input {number!r}"
             )
             raise WrongValue(f"this run {lead}. Its generated inputs: {numbers}.")
-        from explorer.measure.generated import values
+        with imports_uninterrupted():
+            from explorer.measure.generated import values
 
         return values.built(generated)
 
@@ -214,7 +216,8 @@ class Run(Shown):
         return run_outline(self._index)
 
     def _widget(self) -> Any:
-        from explorer.panels import Stepper
+        with imports_uninterrupted():
+            from explorer.panels import Stepper
 
         return Stepper(self)
 

@@ -44,6 +44,8 @@ def _importing_as_parent(channel: Connection) -> Iterator[None]:
 
 
 def _answer(channel: Connection) -> None:
+    from explorer.measure import pickling
+
     held: Any = None
     channel.send_bytes(pickle.dumps(None))
     while True:
@@ -59,7 +61,7 @@ def _answer(channel: Connection) -> None:
                 held = target(*args)
             else:
                 result = (getattr(held, target) if kind == "ask" else target)(*args)
-            reply = pickle.dumps((True, result))
+            reply = pickling.dumps((True, result))
         except (Exception, SystemExit) as error:
             reply = pickle.dumps(
                 (False, (f"{type(error).__name__}: {error}", traceback.format_exc()))

@@ -184,7 +184,7 @@ def _write_program(observation: Observation, pte: Path) -> None:
     """An error is the run's failure, so that no caller goes on with an older file."""
     step = f"writing {pte.name}"
     try:
-        with observation.stages.working("emit", step):
+        with observation.stages.working("emit", step, hide_output=False):
             write_files(observation.artefacts.emitted, pte)
     except OSError as error:
         message = f"{type(error).__name__}: {error}"

@@ -16,6 +16,7 @@ from explorer.fx import sizes
 from explorer.fx.programs import Programs, cloned
 from explorer.measure.generated.lengths import Lengths
 from explorer.measure.reference import EagerModel, Inputs
+from explorer.pipeline import hub
 from explorer.pipeline.calls.arguments import as_tuple, check_tensors, like_example, planned
 from explorer.pipeline.calls.plans import Generation
 from explorer.pipeline.hub.pretrained import Pretrained
@@ -244,7 +245,7 @@ def exported(model: Any, name: str = "model") -> Programs:
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
         if not path.is_file():
-            raise MissingFile(f"{name}: there is no file at {path}")
+            raise MissingFile(f"{name}: there is no file at {path}{hub.hint(str(model))}")
         if path.suffix != ".pt2":
             hint = _HINTS.get(path.suffix, "")
             raise WrongValue(f"{name} must be {_MODELS}, not {path.name}{hint}")

@@ -8,6 +8,8 @@ import html
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from explorer.record.interrupts import imports_uninterrupted
+
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
@@ -82,7 +84,8 @@ def figure(data: list[Spec], height: int = 340, **layout: Any) -> Spec:
 
 def as_figure(spec: Spec | None, why_empty: str) -> "Figure":
     """A plotly `Figure`, which says `why_empty` where there is nothing to draw."""
-    from plotly.graph_objects import Figure
+    with imports_uninterrupted():
+        from plotly.graph_objects import Figure
 
     hidden = {"visible": False}
     note = {

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_type_hints
 
+from explorer.record.interrupts import imports_uninterrupted
+
 if TYPE_CHECKING:
     from pandas import DataFrame
 
@@ -36,7 +38,8 @@ def column_names(row_type: type) -> tuple[str, ...]:
 
 
 def as_frame(row_type: type[Row], rows: Iterable[Row]) -> "DataFrame":
-    import pandas as pd
+    with imports_uninterrupted():
+        import pandas as pd
 
     dtypes = _dtypes(row_type)
     values = [[getattr(row, name) for name in dtypes] for row in rows]

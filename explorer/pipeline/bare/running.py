@@ -1,5 +1,6 @@
 """Loads, checks and times a bare program, in a child process."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -18,16 +19,20 @@ from explorer.pipeline.bare.reading import Opened
 from explorer.pipeline.bare.workload import FileReference, FileWorkload
 from explorer.pipeline.beyond_example import try_generated_inputs
 from explorer.pipeline.harness import Harness
+from explorer.pipeline.quantizing.float_form import is_quantized
 from explorer.pipeline.settings import Settings
 from explorer.pipeline.trial import Trial
 from explorer.recipe.recipe import Recipe
 from explorer.record import units
 from explorer.record.graph import Suggestion
 from explorer.record.measurements import Check
+from explorer.record.quantization import LOST_DB
 from explorer.record.run import Failure, Gap
 
 
 class FileHarness(Harness):
+    """Runs a `.pte`. With `has_float_reference`, the file is quantised and its reference is not."""
+
     eager: FileReference
 
     def __init__(
@@ -39,6 +44,8 @@ class FileHarness(Harness):
         self.has_eager = set(self.inputs) <= self.eager.methods
         dtypes = {*contents.dtypes, *(each.precision for each in self.record.partitions)}
         self.ancestry = Ancestry(frozenset(dtypes), contents.is_quantized)
+        references = (workload.module, *workload.programs.values())
+        self.has_float_reference = contents.is_quantized and not any(map(is_quantized, references))
 
     @property
     def computes_in_float32(self) -> bool:
@@ -91,7 +98,9 @@ def verify_file(harness: FileHarness) -> str | None:
         stages.begin("verify", f"running {method}")
         for number, given in enumerate(all_inputs):
             FileTrial(harness, method, number, given).run()
-        if method in harness.methods_that_ran and method in harness.eager.methods:
+        # Scales that were fitted to real data say nothing of made-up values.
+        has_judge = method in harness.eager.methods and not harness.has_float_reference
+        if method in harness.methods_that_ran and has_judge:
             try_generated_inputs(harness, method, Trial.run, FileTrial)
     record.reference = harness.eager.reference
     verify.conclude(harness)
@@ -121,6 +130,8 @@ class FileTrial(Trial):
         """What seems wrong is judged again on the reference's graph, which shows ties and edges."""
         if self.judge.agrees(actual, self._expected):
             return super().compared(actual)
+        if self.harness.has_float_reference:
+            return tuple(map(_unless_quantising_explains, super().compared(actual)))
         if graph := self.harness.eager.functional_graph(self.method, self.given):
             self.judge = self._judge_on(graph)
         return super().compared(actual)
@@ -131,3 +142,13 @@ class FileTrial(Trial):
         why = f"it does not run on made-up inputs, so give real ones: {failure.headline}"
         self.record.note_gap(Gap("verify", f"A run of {self.method}", why))
         return True
+
+
+def _unless_quantising_explains(check: Check) -> Check:
+    """Against a float model, only an error as large as the signal must be the program's."""
+    is_lost = check.nan_mismatches or (check.sqnr_db is not None and check.sqnr_db < LOST_DB)
+    if check.ok is not False or check.max_abs_error is None or is_lost:
+        return check
+    figure = check.detail or f"it has {units.decibels(check.sqnr_db or 0)}"
+    why = f"{figure} against the float reference, which may be the loss from quantising"
+    return dataclasses.replace(check, ok=None, detail=why)

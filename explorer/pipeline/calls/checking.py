@@ -152,6 +152,9 @@ class _Sequence:
     def _fails_alone(self, wrong: WrongStep) -> bool:
         """If the step fails from a fresh load too, the state is not why. It is then a trial."""
         step, record = self._steps[wrong.number], self._record
+        # The example has already passed from a fresh load.
+        if any(step.inputs is each for each in _examples(self._harness).values()):
+            return False
         trial = Trial(self._harness, step.method, OF_A_STEP, step.inputs, wrong.number)
         if not trial.would_fail():
             return False

@@ -173,7 +173,13 @@ class _Writing:
         workload.title = f"{self._harness.record.title}, reduced"
         # Its own search gets no more time than any run's.
         seconds = Settings.search_seconds
-        settings = dataclasses.replace(self._harness.settings, metric=None, search_seconds=seconds)
+        settings = dataclasses.replace(
+            self._harness.settings,
+            metric=None,
+            min_metric=None,
+            generated_inputs=0,
+            search_seconds=seconds,
+        )
         experiment = Experiment(workload, settings)
         experiment.children = self._harness.children
         record = experiment.run(self._recipe, "verify")
