@@ -98,7 +98,7 @@ def _accuracy(index: Index, *, has_own_limit: bool) -> Iterator[Result]:
     if claim and claim.status == "no" and not has_own_limit:
         yield Result("accuracy", False, claim.detail)
     found = index.record.quantization
-    if claim and found and not found.can_be_judged and not has_own_limit:
+    if claim and found and found.lacks_evidence and not has_own_limit:
         yield Result("accuracy", False, f"not checked: {claim.detail}")
     if claim and claim.status != "yes":
         for finding in (each for each in findings(index) if each.kind in BAD_CALIBRATION):

@@ -208,7 +208,7 @@ def _is_accurate(index: Index) -> bool | None:
     if claim is None or claim.status != "unchecked":
         return claim is None or claim.status == "yes"
     found = index.record.quantization
-    return True if found and found.can_be_judged and _sqnr(index) is not None else None
+    return True if found and not found.lacks_evidence and _sqnr(index) is not None else None
 
 
 def _sqnr(index: Index) -> float | None:

@@ -180,6 +180,12 @@ class Quantization:
     def can_be_judged(self) -> bool:
         return all(map(self.is_held_out, self.accuracy))
 
+    @property
+    def lacks_evidence(self) -> bool:
+        """Whether it was measured, and has no held-out input or not the score that is needed."""
+        lacks_score = self.min_metric is not None and worst_metric(self.accuracy) is None
+        return bool(self.accuracy) and (lacks_score or not self.can_be_judged)
+
     def misses_sqnr(self, outputs: tuple[Accuracy, ...]) -> bool:
         sqnr = worst_sqnr(outputs)
         return sqnr is not None and self.min_sqnr_db is not None and sqnr < self.min_sqnr_db

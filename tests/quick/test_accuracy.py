@@ -11,6 +11,8 @@ from records import Lowered
 
 import explorer
 from explorer.cli import main
+from explorer.fx.fingerprints import of_samples
+from explorer.measure.quantized.held_out import why_unfit
 from explorer.measure.quantized.noise import Noise
 from explorer.record.quantization import Layer
 
@@ -107,3 +109,73 @@ def test_sqnr_over_batches_is_that_of_them_joined_and_finds_the_lost_channel(see
     expected = 20 * math.log10(wanted.norm() / (got - wanted).norm())
     assert noise.sqnr_db == pytest.approx(expected, abs=1e-3)
     assert noise.worst_channel() == (0, (1, lost))
+
+
+def judged(lowered, metric=None, **fields):
+    """The run, with these fields of its quantisation, and this score on its outputs."""
+    found = lowered.record.quantization
+    scored = tuple(dataclasses.replace(each, metric=metric) for each in found.measured)
+    return lowered.set(quantization=dataclasses.replace(found, measured=scored, **fields))
+
+
+@pytest.mark.parametrize("db", [5, 50])
+@pytest.mark.parametrize("flags", [[], ["--min-sqnr", "1"], ["--min-metric", "0"]])
+def test_with_no_held_out_input_accuracy_is_unchecked_and_fails_the_gate(db, flags, tmp_path):
+    lowered = judged(
+        Lowered().quantised(db, db), 1.0, held_out={"forward": ()}, unfit=("placeholder",)
+    )
+    assert accuracy(lowered).status == "unchecked"
+    assert "is a placeholder" in accuracy(lowered).detail
+    assert "Nothing needs attention" not in repr(lowered.run())
+    assert main(["check", lowered.saved(tmp_path / "r.etrun"), *flags]) == 1
+    assert explorer.compare(Lowered().run(), lowered.run()).outcome == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("db", "metric", "min_sqnr_db", "status"),
+    [
+        (50, 0.989, None, "no"),
+        (5, 0.99, None, "yes"),
+        (5, 0.99, 20.0, "no"),
+        (50, None, None, "unchecked"),
+    ],
+)
+def test_min_metric_decides_the_claim_and_the_gate(db, metric, min_sqnr_db, status, tmp_path):
+    goal = {"min_metric": 0.99, "min_sqnr_db": min_sqnr_db, "metric_name": "top1"}
+    lowered = judged(Lowered().quantised(db, db), metric, **goal)
+    assert accuracy(lowered).status == status
+    assert ("98.9%, where 99% is needed" in repr(lowered.run())) == (metric == 0.989)
+    assert ("Top-1 agreement: " in repr(lowered.run())) == (metric is not None)
+    assert main(["check", lowered.saved(tmp_path / "r.etrun")]) == int(status != "yes")
+
+
+def test_an_offset_common_to_a_row_of_scores_is_not_signal():
+    generator = torch.Generator().manual_seed(0)
+    scores, error = (torch.randn(8, 100, generator=generator) * each for each in (1, 0.1))
+    noise = Noise()
+    noise.add(scores - 100, scores - 100 + error)
+    assert noise.sqnr_db == pytest.approx(60, abs=0.5)
+    noise.add_centred(scores - 100, scores - 100 + error)
+    assert noise.sqnr_db == pytest.approx(20, abs=0.5)
+
+
+DATA = torch.randn(4, 3, generator=torch.Generator().manual_seed(0))
+TOKENS, MASK = torch.tensor([[101, 7, 2054, 102]]), torch.tensor([[1, 1, 1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("given", "why"),
+    [
+        ((torch.zeros(1, 3),), "placeholder"),
+        ((torch.full((1, 3), torch.nan),), "placeholder"),
+        ((torch.ones(1, 4).long(), MASK, torch.arange(4)), "placeholder"),
+        ((DATA[2:3].clone(),), "calibration"),
+        ((MASK, TOKENS), "calibration"),
+        ((MASK, TOKENS + 1), None),
+        ((DATA[:1] + 1, torch.zeros(1, 3)), None),
+        ((torch.tensor([[440]]), torch.tensor([0])), None),
+    ],
+)
+def test_an_input_shows_accuracy_only_if_it_is_real_and_did_not_calibrate(given, why):
+    seen = {*of_samples(DATA), *of_samples({"input_ids": TOKENS, "attention_mask": MASK})}
+    assert why_unfit([given], seen, example_is_made_up=False) == [why]

@@ -9,7 +9,7 @@ from explorer.analysis.findings.finding import Costs
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import shortfall
 from explorer.record.measurements import Check
-from explorer.record.quantization import worst_metric, worst_sqnr
+from explorer.record.quantization import worst_sqnr
 from explorer.record.run import Record
 from explorer.record.search import InTurn, TrialOutcome
 
@@ -167,11 +167,3 @@ def is_too_lossy(record: Record) -> bool:
 def is_accurate_in_eager(record: Record) -> bool:
     found = record.quantization
     return found is not None and bool(found.simulated) and not shortfall(found, found.simulated)
-
-
-def cannot_be_judged(record: Record) -> bool:
-    """Whether a quantised run has no input, or no score, that could show it to be accurate."""
-    if (found := record.quantization) is None:
-        return False
-    lacks_score = found.min_metric is not None and worst_metric(found.accuracy) is None
-    return bool(found.accuracy) and (lacks_score or not found.can_be_judged)

@@ -89,7 +89,7 @@ class Searcher:
         found = glance.quantization
         if found and not any(layer.quantized for layer in found.layers):
             return
-        if choices.cannot_be_judged(glance):
+        if found and found.lacks_evidence:
             self._trials.append(Trial(added, glance, "not judged"))
             return
         cure = choices.recovery(glance)
