@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._dynamo.exc import UserError
 from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.export.dynamic_shapes import _IntWrapper
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 from torchao.quantization import (
@@ -77,25 +79,87 @@ def as_call(batch: Any, names: Sequence[str], example: Any) -> Any:
 def exported_like(
     program: ExportedProgram, module: torch.nn.Module, strict: bool = False
 ) -> ExportedProgram:
-    """Export a module with the example and the dynamic axes that `program` has."""
+    """Export a module with the example, the dynamic inputs and the guards that `program` has."""
     args, kwargs = program.example_inputs
+    try:
+        shapes = dynamic_shapes_of(program, module, by_name=True)
+        again = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=strict)
+    except UserError:
+        # A named axis allows no guards, so export inferred these relations, and will again.
+        shapes = dynamic_shapes_of(program, module, by_name=False)
+        again = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=strict)
+    return with_guards_of(program, again)
+
+
+def with_guards_of(program: ExportedProgram, derived: ExportedProgram) -> ExportedProgram:
+    """A graph no longer holds the branches that were taken in tracing it. Only its guards do."""
+    derived._guards_code = list(dict.fromkeys((*program._guards_code, *derived._guards_code)))
+    return derived
+
+
+def dynamic_shapes_of(program: ExportedProgram, module: torch.nn.Module, by_name: bool) -> Any:
+    """The `dynamic_shapes` that give a module the program's dynamic axes and integers.
+
+    With `by_name`, an axis has a name where `Dim.AUTO` would lose something: its tie to another
+    axis, its step, or a least size under 2.
+    """
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     specs = program.graph_signature.input_specs
     traced = [
         placeholders[s.arg.name].meta.get("val") for s in specs if s.kind.name == "USER_INPUT"
     ]
+    sizes = [size for value in traced for size in getattr(value, "shape", ()) if is_dynamic(size)]
+    named = named_dims(program, sizes) if by_name else {}
+    leaves, structure = pytree.tree_flatten(program.example_inputs)
     shapes = ShapesCollection()
-    for example, value in zip(pytree.tree_leaves((args, kwargs)), traced, strict=True):
-        sizes = enumerate(value.shape if isinstance(value, torch.Tensor) else ())
-        if dynamic := {axis: dim_like(size) for axis, size in sizes if not isinstance(size, int)}:
-            shapes[example] = dynamic
-    return torch.export.export(module, args, kwargs, dynamic_shapes=shapes or None, strict=strict)
+    for at, value in enumerate(traced):
+        if is_dynamic(value):
+            leaves[at] = _IntWrapper(leaves[at])
+            shapes[leaves[at]] = Dim.AUTO(**bounds_of(program, value))
+        elif isinstance(value, torch.Tensor):
+            # An example may be given twice, and its shapes are looked up by identity.
+            leaves[at] = leaves[at].detach()
+            shape: Any = value.shape
+            for axis, size in enumerate(shape):
+                if is_dynamic(size):
+                    automatic = Dim.AUTO(**bounds_of(program, size))
+                    shapes[leaves[at]][axis] = named.get(size.node.expr, automatic)
+    return shapes.dynamic_shapes(module, *structure.unflatten(leaves)) if shapes else None
 
 
-def dim_like(size: Any) -> Any:
-    bounds = size.node.shape_env.bound_sympy(size.node.expr)
-    most = int(bounds.upper) if bounds.upper.is_Integer else None
-    return Dim.AUTO(min=int(bounds.lower), max=most)
+def is_dynamic(size: Any) -> Any:
+    return isinstance(size, torch.SymInt) and not size.node.expr.is_number
+
+
+def named_dims(program: ExportedProgram, sizes: Sequence[Any]) -> dict[Any, Any]:
+    """A `Dim` for each of these sizes that needs a name, by its expression."""
+    roots: dict[Any, Any] = {}
+    found = {}
+    for size in sizes:
+        expression, bounds = size.node.expr, bounds_of(program, size)
+        root = next(iter(expression.free_symbols))
+        offset, step = expression.subs(root, 0), expression.coeff(root)
+        if not (offset.is_Integer and step.is_Integer and expression == step * root + offset):
+            continue
+        is_tied = sum(root in each.node.expr.free_symbols for each in sizes) > 1
+        if step < 1 or not (is_tied or expression != root or bounds["min"] < 2):
+            continue
+        offset, step = int(offset), int(step)
+        ends = {name: end and (end - offset) // step for name, end in bounds.items()}
+        dim = roots.setdefault(root, Dim(str(root), **ends))
+        scaled = dim if step == 1 else step * dim
+        found[expression] = scaled + offset if offset else scaled
+    return found
+
+
+def bounds_of(program: ExportedProgram, size: Any) -> dict[str, Any]:
+    """The range that was declared for a size. The one that it was traced with starts at 2."""
+    expression = size.node.expr
+    bounds = program.range_constraints.get(expression) or size.node.shape_env.bound_sympy(
+        expression
+    )
+    ends = {"min": bounds.lower, "max": bounds.upper}
+    return {name: int(end) if end.is_Integer else None for name, end in ends.items()}
 
 
 def quantized_by_pt2e(

@@ -54,8 +54,9 @@ def products_as_linear(program: ExportedProgram) -> ExportedProgram:
         is_only_a_matrix = reads and all(m is stored and x is not stored for x, m, _ in reads)
         if stored.target in parameters and is_only_a_matrix:
             holder, _, name = stored.target.rpartition(".")
-            weight = parameters[stored.target].detach().t().contiguous()
-            setattr(module.get_submodule(holder), name, torch.nn.Parameter(weight))
+            old = parameters[stored.target]
+            new = torch.nn.Parameter(old.detach().t().contiguous(), old.requires_grad)
+            setattr(module.get_submodule(holder), name, new)
             flipped.add(stored)
     for node, (x, matrix, bias) in products.items():
         if weight := matrix if matrix in flipped else untransposed(matrix):
