@@ -17,7 +17,7 @@ from explorer.record.run import Gap, Record
 
 
 def record_ops(record: Record, programs: Programs, adapters: Adapters) -> None:
-    numbering = _Numbering(record, adapters, _states(programs))
+    numbering = _Numbering(record, adapters, programs)
     for method, program in programs.items():
         numbering.add(method, program)
     record.ops = tuple(numbering.ops)
@@ -46,15 +46,21 @@ def mark_copies(record: Record, programs: Programs) -> None:
 
 
 class _Numbering:
-    def __init__(self, record: Record, adapters: Adapters, states: dict[Hashable, int]) -> None:
-        self._record, self._adapters, self._states = record, adapters, states
+    def __init__(self, record: Record, adapters: Adapters, programs: Programs) -> None:
+        self._record, self._adapters, self._states = record, adapters, _states(programs)
+        self._written_elsewhere = buffers.written_elsewhere(programs)
         self.ops: list[Op] = []
         self.constants: list[Constant] = []
 
     def add(self, method: str, program: ExportedProgram, delegate: Node | None = None) -> None:
         """`delegate` is the call that runs this program, if it was lowered before the export."""
         stored = dict(stored_tensors(program))
-        fixed = {node for node, (_, kind) in stored.items() if kind != "mutated buffer"}
+        shared = self._written_elsewhere[method]
+        fixed = {
+            node
+            for node, (name, kind) in stored.items()
+            if kind != "mutated buffer" and name not in shared
+        }
         owners: dict[Any, int] = {}
         for branch, node in nodes.walk(program.graph_module):
             if nodes.is_delegate(node):

@@ -35,6 +35,27 @@ def new_values(program: ExportedProgram) -> dict[str, Node]:
     return {str(spec.target): node for node, spec in pairs if spec.kind.name == "BUFFER_MUTATION"}
 
 
+def written_elsewhere(programs: Mapping[str, ExportedProgram]) -> dict[str, list[str]]:
+    """For each functional program, the buffers that it only reads and another writes to.
+
+    One tensor is one buffer. So is one name, which is what `share_mutable_buffers` goes by.
+    """
+    writes = {
+        name: set(p.graph_signature.buffers_to_mutate.values()) for name, p in programs.items()
+    }
+    names = {buffer for own in writes.values() for buffer in own}
+    tensors = {identity(stored_value(programs[m], b)) for m, own in writes.items() for b in own}
+    return {
+        method: [
+            buffer
+            for buffer in program.graph_signature.buffers
+            if buffer not in writes[method]
+            and (buffer in names or identity(stored_value(program, buffer)) in tensors)
+        ]
+        for method, program in programs.items()
+    }
+
+
 def written_by(call: Node) -> Node | None:
     """The placeholder that a call of an exported graph changes in place, through any views."""
     alias = _alias_of_first(call)

@@ -13,10 +13,12 @@ from executorch.exir import ExecutorchBackendConfig
 from torch.utils import _pytree as pytree
 
 from explorer.backends.base import Backend
-from explorer.backends.calls import Call, UserObject
+from explorer.backends.calls import Call, UserObject, evaluate
 from explorer.backends.skipping import passes_skipped
 from explorer.capture.pass_hooks import PassCall
+from explorer.fx.programs import Programs
 from explorer.recipe.quantizing import Quantizing
+from explorer.recipe.shared_state import DeclareSharedState, with_shared_state_marked
 
 Entry = Literal["to_edge_transform_and_lower", "to_edge"]
 # The kernels' library links against the runtime's, which must be loaded first.
@@ -85,6 +87,7 @@ class Recipe:
         rewrites: Functions from an exported program to another.
         extra_passes: Run on the edge graph, after the user's.
         modules: Imported first, for the kernels that they register.
+        folds: Some step folds constants, and must first be told of state that methods share.
         emits_without_grad: `to_executorch` is called under `no_grad`.
     """
 
@@ -105,6 +108,7 @@ class Recipe:
     emit_passes: tuple[Call, ...] = ()
     modules: tuple[str, ...] = ()
     emits_without_grad: bool = False
+    folds: bool = False
 
     @property
     def backends(self) -> list[Backend]:
@@ -201,7 +205,13 @@ class Recipe:
         if self.extra_passes and not self._entry_runs_extra_passes(methods):
             delegating = (at for at, call in enumerate(calls) if isinstance(call, ToBackend))
             calls.insert(next(delegating, len(calls)), Transform(list(self.extra_passes)))
+        if self.folds and methods[1:] and self._folds_shared_state_in_emit():
+            calls.append(Transform([Call(DeclareSharedState, pasted=True)]))
         return [self._manager_call(call, methods) for call in calls]
+
+    def with_state_marked(self, programs: Programs) -> Programs:
+        """The programs, with what folding must know of the other methods. It is the first step."""
+        return with_shared_state_marked(programs) if self.folds else programs
 
     def emit_config(self) -> Call | UserObject | None:
         """The argument of `to_executorch`."""
@@ -215,6 +225,14 @@ class Recipe:
         if self.backend_config:
             return Call(dataclasses.replace, (self.backend_config,), settings)
         return Call(ExecutorchBackendConfig, (), settings)
+
+    def _folds_shared_state_in_emit(self) -> bool:
+        """Where state is not shared, a method that only reads a buffer has a constant anyway."""
+        config = evaluate(self.emit_config())
+        if not (config and config.do_quant_fusion_and_const_prop):
+            return False
+        planners = pytree.tree_leaves(config.memory_planning_pass)
+        return any(getattr(each, "share_mutable_buffers", False) for each in planners)
 
     def _entry_runs_extra_passes(self, methods: Sequence[str]) -> bool:
         """They come after the user's passes, and before any partitioner."""

@@ -14,6 +14,7 @@ from torch._ops import OpOverload
 from explorer.backends.calls import Call, UserObject
 from explorer.fx.nodes import op_name
 from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
+from explorer.recipe.shared_state import with_shared_state_marked
 
 _UPSTREAM = ("torch", "torchao", "executorch", "explorer")
 
@@ -29,6 +30,8 @@ def script(
     writer.imports[f"from executorch.exir import {recipe.entry}"] = None
     program = "program" if list(methods) == ["forward"] else "programs"
     body = [_on_each(program, step) for step in _preparing(recipe, writer, program)]
+    if recipe.folds and methods[1:]:
+        body.insert(0, f"programs = {writer.pasted(with_shared_state_marked)}(programs)")
     calls = [f"edge = {recipe.entry}(", f"    {program},"]
     for name, value in recipe.entry_arguments(methods).items():
         calls.append(f"    {name}={writer.source(value)},")

@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from explorer.backends.calls import Call
 from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.recipe import Recipe
+from explorer.recipe.shared_state import declare_written, undeclare_written
 from explorer.record.run import Record
 
 
@@ -28,7 +29,10 @@ class FoldConstants(ExportedProgramPassBase):
             # Nor anything with this argument, which says nothing here.
             if node.kwargs.get("memory_format") == torch.preserve_format:
                 node.update_kwarg("memory_format", None)
-        return ExportedProgramPassResult(constant_prop_pass(exported_program, skipped), True)
+        shared = declare_written(exported_program)
+        folded = constant_prop_pass(exported_program, skipped)
+        undeclare_written(folded, shared)
+        return ExportedProgramPassResult(folded, True)
 
 
 class FoldConstantsFix(Fix):
@@ -41,4 +45,4 @@ class FoldConstantsFix(Fix):
 
     def apply(self, recipe: Recipe) -> Recipe:
         passes = (*recipe.extra_passes, Call(FoldConstants, pasted=True))
-        return dataclasses.replace(recipe, extra_passes=passes)
+        return dataclasses.replace(recipe, extra_passes=passes, folds=True)

@@ -36,6 +36,7 @@ class FuseQuantization(Fix):
         return dataclasses.replace(
             recipe,
             emit_settings=settings,
+            folds=True,
             extra_passes=(*recipe.extra_passes, Call(DropPaddingIndex, pasted=True)),
             modules=(*recipe.modules, *QUANTIZED_KERNELS),
         )
