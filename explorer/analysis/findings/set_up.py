@@ -7,6 +7,9 @@ from explorer.analysis.findings.finding import Finding
 from explorer.analysis.findings.remedy import Remedy
 from explorer.analysis.index import Index
 from explorer.record import units
+from explorer.record.graph import Site
+
+_NOT_IN_VULKAN = "quantized_decomposed.dequantize_per_channel.default"
 
 
 def absent_ops(index: Index) -> Iterator[Finding]:
@@ -25,8 +28,36 @@ def absent_ops(index: Index) -> Iterator[Finding]:
             )
 
 
+def _unloadable(index: Index) -> Iterator[Finding]:
+    """Vulkan's partitioner takes this op, and its runtime registers no operator for it."""
+    record = index.record
+    vulkan = {each.id for each in record.partitions if each.backend_class == "VulkanBackend"}
+    calls = [n for n in record.delegate_nodes if n.partition in vulkan and n.kind == _NOT_IN_VULKAN]
+    if not calls:
+        return
+    op_ids = tuple(dict.fromkeys(op_id for call in calls for op_id in call.op_ids))
+    sites = (record.ops[op_id].site for op_id in op_ids)
+    site = next((each for each in sites if each.file), Site())
+    yield Finding(
+        kind="missing_delegate_op",
+        severity="error",
+        message=(
+            f"The program will abort on load: {calls[0].partition} calls {_NOT_IN_VULKAN}, which "
+            "Vulkan's runtime does not have."
+        ),
+        remedy=Remedy(
+            "It is left where Vulkan cannot fuse a quantised layer, as with dynamic int8. Quantise "
+            "with `int8` or `8da4w`, leave that layer in float, or lower it to XNNPACK."
+        ),
+        op_ids=op_ids,
+        file=site.file,
+        line=site.line,
+    )
+
+
 def find(index: Index) -> Iterator[Finding]:
     record = index.record
+    yield from _unloadable(index)
     for option, why in record.idle_options.items():
         yield Finding(
             kind="idle_option",

@@ -2,9 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from explorer.backends import objections
 from explorer.backends.base import Backend, EventLabel
 from explorer.backends.blobs import Blob, ReadBytes
 from explorer.backends.calls import Call
@@ -27,6 +26,11 @@ _SIZE_AS_A_TENSOR = Suggestion(
     "Get the size as a tensor and not from `.shape`, as in `(x[:, :1] * 0.0 + 1.0).sum(0, "
     "keepdim=True)`, or export that axis at a fixed size."
 )
+_FOUR_BITS = Suggestion(
+    by_hand="Use `Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32))`.",
+    fix="quantize:8da4w",
+    advice="The fix uses 4-bit weights in groups of 32.",
+)
 _traced = functools.cache(lambda get_graphs: get_graphs())
 
 
@@ -42,7 +46,13 @@ class Vulkan(Backend):
     )  # fmt: skip
     hook_targets = targets.ALL
     can_keep_on_cpu = uses_gpu = True
-    schemes = ("int8", "int8_dynamic", "8da4w")
+    schemes = ("int8", "8da4w")
+    withdrawn_schemes: ClassVar[dict[str, str]] = {
+        "int8_dynamic": (
+            "Vulkan has no op for dynamic int8 with int8 weights, so the program would call "
+            "`dequantize_per_channel`, which its runtime lacks, and abort on load."
+        )
+    }
 
     def options(self) -> Sequence[Option]:
         from explorer.backends.vulkan.options import OPTIONS
@@ -56,15 +66,15 @@ class Vulkan(Backend):
 
     def quantizer(self, scheme: str) -> Call:
         """Its own has no static scheme. Its int8 ops are made to match XNNPACK's."""
-        from explorer.backends.vulkan.quantizer import dynamic_vulkan_quantizer
         from explorer.backends.xnnpack.quantizer import xnnpack_quantizer
 
-        if scheme == "int8":
-            return Call(xnnpack_quantizer, (), {"is_dynamic": False}, pasted=True)
-        return Call(dynamic_vulkan_quantizer, pasted=True)
+        return Call(xnnpack_quantizer, (), {"is_dynamic": False}, pasted=True)
 
     def object_to(self, layer: Layer) -> Objection | None:
-        return objections.to_dynamic_per_tensor(self.title, layer)
+        if not (layer.dynamic and layer.grouping == "tensor"):
+            return None
+        why = f"{self.title} takes dynamic quantisation only with 4-bit weights in groups"
+        return Objection(why, _FOUR_BITS)
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
         """It exports its patterns for each tagging and each partition, in most of their time."""

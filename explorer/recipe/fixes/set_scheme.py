@@ -20,7 +20,8 @@ class SetScheme(Fix):
         objections = filter(None, (layer.objection for layer in record.quantization.layers))
         for fix in dict.fromkeys(each.suggestion.fix or "" for each in objections):
             scheme = fix.removeprefix(f"{cls.name}:")
-            if scheme and (scheme != "8da4w" or recipe.quantizing.config):
+            is_known = any(scheme in backend.schemes for backend in recipe.backends)
+            if is_known and (scheme != "8da4w" or recipe.quantizing.config):
                 yield cls(scheme)
 
     def apply(self, recipe: Recipe) -> Recipe:
