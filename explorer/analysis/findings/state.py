@@ -16,10 +16,15 @@ MAKE_IT_A_BUFFER = Suggestion(
 )
 _SHARE = "`MemoryPlanningPass(share_mutable_buffers=True)` and `emit_mutable_buffer_names=True`"
 _LOAD_SHARED = "On the device, load the program with `share_memory_arenas`."
+_LOAD_FIRST = (
+    "Load every method before calling any, as with `Module::load_method`: each load writes the "
+    "stored starting values over the shared state."
+)
 _IN_PLACE = Suggestion(
     by_hand=(
         "Write it with `index_put_`, with one vector of indices and values of the full shape, and "
-        "set `run_reinplace_pass=True`. No other kind of `index_put` may be left on the CPU."
+        "set `run_reinplace_pass=True`. No index may then be negative, no other kind of "
+        "`index_put` may be left on the CPU, and nothing may return or view the old values."
     ),
     fix="write_in_place",
     advice="The fix writes only the new part, in place.",
@@ -30,6 +35,13 @@ _LAST_POSITION = "In a model from transformers, `logits_to_keep=1` does the same
 def to_share_state(index: Index) -> Suggestion:
     holders = [each for own in index.record.unshared_state() for each in own]
     by_hand = f"Lower with {_SHARE}. {_LOAD_SHARED}"
+    if any(each.all_zero is False and not each.partition for each in index.record.constants):
+        by_hand += (
+            " Some state does not start at zero, so it needs `InitializedMutableBufferPass` too. "
+            + _LOAD_FIRST
+        )
+    elif "init_buffers" in index.record.fixes:
+        by_hand += f" {_LOAD_FIRST}"
     if taken := next((each for each in holders if each.partition), None):
         first = f"A delegate takes {taken.name} as its own in {taken.method}"
         by_hand = f"{first}: have that method write to it too, as with `add_(0)`. {by_hand}"
@@ -39,6 +51,44 @@ def to_share_state(index: Index) -> Suggestion:
 
 
 def unshared(index: Index) -> Iterator[Finding]:
+    """State that the model's methods share, and the program's do not or only until a load."""
+    yield from _kept_apart(index)
+    yield from _reset_by_loading(index)
+
+
+def _reset_by_loading(index: Index) -> Iterator[Finding]:
+    """`Module` loads each method at its first call, which may come after another has written."""
+    record = index.record
+    stored = (
+        {name for part in record.program.parts for name in part.names} if record.program else ()
+    )
+    reset = [
+        each
+        for each in buffers(index)
+        for writer in each.writers[:1]
+        if (writer.name in stored or writer.all_zero is False)
+        and any(e.method != writer.method and record.shares(writer, e) for e in each.holders)
+    ]
+    if not reset:
+        return
+    names, site = (
+        units.listing([e.name for e in reset], 3),
+        record.site_of_writers(reset[0].writers),
+    )
+    yield Finding(
+        kind="state_reset_on_load",
+        severity="warning",
+        message=(
+            f"The methods share {names}. With the starting value stored in the file, a method "
+            "that is loaded at its first call undoes what the others have written."
+        ),
+        remedy=Remedy(f"{_LOAD_FIRST} Or let the state start at zero, and store nothing."),
+        file=site.file,
+        line=site.line,
+    )
+
+
+def _kept_apart(index: Index) -> Iterator[Finding]:
     """A sequence that this made wrong is the run's failure, which has its own finding."""
     record = index.record
     is_failure = record.failure and record.failure.cause == "unshared_state"
@@ -65,7 +115,7 @@ def unshared(index: Index) -> Iterator[Finding]:
 
 
 def copied_caches(index: Index) -> list[Buffer]:
-    """Those of which a part is written and the whole is copied, if that comes to much."""
+    """Large buffers that are copied whole to update a slice."""
     found = [e for e in buffers(index) if e.most_copied and any(w.updates for w in e.writers)]
     return found if sum(each.most_copied or 0 for each in found) >= _LARGE_COPY_BYTES else []
 

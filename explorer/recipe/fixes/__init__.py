@@ -93,7 +93,8 @@ def on_offer(recipe: Recipe, record: Record) -> Iterator[Fix]:
 def cure_by(fix: Fix, record: Record, edge: Programs) -> Cure:
     wanted = fix.works_on(record)
     calls = (node for each in edge.values() for _, node in nodes.walk(each.graph_module))
-    found = (
+    found = [
         n for n in calls if nodes.is_op(n) and marks.op_id(n) in wanted and fix.fits(n, record)
-    )
-    return Cure(marks.unique(op_id for node in found for op_id in marks.op_ids(node)), fix.advice)
+    ]
+    op_ids = marks.unique(op_id for node in found for op_id in marks.op_ids(node))
+    return Cure(op_ids, fix.advice_for(found[0]) if found else fix.advice)

@@ -4,19 +4,62 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from executorch.backends.transforms.remove_permutes_around_elementwise_ops import (
-    RemovePermutesAroundElementwiseOps,
-)
+import torch
 from executorch.exir.dialects._ops import ops as exir_ops
-from executorch.exir.pass_base import PassResult
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from explorer.backends.calls import Call
 from explorer.recipe.fixes.fix import Fix
-from explorer.recipe.fixes.fold_constants import FoldConstants
+from explorer.recipe.fixes.fold_constants import FoldConstantsFix
 from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
+
+
+class CancelTransposes(Rewrite):
+    """Removes a pair of transposes that has only elementwise ops in between.
+
+    Upstream's `RemovePermutesAroundElementwiseOps` reshapes an operand of lower rank, where it
+    should transpose it.
+    """
+
+    def fits(self, node: Node) -> bool:
+        if not self._is_transpose(node) or any(user.op == "output" for user in node.users):
+            return False
+        return self._is_transposed(node.all_input_nodes[0])
+
+    def replacement(self, node: Node) -> Node:
+        return self._untransposed(node.all_input_nodes[0])
+
+    def _is_transpose(self, node: Node) -> bool:
+        is_permute = node.target == exir_ops.edge.aten.permute_copy.default
+        return bool(is_permute and node.args[1] == [0, 2, 1])
+
+    def _is_transposed(self, node: Node) -> bool:
+        """Whether it is a product's result, transposed; or an elementwise op on those alone."""
+        if self._is_transpose(node):
+            view = node.all_input_nodes[0]
+            if view.target != exir_ops.edge.aten.view_copy.default:
+                return False
+            aten = exir_ops.edge.aten
+            return view.all_input_nodes[0].target in (aten.mm.default, aten.addmm.default)
+        is_elementwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        if not is_elementwise or len(node.users) > 1 or node.kwargs.get("memory_format"):
+            return False
+        operands = [each for each in node.all_input_nodes if not self._is_scalar(each)]
+        return bool(operands) and all(map(self._is_transposed, operands))
+
+    def _is_scalar(self, node: Node) -> bool:
+        shape = getattr(node.meta["val"], "shape", ())
+        return all(isinstance(size, int) and size == 1 for size in shape)
+
+    def _untransposed(self, node: Node) -> Node:
+        if self._is_transpose(node):
+            return node.all_input_nodes[0]
+        given = {
+            e: e if self._is_scalar(e) else self._untransposed(e) for e in node.all_input_nodes
+        }
+        return node.graph.node_copy(node, given.__getitem__)
 
 
 class Conv1dAsProduct(Rewrite):
@@ -27,7 +70,11 @@ class Conv1dAsProduct(Rewrite):
             return False
         arguments: Any = node.args
         x, weight, _, [stride], _, [dilation], transposed, _, groups = arguments
-        is_fixed = all(isinstance(size, int) for size in x.meta["val"].shape)
+        # In half precision the two kernels may sum in different dtypes.
+        if node.meta["val"].dtype != torch.float32:
+            return False
+        sizes = (*x.meta["val"].shape, *weight.meta["val"].shape)
+        is_fixed = all(isinstance(size, int) for size in sizes)
         is_plain = (dilation, groups, transposed) == (1, 1, False) and weight.op == "placeholder"
         return is_fixed and is_plain and weight.meta["val"].size(2) <= self.most_copies * stride
 
@@ -74,12 +121,6 @@ class Conv1dAsProduct(Rewrite):
             copies.append(copy)
         return self.add(node, aten.cat.default, copies, 2) if copies[1:] else copies[0]
 
-    def call(self, graph_module: GraphModule) -> PassResult:
-        """Between two such products, the permutes around an activation cancel."""
-        aten = exir_ops.edge.aten
-        cancel = RemovePermutesAroundElementwiseOps({aten.gelu.default, aten.relu.default})
-        return PassResult(cancel(super().call(graph_module).graph_module).graph_module, True)
-
 
 class Conv1dAsProductFix(RewriteFix):
     name, rewrite = "conv1d_as_product", Conv1dAsProduct
@@ -96,5 +137,5 @@ class Conv1dAsProductFix(RewriteFix):
 
     def apply(self, recipe: Recipe) -> Recipe:
         """Folding stores the weight in its new shape."""
-        passes = (*super().apply(recipe).extra_passes, Call(FoldConstants, pasted=True))
-        return dataclasses.replace(recipe, extra_passes=passes)
+        passes = (*super().apply(recipe).extra_passes, Call(CancelTransposes, pasted=True))
+        return FoldConstantsFix().apply(dataclasses.replace(recipe, extra_passes=passes))

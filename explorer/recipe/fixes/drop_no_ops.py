@@ -1,10 +1,11 @@
 """`drop_no_ops`: removes expands, casts and copies that change nothing."""
 
 import torch
+from executorch.exir.dialects._ops import ops as exir_ops
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix
+from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix, readers
 
 
 class DropNoOps(Rewrite):
@@ -17,8 +18,7 @@ class DropNoOps(Rewrite):
 
     def fits(self, node: Node) -> bool:
         name = getattr(node.target, "__name__", "").split(".")[1:2]
-        # An output must be a tensor of its own.
-        if not name or name[0] not in self.names or any(u.op == "output" for u in node.users):
+        if not name or name[0] not in self.names or self._needs_own_memory(node):
             return False
         given, made = node.all_input_nodes[0].meta.get("val"), node.meta.get("val")
         if not (isinstance(given, torch.Tensor) and isinstance(made, torch.Tensor)):
@@ -26,7 +26,22 @@ class DropNoOps(Rewrite):
         same_shape = given.dim() == made.dim() and statically_known_true(
             sym_eq(given.shape, made.shape)
         )
-        return same_shape and given.dtype == made.dtype and given.dim_order() == made.dim_order()
+        same_kind = (given.dtype, given.device) == (made.dtype, made.device)
+        return same_shape and same_kind and given.dim_order() == made.dim_order()
+
+    def _needs_own_memory(self, node: Node) -> bool:
+        """Whether the result is returned or kept as state, or a custom op writes to either tensor.
+
+        Buffers are written back one by one, so a new value must not be a view of another buffer.
+        """
+        source = node.all_input_nodes[0]
+        while source.target == exir_ops.edge.aten.view_copy.default:
+            source = source.all_input_nodes[0]
+        ends = readers(node) if source.op == "placeholder" else node.users
+        if any(each.op == "output" for each in ends):
+            return True
+        users = (*readers(source), *readers(node))
+        return any("auto_functionalized" in getattr(u.target, "__name__", "") for u in users)
 
     def replacement(self, node: Node) -> Node:
         return node.all_input_nodes[0]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from executorch.exir.dialects._ops import ops as exir_ops
 from torch.fx import Node
 
@@ -12,8 +13,12 @@ class ExpandPowers(Rewrite):
     def fits(self, node: Node) -> bool:
         if node.target != exir_ops.edge.aten.pow.Tensor_Scalar or node.args[1] not in (2, 3, 4):
             return False
+        dtype = node.meta["val"].dtype
+        # In half precision a second product would round again, and `pow` rounds once.
+        if dtype in (torch.float16, torch.bfloat16) and node.args[1] != 2:
+            return False
         # An integer to a float power is a float.
-        return bool(node.all_input_nodes[0].meta["val"].dtype == node.meta["val"].dtype)
+        return bool(node.all_input_nodes[0].meta["val"].dtype == dtype)
 
     def replacement(self, node: Node) -> Node:
         base: Any = node.args[0]

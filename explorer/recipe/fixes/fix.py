@@ -44,6 +44,10 @@ class Fix(ABC):
         """Whether it would rewrite this op of the edge graph."""
         return False
 
+    def advice_for(self, node: Node) -> str:
+        """What it does, given the first op that it fits."""
+        return self.advice
+
     def works_on(self, record: Record) -> set[int]:
         """The ops that are worth rewriting, if it fits them."""
         return {op.id for op in undelegated_ops(record)}

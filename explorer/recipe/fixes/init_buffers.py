@@ -11,12 +11,28 @@ from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 
 
+def needs_starting_values(record: Record) -> bool:
+    """Whether a buffer in the arena starts at anything but zero."""
+    return any(each.all_zero is False and not each.partition for each in record.constants)
+
+
+def has_state_in_several_methods(record: Record) -> bool:
+    """Whether methods share a buffer in the model, or by its name in the program."""
+    writers = [each for each in record.constants if each.kind == "mutated buffer"]
+    return bool(record.unshared_state()) or any(
+        each.method != writer.method and record.shares(writer, each)
+        for writer in writers
+        for each in record.constants
+    )
+
+
 class InitBuffers(Fix):
     name = "init_buffers"
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        if any(each.all_zero is False and not each.partition for each in record.constants):
+        """Loading a method would set shared state back to its start, whatever had been written."""
+        if needs_starting_values(record) and not has_state_in_several_methods(record):
             yield cls()
 
     def apply(self, recipe: Recipe) -> Recipe:

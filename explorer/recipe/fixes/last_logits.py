@@ -7,18 +7,14 @@ from typing import Any
 import torch
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass, PassResult
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from explorer.backends.calls import Call
+from explorer.fx.nodes import example_size
 from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.positions import name_of, positions_axis
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
-
-
-def name_of(node: Node) -> str:
-    """`linear`, for `aten.linear.default`."""
-    parts = getattr(node.target, "__name__", "").split(".")
-    return parts[-2] if len(parts) > 1 else parts[0]
 
 
 def activation_of(node: Node) -> Node:
@@ -38,7 +34,9 @@ def path_to_logits(logits: Node) -> list[Node]:
     value = logits.meta.get("val")
     if not isinstance(value, torch.Tensor) or value.dim() != 3 or len(logits.users) != 1:
         return []
-    if isinstance(value.shape[1], int) and value.shape[1] == 1:
+    # It may be the new value of a buffer or an input, which needs every position.
+    held = (each.meta.get("val") for each in logits.graph.find_nodes(op="placeholder"))
+    if any(str(getattr(each, "shape", "")) == str(value.shape) for each in held):
         return []
     path, node, has_product = [], logits, False
     while node.op == "call_function" and node.all_input_nodes:
@@ -66,12 +64,22 @@ def keeps_positions_apart(node: Node, source: Node) -> bool:
     return "quantize" in name or name in ("tanh", "alias_copy", "_to_copy", "_to_dim_order_copy")
 
 
+def heads(graph: Graph) -> list[tuple[list[Node], int]]:
+    """The path to each output of logits whose positions are known, and the axis that has them."""
+    paths = filter(None, map(path_to_logits, graph.output_node().all_input_nodes))
+    found = (
+        (path, positions_axis(activation_of(path[-1]), path[0].meta["val"].shape[-1]))
+        for path in paths
+    )
+    return [(path, axis) for path, axis in found if axis is not None]
+
+
 class LastLogits(ExportPass):
-    """Each output of `[batch, positions, vocabulary]` becomes `[batch, 1, vocabulary]`."""
+    """Cuts each output of logits to its last position. The axis stays, with a length of 1."""
 
     def call(self, graph_module: GraphModule) -> PassResult:
         graph, aten = graph_module.graph, exir_ops.edge.aten
-        for path in filter(None, map(path_to_logits, graph.output_node().all_input_nodes)):
+        for path, axis in heads(graph):
             first = path[-1]
             hidden = activation_of(first)
             # A scale that is chosen at run time is then chosen for that position alone.
@@ -81,13 +89,14 @@ class LastLogits(ExportPass):
                 if name_of(each) == "getitem"
             )
             with graph.inserting_after(hidden):
-                last = graph.call_function(aten.slice_copy.Tensor, (hidden, 1, -1))
+                last = graph.call_function(aten.slice_copy.Tensor, (hidden, axis, -1))
             last.meta = dict(first.meta)
             for reader in {first, *scales} & hidden.users.keys():
                 reader.replace_input_with(hidden, last)
             for view in (each for each in path if name_of(each) == "view_copy"):
                 shape = view.meta["val"].shape
-                view.update_arg(1, [-1, *[1] * (len(shape) - 2), shape[-1]])
+                leading = [-1, *[1] * (len(shape) - 2)]
+                view.update_arg(1, [*(leading if axis else reversed(leading)), shape[-1]])
         graph.eliminate_dead_code()
         # This works out the new shapes.
         return super().call(graph_module)
@@ -98,8 +107,10 @@ def cut_like(logits: Any, returned: Any) -> Any:
     value = returned.meta.get("val") if isinstance(returned, Node) else None
     if not (isinstance(value, torch.Tensor) and isinstance(logits, torch.Tensor)):
         return logits
-    is_cut = value.dim() == logits.dim() == 3 and str(value.shape[1]) == "1"
-    return logits[:, -1:] if is_cut else logits
+    if not value.dim() == logits.dim() == 3:
+        return logits
+    first, second = (slice(-1 if str(size) == "1" else 0, None) for size in value.shape[:2])
+    return logits[first, second]
 
 
 class LastLogitsFix(Fix):
@@ -115,10 +126,14 @@ class LastLogitsFix(Fix):
         return {op.id for op in record.ops if op.op in products}
 
     def fits(self, node: Node, record: Record) -> bool:
-        if not is_over_vocabulary(node):
-            return False
-        return any(
-            node in path_to_logits(each) for each in node.graph.output_node().all_input_nodes
+        return is_over_vocabulary(node) and any(node in path for path, _ in heads(node.graph))
+
+    def advice_for(self, node: Node) -> str:
+        path, axis = next(each for each in heads(node.graph) if node in each[0])
+        length = example_size(path[0].meta["val"].shape[axis])
+        return (
+            f"Axis {axis} of the output holds the positions, {length} in the example. The fix "
+            "computes the last alone, so that this axis has a length of 1."
         )
 
     def apply(self, recipe: Recipe) -> Recipe:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass, PassResult
 from torch.fx import GraphModule, Node
 
@@ -11,6 +12,12 @@ from explorer.backends.calls import Call
 from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
+
+
+def readers(value: Node) -> list[Node]:
+    """The nodes that read this value's memory. In the emitted program a view is not a copy."""
+    views = (user for user in value.users if user.target == exir_ops.edge.aten.view_copy.default)
+    return [*value.users, *(each for view in views for each in readers(view))]
 
 
 class Rewrite(ExportPass):

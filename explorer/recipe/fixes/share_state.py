@@ -8,6 +8,7 @@ from executorch.exir.passes import MemoryPlanningPass
 from explorer.backends.calls import Call
 from explorer.errors import WrongValue
 from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.fixes.init_buffers import InitBuffers, needs_starting_values
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 
@@ -28,7 +29,9 @@ class ShareState(Fix):
             == len({each.state for each in state})
         )
         is_reachable = not any(each.partition for holders in apart for each in holders)
-        if apart and names_are_clear and is_reachable and _own_planner(recipe):
+        # Loading a method would set the shared state back to a start that is stored.
+        has_start = needs_starting_values(record) or InitBuffers.name in recipe.fixes
+        if apart and names_are_clear and is_reachable and not has_start and _own_planner(recipe):
             yield cls()
 
     def apply(self, recipe: Recipe) -> Recipe:

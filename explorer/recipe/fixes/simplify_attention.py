@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.flows import with_guards_of
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 
@@ -32,31 +34,44 @@ def plain_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """Attention with an ordinary softmax. Rows that are masked whole are found from the mask."""
+    # torch's own decomposition computes half precision in float32.
+    dtype, wide = query.dtype, torch.promote_types(query.dtype, torch.float32)
+    query, key, value = query.to(wide), key.to(wide), value.to(wide)
     if enable_gqa:
         key = key.repeat_interleave(query.size(-3) // key.size(-3), -3)
         value = value.repeat_interleave(query.size(-3) // value.size(-3), -3)
     factor = query.size(-1) ** -0.5 if scale is None else scale
     scores = batched_product(query * factor, key.transpose(-2, -1))
     has_keys = None
-    if is_causal:
-        seen = torch.ones(query.size(-2), key.size(-2), dtype=torch.bool).tril()
-        scores = scores + torch.where(seen, 0.0, -torch.inf).to(scores.dtype)
-    elif attn_mask is not None:
+    if attn_mask is not None:
         if attn_mask.dtype == torch.bool:
-            attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(scores.dtype)
+            attn_mask = torch.where(attn_mask, 0.0, -torch.inf)
+        attn_mask = attn_mask.to(wide)
         has_keys = attn_mask.amax(-1, keepdim=True) > -torch.inf
         scores = scores + torch.where(has_keys, attn_mask, 0.0)
+    elif is_causal:
+        seen = torch.ones(query.size(-2), key.size(-2), dtype=torch.bool, device=key.device).tril()
+        scores = scores + torch.where(seen, 0.0, -torch.inf).to(wide)
     weights = scores.softmax(-1)
     if dropout_p:
         weights = torch.dropout(weights, dropout_p, True)
     result = batched_product(weights, value)
-    return result if has_keys is None else result * has_keys.to(result.dtype)
+    return (result if has_keys is None else result * has_keys.to(wide)).to(dtype)
 
 
 def simplify_attention(program: ExportedProgram) -> ExportedProgram:
-    attention = torch.ops.aten.scaled_dot_product_attention.default
-    simplified: ExportedProgram = program.run_decompositions({attention: plain_attention})
-    return simplified
+    """Decompose each attention. Its result gets other strides, so views become reshapes."""
+    aten = torch.ops.aten
+    # With no writes left, it makes no difference whether a view copies.
+    functional = program.run_decompositions({})
+    for module in functional.graph_module.modules():
+        if isinstance(module, GraphModule):
+            for node in module.graph.nodes:
+                if node.target in (aten.view.default, aten._unsafe_view.default):
+                    node.target = aten.reshape.default
+            module.recompile()
+    table = {aten.scaled_dot_product_attention.default: plain_attention}
+    return with_guards_of(program, functional.run_decompositions(table))
 
 
 class SimplifyAttention(Fix):

@@ -6,14 +6,39 @@ from typing import Any
 
 import torch
 from executorch.exir.dialects._ops import ops as exir_ops
+from executorch.exir.tensor import dim_order_from_stride
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.utils import _pytree as pytree
 
 from explorer.backends.calls import Call
+from explorer.fx import marks
+from explorer.fx.nodes import is_op
 from explorer.recipe.fixes.fix import Fix
-from explorer.recipe.fixes.rewrite import Rewrite
+from explorer.recipe.fixes.rewrite import Rewrite, readers
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
+
+
+def has_one_vector(put: Node) -> bool:
+    """Whether an `index_put` replaces rows along one axis of a tensor of fixed size."""
+    args: Any = put.args
+    _, indices, values, *accumulate = args
+    given = [each.meta["val"] for each in indices if each is not None]
+    if any(accumulate) or put.kwargs.get("accumulate") or len(given) != 1:
+        return False
+    is_vector = given[0].dim() <= 1 and given[0].dtype in (torch.int64, torch.int32)
+    is_fixed = all(isinstance(size, int) for size in put.meta["val"].shape)
+    return is_vector and is_fixed and values.meta["val"].dtype == put.meta["val"].dtype
+
+
+def overwrites_nothing_needed(update: Node, whole: Node) -> bool:
+    """Whether all else that reads the old values, through any view, runs before this update."""
+    write_back = (torch.ops.aten.copy_.default, whole)
+    reading = [each for each in readers(whole) if (each.target, each.args[0]) != write_back]
+    reading.remove(update)
+    is_read_once = pytree.tree_leaves(update.args).count(whole) == 1
+    return is_read_once and all(each is not update and each < update for each in reading)
 
 
 class UpdatesForInPlace(Rewrite):
@@ -25,7 +50,7 @@ class UpdatesForInPlace(Rewrite):
     def fits(self, node: Node) -> bool:
         aten = exir_ops.edge.aten
         if node.target == aten.index_put.default:
-            return self._has_one_vector(node)
+            return has_one_vector(node)
         if node.target == aten.where.self:
             return self._one_position(node) is not None
         if node.target != aten.slice_scatter.default:
@@ -71,16 +96,6 @@ class UpdatesForInPlace(Rewrite):
 
     def _is_fixed(self, node: Node) -> bool:
         return all(isinstance(size, int) for size in node.meta["val"].shape)
-
-    def _has_one_vector(self, node: Node) -> bool:
-        args: Any = node.args
-        _, indices, values, *accumulate = args
-        given = [each.meta["val"] for each in indices if each is not None]
-        if any(accumulate) or node.kwargs.get("accumulate") or len(given) != 1:
-            return False
-        is_vector = given[0].dim() <= 1 and given[0].dtype in (torch.int64, torch.int32)
-        same_dtype = values.meta["val"].dtype == node.meta["val"].dtype
-        return is_vector and same_dtype and self._is_fixed(node)
 
     def replacement(self, node: Node) -> Node:
         aten, shape = exir_ops.edge.aten, list(node.meta["val"].shape)
@@ -131,6 +146,86 @@ class UpdatesForInPlace(Rewrite):
         )
 
 
+class PutsInPlace(Rewrite):
+    """Replaces a write-back, and the `index_put`s that lead to it, with writes to the buffer.
+
+    It runs in `to_executorch`, where the order of the calls is final. Upstream's
+    `run_reinplace_pass` takes every `index_put`, even one that its kernel refuses or whose old
+    values are returned or read through a view.
+    """
+
+    def fits(self, node: Node) -> bool:
+        return node.target == torch.ops.aten.copy_.default and bool(self._puts(node))
+
+    def replacement(self, node: Node) -> Node:
+        puts = self._puts(node)
+        for put in puts:
+            args: Any = put.args
+            whole, indices, values = args[:3]
+            with put.graph.inserting_before(put):
+                indices = [
+                    index and self._from_the_front(put, index, size)
+                    for index, size in zip(indices, put.meta["val"].shape, strict=False)
+                ]
+            put.target = exir_ops.edge.aten.index_put_.default
+            put.args, put.kwargs = (whole, indices, values), {}
+        return puts[0]
+
+    def _puts(self, write_back: Node) -> list[Node]:
+        """The updates from the last to the first; none unless all can be made in place."""
+        args: Any = write_back.args
+        buffer, value = args[:2]
+        # What is returned must not change with the next write.
+        if any(user.op == "output" for user in value.users):
+            return []
+        puts = []
+        while self._suits_the_kernel(value) and overwrites_nothing_needed(value, value.args[0]):
+            puts.append(value)
+            value = value.args[0]
+        return puts if value is buffer else []
+
+    def _suits_the_kernel(self, node: Node) -> bool:
+        if node.target != exir_ops.edge.aten.index_put.default or not has_one_vector(node):
+            return False
+        args: Any = node.args
+        axis, index = next(pair for pair in enumerate(args[1]) if pair[1] is not None)
+        whole, values, shape = (
+            args[0].meta["val"],
+            args[2].meta["val"],
+            list(node.meta["val"].shape),
+        )
+        shape[axis : axis + 1] = index.meta["val"].shape
+        is_full = values.dim() == whole.dim() == len(shape)
+        return (
+            is_full
+            and statically_known_true(sym_eq(list(values.shape), shape))
+            and all(
+                list(dim_order_from_stride(each.stride())) == list(range(each.dim()))
+                for each in (whole, values)
+            )
+        )
+
+    def _from_the_front(self, put: Node, index: Node, size: int) -> Node:
+        """The kernel refuses a negative index. One that is out of range stays so."""
+        aten = exir_ops.edge.aten
+        if self._is_never_negative(index):
+            return index
+        is_negative = self.add(put, aten.lt.Scalar, index, 0)
+        wrapped = self.add(put, aten.add.Scalar, index, size)
+        return self.add(put, aten.where.self, is_negative, wrapped, index)
+
+    def _is_never_negative(self, value: Any) -> bool:
+        """Whether it is made of counts and numbers from zero up, as a slice's indices are."""
+        aten = exir_ops.edge.aten
+        made = value.meta["val"] if isinstance(value, Node) else value
+        if not isinstance(made, torch.Tensor):
+            return statically_known_true(made >= 0)
+        counts = value.target in (aten.arange.start_step, aten.add.Scalar, aten.mul.Scalar)
+        return (
+            counts and "alpha" not in value.kwargs and all(map(self._is_never_negative, value.args))
+        )
+
+
 class WriteInPlace(Fix):
     name = "write_in_place"
     advice = "The fix writes only the new part, in place."
@@ -144,14 +239,20 @@ class WriteInPlace(Fix):
         return updates & super().works_on(record)
 
     def fits(self, node: Node, record: Record) -> bool:
-        """Upstream's pass takes every `index_put`, and one that its kernel refuses is fatal."""
-        rewrite, index_put = UpdatesForInPlace(), exir_ops.edge.aten.index_put.default
-        others = node.graph.find_nodes(op="call_function", target=index_put)
-        return all(map(rewrite.fits, (node, *others)))
+        """A buffer is written in place only if each of its updates can be."""
+        own = next(each.updates for each in record.constants if marks.op_id(node) in each.updates)
+        updates = [each for each in node.graph.nodes if is_op(each) and marks.op_id(each) in own]
+        is_returned = pytree.tree_leaves(node.graph.output_node().args).count(updates[-1]) > 1
+        return not is_returned and all(map(self._can_be_in_place, updates))
+
+    def _can_be_in_place(self, update: Node) -> bool:
+        is_choice = update.target == exir_ops.edge.aten.where.self
+        whole = update.all_input_nodes[-1 if is_choice else 0]
+        return UpdatesForInPlace().fits(update) and overwrites_nothing_needed(update, whole)
 
     def apply(self, recipe: Recipe) -> Recipe:
         return dataclasses.replace(
             recipe,
             extra_passes=(*recipe.extra_passes, Call(UpdatesForInPlace, pasted=True)),
-            emit_settings={**recipe.emit_settings, "run_reinplace_pass": True},
+            emit_passes=(*recipe.emit_passes, Call(PutsInPlace, pasted=True)),
         )
