@@ -308,7 +308,7 @@ class Encoding(nn.Module):
         return x.sum()
 
 
-def test_a_scale_for_each_row_is_not_a_wrong_state():
+def test_quantised_methods_that_share_state_keep_their_own_weights_and_row_scales():
     torch.manual_seed(0)
     shared = nn.ModuleDict({"project": nn.Linear(32, 32), "head": nn.Linear(32, 32)})
     shared.requires_grad_(False).register_buffer("cache", torch.zeros(8, 32))
@@ -324,6 +324,30 @@ def test_a_scale_for_each_row_is_not_a_wrong_state():
     )
     assert claim(run, "state").status == "yes"
     assert run.numerics.query("step == 1").sqnr_db.min() > 30
+
+
+def test_methods_are_loaded_as_an_app_loads_them():
+    class Total(nn.Module):
+        def __init__(self, total, adds):
+            super().__init__()
+            self.adds = adds
+            self.register_buffer("total", total)
+
+        def forward(self, x):
+            if self.adds:
+                self.total.add_(x)
+                return x * 1.5
+            return torch.where(x > 0, self.total.abs(), x)
+
+    total = torch.full((4,), 5.0)
+    programs = {
+        name: torch.export.export(Total(total, name == "add"), (torch.ones(4),))
+        for name in ("add", "read")
+    }
+    fixes = ["share_state", "init_buffers"]
+    run = explore(programs, until="verify", backend="portable", fixes=fixes)
+    assert (claim(run, "state").status, run.failure.cause) == ("no", "state_reset")
+    assert "load every method before" in run.findings.advice[0]
 
 
 def test_the_search_for_a_wrong_op_stops_when_its_time_is_up():

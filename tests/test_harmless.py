@@ -45,7 +45,7 @@ def claims(run):
 def test_any_example_gives_the_users_own_bytes(tmp_path, args):
     run = explore(Difference, args, "verify", backend="portable", pte=tmp_path / "m.pte")
     assert (tmp_path / "m.pte").read_bytes() == plain_edge(Difference, args).to_executorch().buffer
-    assert run.failure is None
+    assert (run.failure and run.failure.kind) == ("input" if args[0] is args[1] else None)
     assert ("input_repeated" in set(run.findings.kind)) == (args[0] is args[1])
 
 

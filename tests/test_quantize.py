@@ -9,7 +9,7 @@ import torch
 from executorch.backends.vulkan.quantizer import vulkan_quantizer
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass
-from support import explore, find, pasted, plain_edge, quantized, statuses
+from support import QUICK, explore, find, pasted, plain_edge, quantized, statuses
 from torch import nn
 from torchao.quantization import Int8DynamicActivationIntxWeightConfig, quantize_
 from torchao.quantization.granularity import PerGroup
@@ -98,13 +98,18 @@ def run():
     return explore(Net(), ARGS, "benchmark", quantize="int8", profile=False, **arguments)
 
 
+def sqnr_of_scores(wanted, got):
+    centred = (each - each.mean(-1, keepdim=True) for each in (wanted, got))
+    return float(min(compute_error(wanted, got), compute_error(*centred)))
+
+
 def test_accuracy_is_that_of_the_program_against_float_on_every_input(run):
     model, plain = Net(), plainly("xnnpack", "int8", Net())
     inputs = [ARGS, *batches(2, seed=2)]
     with torch.no_grad():
         wanted, got = (torch.stack([each(*args) for args in inputs]) for each in (model, plain))
     [row] = run.accuracy.itertuples()
-    assert row.eager_sqnr_db == pytest.approx(float(compute_error(wanted, got)), abs=0.01)
+    assert row.eager_sqnr_db == pytest.approx(sqnr_of_scores(wanted, got), abs=0.01)
     assert (row.source, row.inputs, row.sqnr_db) == (
         "measured",
         3,
@@ -122,7 +127,9 @@ def test_a_folded_batch_norm_raises_no_false_alarm(run):
     layers = run.quantization.set_index("module")
     assert list(layers.index) == ["conv", "first", "second", "third", "head"]
     assert layers.loc["conv", ["weight_sqnr_db", "local_sqnr_db", "accumulated_sqnr_db"]].min() > 30
-    assert layers.accumulated_sqnr_db["head"] == pytest.approx(run.accuracy.eager_sqnr_db[0])
+    assert layers.accumulated_sqnr_db["head"] == pytest.approx(
+        run.accuracy.eager_sqnr_db[0], abs=0.5
+    )
     assert "error" not in set(run.findings.severity)
     weight = Net().head.weight.detach()
     step = (weight.abs().amax(1, keepdim=True) / 127).clamp(min=2**-12)
@@ -188,11 +195,63 @@ def test_a_backends_fault_is_told_from_loss_by_quantising():
 
     model = nn.Sequential(nn.Linear(WIDTH, 8))
     model.register_forward_hook(lambda module, args, result: result.sin())
-    run = explore(model, ARGS, "verify", quantize="int8", transform_passes=[Negated()])
+    run = explore(
+        model, ARGS, "verify", quantize="int8", calibration=DATA, transform_passes=[Negated()]
+    )
     claims = run.claims.set_index("claim")
     assert list(claims.status[["matches", "accuracy"]]) == ["no", "no"]
     assert "the backend loses the rest" in claims.detail["accuracy"]
     assert "lossy_layers" not in set(run.findings[run.findings.severity == "error"].kind)
+
+
+@pytest.mark.parametrize(
+    ("example", "more", "why"),
+    [
+        (ARGS, {}, "also calibrated the model"),
+        (
+            ARGS,
+            {"calibration": [*DATA, ARGS], "check_inputs": DATA[:2]},
+            "also calibrated the model",
+        ),
+        ((torch.zeros(2, 4, WIDTH),), {"calibration": DATA}, "is a placeholder"),
+        ((torch.zeros(2, 4, WIDTH),), {"quantize": "int8_dynamic"}, "is a placeholder"),
+    ],
+)
+def test_calibration_data_and_placeholders_show_no_accuracy(example, more, why):
+    run = explore(small(), example, "quantize", **{"quantize": "int8"} | more)
+    status, detail = run.claims.set_index("claim").loc["accuracy"]
+    assert (status, why in detail, run.accuracy.held_out.any()) == ("unchecked", True, False)
+
+
+def test_scales_from_an_example_of_zeros_are_judged_on_the_real_inputs_alone():
+    zeros = (torch.zeros(2, 4, WIDTH),)
+    run = explore(small(), zeros, "verify", quantize="int8", check_inputs=DATA)
+    plain, x = quantized(small(), zeros, is_per_channel=True), torch.cat([x for (x,) in DATA])
+    with torch.no_grad():
+        expected = sqnr_of_scores(small()(x), torch.cat([plain(*each) for each in DATA]))
+    assert run.claims.set_index("claim").status["accuracy"] == "no"
+    assert run.accuracy.inputs[0] == len(DATA)
+    assert run.accuracy.sqnr_db[0] == pytest.approx(expected, abs=0.5)
+
+
+def test_min_metric_chooses_the_layers_to_keep_in_float():
+    held_out, model = batches(12, seed=3), Net(3000)
+    goal = {"calibration": DATA, "check_inputs": held_out, "metric": "top1", "min_metric": 0.9}
+    run = explore(model, ARGS, "quantize", quantize="int8", **goal)
+    assert "top-1 agreement is" in repr(run).splitlines()[0]
+    fix = run.findings.set_index("kind").fix["lossy_layers"]
+    cured = explore(model, ARGS, "verify", quantize="int8", fixes=[fix], **goal)
+    assert run.accuracy.metric[0] < 0.9 <= cured.accuracy.metric[0]
+    assert cured.accuracy.metric[0] == pytest.approx(cured.accuracy.top1_agreement[0])
+    assert cured.claims.set_index("claim").status["accuracy"] == "yes"
+
+
+def test_optimize_does_not_quantise_on_an_example_of_zeros():
+    zeros = (torch.zeros(2, WIDTH),)
+    result = explorer.optimize(small(), zeros, min_sqnr_db=20, profile=False, **QUICK)
+    assert result.best is result.baseline
+    assert set(result.trials.outcome) == {"baseline", "not judged"}
+    assert "is a placeholder" in result.verdict
 
 
 def test_calibration_takes_dicts_and_dynamic_sizes_and_holds_no_batch():
@@ -230,7 +289,10 @@ def test_calibration_takes_dicts_and_dynamic_sizes_and_holds_no_batch():
         ({"fixes": ["keep_float:second"]}, "needs quantize"),
         ({"reference": nn.Linear(WIDTH, 3)}, r"reference returns \(float32\[2, 4, 3\]\)"),
         ({"reference": nn.Linear(5, 3)}, "does not take the example"),
-        ({"quantize": "int8", "metric": "cosine"}, "metric must be a function"),
+        ({"quantize": "int8", "metric": "cosine"}, "unknown metric 'cosine'"),
+        ({"quantize": "int8", "min_metric": 0.9}, "min_metric needs a metric"),
+        ({"quantize": "int8", "metric": "top1", "min_metric": 99}, "a share from 0 to 1"),
+        ({"generated_inputs": -1}, "generated_inputs must be a count"),
     ],
 )
 def test_bad_input_is_refused_before_any_export(monkeypatch, arguments, words):
@@ -257,9 +319,10 @@ def test_watch_keeps_the_float_model_of_each_flow_and_changes_no_byte():
     assert buffers == script()[1]
     for run, model, in_float in zip(watched.runs, models, (small(), Net(3)), strict=True):
         with torch.no_grad():
-            expected = float(compute_error(in_float(*ARGS), model(*ARGS)))
+            expected = sqnr_of_scores(in_float(*ARGS), model(*ARGS))
         assert run.accuracy.eager_sqnr_db[0] == pytest.approx(expected, abs=0.01)
         assert run.quantization.alone_sqnr_db.notna().any()
+        assert run.accuracy.held_out.all()
     assert "by XNNPACKQuantizer; calibrated on 6 batches" in watched.runs[0].stages.detail[1]
 
 

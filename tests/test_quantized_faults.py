@@ -54,7 +54,9 @@ def test_the_top_finding_gives_the_cause_the_line_and_a_cure_that_works(
 
 def test_a_lost_channel_fails_the_claim_though_the_whole_output_scores_well():
     detector = case("quant_detector_concat")
-    run = explore(*detector.build()[:2], "quantize", reference=detector.build_float()[0])
+    model, (x,), _ = detector.build()
+    others = [x.flip(-1)]
+    run = explore(model, x, "quantize", reference=detector.build_float()[0], check_inputs=others)
     assert run.accuracy.sqnr_db[0] > 40 > 1 > run.accuracy.worst_channel_sqnr_db[0]
     assert run.claims.set_index("claim").status["accuracy"] == "no"
     assert list(run.findings.severity) == ["error"]

@@ -134,7 +134,7 @@ def _nothing_gained(search: Search) -> str:
     if not outcomes:
         if search.ending == "finished":
             return "Nothing helps: no fix applies to what this model spends its time on."
-        return "No fix was tried to the end."
+        return "No fix was tried to the end." if search.trials[1:] else "No fix was tried."
     if search.ending != "finished" or "not judged" in outcomes:
         return f"No gain was shown by the {candidates} tried so far."
     return f"Nothing helped: of {candidates}, none beat the model as it is."

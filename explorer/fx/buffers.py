@@ -1,6 +1,6 @@
 """The buffers that programs write to: which are one, how each is updated, and their values."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import torch
@@ -92,23 +92,23 @@ def starting_from(program: ExportedProgram, values: Mapping[str, Any]) -> Export
     return twin
 
 
-def with_own_state(programs: Programs, *, shared: bool, by_name: bool = False) -> Programs:
+def with_own_state(programs: Programs, *, shared: bool, by_name: Collection[str] = ()) -> Programs:
     """Copies that can be run. If `shared`, a tensor that several hold stays one tensor.
 
-    With `by_name`, so do buffers of one name, as ExecuTorch's `share_mutable_buffers` has it.
+    So does each buffer in `by_name`, as ExecuTorch's `share_mutable_buffers` has it. Only those
+    that are written to belong there: a quantiser gives every method's weights the same names.
     """
     twins = all_detached(programs)
     copies: dict[Hashable, torch.Tensor] = {}
     for twin in twins.values():
         if not shared:
             copies = {}
-        buffers = set(twin.graph_signature.buffers)
         for held in (twin.state_dict, twin.constants):
             for name, tensor in held.items():
                 if type(tensor) is not torch.Tensor:
                     continue
                 keys = [identity(tensor)]
-                if by_name and name in buffers:
+                if name in by_name:
                     keys.append((name, tensor.shape))
                 known = next((copies[key] for key in keys if key in copies), None)
                 held[name] = tensor.detach().clone() if known is None else known

@@ -7,7 +7,7 @@ import torch
 
 from explorer.fx import nodes
 from explorer.record.graph import Input
-from explorer.record.measurements import InputMismatch
+from explorer.record.measurements import Check, InputMismatch
 from explorer.record.run import Record
 
 
@@ -47,6 +47,19 @@ def _tensor_mismatches(spec: Input, number: int, value: torch.Tensor) -> Iterato
             f"and the program expects {_order_name(order)}"
         )
         yield InputMismatch(spec.method, number, "memory_order", text)
+
+
+def unlike_repeats(record: Record, call: Check, values: list[Any]) -> Iterator[InputMismatch]:
+    """The inputs that differ in this call, and that were one tensor in the example."""
+    exported = [each for each in record.inputs if each.method == call.method]
+    given = {each.name: value for each, value in zip(exported, values, strict=True)}
+    for each in exported:
+        if each.same_as and not given[each.name].equal(given[each.same_as]):
+            text = (
+                f"`{each.same_as}` and `{each.name}` differ. The example passed one tensor as "
+                "both, so export took them for one input"
+            )
+            yield InputMismatch(call.method, call.input, "repeated", text)
 
 
 def unusual_orders(record: Record, method: str) -> Iterator[InputMismatch]:

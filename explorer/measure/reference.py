@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import pickle
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +74,7 @@ class EagerModel:
 
     @contextlib.contextmanager
     def in_sequence(
-        self, *, shared: bool = True, by_name: bool = False
+        self, *, shared: bool = True, by_name: Collection[str] = ()
     ) -> Iterator[dict[str, Any]]:
         """One copy of the model, by method. The arguments are those of `with_own_state`."""
         with _as_exported():

@@ -166,7 +166,8 @@ class Trial:
 
     def _refused(self, error: ChildFailed) -> None:
         record = self.record
-        unloadable = self.harness.why_not_loaded(self.method)
+        is_hung = isinstance(error, ChildHung)
+        unloadable = None if is_hung else self.harness.why_not_loaded(self.method)
         failure = unloadable or runtime_errors.describe(
             record, "verify", "execute", self.method, error
         )
@@ -210,6 +211,9 @@ class Trial:
         if unfit := next((m for m in self.mismatches if m.kind != "memory_order"), None):
             unnoticed = f"{failure.message} The runtime did not check the input, and ran."
             self._blame_input(unfit, dataclasses.replace(failure, message=unnoticed))
+            return
+        if repeated := next(inputs.unlike_repeats(self.record, self._blank, self.values), None):
+            self._blame_input(repeated, failure)
             return
         if self.mismatches:
             values = inputs.in_exported_order(self.record, self.method, self.values)

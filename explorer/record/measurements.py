@@ -120,7 +120,7 @@ class Divergence:
 class InputMismatch:
     method: str
     input: int
-    kind: Literal["bound", "memory_order", "signature", "example_order"]
+    kind: Literal["bound", "memory_order", "signature", "example_order", "repeated"]
     message: str
     symbol: str | None = None
     generated: bool = False

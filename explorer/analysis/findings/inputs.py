@@ -35,15 +35,15 @@ def find(index: Index) -> Iterator[Finding]:
             message=f"In {name}, {mismatch.message}.",
             remedy=Remedy(_ADVICE[mismatch.kind]),
         )
-    order_is_blamed = any(each.kind == "example_order" for each in record.mismatches)
+    blamed = {each.kind for each in record.mismatches}
     for each in record.inputs:
-        if each.same_as:
+        if each.same_as and "repeated" not in blamed:
             yield _warning(
                 "repeated",
                 f"The example passes one tensor twice, as `{each.same_as}` and `{each.name}`. "
                 "Export takes them for one input, so the program is wrong whenever they differ.",
             )
-        if each.has_unusual_order and not order_is_blamed:
+        if each.has_unusual_order and "example_order" not in blamed:
             yield _warning(
                 "example_order",
                 f"The example's `{each.name}` is stored in axis order {list(each.dim_order or ())}"

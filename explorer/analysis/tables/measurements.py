@@ -36,6 +36,9 @@ class NumericsRow:
 def numerics_rows(index: Index) -> Iterator[NumericsRow]:
     simulated = index.record.simulated_checks
     for check in (*index.record.checks, *index.step_checks, *simulated):
+        # The others are in `generated_inputs`. Their scale is not that of the user's data.
+        if check.generated and check.ok is not False:
+            continue
         yield NumericsRow(
             method=check.method,
             input=check.input,
@@ -65,6 +68,7 @@ class GeneratedRow:
     purpose: str
     values: str
     ok: bool | None
+    sqnr_db: float | None
     detail: str
 
 
@@ -82,6 +86,7 @@ def generated_rows(index: Index) -> Iterator[GeneratedRow]:
             purpose=each.purpose,
             values="; ".join(map(str, each.values)),
             ok=worst.ok if worst else None,
+            sqnr_db=min((c.sqnr_db for c in own if c.sqnr_db is not None), default=None),
             detail=worst.detail if worst else each.skipped,
         )
 

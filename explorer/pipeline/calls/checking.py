@@ -76,7 +76,8 @@ class _Sequence:
 
     def run(self) -> None:
         harness, record = self._harness, self._record
-        by_name = bool(record.program and record.program.shares_state)
+        written = {each.name for each in record.constants if each.kind == "mutated buffer"}
+        by_name = written if record.program and record.program.shares_state else ()
         with harness.eager.in_sequence(by_name=by_name) as models:
             self._play(InEager(harness, models, self._steps))
         harness.steps_ran = self._is_given and len(self._results) == len(self._steps)

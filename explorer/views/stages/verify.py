@@ -73,6 +73,7 @@ def _generated(index: Index) -> Tab | None:
         Column("input", "int", lambda row: row.input),
         Column("tries", "code", lambda row: row.purpose, key=True),
         Column("result", "status", lambda row: match_or_wrong(row.ok) or "skipped", key=True),
+        Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
         Column("made of", "text", lambda row: row.values),
         Column("note", "text", lambda row: row.detail),
     ]
