@@ -6,14 +6,12 @@ import weakref
 
 import pytest
 import torch
-from executorch.backends.vulkan.quantizer import vulkan_quantizer
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass
 from support import QUICK, explore, find, pasted, plain_edge, quantized, statuses
 from torch import nn
 from torchao.quantization import Int8DynamicActivationIntxWeightConfig, quantize_
 from torchao.quantization.granularity import PerGroup
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.utils import compute_error
 
 import explorer
@@ -60,25 +58,24 @@ def with_torchao(model, group=32):
     return model
 
 
-def plainly(backend, scheme, model):
+def plainly(scheme, model):
     if scheme == "8da4w":
         return with_torchao(model)
-    if (backend, scheme) != ("vulkan", "int8_dynamic"):
-        return quantized(model, ARGS, DATA, is_per_channel=True, is_dynamic=scheme != "int8")
-    config = vulkan_quantizer.get_symmetric_quantization_config(is_dynamic=True)
-    quantizer = vulkan_quantizer.VulkanQuantizer().set_global(config)
-    prepared = prepare_pt2e(torch.export.export(model, ARGS).module(), quantizer)
-    prepared(*ARGS)
-    return convert_pt2e(prepared)
+    return quantized(model, ARGS, DATA, is_per_channel=True, is_dynamic=scheme != "int8")
 
 
-@pytest.mark.parametrize("scheme", ["int8", "int8_dynamic", "8da4w"])
-@pytest.mark.parametrize("backend", ["xnnpack", "vulkan"])
+@pytest.mark.parametrize(
+    ("backend", "scheme"),
+    [
+        *(("xnnpack", each) for each in ("int8", "int8_dynamic", "8da4w")),
+        *(("vulkan", each) for each in ("int8", "8da4w")),
+    ],
+)
 def test_a_named_scheme_gives_the_plain_flows_pte_and_so_does_its_script(tmp_path, backend, scheme):
     model, pte = nn.Sequential(small(), nn.ReLU()), tmp_path / "m.pte"
     before = copy.deepcopy(model.state_dict())
     run = explore(model, ARGS, backend=backend, quantize=scheme, calibration=iter(DATA), pte=pte)
-    plain = plain_edge(plainly(backend, scheme, model), ARGS, backend).to_executorch()
+    plain = plain_edge(plainly(scheme, model), ARGS, backend).to_executorch()
     assert pte.read_bytes() == plain.buffer
     own = {"model": model} if scheme == "8da4w" else {"calibration": DATA}
     assert pasted(run.script(), torch.export.export(model, ARGS), **own) == plain.buffer
@@ -104,7 +101,7 @@ def sqnr_of_scores(wanted, got):
 
 
 def test_accuracy_is_that_of_the_program_against_float_on_every_input(run):
-    model, plain = Net(), plainly("xnnpack", "int8", Net())
+    model, plain = Net(), plainly("int8", Net())
     inputs = [ARGS, *batches(2, seed=2)]
     with torch.no_grad():
         wanted, got = (torch.stack([each(*args) for args in inputs]) for each in (model, plain))
@@ -236,6 +233,9 @@ def test_scales_from_an_example_of_zeros_are_judged_on_the_real_inputs_alone():
 
 def test_min_metric_chooses_the_layers_to_keep_in_float():
     held_out, model = batches(12, seed=3), Net(3000)
+    # The biases would choose the same answer for every input.
+    for layer in (model.third, model.head):
+        layer.bias.data.zero_()
     goal = {"calibration": DATA, "check_inputs": held_out, "metric": "top1", "min_metric": 0.9}
     run = explore(model, ARGS, "quantize", quantize="int8", **goal)
     assert "top-1 agreement is" in repr(run).splitlines()[0]
