@@ -44,9 +44,10 @@ def what_was_tried(index: Index) -> Iterator[str]:
         yield f"{axis} also at {units.listing(list(map(str, sorted(own))), 8)}"
     if excused := next((e for e in index.own_checks if e.ok and e.detail), None):
         yield f"in output {excused.output} on {excused.input_name}, {excused.detail}"
-    if skipped := [each for each in record.generated if each not in tried]:
-        purposes = units.listing(list(dict.fromkeys(each.purpose for each in skipped)), 3)
-        yield f"{units.count(len(skipped), 'generated input')} could not be judged ({purposes})"
+    if large := [each.purpose for each in record.generated if each.is_too_large]:
+        yield f"no time or memory for {units.listing(large, 3)}"
+    if skipped := len(record.generated) - len(tried) - len(large):
+        yield f"eager could not judge {units.count(skipped, 'more generated input')}"
     yield from map(str, record.cut_outputs)
 
 

@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Interpreter, Node
 
+from explorer.fx import nodes
 from explorer.fx.programs import cloned, user_outputs
 
 # Runs one call in place of the interpreter, given its node and its arguments' values.
@@ -40,8 +41,17 @@ def node_values(
             return result
 
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        Recording(program.graph_module).run(*cloned(arguments), enable_io_processing=False)
+        own = arguments if _writes_to_nothing(program) else cloned(arguments)
+        Recording(program.graph_module).run(*own, enable_io_processing=False)
     return values
+
+
+def _writes_to_nothing(program: ExportedProgram) -> bool:
+    """Whether each call is an op that is known to leave its arguments alone."""
+    calls = (node for node in program.graph.nodes if nodes.is_op(node))
+    schemas = (getattr(nodes.aten_target(node.target), "_schema", None) for node in calls)
+    # A batch norm in training mode updates its statistics, and its schema does not say so.
+    return all(each and not each.is_mutable and "batch_norm" not in each.name for each in schemas)
 
 
 def outputs_of(

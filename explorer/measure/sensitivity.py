@@ -29,6 +29,7 @@ _ABSOLUTELY_INEXACT = {
 
 # These choose among values, and no kernel promises which of two equal ones.
 _SELECTIONS = ("argmax", "argmin", "max", "min", "topk", "sort", "argsort", "kthvalue", "median")
+_PRODUCTS, _LARGE = ("linear", "mm", "addmm"), 2**16
 _ROUNDINGS = ("round", "floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod")
 
 
@@ -118,8 +119,11 @@ class _Nudger:
             return self._a_step_off(function(*args, **kwargs))
         if role or not nodes.is_op(node) or traits.moves_data(node) or _gathers(node):
             return function(*args, **kwargs)
+        spared = _large_factor(args) if units.short_op(name) in _PRODUCTS else None
         args, kwargs = pytree.tree_map_only(
-            torch.Tensor, lambda tensor: self._nudged(node, tensor), (args, kwargs)
+            torch.Tensor,
+            lambda each: each if each is spared else self._nudged(node, each),
+            (args, kwargs),
         )
         if _selects(node) and "dim" in nodes.arguments_by_name(node):
             return self._with_ties_broken_anew(node, args, kwargs)
@@ -149,8 +153,7 @@ class _Nudger:
         return order[result] if torch.is_tensor(result) else (result[0], order[result[1]])
 
     def _nudged(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
-        # Masks, counts and positions are exact, and a nudged `1 - mask` would be multiplied by 1e9.
-        if not _is_float(tensor) or (tensor.is_floating_point() and tensor.equal(tensor.round())):
+        if _is_exact(tensor):
             return tensor
         factor = self._noise(tensor).mul_(self._arithmetic(node, tensor).nudge).add_(1)
         # It may be the largest weight, so a plain one gets no further copy.
@@ -176,6 +179,19 @@ class _Nudger:
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _is_exact(tensor: torch.Tensor) -> bool:
+    """Masks, counts and positions are, and a nudged `1 - mask` would be multiplied by 1e9."""
+    return not _is_float(tensor) or (tensor.is_floating_point() and tensor.equal(tensor.round()))
+
+
+def _large_factor(args: tuple[Any, ...]) -> torch.Tensor | None:
+    """A large weight, which is slow to nudge. Nudging the other factor moves each term as far."""
+    factors = sorted((e for e in args if torch.is_tensor(e) and e.dim() > 1), key=torch.numel)
+    if len(factors) != 2 or factors[1].numel() < _LARGE or _is_exact(factors[0]):
+        return None
+    return factors[1] if factors[1] is not factors[0] else None
 
 
 def _gathers(node: Node) -> bool:

@@ -25,7 +25,6 @@ _SPREADS, _NARROW_SPREADS, _NO_SPREAD = (1.0, 4.0, 16.0), (1.0, 2.0, 4.0), (1.0,
 _SECONDS, _IN_INPUTS = 30.0, 8
 # The comparison holds about eight float64 copies of a value.
 _BYTES_AN_ELEMENT = 64
-_NO_ROOM = "there was too little time or memory for this size"
 
 
 def try_generated_inputs(
@@ -108,7 +107,7 @@ class _Generator:
         if self._fits(point):
             self._try(point, Variation())
         else:
-            self._keep(dataclasses.replace(self._planned(point, Variation()), skipped=_NO_ROOM))
+            self._keep(dataclasses.replace(self._planned(point, Variation()), is_too_large=True))
 
     def _try(self, point: Point | None, variation: Variation) -> None:
         if self._has_failed:
@@ -128,7 +127,7 @@ class _Generator:
                 self._run(trial)
                 self._note_cost(point, time.monotonic() - started)
                 return
-            refusal = refusal or dataclasses.replace(generated, skipped=why)
+            refusal = refusal or dataclasses.replace(generated, refusal=why)
         if refusal:
             self._keep(refusal)
 

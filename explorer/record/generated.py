@@ -57,7 +57,8 @@ class GeneratedInput:
     Attributes:
         number: The `input` of its checks.
         sizes: The dynamic axes that differ from the example's, such as `{"x.shape[0]": 32}`.
-        skipped: Why it was not compared, as when eager refuses it.
+        refusal: Why eager could not judge it, if it could not.
+        is_too_large: There was too little time or memory to run it.
     """
 
     method: str
@@ -65,7 +66,8 @@ class GeneratedInput:
     seed: int
     values: tuple[MadeUpValue, ...]
     sizes: dict[str, int] = field(default_factory=dict)
-    skipped: str = ""
+    refusal: str = ""
+    is_too_large: bool = False
 
     @property
     def purpose(self) -> str:

@@ -11,6 +11,8 @@ from explorer.analysis.tables.columns import Private
 from explorer.analysis.tables.registry import run_table
 from explorer.record.ratios import Ratio
 
+_NO_ROOM = "there was too little time or memory for this size"
+
 
 @dataclass(frozen=True, kw_only=True)
 class NumericsRow:
@@ -87,7 +89,7 @@ def generated_rows(index: Index) -> Iterator[GeneratedRow]:
             values="; ".join(map(str, each.values)),
             ok=worst.ok if worst else None,
             sqnr_db=min((c.sqnr_db for c in own if c.sqnr_db is not None), default=None),
-            detail=worst.detail if worst else each.skipped,
+            detail=worst.detail if worst else each.refusal or _NO_ROOM,
         )
 
 
