@@ -88,7 +88,7 @@ class Caches(nn.Module):
         self.newer.copy_(self.ring * 2)
         oldest = self.older + 1
         self.older.copy_(before.view(4, 3))
-        raw = self.ring.sin() + self.summed
+        raw = self.ring.view(-1).sin().view(4, 3) + self.summed
         patched = raw.index_put((at,), x * 3)
         return raw, patched, old.sin() + self.viewed.view(-1), self.returned, oldest
 

@@ -169,6 +169,10 @@ class PutsInPlace(Rewrite):
                 ]
             put.target = exir_ops.edge.aten.index_put_.default
             put.args, put.kwargs = (whole, indices, values), {}
+            # The planner gives a view of an in-place result memory that nothing writes to.
+            for view in list(put.users):
+                if view.target == exir_ops.edge.aten.view_copy.default:
+                    view.replace_input_with(put, node.all_input_nodes[0])
         return puts[0]
 
     def _puts(self, write_back: Node) -> list[Node]:
