@@ -5,7 +5,8 @@
 Each measurement has a process of its own, and the two sides take turns at going first. Importing
 torch and ExecuTorch and loading the model are not timed. Memory is the peak of the proportional
 set sizes, summed over the process and its children. Sampling it takes time, so it has runs of its
-own: those of the model `linears`. A `warm` case times the second lowering in its process.
+own: those of the model `linears`. A `warm` case times the second lowering in its process. For
+`checks` in place of UNTIL, the other side is the explorer too, with verify held to the example.
 """
 
 import argparse
@@ -27,6 +28,7 @@ CASES = (
     "minilm:xnnpack:benchmark",
     "distilgpt2:xnnpack:benchmark",
     "linears:xnnpack:benchmark",
+    "minilm:xnnpack:checks",
     "minilm:xnnpack:emit:warm",
     "distilgpt2:xnnpack:emit:warm",
     "minilm:xnnpack:benchmark:warm",
@@ -84,10 +86,16 @@ def measure(side: str, name: str, backend: str, until: str, warm: str = "") -> d
 
     runs = []
 
-    def explored() -> None:
-        runs.append(explorer.explore(model, args, backend=backend, until=until))
+    last, settings = "benchmark" if until == "checks" else until, {}
+    if (until, side) == ("checks", "plain"):
+        settings["generated_inputs"] = 0
+        importlib.import_module("explorer.pipeline.verify").check_second_call = lambda _: None
 
-    work = explored if side == "explorer" else lambda: plain(model, args, backend, until)
+    def explored() -> None:
+        runs.append(explorer.explore(model, args, backend=backend, until=last, **settings))
+
+    is_ours = side == "explorer" or until == "checks"
+    work = explored if is_ours else lambda: plain(model, args, backend, until)
     found = {"seconds": [timed(work) for _ in range(2 if warm else 1)][-1]}
     assert all(run.gaps.empty and run.failure is None for run in runs)
     if until == "tag" and side == "plain":

@@ -142,7 +142,7 @@ def test_a_branch_on_the_length_is_found_from_its_guard(test, more, served):
     shapes = ({0: Dim.DYNAMIC(min=2, max=32)},)
     run = explore(Branching(test), torch.randn(12, 3), "verify", dynamic_shapes=shapes, **more)
     assert (run.failure.cause, run.failure.line) == ("size_guard", line_of(HERE, "self.test(x"))
-    assert f"serves only `x.shape[0]` of {served}." in run.findings.message[0]
+    assert f"only these sizes of `x.shape[0]`: {served}." in run.findings.message[0]
     assert not test(len(run.generated_input()["x"]))
 
 
@@ -152,8 +152,9 @@ def test_int_of_a_size_is_wrong_with_no_check_input_and_its_cure_is_right(tmp_pa
     model, args, shapes = module.build()
     run = explore(model, args, "verify", dynamic_shapes=shapes, pte=tmp_path / "m.pte")
     assert run.failure.line == line_of(module, "else int(")
-    assert "of 16 and 17." in run.failure.explanation
+    assert ": 16 and 17." in run.failure.explanation
     assert "size // 2" in run.findings.advice[0]
+    assert "Outputs: wrong (shape [1, 2, 4, 8] where" in repr(run)
     for width in (15, 16, 17, 18):
         x = torch.randn(1, 2, 4, width)
         assert (in_runtime(tmp_path / "m.pte", x).shape == model(x).shape) == (width in (16, 17))
@@ -170,7 +171,7 @@ def test_with_no_model_to_try_a_guard_is_a_warning_and_matches_is_unchecked(tmp_
     for given, line in ((program, line_of(module, "else int(")), (tmp_path / "m.pt2", None)):
         run = explore(given, until="verify")
         found = run.findings.query("kind == 'size_guard'").iloc[0]
-        assert "`x.shape[3]` of 16 and 17" in found.message
+        assert "`x.shape[3]`: 16 and 17" in found.message
         assert line is None or found.line == line
         assert claim(run, "matches").status == "unchecked"
 
@@ -186,7 +187,7 @@ def test_a_guard_and_a_missing_maximum_are_findings_before_anything_runs():
     run = explore(Short(), torch.randn(12, 3), "emit", dynamic_shapes=({0: Dim.AUTO},))
     found = run.findings.set_index("kind")
     assert found.line["size_guard"] == line_of(HERE, "# the branch")
-    assert "of 9 to 12" in found.message["size_guard"]
+    assert ": 9 to 12" in found.message["size_guard"]
     assert "`x.shape[0]` over 12" in found.message["axis_capped"]
 
 

@@ -23,8 +23,8 @@ _MATCHES = {
 }
 _STOOD_IN = "It lowers, runs and matches the exported graph, which stood in for the model."
 _LEFT_UNCHECKED = {
-    "accuracy": "It is quantised, and its accuracy against float was not checked.",
     "state": "Its state across calls was not checked.",
+    "accuracy": "It is quantised, and its accuracy against float was not checked.",
 }
 
 
@@ -108,6 +108,8 @@ def _what_was_shown(index: Index) -> list[str]:
     sentences = [_how_it_compares(index), *(f"{each}." for each in record.cut_outputs[:1])]
     unchecked = [claim.claim for claim in claimed.values() if claim.status == "unchecked"]
     sentences += (text for name, text in _LEFT_UNCHECKED.items() if name in unchecked)
+    if record.quantization and not record.quantization.can_be_judged:
+        sentences.append("That needs real check_inputs which did not calibrate it.")
     if (state := claimed.get("state")) and state.status == "yes" and index.record.calls:
         sentences.append(f"That holds over {len(index.record.calls.steps)} calls in a row.")
     if (accuracy := claimed.get("accuracy")) and accuracy.status == "yes":

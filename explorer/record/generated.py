@@ -97,6 +97,6 @@ class SizeGuard:
 
     def __str__(self) -> str:
         return (
-            f"Export assumed `{self.condition}`, which ExecuTorch does not check, so the program "
-            f"serves only `{self.axis}` of {self.served}."
+            f"Export assumed `{self.condition}`, which ExecuTorch does not check. The program "
+            f"serves only these sizes of `{self.axis}`: {self.served}."
         )

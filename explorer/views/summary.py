@@ -12,7 +12,7 @@ from explorer.analysis.index import Index
 from explorer.analysis.quantization import scores
 from explorer.analysis.state import buffers, tokens_equal
 from explorer.record import units
-from explorer.record.measurements import Timing
+from explorer.record.measurements import Check, Timing
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import Record
 from explorer.views import schema
@@ -62,14 +62,17 @@ def _stats(index: Index) -> Iterator[Stat]:
     if found and (sqnr := worst_sqnr(found.accuracy)) is not None:
         basis = "measured" if found.measured else "simulated"
         if not found.can_be_judged:
-            basis += "; no held-out input"
+            basis += ", not held out"
         yield Stat(label="SQNR against float", value=units.decibels(sqnr), note=basis)
+    elif unlike := _without_a_distance(index):
+        yield Stat(label="Outputs", value="wrong", note=unlike.detail)
     elif known.max_abs_error is not None:
         wrong = is_wrong(index)
         note = "outside tolerance" if wrong else "within tolerance"
         yield Stat(label="Largest error", value=units.number(known.max_abs_error), note=note)
     if found:
         basis = f"on {units.count(found.input_count, 'input')}"
+        basis += "" if found.can_be_judged else ", not held out"
         yield from (
             Stat(label=n.capitalize(), value=v, note=basis) for n, v in scores(found).items()
         )
@@ -78,6 +81,12 @@ def _stats(index: Index) -> Iterator[Stat]:
     own = [each for each in record.timings if each.contender == record.contender]
     labelled = [each for each in own if each.label][:_MOST_STEPS]
     yield from (_pace(record, each) for each in labelled or own[:1])
+
+
+def _without_a_distance(index: Index) -> Check | None:
+    """A wrong output whose fault no error measures, as with another shape or a NaN."""
+    wrong = (e for e in (*index.own_checks, *index.step_checks) if e.ran and e.ok is False)
+    return next((each for each in wrong if each.max_abs_error is None or each.nan_mismatches), None)
 
 
 def _state_stats(index: Index) -> Iterator[Stat]:
