@@ -226,7 +226,7 @@ def test_shared_state_with_a_start_gets_advice_on_loading_and_neither_fix():
     assert not {"share_state", "init_buffers"} & set(apart.fix)
     assert "Load every method before calling any" in apart.advice["unshared_state"]
     both = explore(methods(5.0), backend="portable", fixes=["share_state", "init_buffers"])
-    assert "state_reset_on_load" in set(both.findings.kind)
+    assert "state_reset" in set(both.findings.kind)
 
 
 class Sized(nn.Module):

@@ -88,6 +88,9 @@ def _runs(index: Index) -> Claim:
     record, checks = index.record, index.own_checks
     if refused := next((check for check in (*checks, *index.step_checks) if not check.ran), None):
         return Claim("runs", "no", f"on {_input_name(index, refused)}: {refused.detail}")
+    if absent := evidence.absent_calls(index):
+        why = f"{absent[0].partition} calls {absent[0].kind}, which its runtime does not have"
+        return Claim("runs", "no", why)
     failure = record.failure
     if record.is_wrong_in_simulation:
         return Claim("runs", "unchecked", "no runtime here has its backend")

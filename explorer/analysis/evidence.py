@@ -6,6 +6,16 @@ from collections.abc import Iterator
 from explorer.analysis.index import Index
 from explorer.record import units
 from explorer.record.measurements import Check
+from explorer.record.passes import DelegateNode
+
+# By backend class: the ops that its partitioner takes, and that its runtime does not register.
+_NOT_IN_THE_RUNTIME = {"VulkanBackend": ("quantized_decomposed.dequantize_per_channel.default",)}
+
+
+def absent_calls(index: Index) -> list[DelegateNode]:
+    """The calls in delegates on which loading aborts. They are known with no runtime at hand."""
+    absent = {e.id: _NOT_IN_THE_RUNTIME.get(e.backend_class, ()) for e in index.record.partitions}
+    return [each for each in index.record.delegate_nodes if each.kind in absent[each.partition]]
 
 
 def why_unproven(index: Index) -> str | None:

@@ -79,8 +79,10 @@ def _stages(index: Index, *, has_figures_to_judge: bool) -> Result:
 
 
 def _unverified(index: Index) -> Iterator[Result]:
-    """This machine could run the program and was asked to, yet nothing was compared."""
+    """Fails a program that cannot load, or that was run here and shown nothing of."""
     verify, claimed = index.record.stage("verify"), claims(index)
+    if claimed["runs"].status == "no" and not index.record.failure:
+        yield Result("runs", False, claimed["runs"].detail)
     if not verify.reached or verify.status not in ("ok", "skipped"):
         return
     if claimed["runs"].status == "unchecked":

@@ -40,7 +40,7 @@ def headline(index: Index) -> Headline:
     record, claimed = index.record, claims(index)
     if running := record.stages_that_are("running"):
         return Headline("plain", f"Working on {running[0].stage}…")
-    failed = record.failure is not None or claimed["matches"].status == "no"
+    failed = bool(record.failure) or "no" in (claimed["runs"].status, claimed["matches"].status)
     sentences = [_what_failed(index)] if failed else []
     if interrupted := record.stages_that_are("interrupted"):
         sentences.append(f"Interrupted during {interrupted[0].stage}.")
@@ -68,6 +68,8 @@ def headline(index: Index) -> Headline:
 def _what_failed(index: Index) -> str:
     """With no failure, the run was interrupted while it sought the first wrong op."""
     record, failure = index.record, index.record.failure
+    if failure is None and evidence.absent_calls(index):
+        return "It lowers, and its backend's runtime cannot load it."
     if failure and failure.cause == "size_guard":
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "does not run"
         return f"It lowers for the example's size, and {goes} at other sizes."

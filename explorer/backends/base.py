@@ -6,7 +6,7 @@ and ExecuTorch only inside its methods.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from explorer.backends.blobs import Blob, ReadBytes
 from explorer.backends.calls import Call
@@ -64,6 +64,7 @@ class Backend(Adapter):
         scales_each_row: A dynamically quantised `linear` gets a scale for each row of its input,
             where the graph asks for one scale in all.
         schemes: The names that `quantize` may be, of `int8`, `int8_dynamic` and `8da4w`.
+        withdrawn_schemes: Why it does not take a scheme that a user may expect of it.
     """
 
     backend_id = ""
@@ -76,6 +77,7 @@ class Backend(Adapter):
     hook_targets: tuple[Target, ...] = ()
     can_keep_on_cpu = False
     scales_each_row = False
+    withdrawn_schemes: ClassVar[dict[str, str]] = {}
     takes_leftovers = False
     runs_alone = False
     schemes: tuple[str, ...] = ()

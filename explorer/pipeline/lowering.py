@@ -28,6 +28,7 @@ def prepared(recipe: Recipe, programs: Programs) -> Programs:
     """The programs after the recipe's rewrites, with the kernels that it needs loaded."""
     for module in recipe.modules:
         importlib.import_module(module)
+    programs = recipe.with_state_marked(programs)
     # torchao quantises the model itself, so its rewrites come afterwards.
     return (
         programs if recipe.quantizing and recipe.quantizing.config else rewritten(recipe, programs)

@@ -69,7 +69,7 @@ def _named(scheme: str, backends: Sequence[Backend]) -> Quantizing:
     if backend is None:
         own = dict.fromkeys(name for each in backends for name in each.schemes)
         instead = f"Choose from: {', '.join(own)}; or pass" if own else "Pass"
-        why = getattr(backends[0], "withdrawn_schemes", {}).get(scheme)
+        why = backends[0].withdrawn_schemes.get(scheme)
         lead = " ".join(filter(None, (f"{backends[0].name} has no scheme {scheme!r}.", why)))
         raise WrongValue(f"{lead} {instead} a PT2E Quantizer or a torchao config as quantize.")
     if scheme == "8da4w":

@@ -7,7 +7,7 @@ from explorer.analysis.findings.finding import Finding
 from explorer.analysis.findings.inputs import for_guard
 from explorer.analysis.findings.quantized_layers import cause_of_failure
 from explorer.analysis.findings.remedy import Remedy, remedy, rewrite_for
-from explorer.analysis.findings.state import MAKE_IT_A_BUFFER, to_share_state
+from explorer.analysis.findings.state import AGAINST_A_RESET, MAKE_IT_A_BUFFER, to_share_state
 from explorer.analysis.index import Index
 from explorer.analysis.reduction import reduction_sentence
 from explorer.record import units
@@ -28,10 +28,6 @@ _NO_GRAD = Suggestion(
     by_hand="Export and lower under `torch.no_grad()`.",
     fix="no_grad",
     advice="The fix lowers it under `torch.no_grad()`.",
-)
-_LOAD_FIRST = (
-    "Have the app load every method before it calls any. Or start the state at zero, and leave "
-    "out `init_buffers`."
 )
 _NEEDS_OUT_VARIANT = "Register an out variant for the op, or write it with ops that have one."
 _NEEDS_KERNEL = "Write that line with other ops, or link a kernel for it into your runtime."
@@ -187,7 +183,7 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     if failure.cause == "unshared_state":
         return to_share_state(index)
     if failure.cause == "state_reset":
-        return Suggestion(_LOAD_FIRST)
+        return Suggestion(AGAINST_A_RESET)
     if failure.cause == "size_guard":
         return Suggestion(for_guard(index.record.size_guards[0]))
     if failure.cause == "needs_no_grad":

@@ -3,13 +3,12 @@
 import difflib
 from collections.abc import Iterator
 
+from explorer.analysis import evidence
 from explorer.analysis.findings.finding import Finding
 from explorer.analysis.findings.remedy import Remedy
 from explorer.analysis.index import Index
 from explorer.record import units
 from explorer.record.graph import Site
-
-_NOT_IN_VULKAN = "quantized_decomposed.dequantize_per_channel.default"
 
 
 def absent_ops(index: Index) -> Iterator[Finding]:
@@ -29,11 +28,8 @@ def absent_ops(index: Index) -> Iterator[Finding]:
 
 
 def _unloadable(index: Index) -> Iterator[Finding]:
-    """Vulkan's partitioner takes this op, and its runtime registers no operator for it."""
     record = index.record
-    vulkan = {each.id for each in record.partitions if each.backend_class == "VulkanBackend"}
-    calls = [n for n in record.delegate_nodes if n.partition in vulkan and n.kind == _NOT_IN_VULKAN]
-    if not calls:
+    if not (calls := evidence.absent_calls(index)):
         return
     op_ids = tuple(dict.fromkeys(op_id for call in calls for op_id in call.op_ids))
     sites = (record.ops[op_id].site for op_id in op_ids)
@@ -42,7 +38,7 @@ def _unloadable(index: Index) -> Iterator[Finding]:
         kind="missing_delegate_op",
         severity="error",
         message=(
-            f"The program will abort on load: {calls[0].partition} calls {_NOT_IN_VULKAN}, which "
+            f"The program will abort on load: {calls[0].partition} calls {calls[0].kind}, which "
             "Vulkan's runtime does not have."
         ),
         remedy=Remedy(

@@ -20,6 +20,7 @@ _LOAD_FIRST = (
     "Load every method before calling any, as with `Module::load_method`: each load writes the "
     "stored starting values over the shared state."
 )
+AGAINST_A_RESET = f"{_LOAD_FIRST} Or let the state start at zero, and store nothing."
 _IN_PLACE = Suggestion(
     by_hand=(
         "Write it with `index_put_`, with one vector of indices and values of the full shape, and "
@@ -69,20 +70,20 @@ def _reset_by_loading(index: Index) -> Iterator[Finding]:
         if (writer.name in stored or writer.all_zero is False)
         and any(e.method != writer.method and record.shares(writer, e) for e in each.holders)
     ]
-    if not reset:
+    if not reset or (record.failure and record.failure.cause == "state_reset"):
         return
     names, site = (
         units.listing([e.name for e in reset], 3),
         record.site_of_writers(reset[0].writers),
     )
     yield Finding(
-        kind="state_reset_on_load",
+        kind="state_reset",
         severity="warning",
         message=(
             f"The methods share {names}. With the starting value stored in the file, a method "
             "that is loaded at its first call undoes what the others have written."
         ),
-        remedy=Remedy(f"{_LOAD_FIRST} Or let the state start at zero, and store nothing."),
+        remedy=Remedy(AGAINST_A_RESET),
         file=site.file,
         line=site.line,
     )

@@ -59,7 +59,7 @@ def fault(record: Record) -> TrialOutcome | None:
         return "interrupted"
     if is_wrong(Index(record)):
         return "wrong"
-    if record.failure or claimed["lowers"].status != "yes":
+    if record.failure or claimed["lowers"].status != "yes" or claimed["runs"].status == "no":
         return "failed"
     return "inaccurate" if is_too_lossy(record) else None
 
