@@ -207,6 +207,41 @@ def test_state_in_a_closure_shows_on_a_second_call():
     assert "state" not in set(steady.claims.claim)
 
 
+def test_a_bare_file_is_called_twice_too(tmp_path):
+    class Counting(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    explore(Counting(), torch.randn(4), pte=tmp_path / "m.pte")
+    run = explore(tmp_path / "m.pte", torch.randn(4), "verify", reference=Counting())
+    assert claim(run, "state").status == "no"
+
+
+def test_a_nan_that_the_model_discards_excuses_no_fault():
+    model = Apply(lambda x: torch.where(x > 0, x.log(), 0) + nn.functional.relu6(x))
+    no_cap = Swap(EDGE.hardtanh.default, EDGE.relu.default)
+    run = faulty(model, torch.linspace(-1, 1, 64), no_cap, search_seconds=0)
+    assert claim(run, "matches").status == "no"
+
+
+def test_a_failure_on_a_generated_input_is_reduced_with_that_input():
+    model, no_cap = nn.Sequential(nn.ReLU6(), nn.Softplus()), CapIsLost()
+    x = torch.linspace(-1, 1, 64)
+    found = explorer.reduce(model, x, backend="portable", transform_passes=[no_cap], progress=False)
+    assert list(found.original.reduction.op) == ["aten.hardtanh.default"]
+    assert found.confirmed
+
+
+class CapIsLost(ExportPass):
+    def call_operator(self, op, args, kwargs, meta):
+        if op == ops.edge.aten.hardtanh.default:
+            op, args = ops.edge.aten.relu.default, args[:1]
+        return super().call_operator(op, args, kwargs, meta)
+
+
 class Pairs(nn.Module):
     def forward(self, x):
         x = nn.functional.normalize(x, dim=-1)
@@ -348,7 +383,7 @@ def test_methods_are_loaded_as_an_app_loads_them():
     fixes = ["share_state", "init_buffers"]
     run = explore(programs, until="verify", backend="portable", fixes=fixes)
     assert (claim(run, "state").status, run.failure.cause) == ("no", "state_reset")
-    assert "load every method before" in run.findings.advice[0]
+    assert "Load every method before" in run.findings.advice[0]
 
 
 def test_the_search_for_a_wrong_op_stops_when_its_time_is_up():

@@ -261,3 +261,4 @@ def test_vulkan_refuses_dynamic_int8_by_name_and_reports_it_from_any_other_sourc
     run = explore(model, args, backend="vulkan", quantize=own, pte=pte)
     for each in (run, explorer.explore(pte, until="emit", progress=False)):
         assert each.findings.set_index("kind").severity["missing_delegate_op"] == "error"
+        assert each.claims.set_index("claim").status["runs"] == "no"

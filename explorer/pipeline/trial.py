@@ -23,7 +23,7 @@ from explorer.record.run import Failure
 
 _RIGHT_IN_ORDER = "The same values in the exported order give the right result."
 _TOO_SENSITIVE = "eager's own result moves as far when its arithmetic is slightly inexact"
-_UNDEFINED = "the model computes a NaN or an integer that overflows on the way"
+_UNDEFINED = "the outputs depend on a NaN, or on an integer that overflows"
 
 
 class Trial:

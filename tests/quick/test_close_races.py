@@ -2,13 +2,18 @@
 
 import dataclasses
 import itertools
+from types import SimpleNamespace
 
 import pytest
 from records import Lowered
 
 from explorer.analysis.search import verdict
 from explorer.measure.in_turn import Rounds, in_turn
+from explorer.measure.worker import ChildFailed
+from explorer.pipeline import benchmark
+from explorer.pipeline.calls.plans import Cycle, PlannedCall
 from explorer.pipeline.optimizing import choices
+from explorer.pipeline.settings import Settings
 from explorer.record.generated import GeneratedInput
 from explorer.record.measurements import Check, Timing
 from explorer.record.search import InTurn, Search, Trial
@@ -70,3 +75,18 @@ def test_a_candidate_is_held_to_the_baselines_error_on_generated_inputs(db, outc
         return Lowered().set(checks=(example, other), generated=generated).record
 
     assert choices.changes_the_numbers(in_half(60), in_half(db)) == outcome
+
+
+def test_an_error_of_the_gpu_profiler_is_a_gap_and_loses_no_timing():
+    def ask(*_, **__):
+        raise ChildFailed("Failed to capture any CUDA events", "")
+
+    record, settings = Lowered().record, Settings()
+    harness = SimpleNamespace(
+        record=record, settings=settings, program=SimpleNamespace(device="cuda")
+    )
+    entrants = [benchmark._Entrant("xnnpack", SimpleNamespace(ask=ask), True)]
+    race = benchmark._Race(harness, Cycle([PlannedCall("forward", ((), {}))], [[0]]), entrants)
+    assert race._gpu_ms() == {}
+    assert [gap.what for gap in record.gaps] == ["The GPU activity of xnnpack"]
+    assert record.failure is None

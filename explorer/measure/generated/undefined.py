@@ -1,5 +1,6 @@
 """Finds where a made-up input leads a model to values on which kernels need not agree."""
 
+import math
 from typing import Any
 
 import torch
@@ -19,25 +20,22 @@ def is_finite(values: Any) -> bool:
 
 
 def has_undefined_values(program: ExportedProgram, inputs: list[Any]) -> bool:
-    """Whether the graph makes a NaN, or converts a float to an integer that cannot hold it."""
-    found = False
+    """Whether the outputs depend on a NaN, or on a float that its integer dtype cannot hold.
 
-    def call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        nonlocal found
+    One that the model discards, as in `where(x > 0, x.log(), 0)`, does not count.
+    """
+
+    def with_others(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function: Any = node.target
         result = function(*args, **kwargs)
-        name = units.short_op(nodes.op_name(node.target))
-        # These leave their memory as they found it.
-        if "empty" not in name:
-            found |= any(as_real(each).isnan().any() for each in nodes.tensors(result))
-        found |= name in _CASTS and _overflows(args[0], result)
+        if not isinstance(result, torch.Tensor):
+            return result
+        if result.is_floating_point():
+            return result.nan_to_num(1, math.inf, -math.inf) if result.isnan().any() else result
+        is_cast = units.short_op(nodes.op_name(node.target)) in _CASTS
+        if is_cast and args[0].is_floating_point() and result.dtype != torch.bool:
+            return result.where(args[0].trunc().double() == result.double(), result + 1)
         return result
 
-    outputs_of(program, inputs, call)
-    return found
-
-
-def _overflows(source: torch.Tensor, result: torch.Tensor) -> bool:
-    if not source.is_floating_point() or result.is_floating_point() or result.dtype == torch.bool:
-        return False
-    return not result.is_complex() and not source.trunc().double().equal(result.double())
+    exact, other = (outputs_of(program, inputs, each) for each in (None, with_others))
+    return not all(map(torch.equal, nodes.tensors(exact), nodes.tensors(other)))

@@ -8,7 +8,10 @@ from torch.export import ExportedProgram
 
 from explorer.backends import registry
 from explorer.backends.runtime import CannotRun
+from explorer.capture.hooks import observing
 from explorer.capture.observation import Observation
+from explorer.fx import nodes
+from explorer.fx.programs import cloned
 from explorer.measure.judge import Ancestry, Judge
 from explorer.measure.pte_runner import PteRunner
 from explorer.measure.tolerance import Tolerance, least_precise
@@ -18,14 +21,17 @@ from explorer.pipeline import verify
 from explorer.pipeline.bare.reading import Opened
 from explorer.pipeline.bare.workload import FileReference, FileWorkload
 from explorer.pipeline.beyond_example import try_generated_inputs
+from explorer.pipeline.calls.plans import PlannedCall
+from explorer.pipeline.calls.playing import InEager, played
 from explorer.pipeline.harness import Harness
 from explorer.pipeline.quantizing.float_form import is_quantized
 from explorer.pipeline.settings import Settings
-from explorer.pipeline.trial import Trial
+from explorer.pipeline.trial import Trial, first_wrong
 from explorer.recipe.recipe import Recipe
 from explorer.record import units
+from explorer.record.calls import CalledStep, Calls
 from explorer.record.graph import Suggestion
-from explorer.record.measurements import Check
+from explorer.record.measurements import OF_A_STEP, Check
 from explorer.record.quantization import LOST_DB
 from explorer.record.run import Failure, Gap
 
@@ -100,11 +106,34 @@ def verify_file(harness: FileHarness) -> str | None:
             FileTrial(harness, method, number, given).run()
         # Scales that were fitted to real data say nothing of made-up values.
         has_judge = method in harness.eager.methods and not harness.has_float_reference
-        if method in harness.methods_that_ran and has_judge:
+        if method in harness.methods_that_ran and has_judge and not record.failure:
+            with observing(record, "verify", f"A second call of {method}"):
+                _call_twice(harness, method)
+        if method in harness.methods_that_ran and has_judge and not record.calls:
             try_generated_inputs(harness, method, Trial.run, FileTrial)
     record.reference = harness.eager.reference
     verify.conclude(harness)
     return None
+
+
+def _call_twice(harness: FileHarness, method: str) -> None:
+    """Compare a second call on one load, which shows state that the file loses or never had."""
+    record, example = harness.record, harness.inputs[method][0]
+    steps = [PlannedCall(method, cloned(example)) for _ in range(2)]
+    trial = FileTrial(harness, method, OF_A_STEP, example, step=1)
+    try:
+        with harness.eager.in_sequence() as models:
+            trial.expect(InEager(harness, models, steps).up_to(1).outputs)
+    except Exception:
+        return  # The model takes only one such call.
+    checks = trial.compared(list(played(harness, harness.program, steps))[-1].outputs)
+    if (wrong := first_wrong(checks)) is None:
+        record.has_second_call = any(check.ok for check in checks)
+        return
+    inputs = ", ".join(map(nodes.value_text, trial.values))
+    record.calls = Calls((CalledStep(method, None, inputs),) * 2, checks, given=False)
+    failure = trial.symptom(wrong, record.calls.name_of(1))
+    record.fail(dataclasses.replace(failure, cause="wrong_state"))
 
 
 class FileTrial(Trial):
@@ -120,6 +149,10 @@ class FileTrial(Trial):
     def _judge_on(self, graph: ExportedProgram | None) -> Judge:
         tolerance = self.harness.settings.tolerance
         return Judge(self.record, graph, self.values, tolerance, self.harness.ancestry)
+
+    def expect(self, outputs: list[Any]) -> None:
+        """Compare with these, in place of what the reference gives when it is fresh."""
+        self._expected = outputs
 
     def why_eager_fails(self) -> str | None:
         if self.method in (methods := self.harness.eager.methods):
