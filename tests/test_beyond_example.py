@@ -83,6 +83,27 @@ def test_a_mask_that_hides_nothing_in_the_example_is_given_padding():
     assert mask.equal(mask.sort(descending=True).values)
 
 
+@pytest.mark.parametrize("fill", [torch.finfo(torch.float32).min, -1e9])
+def test_rows_that_are_masked_whole_excuse_no_fault(fill):
+    def attend(x, mask):
+        x = torch.where(mask[..., None], x, -x)
+        scores = torch.where(mask[:, None] & mask[..., None], 0, fill)
+        return nn.functional.scaled_dot_product_attention(x, x, x, scores)
+
+    class IgnoresTheFirstMask(ExportPass):
+        is_done = False
+
+        def call_operator(self, op, args, kwargs, meta):
+            if op == EDGE.where.self and not self.is_done:
+                self.is_done = True
+                return args[1]
+            return super().call_operator(op, args, kwargs, meta)
+
+    args = (torch.randn(3, 5, 8), torch.ones(3, 5, dtype=torch.bool))
+    run = faulty(Apply(attend), args, IgnoresTheFirstMask(), search_seconds=0)
+    assert run.numerics.ok.tolist() == [True, False]
+
+
 def test_an_input_that_eager_refuses_or_turns_into_nan_is_not_held_against_the_program():
     class Checked(nn.Module):
         def forward(self, x, ids):

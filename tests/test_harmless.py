@@ -55,8 +55,9 @@ def test_a_tensor_passed_twice_is_warned_of_and_its_program_is_the_wrong_one():
     assert list(run.numerics.ok) == [True, False]
     with explorer.watch("verify", progress=False) as watched:
         plain_edge(Difference, (X, X)).to_executorch()
-    for each in (run, watched.run):
-        assert "one tensor twice, as `inputs_0` and `inputs_1`" in repr(each)
+    assert "`inputs_0` and `inputs_1` differ. The example passed one tensor" in repr(run)
+    assert "one tensor twice, as `inputs_0` and `inputs_1`" in repr(watched.run)
+    assert claims(watched.run)["matches"] == "unchecked"
 
 
 def test_pte_may_not_be_the_model_file(tmp_path):

@@ -28,6 +28,11 @@ def why_unproven(index: Index) -> str | None:
         if all(check.vacuous for check in checks):
             words = " or ".join(dict.fromkeys(check.vacuous for check in checks))
             return f"output {output} of {method} is {words} on every input, which proves nothing"
+    # The exported graph takes the two for one input, just as the program does.
+    repeated = next((each for each in index.record.inputs if each.same_as), None)
+    if repeated and index.record.reference.kind != "model":
+        names = f"`{repeated.same_as}` and `{repeated.name}`"
+        return f"the example passed one tensor as {names}, and the model was not tried with two"
     for guard in index.record.size_guards:
         if guard.outcome == "untried" and guard.is_within_range:
             return (

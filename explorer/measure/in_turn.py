@@ -76,7 +76,7 @@ class Rivals:
             return turn
 
         def is_settled(results: list[list[list[float]]]) -> bool:
-            before, after = (tuple(map(sum, each)) for each in (results * 2)[-2:])
+            before, after = (tuple(map(sum, each)) for each in results[-2:])
             return not ratios.of_pairs(before, after).may_hide_a_gain
 
         turns = list(map(turn_of, self._programs))

@@ -156,6 +156,9 @@ class _Nudger:
         if _is_exact(tensor):
             return tensor
         factor = self._noise(tensor).mul_(self._arithmetic(node, tensor).nudge).add_(1)
+        # A mask's fill swallows the scores. Nudged, it would choose among them, or overflow.
+        if tensor.is_floating_point() and tensor.min() < (fill := _below_any_score(tensor.dtype)):
+            factor.masked_fill_(tensor < fill, 1)
         # It may be the largest weight, so a plain one gets no further copy.
         if tensor.dtype == factor.dtype and tensor.stride() == factor.stride():
             return factor.mul_(tensor)
@@ -184,6 +187,10 @@ def _is_float(value: Any) -> bool:
 def _is_exact(tensor: torch.Tensor) -> bool:
     """Masks, counts and positions are, and a nudged `1 - mask` would be multiplied by 1e9."""
     return not _is_float(tensor) or (tensor.is_floating_point() and tensor.equal(tensor.round()))
+
+
+def _below_any_score(dtype: torch.dtype) -> float:
+    return max(-1e8, torch.finfo(dtype).min / 2)
 
 
 def _large_factor(args: tuple[Any, ...]) -> torch.Tensor | None:
