@@ -25,7 +25,11 @@ from explorer.record import units
 from explorer.record.measurements import Timing
 from explorer.record.run import Gap
 
-_ROUNDS, _FEWEST_ROUNDS = 10, 3
+# `benchmark_seconds` holds ten rounds. Eight settle a clear race.
+_ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 10, 8, 3
+# Where the interval's ends are closer than this, the two are about level, and more rounds would
+# seldom say which is ahead.
+_LEVEL = 1.5
 _MOST_SAMPLES_A_ROUND = 100
 # Thread pools spin for a while after their work, and would slow the next contender.
 _SETTLE_SECONDS = 0.02
@@ -129,6 +133,12 @@ def _eager(harness: Harness, name: str) -> _Entrant:
     return entrant(saved, why, needs=container_modules(programs))
 
 
+def _needs_no_more_rounds(own: Timing, eager: Timing) -> bool:
+    speedup = eager.over(own)
+    is_level = len(own.round_sizes) >= _ROUNDS and speedup.high < _LEVEL * speedup.low
+    return is_level or own.keeps_up_with(eager) is not None
+
+
 class _Race:
     """One cycle's timed rounds.
 
@@ -206,14 +216,14 @@ class _Race:
         def is_settled(results: list[list[Any]]) -> bool:
             found = {(first, each.contender): each for first, each in timings(results)}
             return all(
-                found[first, self._record.contender].keeps_up_with(eager) is not None
+                _needs_no_more_rounds(found[first, self._record.contender], eager)
                 for (first, name), eager in found.items()
                 if name == "eager"
             )
 
         seconds = self._budget + _ROUNDS * len(entrants) * _SETTLE_SECONDS
         turns = [functools.partial(turn, each) for each in entrants]
-        return timings(in_turn(turns, Rounds(seconds, _FEWEST_ROUNDS, _ROUNDS), is_settled))
+        return timings(in_turn(turns, Rounds(seconds, _FEWEST_ROUNDS, _USUAL_ROUNDS), is_settled))
 
     def _timing(self, entrant: _Entrant, places: list[int], rounds: list[Any]) -> Timing:
         """`rounds` has what `Contender.sample` gave in each."""

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch.fx import Node
 
@@ -96,11 +96,14 @@ def _cut_outputs(harness: Harness) -> Iterator[CutOutput]:
             user_outputs(harness.artefacts.programs[method]), user_outputs(program), strict=False
         )
         for at, pair in enumerate(pairs):
-            before, after = (
-                nodes.first_output(e)[0] if isinstance(e, Node) else None for e in pair
-            )
-            if before and after and after.count(1) > before.count(1):
+            before, after = map(_example_shape, pair)
+            if after.count(1) > before.count(1):
                 yield CutOutput(LastLogitsFix.name, method, at, before, after)
+
+
+def _example_shape(output: Any) -> tuple[int, ...]:
+    value = output.meta.get("val") if isinstance(output, Node) else None
+    return tuple(map(nodes.example_size, getattr(value, "shape", ())))
 
 
 def _write_scripts(observation: Observation, recipe: Recipe, methods: list[str]) -> None:
