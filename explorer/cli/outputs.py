@@ -51,7 +51,9 @@ class Output:
             save(path)
         except OSError as error:
             raise WrongValue(f"{path} could not be written: {error.strerror or error}") from None
-        why = f", since {self.path.name} is not as the explorer wrote it" * (path != self.path)
+        why = (
+            "" if path == self.path else f", since {self.path.name} is not as the explorer wrote it"
+        )
         print(f"Wrote {path}{why}", file=sys.stderr)
         return path
 

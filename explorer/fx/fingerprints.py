@@ -25,6 +25,6 @@ def of_samples(inputs: Any) -> Iterator[bytes]:
 
 
 def _variety(tensor: torch.Tensor) -> tuple[int, float]:
-    """It does not depend on the order of the keywords. Positions vary in small steps."""
+    """Ranks data above masks and positions, whatever the order of the keywords."""
     head = tensor.detach().flatten()[:256].to(torch.complex128).abs()
     return min(3, head.unique().numel()), float(head.diff().abs().nan_to_num().sum())

@@ -180,7 +180,7 @@ class DynamicSizes:
 
     @functools.cached_property
     def guards(self) -> list[Guard]:
-        """Those on the inputs' sizes, in the order that tracing met them."""
+        """The guards on the inputs' sizes, in the order that tracing met them."""
         if not self.symbols:
             return []
         sources = (each for own in self._environment.var_to_sources.values() for each in own)
@@ -218,7 +218,7 @@ class DynamicSizes:
 
     @functools.cached_property
     def _shapes(self) -> Counter[tuple[str, ...]]:
-        """Those of all that the graph computes, with the scores that attention holds inside."""
+        """The shapes of all that the graph computes, with the scores inside each attention."""
         shapes: list[Any] = []
         for _, node in nodes.walk(self._program.graph_module):
             if node.op == "call_function":

@@ -185,7 +185,7 @@ def _is_float(value: Any) -> bool:
 
 
 def _is_exact(tensor: torch.Tensor) -> bool:
-    """Masks, counts and positions are, and a nudged `1 - mask` would be multiplied by 1e9."""
+    """Whether it is a mask, a count or a position. A nudged `1 - mask` may be multiplied by 1e9."""
     return not _is_float(tensor) or (tensor.is_floating_point() and tensor.equal(tensor.round()))
 
 

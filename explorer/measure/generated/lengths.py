@@ -50,7 +50,7 @@ class Lengths:
             )
 
     def along(self, symbol: Symbol) -> list[int]:
-        """Its ends and a size between; and the ends of what the guards allow, which eager takes."""
+        """Sizes to try: the declared ends, the ends of what the guards allow, and one between."""
         own = self.example[symbol.name]
         allowed = self._served(symbol, self.sizes.guards) or [own]
         # An odd size has a remainder in any kernel that works in blocks.

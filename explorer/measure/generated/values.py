@@ -142,7 +142,7 @@ def _for_floats(finite: torch.Tensor, variation: Variation) -> _Choice:
 
 
 def _for_a_constant(value: float, tensor: torch.Tensor, variation: Variation) -> _Choice:
-    """It may be a placeholder for data, or a mask that hides nothing."""
+    """Values for a constant, which may be a placeholder for data or a mask that hides nothing."""
     is_float = tensor.is_floating_point() or tensor.is_complex()
     if variation.gentle:
         near = sorted((value / 2, value)) if value else (0.0, 1.0)
@@ -162,7 +162,7 @@ def _for_a_constant(value: float, tensor: torch.Tensor, variation: Variation) ->
 
 
 def built(generated: GeneratedInput) -> dict[str, Any]:
-    """Its made-up arguments by name. `RandomState` gives the same numbers in every release."""
+    """The made-up arguments by name. `RandomState` gives the same numbers in every release."""
     chance = numpy.random.RandomState(generated.seed)
     return {each.name: _built(each, chance) for each in generated.values}
 
