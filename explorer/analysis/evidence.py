@@ -15,7 +15,8 @@ _NOT_IN_THE_RUNTIME = {"VulkanBackend": ("quantized_decomposed.dequantize_per_ch
 def absent_calls(index: Index) -> list[DelegateNode]:
     """The calls in delegates on which loading aborts. They are known with no runtime at hand."""
     absent = {e.id: _NOT_IN_THE_RUNTIME.get(e.backend_class, ()) for e in index.record.partitions}
-    return [each for each in index.record.delegate_nodes if each.kind in absent[each.partition]]
+    calls = index.record.delegate_nodes
+    return [each for each in calls if each.kind in absent.get(each.partition, ())]
 
 
 def why_unproven(index: Index) -> str | None:
