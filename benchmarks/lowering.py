@@ -56,7 +56,7 @@ def plain(model: Any, args: Any, backend: str, until: str) -> None:
     import torch
     from executorch.exir import to_edge_transform_and_lower
 
-    from explorer.pipeline.lowering import entry_arguments
+    from explorer.lower.lowering import entry_arguments
     from explorer.recipe.from_arguments import make_recipe
 
     arguments = entry_arguments(make_recipe(backend), ["forward"])
@@ -89,7 +89,7 @@ def measure(side: str, name: str, backend: str, until: str, warm: str = "") -> d
     last, settings = "benchmark" if until == "checks" else until, {}
     if (until, side) == ("checks", "plain"):
         settings["generated_inputs"] = 0
-        importlib.import_module("explorer.pipeline.verify").check_second_call = lambda _: None
+        importlib.import_module("explorer.measure.verify").check_second_call = lambda _: None
 
     def explored() -> None:
         runs.append(explorer.explore(model, args, backend=backend, until=last, **settings))

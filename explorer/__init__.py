@@ -6,7 +6,7 @@ Names are imported on first use, so that opening a saved run loads neither torch
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from explorer.record.interrupts import imports_uninterrupted
+from explorer.util.interrupts import imports_uninterrupted
 
 if TYPE_CHECKING:
     from explorer import panels, plots, samples
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from explorer.api.run import Run, load
     from explorer.api.sweeping import Sweep, sweep
     from explorer.api.watching import watch
+    from explorer.arguments import Step
     from explorer.panels.live import Explorer
-    from explorer.pipeline.calls.step import Step
     from explorer.record.etrun import RunFileError
 
 __all__ = [
@@ -38,7 +38,7 @@ _HOMES = {
     "api.run": ("Run", "load"),
     "api.sweeping": ("Sweep", "sweep"),
     "api.watching": ("watch",),
-    "pipeline.calls.step": ("Step",),
+    "arguments": ("Step",),
     "record.etrun": ("RunFileError",),
 }
 

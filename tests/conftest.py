@@ -13,8 +13,9 @@ from hypothesis import settings
 
 import explorer
 from explorer.analysis.gaps import gaps
-from explorer.capture.noise import root_logger_restored
-from explorer.measure import launcher, machine
+from explorer.capture.log_capture import root_logger_restored
+from explorer.devices import machine
+from explorer.devices.host import launcher
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -70,22 +71,25 @@ def launcher_outlives_each_test():
 
 
 @pytest.fixture(scope="session")
-def children_by_timeout():
-    from explorer.pipeline.children import Children
+def host_devices():
+    from explorer.devices.host.device import HostDevice
 
     with contextlib.ExitStack() as stack:
-        yield functools.cache(lambda timeout: stack.enter_context(Children(timeout)))
+        yield functools.cache(
+            lambda *key: stack.enter_context(contextlib.closing(HostDevice(*key)))
+        )
 
 
 @pytest.fixture(scope="module")
-def shared_children(children_by_timeout):
+def shared_children(host_devices):
     """Runs use the same children, as those of a search do. A new one imports the tests in 4 s."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("experiment", "harness"):
-            patch.setattr(
-                f"explorer.pipeline.{module}.Children",
-                lambda timeout: contextlib.nullcontext(children_by_timeout(timeout)),
-            )
+        patch.setattr(
+            "explorer.pipeline.results.open_device",
+            lambda settings: contextlib.nullcontext(
+                host_devices(settings.timeout, settings.threads)
+            ),
+        )
         yield
 
 

@@ -14,7 +14,7 @@ from support import ROOT, explore, plain_edge, statuses
 from explorer import samples
 from explorer.backends import registry
 from explorer.cli import main
-from explorer.measure import checkup
+from explorer.pipeline import checkup
 
 PLUGIN = """
 from explorer.backends import Backend, Call, Option

@@ -21,8 +21,8 @@ from torch import nn
 
 import explorer
 from explorer.cli import main
-from explorer.measure.worker import Worker
-from explorer.pipeline.racing import Packed
+from explorer.devices.host.worker import Worker
+from explorer.optimize.interleaved import Packed
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 

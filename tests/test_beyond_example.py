@@ -15,7 +15,7 @@ from torch import nn
 from torch.export import Dim
 
 import explorer
-from explorer.pipeline import beyond_example
+from explorer.measure import generated_inputs
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 EDGE, HERE = ops.edge.aten, sys.modules[__name__]
@@ -128,7 +128,7 @@ def test_a_dynamic_axis_is_tried_at_its_ends_and_between():
 
 
 def test_a_size_with_no_room_is_left_out_and_the_claim_says_so(monkeypatch):
-    monkeypatch.setattr(beyond_example, "_BYTES_AN_ELEMENT", 2**40 // 500)
+    monkeypatch.setattr(generated_inputs, "_BYTES_AN_ELEMENT", 2**40 // 500)
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("", (), {"available": 2**40}))
     run = explore(nn.Tanh(), torch.randn(4), "verify", dynamic_shapes=({0: Dim("n", max=4096)},))
     assert "input.shape[0] also at 1 and 256" in claim(run, "matches").detail

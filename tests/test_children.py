@@ -14,9 +14,11 @@ from processes import wait_until, workers
 from support import explore, statuses
 from torch import nn
 
-from explorer.measure import launcher
-from explorer.measure.worker import ChildFailed, Worker
-from explorer.pipeline import benchmark, driving
+from explorer.devices.device import RunFailed
+from explorer.devices.host import launcher
+from explorer.devices.host.worker import Worker
+from explorer.lower import observed
+from explorer.measure import benchmark
 
 X = torch.ones(1, 3)
 
@@ -35,7 +37,7 @@ def test_each_run_has_new_children_from_the_same_launcher():
 @pytest.mark.both_pairs
 def test_a_crash_takes_down_only_its_own_child():
     with Worker(60) as bystander, Worker(60) as victim:
-        with pytest.raises(ChildFailed, match="SIGABRT"):
+        with pytest.raises(RunFailed, match="SIGABRT"):
             victim.call(os.abort)
         with Worker(60) as next_one:
             assert next_one.call(os.getppid) == bystander.call(os.getppid)
@@ -44,7 +46,7 @@ def test_a_crash_takes_down_only_its_own_child():
 def test_a_launcher_that_was_killed_is_replaced():
     with Worker(60) as worker:
         os.kill(worker.call(os.getppid), signal.SIGKILL)
-        with pytest.raises(ChildFailed, match="SIGKILL"):
+        with pytest.raises(RunFailed, match="SIGKILL"):
             worker.call(time.sleep, 50)
     with Worker(60) as worker:
         assert worker.call(abs, -1) == 1
@@ -53,7 +55,7 @@ def test_a_launcher_that_was_killed_is_replaced():
 def test_children_that_are_killed_while_the_model_lowers_are_started_again(monkeypatch):
     with Worker(60) as worker:
         launcher_id = worker.call(os.getppid)
-    lower, before = driving.lower, workers()
+    lower, before = observed.lower, workers()
 
     def lower_and_kill(*args):
         wait_until(lambda: workers() - before)
@@ -63,7 +65,7 @@ def test_children_that_are_killed_while_the_model_lowers_are_started_again(monke
         wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE)
         lower(*args)
 
-    monkeypatch.setattr(driving, "lower", lower_and_kill)
+    monkeypatch.setattr(observed, "lower", lower_and_kill)
     assert statuses(explore(nn.ReLU(), X, "verify", backend="portable"))["verify"] == "ok"
 
 
@@ -117,7 +119,7 @@ if os.getpid() != {os.getpid()}:
     pathlib.Path({str(tmp_path / "done")!r}).touch()
 """)
     monkeypatch.syspath_prepend(folder)
-    lower, time_it, imported_first = driving.lower, benchmark.benchmark, []
+    lower, time_it, imported_first = observed.lower, benchmark.benchmark, []
 
     def lower_once_the_import_has_begun(*args):
         wait_until((tmp_path / "begun").exists)
@@ -127,8 +129,8 @@ if os.getpid() != {os.getpid()}:
         imported_first.append((tmp_path / "done").exists())
         time_it(harness)
 
-    monkeypatch.setattr(driving, "lower", lower_once_the_import_has_begun)
-    monkeypatch.setattr("explorer.pipeline.finishing.benchmark", noting)
+    monkeypatch.setattr(observed, "lower", lower_once_the_import_has_begun)
+    monkeypatch.setattr("explorer.pipeline.results.benchmark", noting)
     before = workers()
     run = explore(importlib.import_module("slow_library").Layer(), X, None, backend="portable")
     del sys.modules["slow_library"]

@@ -17,7 +17,7 @@ from explorer.backends.inductor import kernels
 from explorer.backends.inductor.blobs import record_blobs
 from explorer.capture.observation import Driver, Observation
 from explorer.capture.stages import StageReporter
-from explorer.measure.contenders import module_on
+from explorer.devices.host.contenders import module_on
 from explorer.samples import models
 
 needs_preview = pytest.mark.skipif(

@@ -13,11 +13,11 @@ from torch import nn
 
 import explorer
 from explorer import samples
-from explorer.measure import pickling
+from explorer.devices.host import pickling
+from explorer.optimize.points import Batch, Point
+from explorer.optimize.sweeping import file_name
 from explorer.pipeline.preparing import prepare
-from explorer.pipeline.sweep_point import Batch, Point
-from explorer.pipeline.sweeping import file_name
-from explorer.record.search import Search
+from explorer.record.optimization import Search
 
 
 def test_ops_are_matched_by_origin_across_an_edit_and_a_backend():
@@ -156,7 +156,7 @@ def test_a_wrong_sweep_raises_before_any_point_runs(arguments, words):
 def test_candidates_on_an_executor_get_the_calibration_of_a_quantising_fix(monkeypatch):
     sent = []
     monkeypatch.setattr(
-        "explorer.pipeline.optimizing.search.Searcher.run",
+        "explorer.optimize.search.Searcher.run",
         lambda searcher, pte: (
             sent.append(searcher._lowerer._point) or Search((), None, "budget", 0)
         ),

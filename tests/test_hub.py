@@ -10,7 +10,7 @@ from torch import nn
 
 import explorer
 from explorer.cli import main
-from explorer.pipeline.hub import load
+from explorer.sources.forms import load
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 SMOL, GPT = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"

@@ -16,7 +16,7 @@ from processes import wait_until
 from support import Apply, explore, plain_edge, statuses
 from torch import nn
 
-from explorer.measure import launcher
+from explorer.devices.host import launcher
 
 X = torch.randn(4, 3)
 
@@ -170,11 +170,11 @@ def test_the_users_signal_handlers_are_left_alone():
 
 _CONFIRMS = """
 import sys
-from explorer.pipeline.reducing.confirming import doubt
+from explorer.diagnose.reproducer import why_unconfirmed
 from explorer.record.run import Failure, Record
 
 script = f"import os, time; open({sys.argv[1]!r}, 'w').write(str(os.getpid())); time.sleep(300)"
-doubt(script, Record(failure=Failure("emit", "a step", "It broke.")), 120)
+why_unconfirmed(script, Record(failure=Failure("emit", "a step", "It broke.")), 120)
 """
 
 

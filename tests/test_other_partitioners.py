@@ -13,8 +13,8 @@ from torch import nn
 
 from explorer.backends import registry
 from explorer.capture import source
+from explorer.devices.device import RunFailed
 from explorer.measure import runtime_errors
-from explorer.measure.worker import ChildFailed
 
 
 def test_core_mls_reasons_name_the_check_that_refused_each_op():
@@ -112,6 +112,6 @@ def test_errors_from_loading_a_program_are_kept_and_its_chatter_is_not():
         "[program.cpp:197] InternalConsistency verification requested but not available; falling\n"
         "[program.cpp:71] No method named 'decode' in program\n"
     )
-    assert runtime_errors.runtime_messages(ChildFailed("Failed to load", output)) == [
+    assert runtime_errors.runtime_messages(RunFailed("Failed to load", output)) == [
         "No method named 'decode' in program"
     ]

@@ -168,7 +168,7 @@ def test_keep_float_names_the_fewest_layers_and_gives_what_it_promised(tmp_path)
 
 
 def test_keep_float_is_offered_for_several_methods_however_long_the_ranking_takes(monkeypatch):
-    monkeypatch.setattr("explorer.measure.quantized.ranking._RANKING_SECONDS", -1)
+    monkeypatch.setattr("explorer.quantize.ranking._RANKING_SECONDS", -1)
     models = {"sound": Net(), "lossy": Net(1500)}
     programs = {name: torch.export.export(model, ARGS) for name, model in models.items()}
     how = {"quantize": "int8", "calibration": dict.fromkeys(models, DATA), "until": "quantize"}

@@ -18,10 +18,9 @@ from torch import nn
 
 import explorer
 from explorer.cli import main
-from explorer.pipeline.reducing import tensors
-from explorer.pipeline.reducing.fragment import Cutter
-from explorer.pipeline.reducing.search import fewest
-from explorer.record.files import is_unedited
+from explorer.diagnose.fragment import Cutter, exactly, random_like
+from explorer.diagnose.reduction import fewest
+from explorer.util.files import is_unedited
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 HERE = sys.modules[__name__]
@@ -187,7 +186,7 @@ def test_a_whole_graph_written_as_source_computes_what_the_model_does():
     fragment, names = cutter.fragment(set(cutter.calls)), {}
 
     def written(_, tensor):
-        return tensors.exactly(tensor)
+        return exactly(tensor)
 
     parts = (*fragment.imports, fragment.module(written), fragment.export(written))
     exec("\n".join(parts), names)
@@ -211,7 +210,7 @@ def test_a_tensor_is_written_exactly_or_with_its_form(dtype, shape):
     tensor = (floats(*shape) * 9).to(dtype)
     tensor = tensor.to(memory_format=torch.channels_last) if len(shape) == 4 else tensor
     names = {"torch": torch, "base64": __import__("base64")}
-    exact, alike = (eval(how(tensor), names) for how in (tensors.exactly, tensors.random_like))
+    exact, alike = (eval(how(tensor), names) for how in (exactly, random_like))
     assert exact.equal(tensor)
     for each in (exact, alike):
         assert (each.shape, each.dtype, each.stride()) == (shape, dtype, tensor.stride())

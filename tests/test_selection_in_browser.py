@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 from support import explore
 
 import explorer
-from explorer.record import units
+from explorer.util import units
 
 
 def test_the_address_holds_the_stage_the_tab_and_the_selection(show, saved):

@@ -24,8 +24,8 @@ from torch.library import _scoped_library
 import explorer
 from explorer.analysis.tables import TABLES
 from explorer.backends.xnnpack import patterns
-from explorer.measure import machine
-from explorer.pipeline import shortcuts
+from explorer.devices import machine
+from explorer.lower import shortcuts
 from explorer.recipe.from_arguments import make_recipe
 
 X = (torch.ones(2, 3),)

@@ -6,8 +6,8 @@ from typing import Literal
 
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.record import units
 from explorer.record.graph import Op, Refusal
+from explorer.util import units
 
 Kind = Literal["constant_weight", "decomposition", "constant_work", "blocked", "cpu_op"]
 # The more specific a refusal, the better it explains an op that several partitioners declined.

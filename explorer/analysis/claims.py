@@ -6,12 +6,12 @@ from typing import Literal
 from explorer.analysis import evidence
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.quantization import scores, shortfall, why_not_judged
-from explorer.record import units
 from explorer.record.graph import quantisation_role
 from explorer.record.measurements import Check
 from explorer.record.quantization import Quantization, worst_sqnr
-from explorer.record.ratios import Ratio
 from explorer.record.run import Record
+from explorer.util import units
+from explorer.util.ratios import Ratio
 
 ClaimName = Literal["lowers", "runs", "matches", "accuracy", "state", "speed"]
 ClaimStatus = Literal["yes", "no", "unchecked"]

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.record import units
 from explorer.record.codegen import InductorNode
 from explorer.record.graph import AtenCall, Decision, Op
+from explorer.util import units
 
 # Edge renames these without changing what they do.
 _RENAMED = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pairing
-from explorer.record import units
+from explorer.util import units
 
 _MOST_NAMED = 3
 # A part of a change that is smaller than this share of the largest is not named.

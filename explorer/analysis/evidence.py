@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis.index import Index
-from explorer.record import units
 from explorer.record.measurements import Check
 from explorer.record.passes import DelegateNode
+from explorer.util import units
 
 # By backend class: the ops that its partitioner takes, and that its runtime does not register.
 _NOT_IN_THE_RUNTIME = {"VulkanBackend": ("quantized_decomposed.dequantize_per_channel.default",)}

@@ -16,8 +16,8 @@ from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.quantization import shortfall, why_not_judged
-from explorer.record import units
 from explorer.record.quantization import worst_metric
+from explorer.util import units
 
 # Counts may not grow at all. Sizes move by a few bytes with any renaming.
 _ALLOWED_GROWTH = {"cpu_ops": 0.0, "partitions": 0.0, "file_bytes": 0.01, "arena_bytes": 0.01}

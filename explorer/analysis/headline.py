@@ -10,10 +10,10 @@ from explorer.analysis.findings import findings
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import scores, shortfall
-from explorer.record import units
 from explorer.record.measurements import OF_A_STEP
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import STATE_CAUSES, Record
+from explorer.util import units
 
 Tone = Literal["good", "warning", "error", "plain"]
 _MATCHES = {

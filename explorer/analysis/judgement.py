@@ -10,10 +10,10 @@ from explorer.analysis.claims import ClaimName, claims
 from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables.comparison import TimingChangeRow, timing_change_rows
-from explorer.record import units
 from explorer.record.measurements import Check
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import ALL_STAGES
+from explorer.util import units
 
 Outcome = Literal["better", "worse", "mixed", "same", "unknown"]
 # What b is, by one figure.

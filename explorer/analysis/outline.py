@@ -8,8 +8,8 @@ from functools import cache, cached_property
 
 from explorer.analysis.causes import rough_work
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.record import units
 from explorer.record.graph import Op
+from explorer.util import units
 
 MOST_BOXES = 30
 # A longer chain of boxes cannot be read without scrolling.

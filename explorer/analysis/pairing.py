@@ -7,8 +7,8 @@ from functools import cached_property
 
 from explorer.analysis.index import Index
 from explorer.record.graph import AtenCall
+from explorer.record.optimization import InTurn
 from explorer.record.redact import without_source
-from explorer.record.search import InTurn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +75,9 @@ class Pairing:
     def without_source(self) -> "Pairing":
         """The same pairs, between records that no longer hold the text that they were made by."""
         a, b = (Index(without_source(each.record)) for each in (self.a, self.b))
-        twin = Pairing(a, b, self.in_turn)
-        twin.pairs = self.pairs
-        return twin
+        copy = Pairing(a, b, self.in_turn)
+        copy.pairs = self.pairs
+        return copy
 
     def origins_in_a(self, op_ids: Iterable[int]) -> frozenset[int]:
         """The positions in `pairs` of the calls that these ops of run a came from."""

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from explorer.analysis.index import Index
-from explorer.record import units
 from explorer.record.experiments import ReplayedPass
 from explorer.record.passes import Line, PassHistory, PassRun
+from explorer.util import units
 
 Graph = dict[str, Line]
 _CONTEXT_LINES = 2
@@ -137,8 +137,8 @@ def fates(index: Index) -> dict[int, list[Fate]]:
 def _effects(run: PassRun, before: Graph, after: Graph) -> Iterator[_Effect]:
     for removal in run.removed:
         line = before[removal.key]
-        heir = after.get(removal.heir or "") if removal.absorbed else None
-        yield _Effect(line.ids, _removal_words(line, heir, before))
+        replacement = after.get(removal.heir or "") if removal.absorbed else None
+        yield _Effect(line.ids, _removal_words(line, replacement, before))
     for line in (each for each in run.changed if each.ids):
         old = before.get(line.key, line)
         if old.target != line.target:
@@ -155,15 +155,15 @@ def _effects(run: PassRun, before: Graph, after: Graph) -> Iterator[_Effect]:
         yield _Effect(line.ids, f"given a new {units.short_op(line.target)}")
 
 
-def _removal_words(line: Line, heir: Line | None, before: Graph) -> str:
-    if heir is None:
+def _removal_words(line: Line, replacement: Line | None, before: Graph) -> str:
+    if replacement is None:
         return "removed"
-    is_new = heir.key not in before
-    if is_new and len(heir.ids) <= len(line.ids):
-        return f"replaced with {units.short_op(heir.target)}"
-    if is_new and heir.target == line.target:
+    is_new = replacement.key not in before
+    if is_new and len(replacement.ids) <= len(line.ids):
+        return f"replaced with {units.short_op(replacement.target)}"
+    if is_new and replacement.target == line.target:
         return "rebuilt, with its neighbours fused in,"
-    return f"fused into {units.short_op(heir.target)} ({heir.key})"
+    return f"fused into {units.short_op(replacement.target)} ({replacement.key})"
 
 
 def alike(histories: Iterable[PassHistory]) -> list[list[PassHistory]]:

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.record import units
 from explorer.record.graph import Op, Site
 from explorer.record.quantization import LOST_DB, TOP1, Accuracy, Layer, Quantization, worst_metric
+from explorer.util import units
 
 _UNFIT = {
     "calibration": "also calibrated the model",

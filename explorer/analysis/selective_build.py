@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from explorer.analysis.index import Index
 from explorer.analysis.tables.program import operator_rows
-from explorer.record import units
+from explorer.util import units
 
 _OPTIMIZED, _LLM = "EXECUTORCH_BUILD_KERNELS_OPTIMIZED", "EXECUTORCH_BUILD_KERNELS_LLM"
 # By a kernel's name, or else by its namespace. The LLM library requires the optimized one.

@@ -1,10 +1,14 @@
-"""Statistics of timing samples."""
+"""Timing statistics, what limits a kernel, and timed events as a Chrome trace."""
 
 import statistics
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from explorer.record import ratios
-from explorer.record.measurements import Timing
-from explorer.record.ratios import Ratio
+from explorer.analysis.index import Index
+from explorer.record.codegen import Kernel
+from explorer.record.measurements import Event, Peaks, Profile, Timing
+from explorer.util import ratios
+from explorer.util.ratios import Ratio
 
 _NOISY_SPREAD, _NOISY_DRIFT = 0.5, 0.3
 
@@ -35,3 +39,86 @@ def is_noisy(timing: Timing) -> bool:
 def paired_ratio(above: Timing, below: Timing) -> Ratio:
     """For timings whose rounds alternated in one process."""
     return ratios.of_pairs(above.round_medians, below.round_medians)
+
+
+Limit = Literal["arithmetic", "memory", "neither"]
+# The peaks are those of a large product and a large copy, which few kernels come close to.
+_NEAR_PEAK = 0.3
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A kernel's estimated rates, each as a share of the machine's peak."""
+
+    arithmetic: float
+    memory: float
+
+    @property
+    def limit(self) -> Limit:
+        if max(self.arithmetic, self.memory) < _NEAR_PEAK:
+            return "neither"
+        return "arithmetic" if self.arithmetic >= self.memory else "memory"
+
+    def __str__(self) -> str:
+        if self.limit == "arithmetic":
+            return f"Arithmetic bounds it, at about {self.arithmetic:.0%} of this machine's peak."
+        if self.limit == "neither":
+            return (
+                f"It reaches about {self.arithmetic:.0%} of this machine's peak arithmetic and "
+                f"{self.memory:.0%} of its bandwidth, so neither bounds it."
+            )
+        if self.memory > 1:
+            return "Moving data bounds it, and that data is in the cache."
+        return f"Memory bounds it, at about {self.memory:.0%} of this machine's bandwidth."
+
+
+def bound(kernel: Kernel, ms: float | None, peaks: Peaks | None) -> Bound | None:
+    if not ms or not peaks or min(peaks.gflops, peaks.gbytes_per_second) <= 0:
+        return None
+    return Bound(
+        arithmetic=(kernel.flops or 0) / ms / 1e6 / peaks.gflops,
+        memory=(kernel.bytes_moved or 0) / ms / 1e6 / peaks.gbytes_per_second,
+    )
+
+
+def starts(profile: Profile) -> list[float]:
+    """Where to draw each event. Medians may overlap, so they are laid end to end."""
+    placed: list[float] = []
+    # Where the next event inside each parent begins.
+    next_start: dict[int | None, float] = {None: 0.0}
+    for at, event in enumerate(profile.events):
+        start = next_start.get(event.parent, 0.0)
+        placed.append(start)
+        next_start[event.parent] = start + event.ms
+        next_start[at] = start
+    return placed
+
+
+def chrome_trace(index: Index) -> dict[str, Any]:
+    """A trace with one process for each profile."""
+    events = []
+    for pid, profile in enumerate(index.record.profiles, 1):
+        events.append(_process_name(profile, pid))
+        for event, start_ms in zip(profile.events, starts(profile), strict=True):
+            events.append(_span(index, event, start_ms, pid))
+    return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def _process_name(profile: Profile, pid: int) -> dict[str, Any]:
+    where = "host" if profile.on_host else "device"
+    name = f"{profile.name} on the {where}: median of {profile.calls} calls"
+    return {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
+
+
+def _span(index: Index, event: Event, start_ms: float, pid: int) -> dict[str, Any]:
+    site = index.first_site(event.op_ids)
+    return {
+        "ph": "X",
+        "name": event.name,
+        "cat": event.kind,
+        "pid": pid,
+        "tid": 1 if event.parent is None else 2,
+        "ts": start_ms * 1000,
+        "dur": event.ms * 1000,
+        "args": {"op_ids": list(event.op_ids), "source": site.describe(), "module": site.module},
+    }

@@ -10,12 +10,12 @@ from explorer.analysis import differences
 from explorer.analysis.judgement import Judgement, Outcome, SummaryRow
 from explorer.analysis.pairing import Pair, Pairing
 from explorer.analysis.tables import comparison as tables
-from explorer.analysis.tables.columns import as_frame
+from explorer.analysis.tables.rows import as_frame
 from explorer.api.run import Run, load
 from explorer.api.shown import Shown
 from explorer.errors import WrongType
-from explorer.record.files import StrPath
-from explorer.record.search import InTurn
+from explorer.record.optimization import InTurn
+from explorer.util.files import StrPath
 from explorer.views.comparison import brief_comparison_page, comparison_page
 from explorer.views.schema import Page
 from explorer.views.static import printable

@@ -4,11 +4,11 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis.tables.columns import as_frame
-from explorer.analysis.tables.eager_cache import EntryRow, entry_rows
+from explorer.analysis.tables.compiling import EntryRow, entry_rows
+from explorer.analysis.tables.rows import as_frame
 from explorer.api.run import Run
 from explorer.api.shown import Shown
-from explorer.capture.noise import silenced
+from explorer.capture.log_capture import silenced
 from explorer.errors import WrongType, WrongValue
 from explorer.record.eager import Lookup, Trial
 from explorer.record.graph import Op

@@ -7,7 +7,8 @@ from typing import Any
 
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
-from explorer.capture.noise import silenced
+from explorer.arguments import Settings
+from explorer.capture.log_capture import silenced
 from explorer.errors import WrongValue
 from explorer.pipeline.preparing import (
     checked_settings,
@@ -16,9 +17,8 @@ from explorer.pipeline.preparing import (
     model_files,
     prepare,
 )
-from explorer.pipeline.settings import Settings
-from explorer.record.files import StrPath, real_path
 from explorer.record.run import ALL_STAGES
+from explorer.util.files import StrPath, real_path
 
 _MEASURING = (
     "tolerance", "timeout", "contenders", "threads", "benchmark_seconds", "profile",
@@ -136,10 +136,10 @@ def _opened(given: dict[str, Any]) -> Run:
     last = checked_stage(given["until"])
     settings = checked_settings(**{name: given[name] for name in _MEASURING})
     with silenced():
-        from explorer.pipeline.bare import opening
+        from explorer.pipeline import bare
 
     path, inputs = Path(given["model"]).expanduser().absolute(), [given[name] for name in _INPUTS]
     with ProgressLine(given["progress"]) as line:
-        record, data = opening.run(path, given["data"], inputs, settings, last, line)
+        record, data = bare.run(path, given["data"], inputs, settings, last, line)
     record.title = given["title"] or record.title
     return Run(record)._made_from(*map(real_path, (path, *data)))

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis import search as results
-from explorer.analysis.tables.columns import as_frame
+from explorer.analysis import optimization as results
+from explorer.analysis.tables.rows import as_frame
 from explorer.api.exploring import explore
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
@@ -17,18 +17,18 @@ from explorer.api.shown import Shown
 from explorer.errors import WrongValue, unknown
 from explorer.pipeline.preparing import model_files, prepare
 from explorer.plots import style
-from explorer.plots.figures.trials import TRIAL_AXES, trials_figure
+from explorer.plots.figures.many_runs import TRIAL_AXES, trials_figure
+from explorer.record.optimization import Search
 from explorer.record.redact import without_source
-from explorer.record.search import Search
 from explorer.views import static
+from explorer.views.optimization import search_page
 from explorer.views.schema import Page
-from explorer.views.search import search_page
 
 if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
 
-    from explorer.pipeline.quantizing.calibration import Calibration
+    from explorer.sources.calibration import Calibration
 
 DEFAULT_BUDGET_SECONDS = 600.0
 # A sweep's point has these apart from its other arguments, or does without them.
@@ -64,9 +64,9 @@ def optimize(
     if executor and any(backend.runtime() for backend in recipe.backends):
         raise WrongValue(f"{recipe.names[0]}'s programs cannot be sent from an executor")
 
-    from explorer.pipeline.optimizing.lowerers import Lowerer, OnExecutor
-    from explorer.pipeline.optimizing.search import Searcher
-    from explorer.pipeline.sweep_point import Point
+    from explorer.optimize.candidates import Lowerer, OnExecutor
+    from explorer.optimize.points import Point
+    from explorer.optimize.search import Searcher
 
     with ProgressLine(shows_progress) as line:
         lowerer = Lowerer(experiment, recipe, line)

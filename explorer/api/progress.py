@@ -27,7 +27,9 @@ class ProgressLine:
             self._draw("")
 
     def __call__(self, record: Record, activity: str) -> None:
-        running = [stage.stage for stage in record.stages_that_are("running")]
+        # A failure is looked into while its stage stands as failed.
+        stages = record.stages_that_are("running") or record.stages_that_are("failed")
+        running = [stage.stage for stage in stages]
         if not self._stream or not running or not activity:
             return
         rewrites = self._in_notebook or self._stream.isatty()

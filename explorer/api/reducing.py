@@ -5,20 +5,20 @@ import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis.reduction import reduction_sentence
+from explorer.analysis.findings.errors import reduction_sentence
 from explorer.api.exploring import explore
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
 from explorer.errors import WrongValue
 from explorer.pipeline.preparing import checked_stage, model_files, prepare
-from explorer.record import units
-from explorer.record.files import StrPath, check_writable, with_checksum, write_atomically
-from explorer.record.paths import without_paths
+from explorer.util import units
+from explorer.util.files import StrPath, check_writable, with_checksum, write_atomically
+from explorer.util.paths import without_paths
 from explorer.views import markdown
 from explorer.views.static import printable
 
 if TYPE_CHECKING:
-    from explorer.pipeline.reducing.reproducer import Reproducer
+    from explorer.diagnose.reproducer import Reproducer
 
 
 def reduce(model: Any, *positional: Any, search_seconds: float = 600, **keywords: Any) -> "Reduced":
@@ -33,10 +33,10 @@ def reduce(model: Any, *positional: Any, search_seconds: float = 600, **keywords
         raise WrongValue("reduce is a search, so search_seconds cannot be 0")
     experiment, recipe = prepare(**arguments, search_seconds=search_seconds)
 
-    from explorer.pipeline.reducing import reducing
+    from explorer.pipeline import reduction
 
     with ProgressLine(shows_progress) as line:
-        record, found = reducing.run(experiment, recipe, last, line)
+        record, found = reduction.run(experiment, recipe, last, line)
     return Reduced(Run(record)._made_from(*model_files(model)), found)
 
 

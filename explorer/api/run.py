@@ -5,15 +5,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from explorer.analysis import evidence, tables, trace
+from explorer.analysis import evidence, tables, timing
 from explorer.analysis.index import Index
 from explorer.api.shown import Shown
 from explorer.errors import WrongValue
 from explorer.record import etrun
-from explorer.record.files import StrPath, check_writable, real_path, write_atomically
-from explorer.record.interrupts import imports_uninterrupted
 from explorer.record.redact import without_source
 from explorer.record.run import Failure, Record
+from explorer.util.files import StrPath, check_writable, real_path, write_atomically
+from explorer.util.interrupts import imports_uninterrupted
 from explorer.views.run import run_outline, run_page
 from explorer.views.schema import Page
 
@@ -99,7 +99,7 @@ class Run(Shown):
 
     @cached_property
     def _shared(self) -> Any:
-        from explorer.panels.selection import SharedSelection
+        from explorer.panels.widget import SharedSelection
 
         return SharedSelection(len(self._index.record.ops))
 
@@ -144,9 +144,9 @@ class Run(Shown):
             )
             raise WrongValue(f"this run {lead}. Its generated inputs: {numbers}.")
         with imports_uninterrupted():
-            from explorer.measure.generated import values
+            from explorer.sources import input_values
 
-        return values.built(generated)
+        return input_values.built(generated)
 
     def save(self, path: StrPath, *, source: bool = True) -> Path:
         """Write an `.etrun`. With `source=False` it holds no text of the model's source."""
@@ -168,7 +168,7 @@ class Run(Shown):
                 "this run has no timed ops: run it to `benchmark`, or use `with_etdump`"
             )
         check_writable(path, "path", self._inputs)
-        return write_atomically(path, etrun.encode_json(trace.chrome_trace(self._index)))
+        return write_atomically(path, etrun.encode_json(timing.chrome_trace(self._index)))
 
     def with_etdump(
         self,
@@ -187,7 +187,7 @@ class Run(Shown):
             time_scale: The runtime's tick: "ns", "us", "ms", "s", or the clock's rate in hertz.
             delegate_time_scale: The same, for a delegate that logs on a clock of its own.
         """
-        from explorer.capture.noise import silenced
+        from explorer.capture.log_capture import silenced
         from explorer.measure import etdump
         from explorer.measure.delegate_events import Clocks
         from explorer.measure.etdump_calls import ticks_a_second

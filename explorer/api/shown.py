@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from explorer import report
-from explorer.record.bulk import without_collections
-from explorer.record.files import StrPath, check_writable
-from explorer.record.interrupts import imports_uninterrupted
-from explorer.record.paths import without_paths
+from explorer.util.collector import without_collections
+from explorer.util.files import StrPath, check_writable
+from explorer.util.interrupts import imports_uninterrupted
+from explorer.util.paths import without_paths
 from explorer.views import markdown, static
 from explorer.views.schema import Page
 

@@ -8,21 +8,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from explorer.analysis.index import Index
-from explorer.analysis.tables.columns import as_frame
+from explorer.analysis.tables.rows import as_frame
 from explorer.analysis.tables.sweep import SweepRow
 from explorer.api.exploring import explore
 from explorer.api.run import Run
 from explorer.api.shown import Shown
-from explorer.capture.noise import silenced
+from explorer.capture.log_capture import silenced
 from explorer.errors import WrongType, matching, unknown
-from explorer.pipeline import builders, hub, sweeping
+from explorer.optimize import sweeping
+from explorer.optimize.points import Point, PointResult, unfinished_stage
 from explorer.pipeline.preparing import checked_stage
-from explorer.pipeline.sweep_point import Point, PointResult, unfinished_stage
 from explorer.plots import style
-from explorer.plots.figures.sweep import SWEEP_AXES, sweep_figure
-from explorer.record.files import StrPath
-from explorer.record.interrupts import imports_uninterrupted
+from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure
 from explorer.record.redact import without_source
+from explorer.sources import forms
+from explorer.util.files import StrPath
+from explorer.util.interrupts import imports_uninterrupted
 from explorer.views.schema import Page
 from explorer.views.sweep import sweep_page
 
@@ -94,8 +95,8 @@ def _points(
     lowerings = _lowerings([backends] if isinstance(backends, str) else list(backends), options)
     each_size = [None] if sizes is None else list(sizes)
     for name, source in models.items():
-        is_builder = builders.is_builder(source)
-        if not (is_builder or isinstance(source, tuple | list) or hub.is_name(source)):
+        is_builder = forms.is_builder(source)
+        if not (is_builder or isinstance(source, tuple | list) or forms.is_name(source)):
             raise WrongType(
                 f"models[{name!r}] must be (model, args), a function that returns that, or hf:NAME"
             )

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
-from explorer.capture.noise import silenced
+from explorer.arguments import Settings
+from explorer.capture.log_capture import silenced
+from explorer.devices import machine
 from explorer.errors import unknown
-from explorer.measure import machine
 from explorer.pipeline.preparing import checked_settings, checked_stage
-from explorer.pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from explorer.capture.watcher import Watcher
@@ -55,15 +55,15 @@ class Watch:
             raise RuntimeError("this watch() is already in use; make another")
         machine.warn_about_pair()
         with silenced():
-            from explorer.pipeline import watching
+            from explorer.pipeline import watched
 
-        self._watcher = watching.start_watching(self._until)
+        self._watcher = watched.start_watching(self._until)
         for gap in self._watcher.blind_spots:
             warnings.warn(f"{gap} Run `et-explorer doctor`.", RuntimeWarning, stacklevel=2)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        from explorer.pipeline import watching
+        from explorer.pipeline import watched
 
         assert self._watcher is not None
         watcher, self._watcher = self._watcher, None
@@ -72,6 +72,6 @@ class Watch:
         for observation in watcher.observations:
             with ProgressLine(self._progress) as line:
                 until = "emit" if interrupted else self._until
-                watching.finish(observation, self._settings, until, line)
+                watched.finish(observation, self._settings, until, line)
             interrupted = interrupted or observation.record.interrupted
             self._finished.append(Run(observation.record))

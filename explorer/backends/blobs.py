@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.record.leftovers import temporary_folder
+from explorer.util.tempfiles import temporary_folder
 
 # Gives a blob's bytes from an offset, up to a length, so that its weights need not be read.
 ReadBytes = Callable[[int, int], bytes]

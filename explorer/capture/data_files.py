@@ -14,8 +14,8 @@ from typing import Any
 
 from explorer.capture.program_files import DataFile, Extent, open_data, open_program
 from explorer.errors import WrongCall, WrongValue
-from explorer.record import units
-from explorer.record.files import Contents, write_to, write_together
+from explorer.util import units
+from explorer.util.files import Contents, write_to, write_together
 
 _CHUNK = 2**20
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from explorer.capture import delegating, edge, targets
 from explorer.capture.adapter import Adapters
-from explorer.capture.artefacts import Edge
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.keeping import KeepRecorder
-from explorer.capture.observation import Observation
+from explorer.capture.observation import Edge, Observation
 from explorer.fx.programs import all_detached
-from explorer.record import units
+from explorer.util import units
 
 
 def watch_requests(

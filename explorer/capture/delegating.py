@@ -15,15 +15,14 @@ from executorch.exir.program._fake_program import get_fake_program
 
 from explorer.capture import callers, pass_hooks, tagging, targets
 from explorer.capture.adapter import Adapter, Adapters, Preprocessing, backend_class_named
-from explorer.capture.artefacts import WeightOrigin
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
-from explorer.capture.observation import Observation, Stop
+from explorer.capture.observation import Observation, Stop, WeightOrigin
 from explorer.capture.refusals import Listener
 from explorer.fx import marks, nodes, quantized
 from explorer.fx.programs import stored_tensors
-from explorer.record import units
 from explorer.record.graph import Refusal
 from explorer.record.run import Record
+from explorer.util import units
 
 # Upstream gives each partition that shares a constant its own copy, under this suffix.
 _COPY_SUFFIX = re.compile(r"(_copy_\d+)+$")

@@ -10,8 +10,8 @@ from torch.fx import Node
 from explorer.capture import source
 from explorer.capture.adapter import Adapters
 from explorer.fx import arguments, buffers, marks, nodes
+from explorer.fx.nodes import draws_numbers, estimate_flops, moves_data
 from explorer.fx.programs import Programs, stored_tensors, user_inputs
-from explorer.fx.traits import draws_numbers, estimate_flops, moves_data
 from explorer.record.graph import Constant, Op, Partition, Site
 from explorer.record.run import Gap, Record
 

@@ -12,12 +12,12 @@ from executorch.exir.passes.replace_view_copy_with_view_pass import _ViewSpec
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from explorer.capture import file_parts, plans, targets
+from explorer.capture import file_parts, program_files, targets
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Observation
 from explorer.fx import marks, nodes
-from explorer.record import units
 from explorer.record.program import Arena, Instruction, PlannedTensor, Program
+from explorer.util import units
 
 
 class EmitRecorder:
@@ -125,15 +125,15 @@ class EmitRecorder:
             instructions=instructions,
             unplanned=(
                 *self._unplanned,
-                *plans.left_out(backends, has_constants=bool(self._stored)),
+                *program_files.left_out(backends, has_constants=bool(self._stored)),
             ),
-            methods=tuple(map(plans.method, every)),
+            methods=tuple(map(program_files.method, every)),
         )
 
     def _instructions(self, plan: Any) -> Iterator[Instruction]:
         holder = {op_id: p.id for p in self._record.partitions for op_id in p.op_ids}
         for index, instruction in enumerate(plan.chains[0].instructions):
-            name, kind = plans.called(plan, instruction.instr_args)
+            name, kind = program_files.called(plan, instruction.instr_args)
             op_ids = self._ops.get(id(instruction), ())
             held = (holder[op_id] for op_id in op_ids if op_id in holder and kind == "delegate")
             written = self._written_back.get(id(instruction))
@@ -157,7 +157,7 @@ def _is_write_back(node: Node) -> bool:
 def _arenas(plan: Any, config: Any) -> Iterator[Arena]:
     planner = getattr(config, "memory_planning_pass", None)
     planner = planner.get(plan.name) if isinstance(planner, dict) else planner
-    return plans.arenas(plan, shares_state=getattr(planner, "share_mutable_buffers", False))
+    return program_files.arenas(plan, shares_state=getattr(planner, "share_mutable_buffers", False))
 
 
 def _readers(placeholder: Node) -> tuple[int, ...]:

@@ -1,16 +1,44 @@
-"""From an exception to a `Failure`: the innermost cause, and the op and line that it is about."""
+"""Turns an exception into a `Failure`, or tells that this machine caused it."""
 
 import ast
 import dataclasses
+import errno
+import os
 import re
+import shutil
+import tempfile
 import traceback
 from types import FrameType
 
 from torch.fx import Node
 
 from explorer.capture import callers
+from explorer.errors import MachineFault
 from explorer.fx import marks, nodes
 from explorer.record.run import Failure, Record
+
+_OUT_OF_SOMETHING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE)
+# A tool that meets a full disk may say only that it failed, and its files are gone by then.
+_NEARLY_FULL_BYTES = 2**20
+
+
+def cause(error: BaseException) -> str | None:
+    """What is wrong with the machine, if that is why the error was raised."""
+    folder = tempfile.tempdir or os.environ.get("TMPDIR", "/tmp")
+    advice = f"The temp folder is {folder}; TMPDIR names another."
+    for each in causes(error):
+        if isinstance(each, MachineFault):
+            return str(each)
+        # Compilers pass the system's words on, and not its number.
+        for words in map(os.strerror, _OUT_OF_SOMETHING):
+            if words in str(each):
+                return f"this machine is at a limit: {words}. {advice}"
+        if isinstance(each, OSError) and not os.access(folder, os.W_OK):
+            return f"the temp folder is gone, or is not writable. {advice}"
+    if os.path.isdir(folder) and shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES:
+        return f"the temp folder is full. {advice}"
+    return None
+
 
 _LONGEST_MESSAGE = 4000
 _LONGEST_TRACEBACK = 100_000

@@ -8,8 +8,8 @@ from typing import Any
 
 from executorch.exir import schema
 
-from explorer.capture.artefacts import Artefacts
 from explorer.capture.data_files import write_program
+from explorer.capture.observation import Artefacts
 from explorer.fx import marks
 from explorer.record.program import PTE, FilePart, Instruction
 

@@ -15,8 +15,8 @@ from typing import Any
 from executorch.exir.tensor import TensorSpec
 from torch.fx import GraphModule, Node
 
-from explorer.capture import heirs
-from explorer.capture.heirs import STAMP, Seen
+from explorer.capture import replacements
+from explorer.capture.replacements import STAMP, Seen
 from explorer.fx import marks, nodes
 from explorer.record.passes import Line, PassHistory, PassRun, Removal
 
@@ -26,7 +26,7 @@ _NOISE = {
     "val", "tensor_meta", "example_value", "stack_trace", "from_node", "nn_module_stack",
     "torch_fn", "source_fn_stack", "seq_nr", "desc", "original_aten", "debug_handle", "custom",
     "unbacked_bindings", "delegation_tag", "match", "xnn_partitioner_config", "eager_input_vals",
-    "mutation_region_id", "explorer_ops", STAMP, heirs.REPLACED,
+    "mutation_region_id", "explorer_ops", STAMP, replacements.REPLACED,
 }  # fmt: skip
 _SPEC_FIELDS = ("mem_id", "mem_obj_id", "mem_offset", "etvk_node_repr")
 _serials = itertools.count()
@@ -156,7 +156,7 @@ class GraphTracker:
 
     def _hand_over(self, before: dict[str, Seen], after: dict[str, Seen]) -> tuple[Removal, ...]:
         """Give each removed node's ops to the node that does its work."""
-        removals = heirs.removals(before, after, self.serial)
+        removals = replacements.removals(before, after, self.serial)
         for removal in removals:
             if removal.heir and removal.absorbed and (ids := before[removal.key].line.ids):
                 self._inherit(after[removal.heir], ids)
@@ -166,23 +166,25 @@ class GraphTracker:
     def _share_with_helpers(
         self, before: dict[str, Seen], after: dict[str, Seen], absorbing: set[str | None]
     ) -> None:
-        """New nodes that only feed a new heir are pieces of the same replacement."""
+        """New nodes that only feed a new replacement are pieces of the same replacement."""
         frontier = [key for key in absorbing if key and key not in before]
         while frontier:
-            heir = after[frontier.pop()]
-            for key in heir.reads:
+            replacement = after[frontier.pop()]
+            for key in replacement.reads:
                 piece = after.get(key)
                 unclaimed = piece and key not in before and piece.line.is_op and not piece.line.ids
-                if piece and unclaimed and heir.line.ids:
-                    self._inherit(piece, heir.line.ids)
+                if piece and unclaimed and replacement.line.ids:
+                    self._inherit(piece, replacement.line.ids)
                     frontier.append(key)
 
-    def _inherit(self, heir: Seen, ids: tuple[int, ...]) -> None:
-        heir.line = dataclasses.replace(heir.line, ids=marks.unique((*heir.line.ids, *ids)))
+    def _inherit(self, replacement: Seen, ids: tuple[int, ...]) -> None:
+        replacement.line = dataclasses.replace(
+            replacement.line, ids=marks.unique((*replacement.line.ids, *ids))
+        )
         if self.stage == "decompose":
-            marks.set_origin(heir.node, heir.line.ids[0])
+            marks.set_origin(replacement.node, replacement.line.ids[0])
         else:
-            marks.set_op_ids(heir.node, heir.line.ids)
+            marks.set_op_ids(replacement.node, replacement.line.ids)
 
 
 def _target(node: Node) -> str:

@@ -12,8 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.capture.artefacts import Edge
-from explorer.capture.observation import Observation
+from explorer.capture.observation import Edge, Observation
 from explorer.fx.programs import Programs
 
 _TOKEN = "explorer_graph"

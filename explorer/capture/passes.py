@@ -12,7 +12,7 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
-from explorer.capture import heirs, pass_hooks
+from explorer.capture import pass_hooks, replacements
 from explorer.capture.graph_diff import GraphTracker, tracker_serial
 from explorer.capture.hooks import Hooks, observing
 from explorer.capture.pass_hooks import PassCall
@@ -30,7 +30,7 @@ class PassRecorder:
 
     def install(self, hooks: Hooks) -> None:
         hooks.callback(self.flush)
-        heirs.watch_replacements(hooks)
+        replacements.watch_replacements(hooks)
         pass_hooks.catch_passes(hooks, self.run)
 
     def follow(self, stage: str, method: str, partition: str | None, graph: GraphModule) -> None:

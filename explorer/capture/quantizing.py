@@ -78,8 +78,8 @@ class QuantizeWatcher:
         elif not self._keeps_float:
             seen = SeenQuantization(scheme, None)
         else:
-            twin = copy.deepcopy(model) if may_train else sharing_weights(model)
-            seen = SeenQuantization(scheme, None if twin is model else twin)
+            duplicate = copy.deepcopy(model) if may_train else sharing_weights(model)
+            seen = SeenQuantization(scheme, None if duplicate is model else duplicate)
         self._seen.append(seen)
         return seen
 

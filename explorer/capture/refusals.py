@@ -17,9 +17,9 @@ from torch.fx import Node
 from explorer.capture import targets, verdicts
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.fx import marks, nodes
-from explorer.record import units
 from explorer.record.graph import Obstacle, Op, ReasonKind, Refusal, Suggestion
 from explorer.record.run import Record
+from explorer.util import units
 
 _ABOUT_SIZES = re.compile(r"dynamic|symbolic|SymInt", re.IGNORECASE)
 _FIXED_SIZES = Suggestion(

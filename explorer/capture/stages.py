@@ -3,13 +3,46 @@
 import contextlib
 import copy
 import dataclasses
+import time
 from collections.abc import Callable, Iterator
 
-from explorer.capture import failures, machine_faults
-from explorer.capture.clock import Clock
+from explorer.capture import failures
 from explorer.capture.hooks import gap_from
-from explorer.capture.noise import Log, logged
+from explorer.capture.log_capture import Log, logged
 from explorer.record.run import Failure, Record, Status
+
+
+class Clock:
+    def __init__(self, charge: Callable[[str, float], None]) -> None:
+        self._charge = charge
+        self._names: list[str] = []
+        self._since = 0.0
+
+    @property
+    def current(self) -> str | None:
+        return self._names[-1] if self._names else None
+
+    @contextlib.contextmanager
+    def running(self, name: str) -> Iterator[None]:
+        self.settle()
+        self._names.append(name)
+        try:
+            yield
+        finally:
+            self.settle()
+            self._names.pop()
+
+    def switch(self, name: str) -> None:
+        """Charge the rest of the innermost `running` block to another name."""
+        self.settle()
+        self._names[-1] = name
+
+    def settle(self) -> None:
+        now = time.perf_counter()
+        if self._names:
+            self._charge(self._names[-1], now - self._since)
+        self._since = now
+
 
 # Called with the record and what is being done now, whenever either changes.
 Progress = Callable[[Record, str], None]
@@ -41,9 +74,9 @@ class StageReporter:
 
     def for_copy(self, record: Record) -> "StageReporter":
         """A reporter that carries on in a copy of the record."""
-        twin = StageReporter(record, self.progress)
-        twin._log = copy.deepcopy(self._log)
-        return twin
+        duplicate = StageReporter(record, self.progress)
+        duplicate._log = copy.deepcopy(self._log)
+        return duplicate
 
     def move_to(self, stage: str, step: str, partition: str | None = None) -> None:
         """Say what an error would be charged to, without changing any status."""
@@ -107,14 +140,14 @@ class StageReporter:
     def give_up(self, stage: str, error: BaseException) -> None:
         """End a stage for an error that is the machine's or the explorer's own."""
         gap = gap_from(stage, f"The rest of {stage}", error)
-        why = machine_faults.cause(error)
+        why = failures.cause(error)
         self.record.note_gap(dataclasses.replace(gap, detail=why or gap.detail))
         self.end(stage, why or f"the explorer itself failed: {error!r}", "unavailable")
         self.close_running("unavailable", f"not finished, because {stage} was not")
 
     def _fail(self, error: BaseException) -> None:
         record, at = self.record, self.position
-        if machine_faults.cause(error):
+        if failures.cause(error):
             self.give_up(at.stage, error)
             return
         failure = failures.describe(record, at.stage, at.step, error, at.partition)

@@ -19,11 +19,10 @@ from typing import Any, ClassVar
 
 from explorer.capture import callers, decomposing, delegating, emit, exporting, pass_hooks, targets
 from explorer.capture.adapter import Adapters
-from explorer.capture.artefacts import DELEGATE_WHOLE, WRAP_DELEGATE, Edge, SeenCall
 from explorer.capture.exported import mark_origins, origins_marked
 from explorer.capture.hooks import ONE_AT_A_TIME, Hook, Hooks, UpstreamCall, observing
 from explorer.capture.lineages import Lineages, State
-from explorer.capture.observation import Observation
+from explorer.capture.observation import DELEGATE_WHOLE, WRAP_DELEGATE, Edge, Observation, SeenCall
 from explorer.fx.programs import Programs, all_detached, only_delegate
 from explorer.record.run import Gap
 

@@ -22,7 +22,7 @@ from explorer.cli.outputs import Output, destinations, paths_of, program_path
 from explorer.cli.targets import SETTINGS, files_of, run_of
 from explorer.errors import MissingFile, WrongValue
 from explorer.pipeline.preparing import is_pte
-from explorer.record.files import real_path
+from explorer.util.files import real_path
 from explorer.views import markdown
 from explorer.views.static import printable
 

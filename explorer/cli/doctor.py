@@ -3,8 +3,8 @@
 import argparse
 
 from explorer.backends.base import Ability
-from explorer.capture.noise import silenced
-from explorer.measure import machine
+from explorer.capture.log_capture import silenced
+from explorer.devices import machine
 from explorer.report import assets
 
 
@@ -14,7 +14,7 @@ def doctor(_: argparse.Namespace) -> int:
     backends: dict[str, Ability] = {}
     try:
         with silenced():
-            from explorer.measure import checkup
+            from explorer.pipeline import checkup
 
             backends = checkup.backends()
             needed["hooks"] = checkup.hooks()

@@ -3,13 +3,13 @@
 import argparse
 import json
 
-from explorer.analysis.search import TrialRow, trial_rows
-from explorer.analysis.tables.columns import as_records
+from explorer.analysis.optimization import TrialRow, trial_rows
+from explorer.analysis.tables.rows import as_records
 from explorer.api import optimizing
 from explorer.cli import commands, outputs
 from explorer.cli.targets import called_on, files_of
 from explorer.errors import WrongValue
-from explorer.record.files import is_unedited, write_atomically
+from explorer.util.files import is_unedited, write_atomically
 
 
 def optimize(flags: argparse.Namespace) -> int:

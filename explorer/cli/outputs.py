@@ -12,7 +12,7 @@ from pathlib import Path
 from explorer import report
 from explorer.errors import WrongCall, WrongValue
 from explorer.record import etrun
-from explorer.record.files import check_writable, is_stream, real_path
+from explorer.util.files import check_writable, is_stream, real_path
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 import bitmath
 
+from explorer.arguments import EXTRA_CONTENDERS
 from explorer.backends import registry
 from explorer.backends.options import typed_value
-from explorer.pipeline.settings import EXTRA_CONTENDERS
 from explorer.record.quantization import SCHEMES
 from explorer.record.run import ALL_STAGES, STAGES
 

@@ -8,7 +8,7 @@ from explorer.api import reducing
 from explorer.cli import commands, outputs
 from explorer.cli.targets import called_on, files_of
 from explorer.errors import WrongValue
-from explorer.record.files import is_unedited
+from explorer.util.files import is_unedited
 
 
 def reduce(flags: argparse.Namespace) -> int:

@@ -12,7 +12,7 @@ from explorer.api import watching
 from explorer.cli import commands, outputs, user_code
 from explorer.cli.targets import watch_settings
 from explorer.errors import MissingFile, WrongValue
-from explorer.record.files import real_path
+from explorer.util.files import real_path
 
 
 def watch(flags: argparse.Namespace) -> int:

@@ -12,9 +12,9 @@ from explorer.api.run import Run, load
 from explorer.backends import registry
 from explorer.cli import user_code
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
-from explorer.pipeline import builders, hub
 from explorer.pipeline.preparing import is_pte
-from explorer.record.files import real_path
+from explorer.sources import forms
+from explorer.util.files import real_path
 
 _OF_A_MODEL = ("calibration", "check_inputs", "calls", "reference", "metric")
 # The flags that say how to measure and judge, each with its argument's name.
@@ -43,7 +43,7 @@ def files_of(target: str) -> list[Path]:
 def _is_hub_name(target: str) -> bool:
     """`hf:build` was a target before names were, and still is where `hf.py` is at hand."""
     is_function = target.partition(":")[2].isidentifier() and Path("hf.py").is_file()
-    return hub.is_name(target) and not is_function
+    return forms.is_name(target) and not is_function
 
 
 def run_of(target: str, flags: argparse.Namespace, **more: Any) -> Run:
@@ -157,7 +157,7 @@ def _place_and_function(target: str) -> tuple[str, str]:
     if not where or not name.isidentifier():
         raise WrongValue(
             f"TARGET must be model.py:build, pkg.mod:build, m.pt2, m.pte, hf:NAME or r.etrun, "
-            f"not {target!r}{hub.hint(target)}"
+            f"not {target!r}{forms.hint(target)}"
         )
     if where.endswith(".py") and not real_path(where).is_file():
         raise MissingFile(f"there is no file at {where}")
@@ -189,6 +189,6 @@ def _called(
 
 def _unpacked(target: str, made: Any) -> tuple[Any, Any, Any]:
     try:
-        return builders.unpacked(made)
+        return forms.unpacked(made)
     except TypeError as error:
         raise WrongType(f"{target} returned something else: {error}") from None

@@ -13,7 +13,7 @@ from types import ModuleType
 
 import cloudpickle
 
-from explorer.record.files import real_path
+from explorer.util.files import real_path
 
 _STDOUT, _STDERR = 1, 2
 # The modules first imported while each folder's target ran.

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from explorer.fx import nodes
 from explorer.fx.programs import Programs, all_detached, detached
-from explorer.record import units
+from explorer.util import units
 
 # Each gives its first argument, with a part replaced.
 _UPDATES = ("index_put", "slice_scatter", "select_scatter", "scatter", "scatter_add", "index_copy")
@@ -86,10 +86,10 @@ def updates_behind(value: Node, is_from_a_write: Callable[[Node], bool]) -> list
 
 def starting_from(program: ExportedProgram, values: Mapping[str, Any]) -> ExportedProgram:
     """The program with these values in its buffers."""
-    twin = detached(program)
-    for held in (twin.state_dict, twin.constants):
+    duplicate = detached(program)
+    for held in (duplicate.state_dict, duplicate.constants):
         held.update({name: values[name] for name in values if name in held})
-    return twin
+    return duplicate
 
 
 def with_own_state(programs: Programs, *, shared: bool, by_name: Collection[str] = ()) -> Programs:
@@ -98,12 +98,12 @@ def with_own_state(programs: Programs, *, shared: bool, by_name: Collection[str]
     So does each buffer in `by_name`, as ExecuTorch's `share_mutable_buffers` has it. Only those
     that are written to belong there: a quantiser gives every method's weights the same names.
     """
-    twins = all_detached(programs)
+    own = all_detached(programs)
     copies: dict[Hashable, torch.Tensor] = {}
-    for twin in twins.values():
+    for duplicate in own.values():
         if not shared:
             copies = {}
-        for held in (twin.state_dict, twin.constants):
+        for held in (duplicate.state_dict, duplicate.constants):
             for name, tensor in held.items():
                 if type(tensor) is not torch.Tensor:
                     continue
@@ -113,4 +113,4 @@ def with_own_state(programs: Programs, *, shared: bool, by_name: Collection[str]
                 known = next((copies[key] for key in keys if key in copies), None)
                 held[name] = tensor.detach().clone() if known is None else known
                 copies.update(dict.fromkeys(keys, held[name]))
-    return twins
+    return own

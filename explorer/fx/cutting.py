@@ -37,17 +37,17 @@ def nearest_sources(node: Node, among: Collection[Node]) -> list[Node]:
 
 def also_returning_copies(program: ExportedProgram, nodes: Sequence[Node]) -> ExportedProgram:
     """A delegate cannot give one value both as a buffer's new one and as an output."""
-    twin = detached(program, graph=True)
-    by_name, copies = {node.name: node for node in twin.graph.nodes}, []
-    with twin.graph.inserting_before(twin.graph.output_node()):
+    duplicate = detached(program, graph=True)
+    by_name, copies = {node.name: node for node in duplicate.graph.nodes}, []
+    with duplicate.graph.inserting_before(duplicate.graph.output_node()):
         for node in nodes:
             copies.append(
-                twin.graph.call_function(
+                duplicate.graph.call_function(
                     exir_ops.edge.aten.alias_copy.default, (by_name[node.name],)
                 )
             )
             copies[-1].meta = dict(node.meta)
-    return returning(twin, copies, keep_outputs=True)
+    return returning(duplicate, copies, keep_outputs=True)
 
 
 def returning(

@@ -42,20 +42,20 @@ def detached(program: ExportedProgram, *, graph: bool = False) -> ExportedProgra
     Lowering deletes entries from a program's dictionaries and signature. Only passes that work
     in place need `graph` copied too.
     """
-    twin = copy.copy(program)
-    twin._state_dict = dict(program.state_dict)
-    twin._constants = dict(program.constants)
-    twin._graph_signature = copy.deepcopy(program.graph_signature)
+    duplicate = copy.copy(program)
+    duplicate._state_dict = dict(program.state_dict)
+    duplicate._constants = dict(program.constants)
+    duplicate._graph_signature = copy.deepcopy(program.graph_signature)
     if graph:
         # A lowered module holds its weights, and no pass changes it.
         shared = {id(each): copy.copy(each) for each in lowered_modules(program)}
-        twin._graph_module = copy.deepcopy(program.graph_module, shared)
+        duplicate._graph_module = copy.deepcopy(program.graph_module, shared)
         # Copying renames nodes called after a Python builtin, such as `input`.
-        for new, old in zip(twin.graph.nodes, program.graph.nodes, strict=True):
+        for new, old in zip(duplicate.graph.nodes, program.graph.nodes, strict=True):
             new.name = old.name
             if new.op == "placeholder":
                 new.target = old.target
-    return twin
+    return duplicate
 
 
 def lowered_modules(program: ExportedProgram) -> list[Any]:
@@ -69,10 +69,10 @@ def all_detached(programs: Programs, *, graph: bool = False) -> dict[str, Export
 
 def with_own_weights(program: ExportedProgram) -> ExportedProgram:
     """A program that can be run, which may write to its weights."""
-    twin = detached(program)
-    twin._state_dict = copy.deepcopy(twin._state_dict)
-    twin._constants = cloned(twin._constants)
-    return twin
+    duplicate = detached(program)
+    duplicate._state_dict = copy.deepcopy(duplicate._state_dict)
+    duplicate._constants = cloned(duplicate._constants)
+    return duplicate
 
 
 def to_pt2(program: ExportedProgram) -> bytes:

@@ -8,10 +8,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
-from explorer.fx import nodes, traits
+from explorer.fx import nodes
 from explorer.fx.programs import stored_tensors
-from explorer.record import units
 from explorer.record.graph import QuantisationRole, quantisation_role
+from explorer.util import units
 
 _WEIGHTED = ("conv", "linear", "addmm", "mm", "matmul", "embedding", "lstm", "gru")
 _FUSED_ACTIVATIONS = ("relu", "relu6", "hardtanh", "clamp")
@@ -162,7 +162,7 @@ def _weight_path(node: Node, fixed: set[Node]) -> tuple[Node, ...]:
 
 def _rearranges(node: Node) -> bool:
     is_view = getattr(node.target, "is_view", False)
-    return len(node.all_input_nodes) == 1 and (is_view or traits.moves_data(node))
+    return len(node.all_input_nodes) == 1 and (is_view or nodes.moves_data(node))
 
 
 def _tensors(node: Node) -> list[torch.Tensor]:

@@ -19,18 +19,18 @@ class TensorCopies:
         for program in programs.values():
             for tensor in pytree.tree_leaves(_tensors_of(program)):
                 if isinstance(tensor, torch.Tensor) and id(tensor) not in self._pairs:
-                    twin = tensor.detach().clone()
+                    duplicate = tensor.detach().clone()
                     if isinstance(tensor, torch.nn.Parameter):
-                        twin = torch.nn.Parameter(twin, tensor.requires_grad)
-                    self._pairs[id(tensor)] = (tensor, twin)
+                        duplicate = torch.nn.Parameter(duplicate, tensor.requires_grad)
+                    self._pairs[id(tensor)] = (tensor, duplicate)
 
     def put_in(self, programs: Programs) -> Programs:
         """These programs, with each tensor as it was taken."""
-        twins = all_detached(programs)
-        for twin in twins.values():
-            held = pytree.tree_map_only(torch.Tensor, self._as_it_was, _tensors_of(twin))
-            twin._state_dict, twin._constants, twin._example_inputs = held
-        return twins
+        copies = all_detached(programs)
+        for duplicate in copies.values():
+            held = pytree.tree_map_only(torch.Tensor, self._as_it_was, _tensors_of(duplicate))
+            duplicate._state_dict, duplicate._constants, duplicate._example_inputs = held
+        return copies
 
     def put_in_delegates(self, programs: Programs) -> Programs:
         """As `put_in`, and in their delegates' graphs too. The programs' graphs must be ours."""

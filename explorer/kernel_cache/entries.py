@@ -15,7 +15,7 @@ from torch._inductor import aoti_eager
 
 from explorer.errors import WrongType, WrongValue
 from explorer.record.eager import Entry
-from explorer.record.files import write_atomically
+from explorer.util.files import write_atomically
 
 _KERNEL_OBJECT = re.compile(r"(\w+\.kernel)\.o\b")
 

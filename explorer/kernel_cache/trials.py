@@ -13,14 +13,15 @@ import torch
 from torch._inductor import aoti_eager, config
 from torch.utils import _pytree as pytree
 
-from explorer.capture.noise import Log, logged
+from explorer.capture.log_capture import Log, logged
+from explorer.devices.device import RunFailed
+from explorer.devices.host.worker import Worker
+from explorer.devices.in_turn import Rounds, in_turn
 from explorer.errors import MachineFault
 from explorer.kernel_cache import entries
 from explorer.kernel_cache.entries import overload
 from explorer.kernel_cache.matching import CachedCall, Refused
-from explorer.measure.in_turn import Rounds, in_turn
 from explorer.measure.tolerance import Tolerance, least_precise
-from explorer.measure.worker import ChildFailed, Worker
 from explorer.record.eager import Trial
 
 _TIMED_SECONDS, _CALL_SECONDS = 0.4, 120.0
@@ -82,7 +83,7 @@ def _tried(trial: Trial, call: CachedCall) -> Trial:
     try:
         with Worker(_CALL_SECONDS) as worker:
             ok, error, kernel_ms, eager_ms = worker.call(_check_and_time, *request)
-    except (ChildFailed, MachineFault) as failure:
+    except (RunFailed, MachineFault) as failure:
         return dataclasses.replace(trial, detail=f"it could not be run: {failure}")
     return dataclasses.replace(
         trial, ok=ok, max_abs_error=error, kernel_ms=kernel_ms, eager_ms=eager_ms

@@ -1,1 +1,1 @@
-"""Runs compiled code, always in child processes: a trial run, numerics and timing."""
+"""Verifies and times an emitted program, on any device."""

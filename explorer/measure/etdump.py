@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from explorer.devices.device import Dump
 from explorer.errors import WrongValue, unknown
 from explorer.measure.delegate_events import Clocks, DelegateCalls, Serialised
 from explorer.measure.etdump_calls import (
@@ -15,11 +16,10 @@ from explorer.measure.etdump_calls import (
     Span,
     read_calls,
 )
-from explorer.measure.pte_runner import Dump
-from explorer.record import units
 from explorer.record.measurements import Event, Figure, Profile
 from explorer.record.program import Instruction
 from explorer.record.run import Record
+from explorer.util import units
 
 _Table = dict[int, Instruction]
 # Shaders may overlap a little, and medians need not add up.
@@ -34,7 +34,7 @@ def host_profiles(
     for picked in picks:
         dump = dumps[method := methods[picked[0]]]
         places = (at for at in dump.calls if has_instructions(record, methods[at]))
-        calls = dict(zip(places, read(dump.path), strict=True))
+        calls = dict(zip(places, read(dump.data, "the runtime's dump"), strict=True))
         yield _join(record, method, [calls[at] for at in picked], Clocks(), "ETDump", on_host=True)
 
 
@@ -50,7 +50,7 @@ def device_profiles(
 
     `numbers` picks calls by their place in the dump.
     """
-    calls = read_calls(path)
+    calls = read_calls(path.read_bytes(), path.name)
     if numbers is not None:
         calls = _picked(calls, numbers, path.name)
     profiles = []

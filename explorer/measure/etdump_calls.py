@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from explorer.errors import WrongValue
@@ -64,17 +63,16 @@ def ticks_a_second(name: str, scale: Any) -> float:
     )
 
 
-def read_calls(path: Path) -> list[DumpedCall]:
-    """The calls that ran an instruction. A constant method's run none."""
+def read_calls(data: bytes, name: str) -> list[DumpedCall]:
+    """The dump's calls that ran an instruction. `name` is the file's, for errors."""
     from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 
-    data = path.read_bytes()
     if data[8:10] != b"ED":
-        raise DumpMismatch(f"{path.name} is not an ETDump")
+        raise DumpMismatch(f"{name} is not an ETDump")
     try:
         blocks = deserialize_from_etdump_flatcc(data).run_data
     except Exception as error:
-        raise DumpMismatch(f"{path.name} is a damaged ETDump ({type(error).__name__})") from None
+        raise DumpMismatch(f"{name} is a damaged ETDump ({type(error).__name__})") from None
     calls: list[DumpedCall] = []
     for block in blocks:
         spans = [_span(each.profile_event) for each in block.events or () if each.profile_event]
@@ -88,7 +86,7 @@ def read_calls(path: Path) -> list[DumpedCall]:
                 )
     if not calls:
         raise DumpMismatch(
-            f"{path.name} holds no timed instruction: build the runtime with its event tracer, and "
+            f"{name} holds no timed instruction: build the runtime with its event tracer, and "
             "call the model"
         )
     return calls

@@ -14,20 +14,14 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from explorer.capture.hooks import observing
-from explorer.fx import buffers, marks, nodes, traits
+from explorer.fx import buffers, marks, nodes
+from explorer.fx.nodes import as_real
 from explorer.fx.programs import Programs, user_outputs
 from explorer.measure.sensitivity import Sensitivity
-from explorer.measure.tolerance import (
-    Movement,
-    Tolerance,
-    Verdict,
-    as_real,
-    emptiness,
-    least_precise,
-)
-from explorer.record import units
+from explorer.measure.tolerance import Movement, Tolerance, Verdict, emptiness, least_precise
 from explorer.record.graph import quantisation_role
 from explorer.record.run import Record
+from explorer.util import units
 
 # A draw can by chance leave an element almost unmoved, so it gets more before it is called wrong.
 _MOST_DRAWS = 6
@@ -182,7 +176,7 @@ class Judge:
             own = Ancestry(
                 dtypes=frozenset({*dtypes, self._computes_in(each)}),
                 quantised=quantisation_role(name) == "quantize",
-                random_op=name if traits.draws_numbers(each) else None,
+                random_op=name if nodes.draws_numbers(each) else None,
             )
             ancestry = ancestry.joined(own)
         return ancestry

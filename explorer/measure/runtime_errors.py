@@ -6,7 +6,7 @@ from pathlib import Path
 
 import executorch.exir
 
-from explorer.measure.worker import ChildFailed
+from explorer.devices.device import RunFailed, RunTimedOut
 from explorer.record.program import Instruction
 from explorer.record.run import Failure, Record
 
@@ -30,13 +30,13 @@ def _error_names() -> dict[int, str]:
     }
 
 
-def runtime_messages(error: ChildFailed) -> list[str]:
+def runtime_messages(error: RunFailed) -> list[str]:
     found = _RUNTIME_LINE.findall(f"{error.output}\n{error}")
     texts = (text.strip() for a, b, text in found if not (a or b).startswith(_CHATTY_FILES))
     return list(dict.fromkeys(text for text in texts if _CHATTER not in text))
 
 
-def summary(error: ChildFailed) -> str:
+def summary(error: RunFailed) -> str:
     """The cause first, then the code by name."""
     lines = runtime_messages(error)[:6]
     code = _CODE.search(str(error))
@@ -48,17 +48,25 @@ def summary(error: ChildFailed) -> str:
     return f"{name}: {error}" if name else "\n".join((str(error), *lines))
 
 
-def describe(record: Record, stage: str, step: str, method: str, error: ChildFailed) -> Failure:
+def describe(record: Record, stage: str, step: str, method: str, error: RunFailed) -> Failure:
     trace = "\n".join(part for part in (error.traceback, error.output) if part)
     instruction = _failing_instruction(record, method, error)
     partition = instruction.partition if instruction else None
-    failure = Failure(stage, step, summary(error), trace, partition=partition)
+    failure = Failure(
+        stage,
+        step,
+        summary(error),
+        trace,
+        partition=partition,
+        signal=error.signal,
+        stopped_after=error.seconds if isinstance(error, RunTimedOut) else None,
+    )
     # A delegate fails as a whole, which singles out an op only if it holds one.
     ids = instruction.op_ids if instruction else ()
     return record.failure_at(failure, ids[0] if ids and (not partition or len(ids) == 1) else None)
 
 
-def _failing_instruction(record: Record, method: str, error: ChildFailed) -> Instruction | None:
+def _failing_instruction(record: Record, method: str, error: RunFailed) -> Instruction | None:
     rows = [
         row
         for row in (record.program.instructions if record.program else ())

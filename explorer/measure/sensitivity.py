@@ -14,11 +14,12 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from explorer.fx import cutting, nodes, traits
+from explorer.fx import cutting, nodes
 from explorer.fx.interpreting import CallNode, node_values
-from explorer.measure.tolerance import Arithmetic, Movement, as_real, least_precise
-from explorer.record import units
+from explorer.fx.nodes import as_real
+from explorer.measure.tolerance import Arithmetic, Movement, least_precise
 from explorer.record.graph import quantisation_role
+from explorer.util import units
 
 # Backends compute these as a difference from one, so their error does not shrink with the result.
 _ABSOLUTELY_INEXACT = {
@@ -117,7 +118,7 @@ class _Nudger:
         role = quantisation_role(name)
         if role == "quantize":
             return self._a_step_off(function(*args, **kwargs))
-        if role or not nodes.is_op(node) or traits.moves_data(node) or _gathers(node):
+        if role or not nodes.is_op(node) or nodes.moves_data(node) or _gathers(node):
             return function(*args, **kwargs)
         spared = _large_factor(args) if units.short_op(name) in _PRODUCTS else None
         args, kwargs = pytree.tree_map_only(

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from explorer.fx.nodes import as_real
 from explorer.record.measurements import Check
 
 
@@ -221,14 +222,6 @@ class Tolerance:
         # Where large terms cancel, rounding alone can be more than any share of the result.
         rounding = moved.nan_to_num(posinf=0) * (arithmetic.rounding / arithmetic.nudge)
         return bool((errors <= own_share + (_GAIN * moved).clamp(max=cap).maximum(rounding)).all())
-
-
-def as_real(value: Any) -> torch.Tensor:
-    """The value in a dtype that torch has arithmetic for."""
-    tensor = torch.as_tensor(value).detach().cpu()
-    if tensor.is_complex():
-        return torch.view_as_real(tensor.resolve_conj())
-    return tensor if tensor.is_floating_point() else tensor.long()
 
 
 def emptiness(value: Any) -> str:

@@ -10,7 +10,7 @@ import ipywidgets as widgets
 from explorer.api.eager import EagerCache, eager_cache
 from explorer.api.run import Run
 from explorer.backends.options import typed_value
-from explorer.record import units
+from explorer.util import units
 
 # Makes a button from its label and its action.
 MakeButton = Callable[[str, Callable[[], Any]], Any]

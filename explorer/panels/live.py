@@ -17,19 +17,18 @@ from explorer.api.exploring import explore
 from explorer.api.optimizing import DEFAULT_BUDGET_SECONDS, Optimization
 from explorer.api.run import Run
 from explorer.capture.stages import no_progress
+from explorer.devices.device import RunFailed
 from explorer.errors import MachineFault, WrongValue
-from explorer.measure.worker import ChildFailed
+from explorer.optimize.interleaved import last_program, time_in_turn
 from explorer.panels import kernel
 from explorer.panels.actions import Actions
 from explorer.panels.cache_controls import CacheControls
 from explorer.panels.recipe_controls import NARROW, RecipeControls
-from explorer.panels.selection import OpIds
-from explorer.panels.snapshot import Snapshot
-from explorer.panels.widget import PageWidget
+from explorer.panels.widget import OpIds, PageWidget, Snapshot
 from explorer.pipeline.preparing import checked_stage, prepare
 from explorer.record.graph import Op
+from explorer.record.optimization import InTurn
 from explorer.record.run import ALL_STAGES, STAGES, Record
-from explorer.record.search import InTurn
 from explorer.views.run import run_page
 from explorer.views.schema import Page
 
@@ -162,7 +161,7 @@ class Explorer(widgets.VBox):
         if before._index.record.interrupted:
             self._say(f"Interrupted before {fix} was tried.")
             return Comparison(before, before)
-        self._lower(fixed, STAGES[-1], against=before, rival=self._experiment.last_program)
+        self._lower(fixed, STAGES[-1], against=before, earlier=last_program(self._experiment))
         assert self.comparison is not None
         if objection := _objection(self.comparison):
             self._say(f"{fix} {objection}, and is left out of later runs.")
@@ -176,8 +175,8 @@ class Explorer(widgets.VBox):
 
         It quantises too, if `min_sqnr_db` or `min_metric` was given.
         """
-        from explorer.pipeline.optimizing.lowerers import Lowerer
-        from explorer.pipeline.optimizing.search import Searcher
+        from explorer.optimize.candidates import Lowerer
+        from explorer.optimize.search import Searcher
 
         def progress(record: Record, activity: str) -> None:
             if activity:
@@ -194,7 +193,7 @@ class Explorer(widgets.VBox):
             result = Optimization(searcher.run(self._experiment.pte))
         run = result.best or result.baseline
         self._fixes, self._before_retag = run._index.record.fixes, None
-        self._experiment.last_program, self.comparison = None, None
+        self._experiment.last_emitted, self.comparison = None, None
         self._recipe = self._controls.recipe(self._fixes)
         self._adopt(run)
         self._show_beside(result._page())
@@ -207,15 +206,15 @@ class Explorer(widgets.VBox):
         self._before_retag = baseline
 
     def _lower(
-        self, recipe: "Recipe", until: str, against: Run | None = None, rival: Any = None
+        self, recipe: "Recipe", until: str, against: Run | None = None, earlier: Any = None
     ) -> Run:
-        """`rival` is the program of `against`, to time the new one in turn with."""
+        """`earlier` is the program of `against`, to time the new one in turn with."""
         with self._busy():
             self._shown_progress, self.comparison, self._before_retag = None, None, None
             self._show_beside(None)
             progress = self._progress if self._shows_progress else no_progress
             run = Run(self._experiment.run(recipe, until, progress))
-            in_turn = self._in_turn(rival) if against and _both_timed(against, run) else []
+            in_turn = self._in_turn(earlier) if against and _both_timed(against, run) else []
         self._recipe = recipe
         self._adopt(run)
         if against:
@@ -224,14 +223,14 @@ class Explorer(widgets.VBox):
             self._changes.share_selection(run._shared)
         return run
 
-    def _in_turn(self, rival: Any) -> list[InTurn]:
+    def _in_turn(self, earlier: Any) -> list[InTurn]:
         """Without this, the two runs' own timings are compared."""
-        if rival is None or (latest := self._experiment.last_program) is None:
+        if earlier is None or (latest := last_program(self._experiment)) is None:
             return []
         self._say("Timing the two in turn.")
         try:
-            return list(map(InTurn, *self._experiment.race([rival, latest])))
-        except (ChildFailed, MachineFault, KeyboardInterrupt):
+            return list(map(InTurn, *time_in_turn(self._experiment, [earlier, latest])))
+        except (RunFailed, MachineFault, KeyboardInterrupt):
             return []
 
     def _adopt(self, run: Run) -> None:

@@ -1,1 +1,1 @@
-"""The one way to lower a recipe and measure the result. It holds no widget."""
+"""One run, stage by stage: it lowers, measures and diagnoses. It holds no widget."""

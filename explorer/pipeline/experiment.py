@@ -3,31 +3,27 @@
 import contextlib
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from explorer.capture import exporting
+from explorer.arguments import Settings
 from explorer.capture.file_parts import write_files
-from explorer.capture.hooks import ONE_AT_A_TIME, observing
-from explorer.capture.noise import silenced
+from explorer.capture.hooks import ONE_AT_A_TIME
 from explorer.capture.observation import Observation
 from explorer.capture.stages import Progress, StageReporter, no_progress
+from explorer.devices import machine
+from explorer.devices.device import Device
 from explorer.fx.model_state import generators_restored
-from explorer.measure import machine
-from explorer.pipeline import driving, finishing, preview, racing, shortcuts
-from explorer.pipeline.children import Children
-from explorer.pipeline.diagnosis import other_export
-from explorer.pipeline.driving import StopAfter
-from explorer.pipeline.quantizing import stage as quantize_stage
-from explorer.pipeline.racing import InMemory, KeptProgram
-from explorer.pipeline.reuse import Checkpoint
-from explorer.pipeline.settings import Settings
-from explorer.pipeline.workload import Workload
+from explorer.lower import observed, preview, shortcuts
+from explorer.lower.observed import StopAfter
+from explorer.lower.reuse import Checkpoint
+from explorer.pipeline import results
+from explorer.quantize import stage as quantize_stage
 from explorer.recipe.recipe import Recipe
-from explorer.record.leftovers import temp_root
-from explorer.record.measurements import Timing
 from explorer.record.run import Failure, Record
+from explorer.sources.workload import Workload
+from explorer.util.tempfiles import temp_root
 
 
 class Experiment:
@@ -38,16 +34,16 @@ class Experiment:
 
     Attributes:
         timing_turn: Held while timing, so that a sweep's other points can wait.
-        children: If set, its runs use these and leave them running.
-        keeps_programs: Whether `last_program` holds what the latest run emitted.
+        device: If set, its runs use this one and leave it open.
+        keeps_programs: Whether `last_emitted` holds the latest run's `ExecutorchProgramManager`.
     """
 
     def __init__(self, workload: Workload, settings: Settings, pte: Path | None = None) -> None:
         self.workload, self.settings, self.pte = workload, settings, pte
         self.keeps_programs = False
-        self.last_program: InMemory | None = None
-        self.children: Children | None = None
-        self.timing_turn: finishing.TimingTurn = contextlib.nullcontext
+        self.last_emitted: Any = None
+        self.device: Device | None = None
+        self.timing_turn: results.TimingTurn = contextlib.nullcontext
         self._checkpoint: Checkpoint | None = None
         self._backend_setup: dict[str, dict[Any, Any]] = defaultdict(dict)
 
@@ -75,109 +71,70 @@ class Experiment:
             ONE_AT_A_TIME,
             generators_restored(),
             shortcuts.old_objects_set_aside(),
-            Children(self.settings.timeout) as own,
+            self.on_its_device() as device,
         ):
-            children = self.children or own
             if driver.wants("verify"):
-                children.start_ahead(self.workload.module, timed=driver.wants("benchmark"))
-            with driving.ending_in_the_record(observation):
+                device.start(self.workload.module, timed=driver.wants("benchmark"))
+            with observed.ending_in_the_record(observation):
                 if self._checkpoint and driver.wants("tag") and self._checkpoint.serves(recipe):
                     observation = self._checkpoint.resumed(observation)
             if not observation.record.interrupted:
-                with driving.ending_in_the_record(observation):
+                with observed.ending_in_the_record(observation):
                     self._lower(observation, recipe, driver)
             quantize_stage.explain_eager_mode(observation.record, self.workload)
-            self._try_other_exports(observation, recipe)
             if driver.at_edge:
                 self._checkpoint = Checkpoint(driver.at_edge, recipe)
-            finishing.finish(
+            results.add_results(
                 observation,
                 recipe,
                 self.workload,
                 self.settings,
+                device,
                 until,
                 self.timing_turn,
-                children,
             )
-        emitted = self.keeps_programs and observation.artefacts.emitted
-        self.last_program = InMemory(emitted) if emitted else None
+        self.last_emitted = observation.artefacts.emitted if self.keeps_programs else None
         return observation
 
     @contextlib.contextmanager
+    def on_its_device(self) -> Iterator[Device]:
+        """Open the device, unless it is open. All that is run inside the block shares it."""
+        if self.device:
+            yield self.device
+            return
+        with results.open_device(self.settings) as self.device:
+            try:
+                yield self.device
+            finally:
+                self.device = None
+
+    @contextlib.contextmanager
     def searching(self) -> Iterator[None]:
-        """For many runs in a row: they share their children, and none writes the `.pte`."""
+        """For many runs in a row: they share one device, and none writes the `.pte`."""
         before = self.settings, self.pte, self.keeps_programs
         for calibration in self.workload.calibration.values():
             calibration.keep_for_later_runs()
-        with Children(self.settings.timeout) as self.children:
+        with self.on_its_device():
             self.settings = dataclasses.replace(self.settings, always_ranks=False)
             self.pte, self.keeps_programs = None, True
             try:
                 yield
             finally:
                 self.settings, self.pte, self.keeps_programs = before
-                self.children = None
-
-    def race(self, programs: Sequence[KeptProgram]) -> list[list[Timing]]:
-        """Time these programs of its runs in turn."""
-        with Children(self.settings.timeout) as own, silenced():
-            children = self.children or own
-            children.wait_until_idle()
-            return racing.race(programs, self.workload, self.settings, children.worker("program"))
-
-    def _try_other_exports(self, observation: Observation, recipe: Recipe) -> None:
-        record = observation.record
-
-        def lowered(workload: Workload, other: Recipe, until: str) -> Record:
-            observation.stages.progress(record, "trying another way to export")
-            driver = StopAfter(until)
-            trial = Observation(StageReporter(Record()), driver)
-            with driving.ending_in_the_record(trial):
-                Experiment(workload, self.settings)._lower(trial, other, driver)
-            if trial.record.interrupted:
-                raise KeyboardInterrupt
-            return trial.record
-
-        # With quantisation, a failure after export may be of its making.
-        if recipe.quantizing and record.stage("export").status == "ok":
-            return
-        plain = dataclasses.replace(recipe, quantizing=None)
-        with (
-            driving.ending_in_the_record(observation),
-            observing(record, "export", "Other ways to export"),
-            silenced(),
-        ):
-            if failure := other_export.explained(record, self.workload, plain, lowered):
-                record.revise_failure(failure)
 
     def _lower(self, observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
         temp_root()  # ExecuTorch's serialiser writes there.
         if not observation.artefacts.edge:
-            self._export(observation, recipe)
+            observed.export(observation, recipe, self.workload)
             if quantize_stage.applies(observation, recipe, self.workload):
                 observation.record.add_stage("quantize")
                 if driver.wants("quantize"):
                     quantize_stage.run(observation, recipe, self.workload, self.settings)
         with shortcuts.in_lowering(recipe, self._backend_setup, observation.record):
-            driving.lower(observation, recipe, driver)
+            observed.lower(observation, recipe, driver)
         preview.if_device_is_absent(observation, recipe, driver.until)
         if self.pte and observation.artefacts.emitted:
             _write_program(observation, self.pte)
-
-    def _export(self, observation: Observation, recipe: Recipe) -> None:
-        workload = self.workload
-        if workload.module is None:
-            driving.prepare(observation, recipe, workload.programs, "already exported")
-            return
-        observation.record.change_stage("export", reused=bool(workload.programs))
-        if not workload.programs:
-            args, kwargs = workload.examples["forward"]
-            settings = {"dynamic_shapes": workload.dynamic_shapes}
-            if recipe.strict is not None:
-                settings["strict"] = recipe.strict
-            program = exporting.export(observation, workload.module, args, kwargs, **settings)
-            workload.programs = {"forward": program}
-        driving.prepare(observation, recipe, workload.programs, "")
 
 
 def _write_program(observation: Observation, pte: Path) -> None:

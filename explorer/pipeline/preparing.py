@@ -8,14 +8,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from explorer.arguments import Settings
 from explorer.backends import registry
-from explorer.capture.noise import silenced
+from explorer.capture.log_capture import silenced
+from explorer.devices import machine
 from explorer.errors import WrongType, WrongValue, matching
-from explorer.measure import machine
-from explorer.pipeline import hub
-from explorer.pipeline.settings import Settings
-from explorer.record.files import StrPath, check_writable, real_path
 from explorer.record.run import ALL_STAGES, STAGES
+from explorer.sources import forms
+from explorer.util.files import StrPath, check_writable, real_path
 
 if TYPE_CHECKING:
     from explorer.pipeline.experiment import Experiment
@@ -32,7 +32,7 @@ def is_pte(model: Any) -> bool:
 
 def model_files(model: Any) -> list[Path]:
     """The file that a model is read from, or that its class is written in."""
-    if hub.is_name(model):
+    if forms.is_name(model):
         return []
     if isinstance(model, str | os.PathLike):
         return [real_path(model)]
@@ -88,8 +88,8 @@ def prepare(
     with silenced():
         from explorer.fx.model_state import generators_restored
         from explorer.pipeline.experiment import Experiment
-        from explorer.pipeline.workload import Workload
         from explorer.recipe.from_arguments import make_recipe
+        from explorer.sources.workload import Workload
 
         recipe = make_recipe(
             backend,
@@ -105,8 +105,8 @@ def prepare(
         )
         more = (check_inputs, calibration, reference, calls)
         with generators_restored():
-            if hub.is_name(model):
-                workload = Workload.of_pretrained(hub.load(model, length, layers), *more)
+            if forms.is_name(model):
+                workload = Workload.of_pretrained(forms.load(model, length, layers), *more)
             else:
                 workload = Workload(model, args, kwargs, dynamic_shapes, *more)
     if workload.module is None and strict is not None:
@@ -118,7 +118,7 @@ def prepare(
 
 
 def _check_for_a_name(model: Any, inputs: dict[str, Any], length: Any, layers: Any) -> None:
-    if not hub.is_name(model):
+    if not forms.is_name(model):
         if length is not None or layers is not None:
             raise WrongValue("length and layers are for a model that is given as hf:NAME")
     elif given := [name for name, value in inputs.items() if value is not None]:

@@ -6,17 +6,12 @@ from explorer.analysis import memory as plans
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import placed_layers
 from explorer.plots import style
-from explorer.plots.figures.arena import arena_figure
 from explorer.plots.figures.breakdown import MEASURES, breakdown_figure
-from explorer.plots.figures.errors import errors_figure
-from explorer.plots.figures.file_size import file_size_figure
-from explorer.plots.figures.flow import flow_figure
-from explorer.plots.figures.latency import latency_figure
-from explorer.plots.figures.passes import passes_figure
-from explorer.plots.figures.quantization import layer_errors_figure, span_figure
-from explorer.plots.figures.roofline import roofline_figure
-from explorer.plots.figures.time_by import GROUPINGS, time_by_figure
-from explorer.plots.figures.timeline import timeline_figure
+from explorer.plots.figures.errors import errors_figure, layer_errors_figure, span_figure
+from explorer.plots.figures.lowering import flow_figure, passes_figure
+from explorer.plots.figures.profile import roofline_figure, timeline_figure
+from explorer.plots.figures.program import arena_figure, file_size_figure
+from explorer.plots.figures.times import GROUPINGS, latency_figure, time_by_figure
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure

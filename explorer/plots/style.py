@@ -1,17 +1,43 @@
-"""The layout that every plot shares.
+"""The colours and the layout that the page and every plot share.
 
 Figures are built as plain dictionaries, because writing a report should not wait for plotly's
 validators to load. Each mark's `customdata` holds its op ids.
 """
 
 import html
+import zlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from explorer.record.interrupts import imports_uninterrupted
+from explorer.analysis.index import CPU
+from explorer.record.run import Record
+from explorer.util.interrupts import imports_uninterrupted
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
+NEUTRAL, ALARM, PEAK = "#8d939c", "#d55e00", "#9b6bff"
+# The orange is Okabe and Ito's, whose palette readers with any common colour blindness can tell
+# apart. Backends bring their own colours, in a record's labels.
+BUILT_IN = {CPU: "#e69f00", "portable": "#e69f00", "eager": NEUTRAL, "torch.compile": "#7a68b3"}
+_SPARE = ("#7a68b3", "#44aa99", "#999933", "#aa4499")
+
+
+class Palette:
+    """The colours of the backends that these records name."""
+
+    def __init__(self, *records: Record) -> None:
+        labelled = {name: label.colour for each in records for name, label in each.labels.items()}
+        self._colours = labelled | BUILT_IN
+
+    def colour(self, backend: str | None) -> str:
+        """A backend's colour. `a+b` has that of `a`, and a name with no label gets a spare one."""
+        if not backend:
+            return NEUTRAL
+        if known := self._colours.get(backend.partition("+")[0]):
+            return known
+        return _SPARE[zlib.crc32(backend.encode(errors="replace")) % len(_SPARE)]
+
 
 Spec = dict[str, Any]
 _LONGEST_LABEL, _SHORTEST_RANGE = 44, 50

@@ -8,7 +8,7 @@ from executorch.exir.backend.canonical_partitioners.all_node_partitioner import 
 
 from explorer.backends import registry
 from explorer.backends.calls import Call, UserObject
-from explorer.capture.artefacts import DELEGATE_WHOLE, SeenCall
+from explorer.capture.observation import DELEGATE_WHOLE, SeenCall
 from explorer.recipe.recipe import BackendChoice, Recipe, ToBackend, Transform
 
 _PART_OF_A_RECIPE = ("partitioner", "transform_passes", "compile_config")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from explorer.record import units
+from explorer.util import units
 
 
 @dataclass(frozen=True)

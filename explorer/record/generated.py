@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from explorer.record import units
+from explorer.util import units
 
 # What `first` and `second` of a `MadeUpValue` mean for each:
 #   normal: the mean and the standard deviation.  uniform, integers, distinct: the least and most.

@@ -5,8 +5,8 @@ import statistics
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.record import ratios
 from explorer.record.graph import Shape
+from explorer.util import ratios
 
 SearchMethod = Literal["probe", "bisect", "none"]
 FigureKind = Literal["total", "estimate", "other clock"]

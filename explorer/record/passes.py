@@ -29,7 +29,12 @@ class Line:
 
 @dataclass(frozen=True, slots=True)
 class Removal:
-    """`heir` is the node that the removed one's users read now; `absorbed` if it does its work."""
+    """A node that a pass removed.
+
+    Attributes:
+        heir: Its replacement, which its users read now. Saved runs have it under this name.
+        absorbed: Whether the replacement does its work.
+    """
 
     key: str
     heir: str | None = None

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.record import units
 from explorer.record.graph import Shape
+from explorer.util import units
 
 # How the program file is named in `FilePart.file`, wherever it was written.
 PTE = "model.pte"

@@ -3,11 +3,11 @@
 import dataclasses
 import re
 
-from explorer.record.bulk import without_collections
 from explorer.record.graph import Refusal
 from explorer.record.measurements import Check
-from explorer.record.paths import map_strings, without_paths
 from explorer.record.run import Record
+from explorer.util.collector import without_collections
+from explorer.util.paths import map_strings, without_paths
 
 # Python prints the code under each `File "...", line N` of a traceback, indented further.
 _QUOTED_CODE = re.compile(r'^([ \t]*)(File ".*", line \d+.*)(?:\n\1[ \t]+\S.*)+', re.MULTILINE)

@@ -91,6 +91,8 @@ class Failure:
         suggestion: What to do about it, where that was found while the model was at hand.
         explanation: Its cause in plain words, where that is known.
         named_ops: The ops that the explanation names, by their short names.
+        signal: The name of the signal that killed the runtime, if one did.
+        stopped_after: The seconds after which a call was stopped, if one was.
     """
 
     stage: str
@@ -108,6 +110,8 @@ class Failure:
     suggestion: Suggestion | None = None
     explanation: str = ""
     named_ops: tuple[str, ...] = ()
+    signal: str = ""
+    stopped_after: float | None = None
 
     @property
     def headline(self) -> str:
@@ -165,7 +169,7 @@ class Label:
 
 
 @dataclass(frozen=True)
-class Cure:
+class FixEffect:
     """The ops that a fix would rewrite, and what it does to them."""
 
     op_ids: tuple[int, ...]
@@ -241,7 +245,7 @@ class Record:
     peaks: Peaks | None = None
     scripts: dict[str, str] = field(default_factory=dict)
     quantization: Quantization | None = None
-    cures: dict[str, Cure] = field(default_factory=dict)
+    cures: dict[str, FixEffect] = field(default_factory=dict)
     calls: Calls | None = None
     chosen: str = ""
     reduction: Reduction | None = None

@@ -7,8 +7,8 @@ import re
 import string
 from pathlib import Path
 
-from explorer.record.files import StrPath, write_atomically
 from explorer.report import assets
+from explorer.util.files import StrPath, write_atomically
 from explorer.views.page import packed
 from explorer.views.schema import Page
 

@@ -1,18 +1,23 @@
-"""Builds tabs and the small blocks. One that would be empty is None, and is left out."""
+"""Builds tabs, tables and the small blocks. An empty one is None, and is left out."""
 
-from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Generic, TypeVar
 
 from explorer.plots.style import Spec
 from explorer.views.schema import (
     Block,
+    Cell,
+    CellKind,
     ChoiceBlock,
     CodeBlock,
+    ColumnHeader,
     FoldedBlock,
     NoteBlock,
     Ops,
     PlotBlock,
     Tab,
+    TableBlock,
     Tone,
 )
 
@@ -62,3 +67,93 @@ def code(
         return None
     lines = text.split("\n")
     return CodeBlock(title=title, language=language, lines=lines, ops=ops or {}, copy=copy)
+
+
+Row = TypeVar("Row")
+_FACETS = ("backend", "status")
+_MOST_FACET_VALUES = 12
+# No column is made wider than this many characters need.
+_LONGEST_SAMPLE = 120
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    """A column of a page's table.
+
+    Attributes:
+        kind: How the front end formats, aligns and filters its cells.
+        read: Gives a row's cell.
+        shown: False leaves it out. So does having nothing in any cell.
+        key: It answers the table's question, as a time always does. Put it near the front.
+        tags: Gives what a row is filtered by, where one cell stands for several values.
+    """
+
+    heading: str
+    kind: CellKind
+    read: Callable[[Row], Cell]
+    _: KW_ONLY
+    shown: bool = True
+    key: bool = False
+    tags: Callable[[Row], list[str]] | None = None
+
+
+def table(
+    rows: Iterable[Row],
+    columns: Sequence[Column[Row]],
+    *,
+    ops: Callable[[Row], Ops] | None = None,
+    title: str = "",
+    keys: str = "",
+    item: Callable[[Row], int | None] | None = None,
+    short: bool = False,
+) -> TableBlock | None:
+    """A table, or None if there are no rows.
+
+    `ops` gives the ops that choosing a row selects. `TableBlock` explains the other arguments.
+    """
+    listed = list(rows)
+    if not listed:
+        return None
+    headers, kept = [], []
+    for column in (each for each in columns if each.shown):
+        cells = list(map(column.read, listed))
+        if header := _header(column, cells, listed):
+            headers.append(header)
+            kept.append(cells)
+    return TableBlock(
+        title=title,
+        columns=headers,
+        rows=list(map(list, zip(*kept, strict=True))) or [[] for _ in listed],
+        ops=list(map(ops, listed)) if ops else [()] * len(listed),
+        keys=keys,
+        items=[item(row) for row in listed] if item else None,
+        short=short,
+    )
+
+
+def _header(column: Column[Row], cells: list[Cell], rows: list[Row]) -> ColumnHeader | None:
+    values = [cell for cell in dict.fromkeys(cells) if cell not in (None, "")]
+    if not values:
+        return None
+    lengths = list(map(len, map(str, values)))
+    longest = values[lengths.index(max(lengths))]
+    return ColumnHeader(
+        name=column.heading,
+        kind=column.kind,
+        longest=longest[:_LONGEST_SAMPLE] if isinstance(longest, str) else longest,
+        facet=bool(column.tags) or (column.kind in _FACETS and len(values) <= _MOST_FACET_VALUES),
+        key=column.key or column.kind == "ms",
+        tags=list(map(column.tags, rows)) if column.tags else None,
+    )
+
+
+@dataclass(frozen=True)
+class NamedValue:
+    """A row of a table that only lists names and their values."""
+
+    name: str
+    value: str
+
+
+def named_values(pairs: Iterable[tuple[str, str]]) -> list[NamedValue]:
+    return [NamedValue(name, value) for name, value in pairs]

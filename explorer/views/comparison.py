@@ -26,14 +26,13 @@ from explorer.analysis.tables.comparison import (
     partition_change_rows,
     timing_change_rows,
 )
-from explorer.plots.figures.time_changes import time_changes_figure
-from explorer.plots.palette import Palette
-from explorer.record import units
-from explorer.views.blocks import choice, folded, note, plot, tab
+from explorer.plots.figures.times import time_changes_figure
+from explorer.plots.style import Palette
+from explorer.util import units
+from explorer.views.blocks import Column, choice, folded, note, plot, tab, table
 from explorer.views.lineage import with_ops
 from explorer.views.page import backend_names, page_colours, tabbed_page
 from explorer.views.schema import Page, Stat, Summary, Tab, TableBlock, Tone
-from explorer.views.table import Column, table
 from explorer.views.words import file_and_line, op_label, recipe_name
 
 _TONES: dict[str, Tone] = {

@@ -1,13 +1,12 @@
 """The page for the eager kernel cache."""
 
-from explorer.analysis.tables.eager_cache import EntryRow
-from explorer.plots.palette import Palette
-from explorer.record import units
+from explorer.analysis.tables.compiling import EntryRow
+from explorer.plots.style import Palette
 from explorer.record.eager import Trial
-from explorer.views.blocks import code, present, tab
+from explorer.util import units
+from explorer.views.blocks import Column, code, present, tab, table
 from explorer.views.page import page_colours, tabbed_page
 from explorer.views.schema import FollowBlock, FollowItem, Page, Summary, Tab
-from explorer.views.table import Column, table
 from explorer.views.words import match_or_wrong
 
 _TITLE = "Eager kernel cache"

@@ -11,9 +11,10 @@ from explorer.analysis.index import Index
 from explorer.analysis.passes import Fate, fates
 from explorer.analysis.quantization import precisions
 from explorer.analysis.tables.quantization import layer_rows
-from explorer.record import graph, units
+from explorer.record import graph
 from explorer.record.graph import Refusal, short_path
 from explorer.record.run import ALL_STAGES, Record
+from explorer.util import units
 from explorer.views.schema import CausedStoryLine, Op, OpFrame, Page, SourceFile, StoryLine
 from explorer.views.words import op_label
 

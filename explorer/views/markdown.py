@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from explorer.record import units
+from explorer.util import units
 from explorer.views import static
 from explorer.views.schema import Cell, Finding, NoteBlock, Page
 

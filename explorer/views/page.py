@@ -3,7 +3,7 @@
 import gzip
 from collections.abc import Iterable
 
-from explorer.plots.palette import BUILT_IN, Palette
+from explorer.plots.style import BUILT_IN, Palette
 from explorer.record.etrun import encode_json
 from explorer.record.run import Record
 from explorer.views.blocks import present

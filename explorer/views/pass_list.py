@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from explorer.analysis import passes
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
-from explorer.record import units
 from explorer.record.experiments import ReplayedPass
 from explorer.record.passes import Line, PassHistory, PassInfo, PassRun
+from explorer.util import units
 from explorer.views.schema import (
     ChangedDiffRow,
     DiffRow,

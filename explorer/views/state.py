@@ -4,10 +4,9 @@ import json
 
 from explorer.analysis.index import Index
 from explorer.analysis.tables.state import StateRow, StepRow, state_rows, step_rows
-from explorer.record import units
-from explorer.views.blocks import note, tab
+from explorer.util import units
+from explorer.views.blocks import Column, note, tab, table
 from explorer.views.schema import Tab
-from explorer.views.table import Column, table
 from explorer.views.words import file_and_line, has_several_methods, match_or_wrong, yes_no
 
 

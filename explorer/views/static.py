@@ -4,7 +4,7 @@ import html
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from explorer.record import units
+from explorer.util import units
 from explorer.views.schema import Cell, Finding, Page, Step, Summary, TableBlock
 
 _MOST_FINDINGS, _MOST_GAPS, _MOST_ROWS = 5, 5, 12

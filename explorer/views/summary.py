@@ -11,10 +11,10 @@ from explorer.analysis.headline import headline
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import scores
 from explorer.analysis.state import buffers, tokens_equal
-from explorer.record import units
 from explorer.record.measurements import Check, Timing
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import Record
+from explorer.util import units
 from explorer.views import schema
 from explorer.views.blocks import code
 from explorer.views.schema import CodeBlock, Stat, Summary

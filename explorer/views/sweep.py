@@ -1,12 +1,11 @@
 """The page for a sweep."""
 
 from explorer.analysis.tables.sweep import SweepRow
-from explorer.plots.figures.sweep import SWEEP_AXES, sweep_figure, sweep_palette
-from explorer.record import units
-from explorer.views.blocks import plot, tab
+from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure, sweep_palette
+from explorer.util import units
+from explorer.views.blocks import Column, plot, tab, table
 from explorer.views.page import page_colours, tabbed_page
 from explorer.views.schema import Page, Summary, Tab
-from explorer.views.table import Column, table
 
 
 def sweep_page(rows: list[SweepRow]) -> Page:

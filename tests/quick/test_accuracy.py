@@ -12,8 +12,7 @@ from records import Lowered
 import explorer
 from explorer.cli import main
 from explorer.fx.fingerprints import of_samples
-from explorer.measure.quantized.held_out import why_unfit
-from explorer.measure.quantized.noise import Noise
+from explorer.quantize.accuracy import Noise, why_unfit
 from explorer.record.quantization import Layer
 
 

@@ -5,12 +5,12 @@ import dataclasses
 import pytest
 from records import Lowered, event
 
-from explorer.pipeline.optimizing import choices
+from explorer.optimize import choices
 from explorer.record.graph import Constant
 from explorer.record.measurements import Timing
+from explorer.record.optimization import InTurn
 from explorer.record.program import PTE, Arena, FilePart, PlannedTensor, Program
-from explorer.record.run import Cure
-from explorer.record.search import InTurn
+from explorer.record.run import FixEffect
 
 MB = 2**20
 FOLDABLE = {"": "code", "fold_constants": "code"}
@@ -88,7 +88,7 @@ def test_only_floats_are_told_to_become_float32(dtype, says_float32):
 @pytest.mark.parametrize(("ms", "expected"), [(0.1, []), (2, ["expand_powers"])])
 def test_a_fix_is_tried_only_for_a_cost_that_could_be_measured(ms, expected):
     lowered = on_the_cpu(ms).set(
-        cures={"expand_powers": Cure((0,), "Products.")}, scripts={"": "", "expand_powers": ""}
+        cures={"expand_powers": FixEffect((0,), "Products.")}, scripts={"": "", "expand_powers": ""}
     )
     assert choices.worth_trying(lowered.record) == expected
 

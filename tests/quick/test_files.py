@@ -11,7 +11,7 @@ from records import Lowered
 
 import explorer
 from explorer.cli import main, outputs
-from explorer.record.files import is_unedited, with_checksum, write_together
+from explorer.util.files import is_unedited, with_checksum, write_together
 
 WRITERS = [lambda run, path: run.to_html(path), lambda run, path: run.save(path)]
 

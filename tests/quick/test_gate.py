@@ -9,7 +9,7 @@ from records import Lowered
 
 from explorer.analysis import gate
 from explorer.cli import main
-from explorer.measure import machine
+from explorer.devices import machine
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from explorer.capture.noise import silenced
+from explorer.capture.log_capture import silenced
 
 CTRL_C = "import signal, time\nsignal.raise_signal(signal.SIGINT)\n"
 
@@ -47,7 +47,7 @@ def test_a_second_interrupt_is_not_held(importing):
 def test_a_run_at_a_modules_top_level_is_interrupted_at_once(importing):
     with pytest.raises(KeyboardInterrupt):
         importing(
-            "import signal\nfrom explorer.capture.noise import silenced\n"
+            "import signal\nfrom explorer.capture.log_capture import silenced\n"
             "with silenced():\n    signal.raise_signal(signal.SIGINT)\n    raise SystemExit"
         )
     assert "slow_library" not in sys.modules

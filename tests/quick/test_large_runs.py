@@ -11,7 +11,7 @@ from processes import python
 from records import Lowered
 
 import explorer
-from explorer.record import etrun, json_limits
+from explorer.record import etrun
 from explorer.record.run import Gap, Record
 
 # Either limit kills the process, where a timer would depend on the machine's load.
@@ -114,7 +114,7 @@ def is_within(value, levels):
 @given(VALUES, st.integers(1, 9), st.sampled_from([None, 1]))
 def test_the_scan_agrees_with_a_decoder_wherever_its_chunks_end(value, chunk, indent):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_limits, "_CHUNK_BYTES", chunk)
-        patch.setattr(json_limits, "MAX_NESTING", 3)
-        problem = json_limits.exceeded(json.dumps([value], indent=indent).encode())
+        patch.setattr(etrun, "_CHUNK_BYTES", chunk)
+        patch.setattr(etrun, "MAX_NESTING", 3)
+        problem = etrun.exceeded(json.dumps([value], indent=indent).encode())
     assert (problem is None) == is_within([value], 3)

@@ -5,13 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from explorer.measure import machine
+from explorer.devices import machine
 
 PACKAGE = Path(__file__).parents[2] / "explorer"
 # Each tower's packages, from the top. Imports point down a tower, or to the ground.
-RUNS_TORCH = ["kernel_cache", "pipeline", "measure", "recipe", "backends", "capture", "fx"]
+RUNS_TORCH = [
+    "kernel_cache", "optimize", "pipeline", "diagnose", "measure", "quantize", "lower", "sources",
+    "devices", "recipe", "backends", "capture", "fx",
+]  # fmt: skip
 ONLY_READS = ["report", "views", "plots", "analysis"]
-GROUND = ["record", "errors"]
+GROUND = ["arguments", "record", "util", "errors"]
 # `Explorer` lives with the panels and drives runs, while a run shows itself as a panel.
 ABOVE_BOTH = ["cli", "api", "panels"]
 MODULES = [path for path in PACKAGE.glob("*/**/*.py") if "node_modules" not in path.parts]
@@ -35,12 +38,12 @@ def may_import(package):
             return {*tower[tower.index(package) :], *GROUND}
     if package in ABOVE_BOTH:
         return {package, "api", "panels", *RUNS_TORCH, *ONLY_READS, *GROUND}
-    return {package, *GROUND}
+    return set(GROUND[GROUND.index(package) :]) if package in GROUND else {package}
 
 
 def test_every_package_has_its_place():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages == {*RUNS_TORCH, *ONLY_READS, *ABOVE_BOTH, "record", "samples"}
+    assert packages == {*RUNS_TORCH, *ONLY_READS, *ABOVE_BOTH, "record", "util", "samples"}
 
 
 def test_imports_point_down_and_neither_tower_imports_the_other():
@@ -50,9 +53,21 @@ def test_imports_point_down_and_neither_tower_imports_the_other():
         for name in imports(path)
         if name[0] == "explorer" and name[1] not in may_import(package_of(path))
         # The search chooses its fixes from the findings.
-        if (path.parent.name, name[1:2]) != ("optimizing", ["analysis"])
+        if (path.parent.name, name[1:2]) != ("optimize", ["analysis"])
     ]
     assert wrong == []
+
+
+def test_measuring_and_diagnosis_reach_a_program_only_through_their_interfaces():
+    def importers(*name):
+        return {
+            str(path.relative_to(PACKAGE))
+            for path in MODULES
+            if any(each[1 : len(name) + 1] == list(name) for each in imports(path))
+        }
+
+    assert not [each for each in importers("measure", "harness") if each.startswith("diagnose/")]
+    assert not [each for each in importers("devices", "host") if each.startswith("measure/")]
 
 
 def upstream_names(path):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from explorer.measure import load
+from explorer.devices import machine
 
 
 @pytest.mark.parametrize(("ours", "steal", "share"), [(8, 0, 0.0), (2, 0, 0.75), (8, 2, 0.25)])
@@ -18,13 +18,13 @@ def test_only_others_work_counts(monkeypatch, ours, steal, share):
 
         return SimpleNamespace(cpu_times=times, children=lambda recursive: [process(0.75)])
 
-    def machine():
+    def cpu_times():
         return SimpleNamespace(user=3 * seconds, nice=0, system=seconds, steal=seconds * steal / 2)
 
-    monkeypatch.setattr(load, "time", SimpleNamespace(monotonic=lambda: seconds))
-    monkeypatch.setattr(load.psutil, "cpu_count", lambda: 4)
-    monkeypatch.setattr(load.psutil, "cpu_times", machine)
-    monkeypatch.setattr(load.psutil, "Process", lambda: process(0.25))
-    meter = load.OtherLoad()
+    monkeypatch.setattr(machine, "time", SimpleNamespace(monotonic=lambda: seconds))
+    monkeypatch.setattr(machine.psutil, "cpu_count", lambda: 4)
+    monkeypatch.setattr(machine.psutil, "cpu_times", cpu_times)
+    monkeypatch.setattr(machine.psutil, "Process", lambda: process(0.25))
+    meter = machine.OtherLoad()
     seconds = 2
     assert meter.share() == share

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from records import in_modules
 
 from explorer.analysis import outline
-from explorer.record import units
+from explorer.util import units
 
 NAMES = st.lists(st.sampled_from(["a", "b", "0", "1", "2"]), max_size=4).map(".".join)
 

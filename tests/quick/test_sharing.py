@@ -12,11 +12,11 @@ from records import Lowered
 import explorer
 from explorer.api.optimizing import Optimization
 from explorer.cli import main
-from explorer.pipeline.sweep_point import Point, PointResult
+from explorer.optimize.points import Point, PointResult
 from explorer.record.graph import Frame
-from explorer.record.paths import without_paths
+from explorer.record.optimization import Search, Trial
 from explorer.record.run import Gap
-from explorer.record.search import Search, Trial
+from explorer.util.paths import without_paths
 
 FILE = "/home/alice/secret plans/net.py"
 

@@ -6,8 +6,8 @@ import pytest
 from records import Lowered
 
 import explorer
-from explorer.pipeline import sweeping
-from explorer.pipeline.sweep_point import Point, PointResult
+from explorer.optimize import sweeping
+from explorer.optimize.points import Point, PointResult
 
 pytestmark = pytest.mark.expects_gaps
 POINT = Point("net", None, "xnnpack", None, None, {})

@@ -13,9 +13,9 @@ import pytest
 import explorer
 from explorer import plots
 from explorer.analysis.tables import TABLES
-from explorer.analysis.tables.columns import Inferred, Private, as_frame, as_records
+from explorer.analysis.tables.rows import Inferred, Private, as_frame, as_records
 from explorer.record.run import Label
-from explorer.views.table import Column, table
+from explorer.views.blocks import Column, table
 
 RELEASED = Path(__file__).parents[1] / "saved_runs" / "v1_tables.json.gz"
 

@@ -2,7 +2,7 @@
 
 from explorer.analysis import timing
 from explorer.record.measurements import Timing
-from explorer.record.ratios import Ratio
+from explorer.util.ratios import Ratio
 
 
 def test_drifting_rounds_are_noisy_and_widen_the_interval():

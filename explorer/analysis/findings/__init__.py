@@ -4,14 +4,12 @@ import traceback
 from collections.abc import Callable, Iterable
 
 from explorer.analysis.findings import (
+    arguments,
     calibration,
     errors,
-    float16,
-    inputs,
     kernels,
     largest,
-    quantized_layers,
-    set_up,
+    precision,
     size,
     speed,
     state,
@@ -23,20 +21,20 @@ from explorer.record.run import Gap
 Rule = Callable[[Index], Iterable[Finding]]
 # Each rule, with the stage whose data it reads and what it looks for.
 RULES: tuple[tuple[Rule, str, str], ...] = (
-    (inputs.find, "export", "the inputs"),
-    (inputs.unserved_sizes, "export", "dynamic sizes"),
+    (arguments.find, "export", "the inputs"),
+    (arguments.unserved_sizes, "export", "dynamic sizes"),
     (calibration.scale_findings, "quantize", "calibration"),
-    (quantized_layers.find, "quantize", "quantised layers"),
+    (precision.find, "quantize", "quantised layers"),
     (errors.find, "verify", "errors"),
-    (float16.find, "verify", "the loss in float16"),
+    (precision.float16_loss, "verify", "the loss in float16"),
     (state.unshared, "emit", "state that methods share"),
     (state.cache_copies, "emit", "copies of a cache"),
     (state.all_logits, "tag", "a language model's head"),
     (speed.cpu_causes, "tag", "ops on the CPU"),
     (speed.data_only_partitions, "tag", "partitions that only move data"),
     (speed.layout_conversions, "preprocess", "layout conversions"),
-    (set_up.absent_ops, "tag", "ops to keep on the CPU"),
-    (set_up.find, "preprocess", "options and skipped passes"),
+    (arguments.absent_ops, "tag", "ops to keep on the CPU"),
+    (arguments.ignored_arguments, "preprocess", "options and skipped passes"),
     (kernels.find, "codegen", "kernels"),
     (largest.delegated_constant_work, "benchmark", "constant work in the delegates"),
     (largest.delegated_time, "benchmark", "time in the delegates"),

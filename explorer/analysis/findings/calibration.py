@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from explorer.analysis.findings.finding import Finding, Severity
-from explorer.analysis.findings.remedy import Remedy
+from explorer.analysis.findings.finding import Finding, Remedy, Severity
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.quantization import PlacedLayer, placed_layers, shortfall
-from explorer.record import units
 from explorer.record.quantization import Span
+from explorer.util import units
 
 BAD_CALIBRATION = ("never_calibrated", "calibration_mismatch")
 # A histogram observer clips a little by design.

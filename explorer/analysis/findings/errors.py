@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 
 from explorer.analysis import evidence
-from explorer.analysis.findings.finding import Finding
-from explorer.analysis.findings.inputs import for_guard
-from explorer.analysis.findings.quantized_layers import cause_of_failure
-from explorer.analysis.findings.remedy import Remedy, remedy, rewrite_for
+from explorer.analysis.findings.arguments import for_guard
+from explorer.analysis.findings.finding import Finding, Remedy, remedy, rewrite_for
+from explorer.analysis.findings.precision import cause_of_failure
 from explorer.analysis.findings.state import AGAINST_A_RESET, MAKE_IT_A_BUFFER, to_share_state
 from explorer.analysis.index import Index
-from explorer.analysis.reduction import reduction_sentence
-from explorer.record import units
 from explorer.record.graph import Op, Suggestion, short_path
-from explorer.record.run import STATE_CAUSES, Failure
+from explorer.record.run import STATE_CAUSES, Failure, Record
+from explorer.util import units
 
 _WITH_A_KERNEL = {
     "sort": "`topk` with k set to the whole length gives the same values and indices",
@@ -248,4 +246,20 @@ def _keep_on_cpu(index: Index, op: Op) -> Suggestion:
         by_hand="Have the partitioner leave this op, or write that line with other ops.",
         fix=fix,
         advice=f"The fix keeps {kinds} of op on the CPU{_TRIED.get(came, '')}.",
+    )
+
+
+def reduction_sentence(record: Record, *, names_ops: bool = True) -> str:
+    if (found := record.reduction) is None:
+        return ""
+    effort = f"{units.count(found.attempts, 'lowering')}, {units.number(found.seconds)} s"
+    if not found.aten_ids:
+        ending = "in no part of the graph" if found.finished else "before `search_seconds` ran out"
+        return f"The failure was {'' if found.finished else 'not '}found again {ending} ({effort})."
+    calls = [record.aten[each] for each in found.aten_ids]
+    names = units.listing([f"{units.short_op(c.op)} at {c.site.describe()}" for c in calls], 5)
+    share = f"{len(calls):,} of {units.count(len(record.aten), 'op')}"
+    more = "" if found.finished else " Fewer may do: `search_seconds` ran out."
+    return (
+        f"The same failure remains in {share} ({effort}){f': {names}' if names_ops else ''}.{more}"
     )

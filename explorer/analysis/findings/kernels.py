@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from explorer.analysis import bounds
-from explorer.analysis.findings.finding import Cost, Costs, Finding, Severity
-from explorer.analysis.findings.remedy import Remedy, remedy
+from explorer.analysis import timing
+from explorer.analysis.findings.finding import Cost, Costs, Finding, Remedy, Severity, remedy
 from explorer.analysis.index import Index
-from explorer.record import units
 from explorer.record.codegen import Codegen, Kernel
 from explorer.record.graph import Op, Suggestion
+from explorer.util import units
 
 _NOTABLE_SHARE, _COSTLY_SHARE = 0.03, 0.10
 # Below this, a kernel's time is mostly the profiler's own, and threads cost more than they save.
@@ -91,7 +90,7 @@ def _finding(index: Index, kind: str, launches: list[_Launch], cost: Cost) -> Fi
     lead = slowest.lead
     times = f", launched {len(launches)} times," if len(launches) > 1 else ""
     subject = f"{units.short_op(lead.op)} at {lead.site.describe()}{times}"
-    bound = bounds.bound(slowest.kernel, slowest.ms, index.record.peaks)
+    bound = timing.bound(slowest.kernel, slowest.ms, index.record.peaks)
     message, advice = _words(kind, subject, slowest, bound)
     severity: Severity = "warning"
     if kind == "costly_kernel" or cost.share < _COSTLY_SHARE:
@@ -109,7 +108,7 @@ def _finding(index: Index, kind: str, launches: list[_Launch], cost: Cost) -> Fi
     )
 
 
-def _words(kind: str, subject: str, launch: _Launch, bound: bounds.Bound | None) -> tuple[str, str]:
+def _words(kind: str, subject: str, launch: _Launch, bound: timing.Bound | None) -> tuple[str, str]:
     """The message and the advice."""
     kernel, options = launch.kernel, dict(launch.codegen.options)
     if kind == "copy_kernel":

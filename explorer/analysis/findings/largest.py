@@ -6,12 +6,20 @@ from collections.abc import Iterator
 
 from explorer.analysis import memory
 from explorer.analysis.causes import rough_work
-from explorer.analysis.findings.finding import Cost, Costs, Finding, Severity
-from explorer.analysis.findings.remedy import FOLD_CONSTANTS, Remedy, remedy, rewrite_for
+from explorer.analysis.findings.finding import (
+    FOLD_CONSTANTS,
+    Cost,
+    Costs,
+    Finding,
+    Remedy,
+    Severity,
+    remedy,
+    rewrite_for,
+)
 from explorer.analysis.index import Index
-from explorer.record import units
 from explorer.record.graph import Op
 from explorer.record.measurements import Event
+from explorer.util import units
 
 _MOST_OF_THE_TIME, _NOTABLE_SHARE, _SHORTEST_MS = 0.3, 0.03, 1.0
 _MOST_OF_THE_BYTES, _LARGE_SHARE, _LARGE_BYTES = 0.4, 0.05, 2**20

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from explorer.analysis import memory
-from explorer.analysis.findings.finding import Finding
-from explorer.analysis.findings.remedy import Remedy
+from explorer.analysis.findings.finding import Finding, Remedy
 from explorer.analysis.index import Index
-from explorer.record import units
+from explorer.util import units
 
 _INFLATION, _LARGE_ARENA = 8, 2**20
 _DUPLICATED_SHARE = 0.02

@@ -6,20 +6,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from explorer.analysis.causes import Cause, causes, rough_work
-from explorer.analysis.findings.finding import Cost, Costs, Finding, Severity
-from explorer.analysis.findings.quantized_layers import scheme_findings
-from explorer.analysis.findings.remedy import (
+from explorer.analysis.findings.finding import (
     FOLD_CONSTANTS,
+    Cost,
+    Costs,
+    Finding,
     Remedy,
+    Severity,
     backend_on_offer,
     remedy,
     rewrite_for,
 )
+from explorer.analysis.findings.precision import scheme_findings
 from explorer.analysis.findings.state import copied_caches
 from explorer.analysis.index import Index
-from explorer.record import units
 from explorer.record.graph import Suggestion
 from explorer.record.passes import Conversion
+from explorer.util import units
 
 # A cause is reported when it costs this share of the whole, or explains this many CPU ops.
 _NOTABLE_SHARE, _COSTLY_SHARE, _MANY_OPS = 0.03, 0.10, 6

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from explorer.analysis.findings.finding import Costs, Finding
-from explorer.analysis.findings.remedy import Remedy, remedy
+from explorer.analysis.findings.finding import Costs, Finding, Remedy, remedy
 from explorer.analysis.index import Index
 from explorer.analysis.state import Buffer, buffers
-from explorer.record import units
 from explorer.record.graph import Suggestion
+from explorer.util import units
 
 _LARGE_COPY_BYTES, _LEAST_SHARE = 2**16, 0.01
 MAKE_IT_A_BUFFER = Suggestion(

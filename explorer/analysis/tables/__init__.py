@@ -12,9 +12,8 @@ from explorer.analysis.tables import (
     program,
     quantization,
     state,
-    tagging,
 )
-from explorer.analysis.tables.registry import TABLES
+from explorer.analysis.tables.rows import TABLES
 
 __all__ = [
     "TABLES",

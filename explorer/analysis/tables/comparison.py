@@ -9,13 +9,13 @@ from explorer.analysis import timing
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pair, Pairing
-from explorer.analysis.tables.columns import Private
 from explorer.analysis.tables.compiling import kernel_rows
-from explorer.analysis.tables.tagging import partition_rows
+from explorer.analysis.tables.graph import partition_rows
+from explorer.analysis.tables.rows import Private
 from explorer.record.graph import AtenCall
 from explorer.record.measurements import Timing
-from explorer.record.ratios import Ratio
 from explorer.record.run import HARDWARE, Record
+from explorer.util.ratios import Ratio
 
 # Two runs share no rounds, and a machine drifts by about this much between them.
 _DRIFT = 0.10

@@ -1,15 +1,41 @@
-"""The tables of the passes that ran and the kernels that were generated."""
+"""The tables of passes, generated kernels and cached kernels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from explorer.analysis.bounds import bound
 from explorer.analysis.index import Index
 from explorer.analysis.passes import in_eager
-from explorer.analysis.tables.columns import Private
-from explorer.analysis.tables.registry import run_table
+from explorer.analysis.tables.rows import Inferred, Private, run_table
+from explorer.analysis.timing import bound
 from explorer.record.codegen import Kernel
+from explorer.record.eager import Entry
 from explorer.record.graph import Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntryRow:
+    op: str
+    device: str
+    status: str
+    detail: str
+    arguments: tuple[str, ...]
+    library: str | None
+    library_bytes: Inferred[int | None]
+    source: str
+
+
+def entry_rows(entries: Iterable[Entry]) -> Iterator[EntryRow]:
+    for entry in entries:
+        yield EntryRow(
+            op=entry.op,
+            device=entry.device,
+            status=entry.status,
+            detail=entry.detail,
+            arguments=entry.arguments,
+            library=entry.library,
+            library_bytes=entry.library_bytes,
+            source=entry.source,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from explorer.analysis import timing
 from explorer.analysis.index import CPU, Index
-from explorer.analysis.tables.columns import Private
-from explorer.analysis.tables.registry import run_table
-from explorer.record.ratios import Ratio
+from explorer.analysis.tables.rows import Private, run_table
+from explorer.util.ratios import Ratio
 
 _NO_ROOM = "there was too little time or memory for this size"
 

@@ -8,8 +8,7 @@ from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Cost
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
-from explorer.analysis.tables.columns import Private
-from explorer.analysis.tables.registry import run_table
+from explorer.analysis.tables.rows import Private, run_table
 from explorer.record.graph import Site
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from explorer.analysis.index import Index
-from explorer.analysis.tables.columns import Private
-from explorer.analysis.tables.registry import run_table
+from explorer.analysis.tables.rows import Private, run_table
 from explorer.record.graph import Shape
 from explorer.record.program import Instruction, PlannedTensor
 

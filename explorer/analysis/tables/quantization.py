@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import PlacedLayer, placed_layers
-from explorer.analysis.tables.columns import Private
-from explorer.analysis.tables.registry import run_table
+from explorer.analysis.tables.rows import Private, run_table
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from explorer.analysis.index import Index
 from explorer.analysis.state import buffers
-from explorer.analysis.tables.registry import run_table
+from explorer.analysis.tables.rows import run_table
 
 
 @dataclass(frozen=True, kw_only=True)

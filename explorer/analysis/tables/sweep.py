@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from explorer.analysis import summary
 from explorer.analysis.index import Index
-from explorer.analysis.tables.columns import Inferred, Private
+from explorer.analysis.tables.rows import Inferred, Private
 from explorer.record.run import Record
 
 

@@ -4,8 +4,7 @@ import dataclasses
 from typing import Any
 
 from explorer.capture import file_parts
-from explorer.capture.artefacts import WeightOrigin
-from explorer.capture.observation import Observation
+from explorer.capture.observation import Observation, WeightOrigin
 from explorer.record.codegen import Blob
 from explorer.record.graph import Partition
 from explorer.record.run import Record

@@ -11,12 +11,12 @@ from typing import Any
 from explorer.backends.inductor import kernels, targets
 from explorer.backends.inductor.base import InductorBackend
 from explorer.capture.adapter import Preprocessing
-from explorer.capture.clock import Clock
 from explorer.capture.hooks import Hook, Hooks, UpstreamCall, observing
 from explorer.capture.pass_hooks import PassCall
-from explorer.record import units
+from explorer.capture.stages import Clock
 from explorer.record.codegen import Codegen, Step
 from explorer.record.run import Failure
+from explorer.util import units
 
 _TIMED = {
     targets.REPLACE_VIEWS: "view-copy replacement",

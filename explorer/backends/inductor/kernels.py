@@ -15,7 +15,7 @@ from explorer.backends.inductor import node_ops, origins, targets
 from explorer.backends.inductor.buffers import buffers_of
 from explorer.capture import callers
 from explorer.capture.hooks import Hooks, UpstreamCall
-from explorer.fx import marks, nodes, traits
+from explorer.fx import marks, nodes
 from explorer.record.codegen import InductorNode, Kernel, Weight
 from explorer.record.run import Record
 
@@ -194,7 +194,7 @@ class KernelRecorder:
         for node in filter(origins.computes, own):
             # A library's fused op, or a kernel that was written by hand, says nothing of its work.
             is_opaque = node_ops.is_fusion(node) or "triton" in nodes.op_name(node.target)
-            share = traits.estimate_flops(node) // max(1, len(ids[node]))
+            share = nodes.estimate_flops(node) // max(1, len(ids[node]))
             for op_id in ids[node]:
                 work[op_id] += self._record.ops[op_id].flops if is_opaque else share
         return work
@@ -207,7 +207,7 @@ class KernelRecorder:
         Reading a view of an op's result is not doing that op's work.
         """
         computed = sorted(work, key=work.__getitem__)[::-1]
-        copying_first = sorted(own, key=lambda node: not traits.moves_data(node))
+        copying_first = sorted(own, key=lambda node: not nodes.moves_data(node))
         touched = (op_id for node in copying_first for op_id in ids[node])
         return marks.unique((*computed, *(i for i in touched if self._record.ops[i].moves_data)))
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from torch.fx import Graph, Node
 
 from explorer.fx import marks, nodes
-from explorer.record import units
 from explorer.record.graph import Op
+from explorer.util import units
 
 Ids = dict[Node, tuple[int, ...]]
 _PRODUCTS = ("linear", "addmm", "mm", "bmm", "matmul")

@@ -11,12 +11,12 @@ from torch._inductor import utils
 from torch._inductor.virtualized import V
 from torch.fx import Node
 
-from explorer.fx import nodes, traits
+from explorer.fx import nodes
 
 
 def computes(node: Node) -> bool:
     target = nodes.aten_target(node.target)
-    return not getattr(target, "is_view", False) and not traits.moves_data(node)
+    return not getattr(target, "is_view", False) and not nodes.moves_data(node)
 
 
 def of_call(extern: Any, members: list[Any]) -> list[Node]:

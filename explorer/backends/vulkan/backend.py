@@ -12,11 +12,11 @@ from explorer.backends.simulator import Simulator
 from explorer.backends.vulkan import events, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
-from explorer.record import units
 from explorer.record.graph import Suggestion
 from explorer.record.passes import DelegateNode
 from explorer.record.quantization import Layer, Objection
 from explorer.record.run import Failure, Record
+from explorer.util import units
 
 if TYPE_CHECKING:
     from explorer.capture.pass_hooks import OnPass

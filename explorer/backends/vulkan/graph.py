@@ -20,7 +20,7 @@ from explorer.capture.adapter import Preprocessing, SheetRow
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.pass_hooks import OnPass, PassCall
 from explorer.fx import marks, nodes
-from explorer.record import units
+from explorer.util import units
 
 _PREPROCESS_OPTIONS = (
     "storage_type_override", "memory_layout_override", "small_texture_limits", "force_fp16",

@@ -11,7 +11,7 @@ from explorer.backends.vulkan import graph, targets
 from explorer.capture.hooks import Hooks
 from explorer.capture.pass_hooks import OnPass
 from explorer.fx import nodes
-from explorer.record import units
+from explorer.util import units
 
 _LARGEST = torch.finfo(torch.float32).max
 

@@ -1,8 +1,8 @@
 """Graphs that XNNPACK's partitioner takes and its later steps cannot handle."""
 
-from explorer.record import units
 from explorer.record.graph import Op, Suggestion
 from explorer.record.run import Failure, Record
+from explorer.util import units
 
 _MOST_AXES = 6
 _FEWER_AXES = Suggestion(

@@ -14,8 +14,8 @@ from explorer.capture import verdicts
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.refusals import Listener
 from explorer.fx import nodes
-from explorer.record import units
 from explorer.record.graph import Op, Refusal, Suggestion
+from explorer.util import units
 
 _PRODUCTS = ("aten.linear.default", "aten.addmm.default", "aten.mm.default")
 _TAKE_BFLOAT16 = Suggestion(

@@ -9,10 +9,9 @@ from explorer.analysis import outline
 from explorer.analysis.causes import rough_work
 from explorer.analysis.index import Index
 from explorer.plots import style
-from explorer.plots.palette import NEUTRAL, Palette
-from explorer.plots.style import Spec
-from explorer.record import units
+from explorer.plots.style import NEUTRAL, Palette, Spec
 from explorer.record.graph import Op
+from explorer.util import units
 
 # Smaller cells could not be seen, even after zooming in twice.
 _SMALLEST_SHARE = 0.001

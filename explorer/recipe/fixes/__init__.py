@@ -29,7 +29,7 @@ from explorer.recipe.fixes.simplify_attention import SimplifyAttention
 from explorer.recipe.fixes.slice_for_padding import SliceForPaddingFix
 from explorer.recipe.fixes.write_in_place import WriteInPlace
 from explorer.recipe.recipe import Recipe
-from explorer.record.run import Cure, Record
+from explorer.record.run import FixEffect, Record
 
 FIXES: dict[str, type[Fix]] = {
     kind.name: kind
@@ -90,11 +90,11 @@ def on_offer(recipe: Recipe, record: Record) -> Iterator[Fix]:
         yield from (fix for fix in kind.candidates(recipe, record) if str(fix) not in recipe.fixes)
 
 
-def cure_by(fix: Fix, record: Record, edge: Programs) -> Cure:
+def effect_of(fix: Fix, record: Record, edge: Programs) -> FixEffect:
     wanted = fix.works_on(record)
     calls = (node for each in edge.values() for _, node in nodes.walk(each.graph_module))
     found = [
         n for n in calls if nodes.is_op(n) and marks.op_id(n) in wanted and fix.fits(n, record)
     ]
     op_ids = marks.unique(op_id for node in found for op_id in marks.op_ids(node))
-    return Cure(op_ids, fix.advice_for(found[0]) if found else fix.advice)
+    return FixEffect(op_ids, fix.advice_for(found[0]) if found else fix.advice)

@@ -9,9 +9,8 @@ from executorch.exir.dialects._ops import ops as exir_ops
 from torch.fx import Node
 
 from explorer.backends.calls import Call
-from explorer.recipe.fixes.fix import Fix
+from explorer.recipe.fixes.fix import Fix, Rewrite, RewriteFix
 from explorer.recipe.fixes.fold_constants import FoldConstantsFix
-from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 

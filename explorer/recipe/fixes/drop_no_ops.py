@@ -5,7 +5,7 @@ from executorch.exir.dialects._ops import ops as exir_ops
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix, readers
+from explorer.recipe.fixes.fix import Rewrite, RewriteFix, readers
 
 
 class DropNoOps(Rewrite):

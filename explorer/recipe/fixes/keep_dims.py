@@ -6,7 +6,7 @@ from executorch.exir.dialects._ops import ops as exir_ops
 from torch.fx import Node
 
 from explorer.fx import marks
-from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix
+from explorer.recipe.fixes.fix import Rewrite, RewriteFix
 from explorer.record.run import Record
 
 

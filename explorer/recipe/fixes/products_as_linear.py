@@ -12,8 +12,8 @@ from explorer.fx import marks
 from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.flows import exported_like
 from explorer.recipe.recipe import Recipe
-from explorer.record import units
 from explorer.record.run import Record
+from explorer.util import units
 
 
 def factors(node: Node) -> tuple[Any, Any, Any] | None:

@@ -5,7 +5,7 @@ from typing import Any
 from executorch.exir.dialects._ops import ops as exir_ops
 from torch.fx import Node
 
-from explorer.recipe.fixes.rewrite import Rewrite, RewriteFix
+from explorer.recipe.fixes.fix import Rewrite, RewriteFix
 
 
 class SliceForPadding(Rewrite):

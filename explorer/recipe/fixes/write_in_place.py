@@ -14,8 +14,7 @@ from torch.utils import _pytree as pytree
 from explorer.backends.calls import Call
 from explorer.fx import marks
 from explorer.fx.nodes import is_op
-from explorer.recipe.fixes.fix import Fix
-from explorer.recipe.fixes.rewrite import Rewrite, readers
+from explorer.recipe.fixes.fix import Fix, Rewrite, readers
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 

@@ -2,17 +2,14 @@
 
 from explorer.analysis.index import Index
 from explorer.analysis.tables.measurements import BenchmarkRow, EventRow, benchmark_rows, event_rows
-from explorer.plots.figures.latency import latency_figure
-from explorer.plots.figures.roofline import roofline_figure
-from explorer.plots.figures.time_by import GROUPINGS, time_by_figure
-from explorer.plots.figures.timeline import timeline_figure
-from explorer.record import units
+from explorer.plots.figures.profile import roofline_figure, timeline_figure
+from explorer.plots.figures.times import GROUPINGS, latency_figure, time_by_figure
 from explorer.record.measurements import Figure, Profile
-from explorer.views.blocks import choice, note, plot, present, tab
+from explorer.util import units
+from explorer.views.blocks import Column, choice, note, plot, present, tab, table
 from explorer.views.breakdown import breakdown
-from explorer.views.kernel_panes import KERNEL_KEYS
 from explorer.views.schema import Tab, TableBlock
-from explorer.views.table import Column, table
+from explorer.views.stages.codegen import KERNEL_KEYS
 from explorer.views.words import file_and_line, first_location, op_tally
 
 _CPU_KERNELS = (

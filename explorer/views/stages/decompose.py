@@ -8,11 +8,10 @@ from msgspec import Struct
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
 from explorer.analysis.tables.graph import DecompositionRow, decomposition_rows
-from explorer.plots.figures.flow import flow_figure
-from explorer.views.blocks import note, plot, tab
+from explorer.plots.figures.lowering import flow_figure
+from explorer.views.blocks import Column, note, plot, tab, table
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Tab
-from explorer.views.table import Column, table
 from explorer.views.words import location, op_label
 
 

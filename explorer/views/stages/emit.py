@@ -15,16 +15,14 @@ from explorer.analysis.tables.program import (
     method_rows,
     operator_rows,
 )
-from explorer.plots.figures.arena import arena_figure
-from explorer.plots.figures.file_size import file_size_figure
-from explorer.record import units
+from explorer.plots.figures.program import arena_figure, file_size_figure
 from explorer.record.program import Instruction, Program
-from explorer.views.blocks import code, note, plot, tab
+from explorer.util import units
+from explorer.views.blocks import Column, NamedValue, code, named_values, note, plot, tab, table
 from explorer.views.breakdown import breakdown
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Block, Ops, Tab, TableBlock
 from explorer.views.state import state_tab
-from explorer.views.table import Column, NamedValue, named_values, table
 from explorer.views.words import file_and_line, first_location, location
 
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
 from explorer.analysis.tables.graph import InputRow, input_rows
-from explorer.record import units
 from explorer.record.graph import AtenCall, quantisation_role
-from explorer.views.blocks import tab
+from explorer.util import units
+from explorer.views.blocks import Column, tab, table
 from explorer.views.schema import Tab
 from explorer.views.source import source_listing
-from explorer.views.table import Column, table
 from explorer.views.words import file_and_line, has_several_methods, module_name, op_label
 
 

@@ -5,12 +5,11 @@ from collections import defaultdict
 from msgspec import Struct
 
 from explorer.analysis.index import Index
-from explorer.plots.figures.passes import passes_figure
+from explorer.plots.figures.lowering import passes_figure
 from explorer.record.passes import Conversion, Sheet
-from explorer.views.blocks import choice, note, plot, tab
+from explorer.views.blocks import Column, choice, note, plot, tab, table
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Cell, CellKind, Ops, Tab
-from explorer.views.table import Column, table
 from explorer.views.words import op_tally
 
 _MOST_SHEET_TABS = 2

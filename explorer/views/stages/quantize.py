@@ -3,12 +3,11 @@
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import PlacedLayer, placed_layers, why_not_judged
 from explorer.analysis.tables.quantization import AccuracyRow, LayerRow, accuracy_rows, layer_rows
-from explorer.plots.figures.quantization import layer_errors_figure, span_figure
-from explorer.record import units
+from explorer.plots.figures.errors import layer_errors_figure, span_figure
 from explorer.record.quantization import Span
-from explorer.views.blocks import note, plot, present, tab
+from explorer.util import units
+from explorer.views.blocks import Column, note, plot, present, tab, table
 from explorer.views.schema import Block, FollowBlock, FollowItem, PanesBlock, Tab, TableBlock
-from explorer.views.table import Column, table
 from explorer.views.words import has_several_methods, location, module_name, op_label, yes_no
 
 _LAYER_KEYS = "layer"

@@ -5,25 +5,52 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from explorer.analysis import outline
 from explorer.analysis.index import CPU, Index
-from explorer.analysis.tables.graph import OpRow, op_rows
-from explorer.analysis.tables.tagging import (
+from explorer.analysis.tables.graph import (
     CauseRow,
     ConstantRow,
+    OpRow,
     PartitionRow,
     RefusalRow,
     cause_rows,
     constant_rows,
+    op_rows,
     partition_rows,
     refusal_rows,
 )
-from explorer.record import units
-from explorer.views.blocks import note, tab
-from explorer.views.graph import graph
-from explorer.views.schema import StripBlock, StripRun, Tab, TableBlock
+from explorer.util import units
+from explorer.views.blocks import Column, note, tab, table
+from explorer.views.schema import (
+    Folding,
+    GraphBlock,
+    GraphGroup,
+    StripBlock,
+    StripRun,
+    Tab,
+    TableBlock,
+)
 from explorer.views.source import source_listing
-from explorer.views.table import Column, table
 from explorer.views.words import has_several_methods, location, module_name, op_label, op_tally
+
+
+def graph(index: Index) -> GraphBlock:
+    roots = {"module": outline.by_module(index), "partition": outline.by_partition(index)}
+    return GraphBlock(foldings=[_folding(index, name, root) for name, root in roots.items()])
+
+
+def _folding(index: Index, name: str, root: outline.Group) -> Folding:
+    places = {group: at for at, group in enumerate(root.descendants())}
+    parents: dict[outline.Group | int, int] = {}
+    for group in (root, *places):
+        parents.update(dict.fromkeys(group.parts, places.get(group, -1)))
+    return Folding(
+        name=name,
+        groups=[GraphGroup(label=g.label, note=g.note, parent=parents[g]) for g in places],
+        parents=[parents[op.id] for op in index.record.ops],
+        opened=[places[group] for group in outline.opened_at_first(root, index.record.ops)],
+    )
+
 
 _BASIS_OF_REASONS = (
     "Words in quotes are the partitioner's own (reported). "

@@ -10,11 +10,10 @@ from explorer.analysis.tables.measurements import (
 from explorer.plots.figures.errors import errors_figure
 from explorer.record.measurements import Probe
 from explorer.record.run import STATE_CAUSES
-from explorer.views.blocks import note, plot, tab
+from explorer.views.blocks import Column, note, plot, tab, table
 from explorer.views.schema import Tab
 from explorer.views.stages.quantize import accuracy_tab
 from explorer.views.state import state_tab, steps_tab
-from explorer.views.table import Column, table
 from explorer.views.words import has_several_methods, location, match_or_wrong, op_label
 
 _HOW_SEARCHED = {

@@ -1,0 +1,154 @@
+"""A search's trials as rows, and its result in words."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from explorer.analysis import summary, timing
+from explorer.analysis.claims import claims
+from explorer.analysis.headline import Headline, accuracy_in_words, headline
+from explorer.analysis.index import Index
+from explorer.analysis.tables.rows import Private
+from explorer.record.optimization import InTurn, Search, Trial
+from explorer.record.quantization import worst_sqnr
+from explorer.record.run import Record
+from explorer.util import units
+from explorer.util.ratios import Ratio
+
+_ENDINGS = {"budget": "The budget ran out first.", "interrupted": "The search was interrupted."}
+_UNTIMED = (
+    "It cannot run here, so nothing was verified or timed: this goes by ops delegated and bytes."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRow:
+    """`speedup` is over the baseline, and `gain` over the best before it, each timed in turn."""
+
+    fixes: list[str]
+    outcome: str
+    median_ms: float | None
+    speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
+    file_bytes: int | None
+    arena_bytes: int | None
+    sqnr_db: float | None
+    added: list[str]
+    gain: float | None
+    cpu_ops: int | None
+    detail: str
+    is_best: Private[bool]
+
+
+def in_brief(fixes: Iterable[str]) -> list[str]:
+    """A list of layers to leave in float can fill a page."""
+    return [
+        f"keep_float for {fix.count(',') + 1} modules"
+        if fix.startswith("keep_float:") and "," in fix
+        else fix
+        for fix in fixes
+    ]
+
+
+def _ratio(timed: InTurn | None) -> Ratio | None:
+    return timing.paired_ratio(timed.before, timed.after) if timed else None
+
+
+def _baseline_ms(search: Search) -> float | None:
+    """From the race that the best ran, or else from the last."""
+    best = [] if search.best is None else [search.trials[search.best]]
+    races = (each.against_baseline for each in (*best, *reversed(search.trials)))
+    if race := next(filter(None, races), None):
+        return timing.median(race.before)
+    return summary.figures(Index(search.trials[search.best or 0].record)).median_ms
+
+
+def trial_rows(search: Search) -> Iterator[TrialRow]:
+    """Each median is the baseline's over its speed-up, so that those of separate races compare."""
+    baseline_ms = _baseline_ms(search)
+    kept = (at for at, each in enumerate(search.trials) if each.outcome == "kept")
+    was_cured = search.trials[0].record.failure is not None
+    first_right = next(kept, None) if was_cured else 0
+    for at, trial in enumerate(search.trials):
+        figures, found = summary.figures(Index(trial.record)), trial.record.quantization
+        ratio = (
+            Ratio(1, 1, 1) if at == first_right and baseline_ms else _ratio(trial.against_baseline)
+        )
+        gain = _ratio(trial.against_best)
+        yield TrialRow(
+            fixes=list(trial.record.fixes),
+            outcome=trial.outcome,
+            median_ms=baseline_ms / ratio.value if ratio and baseline_ms else None,
+            speedup=ratio.value if ratio else None,
+            speedup_low=ratio.low if ratio else None,
+            speedup_high=ratio.high if ratio else None,
+            file_bytes=figures.file_bytes,
+            arena_bytes=figures.arena_bytes,
+            sqnr_db=worst_sqnr(found.accuracy) if found else None,
+            added=list(trial.added),
+            gain=gain.value if gain else None,
+            cpu_ops=figures.cpu_ops,
+            detail=trial.record.failure.headline if trial.record.failure else "",
+            is_best=at == search.best,
+        )
+
+
+def verdict(search: Search) -> Headline:
+    ending = [_ENDINGS[search.ending]] if search.ending in _ENDINGS else []
+    baseline = search.trials[0]
+    if search.best is None:
+        lead = headline(Index(baseline.record)).text
+        return Headline("error", " ".join(("No program that is right was found.", *ending, lead)))
+    best = search.trials[search.best]
+    doubts = [*ending, *_doubts(search, best.record)]
+    if search.best == 0:
+        return Headline("plain", " ".join((_nothing_gained(search), *doubts)))
+    found, sentences = best.record.quantization, [_what_it_gave(baseline, best)]
+    sentences += accuracy_in_words(best.record) if found and found.can_be_judged else []
+    return Headline("plain" if doubts[len(ending) :] else "good", " ".join((*sentences, *doubts)))
+
+
+def _doubts(search: Search, best: Record) -> Iterator[str]:
+    """What was not shown of the best program, or of the candidates."""
+    claimed = claims(Index(best))
+    if not best.timings:
+        yield _UNTIMED
+    else:
+        for claim in claimed.values():
+            if claim.status == "unchecked" and claim.claim != "speed":
+                yield f"Its claim `{claim.claim}` was not checked: {claim.detail}."
+    unjudged = (each.record for each in search.trials if each.outcome == "not judged")
+    if record := next(unjudged, None):
+        why = claims(Index(record))["accuracy"].detail
+        yield f"Quantisation was left out, since its accuracy cannot be judged: {why}."
+
+
+def _nothing_gained(search: Search) -> str:
+    outcomes = [each.outcome for each in search.trials[1:] if each.outcome != "interrupted"]
+    candidates = units.count(len(outcomes), "candidate")
+    if noisy := outcomes.count("too noisy"):
+        return (
+            f"No gain was shown: the timings of {noisy} of {candidates} were too noisy to tell. "
+            "Try a quieter machine, or raise `benchmark_seconds`."
+        )
+    if not outcomes:
+        if search.ending == "finished":
+            return "Nothing helps: no fix applies to what this model spends its time on."
+        return "No fix was tried to the end." if search.trials[1:] else "No fix was tried."
+    if search.ending != "finished" or "not judged" in outcomes:
+        return f"No gain was shown by the {candidates} tried so far."
+    return f"Nothing helped: of {candidates}, none beat the model as it is."
+
+
+def _what_it_gave(baseline: Trial, best: Trial) -> str:
+    added = (fix for fix in best.record.fixes if fix not in baseline.record.fixes)
+    fixes = units.listing(in_brief(added), 8)
+    if baseline.record.failure:
+        return f"With {fixes} it no longer fails."
+    if race := best.against_baseline:
+        before, ratio = timing.median(race.before), timing.paired_ratio(race.before, race.after)
+        times = f"{units.duration(before)} → {units.duration(before / ratio.value)}"
+        return f"With {fixes}: {times}, {ratio}."
+    old, new = (summary.figures(Index(each.record)) for each in (baseline, best))
+    sizes = f"{units.size(old.file_bytes or 0)} → {units.size(new.file_bytes or 0)}"
+    return f"With {fixes}: {old.cpu_ops} → {new.cpu_ops} ops on the CPU, and {sizes}."

@@ -1,0 +1,187 @@
+"""The interface between the explorer and wherever a program runs.
+
+Each request is one whole batch of plain data, so a device may be far away. Child processes import
+this module, so it imports nothing slow.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    import torch
+
+    from explorer.devices.program_files import ProgramFiles
+    from explorer.record.measurements import Peaks
+
+# A method's name and its inputs: a flat list for a program, and `(args, kwargs)` for eager.
+MethodCall = tuple[str, Any]
+# Milliseconds: for each repeat of some calls, the time of each call.
+Samples = list[list[float]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one call gave: its outputs, and its flat inputs as the call left them."""
+
+    outputs: list[Any]
+    inputs: list[Any]
+
+
+class RunFailed(Exception):
+    """The code that was run raised an error, or its process ended.
+
+    Attributes:
+        output: What the process wrote meanwhile. The runtime gives its reasons only there.
+        died: Whether the process ended.
+        signal: The name of the signal that killed it, if one did.
+        results: The results of the batch's earlier calls.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        output: str,
+        traceback: str = "",
+        *,
+        died: bool = False,
+        signal: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.output, self.traceback, self.died, self.signal = output, traceback, died, signal
+        self.results: list[Result] = []
+
+
+class RunTimedOut(RunFailed):
+    """A call was stopped after `seconds`."""
+
+    def __init__(self, seconds: float, output: str) -> None:
+        message = (
+            f"It did not finish within {seconds:g} s and was stopped; `timeout` sets the limit."
+        )
+        super().__init__(message, output, died=True)
+        self.seconds = seconds
+
+
+@dataclass(frozen=True)
+class Registered:
+    """The backends and kernels that a runtime has, by their ids and names."""
+
+    backends: set[str]
+    kernels: set[str]
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """The times of a load and of each first call, in milliseconds."""
+
+    load_ms: float
+    first_call_ms: list[float]
+
+
+@dataclass(frozen=True)
+class Dump:
+    """An ETDump. `calls` are the positions, among all traced calls, of the ones that it holds."""
+
+    data: bytes
+    calls: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class EagerFiles:
+    """A model for torch to run.
+
+    Attributes:
+        sources: For each method, a pickled module or a `.pt2`.
+        modules: The Python modules that register its ops.
+        compiled: Whether to run it through `torch.compile`.
+        torch_device: Where torch runs it.
+    """
+
+    sources: dict[str, Path]
+    modules: tuple[str, ...]
+    compiled: bool
+    torch_device: str
+
+
+class Timed(Protocol):
+    """A program or an eager model on a device, ready to be timed. Requests raise `RunFailed`."""
+
+    def warm_up(self, calls: Sequence[MethodCall], seconds: float, *, has_state: bool) -> WarmUp:
+        """Load it, and repeat these calls for `seconds`. They are the calls that `time` times.
+
+        A model that `has_state` is loaded again whenever a call fails, since its cache may be full.
+        """
+
+    def time(self, seconds: float, most: int) -> Samples:
+        """Repeat the calls for `seconds`: at least once, and at most `most` times."""
+
+    def most_on_one_load(self) -> int:
+        """The longest run of repeats so far that needed no new load."""
+
+    def gpu_activity_ms(self) -> float:
+        """The summed time of the calls' CUDA kernels and copies, with the L2 cache flushed."""
+
+
+class Loaded(Timed, Protocol):
+    """A program on a device."""
+
+    def registered(self) -> Registered:
+        """What the runtime has, once the program's libraries are loaded."""
+
+    def check_loads(self, method: str) -> None:
+        """Load one method, and do not call it."""
+
+    def run(self, calls: Sequence[MethodCall], *, lazily: bool = True) -> list[Result]:
+        """Make these calls in order, on one fresh load. A tensor in two calls is one tensor.
+
+        Each method is loaded at its first call, as an app's `Module` does; or else all at once.
+        """
+
+    def trace(self, calls: Sequence[MethodCall]) -> Any:
+        """Profile these calls on one fresh load.
+
+        Returns a `Dump` for each method; or, under a backend's own runtime, that runtime's trace.
+        """
+
+
+class Device(Protocol):
+    """Where programs run and are timed. Close it to free what it holds."""
+
+    @property
+    def threads(self) -> int:
+        """How many threads each program and eager model gets."""
+
+    def start(self, model: "torch.nn.Module | None", *, timed: bool) -> None:
+        """Begin any slow set-up in the background. With `timed`, `model` will be timed in eager."""
+
+    def wait_until_idle(self) -> None:
+        """Wait for that set-up to end, since it would disturb a timing."""
+
+    def load(self, program: "ProgramFiles", slot: str = "program") -> Loaded:
+        """Put a program on the device, in place of any other in this slot.
+
+        Raises `CannotRun` for a program that this device has no way to run.
+        """
+
+    def load_eager(self, model: EagerFiles, slot: str) -> Timed:
+        """Put a model on the device for torch to run, in place of any other in this slot."""
+
+    def unload(self) -> None:
+        """Empty every slot, to free memory."""
+
+    def time_in_turn(
+        self, programs: Sequence["ProgramFiles"], calls: Sequence[MethodCall], seconds: float
+    ) -> list[Samples]:
+        """Time these calls on each program, in many short alternating rounds.
+
+        Returns each program's medians, by round and call. It goes on past `seconds` while the
+        last two programs are too close to tell apart.
+        """
+
+    def peaks(self) -> "Peaks":
+        """Measure the device's peak arithmetic and memory bandwidth."""
+
+    def close(self) -> None:
+        """End everything that it started."""

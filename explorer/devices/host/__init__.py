@@ -1,0 +1,1 @@
+"""The default device: ExecuTorch's Python runtime, in child processes of this machine."""

@@ -1,0 +1,266 @@
+"""The things that a child process runs and times. Imported in the child, so it stays light."""
+
+import gc
+import importlib
+import statistics
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from explorer.devices.device import EagerFiles, MethodCall, Result, Samples, WarmUp
+from explorer.devices.host.pte_runner import PteRunner, runtime
+from explorer.devices.in_turn import Rounds, in_turn
+from explorer.util import ratios
+
+if TYPE_CHECKING:
+    from explorer.backends.runtime import Runner
+
+# A quick program is called for this long in each round, since one call is lost in the timer.
+_TURN_SECONDS, _MOST_CALLS_A_TURN = 0.002, 50
+
+
+@dataclass(frozen=True)
+class Host:
+    """How to set a child up: its threads, and the libraries and modules that register ops."""
+
+    threads: int
+    libraries: tuple[str, ...]
+    modules: tuple[str, ...]
+
+    def set_up(self) -> None:
+        torch.set_num_threads(self.threads)
+        torch.set_grad_enabled(False)
+        for module in self.modules:
+            importlib.import_module(module)
+        runtime()  # Kernel libraries register with it, so it must be loaded first.
+        for library in self.libraries:
+            torch.ops.load_library(library)
+
+
+class Contender:
+    """Something whose methods can be called and timed.
+
+    What is timed is a *cycle*: one call, or the steps of a sequence in order.
+    """
+
+    def __init__(self, host: Host) -> None:
+        host.set_up()
+
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        """One instance: each method, as a function of its inputs."""
+        raise NotImplementedError
+
+    def reload(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        """An instance whose state is as it starts."""
+        return self.load(methods)
+
+    def load_only(self, *methods: str) -> None:
+        self.load(methods)
+
+    def warm_up(self, cycle: Sequence[MethodCall], seconds: float, has_state: bool) -> WarmUp:
+        """Load, time the cycle once, and repeat it for `seconds`."""
+        self._has_state = has_state
+        started = time.perf_counter()
+        self._functions = self.load(dict(cycle))
+        load_ms = (time.perf_counter() - started) * 1000
+        self._cycle, self._since_load, self._most_on_one_load = cycle, 0, 0
+        inputs = pytree.tree_leaves([inputs for _, inputs in cycle])
+        pristine = list(map(_copied, inputs))
+        self._restore: list[tuple[Any, Any]] = []
+        first_ms = self._time_cycle()
+        pairs = zip(inputs, pristine, strict=True)
+        self._restore = [
+            (a, b) for a, b in pairs if isinstance(a, torch.Tensor) and not torch.equal(a, b)
+        ]
+        self.sample(seconds, 50)
+        return WarmUp(load_ms, first_ms)
+
+    def sample(self, seconds: float, most: int) -> Samples:
+        """For each time round, each call's milliseconds."""
+        deadline = time.perf_counter() + seconds
+        gc.disable()
+        try:
+            samples = [self._time_with_room()]
+            while len(samples) < most and time.perf_counter() < deadline:
+                samples.append(self._time_with_room())
+        finally:
+            gc.enable()
+        return samples
+
+    def most_on_one_load(self) -> int:
+        """How many cycles in a row are known to run."""
+        return self._most_on_one_load
+
+    def gpu_activity_ms(self) -> float:
+        """The summed time of a cycle's CUDA kernels and copies, with the L2 cache flushed."""
+        from torch._inductor.utils import do_bench_using_profiling
+
+        return float(do_bench_using_profiling(self._time_with_room))
+
+    def _time_with_room(self) -> list[float]:
+        """A model with state may take only so many calls, as one whose cache fills up does."""
+        try:
+            return self._time_cycle()
+        except Exception:
+            if not self._has_state:
+                raise
+        self._functions, self._since_load = self.reload(dict(self._cycle)), 0
+        return self._time_cycle()
+
+    def _time_cycle(self) -> list[float]:
+        # A model that writes to its input would otherwise drift to infinities or denormals.
+        for tensor, value in self._restore:
+            tensor.copy_(value)
+        times = []
+        for method, inputs in self._cycle:
+            function = self._functions[method]
+            started = time.perf_counter_ns()
+            function(inputs)
+            times.append((time.perf_counter_ns() - started) / 1e6)
+        self._since_load += 1
+        self._most_on_one_load = max(self._most_on_one_load, self._since_load)
+        return times
+
+
+def _copies(outputs: Any) -> list[Any]:
+    return [_copied(output) for output in pytree.tree_leaves(outputs)]
+
+
+def _copied(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+class Eager(Contender):
+    """The model in torch."""
+
+    def __init__(self, host: Host, files: EagerFiles) -> None:
+        super().__init__(host)
+        self._compiled, self._device = files.compiled, files.torch_device
+        self._sources = files.sources
+        self._modules: dict[str, Any] = {}
+        # Only a trial: the weights are read after the program's, which take double room at first.
+        for path in files.sources.values():
+            if path.suffix != ".pt2":
+                torch.load(path, weights_only=False, mmap=True)
+
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        for method in set(methods) - self._modules.keys():
+            self._modules[method] = module_on(self._device, self._sources[method])
+        return {method: self._function_of(self._modules[method]) for method in methods}
+
+    def reload(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        self._modules.clear()
+        return self.load(methods)
+
+    def _function_of(self, module: Any) -> Callable[[Any], Any]:
+        function = torch.compile(module) if self._compiled else module
+        if self._device == "cpu":
+            return lambda inputs: function(*inputs[0], **inputs[1])
+
+        def with_copies(inputs: Any) -> Any:
+            """A program copies its inputs in and its outputs out, which waits for the device."""
+            args, kwargs = _moved(inputs, self._device)
+            return _moved(function(*args, **kwargs), "cpu")
+
+        return with_copies
+
+
+def module_on(device: str, source: Path) -> Any:
+    if source.suffix != ".pt2":
+        module = torch.load(source, weights_only=False)
+        return module if device == "cpu" else module.to(device)
+    program = torch.export.load(source)
+    if device == "cpu":
+        return program.module()
+    from torch.export.passes import move_to_device_pass
+
+    # An exported graph also names devices in its calls' arguments.
+    return move_to_device_pass(program, device).module()
+
+
+def _moved(values: Any, device: str) -> Any:
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), values)
+
+
+class Lowered(Contender):
+    """An emitted program, in whichever runtime `runner` uses."""
+
+    def __init__(self, host: Host, runner: "Runner | PteRunner") -> None:
+        super().__init__(host)
+        runtime()._unsafe_reset_threadpool(host.threads)
+        self._runner = runner
+
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        return self._runner.load(methods)
+
+    def trace(self, calls: Sequence[MethodCall], folder: Path) -> Any:
+        """Profile the calls. `folder` is for the files of ExecuTorch's tracer."""
+        runner = self._runner
+        return runner.trace(calls, folder) if isinstance(runner, PteRunner) else runner.trace(calls)
+
+    def begin(self, steps: Sequence[MethodCall], lazily: bool) -> None:
+        """Load the program once for all of these. A tensor that two of them take is one tensor."""
+        runner = self._runner
+        load = runner.load_lazily if lazily and isinstance(runner, PteRunner) else runner.load
+        self._steps, self._in_sequence = steps, load(dict(steps))
+
+    def step(self, number: int, mutated: Sequence[int]) -> Result:
+        """Make one of the calls that `begin` was given.
+
+        The runtime works on copies of the inputs, and returns those `mutated` before the outputs.
+        """
+        method, inputs = self._steps[number]
+        outputs = _copies(self._in_sequence[method](inputs))
+        for place, value in zip(mutated, outputs, strict=False):
+            inputs[place].copy_(value)
+        return Result(outputs, list(map(_copied, inputs)))
+
+
+class Interleaved:
+    """Several programs in one child, to time in turn. The last is the one being judged."""
+
+    def __init__(self, host: Host, runners: list["Runner | PteRunner"]) -> None:
+        self._programs = [Lowered(host, runner) for runner in runners]
+
+    def time(self, cycles: list[list[MethodCall]], seconds: float) -> list[Samples]:
+        """For each program, each round and each call of its cycle, the median in milliseconds."""
+        for program, own in zip(self._programs, cycles, strict=True):
+            # Which models write to a buffer is not known here, and any other fails again at once.
+            program.warm_up(own, 0, has_state=True)
+
+        def turn_of(program: Lowered) -> Callable[[], list[float]]:
+            def turn() -> list[float]:
+                samples = program.sample(_TURN_SECONDS, _MOST_CALLS_A_TURN)
+                return [statistics.median_high(each) for each in zip(*samples, strict=True)]
+
+            return turn
+
+        def is_settled(results: list[Samples]) -> bool:
+            before, after = (tuple(map(sum, each)) for each in results[-2:])
+            return not ratios.of_pairs(before, after).may_hide_a_gain
+
+        turns = list(map(turn_of, self._programs))
+        return in_turn(turns, Rounds(seconds, fewest=7, most=300), is_settled)
+
+
+def measure_peaks() -> tuple[float, float]:
+    """GFLOP/s of a large float32 matrix product, and GB/s of a copy too large for any cache."""
+
+    def best(work: Callable[[], Any]) -> float:
+        times = []
+        for _ in range(6):
+            started = time.perf_counter()
+            work()
+            times.append(time.perf_counter() - started)
+        return min(times)
+
+    side, elements = 1024, 2**24
+    matrix, product = torch.rand(side, side), torch.empty(side, side)
+    source, target = torch.ones(elements), torch.empty(elements)
+    compute = 2 * side**3 / best(lambda: torch.mm(matrix, matrix, out=product))
+    return compute / 1e9, 2 * 4 * elements / best(lambda: target.copy_(source)) / 1e9

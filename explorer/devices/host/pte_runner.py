@@ -1,0 +1,95 @@
+"""Runs a `.pte` in ExecuTorch's own runtime. Imported in the child, so it stays light."""
+
+import functools
+import importlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from explorer.devices.device import Dump, MethodCall, Registered
+
+
+def runtime() -> Any:
+    """The extension itself. On 1.5 its Python wrapper imports the whole compiler, in 4 s."""
+    return importlib.import_module("executorch.extension.pybindings._C")
+
+
+def runtime_backends() -> set[str]:
+    """The ids of the backends that this runtime can run."""
+    return set(filter(runtime()._is_available, runtime()._get_registered_backend_names()))
+
+
+def registered() -> Registered:
+    """The backends and kernels that the runtime has now."""
+    return Registered(runtime_backends(), set(runtime()._get_operator_names()))
+
+
+def as_the_binding_takes(value: Any) -> Any:
+    """An input in a form that passes the Python binding, and reaches the program unchanged."""
+    # A string is fixed at export, and the program has None in its place.
+    if isinstance(value, str):
+        return None
+    if not isinstance(value, torch.Tensor) or value.is_contiguous():
+        return value
+    if value.dim() == 4 and value.is_contiguous(memory_format=torch.channels_last):
+        return value
+    # The binding knows those two layouts only. The runtime takes the bytes as they lie.
+    dense = value.clone()
+    return dense.as_strided((dense.numel(),), (1,)).view(dense.shape)
+
+
+@dataclass
+class PteRunner:
+    """A `.pte` on disk.
+
+    The binding gives all methods of a loaded program the same arenas, which a device does only
+    for one that `shares_state`. Of any other, each method is loaded apart.
+    """
+
+    path: Path
+    data_path: str | None
+    shares_state: bool
+
+    def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        # A method does not keep its program alive.
+        self._programs = self._opened(methods, traced=False)
+        return {name: program.load_method(name) for name, program in self._programs.items()}
+
+    def load_lazily(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        """Load each method at its first call, as `Module` does. Loading can reset shared state."""
+        self._programs = self._opened(methods, traced=False)
+        loaded = functools.cache(lambda name: self._programs[name].load_method(name))
+
+        def call(name: str, inputs: Any) -> Any:
+            return loaded(name)(inputs)
+
+        return {name: functools.partial(call, name) for name in methods}
+
+    def trace(self, calls: Sequence[MethodCall], folder: Path) -> dict[str, Dump]:
+        """Make the calls with the event tracer on. The binding writes its dumps to `folder`."""
+        programs = self._opened(dict(calls), traced=True)
+        functions = {name: program.load_method(name) for name, program in programs.items()}
+        for method, inputs in calls:
+            functions[method](inputs)
+        dumps: dict[int, Dump] = {}
+        for program in programs.values():
+            if id(program) not in dumps:
+                path = folder / f"{len(dumps)}.etdump"
+                program.write_etdump_result_to_file(str(path), str(path.with_name("debug.bin")))
+                own = [at for at, (method, _) in enumerate(calls) if programs[method] is program]
+                dumps[id(program)] = Dump(path.read_bytes(), tuple(own))
+        return {method: dumps[id(program)] for method, program in programs.items()}
+
+    def _opened(self, methods: Collection[str], *, traced: bool) -> dict[str, Any]:
+        def opened() -> Any:
+            # With no debug buffer the tracer records times and no tensors.
+            return runtime()._load_program(
+                str(self.path), enable_etdump=traced, data_path=self.data_path
+            )
+
+        if self.shares_state:
+            return dict.fromkeys(methods, opened())
+        return {method: opened() for method in methods}

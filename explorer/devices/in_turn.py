@@ -1,0 +1,48 @@
+"""Times several things in turn. Imported in the child, so it stays light.
+
+Separate runs of one program differ by up to half. Successive turns meet the same machine.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+_Turn = TypeVar("_Turn")
+# An open question gets this many times the time that was spent on it, at most.
+_OVERTIME = 2
+# Asking after every round would settle some questions by chance.
+_ROUNDS_BETWEEN_LOOKS = 5
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """How many rounds to time: those that fit in `seconds`, from `fewest` to `most`."""
+
+    seconds: float
+    fewest: int
+    most: int
+
+
+def in_turn(
+    turns: Sequence[Callable[[], _Turn]],
+    rounds: Rounds,
+    is_settled: Callable[[list[list[_Turn]]], bool] = lambda _: True,
+) -> list[list[_Turn]]:
+    """What each turn gave in each round. More rounds follow while the result is not settled."""
+    results: list[list[_Turn]] = [[] for _ in turns]
+    started = time.perf_counter()
+
+    def add_rounds(count: int) -> None:
+        for number in range(len(results[0]), len(results[0]) + count):
+            # Each goes first in its turn.
+            for at in ((number + place) % len(turns) for place in range(len(turns))):
+                results[at].append(turns[at]())
+
+    add_rounds(rounds.fewest)
+    while len(results[0]) < rounds.most and time.perf_counter() - started < rounds.seconds:
+        add_rounds(1)
+    allowed = (1 + _OVERTIME) * max(rounds.seconds, time.perf_counter() - started)
+    while time.perf_counter() - started < allowed and not is_settled(results):
+        add_rounds(min(_ROUNDS_BETWEEN_LOOKS, rounds.fewest))
+    return results

@@ -1,0 +1,117 @@
+"""Side lowerings that show whether a failure is still there."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from explorer.arguments import Settings
+from explorer.capture.log_capture import silenced
+from explorer.diagnose.case import Case
+from explorer.diagnose.fragment import Fragment, random_like
+from explorer.fx.quantized import is_quantized
+from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
+from explorer.record.run import Failure, Record
+from explorer.sources.workload import Workload
+
+# Two messages of one error differ in sizes and in the names of nodes.
+_LEAST_LIKENESS, _GIST = 0.75, 160
+
+
+class Attempts:
+    """Lowers other programs as a run lowered its own, as far as the stage in which it failed.
+
+    Attributes:
+        recipe: The run's, for programs that are already rewritten and quantised.
+        made: How many have been made.
+    """
+
+    def __init__(self, case: Case, failure: Failure) -> None:
+        self._case, self._failure, self.made = case, failure, 0
+        recipe, programs = case.recipe, case.artefacts.programs.values()
+        needs_kernels = recipe.may_need_kernels and any(
+            is_quantized(p.graph_module) for p in programs
+        )
+        modules = (*recipe.modules, *(QUANTIZED_KERNELS if needs_kernels else ()))
+        self.recipe = dataclasses.replace(recipe, quantizing=None, rewrites=(), modules=modules)
+
+    def on_whole(self, recipe: Recipe) -> Record:
+        """With the searches that place a failure in the runtime, and through to any later one."""
+        case = self._case
+        workload = case.workload.variant(
+            module=None, programs=case.artefacts.programs, reference=None, steps=()
+        )
+        until = "verify" if case.record.stage("verify").reached else "emit"
+        return self._lowered(workload, recipe, until, case.settings.search_seconds)
+
+    def on_fragment(
+        self,
+        method: str,
+        fragment: Fragment,
+        own: Collection[str] | None = None,
+        recipe: Recipe | None = None,
+    ) -> Record:
+        """`own` names the tensors that keep their real values; by default, all do."""
+
+        def written(name: str, tensor: torch.Tensor) -> str:
+            is_real = own is None or name in own
+            return f"tensors[{name!r}].clone()" if is_real else random_like(tensor)
+
+        names: dict[str, Any] = {"tensors": fragment.tensors, "__name__": "fragment"}
+        text = "\n".join((*fragment.imports, fragment.module(written), fragment.export(written)))
+        try:
+            with silenced():
+                exec(text, names)
+        except Exception:
+            # These calls make no model by themselves, which says nothing of the failure.
+            return Record()
+        others = [names["inputs"]] if "example" in names else []
+        workload = Workload({method: names["program"]}, check_inputs=others)
+        # Upstream checks its tagging only after the backends have run.
+        until = "codegen" if self._failure.stage == "tag" else self._failure.stage
+        return self._lowered(workload, recipe or self.recipe, until, 0)
+
+    def fails_alike(self, record: Record) -> bool:
+        own, other = self._failure, record.failure
+        if other is None or not is_same_error(own, other):
+            return False
+        return own.kind == "wrong_numbers" or None in (own.op, other.op) or own.op == other.op
+
+    def _lowered(self, workload: Workload, recipe: Recipe, until: str, seconds: float) -> Record:
+        self.made += 1
+        # A fragment is given the very input that the failure was seen on.
+        generated = self._case.settings.generated_inputs if seconds else 0
+        settings = for_an_experiment(self._case.settings, seconds, generated)
+        return self._case.lower(workload, recipe, until, settings)
+
+
+def for_an_experiment(settings: Settings, search_seconds: float, generated_inputs: int) -> Settings:
+    """The run's settings with these limits, and with no metric, which is for the whole model."""
+    return dataclasses.replace(
+        settings,
+        search_seconds=search_seconds,
+        generated_inputs=generated_inputs,
+        metric=None,
+        min_metric=None,
+    )
+
+
+def is_same_error(one: Failure, other: Failure) -> bool:
+    if (one.stage, one.kind) != (other.stage, other.kind):
+        return False
+    # These have the explorer's own words. Which pass is wrong is found only by a search.
+    if one.kind != "error":
+        return True
+    likeness = difflib.SequenceMatcher(None, gist(one), gist(other), autojunk=False).ratio()
+    return one.step == other.step and likeness >= _LEAST_LIKENESS
+
+
+def gist(failure: Failure) -> str:
+    return without_numbers(failure.as_raised.partition("\n")[0])[:_GIST]
+
+
+def without_numbers(text: str) -> str:
+    return " ".join(re.sub(r"0x[0-9a-f]+|_?\d+", "", text).split())

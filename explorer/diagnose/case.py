@@ -1,0 +1,90 @@
+"""A failed run, with the two functions by which it is experimented on: to lower, and to run."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from explorer.arguments import Settings
+from explorer.capture.observation import Artefacts, Observation
+from explorer.capture.stages import StageReporter
+from explorer.devices.device import MethodCall, Result
+from explorer.lower.variants import AS_EMITTED, Variant
+from explorer.recipe.recipe import Recipe
+from explorer.record.run import Record
+from explorer.sources.eager import EagerModel
+from explorer.sources.workload import Workload
+
+
+class OutOfTime(Exception):
+    """A search was about to make another lowering, and `search_seconds` had run out."""
+
+
+class Budget:
+    """`search_seconds`, counted from when a search first asks."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._deadline: float | None = None
+
+    def has_time(self) -> bool:
+        if self._deadline is None:
+            self._deadline = time.monotonic() + self.seconds
+        return time.monotonic() < self._deadline
+
+    def check(self) -> None:
+        if not self.has_time():
+            raise OutOfTime
+
+
+class Lower(Protocol):
+    """Takes any model through the pipeline as far as `until`, and returns a record of its own."""
+
+    def __call__(
+        self, workload: Workload, recipe: Recipe, until: str, settings: Settings
+    ) -> Record: ...
+
+
+class Run(Protocol):
+    """Makes calls on one fresh load of the run's program, or of a variant of it.
+
+    It raises `DidNotLower` for the variant, and `RunFailed` for a call.
+    """
+
+    def __call__(
+        self, calls: Sequence[MethodCall], variant: Variant = AS_EMITTED, *, lazily: bool = True
+    ) -> list[Result]: ...
+
+
+@dataclass(frozen=True)
+class Case:
+    """The run that is being diagnosed.
+
+    Attributes:
+        model: What its outputs must match.
+        budget: The time that all of its searches share.
+    """
+
+    observation: Observation
+    recipe: Recipe
+    workload: Workload
+    settings: Settings
+    model: EagerModel
+    budget: Budget
+    lower: Lower
+    run: Run
+
+    @property
+    def record(self) -> Record:
+        """The run's record, to which the diagnosis is added."""
+        return self.observation.record
+
+    @property
+    def stages(self) -> StageReporter:
+        """Where progress is reported."""
+        return self.observation.stages
+
+    @property
+    def artefacts(self) -> Artefacts:
+        """The graphs that the lowering made."""
+        return self.observation.artefacts

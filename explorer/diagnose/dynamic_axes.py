@@ -1,0 +1,118 @@
+"""An export that fails on a dynamic axis: which declaration or example would pass."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.export import dynamic_shapes as upstream
+from torch.utils import _pytree as pytree
+
+from explorer.capture.exporting import SPECIALISED
+from explorer.record.graph import Suggestion
+from explorer.record.run import Failure, Record
+from explorer.sources.workload import Workload
+from explorer.util import units
+
+Export = Callable[[Workload], Record]
+_OF_ONE = re.compile(r"0/1 specialized due to hint of 1|specialized it to be a constant \(1\)")
+_GUARD = re.compile(r"satisfy the generated guard (.*?)\.?$", re.MULTILINE)
+_EQUAL = re.compile(r"values of (\w+) = .*? and (\w+) = .*? must always be (equal|related)")
+_SOURCE = r"L\[[^ ]*?\.size\(\)\[\d+\]"
+_SUGGESTED = re.compile(r"^\s*(\w+ = .*)$", re.MULTILINE)
+
+
+def explained(failure: Failure, workload: Workload, export: Export) -> Failure | None:
+    """`export` tries another form of the workload."""
+    raised = failure.as_raised
+    if _OF_ONE.search(raised) and (found := _example_of_one(failure, workload, export)):
+        return found
+    if match := SPECIALISED.search(raised):
+        lead = f"`{match[1]}` was specialised to {match[2]}: the model needs that axis fixed."
+        return failure.restated(lead, "specialised_axis", None).led_by_explanation()
+    if "Constraints violated" not in raised:
+        return None
+    return failure.restated(_rule(raised), "violated_dim", _other_dims(raised, workload, export))
+
+
+def _example_of_one(failure: Failure, workload: Workload, export: Export) -> Failure | None:
+    """None where the model fixes the axis whatever the example is."""
+    doubled = _with_axes_doubled(workload)
+    trial = export(doubled).failure
+    if trial and (SPECIALISED.search(trial.message) or doubled.error_on_example()):
+        return None
+    lead = "The example has length 1 on an axis that is marked dynamic, and export fixes those."
+    advice = "Give an example with 2 or more on that axis; the program can still be given 1."
+    tried = f" Tried with 2, export stops at: {trial.headline}" if trial else " Tried: 2 exports."
+    return failure.restated(lead, "example_of_one", Suggestion(advice + tried))
+
+
+def _with_axes_doubled(workload: Workload) -> Workload:
+    """The example, repeated along each dynamic axis that has length 1."""
+    (args, kwargs), shapes = workload.examples["forward"], _declared(workload)
+    inputs = upstream._combine_args(workload.module, args, kwargs)  # type: ignore[arg-type]
+    repeats: dict[int, list[int]] = {}
+
+    def note(path: Any, tensor: Any, axes: Any) -> None:
+        if isinstance(tensor, torch.Tensor) and axes:
+            repeats[id(tensor)] = counts = [1] * tensor.dim()
+            for axis, dim in axes.items() if isinstance(axes, dict) else enumerate(axes):
+                if tensor.shape[axis] == 1 and _is_dynamic(dim):
+                    counts[axis] = 2
+
+    laid_out = inputs if isinstance(shapes, dict) else type(shapes)(inputs.values())
+    upstream._tree_map_with_path(note, laid_out, shapes, tree_name="inputs")
+    example = pytree.tree_map_only(
+        torch.Tensor,
+        lambda tensor: tensor.repeat(repeats[id(tensor)]) if id(tensor) in repeats else tensor,
+        (args, kwargs),
+    )
+    return workload.variant(examples={"forward": example})
+
+
+def _declared(workload: Workload) -> Any:
+    shapes = workload.dynamic_shapes
+    if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
+        return shapes.dynamic_shapes(workload.module, *workload.examples["forward"])
+    return shapes
+
+
+def _is_dynamic(dim: Any) -> bool:
+    return not (dim is None or isinstance(dim, int) or dim == torch.export.Dim.STATIC)
+
+
+def _rule(raised: str) -> str:
+    if match := _EQUAL.search(raised):
+        names = f"`{match[2]}` and `{match[1]}`"
+        return f"The model needs {names} to be {match[3]}, and they are declared as independent."
+    if not (match := _GUARD.search(raised)):
+        return "The model does not allow every size that `dynamic_shapes` declares."
+    guard = match[1]
+    for name, source in re.findall(rf"(\w+) = ({_SOURCE})", raised):
+        guard = guard.replace(source, name)
+    guard = re.sub(r"L\['(\w+)'\]", r"\1", guard)
+    return f"The model needs `{guard}`, which does not hold for every size that is declared."
+
+
+def _other_dims(raised: str, workload: Workload, export: Export) -> Suggestion:
+    """Upstream's suggestion where it exports, and otherwise letting export find the rule."""
+    shapes, otherwise = _declared(workload), "write this line so that it takes any size"
+    if dims := _SUGGESTED.findall(raised.partition("Suggested fixes:")[2].partition("\n\n")[0]):
+        suggested = "\n".join(("Suggested fixes:", *dims))
+        refined = upstream.refine_dynamic_shapes_from_suggested_fixes(suggested, shapes)
+        if not export(workload.variant(dynamic_shapes=refined)).failure:
+            written = units.listing([f"`{each}`" for each in dims], len(dims))
+            return Suggestion(f"Declare {written} (tried: it exports), or {otherwise}.")
+    found = export(workload.variant(dynamic_shapes=pytree.tree_map(_automatic, shapes)))
+    if not found.failure and any(each.axes for each in found.inputs):
+        return Suggestion(
+            "Declare the axes as `Dim.AUTO(max=...)`, which accepts the model's own rule (tried: "
+            f"it exports, and is right only for sizes that keep that rule), or {otherwise}."
+        )
+    return Suggestion(f"Export that axis at a fixed length, or {otherwise}.")
+
+
+def _automatic(dim: Any) -> Any:
+    if not isinstance(dim, torch.export.Dim):
+        return dim
+    return torch.export.Dim.AUTO(max=dim.max if isinstance(dim.max, int) else None)

@@ -1,0 +1,277 @@
+"""The families of errors that torch.export, ExecuTorch's verifier, emitter and runtime raise."""
+
+import re
+from dataclasses import dataclass
+
+from explorer.record.graph import Suggestion
+from explorer.record.run import Failure, FailureCause
+from explorer.util import units
+
+
+@dataclass(frozen=True)
+class Family:
+    """Errors that have one cause and one cure.
+
+    Attributes:
+        pattern: Found in upstream's message.
+        lead, advice: They may hold the pattern's named groups, and `{op}`, the failure's op. A
+            group called `op` names it instead.
+    """
+
+    cause: FailureCause
+    pattern: str
+    lead: str
+    advice: str
+
+
+_IN_EXPORT = (
+    Family(
+        "data_dependent",
+        r"data-dependent expression.*Size-like symbols: u\d",
+        "This line needs a size while it is traced, and that size depends on the values in a "
+        "tensor.",
+        "Keep the shape fixed with a mask (`torch.where`) in place of selecting. Or state what "
+        "always holds before this line, as in `torch._check(kept.shape[0] > 2)`, and use "
+        "`.shape[0]`, not `len`.",
+    ),
+    Family(
+        "data_dependent",
+        # A guard that compares the value is a branch, which is the next family.
+        r"data-dependent expression (?!Eq\(|Ne\()[^<>\n]*?zuf\d[^<>\n]*? \(unhinted|"
+        r"Could not extract specialized integer|"
+        r"DataDependentOutputException|Unsupported Tensor\.item\(\)",
+        "This line uses a tensor's value as a Python number, which export cannot know.",
+        "Keep it a tensor: use torch's functions in place of `math`, `int` and `float`. For a "
+        "loop or a slice, run to the largest count and mask the rest.",
+    ),
+    Family(
+        "data_dependent",
+        r"data-dependent expression|Data-dependent (?:branching|jump|assertion)",
+        "What this line does depends on the values in a tensor, and export records only one path.",
+        "Compute both results and choose with `torch.where`, or put the branches in `torch.cond`. "
+        "For a loop, use a fixed count or `torch.while_loop`. If one side always holds, say so "
+        "with `torch._check`.",
+    ),
+    Family(
+        "data_dependent",
+        r"merging two branches' output in torch\.cond|[Ee]xpected (?:true_fn|branches).*same",
+        "The two branches of `torch.cond` differ in what they return.",
+        "Return the same number of tensors from both, with the same dtypes and ranks.",
+    ),
+    Family(
+        "violated_dim",
+        r"(?P<size>\d+) not in range \[(?P<low>\d+), (?P<high>\w+)\]",
+        "The example has an axis of length {size}, and its `Dim` allows {low} to {high}.",
+        "Give an example within that range, or widen the `Dim` with `min=` or `max=`.",
+    ),
+    Family(
+        "bad_dynamic_shapes",
+        r"mismatch between the structure of|top-level keys must be the arg names|"
+        r"specified at `dynamic_shapes|Cannot represent dynamic shape",
+        "`dynamic_shapes` is not laid out as the inputs are.",
+        "Give one entry for each input, in order or by name: a dict from axis to `Dim` for a "
+        "tensor, and None for anything fixed. `torch.export.ShapesCollection` does the layout.",
+    ),
+    Family(
+        "bad_dynamic_shapes",
+        r"Found different definitions .* for the same symbolic dimension",
+        "Two `Dim`s have one name and different ranges.",
+        "Make one `Dim` and use it for both axes, or give them different names.",
+    ),
+    Family(
+        "not_flattened",
+        r"Found <class '(?:[^']*\.)?(?P<kind>\w+)'> in output",
+        "The model returns a `{kind}`, which export cannot take apart into tensors.",
+        "Return its tensors in a tuple or a dict, or register the class with "
+        "`torch.export.register_dataclass` or `torch.utils._pytree.register_pytree_node`.",
+    ),
+    Family(
+        "not_flattened",
+        r"(?:Unsupported input type|one of the inputs with type) "
+        r"<class '(?:[^']*\.)?(?P<kind>\w+)'",
+        "One of the inputs is a `{kind}`, which export cannot take apart into tensors.",
+        "Pass its tensors as arguments, or register the class with "
+        "`torch.export.register_dataclass` or `torch.utils._pytree.register_pytree_node`.",
+    ),
+    Family(
+        "untraceable",
+        r"\.numpy\(\) is not supported|Can't call numpy\(\)|Cannot access data pointer",
+        "This line hands a tensor to NumPy or to other code outside torch, which export cannot "
+        "follow.",
+        "Write it with torch's ops, or wrap it as a custom op with `torch.library.custom_op`.",
+    ),
+    Family(
+        "untraceable",
+        r"Exporting a ScriptModule is not supported",
+        "The model is a TorchScript module, which export cannot trace.",
+        "Export the `nn.Module` that it was scripted or traced from.",
+    ),
+    Family(
+        "untraceable",
+        r"Constant (?P<name>\S+) is mutated in the forward method",
+        "The model writes to the tensor `{name}`, which is a plain attribute.",
+        "Register it with `register_buffer`.",
+    ),
+    Family(
+        "untraceable",
+        r"no fake impl registered for|register(?:ed)? (?:a|an) (?:fake impl|abstract impl)",
+        "This line calls a custom op whose output shapes export cannot work out.",
+        "Give the op a function that makes empty outputs, with `torch.library.register_fake`.",
+    ),
+)
+_COMPLEX = Family(
+    "dtypes",
+    r"torch\.complex\d+|'complex' object|Complex(?:Half|Float|Double)",
+    "{op} works on complex numbers, which most of ExecuTorch's ops do not take.",
+    "Keep the real and imaginary parts as two real tensors, and write the arithmetic out.",
+)
+_IN_LOWERING = (
+    _COMPLEX,
+    Family(
+        "dtypes",
+        r"mismatched dtypes:.*?with args: \{(?P<dtypes>[^}]*)\}",
+        "{op} has {dtypes}, which the edge dialect does not take together.",
+        "Give its inputs one dtype, and one that the op takes: convert with `.to(...)` on that "
+        "line, or give the example inputs that dtype.",
+    ),
+    Family(
+        "data_dependent",
+        r"data-dependent expression",
+        "{op} is given an index or a size that depends on the values in a tensor, and cannot be "
+        "decomposed without knowing it.",
+        "Index with the tensor itself (`index_select`, `index_put`), without `.item()`. Or state "
+        "its range first, with `torch._check(i >= 0)` and `torch._check(i < n)`.",
+    ),
+    Family(
+        "not_core",
+        r"Operator (?:torch\._ops\.)?(?P<name>\S+) is not (?:in Core ATen opset|an Edge operator)",
+        "`{name}` is outside the Core ATen set, and has no decomposition into it.",
+        "Write that line with other ops. If your runtime or delegate has a kernel for it, list "
+        "it in `EdgeCompileConfig(_core_aten_ops_exception_list=...)`.",
+    ),
+    Family(
+        "unbounded_size",
+        r"Cannot evaluate a finite upper bound|upper bound evaluation|[Uu]nbounded dynamic",
+        "The size of what {op} makes has no upper bound, so its memory cannot be planned.",
+        "State one before that line, as in `torch._check(size <= 1024)`. For an input's axis, "
+        "give its `Dim` a `max`.",
+    ),
+    Family(
+        "not_emitted",
+        r"invalid target for call_function|op\.__name__ in \(.alloc|"
+        r"Operator '.*(?:sym_|built-in).*' is not an allowed operator",
+        "This line does arithmetic on a dynamic size ({op}) that cannot be emitted: the runtime "
+        "has only the simplest operators on sizes.",
+        "Put the size in a tensor first, as in `torch.full((), x.shape[0], dtype=torch.float32)`, "
+        "and compute with that. For a size, write a power as a product.",
+    ),
+    Family(
+        "not_emitted",
+        r"Returning (?P<value>.{1,60}) is not yet supported in the emitter",
+        "The model returns `{value}`, which a program cannot.",
+        "Return only tensors and numbers.",
+    ),
+    Family(
+        "not_emitted",
+        r"Unsupported control flow operator: (?P<op>\S+)",
+        "The control flow {op} cannot be emitted.",
+        "Write it with `torch.cond`, or as a Python loop of a fixed count.",
+    ),
+    Family(
+        "not_emitted",
+        r"Unsupported constant type: (?P<kind>\w+)|Unknown list type",
+        "{op} has an argument of a type that a program cannot hold.",
+        "Pass tensors, numbers, or lists of one of those.",
+    ),
+    Family(
+        "not_emitted",
+        r"memory_format that is unsupported|Aten dialect must be contiguous|"
+        r"dim_order.*(?:not supported|[Uu]nsupported)",
+        "A tensor has a memory order that ExecuTorch does not take.",
+        "Call `.contiguous()` on it, or on the weight or the example that it comes from.",
+    ),
+)
+_IN_THE_RUNTIME = (
+    _COMPLEX,
+    Family(
+        "runtime_check",
+        r"Unhandled dtype (?P<dtype>\w+) for",
+        "The runtime's kernel for {op} does not take the dtype {dtype}.",
+        "Convert its input with `.to(torch.float32)`, or `.long()` for integers, and its result "
+        "back.",
+    ),
+    Family(
+        "runtime_check",
+        r"(?P<said>Expected (?:to find|dtype|ind\w+ to have type)[^\n]*|"
+        r"Tensors do not match: dtype)",
+        "The runtime's kernel for {op} does not take these dtypes: “{said}”.",
+        "Convert its inputs with `.to(...)` on that line. Indices must be int64.",
+    ),
+    Family(
+        "runtime_check",
+        r"rank too large (?P<rank>\d+) > (?P<most>\d+)",
+        "A tensor has {rank} axes, and the runtime holds at most {most}.",
+        "Merge axes with `reshape`, or drop those of length 1.",
+    ),
+    Family(
+        "runtime_check",
+        # The C++ condition before `): ` may name an index too.
+        r"(?P<said>[Ii]nd(?:ex|ices)(?:(?!\): )[^\n])*"
+        r"(?:out of (?:range|bounds)|>= weight\.size)[^\n]*)",
+        "{op} was given an index that is out of range: “{said}”.",
+        "Check the input that the index comes from, or `clamp` it. Most kernels take no negative "
+        "index.",
+    ),
+    Family(
+        "runtime_check",
+        r"different dim orders|default or channels last dim order|is_default_dim_order|"
+        r"is_contiguous_dim_order|Tensor is not contiguous",
+        "The runtime's kernel for {op} does not take its inputs in this memory order.",
+        "Call `.contiguous()` on them on that line, or export with contiguous examples.",
+    ),
+    Family(
+        "runtime_check",
+        r"Attempted to resize a (?:static|bounded) tensor",
+        "What {op} makes does not fit the memory that was planned for it.",
+        "Give the dynamic axes that it depends on a `max` that covers this input.",
+    ),
+    Family(
+        "runtime_check",
+        r"integer division by zero",
+        "{op} divides integers by zero.",
+        "Keep the divisor from zero, as with `clamp(min=1)`.",
+    ),
+    Family(
+        "runtime_check",
+        r"Check failed \((?P<check>[^\n]*)\): ?(?P<said>[^\n]*)",
+        "The runtime's kernel for {op} does not take these arguments: it needs `{check}`. {said}",
+        "Change the call on that line so that this holds, or write it with other ops.",
+    ),
+)
+_IF_TOO_SLOW = Suggestion(
+    "If the model is only slow, raise `timeout`. Otherwise look for a loop that never ends."
+)
+_BY_STAGE = {"export": _IN_EXPORT, "verify": _IN_THE_RUNTIME, "benchmark": _IN_THE_RUNTIME}
+
+
+def explained(failure: Failure) -> Failure:
+    """The failure in its family's words, if it is of one and nothing better is known."""
+    if failure.kind != "error" or failure.cause or failure.suggestion:
+        return failure
+    if failure.stopped_after is not None:
+        lead = f"One call did not finish within {failure.stopped_after:g} s, and was stopped."
+        return failure.restated(lead, "hung", _IF_TOO_SLOW)
+    for family in _BY_STAGE.get(failure.stage, _IN_LOWERING):
+        if match := re.search(family.pattern, failure.as_raised, re.DOTALL):
+            found = match.groupdict("")
+            op = found.get("op") or units.short_op(failure.op or "")
+            found["op"] = f"`{op}`" if op else "an op"
+            named = (op,) if op and "{op}" in family.lead else ()
+            if "dtypes" in found:
+                names = re.findall(r"torch\.(\w+)", found["dtypes"])
+                found["dtypes"] = units.listing(list(dict.fromkeys(names)))
+            lead = family.lead.format(**found).strip()
+            return failure.restated(
+                lead[0].upper() + lead[1:], family.cause, Suggestion(family.advice), named
+            )
+    return failure

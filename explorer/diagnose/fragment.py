@@ -1,0 +1,268 @@
+"""Some of an exported program's calls, as the source of a module of their own.
+
+What is tried during a search is this very text, so the script that comes of it needs no other form.
+"""
+
+import base64
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.fx.node import _get_qualified_name
+
+from explorer.fx import nodes, quantized
+from explorer.fx.interpreting import node_values
+from explorer.fx.tensor_copies import bytes_of
+
+_MOST_WRITTEN_OUT = 32
+
+
+def random_like(tensor: torch.Tensor) -> str:
+    """It keeps what an op may need: the layout, the sign, and the range of indices."""
+    shape = list(tensor.shape)
+    dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
+    if not tensor.any():
+        made = f"torch.zeros({shape}{dtype})"
+    elif (tensor == 1).all():
+        made = f"torch.ones({shape}{dtype})"
+    elif tensor.dtype == torch.bool:
+        made = f"(torch.rand({shape}) > 0.5)"
+    elif not (tensor.is_floating_point() or tensor.is_complex()):
+        low, high = min(int(tensor.min()), 0), min(int(tensor.max()) + 1, 2**63 - 1)
+        made = f"torch.randint({low}, {high}, {shape}{dtype})"
+    else:
+        is_positive = not tensor.is_complex() and (tensor >= 0).all()
+        made = f"torch.{'rand' if is_positive else 'randn'}({shape}{dtype})"
+    return _laid_out(made, tensor)
+
+
+def exactly(tensor: torch.Tensor) -> str:
+    if not tensor.numel():
+        return random_like(tensor)
+    if tensor.numel() <= _MOST_WRITTEN_OUT and tensor.isfinite().all():
+        return _laid_out(f"torch.tensor({tensor.tolist()}, dtype={tensor.dtype})", tensor)
+    text = base64.b64encode(bytes_of(tensor).numpy().tobytes()).decode()
+    flat = f'torch.frombuffer(bytearray(base64.b64decode("{text}")), dtype={tensor.dtype})'
+    return _laid_out(f"{flat}.view({list(tensor.shape)})", tensor)
+
+
+def _laid_out(made: str, tensor: torch.Tensor) -> str:
+    return made if tensor.is_contiguous() else f"{made}.to(memory_format=torch.channels_last)"
+
+
+# Gives the expression for a tensor, from its name and value.
+Written = Callable[[str, torch.Tensor], str]
+_OTHER = "other_"
+_CONVERTING = ("quantize", "dequantize", "qparams")
+# The text that shows an import to be needed.
+_IMPORTS = {
+    "math.": "import math",
+    "operator.": "import operator",
+    "ops.quantized_decomposed.": "import torch.ao.quantization.fx._decomposed",
+    "ops.torchao.": "import torchao.quantization",
+}
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """A module's `forward`, and the tensors that it reads.
+
+    Attributes:
+        body: The lines of `forward`.
+        tensors: Those stored, the example's, and any of an input with other sizes, by name.
+        stored: For each tensor of the module, whether it is a parameter.
+        axes: For each input, the bound of each dynamic axis; 0 where it has none.
+    """
+
+    body: tuple[str, ...]
+    tensors: Mapping[str, torch.Tensor]
+    stored: Mapping[str, bool]
+    axes: Mapping[str, Mapping[int, int]]
+
+    @property
+    def imports(self) -> list[str]:
+        text = "\n".join(self.body)
+        return ["import torch", *(line for sign, line in _IMPORTS.items() if sign in text)]
+
+    def module(self, written: Written) -> str:
+        """Defines `Model`."""
+        lines = ["class Model(torch.nn.Module):"]
+        if self.stored:
+            lines += ["    def __init__(self):", "        super().__init__()"]
+            for name, is_parameter in self.stored.items():
+                kind = "Parameter" if is_parameter else "Buffer"
+                value = written(name, self.tensors[name])
+                lines.append(f"        self.{name} = torch.nn.{kind}({value})")
+            lines.append("")
+        lines.append(f"    def forward({', '.join(('self', *self.axes))}):")
+        return "\n".join((*lines, *(f"        {line}" for line in self.body)))
+
+    def export(self, written: Written) -> str:
+        """Makes `model`, `inputs` and `program`."""
+
+        def inputs(prefix: str) -> str:
+            return _tuple([written(prefix + n, self.tensors[prefix + n]) for n in self.axes])
+
+        lines = ["torch.manual_seed(0)", "model = Model().eval()"]
+        if not any(self.axes.values()):
+            lines += [f"inputs = {inputs('')}", "program = torch.export.export(model, inputs)"]
+            return "\n".join(lines)
+        example = "inputs"
+        if any(name.startswith(_OTHER) for name in self.tensors.keys() - self.axes.keys()):
+            example = "example"
+            lines += [f"example = {inputs('')}", f"inputs = {inputs(_OTHER)}"]
+        else:
+            lines.append(f"inputs = {inputs('')}")
+        lines.append(f"shapes = {_tuple(list(map(_dims, self.axes.values())))}")
+        lines.append(f"program = torch.export.export(model, {example}, dynamic_shapes=shapes)")
+        return "\n".join(lines)
+
+
+class Cutter:
+    """Makes fragments of one program.
+
+    Args:
+        example, failing: Its flat inputs at export, and those on which it fails.
+
+    Attributes:
+        calls: Those that can be left out. A quantise op comes and goes with the op that it serves.
+    """
+
+    def __init__(self, program: ExportedProgram, example: list[Any], failing: list[Any]) -> None:
+        every = [node for node in program.graph.nodes if nodes.is_op(node)]
+        self.calls = [node for node in every if not quantized.is_plumbing(node)] or every
+        self._program, self._constants = program, quantized.constants_of(program)
+        self._parameters = program.graph_signature.inputs_to_parameters
+        self._failing = _Values(program, failing)
+        are_alike = list(map(nodes.value_text, example)) == list(map(nodes.value_text, failing))
+        self._example = self._failing if are_alike else _Values(program, example)
+
+    def fragment(self, calls: Collection[Node]) -> Fragment:
+        """What the calls read from the rest becomes an input, and what the rest reads an output."""
+        kept = _with_their_plumbing(calls)
+        own = dict.fromkeys(n for n in self._program.graph.nodes if nodes.producer(n) in kept)
+        sources = (each for node in own for each in node.all_input_nodes if each not in own)
+        read = [each for each in dict.fromkeys(sources) if each.op != "get_attr"]
+        example, failing = self._example.of(read, own), self._failing.of(read, own)
+        names = {node: node.name for node in own}
+        tensors, stored, axes = {}, {}, {}
+        for node, value in example.items():
+            if not isinstance(value, torch.Tensor):
+                names[node] = _literal(value)
+            elif node in self._constants:
+                names[node], tensors[node.name] = f"self.{node.name}", _dense(value)
+                stored[node.name] = node.name in self._parameters and value.is_floating_point()
+            else:
+                names[node], tensors[node.name] = node.name, _dense(value)
+                axes[node.name] = _dynamic_axes(node)
+                if self._example is not self._failing:
+                    tensors[_OTHER + node.name] = _dense(failing[node])
+        outputs = [node for node in own if _is_output(node, own)]
+        body = _statements([n for n in own if n.users or nodes.is_op(n)], names)
+        body.append(f"return {_tuple([node.name for node in outputs])}")
+        return Fragment(tuple(body), tensors, stored, axes)
+
+
+class _Values:
+    """The values of a program's nodes in eager. A later fragment is most often part of the last."""
+
+    def __init__(self, program: ExportedProgram, inputs: list[Any]) -> None:
+        self._program, self._inputs = program, inputs
+        self._known: dict[Node, Any] = {}
+
+    def of(self, wanted: list[Node], likely: Collection[Node]) -> dict[Node, Any]:
+        if not all(node in self._known for node in wanted):
+            self._known = node_values(self._program, self._inputs, {*wanted, *likely})
+        return {node: self._known[node] for node in wanted}
+
+
+def _with_their_plumbing(calls: Collection[Node]) -> set[Node]:
+    """Half of a quantised pattern is lowered otherwise, and can be wrong for another reason."""
+    kept, waiting = set(calls), list(calls)
+    for node in waiting:
+        # What a tensor subclass holds is read as a constant, since the subclass cannot be written.
+        sources = (
+            e for e in node.all_input_nodes if quantized.role(nodes.producer(e)) in _CONVERTING
+        )
+        is_dequantize = quantized.role(node) == "dequantize"
+        readers = (each for each in node.users if not is_dequantize and _rounds_a_result(each))
+        fresh = [each for each in (*sources, *readers) if each not in kept]
+        kept.update(fresh)
+        waiting += fresh
+    return kept
+
+
+def _rounds_a_result(node: Node) -> bool:
+    return quantized.role(node) in ("quantize", "dequantize") and not quantized.is_dynamic(node)
+
+
+def _is_output(node: Node, own: Collection[Node]) -> bool:
+    is_read_outside = any(user not in own for user in node.users)
+    is_last = not node.users and nodes.is_op(node)
+    return isinstance(node.meta.get("val"), torch.Tensor) and (is_read_outside or is_last)
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """A view that is made an input would fail for its strides, which is another fault."""
+    is_last = tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
+    return tensor if is_last else tensor.contiguous()
+
+
+def _dynamic_axes(node: Node) -> dict[int, int]:
+    sizes = enumerate(node.meta["val"].shape)
+    return {at: nodes.bounded_size(size) for at, size in sizes if not isinstance(size, int)}
+
+
+def _dims(axes: Mapping[int, int]) -> str:
+    limits = {at: f"(max={bound})" if 0 < bound < 2**31 else "" for at, bound in axes.items()}
+    items = ", ".join(f"{at}: torch.export.Dim.AUTO{limit}" for at, limit in limits.items())
+    return f"{{{items}}}" if items else "None"
+
+
+def _statements(calls: list[Node], names: dict[Node, str]) -> list[str]:
+    lines = []
+    for node in calls:
+        for name, branch in nodes.branches(node):
+            lines += _function(name, branch)
+        names |= {n: str(n.target) for n in node.all_input_nodes if n.op == "get_attr"}
+        arguments = [_literal(each, names) for each in node.args]
+        if not nodes.is_op(node):
+            lines.append(f"{node.name} = {arguments[0]}[{arguments[1]}]")
+            continue
+        arguments += (f"{key}={_literal(each, names)}" for key, each in node.kwargs.items())
+        lines.append(f"{node.name} = {_literal(node.target)}({', '.join(arguments)})")
+    return lines
+
+
+def _function(name: str, branch: GraphModule) -> list[str]:
+    graph = branch.graph
+    names = {node: node.name for node in graph.nodes}
+    body = _statements([node for node in graph.nodes if node.op == "call_function"], names)
+    body.append(f"return {_literal(graph.output_node().args[0], names)}")
+    parameters = ", ".join(node.name for node in graph.find_nodes(op="placeholder"))
+    return [f"def {name}({parameters}):", *(f"    {line}" for line in body)]
+
+
+def _literal(value: Any, names: Mapping[Node, str] | None = None) -> str:
+    if isinstance(value, Node):
+        return (names or {})[value]
+    if isinstance(value, list | tuple):
+        items = [_literal(each, names) for each in value]
+        return _tuple(items) if isinstance(value, tuple) else f"[{', '.join(items)}]"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, torch.device):
+        return f'torch.device("{value}")'
+    if callable(value):
+        return _get_qualified_name(nodes.aten_target(value)).removeprefix("_")
+    return repr(value)
+
+
+def _tuple(items: list[str]) -> str:
+    if len(items) == 1:
+        return f"({items[0]},)"
+    return f"({', '.join(items)})"

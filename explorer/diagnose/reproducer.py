@@ -1,0 +1,289 @@
+"""Writes the smallest failing fragment as a script, and runs the script to confirm it."""
+
+import dataclasses
+import functools
+import linecache
+import platform
+import re
+import subprocess
+import sys
+import textwrap
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from explorer.arguments import Settings
+from explorer.capture.log_capture import silenced
+from explorer.devices.device import RunFailed, RunTimedOut
+from explorer.devices.host.worker import Worker
+from explorer.diagnose import reduction
+from explorer.diagnose.attempts import Attempts, for_an_experiment, without_numbers
+from explorer.diagnose.case import Case, Lower
+from explorer.diagnose.fragment import Fragment, Written, exactly, random_like
+from explorer.measure.call_check import first_wrong
+from explorer.recipe.recipe import Recipe
+from explorer.recipe.script import Writer, script
+from explorer.record.run import Failure, Record
+from explorer.sources.workload import Workload
+from explorer.util import units
+from explorer.util.tempfiles import temporary_folder
+
+# For importing torch and lowering, beyond the time that a call may take.
+_LOWERING_SECONDS = 300
+_SIGN_LENGTH = 50
+_ERRORS_NAME = re.compile(r"^\w+(?: \(0x\w+\))?: ")
+# What upstream prints for the failures that have the explorer's own words.
+_SIGNS = {
+    "wrong_numbers": "assert_close",
+    "missing_kernel": "Missing operator",
+    "missing_out_variant": "Missing out variants",
+    "missing_fallback": "fallback kernels",
+}
+
+
+def why_unconfirmed(script: str, small: Record, timeout: float) -> str | None:
+    """Why the script is not known to fail as the small model's run did; None where it does."""
+    if (failure := small.failure) is None:
+        return "the small model did not fail when it was run again"
+    if small.is_wrong_in_simulation:
+        return "no runtime here has its backend, so the failure was seen only in simulation"
+    # A worker starts it, since whatever a worker starts is ended with this process.
+    with temporary_folder() as folder, Worker(timeout + _LOWERING_SECONDS) as worker:
+        (folder / "repro.py").write_text(script, encoding="utf-8")
+        run = functools.partial(
+            subprocess.run, cwd=folder, capture_output=True, text=True, errors="replace"
+        )
+        try:
+            done = worker.call(run, [sys.executable, "repro.py"])
+        except RunTimedOut:
+            return None if failure.cause == "hung" else "it did not finish in time"
+        except RunFailed as error:
+            return f"it could not be run: {error}"
+    if not done.returncode:
+        return "it ran without failing"
+    was_killed = done.returncode < 0 and failure.signal
+    if was_killed or _sign(failure) in without_numbers(done.stdout + done.stderr):
+        return None
+    last_words = done.stderr.strip().rpartition("\n")[2]
+    return f"it failed in another way: {last_words}"
+
+
+def _sign(failure: Failure) -> str:
+    said = _ERRORS_NAME.sub("", failure.as_raised.partition("\n")[0])
+    # An `assert` with no message is known by its code.
+    said = re.sub(r"^`(.*)` in \w+$", r"\1", said)
+    return _SIGNS.get(failure.kind) or without_numbers(said)[:_SIGN_LENGTH]
+
+
+_FILE = "<reproducer>"
+_WIDTH = 96
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """A script that fails as a run did.
+
+    Attributes:
+        record: The run of the script's model.
+        own_tensors: The names of the tensors in it that are the user's, or computed from theirs.
+        doubt: Why running it did not confirm the failure; None where it did.
+    """
+
+    script: str
+    record: Record
+    own_tensors: tuple[str, ...]
+    doubt: str | None
+
+
+def reproduce(case: Case, explore: Lower) -> Reproducer | None:
+    """Write a script that fails as the run did. None where no fragment of the graph does.
+
+    `explore` makes the small model's whole run, with its diagnosis and fixes.
+    """
+    failure = case.record.failure
+    assert failure is not None
+    attempts = Attempts(case, failure)
+    with case.stages.working(failure.stage, "cutting the graph down"):
+        smallest = reduction.reduce(case, attempts)
+        return _Writing(case, explore, attempts, failure, smallest).run() if smallest else None
+
+
+class _Writing:
+    def __init__(
+        self,
+        case: Case,
+        explore: Lower,
+        attempts: Attempts,
+        failure: Failure,
+        smallest: reduction.Smallest,
+    ) -> None:
+        self._case, self._attempts, self._failure = case, attempts, failure
+        self._method, self._fragment = smallest.method, smallest.fragment
+        self._recipe, self._explore = attempts.recipe, explore
+        self._own: Collection[str] = list(self._fragment.tensors)
+
+    def run(self) -> Reproducer:
+        stages, stage = self._case.stages, self._failure.stage
+        stages.begin(stage, "leaving out what the failure does not need")
+        self._simplify()
+        stages.begin(stage, "running the small model")
+        record = self._explored(self._script(self._lowering(None)))
+        stages.begin(stage, "running the script")
+        tried = []
+        for text in map(self._script, self._lowerings(record)):
+            doubt = why_unconfirmed(text, record, self._case.settings.timeout)
+            tried.append(Reproducer(text, record, tuple(self._own), doubt))
+            if doubt is None:
+                return tried[-1]
+        return tried[0]
+
+    def _fails(self, fragment: Fragment, recipe: Recipe, own: Collection[str]) -> bool:
+        record = self._attempts.on_fragment(self._method, fragment, own, recipe)
+        return self._attempts.fails_alike(record)
+
+    def _simplify(self) -> None:
+        for simpler in _SIMPLER:
+            recipe = simpler(self._recipe)
+            if recipe != self._recipe and self._fails(self._fragment, recipe, self._own):
+                self._recipe = recipe
+        if any(self._fragment.axes.values()):
+            fixed = dataclasses.replace(self._fragment, axes={n: {} for n in self._fragment.axes})
+            if self._fails(fixed, self._recipe, self._own):
+                self._fragment = fixed
+        deadline = time.monotonic() + self._case.settings.search_seconds
+
+        def suffice(own: Collection[str]) -> bool:
+            return time.monotonic() < deadline and self._fails(self._fragment, self._recipe, own)
+
+        # Weights come first, so that they are the first to go.
+        names = sorted(self._own, key=lambda name: name not in self._fragment.stored)
+        self._own = [] if suffice([]) else reduction.fewest(names, suffice)
+
+    def _lowerings(self, small: Record) -> Iterator["_Lowering"]:
+        """The forms to try, with any that needs no explorer first."""
+        for choice in self._recipe.choices:
+            if call := choice.backend.run_without_explorer(choice.options):
+                writer = Writer()
+                running = f"actual = {writer.source(call)}(program, inputs)"
+                yield _Lowering(
+                    list(writer.imports), list(writer.definitions), [running, *_comparison(small)]
+                )
+        yield self._lowering(small)
+
+    def _lowering(self, small: Record | None) -> "_Lowering":
+        """Without the small model's record, it ends at the export."""
+        imports, *definitions = script(self._recipe, [self._method], whole=True).split("\n\n\n")
+        lines = imports.splitlines()
+        given = "program" if self._method == "forward" else f"{{{self._method!r}: program}}"
+        check = [f"emitted = lower({given})"]
+        if self._failure.stage == "verify":
+            lines.append("from executorch.runtime import Runtime")
+            check += [
+                "loaded = Runtime.get().load_program(emitted.buffer)",
+                f"method = loaded.load_method({self._method!r})",
+                "actual = method.execute([each.clone() for each in inputs])",
+            ]
+        return _Lowering(lines, definitions, [*check, *_comparison(small)] if small else [])
+
+    def _script(self, lowering: "_Lowering") -> str:
+        fragment, written = self._fragment, _keeping(self._own)
+        main = "\n".join((fragment.export(written), *lowering.check))
+        code = "\n\n\n".join(
+            (fragment.module(written), *map(str.strip, lowering.definitions), main)
+        )
+        needed = [*fragment.imports, *lowering.imports, *["import base64"] * ("base64." in code)]
+        # Kernels are registered by libraries that must be loaded in their order, and last.
+        imports = sorted(
+            dict.fromkeys(needed), key=lambda line: ("#" in line, line.startswith("from"))
+        )
+        return "\n".join((f"{self._header(imports)}\n", *imports, "\n", code, ""))
+
+    def _header(self, imports: list[str]) -> str:
+        record, failure = self._case.record, self._failure
+        versions = (f"{name} {record.versions.get(name)}" for name in ("executorch", "torch"))
+        system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+        what = f"{failure.stage} fails in {failure.step}: {failure.as_raised.splitlines()[0]}"
+        if failure.kind == "wrong_numbers":
+            after = f", from {failure.step} on" if failure.cause == "faulty_pass" else ""
+            what = f"The lowered program's results differ from eager's{after}."
+        data = "It holds no weights or inputs of the original model."
+        if self._own:
+            data = (
+                "The failure needs real values, so it holds these tensors from the original model "
+                f"and its inputs: {', '.join(self._own)}."
+            )
+        paragraphs = [what, data, f"Seen with {', '.join(versions)}, {system}."]
+        if any(line.startswith("from explorer") for line in imports):
+            paragraphs.append("Its lowering needs executorch-explorer.")
+        return "\n#\n".join(
+            textwrap.fill(each, _WIDTH, initial_indent="# ", subsequent_indent="# ")
+            for each in paragraphs
+        )
+
+    def _explored(self, text: str) -> Record:
+        """The run of the script's own model, whose lines are then the script's."""
+        names: dict[str, Any] = {"__name__": "reproducer"}
+        linecache.cache[_FILE] = (len(text), None, text.splitlines(keepends=True), _FILE)
+        with silenced():
+            exec(compile(text, _FILE, "exec"), names)
+        others = [names["inputs"]] if "example" in names else []
+        workload = Workload({self._method: names["program"]}, check_inputs=others)
+        workload.title = f"{self._case.record.title}, reduced"
+        # Its own search gets no more time than any run's.
+        settings = for_an_experiment(self._case.settings, Settings.search_seconds, 0)
+        record = self._explore(workload, self._recipe, "verify", settings)
+        if record.interrupted:
+            raise KeyboardInterrupt
+        return record
+
+
+@dataclass(frozen=True)
+class _Lowering:
+    """The parts of a script that lower `program` and check it."""
+
+    imports: list[str]
+    definitions: list[str]
+    check: list[str]
+
+
+def _with_own_partitioners(recipe: Recipe) -> Recipe:
+    choices = (dataclasses.replace(each, given=None) for each in recipe.choices)
+    return dataclasses.replace(recipe, choices=tuple(choices))
+
+
+def _without(**fields: Any) -> Any:
+    return lambda recipe: dataclasses.replace(recipe, **fields)
+
+
+_SIMPLER = (
+    lambda recipe: recipe.without_delegates() if recipe.names else recipe,
+    _with_own_partitioners,
+    _without(transform_passes=None),
+    _without(compile_config=None),
+    _without(backend_config=None),
+    _without(entry_extras=()),
+    _without(skipped_passes=()),
+)
+
+
+def _keeping(own: Collection[str]) -> Written:
+    def written(name: str, tensor: torch.Tensor) -> str:
+        return exactly(tensor) if name in own else random_like(tensor)
+
+    return written
+
+
+def _comparison(small: Record) -> list[str]:
+    if not (small.failure and small.failure.kind == "wrong_numbers"):
+        return []
+    wrong = first_wrong((*small.checks, *small.simulated_checks))
+    error = wrong.max_abs_error if wrong else None
+    lines = ["expected = model(*inputs)"]
+    if error:
+        lines.append(f"# It is off by {units.number(error)}, so a quarter of that is ample.")
+    tolerance = f", rtol=0, atol={error / 4:.2g}" if error else ""
+    compared = "actual[-len(expected) :], expected"
+    return [*lines, f"torch.testing.assert_close({compared}{tolerance}, equal_nan=True)"]

@@ -1,0 +1,1 @@
+"""Lowers a model through ExecuTorch's own entry points."""

@@ -1,0 +1,126 @@
+"""Runs a recipe through ExecuTorch's own entry points. Every lowering of ours goes through here.
+
+Nothing here observes: that is the business of a `Watcher` around these calls.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from executorch import exir
+from torch.utils import _pytree as pytree
+
+from explorer.backends.calls import evaluate
+from explorer.capture import targets
+from explorer.capture.hooks import Hooks
+from explorer.capture.observation import Edge
+from explorer.capture.pass_hooks import PassCall
+from explorer.fx.programs import Programs, all_detached, detached
+from explorer.fx.quantized import is_quantized
+from explorer.recipe.recipe import QUANTIZED_KERNELS, ManagerCall, Recipe
+
+
+def prepared(recipe: Recipe, programs: Programs) -> Programs:
+    """The programs after the recipe's rewrites, with the kernels that it needs loaded."""
+    for module in recipe.modules:
+        importlib.import_module(module)
+    programs = recipe.with_state_marked(programs)
+    # torchao quantises the model itself, so its rewrites come afterwards.
+    return (
+        programs if recipe.quantizing and recipe.quantizing.config else rewritten(recipe, programs)
+    )
+
+
+def rewritten(recipe: Recipe, programs: Programs) -> Programs:
+    for rewrite in recipe.rewrites:
+        programs = {name: rewrite(detached(program)) for name, program in programs.items()}
+    return programs
+
+
+def entry_arguments(recipe: Recipe, methods: Sequence[str]) -> dict[str, Any]:
+    """New partitioners, passes and configs for one lowering."""
+    arguments: dict[str, Any] = evaluate(recipe.entry_arguments(methods))
+    return arguments
+
+
+@contextlib.contextmanager
+def in_contexts(
+    recipe: Recipe, on_skip: Callable[[PassCall], None] | None = None
+) -> Iterator[None]:
+    """`lower` and `lower_from_edge` are called inside this."""
+    with contextlib.ExitStack() as stack:
+        for context in evaluate(recipe.contexts(on_skip)):
+            stack.enter_context(context)
+        yield
+
+
+def lower(recipe: Recipe, programs: Programs, arguments: dict[str, Any]) -> Any:
+    """From prepared programs to the edge manager that is ready to emit."""
+    manager = getattr(exir, recipe.entry)(all_detached(programs), **arguments)
+    return _continued(manager, recipe.manager_calls(list(programs)))
+
+
+def lower_from_edge(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> Any:
+    """As `lower`, from edge programs that are already decomposed and transformed.
+
+    Upstream's own entry point still runs, with only its decomposition replaced, so that whatever
+    it does around the partitioners is done here too.
+    """
+    # The graph was verified when it was made, and the constructor would do that again.
+    unchecked = dataclasses.replace(edge.compile_config, _check_ir_validity=False)
+    manager = exir.EdgeProgramManager(all_detached(edge.programs), edge.constant_methods, unchecked)
+    calls = recipe.manager_calls(list(edge.programs))
+    if not arguments.get("partitioner"):
+        delegating = (at for at, call in enumerate(calls) if call.name == "to_backend")
+        return _continued(manager, calls[next(delegating, len(calls)) :])
+    if problem := targets.DECOMPOSE_FOR_PARTITIONERS.problem():
+        raise RuntimeError(f"an edge graph cannot be lowered again: {problem}")
+    # Partitioners lower small graphs of their own, which must still be decomposed.
+    waiting = [manager]
+    with Hooks() as hooks:
+        hooks.wrap(
+            targets.DECOMPOSE_FOR_PARTITIONERS, lambda call: waiting.pop() if waiting else call()
+        )
+        lowered = exir.to_edge_transform_and_lower(
+            dict(edge.programs),
+            partitioner=arguments["partitioner"],
+            compile_config=edge.compile_config,
+        )
+    return _continued(lowered, calls)
+
+
+def emit(recipe: Recipe, manager: Any) -> Any:
+    graphs = (manager.exported_program(method).graph_module for method in manager.methods)
+    # Once loaded they stay, and would hide their absence from a later run.
+    if recipe.may_need_kernels and any(map(is_quantized, graphs)):
+        for module in QUANTIZED_KERNELS:
+            importlib.import_module(module)
+    with torch.no_grad() if recipe.emits_without_grad else contextlib.nullcontext():
+        return manager.to_executorch(_with_fresh_planners(evaluate(recipe.emit_config())))
+
+
+def _with_fresh_planners(config: Any) -> Any:
+    """A planner that shares state keeps every graph that it has seen, and then refuses them."""
+    if config is None:
+        return None
+    # By id, since methods share state through one planner.
+    fresh: dict[int, Any] = {}
+
+    def renewed(planner: Any) -> Any:
+        if getattr(planner, "share_mutable_buffers", False) and id(planner) not in fresh:
+            fresh[id(planner)] = duplicate = copy.copy(planner)
+            duplicate.state = type(planner.state)()
+        return fresh.get(id(planner), planner)
+
+    planners = pytree.tree_map(renewed, config.memory_planning_pass)
+    return dataclasses.replace(config, memory_planning_pass=planners) if fresh else config
+
+
+def _continued(manager: Any, calls: list[ManagerCall]) -> Any:
+    for call in calls:
+        manager = getattr(manager, call.name)(*evaluate(call.args))
+    return manager

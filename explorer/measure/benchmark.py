@@ -1,0 +1,255 @@
+"""The `benchmark` stage: end-to-end timings of the contenders, which take turns in rounds."""
+
+import dataclasses
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from explorer.capture.hooks import observing
+from explorer.devices.device import EagerFiles, RunFailed, Samples, Timed, WarmUp
+from explorer.devices.in_turn import Rounds, in_turn
+from explorer.devices.machine import OtherLoad
+from explorer.fx.programs import container_modules
+from explorer.lower.variants import UNDELEGATED
+from explorer.measure import runtime_errors
+from explorer.measure.harness import Harness
+from explorer.measure.profiling import profile
+from explorer.record.measurements import Timing
+from explorer.record.run import Gap
+from explorer.sources.calls import Cycle, cycles, flat_calls
+from explorer.util import units
+
+# `benchmark_seconds` holds ten rounds. Eight settle a clear difference.
+_ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 10, 8, 3
+# Where the interval's ends are closer than this, the two are about level, and more rounds would
+# seldom say which is ahead.
+_LEVEL = 1.5
+_MOST_SAMPLES_A_ROUND = 100
+# Thread pools spin for a while after their work, and would slow the next contender.
+_SETTLE_SECONDS = 0.02
+# These register the ops that a quantised graph calls.
+_QUANTIZE_OPS = ("torch.ao.quantization.fx._decomposed", "torchao.quantization")
+_UNDELEGATED = "no delegate; this runtime's kernels, which may be the optimized ones"
+
+
+@dataclass(frozen=True)
+class _Contender:
+    """One of the things that are timed. A lowered one takes flat inputs, and has a load time."""
+
+    name: str
+    loaded: Timed
+    is_lowered: bool
+    note: str = ""
+
+
+def benchmark(harness: Harness) -> None:
+    """Time the program in turn with eager and any other contenders, and then profile it."""
+    record, stages = harness.record, harness.stages
+    stages.begin("benchmark", "starting the contenders")
+    harness.device.unload()
+    contenders = _contenders(harness)
+    examples = {method: harness.inputs[method][0] for method in harness.methods_that_ran}
+    timers = [
+        _CycleTimer(harness, cycle, contenders)
+        for cycle in cycles(examples, harness.steps if harness.steps_ran else ())
+    ]
+    for timer in timers:
+        stages.begin("benchmark", f"timing {timer.name}")
+        try:
+            record.timings += timer.run()
+        except RunFailed as error:
+            method = timer.cycle.calls[0].method
+            record.fail(
+                runtime_errors.describe(record, "benchmark", "repeated calls", method, error)
+            )
+            return
+    for timer in timers if harness.settings.profile else ():
+        stages.begin("benchmark", f"profiling {timer.name}")
+        with observing(record, "benchmark", "Time per op"):
+            harness.device.unload()
+            profile(harness, timer.cycle, timer.most_on_one_load)
+    stages.end("benchmark", _outcome(harness))
+
+
+def _outcome(harness: Harness) -> str:
+    record = harness.record
+    first = record.timings[0]
+    timings = [each for each in record.timings if each.subject == first.subject]
+    medians = (f"{t.contender} {units.duration(statistics.median(t.samples_ms))}" for t in timings)
+    detail = f"{', '.join(medians)}, on this host"
+    if first.label:
+        detail = f"{first.label}: {detail}"
+    if any(timing.busy for timing in record.timings):
+        detail += " while it was busy"
+    wrong = any(check.ok is False and check.input == 0 for check in record.checks)
+    return f"{detail}; the outputs are wrong" if wrong else detail
+
+
+def _contenders(harness: Harness) -> list[_Contender]:
+    record, wanted, program = harness.record, harness.settings.contenders, harness.program
+    in_torch = ("eager", *(each for each in wanted if each == "torch.compile"))
+    note = program.own_runtime.title if program.own_runtime else ""
+    found = [_Contender(record.contender, harness.device.load(program), True, note)]
+    if "portable" in wanted and record.partitions:
+        with observing(record, "benchmark", "The undelegated program"):
+            loaded = harness.device.load(harness.files_of(UNDELEGATED), "portable")
+            found.append(_Contender("portable", loaded, True, _UNDELEGATED))
+    for name in in_torch if harness.has_eager else ():
+        with observing(record, "benchmark", f"The time of {name}"):
+            found.append(_eager(harness, name))
+    return found
+
+
+def _eager(harness: Harness, name: str) -> _Contender:
+    """A quantised model is timed against its float form, since eager only simulates integers."""
+    in_float, torch_device = harness.in_float, harness.program.torch_device
+    model = in_float.eager if in_float else harness.eager
+    notes = ["the float model"] if in_float else []
+    where = [f"on {torch_device}"] if harness.program.uses_gpu else []
+
+    def contender(sources: dict[str, Path], *why: str, needs: tuple[str, ...] = ()) -> _Contender:
+        modules = _QUANTIZE_OPS if harness.record.quantization and not in_float else ()
+        files = EagerFiles(sources, modules + needs, name == "torch.compile", torch_device)
+        loaded = harness.device.load_eager(files, name)
+        return _Contender(name, loaded, False, "; ".join((*notes, *why, *where)))
+
+    folder, why = harness.folder, "the exported graph, since the module is not known"
+    if model.module is not None:
+        try:
+            return contender(model.save_module(folder))
+        except Exception:
+            why = "the exported graph, since the module cannot be pickled"
+    programs = in_float.programs if in_float else model.programs
+    saved = {method: folder / f"{at}.pt2" for at, method in enumerate(programs)}
+    for method, path in saved.items():
+        torch.export.save(programs[method], path)
+    return contender(saved, why, needs=container_modules(programs))
+
+
+def _needs_no_more_rounds(own: Timing, eager: Timing) -> bool:
+    speedup = eager.over(own)
+    is_level = len(own.round_sizes) >= _ROUNDS and speedup.high < _LEVEL * speedup.low
+    return is_level or own.keeps_up_with(eager) is not None
+
+
+class _CycleTimer:
+    """Times one cycle of calls on each contender, in alternating rounds.
+
+    Args:
+        contenders: Shared by every cycle's timer. One whose process dies is taken out for good.
+
+    Attributes:
+        most_on_one_load: How many cycles in a row the program ran without being loaded again.
+    """
+
+    def __init__(self, harness: Harness, cycle: Cycle, contenders: list[_Contender]) -> None:
+        self._harness, self._record, self.cycle = harness, harness.record, cycle
+        self._living, self._budget = contenders, harness.settings.benchmark_seconds
+        self._contenders = list(contenders)
+        self._turn_seconds = self._budget / _ROUNDS / len(contenders)
+        self.name = cycle.calls[0].method if len(cycle.calls) == 1 else "the steps"
+        self.most_on_one_load = 0
+
+    def run(self) -> tuple[Timing, ...]:
+        self._contenders = list(self._living)
+        warm = {each.name: self._unless_it_fails(each, self._warm_up) for each in [*self._living]}
+        load = OtherLoad()
+        timings = self._rounds()
+        other_load = load.share()
+        self.most_on_one_load = self._contenders[0].loaded.most_on_one_load()
+        gpu_ms, lowered = (
+            self._gpu_ms(),
+            {each.name for each in self._contenders if each.is_lowered},
+        )
+        return tuple(
+            dataclasses.replace(
+                timing,
+                load_ms=warm[timing.contender].load_ms if timing.contender in lowered else None,
+                first_call_ms=warm[timing.contender].first_call_ms[first],
+                other_load=other_load,
+                gpu_ms=gpu_ms.get(timing.contender),
+            )
+            for first, timing in timings
+        )
+
+    def _gpu_ms(self) -> dict[str, float]:
+        """The profiler needs CUPTI, which many machines lack. The timings stand without it."""
+        found = {}
+        if self._harness.program.torch_device == "cuda" and len(self.cycle.calls) == 1:
+            for each in (each for each in self._contenders if each.name != "portable"):
+                with observing(self._record, "benchmark", f"The GPU activity of {each.name}"):
+                    found[each.name] = each.loaded.gpu_activity_ms()
+        return found
+
+    def _warm_up(self, contender: _Contender) -> WarmUp:
+        if contender.is_lowered:
+            calls = flat_calls(self._harness.eager, self.cycle.calls)
+            has_state = self._record.writes_buffers
+        else:
+            calls = [(call.method, call.inputs) for call in self.cycle.calls]
+            has_state = self._harness.has_state
+        return contender.loaded.warm_up(calls, self._turn_seconds, has_state=has_state)
+
+    def _turn(self, contender: _Contender) -> Samples:
+        time.sleep(_SETTLE_SECONDS)
+        most = max(1, _MOST_SAMPLES_A_ROUND // len(self.cycle.calls))
+        return contender.loaded.time(self._turn_seconds, most)
+
+    def _rounds(self) -> list[tuple[int, Timing]]:
+        """Each timing, with the position of its first call. A close result gets more rounds."""
+        contenders = list(self._contenders)
+
+        def timings(results: list[list[Samples]]) -> list[tuple[int, Timing]]:
+            pairs = zip(contenders, results, strict=True)
+            left = [pair for pair in pairs if pair[0] in self._contenders]
+            return [
+                (places[0], self._timing(contender, places, rounds))
+                for places, (contender, rounds) in itertools.product(self.cycle.timed, left)
+            ]
+
+        def is_settled(results: list[list[Samples]]) -> bool:
+            found = {(first, each.contender): each for first, each in timings(results)}
+            return all(
+                _needs_no_more_rounds(found[first, self._record.contender], eager)
+                for (first, name), eager in found.items()
+                if name == "eager"
+            )
+
+        seconds = self._budget + _ROUNDS * len(contenders) * _SETTLE_SECONDS
+        turns = [functools.partial(self._unless_it_fails, each, self._turn) for each in contenders]
+        return timings(in_turn(turns, Rounds(seconds, _FEWEST_ROUNDS, _USUAL_ROUNDS), is_settled))
+
+    def _timing(self, contender: _Contender, places: list[int], rounds: list[Samples]) -> Timing:
+        call = self.cycle.calls[places[0]]
+        own = [[times[at] for times in each for at in places] for each in rounds]
+        return Timing(
+            method=call.method,
+            contender=contender.name,
+            threads=self._harness.device.threads,
+            samples_ms=tuple(float(f"{ms:.5g}") for samples in own for ms in samples),
+            round_sizes=tuple(map(len, own)),
+            note=contender.note,
+            label=call.label,
+            tokens=call.tokens,
+        )
+
+    def _unless_it_fails(self, contender: _Contender, request: Callable[[_Contender], Any]) -> Any:
+        """Only the lowered program's failure is the run's. Another contender just drops out."""
+        try:
+            return request(contender) if contender in self._contenders else None
+        except RunFailed as error:
+            if contender.name == self._record.contender:
+                raise
+            why = runtime_errors.summary(error)
+            self._record.note_gap(Gap("benchmark", f"The time of {contender.name}", why))
+            self._contenders.remove(contender)
+            if error.died:
+                self._living.remove(contender)
+            return None

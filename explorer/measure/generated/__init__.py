@@ -1,1 +1,0 @@
-"""Inputs that verify makes up: their values, and the sizes of their dynamic axes."""

@@ -1,1 +1,0 @@
-"""Measures a quantised graph against its float form, in eager mode."""

@@ -1,0 +1,237 @@
+"""Runs a lowered method in eager, with each delegate's graph after each of its backend's passes."""
+
+import contextlib
+import dataclasses
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.fx import Node, map_arg
+
+from explorer.arguments import Settings
+from explorer.backends import registry
+from explorer.backends.simulator import Simulator
+from explorer.capture.adapter import backend_class_named
+from explorer.capture.hooks import Hooks
+from explorer.capture.observation import Observation, Stop
+from explorer.capture.pass_hooks import PassCall
+from explorer.capture.watcher import Watcher
+from explorer.fx import marks, nodes
+from explorer.fx.interpreting import CallNode, outputs_of
+from explorer.fx.programs import cloned
+from explorer.lower import shortcuts
+from explorer.measure.judge import Judge
+from explorer.recipe.recipe import Recipe
+from explorer.record.experiments import ReplayedPass
+from explorer.record.graph import Partition
+from explorer.record.run import Failure
+from explorer.util import units
+
+
+class PartitionReplay:
+    """Replays a lowered module's passes on these inputs, as it is made.
+
+    Attributes:
+        passes: They are wrong only from one that can be blamed onwards.
+        built: The graph after the last pass, if its results can be believed.
+        doubt: Why they cannot.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        simulator: Simulator,
+        lowered: Any,
+        inputs: list[Any],
+        recipe: Recipe,
+        judge: Judge,
+    ) -> None:
+        self._name, self._inputs, self._original = name, inputs, lowered.original_module
+        self._skipped = {each.lower() for each in recipe.skipped_passes}
+        self._judge = judge
+        self._wanted = outputs_of(self._original, inputs)
+        self._own_ops = _ops(self._original)
+        self._turns: Counter[str] = Counter()
+        self._meaning: list[Any] = []
+        self.simulator, self.doubt = simulator, ""
+        self.passes: list[ReplayedPass] = []
+        self.built: ExportedProgram | None = None
+        self._run_passes(lowered)
+        self._withdraw_unsure_blame()
+
+    @property
+    def blamed(self) -> ReplayedPass | None:
+        return next((each for each in self.passes if each.ok is False), None)
+
+    def _run_passes(self, lowered: Any) -> None:
+        def stop(call: Any) -> None:
+            raise Stop
+
+        upstream, specs = backend_class_named(lowered.backend_id), lowered.compile_specs
+        with Watcher.unobserved(), Hooks() as hooks, contextlib.suppress(Stop):
+            if shortcuts.are_safe():
+                registry.for_backend_class(lowered.backend_id).reuse_setup(hooks, {})
+            self.simulator.catch_passes(hooks, self._replay)
+            hooks.wrap(self.simulator.after_passes, stop)
+            program = upstream.copy_exported_program_for_preprocess(self._original, specs)
+            upstream.preprocess(program, specs)
+
+    def _replay(self, call: PassCall) -> Any:
+        if call.name.lower() in self._skipped:
+            return call.unchanged
+        self.built = program = call.apply()
+        step = ReplayedPass(self._name, call.name, self._turns[call.name], None)
+        self._turns[call.name] += 1
+        before, self._meaning = self._meaning, self._meaning_of(program)
+        # Most passes find nothing to do, and running the graph is the slow part.
+        if self._meaning == before and self.passes[-1].name not in self.simulator.by_design:
+            step = dataclasses.replace(self.passes[-1], name=step.name, turn=step.turn)
+        else:
+            step = self._checked(step, program)
+        self.passes.append(step)
+        return program
+
+    def _meaning_of(self, program: ExportedProgram) -> list[Any]:
+        """All that its results depend on. The names of its nodes are not among that."""
+        places = {node: f"%{at}" for at, node in enumerate(program.graph.nodes)}
+        calls = (
+            (
+                node.target,
+                map_arg((node.args, node.kwargs), places.__getitem__),
+                *map(node.meta.get, self.simulator.meta_keys),
+            )
+            for node in places
+            if node.op != "placeholder"
+        )
+        stored = {**program.state_dict, **program.constants}
+        read = (stored.get(spec.target or "") for spec in program.graph_signature.input_specs)
+        return [*map(repr, calls), *((id(each), getattr(each, "_version", 0)) for each in read)]
+
+    def _checked(self, step: ReplayedPass, program: ExportedProgram) -> ReplayedPass:
+        made = sorted(_ops(program) - self._own_ops)
+        if doubtful := [units.short_op(op) for op in made if not self.simulator.trusts(op)]:
+            why = f"the Python form of {units.listing(doubtful)} cannot be trusted"
+            return dataclasses.replace(step, detail=why)
+        try:
+            outputs = outputs_of(program, self._inputs, self.simulator.call)
+        except Exception as raised:
+            said = f"{type(raised).__name__}: {raised}".partition("\n")[0]
+            return dataclasses.replace(step, detail=f"its graph does not run in eager ({said})")
+        verdicts = self._judge.outputs(outputs, self._wanted)
+        if random := next((each.detail for each in verdicts if each.ok is None), None):
+            return dataclasses.replace(step, detail=random)
+        ok = all(each.ok for each in verdicts)
+        error = max(
+            (e.relative_error for e in verdicts if e.relative_error is not None), default=None
+        )
+        if not ok and step.name in self.simulator.by_design:
+            self._wanted = outputs
+            why = self.simulator.by_design[step.name]
+            return dataclasses.replace(step, relative_error=error, detail=why)
+        detail = next((each.detail for each in verdicts if not each.ok), "")
+        return dataclasses.replace(step, ok=ok, relative_error=error, detail=detail)
+
+    def _withdraw_unsure_blame(self) -> None:
+        """A pass is to blame if the results were right just before it, and never are again."""
+        is_known = True
+        for at, step in enumerate(self.passes):
+            if step.ok is False and any(later.ok for later in self.passes[at:]):
+                why = "its graph is only a step on the way: a later pass restores the results"
+                self.passes[at] = dataclasses.replace(step, ok=None, detail=why)
+            elif step.ok is False and not is_known:
+                why = "the results differ, since a step that could not be checked"
+                self.passes[at] = dataclasses.replace(step, ok=None, detail=why)
+            is_known = self.passes[at].ok is not None
+        last = self.passes[-1] if self.passes else None
+        if last is None or last.ok is None:
+            self.built, self.doubt = None, last.detail if last else "its passes were not seen"
+
+
+def _ops(program: ExportedProgram) -> set[str]:
+    return {nodes.op_name(node.target) for node in program.graph.nodes if nodes.is_op(node)}
+
+
+# Runs a partition's graph on its inputs, given the way to call each node.
+RunBuilt = Callable[[Partition, ExportedProgram, list[Any], CallNode], list[Any]]
+
+
+def exactly(_: Partition, built: ExportedProgram, inputs: list[Any], call: CallNode) -> list[Any]:
+    return outputs_of(built, inputs, call)
+
+
+class MethodReplay:
+    """Each partition's passes are replayed once, on the first inputs that reach it."""
+
+    def __init__(
+        self, observation: Observation, recipe: Recipe, settings: Settings, method: str
+    ) -> None:
+        self._record, self._stages = observation.record, observation.stages
+        self._recipe, self._tolerance = recipe, settings.tolerance
+        self._program = observation.artefacts.delegated[method]
+        self._partitions = [each for each in self._record.partitions if each.method == method]
+        self._holders = {op_id: each for each in self._partitions for op_id in each.op_ids}
+        self._replays: dict[str, PartitionReplay] = {}
+
+    @property
+    def passes(self) -> tuple[ReplayedPass, ...]:
+        return tuple(step for each in self._replays.values() for step in each.passes)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the outputs do not show what every delegate's graph computes."""
+        for partition in self._partitions:
+            if (replay := self._replays.get(partition.id)) is None:
+                return f"{partition.id} is inside control flow, or its backend cannot be simulated"
+            if replay.built is None:
+                return f"in {partition.id}, {replay.doubt}"
+        return None
+
+    def outputs(self, inputs: list[Any], run_built: RunBuilt = exactly) -> list[Any]:
+        def call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if nodes.is_delegate(node):
+                return self._delegate(args[0], list(cloned(args[1:])), run_built)
+            function: Any = node.target
+            return function(*args, **kwargs)
+
+        return outputs_of(self._program, inputs, call)
+
+    def blaming(self, failure: Failure) -> Failure | None:
+        """The failure in the first pass that changes the results, in its partition if known."""
+        suspects = (r for name, r in self._replays.items() if failure.partition in (None, name))
+        if (step := next(filter(None, (each.blamed for each in suspects)), None)) is None:
+            return None
+        lead = f"{step.name} changes the results of {step.partition}."
+        return dataclasses.replace(
+            failure,
+            step=step.name,
+            partition=step.partition,
+            message=f"{lead} {failure.message}",
+            cause="faulty_pass",
+        )
+
+    def _delegate(self, lowered: Any, inputs: list[Any], run_built: RunBuilt) -> list[Any]:
+        original = lowered.original_module
+        ids = (i for node in original.graph.nodes if nodes.is_op(node) for i in marks.op_ids(node))
+        partition = next(filter(None, map(self._holders.get, ids)), None)
+        simulator = registry.for_backend_class(lowered.backend_id).simulator()
+        if partition is None or simulator is None:
+            return outputs_of(original, inputs)
+        if partition.id not in self._replays:
+            self._stages.begin("verify", f"replaying the passes of {partition.id}")
+            judge = Judge(self._record, original, inputs, self._tolerance)
+            self._replays[partition.id] = PartitionReplay(
+                partition.id, simulator, lowered, inputs, self._recipe, judge
+            )
+        replay = self._replays[partition.id]
+        if replay.built is None:
+            return outputs_of(original, inputs)
+        return run_built(partition, replay.built, inputs, simulator.call)
+
+
+def can_replay(observation: Observation, method: str) -> bool:
+    classes = {
+        each.backend_class for each in observation.record.partitions if each.method == method
+    }
+    is_known = method in observation.artefacts.delegated
+    return is_known and any(registry.for_backend_class(name).simulator() for name in classes)

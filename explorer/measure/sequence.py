@@ -1,0 +1,257 @@
+"""Runs a sequence on the program and in eager, and compares each step."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import linecache
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from explorer.capture import source
+from explorer.capture.hooks import observing
+from explorer.devices.device import Result, RunFailed
+from explorer.fx import nodes
+from explorer.fx.attributes import Attributes
+from explorer.fx.programs import mutated_inputs
+from explorer.measure import runtime_errors
+from explorer.measure.call_check import CallCheck
+from explorer.measure.harness import Harness
+from explorer.measure.steps import InEager, StepJudge
+from explorer.measure.symptoms import StepIsWrong
+from explorer.record.calls import CalledStep, Calls, FrozenAttribute, Token
+from explorer.record.measurements import OF_A_STEP, Check
+from explorer.record.run import Failure
+from explorer.sources.calls import PlannedCall, flat_calls
+from explorer.sources.eager import Inputs
+from explorer.util import units
+
+# Each takes the sequence once more.
+_MOST_ATTRIBUTES = 12
+# State that a call sets from its input shows only if the next input differs. No value grows, so
+# each stays within a quantised model's calibration.
+_SCALES = (1.0, 0.5, 0.75)
+
+
+def _changed_attributes(
+    harness: Harness, steps: Sequence[PlannedCall]
+) -> tuple[FrozenAttribute, ...]:
+    """Each with the line that first changes it."""
+    if not (names := harness.eager.changed_attributes[:_MOST_ATTRIBUTES]):
+        return ()
+    with harness.eager.in_sequence() as models:
+        eager, attributes = InEager(harness, models, steps), Attributes(models["forward"])
+        # The sequence has already reported a step that eager does not take.
+        with (
+            attributes.lines_that_change(names, _is_hidden) as lines,
+            contextlib.suppress(Exception),
+        ):
+            for number in range(len(steps)):
+                if len(lines) < len(names):
+                    eager.step(number)
+    texts = ((frame, linecache.getline(frame.file, frame.line)) for frame in lines.values())
+    source.keep_frames(harness.record.sources, texts)
+    return tuple(
+        FrozenAttribute(name, lines[name].file, lines[name].line)
+        if name in lines
+        else FrozenAttribute(name)
+        for name in names
+    )
+
+
+def _is_hidden(file: str) -> bool:
+    return source.in_library(file) or file.startswith(source.PACKAGE_FOLDER)
+
+
+def check_second_call(harness: Harness) -> None:
+    """Call a model that shows no state twice on one load. State in a global shows no other way."""
+    record = harness.record
+    if _has_state(harness) or record.failure or not any(check.ok for check in record.checks):
+        return
+    _run(harness, [PlannedCall(*each) for each in _examples(harness).items()] * 2)
+    if record.calls and not record.failure:
+        record.has_second_call = any(check.ok for check in record.calls.checks if check.step)
+        record.calls = None
+
+
+def check_calls(harness: Harness) -> None:
+    """Run the calls that were asked for; or the default ones, for a model with state."""
+    is_refused = any(not check.ran and check.input == 0 for check in harness.record.checks)
+    if _has_state(harness) and not is_refused:
+        _run(harness, harness.steps or _default_steps(_examples(harness), _carried(harness)))
+
+
+def _default_steps(examples: Mapping[str, Inputs], carried: Collection[int]) -> list[PlannedCall]:
+    """Each method twice, and the first again. `carried` are the ids of the mutated inputs."""
+
+    generator = torch.Generator().manual_seed(0)
+
+    def scaled(inputs: Inputs, scale: float) -> Inputs:
+        def vary(tensor: torch.Tensor) -> torch.Tensor:
+            is_free = tensor.is_floating_point() and id(tensor) not in carried
+            if not is_free or scale == 1:
+                return tensor
+            if tensor.nan_to_num(0, 0, 0).any():
+                return tensor * scale
+            # Scaling an example of zeros would make the same call again.
+            return torch.empty_like(tensor).uniform_(0, scale, generator=generator)
+
+        varied: Inputs = pytree.tree_map_only(torch.Tensor, vary, inputs)
+        return varied
+
+    rounds = (PlannedCall(m, scaled(examples[m], scale)) for scale in _SCALES for m in examples)
+    return list(itertools.islice(rounds, 2 * len(examples) + 1))
+
+
+def _examples(harness: Harness) -> dict[str, Inputs]:
+    return {method: harness.inputs[method][0] for method in harness.methods_that_ran}
+
+
+def _carried(harness: Harness) -> set[int]:
+    """The ids of the example's tensors that the model writes to."""
+    return {
+        id(harness.eager.flat(method, example)[place])
+        for method, example in _examples(harness).items()
+        for place in mutated_inputs(harness.edge.programs[method])
+    }
+
+
+def _has_state(harness: Harness) -> bool:
+    return bool(harness.steps or _carried(harness) or harness.has_state)
+
+
+def _run(harness: Harness, steps: Sequence[PlannedCall]) -> None:
+    if steps:
+        harness.stages.begin("verify", f"running {units.count(len(steps), 'step')}")
+        with observing(harness.record, "verify", "The check across calls"):
+            _Sequence(harness, steps).run()
+
+
+class _Sequence:
+    def __init__(self, harness: Harness, steps: Sequence[PlannedCall]) -> None:
+        self._harness, self._record, self._steps = harness, harness.record, steps
+        self._is_given = bool(harness.steps)
+        self._checks: list[Check] = []
+        self._results: list[Result] = []
+        self._refusal: RunFailed | None = None
+        self._wrong: StepIsWrong | None = None
+
+    def run(self) -> None:
+        harness, record = self._harness, self._record
+        written = {each.name for each in record.constants if each.kind == "mutated buffer"}
+        by_name = written if record.program and record.program.shares_state else ()
+        with harness.eager.in_sequence(by_name=by_name) as models:
+            self._play(InEager(harness, models, self._steps))
+        harness.steps_ran = self._is_given and len(self._results) == len(self._steps)
+        record.calls = Calls(
+            steps=tuple(map(self._described, range(len(self._steps)))),
+            checks=tuple(self._checks),
+            given=self._is_given,
+            attributes=_changed_attributes(harness, self._steps),
+        )
+        if self._wrong and not record.failure and not self._fails_alone(self._wrong):
+            self._fail(self._wrong, record.calls)
+
+    def _play(self, eager: InEager) -> None:
+        """The program goes on after a wrong step, for its tokens and so that it can be timed."""
+        results, refusal = self._on_the_program()
+        earlier: tuple[tuple[str, list[Any]], ...] = ()
+        for number, step in enumerate(self._steps):
+            values = eager.inputs(number)
+            judge = StepJudge(self._harness, step.method, values, eager.state(step.method), earlier)
+            earlier += ((step.method, values),)
+            try:
+                expected = eager.step(number)
+            except (Exception, SystemExit) as error:
+                self._cut_short(number, error)
+                return
+            if refusal and number == len(results):
+                if self._wrong is None:
+                    detail = runtime_errors.summary(refusal).partition("\n")[0]
+                    self._checks.append(self._check(number, 0, False, detail=detail, ran=False))
+                    self._wrong = self._symptom(number, values, judge, expected, ran=False)
+                    self._refusal = refusal
+                return
+            self._results.append(results[number])
+            if self._wrong is None:
+                checks = list(self._compared(number, judge, expected))
+                self._checks += checks
+                if any(check.ok is False for check in checks):
+                    self._wrong = self._symptom(number, values, judge, expected, ran=True)
+
+    def _on_the_program(self) -> tuple[list[Result], RunFailed | None]:
+        """The results of the steps that ran, and the error of any that did not."""
+        try:
+            return self._harness.run(flat_calls(self._harness.eager, self._steps)), None
+        except RunFailed as error:
+            return error.results, error
+
+    def _symptom(
+        self, number: int, values: list[Any], judge: StepJudge, expected: Result, *, ran: bool
+    ) -> StepIsWrong:
+        steps = self._steps[: number + 1]
+        in_eager = functools.partial(InEager, self._harness, steps=steps)
+        return StepIsWrong(steps, values, judge, expected, ran, in_eager)
+
+    def _cut_short(self, number: int, error: BaseException) -> None:
+        """A default sequence may ask for more calls than the model takes, and then ends early."""
+        if not self._is_given and number > 1:
+            self._steps = self._steps[:number]
+        elif self._wrong is None:
+            why = f"eager mode raised {type(error).__name__}: {error}"
+            self._checks.append(self._check(number, 0, None, detail=why))
+
+    def _check(self, number: int, place: int, ok: bool | None, **rest: Any) -> Check:
+        method, contender = self._steps[number].method, self._record.contender
+        return Check(method, OF_A_STEP, contender, place, ok, step=number, **rest)
+
+    def _compared(self, number: int, judge: StepJudge, expected: Result) -> Iterator[Check]:
+        actual, blank = self._results[number], self._check(number, 0, None)
+        for at, verdict in enumerate(judge.outputs(actual.outputs, expected.outputs)):
+            yield verdict.as_check(blank, at)
+        for at, name, verdict in judge.changed_inputs(actual, expected):
+            yield dataclasses.replace(verdict.as_check(blank, at), mutated=name)
+
+    def _described(self, number: int) -> CalledStep:
+        step, generation = self._steps[number], self._harness.generation
+        inputs = ", ".join(
+            map(nodes.value_text, self._harness.eager.flat(step.method, step.inputs))
+        )
+        if generation is None or number >= len(self._results):
+            return CalledStep(step.method, step.label, inputs)
+        ours = int(self._results[number].outputs[0][0, -1].argmax())
+        tokens = (
+            Token(each, generation.text_of(each)) for each in (ours, generation.tokens[number])
+        )
+        return CalledStep(step.method, step.label, inputs, *tokens)
+
+    def _fails_alone(self, wrong: StepIsWrong) -> bool:
+        """If the step fails from a fresh load too, the state is not why. It is then a call."""
+        step, record = self._steps[wrong.number], self._record
+        # The example has already passed from a fresh load.
+        if any(step.inputs is each for each in _examples(self._harness).values()):
+            return False
+        call = CallCheck(self._harness, step.method, OF_A_STEP, step.inputs, wrong.number)
+        if not call.would_fail():
+            return False
+        assert record.calls is not None
+        earlier = tuple(check for check in self._checks if check.step != wrong.number)
+        record.calls = dataclasses.replace(record.calls, checks=earlier)
+        call.run()
+        return True
+
+    def _fail(self, wrong: StepIsWrong, calls: Calls) -> None:
+        harness, record = self._harness, self._record
+        step, method = calls.name_of(wrong.number), self._steps[wrong.number].method
+        if self._refusal:
+            failure = runtime_errors.describe(record, "verify", step, method, self._refusal)
+            symptom = f"It does not run at {step}: {failure.message}"
+        else:
+            check = next(check for check in self._checks if check.ok is False)
+            error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
+            failure = Failure("verify", step, "", kind="wrong_numbers")
+            symptom = f"At {step}, {check.subject} is wrong: {error}."
+        harness.fail(dataclasses.replace(failure, message=symptom, cause="wrong_state"), wrong)

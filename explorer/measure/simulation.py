@@ -1,0 +1,161 @@
+"""Checks a program that no runtime here can run, by running its delegates' graphs in eager.
+
+An op itself is computed in float32, as fused kernels accumulate.
+"""
+
+import bisect
+import dataclasses
+import functools
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from explorer.fx import marks
+from explorer.fx.interpreting import CallNode, outputs_of
+from explorer.fx.programs import detached
+from explorer.measure.call_check import CallCheck, first_wrong
+from explorer.measure.generated_inputs import try_generated_inputs
+from explorer.measure.harness import Harness
+from explorer.measure.replay import MethodReplay, can_replay
+from explorer.record.experiments import Overflow, Replay
+from explorer.record.graph import Partition
+from explorer.record.measurements import Check
+
+_LARGEST = torch.finfo(torch.float16).max
+
+
+class InHalf:
+    """Runs the partitions that compute in float16.
+
+    Args:
+        overflowing: The only ops that are let overflow; by default, all.
+
+    Attributes:
+        overflows: The largest value of each op that has one beyond float16's, in running order.
+    """
+
+    def __init__(self, overflowing: Collection[int] | None = None) -> None:
+        self._overflowing = overflowing
+        self.overflows: dict[int, float] = {}
+
+    def __call__(
+        self, partition: Partition, built: ExportedProgram, inputs: list[Any], call: CallNode
+    ) -> list[Any]:
+        def rounding(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            op_id = next(iter(marks.served_op_ids(node)), partition.op_ids[0])
+            args, kwargs = _on_floats(lambda each: self._rounded(op_id, each), (args, kwargs))
+            return _on_floats(lambda each: self._rounded(op_id, each), call(node, args, kwargs))
+
+        if partition.precision != "float16":
+            return outputs_of(built, inputs, call)
+        # The serialiser clamps constants to the range.
+        stored = detached(built)
+        stored._state_dict, stored._constants = _on_floats(
+            lambda each: each.detach().clamp(-_LARGEST, _LARGEST),
+            (stored.state_dict, stored.constants),
+        )
+        return outputs_of(stored, inputs, rounding)
+
+    def _rounded(self, op_id: int, values: torch.Tensor) -> torch.Tensor:
+        rounded = values.half().float()
+        beyond = rounded.isinf() & values.isfinite()
+        if not beyond.any():
+            return rounded
+        self.overflows.setdefault(op_id, float(values[beyond].abs().max()))
+        if self._overflowing is None or op_id in self._overflowing:
+            return rounded
+        return torch.where(beyond, values, rounded)
+
+
+def harmful_overflow(seen: dict[int, float], is_wrong: Callable[[InHalf], bool]) -> Overflow | None:
+    """The first without which the outputs are right. A mask that overflows does no harm."""
+    ops = list(seen)
+    needed = bisect.bisect_left(range(len(ops)), True, key=lambda n: is_wrong(InHalf(ops[:n])))
+    return Overflow(ops[needed - 1], seen[ops[needed - 1]]) if needed else None
+
+
+def _on_floats(function: Callable[[torch.Tensor], torch.Tensor], values: Any) -> Any:
+    return pytree.tree_map_only(
+        torch.Tensor, lambda each: function(each) if each.dtype == torch.float32 else each, values
+    )
+
+
+_UNEXPLAINED = "the outputs differ from eager's, and no pass could be shown to be the cause"
+
+
+def simulate(harness: Harness) -> None:
+    """Wrong numbers are the run's failure only where a pass or the edge graph is shown wrong."""
+    for method, all_inputs in harness.inputs.items():
+        if not can_replay(harness.observation, method):
+            continue
+        replay = MethodReplay(harness.observation, harness.recipe, harness.settings, method)
+        check = functools.partial(_check, replay)
+        for number, given in enumerate(all_inputs):
+            check(CallCheck(harness, method, number, given))
+        try_generated_inputs(harness, method, check)
+        harness.record.add_replayed(passes=replay.passes)
+
+
+def _check(replay: MethodReplay, call: CallCheck) -> None:
+    call.record.add_replayed(checks=_labelled(call.harness, _simulated(call, replay)))
+
+
+def _simulated(call: CallCheck, replay: MethodReplay) -> Iterable[Check]:
+    if call.mismatches:
+        return [call.unchecked(call.mismatches[0].message)]
+    if why := call.why_eager_fails():
+        return [call.unchecked(why)]
+    try:
+        outputs = replay.outputs(call.values)
+    except Exception as error:
+        if call.number == 0:
+            raise
+        return [call.unchecked(f"its graph raised {type(error).__name__} in eager")]
+    checks = call.compared(outputs)
+    if wrong := first_wrong(checks):
+        return checks if _blamed(call, replay, wrong) else _unchecked(checks, _UNEXPLAINED)
+    if replay.doubt:
+        return _unchecked(checks, replay.doubt)
+    # Whether float16 has the range is a question about real values.
+    is_half = any(each.precision == "float16" for each in call.record.partitions)
+    return _in_half(call, replay) if is_half and not call.generated else checks
+
+
+def _blamed(call: CallCheck, replay: MethodReplay, wrong: Check) -> bool:
+    failure = call.failure_of(wrong, "simulate in eager")
+    if call.broken_guard:
+        call.fail(failure)
+    elif first_wrong(call.compared(outputs_of(call.edge, call.values))):
+        call.fail_with_wrong_output(failure, is_simulated=True)
+    elif blamed := replay.blaming(failure):
+        call.fail(blamed)
+    else:
+        return False
+    return True
+
+
+def _in_half(call: CallCheck, replay: MethodReplay) -> Iterable[Check]:
+    def checked(rounding: InHalf) -> tuple[Check, ...]:
+        return call.compared(replay.outputs(call.values, rounding))
+
+    record, rounding = call.record, InHalf()
+    checks = checked(rounding)
+    found = dataclasses.replace(record.replay or Replay(), precision="float16")
+    if first_wrong(checks) and not found.overflow:
+        overflow = harmful_overflow(rounding.overflows, lambda e: bool(first_wrong(checked(e))))
+        found = dataclasses.replace(found, overflow=overflow)
+    record.replay = found
+    return checks
+
+
+def _unchecked(checks: Iterable[Check], why: str) -> list[Check]:
+    return [dataclasses.replace(each, ok=None, detail=why) for each in checks]
+
+
+def _labelled(harness: Harness, checks: Iterable[Check]) -> tuple[Check, ...]:
+    name = f"{harness.record.contender} simulated"
+    return tuple(dataclasses.replace(each, contender=name) for each in checks)

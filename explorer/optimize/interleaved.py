@@ -1,0 +1,113 @@
+"""Times the programs of several runs of one model in turn."""
+
+import dataclasses
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from explorer.capture.data_files import write_program
+from explorer.capture.file_parts import write_files
+from explorer.capture.log_capture import silenced
+from explorer.devices import program_files
+from explorer.devices.machine import OtherLoad
+from explorer.devices.program_files import ProgramFiles, PteFiles
+from explorer.errors import WrongValue
+from explorer.pipeline.experiment import Experiment
+from explorer.record.measurements import Timing
+from explorer.record.program import PTE
+from explorer.sources.calls import cycles, flat_calls
+from explorer.sources.eager import EagerModel
+from explorer.util.tempfiles import temporary_folder
+
+
+class KeptProgram(Protocol):
+    """An emitted program that outlives its run."""
+
+    def write(self, folder: Path) -> ProgramFiles:
+        """Make it ready to run, inside this folder."""
+
+    def save(self, pte: Path) -> None:
+        """Write it, with any `.ptd` beside it."""
+
+
+@dataclass(frozen=True)
+class InMemory:
+    manager: Any
+
+    def write(self, folder: Path) -> ProgramFiles:
+        return program_files.write(self.manager, folder)
+
+    def save(self, pte: Path) -> None:
+        write_files(self.manager, pte)
+
+    def packed(self) -> "Packed":
+        with temporary_folder() as folder:
+            program = self.write(folder)
+            if program.own_runtime:
+                raise WrongValue("this backend's programs cannot be sent from an executor")
+            files = {path.name: path.read_bytes() for path in folder.glob("*/*")}
+        return Packed(program, files)
+
+
+@dataclass(frozen=True)
+class Packed:
+    """As it comes from another process or machine. The paths in `program` are no longer there."""
+
+    program: ProgramFiles
+    files: dict[str, bytes]
+
+    def write(self, folder: Path) -> ProgramFiles:
+        (own := folder / str(id(self))).mkdir(exist_ok=True)
+        self.save(own / PTE)
+        files = self.program.files
+        assert isinstance(files, PteFiles)
+        data = tuple(own / name for name in self.files if name != PTE)
+        return dataclasses.replace(
+            self.program, files=dataclasses.replace(files, path=own / PTE, data=data)
+        )
+
+    def save(self, pte: Path) -> None:
+        data = {name: contents for name, contents in self.files.items() if name != PTE}
+        write_program(pte, self.files[PTE], data)
+
+
+def last_program(experiment: Experiment) -> InMemory | None:
+    """What the experiment's latest run emitted, if it `keeps_programs`."""
+    return InMemory(experiment.last_emitted) if experiment.last_emitted else None
+
+
+def time_in_turn(experiment: Experiment, programs: Sequence[KeptProgram]) -> list[list[Timing]]:
+    """For each of these programs of its runs, a timing of each label or example.
+
+    Raises `RunFailed`.
+    """
+    workload, seconds = experiment.workload, experiment.settings.benchmark_seconds
+    model = EagerModel(None, workload.programs)
+    examples = {method: workload.inputs[method][0] for method in workload.examples}
+    found: list[list[Timing]] = [[] for _ in programs]
+    with experiment.on_its_device() as device, silenced(), temporary_folder() as folder:
+        device.wait_until_idle()
+        written = [program.write(folder) for program in programs]
+        for cycle in cycles(examples, workload.steps):
+            load = OtherLoad()
+            rounds = device.time_in_turn(written, flat_calls(model, cycle.calls), seconds)
+            share = load.share()
+            for (timings, own), places in itertools.product(
+                zip(found, rounds, strict=True), cycle.timed
+            ):
+                samples = tuple(statistics.median(each[at] for at in places) for each in own)
+                call, sizes = cycle.calls[places[0]], (1,) * len(samples)
+                timing = Timing(call.method, "", device.threads, samples, sizes)
+                timings.append(dataclasses.replace(timing, other_load=share, label=call.label))
+    return found
+
+
+def in_all(timings: Sequence[Timing]) -> Timing:
+    """One call of each method, or of each label."""
+    samples = tuple(map(sum, zip(*(each.samples_ms for each in timings), strict=False)))
+    return dataclasses.replace(
+        timings[0], label=None, samples_ms=samples, round_sizes=(1,) * len(samples)
+    )

@@ -1,0 +1,166 @@
+"""Adds one fix at a time to the best program so far, and keeps each that proves a gain."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from explorer.devices.device import RunFailed
+from explorer.devices.machine import MachineLock
+from explorer.errors import MachineFault
+from explorer.optimize import choices, interleaved
+from explorer.optimize.candidates import Attempt, Fixes, Lowerer
+from explorer.record.optimization import Ending, InTurn, Search, Trial, TrialOutcome
+from explorer.record.run import Failure, Record
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class Searcher:
+    """With `quantizes`, the named schemes are tried once the exact fixes have been."""
+
+    def __init__(self, lowerer: Lowerer, budget_seconds: float, *, quantizes: bool) -> None:
+        self._lowerer, self._experiment, self._quantizes = lowerer, lowerer.experiment, quantizes
+        self._started = time.monotonic()
+        self._deadline, self._longest = self._started + budget_seconds, 0.0
+        self._trials: list[Trial] = []
+        self._tried: set[str] = set()
+        # The first program that is right, which is the baseline unless that needed a cure.
+        self._first: Attempt | None = None
+        self._best: Attempt | None = None
+        self._best_at: int | None = None
+
+    def run(self, pte: Path | None) -> Search:
+        ending: Ending = "finished"
+        with contextlib.closing(self._lowerer), self._experiment.searching():
+            try:
+                self._exact_fixes()
+                if self._quantizes and self._best:
+                    self._schemes(self._best.fixes)
+            except _OutOfTime:
+                ending = "budget"
+            except KeyboardInterrupt:
+                if not self._trials:
+                    raise
+                ending = "interrupted"
+        if pte and self._best and self._best.program:
+            self._best.program.save(pte)
+        return Search(tuple(self._trials), self._best_at, ending, time.monotonic() - self._started)
+
+    def _exact_fixes(self) -> None:
+        latest = self._try((), ())
+        while waiting := [f for f in choices.worth_trying(latest.record) if f not in self._tried]:
+            chains = itertools.accumulate(((fix,) for fix in waiting), initial=latest.fixes)
+            self._lowerer.expect([choices.in_order(each) for each in chains][1:])
+            self._tried.add(waiting[0])
+            attempt = self._try(latest.fixes, (waiting[0],))
+            if attempt is self._best:
+                # What broke an earlier candidate may be gone now.
+                failed = (trial.added[0] for trial in self._trials if trial.outcome == "failed")
+                self._tried.difference_update(failed)
+            # While nothing is right, one cure may only uncover the next fault.
+            latest = self._best or attempt
+
+    def _schemes(self, exact: Fixes) -> None:
+        workload, recipe = self._experiment.workload, self._lowerer.recipe
+        if self._best and "quantize" in self._best.record.stages:
+            return
+        offered = {scheme for backend in recipe.backends for scheme in backend.schemes}
+        # Static scales from the example alone would pass here, and fail in use.
+        usable = {
+            "int8_dynamic": True,
+            "int8": bool(workload.calibration),
+            "8da4w": workload.module is not None,
+        }
+        for scheme in (name for name, is_usable in usable.items() if is_usable and name in offered):
+            self._scheme(exact, scheme)
+
+    def _scheme(self, exact: Fixes, scheme: str) -> None:
+        """Eager mode shows what to leave in float, with no lowering."""
+        added: Fixes = (f"quantize:{scheme}",)
+        glance = self._lower((*exact, *added), "quantize").record
+        if scheme != "8da4w" and choices.with_weights_as_linear(glance):
+            added = ("products_as_linear", *added)
+            glance = self._lower((*exact, *added), "quantize").record
+        found = glance.quantization
+        if found and not any(layer.quantized for layer in found.layers):
+            return
+        if found and found.lacks_evidence:
+            self._trials.append(Trial(added, glance, "not judged"))
+            return
+        cure = choices.recovery(glance)
+        if not (found and choices.is_too_lossy(glance)):
+            if choices.fault(self._try(exact, added).record) != "inaccurate":
+                return
+        elif cure is None:
+            self._trials.append(Trial(added, glance, "inaccurate"))
+        if cure:
+            self._try(exact, (*added, cure))
+
+    def _lower(self, candidate: Fixes, until: str = "benchmark") -> Attempt:
+        """The baseline is always lowered. A candidate is not begun if it would overrun."""
+        started = time.monotonic()
+        if self._trials and started + self._longest > self._deadline:
+            raise _OutOfTime
+        try:
+            attempt = self._lowerer.lower(choices.in_order(candidate), until)
+        except MachineFault as error:
+            failure = Failure("export", "the executor", str(error))
+            attempt = Attempt(candidate, Record(fixes=candidate, failure=failure), None)
+        self._longest = max(self._longest, time.monotonic() - started)
+        if attempt.record.interrupted and until != "benchmark":
+            raise KeyboardInterrupt
+        return attempt
+
+    def _try(self, on: Fixes, added: Fixes) -> Attempt:
+        attempt = self._lower((*on, *added))
+        trial = self._judged(attempt, added)
+        self._trials.append(trial)
+        if trial.outcome == "interrupted":
+            raise KeyboardInterrupt
+        if trial.outcome == "kept" or (not added and choices.fault(attempt.record) is None):
+            self._first, self._best = self._first or attempt, attempt
+            self._best_at = len(self._trials) - 1
+        return attempt
+
+    def _judged(self, attempt: Attempt, added: Fixes) -> Trial:
+        record, best = attempt.record, self._best
+        outcome = choices.fault(record)
+        if not added:
+            return Trial(added, record, "interrupted" if record.interrupted else "baseline")
+        is_exact = not any(fix.startswith("quantize:") for fix in added)
+        if self._first and is_exact:
+            outcome = outcome or choices.changes_the_numbers(self._first.record, record)
+        if outcome or best is None or self._first is None:
+            return Trial(added, record, outcome or "kept")
+        if not (record.timings and best.record.timings):
+            return Trial(added, record, self._untimed(best, record, is_exact=is_exact))
+        try:
+            in_all, against = self._in_turn([self._first, best, attempt])
+        except RunFailed:
+            return Trial(added, record, "failed")
+        return Trial(
+            added, record, choices.by_time(best.record, record, against, in_all), in_all, against
+        )
+
+    def _untimed(self, best: Attempt, record: Record, *, is_exact: bool) -> TrialOutcome:
+        if best.record.timings:
+            return "failed"
+        if not is_exact and not choices.is_accurate_in_eager(record):
+            return "inaccurate"
+        return choices.by_counts(best.record, record)
+
+    def _in_turn(self, attempts: Sequence[Attempt]) -> tuple[InTurn, InTurn]:
+        """The last against the first, and against the one before it."""
+        experiment = self._experiment
+        programs = {id(each): each.program for each in attempts if each.program}
+        # Candidates that are being lowered on this machine wait meanwhile.
+        with MachineLock() as lock, lock.alone():
+            timings = interleaved.time_in_turn(experiment, list(programs.values()))
+        first, best, last = (
+            interleaved.in_all(timings[list(programs).index(id(each))]) for each in attempts
+        )
+        return InTurn(first, last), InTurn(best, last)

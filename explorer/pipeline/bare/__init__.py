@@ -1,1 +1,0 @@
-"""A run from a `.pte` that came with no model."""

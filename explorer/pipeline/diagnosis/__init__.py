@@ -1,1 +1,0 @@
-"""From a failure to its place, its cause and a cure."""

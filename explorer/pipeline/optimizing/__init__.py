@@ -1,1 +1,0 @@
-"""The search for a quicker program. It alone in this tower reads findings and claims."""

@@ -1,1 +1,0 @@
-"""Runs the delegates' graphs in eager, after each of their backends' passes."""

@@ -1,0 +1,181 @@
+"""Adds the results to any lowering, ours or a watched script's: checks, times, diagnosis, fixes."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.fx import Node
+
+from explorer.arguments import Settings
+from explorer.capture.hooks import observing
+from explorer.capture.log_capture import silenced
+from explorer.capture.observation import Observation
+from explorer.capture.watcher import Watcher
+from explorer.devices.device import Device
+from explorer.devices.host.device import HostDevice
+from explorer.diagnose.case import Budget, Case
+from explorer.diagnose.diagnosis import diagnose
+from explorer.diagnose.locating import locate
+from explorer.fx import nodes
+from explorer.fx.programs import user_outputs
+from explorer.lower import observed
+from explorer.measure import size_guards
+from explorer.measure.benchmark import benchmark
+from explorer.measure.harness import Harness
+from explorer.measure.verify import verify
+from explorer.quantize import stage as quantize_stage
+from explorer.recipe import fixes
+from explorer.recipe.fixes.keep_on_cpu import explain_kept
+from explorer.recipe.fixes.last_logits import LastLogitsFix
+from explorer.recipe.recipe import Recipe
+from explorer.recipe.script import script
+from explorer.record.measurements import CutOutput
+from explorer.record.run import Record
+from explorer.sources.workload import Workload
+
+# Gives a block that is held while anything is timed.
+TimingTurn = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+def open_device(settings: Settings) -> contextlib.AbstractContextManager[Device]:
+    """The device that a run with these settings uses. Leaving the block closes it."""
+    return contextlib.closing(HostDevice(settings.timeout, settings.threads))
+
+
+def add_results(
+    observation: Observation,
+    recipe: Recipe,
+    workload: Workload,
+    settings: Settings,
+    device: Device,
+    until: str,
+    timing_turn: TimingTurn = contextlib.nullcontext,
+) -> None:
+    """Verify and time the emitted program if `until` asks, and complete the record."""
+    record = observation.record
+    stopped = record.failure or record.interrupted
+    measures = observation.artefacts.emitted and not stopped and until in ("verify", "benchmark")
+    with (
+        observed.ending_in_the_record(observation),
+        Harness(observation, recipe, workload, settings, device) as harness,
+    ):
+        with observing(record, "export", "The guards on dynamic sizes"):
+            size_guards.record_guards(harness)
+        record.cut_outputs = tuple(_cut_outputs(harness))
+        case = case_of(harness)
+        if measures:
+            with observed.ending_in_the_record(observation):
+                measure(harness, until, functools.partial(_verify, harness, case), timing_turn)
+        diagnose(case)
+    with observed.ending_in_the_record(observation), silenced():
+        with observing(record, "quantize", "What the backends made of each layer"):
+            quantize_stage.add_lowering(record, recipe.backends)
+        explain_kept(record, recipe)
+        _write_scripts(observation, recipe, list(workload.inputs))
+
+
+def measure(
+    harness: Harness,
+    until: str,
+    check: Callable[[], str | None],
+    timing_turn: TimingTurn = contextlib.nullcontext,
+) -> None:
+    """Run `verify`, and then `benchmark` if `until` asks.
+
+    `check` does the work of `verify`, and returns why the program cannot run here, if it cannot.
+    """
+    stages, timed = harness.stages, until == "benchmark"
+    with stages.working("verify", "starting the runtime"):
+        harness.device.start(harness.workload.module, timed=timed and harness.has_eager)
+        unavailable = check()
+    if not timed:
+        return
+    if unavailable:
+        stages.end("benchmark", unavailable, "unavailable")
+    elif not harness.methods_that_ran:
+        stages.end("benchmark", "the program did not run", "skipped")
+    else:
+        with stages.working("benchmark", "starting the contenders"):
+            harness.device.wait_until_idle()
+        with timing_turn(), stages.working("benchmark", "timing"):
+            benchmark(harness)
+
+
+def case_of(harness: Harness) -> Case:
+    """The run as `diagnose` sees it. Its experiments run on the harness's device."""
+    return Case(
+        harness.observation,
+        harness.recipe,
+        harness.workload,
+        harness.settings,
+        model=harness.eager,
+        budget=Budget(harness.settings.search_seconds),
+        lower=functools.partial(_side_run, harness.device),
+        run=harness.run,
+    )
+
+
+def _verify(harness: Harness, case: Case) -> str | None:
+    unavailable = verify(harness)
+    if harness.symptom:
+        locate(case, harness.symptom)
+    return unavailable
+
+
+def _side_run(
+    device: Device, workload: Workload, recipe: Recipe, until: str, settings: Settings
+) -> Record:
+    observation = observed.side_lowering(workload, recipe, until)
+    if observation.artefacts.emitted and until == "verify":
+        with (
+            Watcher.unobserved(),
+            observed.ending_in_the_record(observation),
+            Harness(observation, recipe, workload, settings, device) as harness,
+            observation.stages.working("verify", "running"),
+        ):
+            _verify(harness, case_of(harness))
+    if observation.record.interrupted:
+        raise KeyboardInterrupt
+    return observation.record
+
+
+def _cut_outputs(harness: Harness) -> Iterator[CutOutput]:
+    edge = harness.artefacts.edge
+    if edge is None or LastLogitsFix.name not in harness.record.fixes:
+        return
+    for method, program in edge.programs.items():
+        pairs = zip(
+            user_outputs(harness.artefacts.programs[method]), user_outputs(program), strict=False
+        )
+        for at, pair in enumerate(pairs):
+            before, after = map(_example_shape, pair)
+            if after.count(1) > before.count(1):
+                yield CutOutput(LastLogitsFix.name, method, at, before, after)
+
+
+def _example_shape(output: Any) -> tuple[int, ...]:
+    value = output.meta.get("val") if isinstance(output, Node) else None
+    return tuple(map(nodes.example_size, getattr(value, "shape", ())))
+
+
+def _write_scripts(observation: Observation, recipe: Recipe, methods: list[str]) -> None:
+    """Findings offer a fix only where the record holds its code."""
+    record, edge = observation.record, observation.artefacts.edge
+    if any(backend.cannot_lower() for backend in recipe.backends):
+        return
+    was_tagged = bool(record.refusals or record.partitions)
+
+    def code(lowering: Recipe) -> str:
+        return script(lowering, methods, is_quantized="quantize" in record.stages)
+
+    with observing(record, "export", "This lowering as code, with the fixes that apply"):
+        record.scripts = {"": code(recipe)}
+        for fix in fixes.on_offer(recipe, record):
+            if fix.advice:
+                cure = fixes.effect_of(fix, record, edge.programs if was_tagged and edge else {})
+                if not cure.op_ids:
+                    continue
+                record.cures[str(fix)] = cure
+            record.scripts[str(fix)] = code(fixes.applied(recipe, [str(fix)]))
+            fix.add_labels(record)

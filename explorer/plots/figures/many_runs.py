@@ -1,0 +1,113 @@
+"""Figures of many runs: a sweep's points, and an optimisation's trials."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from explorer.analysis.optimization import TrialRow, in_brief
+from explorer.analysis.tables.sweep import SweepRow
+from explorer.plots import style
+from explorer.plots.style import NEUTRAL, Palette, Spec
+from explorer.util import units
+
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "star")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepAxis:
+    """A column to plot latency against. `joined` draws a line through each series."""
+
+    name: str
+    title: str
+    read: Callable[[SweepRow], Any]
+    joined: bool = False
+    ticks: Spec = field(default_factory=dict)
+
+
+SWEEP_AXES = {
+    "file_bytes": SweepAxis(
+        name="file size", title="file size", read=lambda row: row.file_bytes, ticks=style.BYTE_TICKS
+    ),
+    "size": SweepAxis(
+        name="input size", title="input size", read=lambda row: row.size, joined=True
+    ),
+}
+
+
+def sweep_palette(rows: Sequence[SweepRow]) -> Palette:
+    return Palette(*(row.record for row in rows if row.record))
+
+
+def sweep_figure(rows: Sequence[SweepRow], axis: SweepAxis) -> Spec | None:
+    series = defaultdict(list)
+    for row in rows:
+        if row.median_ms is not None and axis.read(row) is not None:
+            series[row.model, row.backend, row.options].append(row)
+    if not series:
+        return None
+    palette = sweep_palette(rows)
+    traces = [
+        _trace(sorted(points, key=axis.read), axis, palette, _SYMBOLS[number % len(_SYMBOLS)])
+        for number, points in enumerate(series.values())
+    ]
+    return style.figure(
+        traces,
+        showlegend=True,
+        xaxis=style.axis(axis.title, **axis.ticks),
+        yaxis=style.axis("median ms on the host", type="log", tickformat=",~g", dtick="D2"),
+    )
+
+
+def _trace(points: list[SweepRow], axis: SweepAxis, palette: Palette, symbol: str) -> Spec:
+    first = points[0]
+    return {
+        "type": "scatter",
+        "mode": "lines+markers" if axis.joined else "markers",
+        "name": style.text(", ".join(filter(None, (first.model, first.backend, first.options)))),
+        "x": [axis.read(row) for row in points],
+        "y": [row.median_ms for row in points],
+        "marker": {"color": palette.colour(first.backend), "symbol": symbol, "size": 9},
+    }
+
+
+TRIAL_AXES = {"file_bytes": "file size", "sqnr_db": "SQNR against float, dB"}
+_LOOKS = {
+    "best": ("#009e73", "star", 16),
+    "baseline": (NEUTRAL, "square", 10),
+    "others": ("#0072b2", "circle", 9),
+}
+
+
+def trials_figure(rows: Sequence[TrialRow], against: str) -> Spec | None:
+    groups: dict[str, list[TrialRow]] = {name: [] for name in _LOOKS}
+    for row in rows:
+        if row.median_ms is not None and getattr(row, against) is not None:
+            kind = "baseline" if row.outcome == "baseline" else "others"
+            groups["best" if row.is_best else kind].append(row)
+    traces = [_trial_trace(name, members, against) for name, members in groups.items() if members]
+    if not traces:
+        return None
+    ticks = style.BYTE_TICKS if against == "file_bytes" else {}
+    return style.figure(
+        traces,
+        showlegend=True,
+        xaxis=style.axis(TRIAL_AXES[against], **ticks),
+        yaxis=style.axis("median ms on the host", rangemode="tozero"),
+    )
+
+
+def _trial_trace(name: str, rows: list[TrialRow], against: str) -> Spec:
+    colour, symbol, size = _LOOKS[name]
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "name": name,
+        "x": [getattr(row, against) for row in rows],
+        "y": [row.median_ms for row in rows],
+        "hoverinfo": "text",
+        "hovertext": [
+            style.text(*in_brief(row.fixes), units.duration(row.median_ms or 0)) for row in rows
+        ],
+        "marker": {"color": colour, "symbol": symbol, "size": size},
+    }

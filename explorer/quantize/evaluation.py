@@ -1,0 +1,248 @@
+"""Measures a quantised program in eager mode, layer by layer, and ends the `quantize` stage."""
+
+import dataclasses
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from explorer.arguments import Settings
+from explorer.capture.exported import aten_ids
+from explorer.capture.hooks import observing
+from explorer.capture.observation import Observation
+from explorer.fx import nodes
+from explorer.fx.programs import Programs
+from explorer.quantize import schemes, weights
+from explorer.quantize.accuracy import Comparison, metric_of, why_unfit
+from explorer.quantize.fake_quant import FakeQuantGraph
+from explorer.quantize.layers import LayerErrors
+from explorer.quantize.ranking import Goal, Ranking, Sample, is_within, recovery, worst_output_db
+from explorer.recipe.quantizing import Quantizing
+from explorer.record.quantization import (
+    TOP1,
+    Accuracy,
+    Layer,
+    Quantization,
+    Recovery,
+    Unfit,
+    worst_sqnr,
+)
+from explorer.sources.eager import EagerModel
+from explorer.sources.float_form import FloatForm
+from explorer.sources.workload import Workload
+from explorer.util import units
+
+# Every input counts towards the accuracy. The layers, which cost far more, take the first few.
+_MOST_INPUTS_FOR_LAYERS = 4
+# With its rounding off, the graph must be this close to the float model to stand for it.
+_FAITHFUL_DB = 45.0
+# The further step that is offered, and how far above the minimum it is still worth offering.
+_STEP_DB, _WORTH_A_STEP_DB = 5.0, 15.0
+
+
+class Evaluation:
+    """For one lowering.
+
+    Args:
+        in_float: None where the float model is not known.
+        float_graphs: Those that were quantised, if a fix has rewritten the float model's own.
+    """
+
+    def __init__(
+        self,
+        observation: Observation,
+        workload: Workload,
+        settings: Settings,
+        in_float: FloatForm | None,
+        float_graphs: Programs | None = None,
+    ) -> None:
+        self._record, self._stages = observation.record, observation.stages
+        self._programs, self._inputs = observation.artefacts.programs, workload.inputs
+        self._settings, self._in_float, self._float_graphs = settings, in_float, float_graphs
+        self._layers: list[Layer] = []
+        self._simulated: list[Accuracy] = []
+        self._rankings: list[Ranking] = []
+        self._recoveries: list[Recovery] = []
+        self._caveats: list[str] = []
+        self._names: dict[str, str] = {}
+        self._metric, self._is_made_up = metric_of(settings.metric), workload.example_is_made_up
+        self._goal = Quantization(
+            min_sqnr_db=settings.least_sqnr_db, min_metric=settings.min_metric
+        )
+        self._held_out: dict[str, tuple[int, ...]] = {}
+        self._unfit: list[Unfit] = []
+
+    def run(
+        self,
+        known: Quantization,
+        scheme: Quantizing | None = None,
+        calibration: Collection[bytes] | None = None,
+        *,
+        runs_it: bool = True,
+    ) -> None:
+        """Measure it, and keep the result in the record.
+
+        Args:
+            known: How it was quantised.
+            calibration: The digests of the samples that calibrated it; None if those were not seen.
+            runs_it: Without it, only the graph is read.
+        """
+        self._calibration = calibration
+        try:
+            for method in self._programs:
+                with observing(self._record, "quantize", f"The layers of {method}"):
+                    self._method(method, scheme, runs_it)
+            if len(self._rankings) == len(self._programs) and self._needs_ranking():
+                with observing(self._record, "quantize", "The layers to leave in float"):
+                    cures = (recovery(self._rankings, each) for each in self._goals())
+                    self._recoveries += filter(None, cures)
+        finally:
+            self._record.quantization = found = dataclasses.replace(
+                known,
+                min_sqnr_db=self._goal.min_sqnr_db,
+                min_metric=self._goal.min_metric,
+                metric_name=TOP1 if isinstance(self._settings.metric, str) else "",
+                held_out=self._held_out,
+                unfit=tuple(dict.fromkeys(self._unfit)),
+                has_float=self._in_float is not None,
+                layers=tuple(self._layers),
+                simulated=tuple(self._simulated),
+                recoveries=tuple(dict.fromkeys(self._recoveries)),
+                caveat=next(iter(self._caveats), ""),
+                weight_names=self._names,
+            )
+        self._stages.end("quantize", _outcome(found))
+
+    def _progress(self, step: str) -> None:
+        self._stages.begin("quantize", step)
+
+    def _method(self, method: str, scheme: Quantizing | None, runs_it: bool) -> None:
+        self._progress("reading the layers")
+        program = self._programs[method]
+        fake_quant, known = FakeQuantGraph(program), self._float_weights(method)
+        fake_quant.float_weights = {node: each.value for node, each in known.items()}
+        layers = schemes.described(fake_quant, aten_ids(self._programs), known)
+        if scheme:
+            layers = [
+                self._with_our_reason(each, fake_quant, at, scheme)
+                for at, each in enumerate(layers)
+            ]
+        self._names |= weights.better_names(program, known) | weights.edge_names(program)
+        # Only fixed scales are fitted to the calibration data.
+        calibration = self._calibration if any(each.is_static for each in layers) else ()
+        unfit = why_unfit(self._inputs[method], calibration, example_is_made_up=self._is_made_up)
+        self._held_out[method] = tuple(at for at, why in enumerate(unfit) if not why)
+        self._unfit += filter(None, unfit)
+        try:
+            if runs_it and (samples := self._accuracy(method, fake_quant)):
+                layers = self._measured(fake_quant, layers, samples)
+        finally:
+            self._layers += layers
+
+    def _float_weights(self, method: str) -> dict[Any, weights.FloatWeight]:
+        if self._in_float is None:
+            return {}
+        try:
+            graphs = self._float_graphs or self._in_float.programs
+        except Exception as error:
+            self._caveats.append(f"the float model could not be exported ({type(error).__name__})")
+            return {}
+        return weights.float_weights(self._programs[method], graphs[method])
+
+    def _with_our_reason(
+        self, layer: Layer, fake_quant: FakeQuantGraph, at: int, scheme: Quantizing
+    ) -> Layer:
+        call = self._record.aten[layer.aten_ids[0]]
+        if layer.quantized:
+            return layer
+        if any(is_within(call.site.module, name) for name in scheme.kept_float):
+            return dataclasses.replace(
+                layer, reason="keep_float leaves it in float", kept_float=True
+            )
+        shape = nodes.first_output(fake_quant.layers[at].weight_path[0])[0] or (0,)
+        if call.op == "aten.linear.default" and int(shape[-1]) % scheme.multiple_of:
+            reason = f"its {shape[-1]} inputs do not divide into groups of {scheme.multiple_of}"
+            return dataclasses.replace(layer, reason=reason)
+        return layer
+
+    def _accuracy(self, method: str, fake_quant: FakeQuantGraph) -> list[Sample]:
+        """Run the held-out inputs, or else all. Returns those that ran, with any float outputs."""
+        comparison, samples = Comparison(method, fake_quant.program), []
+        for number in self._held_out[method] or range(len(self._inputs[method])):
+            self._progress(f"running input {number + 1} of {len(self._inputs[method])}")
+            flat = EagerModel(None, self._programs).flat(method, self._inputs[method][number])
+            try:
+                outputs = fake_quant.run(flat, fake_quant.everything)
+            except Exception as error:
+                if number == 0:
+                    self._caveats.append(
+                        f"the quantised graph raises {type(error).__name__} in eager mode"
+                    )
+                continue
+            wanted = self._in_float and self._in_float.outputs(method, number)
+            if wanted:
+                comparison.add(wanted, outputs)
+                if self._metric:
+                    with observing(self._record, "quantize", "Your metric"):
+                        comparison.score(self._metric, wanted, outputs)
+            if wanted or not self._in_float:
+                samples.append((flat, wanted or []))
+        self._simulated += comparison.rows()
+        return samples
+
+    def _measured(
+        self, fake_quant: FakeQuantGraph, layers: list[Layer], every: list[Sample]
+    ) -> list[Layer]:
+        self._progress("measuring each layer")
+        samples = every[:_MOST_INPUTS_FOR_LAYERS]
+        errors = LayerErrors(fake_quant)
+        unrounded = [(wanted, errors.add(inputs)) for inputs, wanted in samples]
+        if self._in_float is None:
+            return errors.filled_in(layers, against_float=False)
+        if worst_output_db(unrounded) < _FAITHFUL_DB:
+            self._caveats.append(
+                "with its rounding off, the graph is not the float model, as after further "
+                "training or a rewrite"
+            )
+            return errors.filled_in(layers, against_float=False)
+        layers = errors.filled_in(layers, against_float=True)
+        is_scored = self._goal.min_metric is not None and self._simulated[-1].metric is not None
+        scoring = (self._metric, every) if self._metric and is_scored else None
+        self._rankings.append(ranking := Ranking(fake_quant, samples, scoring, self._progress))
+        if not self._needs_ranking():
+            return layers
+        ranking.measure_each(layers, in_full=self._falls_short())
+        return [
+            dataclasses.replace(layer, alone_sqnr_db=ranking.alone_db.get(at))
+            for at, layer in enumerate(layers)
+        ]
+
+    def _needs_ranking(self) -> bool:
+        return self._settings.always_ranks or self._falls_short()
+
+    def _falls_short(self) -> bool:
+        return self._goal.misses(tuple(self._simulated))
+
+    def _goals(self) -> Iterator[Goal]:
+        """What was asked for, if it is missed; then a further step, if that is worth offering."""
+        now, least = worst_sqnr(tuple(self._simulated)), self._goal.min_sqnr_db
+        if self._falls_short():
+            yield Goal(least, self._goal.min_metric)
+        if (
+            now is not None
+            and least is not None
+            and least - _STEP_DB <= now <= least + _WORTH_A_STEP_DB
+        ):
+            yield Goal(now + _STEP_DB, self._goal.min_metric)
+
+
+def _outcome(found: Quantization) -> str:
+    taken = sum(layer.quantized for layer in found.layers)
+    parts = [f"{taken:,} of {units.count(len(found.layers), 'layer')} quantised"]
+    if found.scheme:
+        parts[0] += f" by {found.scheme}"
+    if found.is_static and found.on_example:
+        parts.append("calibrated on the example alone")
+    elif found.is_static and found.batches is not None:
+        parts.append(f"calibrated on {units.count(found.batches, 'batch', 'batches')}")
+    if (sqnr := worst_sqnr(found.simulated)) is not None:
+        parts.append(f"{units.decibels(sqnr)} against float in eager")
+    return "; ".join(parts)

@@ -1,0 +1,174 @@
+"""Ranks layers by what each alone costs the outputs, and finds the fewest to leave in float."""
+
+import bisect
+import functools
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from explorer.capture.source import site_of
+from explorer.quantize.accuracy import BEST_DB, Comparison, Metric, Noise
+from explorer.quantize.fake_quant import FakeQuantGraph
+from explorer.record.quantization import Layer, Recovery, worst_sqnr
+
+# Each layer costs a run of the model, so a large model that is accurate enough is ranked in part.
+_RANKING_SECONDS, _PRUNING_SECONDS = 40.0, 20.0
+# A backend rounds a little differently from eager mode.
+_MARGIN_DB = 0.5
+# Flat inputs, and the float model's outputs for them.
+Sample = tuple[list[Any], list[Any]]
+
+
+def is_within(module: str, holder: str) -> bool:
+    return module == holder or module.startswith(f"{holder}.")
+
+
+def worst_output_db(pairs: Iterable[tuple[list[Any], list[Any]]]) -> float:
+    """Over pairs of the wanted outputs and others."""
+    noises: dict[int, Noise] = {}
+    for wanted, got in pairs:
+        for at, pair in enumerate(zip(wanted, got, strict=True)):
+            if isinstance(pair[0], torch.Tensor) and pair[0].is_floating_point():
+                noises.setdefault(at, Noise()).add(*pair)
+    known = (each.sqnr_db for each in noises.values())
+    return min((each for each in known if each is not None), default=BEST_DB)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The accuracy that the layers left in float must give. None is no condition."""
+
+    sqnr_db: float | None
+    metric: float | None
+
+
+class Ranking:
+    """Measures the model's outputs with chosen layers quantised.
+
+    Args:
+        samples: The SQNR is measured on these.
+        scoring: The metric and all the samples, since a share of answers needs many.
+        progress: Told what is being measured.
+    """
+
+    def __init__(
+        self,
+        fake_quant: FakeQuantGraph,
+        samples: Sequence[Sample],
+        scoring: tuple[Metric, Sequence[Sample]] | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._twin, self._samples, self._progress = fake_quant, samples, progress
+        self._scoring, self._metric = scoring, functools.cache(self._score)
+        self._modules = {
+            at: site_of(layer.lead).module
+            for at, layer in enumerate(fake_quant.layers)
+            if layer.quantized
+        }
+        self._sqnr_db = functools.cache(self._measure)
+        self.alone_db: dict[int, float] = {}
+
+    def _measure(self, on: frozenset[int]) -> float:
+        comparison = Comparison("", self._twin.program)
+        for inputs, wanted in self._samples:
+            comparison.add(wanted, self._twin.run(inputs, on), by_channel=False)
+        sqnr = worst_sqnr(comparison.rows())
+        return BEST_DB if sqnr is None else sqnr
+
+    def _score(self, on: frozenset[int]) -> float | None:
+        if self._scoring is None:
+            return None
+        (metric, samples), comparison = self._scoring, Comparison("", self._twin.program)
+        for inputs, wanted in samples:
+            comparison.score(metric, wanted, self._twin.run(inputs, on))
+        return comparison.metric
+
+    def measure_each(self, layers: Sequence[Layer], *, in_full: bool) -> None:
+        """Those with the most error of their own come first, though any may cost the most."""
+        deadline = time.monotonic() + _RANKING_SECONDS
+        in_order = sorted(self._modules, key=lambda at: layers[at].local_sqnr_db or 0.0)
+        for done, at in enumerate(in_order, 1):
+            if not in_full and time.monotonic() > deadline:
+                break
+            self._progress(f"ranking layer {done} of {len(in_order)}")
+            self.alone_db[at] = self._sqnr_db(frozenset([at]))
+
+    def _inside(self, holders: Iterable[str]) -> set[int]:
+        names = list(holders)
+        return {at for at, own in self._modules.items() if any(is_within(own, n) for n in names)}
+
+    def _without(self, holders: Iterable[str]) -> frozenset[int]:
+        return frozenset(self._twin.everything - self._inside(holders))
+
+    def leaving(self, modules: tuple[str, ...]) -> Recovery:
+        on = self._without(modules)
+        return Recovery(modules, len(self._inside(modules)), self._sqnr_db(on), self._metric(on))
+
+    def fewest(self, goal: Goal) -> tuple[str, ...] | None:
+        """None if it takes every layer, or ones that are in no module of their own."""
+        self._progress("choosing the layers to leave in float")
+
+        def reaches(holders: list[str]) -> bool:
+            on = self._without(holders)
+            if goal.sqnr_db is not None and self._sqnr_db(on) < goal.sqnr_db + _MARGIN_DB:
+                return False
+            metric = None if goal.metric is None else self._metric(on)
+            return metric is None or goal.metric is None or metric >= goal.metric
+
+        if reaches([]):
+            return ()
+        ranked = self._ranked_modules()
+        count = bisect.bisect_left(range(len(ranked) + 1), True, key=lambda n: reaches(ranked[:n]))
+        chosen = ranked[:count]
+        if not reaches(chosen):
+            return None
+        deadline = time.monotonic() + _PRUNING_SECONDS
+        for name in reversed(chosen[:-1]):
+            rest = [each for each in chosen if each != name]
+            if time.monotonic() < deadline and reaches(rest):
+                chosen = rest
+        if len(self._inside(chosen)) == len(self._modules):
+            return None
+        return self._shortest_names(chosen)
+
+    def _ranked_modules(self) -> list[str]:
+        """By the noise that each of their layers adds. An `add` can be left only with its block."""
+
+        def noise_a_layer(holder: str) -> float:
+            inside = self._inside([holder])
+            powers = (10 ** (-self.alone_db.get(at, BEST_DB) / 10) for at in inside)
+            return sum(powers) / len(inside)
+
+        names = dict.fromkeys(filter(None, self._modules.values()))
+        return sorted(names, key=noise_a_layer, reverse=True)
+
+    def _shortest_names(self, chosen: list[str]) -> tuple[str, ...]:
+        """A module stands for its parts where all of them are chosen."""
+        inside = self._inside(chosen)
+
+        def widest(name: str) -> str:
+            parts, best = name.split("."), name
+            for length in range(len(parts) - 1, 0, -1):
+                held = self._inside([holder := ".".join(parts[:length])])
+                if held <= inside and held > self._inside([best]):
+                    best = holder
+            return best
+
+        names = {widest(name): min(self._inside([name])) for name in chosen}
+        outermost = (n for n in names if not any(n != o and is_within(n, o) for o in names))
+        return tuple(sorted(outermost, key=names.__getitem__))
+
+
+def recovery(rankings: Sequence[Ranking], goal: Goal) -> Recovery | None:
+    """What each method needs, together, since `keep_float` holds for all of them."""
+    needed = [each.fewest(goal) for each in rankings]
+    modules = tuple(dict.fromkeys(name for names in needed for name in names or ()))
+    if None in needed or not modules:
+        return None
+    gains = [each.leaving(modules) for each in rankings]
+    metric = min((each.metric for each in gains if each.metric is not None), default=None)
+    layers, sqnr_db = sum(each.layers for each in gains), min(each.sqnr_db for each in gains)
+    return Recovery(modules, layers, sqnr_db, metric)

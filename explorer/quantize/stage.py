@@ -1,0 +1,189 @@
+"""Runs the `quantize` stage, and completes its record once the model is lowered."""
+
+import contextlib
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from explorer.arguments import Settings
+from explorer.backends.base import Backend
+from explorer.backends.calls import evaluate
+from explorer.capture import exporting
+from explorer.capture.exported import record_export
+from explorer.capture.hooks import Hooks, observing
+from explorer.capture.observation import Observation
+from explorer.errors import WrongValue, unknown
+from explorer.fx import quantized
+from explorer.fx.fingerprints import of_samples
+from explorer.fx.model_state import ModelState
+from explorer.fx.programs import Programs, detached
+from explorer.lower import lowering
+from explorer.quantize.evaluation import Evaluation
+from explorer.recipe.quantizing import Quantizing
+from explorer.recipe.recipe import Recipe
+from explorer.record.graph import Suggestion
+from explorer.record.quantization import Layer, Quantization
+from explorer.record.run import Record
+from explorer.sources.float_form import eager_mode_module, is_quantized
+from explorer.sources.workload import Workload
+
+
+def add_lowering(record: Record, backends: Sequence[Backend]) -> None:
+    """Add what the lowering showed: readable weight names, and each backend's objections."""
+    if (found := record.quantization) is None:
+        return
+    _rename(record, found.weight_names)
+    troubled = _troubled_calls(record)
+
+    def with_objection(layer: Layer) -> Layer:
+        # A quantised embedding is meant for the CPU.
+        is_embedding = "embedding" in record.aten[layer.aten_ids[0]].op
+        if not layer.quantized or is_embedding or troubled.isdisjoint(layer.aten_ids):
+            return layer
+        objections = (backend.object_to(layer) for backend in backends)
+        return dataclasses.replace(layer, objection=next(filter(None, objections), None))
+
+    layers = tuple(map(with_objection, found.layers))
+    record.quantization = dataclasses.replace(found, layers=layers)
+
+
+def _troubled_calls(record: Record) -> set[int | None]:
+    """The ATen calls that no partitioner took whole, or at which the run failed."""
+    held: dict[str, set[int]] = defaultdict(set)
+    for partition in record.partitions:
+        held[partition.id].update(partition.op_ids)
+    op_ids = {refusal.op_id for refusal in record.refusals}.difference(*held.values())
+    if (failure := record.failure) and failure.op_id is not None:
+        op_ids.add(failure.op_id)
+    if failure and failure.stage == "preprocess":
+        op_ids |= held[failure.partition or ""]
+    return {op.origin for op in record.ops if op.id in op_ids}
+
+
+def _rename(record: Record, names: dict[str, str]) -> None:
+    record.constants = tuple(
+        dataclasses.replace(each, name=names.get(each.name, each.name)) for each in record.constants
+    )
+    record.codegen = tuple(
+        dataclasses.replace(
+            each,
+            weights=tuple(
+                dataclasses.replace(w, source=names.get(w.source, w.source)) for w in each.weights
+            ),
+        )
+        for each in record.codegen
+    )
+    if record.program:
+        parts = tuple(
+            dataclasses.replace(part, names=tuple(names.get(name, name) for name in part.names))
+            for part in record.program.parts
+        )
+        record.program = dataclasses.replace(record.program, parts=parts)
+
+
+_USE_PT2E = Suggestion(
+    "Start from the float model, and quantise it with PT2E: `quantize='int8_dynamic'` does what "
+    "`quantize_dynamic` did."
+)
+
+
+def check(workload: Workload, recipe: Recipe) -> None:
+    """Raise for what this workload cannot be quantised with. It does no slow work."""
+    if (scheme := recipe.quantizing) is None:
+        return
+    if workload.reference:
+        raise WrongValue("reference is for a model that is already quantised; leave out quantize")
+    if any(map(is_quantized, (workload.module, *workload.programs.values()))):
+        raise WrongValue("the model is already quantised: leave out quantize, and pass reference")
+    if scheme.config and workload.module is None:
+        raise WrongValue(
+            f"quantize={scheme.name} works on an nn.Module, not on an exported program"
+        )
+    if without := [name for name in workload.inputs if name not in workload.examples]:
+        raise WrongValue(f"quantize needs example inputs for {without[0]}")
+    for name in scheme.kept_float:
+        if name not in (modules := workload.module_names()):
+            raise unknown("module for keep_float:", name, modules)
+
+
+def applies(observation: Observation, recipe: Recipe, workload: Workload) -> bool:
+    graphs = (program.graph_module for program in observation.artefacts.programs.values())
+    return bool(recipe.quantizing or workload.reference) or any(map(quantized.is_quantized, graphs))
+
+
+def run(observation: Observation, recipe: Recipe, workload: Workload, settings: Settings) -> None:
+    stages, before = observation.stages, observation.artefacts.programs
+    known, samples = Quantization(), set[bytes]()
+    with stages.working("quantize", "quantising"):
+        stages.begin("quantize", "quantising")
+        if scheme := recipe.quantizing:
+            known = _quantize(observation, recipe, scheme, workload, samples)
+        in_float = workload.float_form(quantizing=scheme is not None)
+        graphs = before if scheme and scheme.quantizer else None
+        evaluation = Evaluation(observation, workload, settings, in_float, graphs)
+        evaluation.run(known, scheme, samples if scheme else None)
+
+
+def _quantize(
+    observation: Observation,
+    recipe: Recipe,
+    scheme: Quantizing,
+    workload: Workload,
+    samples: set[bytes],
+) -> Quantization:
+    """Run the scheme's flow. `samples` gets the digests of the data that calibrate it."""
+    record, stages, batches = observation.record, observation.stages, 0
+
+    def counted(method: str) -> Iterator[Any]:
+        nonlocal batches
+        example = workload.inputs[method][0]
+        for batch in workload.calibration.get(method) or [example[0]]:
+            batches += 1
+            samples.update(of_samples(batch if method in workload.calibration else example))
+            stages.begin("quantize", f"calibrating on batch {batches:,}")
+            yield batch
+        stages.begin("quantize", "converting")
+
+    programs: Programs = {}
+    with Hooks(record, "quantize") as hooks, _unharmed(workload), stages.attempting():
+        exporting.install(hooks)
+        for method, program in observation.artefacts.programs.items():
+            own = detached(program)
+            own.example_inputs = workload.examples[method]
+            made = evaluate(scheme.flow(own, workload.module, counted(method), recipe.strict))
+            programs = {**programs, method: made}
+        if scheme.config:
+            programs = lowering.rewritten(recipe, programs)
+    observation.keep(programs=programs)
+    with observing(record, "quantize", "The quantised graph"):
+        record_export(record, programs)
+    return Quantization(
+        scheme=scheme.name,
+        batches=batches or None,
+        on_example=bool(batches) and len(workload.calibration) < len(programs),
+    )
+
+
+def _unharmed(workload: Workload) -> contextlib.AbstractContextManager[None]:
+    """Calibration runs on the model's own buffers."""
+    if workload.module is None:
+        return contextlib.nullcontext()
+    return ModelState(workload.module).restored()
+
+
+def explain_eager_mode(record: Record, workload: Workload) -> None:
+    """Such a model fails at once, with an error that does not say why."""
+    failure = record.failure
+    if failure is None or failure.stage not in ("export", "decompose") or workload.module is None:
+        return
+    if (name := eager_mode_module(workload.module)) is not None:
+        lead = (
+            f"{name or 'The model'} comes from torch's eager-mode quantisation, such as "
+            "`quantize_dynamic`, which ExecuTorch cannot lower."
+        )
+        record.revise_failure(
+            dataclasses.replace(
+                failure.restated(lead, None, _USE_PT2E).led_by_explanation(), module=name
+            )
+        )

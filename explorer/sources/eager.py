@@ -1,0 +1,110 @@
+"""The model in eager mode: the outputs to compare with."""
+
+import contextlib
+import copy
+import pickle
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx._pytree import tree_flatten_spec
+from torch.utils import _pytree as pytree
+
+from explorer.devices.host import pickling
+from explorer.fx.attributes import Attributes
+from explorer.fx.buffers import with_own_state
+from explorer.fx.model_state import ModelState
+from explorer.fx.programs import Programs, cloned, with_own_weights
+from explorer.record.measurements import Reference
+
+# Positional and keyword arguments.
+Inputs = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+@contextlib.contextmanager
+def _as_exported() -> Iterator[None]:
+    """Run a model for inference. torch's fused transformer layers would zero the padded places."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
+
+
+class EagerModel:
+    """The user's module; or each method's exported graph, where no module can be run.
+
+    Attributes:
+        programs: As they were exported, before any fix.
+        reference: Which of the two `outputs` has used.
+        changed_attributes: The module's Python attributes that a call was seen to change.
+    """
+
+    def __init__(self, module: torch.nn.Module | None, programs: Programs) -> None:
+        self.module, self.programs = module, programs
+        self.reference = Reference("program" if module is None else "model")
+        self.changed_attributes: list[str] = []
+
+    def flat(self, method: str, inputs: Inputs) -> list[Any]:
+        """The inputs in the order that the program takes them."""
+        try:
+            return list(tree_flatten_spec(inputs, self.programs[method].call_spec.in_spec))
+        except (KeyError, IndexError, RuntimeError, AssertionError):
+            # They are not of the exported structure, which `inputs.mismatches` then reports.
+            return pytree.tree_leaves(inputs)
+
+    def nested(self, method: str, flat: list[Any]) -> Inputs:
+        """Flat inputs, as the model takes them."""
+        args, kwargs = pytree.tree_unflatten(flat, self.programs[method].call_spec.in_spec)
+        return tuple(args), kwargs
+
+    def outputs(self, method: str, inputs: Inputs) -> list[Any]:
+        args, kwargs = cloned(inputs)
+        with _as_exported(), self._unharmed(method) as model:
+            attributes = Attributes(model) if self.reference.kind == "model" else None
+            # An output may be one of the model's own tensors, which are about to be put back.
+            outputs = list(cloned(pytree.tree_leaves(model(*args, **kwargs))))
+            if attributes:
+                changed = (*self.changed_attributes, *attributes.changed())
+                self.changed_attributes = list(dict.fromkeys(changed))
+            return outputs
+
+    @contextlib.contextmanager
+    def in_sequence(
+        self, *, shared: bool = True, by_name: Collection[str] = ()
+    ) -> Iterator[dict[str, Any]]:
+        """One copy of the model, by method. The arguments are those of `with_own_state`."""
+        with _as_exported():
+            if self.module is not None:
+                with self._unharmed("forward") as model:
+                    yield {"forward": model}
+            else:
+                programs = with_own_state(self.programs, shared=shared, by_name=by_name)
+                yield {method: program.module() for method, program in programs.items()}
+
+    @contextlib.contextmanager
+    def _unharmed(self, method: str) -> Iterator[Any]:
+        """Something to call in the model's place, with no lasting effect on it."""
+        if self.module is not None and (state := ModelState(self.module)).is_tied_to_original:
+            with state.restored(values=True):
+                yield self.module
+        else:
+            yield self._fresh(method)
+
+    def _fresh(self, method: str) -> Any:
+        if self.reference.kind == "model":
+            try:
+                return copy.deepcopy(self.module)
+            except Exception as error:
+                why = f"the model cannot be copied ({type(error).__name__}: {error})"
+                self.reference = Reference("stand_in", why)
+        return with_own_weights(self.programs[method]).module()
+
+    def save_module(self, folder: Path) -> dict[str, Path]:
+        """For a child to load. A file is written weight by weight; bytes would hold them all."""
+        path = folder / "forward.pt"
+        torch.save(self.module, path, pickling, pickle.HIGHEST_PROTOCOL)
+        return {"forward": path}

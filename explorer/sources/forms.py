@@ -1,0 +1,63 @@
+"""The forms in which a model is given: a tuple, a function that builds one, a name or a file."""
+
+import importlib.util
+import inspect
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+from explorer.errors import WrongType, WrongValue
+
+if TYPE_CHECKING:
+    from explorer.sources.hub.loading import Pretrained
+
+
+def is_builder(source: Any) -> bool:
+    """A function or a `functools.partial`. A module is callable too, and is not one."""
+    return inspect.isroutine(source) or hasattr(source, "func")
+
+
+def unpacked(built: Any) -> tuple[Any, Any, Any]:
+    """The model, its inputs and its dynamic shapes."""
+    if is_name(built):
+        return built, None, None
+    if not isinstance(built, tuple | list) or len(built) not in (2, 3):
+        raise WrongType(
+            f"expected (model, args) or (model, args, dynamic_shapes), not {type(built).__name__}"
+        )
+    return built[0], built[1], built[2] if len(built) == 3 else None
+
+
+PREFIX = "hf:"
+# The start of a model's page, as a browser shows it.
+PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
+_BARE_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.pt2)(?<!\.pte)(?<!\.py)(?<!\.etrun)")
+
+
+def is_name(model: Any) -> bool:
+    """Whether this is `hf:NAME`, or the address of a model's page."""
+    text = model.strip() if isinstance(model, str) else ""
+    return text.lower().startswith(PREFIX) or bool(PAGE.match(text) and not os.path.exists(text))
+
+
+def hint(text: str) -> str:
+    """Advice to end an error with, where a missing file looks like a model that lacks `hf:`."""
+    is_saved_model = os.path.isfile(os.path.join(os.path.expanduser(text), "config.json"))
+    if is_saved_model or _BARE_NAME.fullmatch(text):
+        return f". For a Hugging Face model, write {PREFIX}{text}"
+    return ""
+
+
+def load(model: str, length: Any, layers: Any) -> "Pretrained":
+    for name, value in (("length", length), ("layers", layers)):
+        if value is not None and (type(value) is not int or value < 1):
+            raise WrongValue(f"{name} must be a positive integer, not {value!r}")
+    if importlib.util.find_spec("transformers") is None:
+        raise WrongValue(
+            f"{model} needs transformers. In the explorer's clone, run: "
+            'pip install ".[transformers]"'
+        )
+    from explorer.sources.hub import kinds
+
+    name = re.sub(f"(?i)^{PREFIX}", "", model.strip()).strip()
+    return kinds.set_up(name, length, layers)

@@ -1,0 +1,1 @@
+"""Models from Hugging Face by name. Only this package imports `transformers`."""

@@ -1,0 +1,1 @@
+"""Reads a `.pte` that came with no model."""

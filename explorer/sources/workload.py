@@ -1,0 +1,282 @@
+"""The model and its inputs, checked and put in one form."""
+
+import copy
+import inspect
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from explorer.errors import MissingFile, WrongType, WrongValue
+from explorer.fx import sizes
+from explorer.fx.programs import Programs, cloned
+from explorer.sources import forms
+from explorer.sources.calibration import Calibration, is_given
+from explorer.sources.calls import Generation, as_tuple, check_tensors, like_example, planned
+from explorer.sources.eager import EagerModel, Inputs
+from explorer.sources.float_form import FloatForm
+from explorer.sources.hub.loading import Pretrained
+from explorer.sources.lengths import Lengths
+
+_MODELS = "an nn.Module, an ExportedProgram, a {method: ExportedProgram} dict or a .pt2 path"
+_HINTS = {
+    ".etrun": "; open a saved run with explorer.load",
+    ".pte": "; a .pte cannot be lowered again, and explorer.explore opens one",
+}
+
+
+class Workload:
+    """A model with the inputs to run it on. It takes `explore`'s arguments of the same names.
+
+    Attributes:
+        module: None for a model that came already exported.
+        programs: By method. Empty until a module has been exported.
+        examples: By method, with the caller's own tensors: their strides, their `requires_grad`
+            and whether two are one all change what is exported.
+        inputs: For each method, copies of the example and then of the check inputs.
+        calibration: By method, where any was given.
+        reference: The float form of a model that came quantised.
+        steps: Copies of `calls`.
+        generation, chosen, strict: For a model given by name: what it says, how it was set up,
+            and the mode of export that it needs.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        args: Any = None,
+        kwargs: Any = None,
+        dynamic_shapes: Any = None,
+        check_inputs: Any = (),
+        calibration: Any = (),
+        reference: Any = None,
+        calls: Any = (),
+    ) -> None:
+        self.module = model if isinstance(model, torch.nn.Module) else None
+        self.programs: Programs = {} if self.module is not None else exported(model)
+        self.dynamic_shapes = dynamic_shapes
+        self.title = _title(model, self.programs)
+        if self.programs and dynamic_shapes is not None:
+            raise WrongValue("dynamic_shapes has no effect on a model that is already exported")
+        methods = list(self.programs) or ["forward"]
+        self._take_inputs(methods, args, kwargs, check_inputs, by_name=isinstance(model, Mapping))
+        self.steps = planned(() if calls is None else calls, methods, self._form)
+        self.generation: Generation | None = None
+        self.chosen, self.example_is_made_up = "", False
+        self.strict: bool | None = None
+        self.calibration = self._calibration(calibration)
+        self.reference = None if reference is None else self._reference(reference)
+        self._own_float_form: FloatForm | None = None
+
+    @classmethod
+    def of_pretrained(cls, found: Pretrained, *more: Any) -> "Workload":
+        """`more` are the constructor's arguments from `check_inputs` on."""
+        workload = cls(found.module, (), found.kwargs, found.dynamic_shapes, *more)
+        workload.title, workload.chosen, workload.strict = found.title, found.chosen, found.strict
+        workload.example_is_made_up = found.is_made_up
+        if not workload.steps:
+            workload.steps, workload.generation = found.steps, found.generation
+        return workload
+
+    def variant(self, **changes: Any) -> "Workload":
+        """A copy with these attributes changed. Without `programs`, it is yet to be exported."""
+        duplicate = copy.copy(self)
+        vars(duplicate).update({"programs": {}, "calibration": {}} | changes)
+        return duplicate
+
+    def float_form(self, *, quantizing: bool) -> FloatForm | None:
+        """The model itself, once exported, if the run quantises it; otherwise any reference."""
+        if quantizing and self._own_float_form is None:
+            self._own_float_form = FloatForm(self.module, self.programs, self.inputs)
+        return self._own_float_form if quantizing else self.reference
+
+    def lengths(self, method: str) -> Lengths | None:
+        """The dynamic axes of an exported method, if it has any and an example."""
+        if not self.inputs.get(method) or method not in self.programs:
+            return None
+        flat, declared = EagerModel(None, self.programs).flat, {}
+        if self.module is not None and self.dynamic_shapes:
+            example = self.examples[method]
+            ranges = sizes.declared_ranges(
+                self.module, example, flat(method, example), self.dynamic_shapes
+            )
+            declared = dict(ranges)
+        found = sizes.DynamicSizes(self.programs[method], declared)
+        point = found.point_of(flat(method, self.inputs[method][0]))
+        return Lengths(found, point) if point else None
+
+    def error_on_example(self) -> str | None:
+        """The first line of the error that the module raises on its example, if it raises one."""
+        model = EagerModel(self.module, {})
+        try:
+            model.outputs("forward", self.examples["forward"])
+        except (Exception, SystemExit) as error:
+            # A model that cannot be copied was not called.
+            if model.reference.kind == "model":
+                return f"{type(error).__name__}: {error}".partition("\n")[0]
+        return None
+
+    def module_names(self) -> list[str]:
+        if self.module is not None:
+            return [name for name, _ in self.module.named_modules(remove_duplicate=False) if name]
+        entries = (entry for each in self.programs.values() for entry in each.module_call_graph)
+        return [entry.fqn for entry in entries if entry.fqn]
+
+    def _take_inputs(
+        self, methods: list[str], args: Any, kwargs: Any, check_inputs: Any, *, by_name: bool
+    ) -> None:
+        """Set `examples` and `inputs`. With `by_name`, `args` may be a dict by method."""
+        if not isinstance(kwargs, Mapping | None):
+            raise WrongType(f"kwargs must be a dict, not {type(kwargs).__name__}")
+        args_are_keyed = by_name and isinstance(args, Mapping)
+        all_args = _by_method("args", args, methods, keyed=args_are_keyed)
+        all_kwargs = _by_method("kwargs", kwargs or None, methods, keyed=len(methods) > 1)
+        checks = None if _is_empty(check_inputs) else check_inputs
+        if isinstance(checks, Mapping) and any(map(torch.is_tensor, checks.values())):
+            checks = [checks]
+        all_checks = _by_method("check_inputs", checks, methods, keyed=isinstance(checks, Mapping))
+        examples = {m: self._example(m, all_args.get(m), all_kwargs.get(m)) for m in methods}
+        self.examples = {method: example for method, example in examples.items() if example}
+        self.inputs = {m: self._inputs(m, all_checks.get(m, ())) for m in methods}
+
+    def _calibration(self, given: Any) -> dict[str, Calibration]:
+        methods = list(self.inputs)
+        keyed = isinstance(given, Mapping) and (len(methods) > 1 or set(given) == set(methods))
+        batches_of = _by_method(
+            "calibration", given if is_given(given) else None, methods, keyed=keyed
+        )
+        is_fixed = self.dynamic_shapes is None and not any(
+            program.range_constraints for program in self.programs.values()
+        )
+        return {
+            method: Calibration(
+                batches, self.examples[method], self._parameters(method), sizes_are_fixed=is_fixed
+            )
+            for method, batches in batches_of.items()
+            if method in self.examples
+        }
+
+    def _parameters(self, method: str) -> list[str]:
+        if self.module is not None:
+            return _named_parameters(self.module.forward)
+        signature = self.programs[method].module_call_graph[0].signature
+        return list((signature and signature.forward_arg_names) or ())
+
+    def _reference(self, given: Any) -> FloatForm:
+        module = given if isinstance(given, torch.nn.Module) else None
+        programs = {} if module is not None else exported(given, "reference")
+        reference = FloatForm(module, programs, self.inputs)
+        reference.check_against(EagerModel(self.module, self.programs))
+        return reference
+
+    def _inputs(self, method: str, checks: Any) -> list[Inputs]:
+        if not isinstance(checks, list | tuple):
+            raise WrongType(
+                "check_inputs must be a list of argument tuples or keyword dicts, not "
+                f"{type(checks).__name__}"
+            )
+        found = [self._fitting("args", self.examples[method])] if method in self.examples else []
+        found += [self._form(f"check_inputs[{at}]", method, e) for at, e in enumerate(checks)]
+        copies: list[Inputs] = cloned(found)
+        return copies
+
+    def _form(self, name: str, method: str, given: Any) -> Inputs:
+        example = self.examples.get(method)
+        return self._fitting(name, like_example(name, given, example, self._parameters(method)))
+
+    def _fitting(self, name: str, inputs: Inputs) -> Inputs:
+        check_tensors(name, inputs)
+        if self.module is not None:
+            _check_fit(name, inputs, self.module, self.title)
+        return inputs
+
+    def _example(self, method: str, args: Any, kwargs: Any) -> Inputs | None:
+        if args is not None or kwargs:
+            return as_tuple("args", () if args is None else args), dict(kwargs or {})
+        if self.module is not None:
+            raise WrongType("args is needed to export a module: pass a tuple of example inputs")
+        stored = self.programs[method].example_inputs
+        return (tuple(stored[0]), dict(stored[1] or {})) if stored else None
+
+
+def _named_parameters(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:
+        return []  # A scripted or built-in forward has no signature.
+
+
+def _check_fit(name: str, inputs: Inputs, module: torch.nn.Module, title: str) -> None:
+    try:
+        inspect.signature(module.forward).bind(*inputs[0], **inputs[1])
+    except TypeError as error:
+        raise WrongType(f"{name} does not fit {title}.forward: {error}") from None
+    except ValueError:
+        pass  # A scripted or built-in forward has no signature to check.
+
+
+def _title(model: Any, programs: Programs) -> str:
+    if isinstance(model, torch.nn.Module):
+        return type(model).__name__.removeprefix("Parametrized")
+    if isinstance(model, str | os.PathLike):
+        return Path(model).stem
+    return _exported_class(programs)
+
+
+def _exported_class(programs: Programs) -> str:
+    """The class of the module that was exported."""
+    stacks = (
+        node.meta.get("nn_module_stack") for node in next(iter(programs.values())).graph.nodes
+    )
+    roots = Counter(next(iter(stack.values()))[1] for stack in stacks if stack)
+    kind = max(roots, key=roots.__getitem__, default="model")
+    return str(getattr(kind, "__name__", kind)).rpartition(".")[2]
+
+
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, list | tuple | Mapping) and not value)
+
+
+def _by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Mapping[str, Any]:
+    if value is None:
+        return {}
+    if not keyed:
+        if len(methods) > 1:
+            raise WrongType(
+                f"with several methods, {name} must be a dict by method: {', '.join(methods)}"
+            )
+        return {methods[0]: value}
+    if strangers := [key for key in value if key not in methods]:
+        raise WrongValue(
+            f"{name} names the method {strangers[0]!r}. Choose from: {', '.join(methods)}."
+        )
+    return dict(value)
+
+
+def exported(model: Any, name: str = "model") -> Programs:
+    if isinstance(model, str | os.PathLike):
+        path = Path(model).expanduser()
+        if not path.is_file():
+            raise MissingFile(f"{name}: there is no file at {path}{forms.hint(str(model))}")
+        if path.suffix != ".pt2":
+            hint = _HINTS.get(path.suffix, "")
+            raise WrongValue(f"{name} must be {_MODELS}, not {path.name}{hint}")
+        try:
+            return {"forward": torch.export.load(path)}
+        except Exception as error:
+            raise WrongValue(
+                f"{name}: torch.export.load cannot read {path.name}: {error}"
+            ) from error
+    if isinstance(model, ExportedProgram):
+        return {"forward": model}
+    if (
+        isinstance(model, Mapping)
+        and model
+        and all(isinstance(k, str) and isinstance(p, ExportedProgram) for k, p in model.items())
+    ):
+        return dict(model)
+    raise WrongType(f"{name} must be {_MODELS}, not {type(model).__name__}")

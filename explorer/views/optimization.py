@@ -1,0 +1,77 @@
+"""The page for a search: its trials, what each kept fix gave, and the code."""
+
+from collections.abc import Iterator
+
+from explorer.analysis.optimization import TrialRow, in_brief, trial_rows, verdict
+from explorer.plots.figures.many_runs import trials_figure
+from explorer.plots.style import Palette
+from explorer.record.optimization import Search
+from explorer.util import units
+from explorer.views.blocks import Column, code, note, plot, tab, table
+from explorer.views.page import page_colours, tabbed_page
+from explorer.views.schema import Page, Stat, Summary, Tab
+from explorer.views.words import recipe_name
+
+_HOW = (
+    "Each trial adds to the best before it. Gain is over that one, and speed-up over the baseline; "
+    "all three were timed in alternate calls."
+)
+
+
+def search_page(search: Search) -> Page:
+    rows, said, baseline = list(trial_rows(search)), verdict(search), search.trials[0].record
+    script = "" if search.best is None else search.trials[search.best].record.scripts.get("", "")
+    trials = f"{units.count(len(rows) - 1, 'trial')} in {units.duration(search.seconds * 1000)}"
+    summary = Summary(
+        subtitle=f"{recipe_name(baseline)}; {trials}",
+        tone=said.tone,
+        verdict=said.text,
+        stats=list(_stats(rows[0], rows[search.best])) if search.best else [],
+    )
+    tabs = [
+        _trials(rows),
+        tab("Latency against size", plot(trials_figure(rows, "file_bytes"))),
+        tab("Latency against accuracy", plot(trials_figure(rows, "sqnr_db"))),
+        tab("Code", code(script.strip(), "python", title="The best lowering", copy=True)),
+    ]
+    colours = page_colours(Palette(baseline))
+    return tabbed_page(
+        title=baseline.title, step="Search", summary=summary, tabs=tabs, colours=colours
+    )
+
+
+def _stats(before: TrialRow, after: TrialRow) -> Iterator[Stat]:
+    figures = (
+        ("Latency on host", before.median_ms, after.median_ms, units.duration),
+        ("File size", before.file_bytes, after.file_bytes, units.size),
+        ("Arena", before.arena_bytes, after.arena_bytes, units.size),
+        ("Ops on the CPU", before.cpu_ops, after.cpu_ops, units.number),
+    )
+    for label, old, new, written in figures:
+        if new is not None:
+            was = "" if old is None else f"was {written(old)}"
+            yield Stat(label=label, value=written(new), note=was)
+
+
+def _interval(row: TrialRow) -> str | None:
+    if row.speedup_low is None or row.speedup_high is None or row.speedup_low == row.speedup_high:
+        return None
+    return f"{units.number(row.speedup_low)} to {units.number(row.speedup_high)}"
+
+
+def _trials(rows: list[TrialRow]) -> Tab | None:
+    columns: list[Column[TrialRow]] = [
+        Column("adds", "code", lambda row: ", ".join(in_brief(row.added)) or "nothing"),
+        Column("outcome", "status", lambda row: row.outcome, key=True),
+        Column("median", "ms", lambda row: row.median_ms),
+        Column("gain", "number", lambda row: row.gain, key=True),
+        Column("speed-up", "number", lambda row: row.speedup, key=True),
+        Column("95% interval", "text", _interval),
+        Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
+        Column("file", "bytes", lambda row: row.file_bytes),
+        Column("arena", "bytes", lambda row: row.arena_bytes),
+        Column("CPU ops", "int", lambda row: row.cpu_ops),
+        Column("note", "text", lambda row: row.detail),
+    ]
+    was_timed = any(row.gain for row in rows)
+    return tab("Trials", table(rows, columns), note(_HOW) if was_timed else None)
