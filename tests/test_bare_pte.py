@@ -22,7 +22,7 @@ from torch import nn
 import explorer
 from explorer.cli import main
 from explorer.devices.host.worker import Worker
-from explorer.optimize.interleaved import Packed
+from explorer.optimizer.interleaved import Packed
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 

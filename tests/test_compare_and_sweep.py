@@ -14,8 +14,8 @@ from torch import nn
 import explorer
 from explorer import samples
 from explorer.devices.host import pickling
-from explorer.optimize.points import Batch, Point
-from explorer.optimize.sweeping import file_name
+from explorer.optimizer.points import Batch, Point
+from explorer.optimizer.sweeping import file_name
 from explorer.pipeline.preparing import prepare
 from explorer.record.optimization import Search
 
@@ -156,7 +156,7 @@ def test_a_wrong_sweep_raises_before_any_point_runs(arguments, words):
 def test_candidates_on_an_executor_get_the_calibration_of_a_quantising_fix(monkeypatch):
     sent = []
     monkeypatch.setattr(
-        "explorer.optimize.search.Searcher.run",
+        "explorer.optimizer.search.Searcher.run",
         lambda searcher, pte: (
             sent.append(searcher._lowerer._point) or Search((), None, "budget", 0)
         ),

@@ -64,9 +64,9 @@ def optimize(
     if executor and any(backend.runtime() for backend in recipe.backends):
         raise WrongValue(f"{recipe.names[0]}'s programs cannot be sent from an executor")
 
-    from explorer.optimize.candidates import Lowerer, OnExecutor
-    from explorer.optimize.points import Point
-    from explorer.optimize.search import Searcher
+    from explorer.optimizer.candidates import Lowerer, OnExecutor
+    from explorer.optimizer.points import Point
+    from explorer.optimizer.search import Searcher
 
     with ProgressLine(shows_progress) as line:
         lowerer = Lowerer(experiment, recipe, line)

@@ -15,8 +15,8 @@ from explorer.api.run import Run
 from explorer.api.shown import Shown
 from explorer.capture.log_capture import silenced
 from explorer.errors import WrongType, matching, unknown
-from explorer.optimize import sweeping
-from explorer.optimize.points import Point, PointResult, unfinished_stage
+from explorer.optimizer import sweeping
+from explorer.optimizer.points import Point, PointResult, unfinished_stage
 from explorer.pipeline.preparing import checked_stage
 from explorer.plots import style
 from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure

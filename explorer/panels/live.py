@@ -19,7 +19,7 @@ from explorer.api.run import Run
 from explorer.capture.stages import no_progress
 from explorer.devices.device import RunFailed
 from explorer.errors import MachineFault, WrongValue
-from explorer.optimize.interleaved import last_program, time_in_turn
+from explorer.optimizer.interleaved import last_program, time_in_turn
 from explorer.panels import kernel
 from explorer.panels.actions import Actions
 from explorer.panels.cache_controls import CacheControls
@@ -175,8 +175,8 @@ class Explorer(widgets.VBox):
 
         It quantises too, if `min_sqnr_db` or `min_metric` was given.
         """
-        from explorer.optimize.candidates import Lowerer
-        from explorer.optimize.search import Searcher
+        from explorer.optimizer.candidates import Lowerer
+        from explorer.optimizer.search import Searcher
 
         def progress(record: Record, activity: str) -> None:
             if activity:

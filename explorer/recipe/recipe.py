@@ -1,6 +1,6 @@
 """How a model is to be lowered, as a list of ExecuTorch's own calls.
 
-The same list is run by `pipeline/lowering.py` and written out by `recipe/script.py`.
+The same list is run by `lower/lowering.py` and written out by `recipe/script.py`.
 """
 
 import dataclasses

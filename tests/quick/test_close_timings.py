@@ -12,7 +12,7 @@ from explorer.arguments import Settings
 from explorer.devices.device import RunFailed
 from explorer.devices.in_turn import Rounds, in_turn
 from explorer.measure import benchmark
-from explorer.optimize import choices
+from explorer.optimizer import choices
 from explorer.record.generated import GeneratedInput
 from explorer.record.measurements import Check, Timing
 from explorer.record.optimization import InTurn, Search, Trial

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 from records import Lowered, event
 
-from explorer.optimize import choices
+from explorer.optimizer import choices
 from explorer.record.graph import Constant
 from explorer.record.measurements import Timing
 from explorer.record.optimization import InTurn

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+import explorer
 from explorer.devices import machine
 
 PACKAGE = Path(__file__).parents[2] / "explorer"
 # Each tower's packages, from the top. Imports point down a tower, or to the ground.
 RUNS_TORCH = [
-    "kernel_cache", "optimize", "pipeline", "diagnose", "measure", "quantize", "lower", "sources",
+    "kernel_cache", "optimizer", "pipeline", "diagnose", "measure", "quantize", "lower", "sources",
     "devices", "recipe", "backends", "capture", "fx",
 ]  # fmt: skip
 ONLY_READS = ["report", "views", "plots", "analysis"]
@@ -46,6 +47,11 @@ def test_every_package_has_its_place():
     assert packages == {*RUNS_TORCH, *ONLY_READS, *ABOVE_BOTH, "record", "util", "samples"}
 
 
+def test_no_module_hides_a_public_function_once_it_is_imported():
+    modules = {path.stem for path in PACKAGE.iterdir()}
+    assert modules & set(explorer.__all__) == {"panels", "plots", "samples"}
+
+
 def test_imports_point_down_and_neither_tower_imports_the_other():
     wrong = [
         (str(path.relative_to(PACKAGE)), ".".join(name))
@@ -53,7 +59,7 @@ def test_imports_point_down_and_neither_tower_imports_the_other():
         for name in imports(path)
         if name[0] == "explorer" and name[1] not in may_import(package_of(path))
         # The search chooses its fixes from the findings.
-        if (path.parent.name, name[1:2]) != ("optimize", ["analysis"])
+        if (path.parent.name, name[1:2]) != ("optimizer", ["analysis"])
     ]
     assert wrong == []
 

@@ -12,7 +12,7 @@ from records import Lowered
 import explorer
 from explorer.api.optimizing import Optimization
 from explorer.cli import main
-from explorer.optimize.points import Point, PointResult
+from explorer.optimizer.points import Point, PointResult
 from explorer.record.graph import Frame
 from explorer.record.optimization import Search, Trial
 from explorer.record.run import Gap

@@ -6,8 +6,8 @@ import pytest
 from records import Lowered
 
 import explorer
-from explorer.optimize import sweeping
-from explorer.optimize.points import Point, PointResult
+from explorer.optimizer import sweeping
+from explorer.optimizer.points import Point, PointResult
 
 pytestmark = pytest.mark.expects_gaps
 POINT = Point("net", None, "xnnpack", None, None, {})

@@ -8,8 +8,8 @@ from typing import Any
 
 from explorer.capture.stages import Progress
 from explorer.errors import MachineFault
-from explorer.optimize.interleaved import KeptProgram, last_program
-from explorer.optimize.points import Batch, Point, PointResult
+from explorer.optimizer.interleaved import KeptProgram, last_program
+from explorer.optimizer.points import Batch, Point, PointResult
 from explorer.pipeline.experiment import Experiment
 from explorer.recipe import fixes
 from explorer.recipe.recipe import Recipe

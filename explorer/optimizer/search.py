@@ -9,8 +9,8 @@ from pathlib import Path
 from explorer.devices.device import RunFailed
 from explorer.devices.machine import MachineLock
 from explorer.errors import MachineFault
-from explorer.optimize import choices, interleaved
-from explorer.optimize.candidates import Attempt, Fixes, Lowerer
+from explorer.optimizer import choices, interleaved
+from explorer.optimizer.candidates import Attempt, Fixes, Lowerer
 from explorer.record.optimization import Ending, InTurn, Search, Trial, TrialOutcome
 from explorer.record.run import Failure, Record
 

@@ -125,7 +125,7 @@ def _import_pipeline() -> None:
 
 
 def _explore(pickled: bytes) -> PointResult:
-    from explorer.optimize.interleaved import last_program
+    from explorer.optimizer.interleaved import last_program
 
     times: list[float] = []
     with MachineLock() as lock:

@@ -12,7 +12,7 @@ from typing import Any
 
 from explorer.devices import machine
 from explorer.devices.host import pickling
-from explorer.optimize.points import Batch, Point, PointResult, unfinished_stage
+from explorer.optimizer.points import Batch, Point, PointResult, unfinished_stage
 from explorer.record import etrun
 
 # Told the point that has just finished, how many have, and how many are to run.
