@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import functools
 import gc
 import os
@@ -96,6 +97,11 @@ def shared_children(host_devices):
 _traced = functools.cache(lambda get_graphs: get_graphs())
 
 
+def _as_if_just_traced(get_graphs):
+    """Each caller gets its own copy, so the plain pipeline shares no pattern with the explorer."""
+    return copy.deepcopy(_traced(get_graphs))
+
+
 @pytest.fixture(autouse=True)
 def upstreams_patterns_traced_sparingly(request, monkeypatch):
     """Vulkan traces its own for each partition, and XNNPACK's quantiser for each model.
@@ -109,7 +115,7 @@ def upstreams_patterns_traced_sparingly(request, monkeypatch):
         from executorch.backends.xnnpack.quantizer import xnnpack_quantizer_utils
     for entry in fusable_patterns.values():
         if entry.get_graphs_fn:
-            traced = functools.partial(_traced, entry.get_graphs_fn)
+            traced = functools.partial(_as_if_just_traced, entry.get_graphs_fn)
             monkeypatch.setattr(entry, "get_graphs_fn", traced)
     annotate = xnnpack_quantizer_utils._do_annotate_conv_bn
 

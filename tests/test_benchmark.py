@@ -4,7 +4,7 @@ import pytest
 import torch
 from executorch.devtools import Inspector
 from executorch.runtime import Runtime
-from support import explore, plain_edge
+from support import explore, pasted, plain_edge
 from torch import nn
 
 from explorer import plots, samples
@@ -90,3 +90,16 @@ def test_torch_compile_can_be_a_contender():
     )
     assert sorted(run.benchmarks.contender) == ["eager", "torch.compile", "xnnpack"]
     assert run.events.empty
+
+
+def test_a_delegated_conv1d_is_offered_as_a_product_that_is_delegated_too(tmp_path):
+    model, args = nn.Conv1d(128, 128, 3, 2, 1).eval(), (torch.randn(1, 128, 8000),)
+    [costly] = (
+        explore(model, args, None).findings.query("kind == 'costly_delegated_op'").itertuples()
+    )
+    fixed = explore(model, args, "verify", fixes=[costly.fix], pte=tmp_path / "m.pte")
+    assert (costly.fix, fixed.failure) == ("conv1d_as_product", None)
+    assert fixed.ops.backend.notna().all()
+    assert not fixed.ops.op.str.contains("convolution").any()
+    program = torch.export.export(model, args)
+    assert pasted(costly.fix_code, program) == (tmp_path / "m.pte").read_bytes()

@@ -1,21 +1,60 @@
-"""`optimize` keeps what proves a gain. The gains here are so large that no timing is close."""
+"""`optimize` keeps what proves a gain. Programs really run, and a model gives their times."""
 
 import concurrent.futures
+import dataclasses
 import json
 import sys
 
 import pytest
 import torch
-from support import QUICK, Apply, case, explore, find, pasted
+from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.exir.schema import KernelCall
+from support import QUICK, Apply, case, find, pasted
 from torch import nn
 
 import explorer
 from explorer.cli import main
+from explorer.devices.host.device import HostDevice
+from explorer.measure import etdump
 from explorer.pipeline.experiment import Experiment
 from explorer.recipe.fixes.expand_powers import ExpandPowers
 from explorer.recipe.fixes.fold_constants import FoldConstants
 
-pytestmark = pytest.mark.usefixtures("shared_children")
+pytestmark = pytest.mark.usefixtures("shared_children", "modelled_times")
+
+
+@pytest.fixture(scope="module")
+def modelled_times():
+    """Each kernel outside a delegate takes a millisecond, and so does each megabyte of the file."""
+    time_in_turn, host_profiles = HostDevice.time_in_turn, etdump.host_profiles
+
+    def ms(program):
+        data = program.files.path.read_bytes()
+        plans = deserialize_pte_binary(data).program.execution_plan
+        calls = (each.instr_args for plan in plans for each in plan.chains[0].instructions)
+        return 1 + sum(isinstance(each, KernelCall) for each in calls) + len(data) / 1e6
+
+    def timed(device, programs, calls, seconds):
+        measured = time_in_turn(device, programs, calls, 0)
+        assert all(each > 0 for rounds in measured for one in rounds for each in one)
+        return [
+            [[ms(program)] * len(calls)] * len(rounds)
+            for program, rounds in zip(programs, measured, strict=True)
+        ]
+
+    def profiled(*arguments):
+        for profile in host_profiles(*arguments):
+            events = tuple(
+                dataclasses.replace(each, ms=1.0 if each.kind == "op" else 0.01)
+                for each in profile.events
+            )
+            total = sum(each.ms for each in events)
+            yield dataclasses.replace(profile, events=events, total_ms=total)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(HostDevice, "time_in_turn", timed)
+        patch.setattr(etdump, "host_profiles", profiled)
+        yield
 
 
 def wasteful():
@@ -34,7 +73,7 @@ def outcomes(result):
 
 
 @pytest.fixture(scope="module")
-def optimized(shared_children, tmp_path_factory):
+def optimized(shared_children, modelled_times, tmp_path_factory):
     pte = tmp_path_factory.mktemp("optimized") / "m.pte"
     return explorer.optimize(*wasteful(), pte=pte, threads=1, **QUICK), pte
 
@@ -129,19 +168,6 @@ def test_with_a_least_sqnr_it_quantises_a_product_with_a_stored_matrix():
     assert best.file_bytes < result.trials.file_bytes[0] / 3
     assert best.file_bytes in [x for trace in result.plot().data for x in trace.x]
     assert best.sqnr_db in [x for trace in result.plot("sqnr_db").data for x in trace.x]
-
-
-def test_a_delegated_conv1d_is_offered_as_a_product_that_is_delegated_too(tmp_path):
-    model, args = nn.Conv1d(128, 128, 3, 2, 1).eval(), (torch.randn(1, 128, 8000),)
-    [costly] = (
-        explore(model, args, None).findings.query("kind == 'costly_delegated_op'").itertuples()
-    )
-    fixed = explore(model, args, "verify", fixes=[costly.fix], pte=tmp_path / "m.pte")
-    assert (costly.fix, fixed.failure) == ("conv1d_as_product", None)
-    assert fixed.ops.backend.notna().all()
-    assert not fixed.ops.op.str.contains("convolution").any()
-    program = torch.export.export(model, args)
-    assert pasted(costly.fix_code, program) == (tmp_path / "m.pte").read_bytes()
 
 
 def test_candidates_can_be_lowered_on_an_executor(monkeypatch, tmp_path):

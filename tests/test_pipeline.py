@@ -90,11 +90,22 @@ def test_the_pte_is_byte_identical_to_the_plain_pipelines(tmp_path, sample, back
 @pytest.mark.wholly_plain
 @pytest.mark.both_pairs
 def test_the_pte_is_byte_identical_where_vulkan_traces_its_own_patterns(tmp_path):
-    model, args = nn.Sequential(nn.Conv2d(3, 4, 1), nn.ReLU()), (torch.ones(1, 3, 2, 2),)
+    from executorch.backends.vulkan.patterns import RotaryEmbeddingPattern
+
+    # The pattern is matched twice, in two partitions, so the second meets a graph that was used.
+    def twice(rope, q, k, cos, sin):
+        q, k = rope(q, k, cos, sin)
+        return rope(q.cumsum(1), k.cumsum(1), cos, sin)
+
+    model = Apply(twice, RotaryEmbeddingPattern())
+    args = (torch.randn(1, 3, 4, 32), torch.randn(1, 3, 2, 32), *torch.randn(2, 3, 16).unbind())
+    args = tuple(each.clone() for each in args)
     explore(model, args, backend="vulkan", pte=tmp_path / "m.pte")
-    assert (tmp_path / "m.pte").read_bytes() == plain_edge(
-        model, args, "vulkan"
-    ).to_executorch().buffer
+    plain = plain_edge(model, args, "vulkan")
+    assert len(plain_placement(plain)[0]) == 2
+    buffer = plain.to_executorch().buffer
+    assert b"apply_rotary_emb" in buffer
+    assert (tmp_path / "m.pte").read_bytes() == buffer
 
 
 @pytest.mark.both_pairs

@@ -1,32 +1,57 @@
-"""MiniLM, distilgpt2 and a ResNet, downloaded from Hugging Face.
+"""MiniLM, distilgpt2 and a ResNet, downloaded from Hugging Face."""
 
-The counts of partitions and of CPU ops are those that the plain pipeline gives.
-"""
+import operator
 
 import pytest
-from support import explore
+import torch
+from executorch.exir import to_edge_transform_and_lower
+from support import explore, partitioner
 
 from benchmarks.models import build, crops, resnet
 from explorer.cli import main
 
-pytestmark = pytest.mark.usefixtures("shared_children")
+pytestmark = [pytest.mark.usefixtures("shared_children"), pytest.mark.network, pytest.mark.slow]
+
+
+class Tagged(BaseException):
+    pass
+
+
+def plain_counts(model, args, backend):
+    """The partitions, and the ops outside them, as the plain pipeline's partitioner tags them."""
+    own = partitioner(backend)
+    partition = own.partition
+
+    def partition_and_stop(program):
+        raise Tagged(partition(program).tagged_exported_program)
+
+    own.partition = partition_and_stop
+    with pytest.raises(Tagged) as stopped:
+        to_edge_transform_and_lower(torch.export.export(model, args), partitioner=[own])
+    calls = [n for n in stopped.value.args[0].graph.nodes if n.op == "call_function"]
+    tags = [n.meta.get("delegation_tag") for n in calls if n.target is not operator.getitem]
+    return len(set(tags) - {None}), tags.count(None)
+
+
+def counts(run):
+    return len(run.partitions), int(run.ops.backend.isna().sum())
 
 
 @pytest.mark.parametrize(
-    ("name", "backend", "partitions"),
-    [("minilm", "xnnpack", 25), ("minilm", "vulkan", 13), ("distilgpt2", "vulkan", None)],
+    ("name", "backend"),
+    [("minilm", "xnnpack"), ("minilm", "vulkan"), ("distilgpt2", "vulkan")],
 )
-def test_every_op_has_a_line_and_every_cpu_op_a_reason(name, backend, partitions):
+def test_every_op_has_a_line_and_every_op_that_is_not_delegated_a_reason(name, backend):
     run = explore(*build(name), "tag", backend=backend)
     assert run.ops.line.notna().mean() >= 0.98
-    assert partitions in (None, len(run.partitions))
+    assert name != "minilm" or counts(run) == plain_counts(*build(name), backend)
     assert set(run.ops[run.ops.backend.isna()].reason_kind) <= {"reported", "derived"}
 
 
-def test_distilgpt2s_cpu_ops_read_as_a_handful_of_causes_with_attention_as_one():
+def test_distilgpt2s_undelegated_ops_read_as_a_handful_of_causes_with_attention_as_one():
     run = explore(*build("distilgpt2"), "tag")
     left = run.ops[run.ops.backend.isna()]
-    assert (len(left), len(run.partitions)) == (155, 39)
+    assert counts(run) == plain_counts(*build("distilgpt2"), "xnnpack")
     assert "unknown" not in set(left.reason_kind)
     assert run.ops.line.notna().mean() >= 0.98
     assert sorted(run.causes.op_ids.sum()) == list(left.id)

@@ -13,9 +13,10 @@ import torch
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d
 from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.pass_base import ExportPass, PassResult
+from functorch.experimental import control_flow
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import explore, op_names, partitioner, plain_edge
+from support import Apply, explore, op_names, partitioner, plain_edge
 from torch import nn
 from torch._export import utils as export_utils
 from torch.fx import Graph, GraphModule
@@ -40,9 +41,7 @@ def tables(run):
     }
 
 
-def check_alike(folder, names, backends, shapes=None):
-    model, args = generated.model(names)
-    args = (torch.cat(args * 2),)
+def check_alike(folder, model, args, backends, shapes=None):
     arguments = {"backend": backends or "portable", "dynamic_shapes": shapes}
     quick = explore(model, args, pte=folder / "m.pte", **arguments)
     with pytest.MonkeyPatch.context() as patch:
@@ -53,17 +52,61 @@ def check_alike(folder, names, backends, shapes=None):
     assert tables(quick) == tables(slow)
 
 
+def generated_model(names):
+    model, args = generated.model(names)
+    return model, (torch.cat(args * 2),)
+
+
 @settings(max_examples=4)
 @given(generated.NAMES, st.sampled_from([["xnnpack"], ["vulkan"], []]))
 @example(["linear", "integer", "pool"], ["vulkan", "xnnpack"])
 def test_generated_models_get_the_same_pte_and_tables(tmp_path_factory, names, backends):
-    check_alike(tmp_path_factory.mktemp("pte"), names, backends)
+    check_alike(tmp_path_factory.mktemp("pte"), *generated_model(names), backends)
 
 
 @pytest.mark.both_pairs
 def test_so_does_one_with_a_dynamic_axis_and_fused_weights(tmp_path):
     shapes = ({0: torch.export.Dim("batch", max=8)},)
-    check_alike(tmp_path, ["conv", "batch_norm", "cumsum", "linear"], ["xnnpack"], shapes)
+    check_alike(
+        tmp_path, *generated_model(["conv", "batch_norm", "cumsum", "linear"]), ["xnnpack"], shapes
+    )
+
+
+class Cached(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = nn.Linear(3, 3).requires_grad_(False)
+        self.register_buffer("cache", torch.zeros(4, 3))
+
+    def forward(self, x, position):
+        self.cache.index_copy_(0, position, self.project(x))
+        return (x @ self.cache.T).softmax(-1) @ self.cache
+
+
+def branching(project, x):
+    x = project(x)
+    chosen = torch.cond(x.sum() > 0, lambda y: (y + y).relu(), lambda y: (y * y).sigmoid(), (x,))
+    return control_flow.map(lambda row: row.tanh() + 1, chosen)
+
+
+def attending(project, x):
+    heads = project(x).view(1, 2, 1, 3).transpose(1, 2)
+    mixed = nn.functional.scaled_dot_product_attention(heads, heads, heads, torch.zeros(2, 2))
+    return nn.functional.interpolate(mixed, scale_factor=2, mode="bilinear")
+
+
+@pytest.mark.parametrize(
+    ("model", "args", "backend"),
+    [
+        (Cached().eval(), (*X, torch.tensor([1, 2])), "xnnpack"),
+        (Cached().eval(), (*X, torch.tensor([1, 2])), "vulkan"),
+        (Apply(branching, nn.Linear(3, 3)), X, "xnnpack"),
+        (Apply(attending, nn.Linear(3, 3)), X, "xnnpack"),
+    ],
+    ids=["state", "state on vulkan", "control flow", "xnnpack's patterns"],
+)
+def test_so_do_models_with_state_control_flow_and_patterns(tmp_path, model, args, backend):
+    check_alike(tmp_path, model, args, [backend])
 
 
 @pytest.fixture
