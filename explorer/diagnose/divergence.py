@@ -150,10 +150,11 @@ class OpSearch:
         returned = user_outputs(self._edge)
         extra = [node for node in self._taps if node not in returned]
         try:
-            outputs = self._returning(extra, keep_outputs=True)
+            outputs = self._run(cutting.returning(self._edge, extra, keep_outputs=True))
         except Exception as error:
+            cause = error.__cause__ if isinstance(error, DidNotLower) else error
             obstacle = "The graph did not lower or run with its intermediates exposed"
-            return None, f"{obstacle} ({type(error.__cause__ or error).__name__})"
+            return None, f"{obstacle} ({type(cause).__name__})"
         if self._judge.agrees(outputs[: len(expected)], expected):
             return (
                 None,
@@ -217,13 +218,16 @@ class OpSearch:
         """The outputs of the program that ends at this node. Raises `RunFailed`."""
         self._case.budget.check()
         try:
-            return self._returning([node], keep_outputs=False)
+            cut = cutting.returning(self._edge, [node], keep_outputs=False)
+        except Exception:
+            raise _CutUnusable(node) from None
+        try:
+            return self._run(cut)
         except DidNotLower:
             raise _CutUnusable(node) from None
 
-    def _returning(self, taps: list[Node], *, keep_outputs: bool) -> list[Any]:
-        cut = cutting.returning(self._edge, taps, keep_outputs=keep_outputs)
-        variant = Variant({self._method: cut}, stores_state=self._stores_state)
+    def _run(self, edge: ExportedProgram) -> list[Any]:
+        variant = Variant({self._method: edge}, stores_state=self._stores_state)
         return self._case.run([(self._method, self._values)], variant)[0].outputs
 
 

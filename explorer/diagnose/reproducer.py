@@ -35,6 +35,7 @@ from explorer.util.tempfiles import temporary_folder
 _LOWERING_SECONDS = 300
 _SIGN_LENGTH = 50
 _ERRORS_NAME = re.compile(r"^\w+(?: \(0x\w+\))?: ")
+_RAISING_LINE = re.compile(r"^ +((?:assert|raise) .*)$", re.MULTILINE)
 # What upstream prints for the failures that have the explorer's own words.
 _SIGNS = {
     "wrong_numbers": "assert_close",
@@ -72,9 +73,10 @@ def why_unconfirmed(script: str, small: Record, timeout: float) -> str | None:
 
 
 def _sign(failure: Failure) -> str:
-    said = _ERRORS_NAME.sub("", failure.as_raised.partition("\n")[0])
-    # An `assert` with no message is known by its code.
-    said = re.sub(r"^`(.*)` in \w+$", r"\1", said)
+    headline = failure.as_raised.partition("\n")[0]
+    # An error with no message is described by its line of code, which any traceback prints too.
+    code = (line for line in _RAISING_LINE.findall(failure.traceback) if line in headline)
+    said = next(code, None) or _ERRORS_NAME.sub("", headline)
     return _SIGNS.get(failure.kind) or without_numbers(said)[:_SIGN_LENGTH]
 
 

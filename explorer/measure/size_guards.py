@@ -27,9 +27,11 @@ class BrokenGuard:
         guard = dataclasses.replace(self.guard, outcome="wrong")
         others = (each for each in record.size_guards if not _is_same(each, guard))
         _keep(record, (guard, *others))
-        where = f"At {short_path(guard.file)}:{guard.line}, e" if guard.file else "E"
+        lead = str(guard)
+        if guard.file:
+            lead = f"At {short_path(guard.file)}:{guard.line}, {lead[0].lower()}{lead[1:]}"
         return dataclasses.replace(
-            failure.restated(f"{where}{str(guard)[1:]}", "size_guard", None),
+            failure.restated(lead, "size_guard", None),
             op=None, op_id=None, module=None, partition=None, file=guard.file, line=guard.line,
         )  # fmt: skip
 

@@ -194,6 +194,8 @@ class Lowered(Contender):
         super().__init__(host)
         runtime()._unsafe_reset_threadpool(host.threads)
         self._runner = runner
+        self._steps: Sequence[MethodCall] = ()
+        self._in_sequence: dict[str, Callable[[Any], Any]] = {}
 
     def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
         return self._runner.load(methods)
@@ -205,6 +207,8 @@ class Lowered(Contender):
 
     def begin(self, steps: Sequence[MethodCall], lazily: bool) -> None:
         """Load the program once for all of these. A tensor that two of them take is one tensor."""
+        # A batch that failed has left its instance behind.
+        self._release()
         runner = self._runner
         load = runner.load_lazily if lazily and isinstance(runner, PteRunner) else runner.load
         self._steps, self._in_sequence = steps, load(dict(steps))
@@ -218,7 +222,13 @@ class Lowered(Contender):
         outputs = _copies(self._in_sequence[method](inputs))
         for place, value in zip(mutated, outputs, strict=False):
             inputs[place].copy_(value)
+        if number == len(self._steps) - 1:
+            self._release()
         return Result(outputs, list(map(_copied, inputs)))
+
+    def _release(self) -> None:
+        """Free the loaded methods and their weights, since the parent runs eager next."""
+        self._steps, self._in_sequence = (), {}
 
 
 class Interleaved:
