@@ -1,1 +1,1 @@
-"""Where a program runs."""
+"""Where a program runs: the `Device` interface, and the host that implements it."""

@@ -23,7 +23,7 @@ Samples = list[list[float]]
 
 @dataclass(frozen=True)
 class Result:
-    """What one call gave: its outputs, and its flat inputs as the call left them."""
+    """The outputs of one call, and its flat inputs as the call left them."""
 
     outputs: list[Any]
     inputs: list[Any]
@@ -58,7 +58,8 @@ class RunTimedOut(RunFailed):
 
     def __init__(self, seconds: float, output: str) -> None:
         message = (
-            f"It did not finish within {seconds:g} s and was stopped; `timeout` sets the limit."
+            f"The call did not finish within {seconds:g} s and was stopped; `timeout` sets the "
+            "limit."
         )
         super().__init__(message, output, died=True)
         self.seconds = seconds
@@ -109,7 +110,7 @@ class Timed(Protocol):
     """A program or an eager model on a device, ready to be timed. Requests raise `RunFailed`."""
 
     def warm_up(self, calls: Sequence[MethodCall], seconds: float, *, has_state: bool) -> WarmUp:
-        """Load it, and repeat these calls for `seconds`. They are the calls that `time` times.
+        """Load the model, and repeat these calls for `seconds`. `time` then times the same calls.
 
         A model that `has_state` is loaded again whenever a call fails, since its cache may be full.
         """
@@ -118,7 +119,7 @@ class Timed(Protocol):
         """Repeat the calls for `seconds`: at least once, and at most `most` times."""
 
     def most_on_one_load(self) -> int:
-        """The longest run of repeats so far that needed no new load."""
+        """The most repeats so far that ran in a row without a reload."""
 
     def gpu_activity_ms(self) -> float:
         """The summed time of the calls' CUDA kernels and copies, with the L2 cache flushed."""
@@ -128,15 +129,17 @@ class Loaded(Timed, Protocol):
     """A program on a device."""
 
     def registered(self) -> Registered:
-        """What the runtime has, once the program's libraries are loaded."""
+        """The runtime's backends and kernels, once the program's libraries are loaded."""
 
     def check_loads(self, method: str) -> None:
-        """Load one method, and do not call it."""
+        """Load one method without calling it. Raises `RunFailed` if it does not load."""
 
     def run(self, calls: Sequence[MethodCall], *, lazily: bool = True) -> list[Result]:
-        """Make these calls in order, on one fresh load. A tensor in two calls is one tensor.
+        """Make these calls in order, on one fresh load of the program.
 
-        Each method is loaded at its first call, as an app's `Module` does; or else all at once.
+        A tensor that several calls take carries what earlier calls wrote to it. With `lazily`, each
+        method is loaded at its first call, as an app's `Module` does; otherwise all are loaded
+        first.
         """
 
     def trace(self, calls: Sequence[MethodCall]) -> Any:
@@ -147,7 +150,10 @@ class Loaded(Timed, Protocol):
 
 
 class Device(Protocol):
-    """Where programs run and are timed. Close it to free what it holds."""
+    """A place where programs run and are timed. Close it to free what it holds.
+
+    A *slot* is a named place for one program or model, so that several can be timed in turn.
+    """
 
     @property
     def threads(self) -> int:
@@ -157,7 +163,7 @@ class Device(Protocol):
         """Begin any slow set-up in the background. With `timed`, `model` will be timed in eager."""
 
     def wait_until_idle(self) -> None:
-        """Wait for that set-up to end, since it would disturb a timing."""
+        """Wait for the background set-up to end, since it would disturb a timing."""
 
     def load(self, program: "ProgramFiles", slot: str = "program") -> Loaded:
         """Put a program on the device, in place of any other in this slot.
@@ -184,4 +190,4 @@ class Device(Protocol):
         """Measure the device's peak arithmetic and memory bandwidth."""
 
     def close(self) -> None:
-        """End everything that it started."""
+        """End every process that the device started."""

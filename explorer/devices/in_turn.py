@@ -1,6 +1,6 @@
-"""Times several things in turn. Imported in the child, so it stays light.
+"""Times several things in alternating rounds. Child processes import it, so it stays light.
 
-Separate runs of one program differ by up to half. Successive turns meet the same machine.
+Separate runs of one program differ by up to half, while successive turns meet the same load.
 """
 
 import time
@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 _Turn = TypeVar("_Turn")
-# An open question gets this many times the time that was spent on it, at most.
+# An unsettled result gets extra rounds for at most this many times the time already spent.
 _OVERTIME = 2
-# Asking after every round would settle some questions by chance.
+# Testing after every round would settle some results by chance.
 _ROUNDS_BETWEEN_LOOKS = 5
 
 
@@ -29,13 +29,16 @@ def in_turn(
     rounds: Rounds,
     is_settled: Callable[[list[list[_Turn]]], bool] = lambda _: True,
 ) -> list[list[_Turn]]:
-    """What each turn gave in each round. More rounds follow while the result is not settled."""
+    """Call each of `turns` once a round, and return each one's results by round.
+
+    Extra rounds follow, for a limited time, until `is_settled` accepts the results.
+    """
     results: list[list[_Turn]] = [[] for _ in turns]
     started = time.perf_counter()
 
     def add_rounds(count: int) -> None:
         for number in range(len(results[0]), len(results[0]) + count):
-            # Each goes first in its turn.
+            # The order rotates, so that none always goes first.
             for at in ((number + place) % len(turns) for place in range(len(turns))):
                 results[at].append(turns[at]())
 

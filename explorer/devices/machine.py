@@ -18,9 +18,13 @@ import psutil
 from explorer.record.run import Record
 from explorer.util.tempfiles import temp_root
 
+# The torch release that each supported ExecuTorch release is built against.
+PAIRS = {"1.5": "2.14", "1.6": "2.15"}
+_warned: set[str] = set()
+
 
 class OtherLoad:
-    """Measures from when it is made."""
+    """Measures how busy other programs keep this machine, from the moment that it is made."""
 
     def __init__(self) -> None:
         self._started = time.monotonic()
@@ -43,7 +47,10 @@ def _others_cpu_seconds() -> float:
 
 
 class MachineLock:
-    """Shared while inside `with`. The system drops it if the process dies."""
+    """A file lock that lets one of a user's explorer processes time a model undisturbed.
+
+    Each process holds it shared inside `with`. The system releases it if the process dies.
+    """
 
     def __enter__(self) -> "MachineLock":
         path = temp_root() / f"executorch-explorer-{os.getuid()}.lock"
@@ -56,6 +63,7 @@ class MachineLock:
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
+        """Wait until no other process holds the lock, and hold it exclusively for the block."""
         fcntl.flock(self._file, fcntl.LOCK_UN)
         fcntl.flock(self._file, fcntl.LOCK_EX)
         try:
@@ -64,12 +72,8 @@ class MachineLock:
             fcntl.flock(self._file, fcntl.LOCK_SH)
 
 
-# The torch release that each supported ExecuTorch release is built against.
-PAIRS = {"1.5": "2.14", "1.6": "2.15"}
-_warned: set[str] = set()
-
-
 def version(distribution: str) -> str:
+    """An installed distribution's version, or an empty string if it is not installed."""
     try:
         return importlib.metadata.version(distribution)
     except importlib.metadata.PackageNotFoundError:
@@ -77,11 +81,13 @@ def version(distribution: str) -> str:
 
 
 def versions() -> dict[str, str]:
+    """The versions of the explorer, ExecuTorch, torch and Python."""
     found = {name: version(name) for name in ("executorch-explorer", "executorch", "torch")}
     return {**found, "python": platform.python_version()}
 
 
 def describe() -> dict[str, str]:
+    """This machine's system, processor and core count, with an id derived from them."""
     hardware = {
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": _cpu_name(),
@@ -91,7 +97,7 @@ def describe() -> dict[str, str]:
 
 
 def _cpu_name() -> str:
-    """Linux on Arm gives a part number in place of a name."""
+    """The processor's name. Linux on Arm gives only a part number."""
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     found = re.search(r"^(?:model name|CPU part)\s*: (.*)$", text, re.MULTILINE)
@@ -105,6 +111,8 @@ def new_record(title: str) -> Record:
 
 
 def pair_problem(executorch: str, torch: str) -> str | None:
+    """Why this pair of ExecuTorch and torch versions is not supported, or None if it is."""
+
     def series(text: str) -> str:
         return ".".join(text.split(".")[:2])
 
@@ -122,6 +130,7 @@ def pair_problem(executorch: str, torch: str) -> str | None:
 
 
 def warn_about_pair() -> None:
+    """Warn, once for each process, if the installed ExecuTorch and torch are not supported."""
     problem = pair_problem(version("executorch"), version("torch"))
     if problem and problem not in _warned:
         _warned.add(problem)

@@ -15,7 +15,7 @@ from explorer.fx.programs import is_shared, mutated_inputs, placeholders
 from explorer.recipe.recipe import QUANTIZED_KERNELS
 from explorer.record.program import PTE
 
-# What registers the kernels of each namespace that the runtime does not start with.
+# The modules that register the kernels of each namespace that the runtime does not start with.
 _KERNELS = {
     "quantized_decomposed": QUANTIZED_KERNELS,
     "llama": (QUANTIZED_KERNELS[0], "executorch.extension.llm.custom_ops.custom_ops"),
@@ -75,7 +75,7 @@ def write(manager: Any, parent: Path) -> ProgramFiles:
 
 
 def modules_for(kernels: Iterable[str], backends: Iterable[Backend]) -> tuple[str, ...]:
-    """What a child imports to run these kernels and backends, as an app links their libraries."""
+    """The Python modules that register these kernels and backends with the runtime."""
     namespaces = sorted({re.split(r"::|\.", name)[0] for name in kernels})
     libraries = (module for each in namespaces for module in _KERNELS.get(each, ()))
     return (*libraries, *(module for each in backends for module in each.runtime_modules))

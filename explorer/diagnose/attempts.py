@@ -1,4 +1,4 @@
-"""Side lowerings that show whether a failure is still there."""
+"""Lowers fragments and variants of a failed run, to see whether the failure remains."""
 
 import dataclasses
 import difflib
@@ -22,11 +22,11 @@ _LEAST_LIKENESS, _GIST = 0.75, 160
 
 
 class Attempts:
-    """Lowers other programs as a run lowered its own, as far as the stage in which it failed.
+    """Lowers other programs as a run lowered its own, to see whether they fail in the same way.
 
     Attributes:
-        recipe: The run's, for programs that are already rewritten and quantised.
-        made: How many have been made.
+        recipe: The run's recipe, for programs that are already rewritten and quantised.
+        made: How many lowerings have been made.
     """
 
     def __init__(self, case: Case, failure: Failure) -> None:
@@ -39,7 +39,10 @@ class Attempts:
         self.recipe = dataclasses.replace(recipe, quantizing=None, rewrites=(), modules=modules)
 
     def on_whole(self, recipe: Recipe) -> Record:
-        """With the searches that place a failure in the runtime, and through to any later one."""
+        """Lower the whole model with this recipe, and verify it if the run got that far.
+
+        The usual searches place any failure that it meets in the runtime.
+        """
         case = self._case
         workload = case.workload.variant(
             module=None, programs=case.artefacts.programs, reference=None, steps=()
@@ -54,7 +57,11 @@ class Attempts:
         own: Collection[str] | None = None,
         recipe: Recipe | None = None,
     ) -> Record:
-        """`own` names the tensors that keep their real values; by default, all do."""
+        """Lower a fragment as far as the stage in which the run failed.
+
+        `own` names the tensors that keep their real values, and the rest are random. By default all
+        keep them.
+        """
 
         def written(name: str, tensor: torch.Tensor) -> str:
             is_real = own is None or name in own
@@ -66,15 +73,14 @@ class Attempts:
             with silenced():
                 exec(text, names)
         except Exception:
-            # These calls make no model by themselves, which says nothing of the failure.
+            # The fragment does not export by itself, which says nothing of the failure.
             return Record()
-        others = [names["inputs"]] if "example" in names else []
-        workload = Workload({method: names["program"]}, check_inputs=others)
         # Upstream checks its tagging only after the backends have run.
         until = "codegen" if self._failure.stage == "tag" else self._failure.stage
-        return self._lowered(workload, recipe or self.recipe, until, 0)
+        return self._lowered(workload_in(names, method), recipe or self.recipe, until, 0)
 
     def fails_alike(self, record: Record) -> bool:
+        """Whether this record's failure is the same error as the run's, at the same kind of op."""
         own, other = self._failure, record.failure
         if other is None or not is_same_error(own, other):
             return False
@@ -88,8 +94,14 @@ class Attempts:
         return self._case.lower(workload, recipe, until, settings)
 
 
+def workload_in(names: dict[str, Any], method: str) -> Workload:
+    """The workload that a fragment's code defined when it ran with these globals."""
+    others = [names["inputs"]] if "example" in names else []
+    return Workload({method: names["program"]}, check_inputs=others)
+
+
 def for_an_experiment(settings: Settings, search_seconds: float, generated_inputs: int) -> Settings:
-    """The run's settings with these limits, and with no metric, which is for the whole model."""
+    """The run's settings with these limits, and without its metric, which needs the whole model."""
     return dataclasses.replace(
         settings,
         search_seconds=search_seconds,
@@ -100,18 +112,20 @@ def for_an_experiment(settings: Settings, search_seconds: float, generated_input
 
 
 def is_same_error(one: Failure, other: Failure) -> bool:
+    """Whether two failures have the same stage and kind, and nearly the same error message."""
     if (one.stage, one.kind) != (other.stage, other.kind):
         return False
-    # These have the explorer's own words. Which pass is wrong is found only by a search.
+    # Other kinds are worded by the explorer, and their step is known only after a search.
     if one.kind != "error":
         return True
-    likeness = difflib.SequenceMatcher(None, gist(one), gist(other), autojunk=False).ratio()
+    likeness = difflib.SequenceMatcher(None, _gist(one), _gist(other), autojunk=False).ratio()
     return one.step == other.step and likeness >= _LEAST_LIKENESS
 
 
-def gist(failure: Failure) -> str:
+def _gist(failure: Failure) -> str:
     return without_numbers(failure.as_raised.partition("\n")[0])[:_GIST]
 
 
 def without_numbers(text: str) -> str:
+    """The text without numbers, addresses or extra spaces, so that two errors can be compared."""
     return " ".join(re.sub(r"0x[0-9a-f]+|_?\d+", "", text).split())

@@ -1,4 +1,4 @@
-"""A failed run, with the two functions by which it is experimented on: to lower, and to run."""
+"""A failed run, with the two functions that experiments on it use: one to lower, one to run."""
 
 import time
 from collections.abc import Sequence
@@ -21,18 +21,20 @@ class OutOfTime(Exception):
 
 
 class Budget:
-    """`search_seconds`, counted from when a search first asks."""
+    """The time limit that a run's searches share. It starts when a search first checks it."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._deadline: float | None = None
 
     def has_time(self) -> bool:
+        """Whether any time is left."""
         if self._deadline is None:
             self._deadline = time.monotonic() + self.seconds
         return time.monotonic() < self._deadline
 
     def check(self) -> None:
+        """Raise `OutOfTime` if no time is left."""
         if not self.has_time():
             raise OutOfTime
 
@@ -61,8 +63,8 @@ class Case:
     """The run that is being diagnosed.
 
     Attributes:
-        model: What its outputs must match.
-        budget: The time that all of its searches share.
+        model: The eager model that the program's outputs must match.
+        budget: The time that all of the run's searches share.
     """
 
     observation: Observation

@@ -1,4 +1,4 @@
-"""Gives a lowering's failure its place, its cause, and a fix that was tried."""
+"""Finds where and why a lowering failed, and tries `keep_on_cpu` as a fix."""
 
 from explorer.capture.hooks import observing
 from explorer.capture.log_capture import silenced
@@ -10,7 +10,7 @@ from explorer.recipe import fixes
 from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu, op_to_keep
 from explorer.record.run import Failure, Record
 
-# More calls than this, left when the time ran out, are not yet a place.
+# If the time runs out with more ops left than this, the failure is not placed at any of them.
 _FEW_CALLS = 5
 _MOST_KINDS_KEPT = 4
 
@@ -38,17 +38,20 @@ def diagnose(case: Case) -> None:
                 record.revise_failure(_at_fewest_calls(record, failure))
         _explain(case)
         if searches and failure.kind == "error":
-            with observing(record, failure.stage, "A trial of the fix"):
+            with observing(record, failure.stage, "The test of the keep_on_cpu fix"):
                 _try_keeping_on_cpu(case, Attempts(case, failure), failure)
 
 
 def _has_no_place(failure: Failure) -> bool:
-    """Wrong numbers in a runtime have had a search of their own."""
+    """Whether the failure needs the graph cut down to find its op.
+
+    Wrong numbers do not, unless a pass is to blame, since they have had their own search.
+    """
     return failure.op is None and (failure.kind == "error" or failure.cause == "faulty_pass")
 
 
 def _at_fewest_calls(record: Record, failure: Failure) -> Failure:
-    """At the last of them, which is where they meet."""
+    """The failure placed at the last op of the smallest failing fragment, if that is small."""
     found = record.reduction
     if found and found.aten_ids and (found.finished or len(found.aten_ids) <= _FEW_CALLS):
         return record.failure_at_call(failure, found.aten_ids[-1])
@@ -56,17 +59,21 @@ def _at_fewest_calls(record: Record, failure: Failure) -> Failure:
 
 
 def _explain(case: Case) -> None:
+    """Add what the backends and the known error families say about the failure."""
     record = case.record
     assert record.failure is not None
     for backend in case.recipe.backends:
-        with observing(record, record.failure.stage, f"What {backend.name} knows of it"):
+        with observing(record, record.failure.stage, f"The explanation from {backend.name}"):
             known = backend.known_fault(record, record.failure)
             record.revise_failure(known or backend.explain_failure(record.failure))
     record.revise_failure(families.explained(record.failure))
 
 
 def _try_keeping_on_cpu(case: Case, attempts: Attempts, failure: Failure) -> None:
-    """Where the error only moves to an op of another kind, that kind is kept there too."""
+    """Lower again with the failing op not delegated, and record whether that helps.
+
+    If the error only moves to an op of another kind, that kind is left out of the delegate too.
+    """
     record = case.record
     kept: list[str] = []
     op = op_to_keep(case.recipe, record)
@@ -77,9 +84,9 @@ def _try_keeping_on_cpu(case: Case, attempts: Attempts, failure: Failure) -> Non
         kept.append(op)
         fix = str(KeepOnCpu(",".join(kept)))
         case.stages.begin(failure.stage, f"trying {fix}")
-        trial = attempts.on_whole(fixes.applied(attempts.recipe, [fix]))
-        if trial.failure is None or not is_same_error(failure, trial.failure):
-            record.tried_fixes[fix] = "fails otherwise" if trial.failure else "cures"
+        attempt = attempts.on_whole(fixes.applied(attempts.recipe, [fix]))
+        if attempt.failure is None or not is_same_error(failure, attempt.failure):
+            record.tried_fixes[fix] = "fails otherwise" if attempt.failure else "cures"
             return
         record.tried_fixes[fix] = "fails alike"
-        op = op_to_keep(case.recipe, trial)
+        op = op_to_keep(case.recipe, attempt)

@@ -34,9 +34,9 @@ class _CutUnusable(Exception):
 
 
 class OpSearch:
-    """A search in one method, on one input.
+    """Searches one method, on one input, for the first op that fails or is wrong.
 
-    A *tap* is a value that can be made an output, and so be compared with eager's.
+    A *tap* is an intermediate value that can be made an output, and so be compared with eager's.
 
     Args:
         with_state: The method's edge program, with the state that some earlier calls left.
@@ -58,7 +58,7 @@ class OpSearch:
         self._probes: dict[Node, Probe] = {}
 
     def first_failing(self) -> int | None:
-        """For a program that does not run: the op at which a shortened one stops running."""
+        """The id of the op at which a program stops running, found by cutting its graph short."""
 
         def fails(node: Node) -> bool:
             try:
@@ -76,7 +76,7 @@ class OpSearch:
     def first_wrong(
         self, judge: Judge, expected: list[Any], wrong_undelegated: bool | None
     ) -> Divergence:
-        """For a program whose outputs are not the `expected` ones."""
+        """Find the first wrong op of a program whose outputs are not the `expected` ones."""
         self._judge = judge
         self._taps = [node for node in self._taps if not self._judge.cannot_compare(node)]
         self._judge.also_judge(self._taps)
@@ -113,7 +113,7 @@ class OpSearch:
         return how, found, f"{where} is the first op that is wrong{when}.{remark}"
 
     def _wrong_before_lowering(self, expected: list[Any]) -> tuple[SearchMethod, Node | None, str]:
-        """The edge graph is wrong even in eager mode: find the earliest graph that is."""
+        """Find the earliest graph that is wrong, given that the edge graph is wrong in eager."""
         exported = self._case.model.programs[self._method]
         rewritten = self._case.artefacts.programs[self._method]
         values = self._all_values(exported)
@@ -132,7 +132,7 @@ class OpSearch:
         return "probe", found, f"{where} is already wrong in the edge graph: {cause}"
 
     def _first_unlike(self, aten: ExportedProgram, values: dict[Node, Any]) -> Node | None:
-        """The first tap that ends an ATen call's pieces, and differs from that call's value."""
+        """The first tap that ends an ATen call's decomposition and differs from its value."""
         calls = (node for _, node in nodes.walk(aten.graph_module) if nodes.is_op(node))
         ids = (call.id for call in self._record.aten if call.method == self._method)
         by_id: dict[int | None, Any] = dict(zip(ids, map(values.get, calls), strict=True))
@@ -172,7 +172,10 @@ class OpSearch:
         return not self._probe(node, outputs[-1], self._in_eager[node])
 
     def _bisect(self, test: Callable[[Node], bool]) -> Node | None:
-        """A tap that is bad while all that it reads is good. Unusable cuts are passed over."""
+        """Find a tap that fails the test while all that it reads pass.
+
+        Unusable cuts are skipped.
+        """
         is_bad, taps = functools.cache(test), list(self._taps)
         while True:
             try:
@@ -181,7 +184,10 @@ class OpSearch:
                 taps.remove(unusable.node)
 
     def _can_tap(self, node: Node) -> bool:
-        """Exposing a weight or a quantised value would break the pattern that a backend matches."""
+        """Whether a node can be made an output without breaking a pattern that a backend matches.
+
+        Weights and quantised values cannot.
+        """
         op_id = marks.op_id(nodes.producer(node))
         is_tensor = isinstance(node.meta.get("val"), torch.Tensor)
         if node.op != "call_function" or op_id is None or not is_tensor:

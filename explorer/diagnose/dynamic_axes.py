@@ -1,4 +1,4 @@
-"""An export that fails on a dynamic axis: which declaration or example would pass."""
+"""Explains an export that fails on a dynamic axis, and finds a `Dim` or an example that passes."""
 
 import re
 from collections.abc import Callable
@@ -23,7 +23,10 @@ _SUGGESTED = re.compile(r"^\s*(\w+ = .*)$", re.MULTILINE)
 
 
 def explained(failure: Failure, workload: Workload, export: Export) -> Failure | None:
-    """`export` tries another form of the workload."""
+    """The failure with its cause and tested advice, or None if no dynamic axis is the cause.
+
+    `export` exports a changed copy of the workload.
+    """
     raised = failure.as_raised
     if _OF_ONE.search(raised) and (found := _example_of_one(failure, workload, export)):
         return found
@@ -36,19 +39,19 @@ def explained(failure: Failure, workload: Workload, export: Export) -> Failure |
 
 
 def _example_of_one(failure: Failure, workload: Workload, export: Export) -> Failure | None:
-    """None where the model fixes the axis whatever the example is."""
+    """The failure blamed on an example of length 1, or None if a longer one is specialised too."""
     doubled = _with_axes_doubled(workload)
-    trial = export(doubled).failure
-    if trial and (SPECIALISED.search(trial.message) or doubled.error_on_example()):
+    attempt = export(doubled).failure
+    if attempt and (SPECIALISED.search(attempt.message) or doubled.error_on_example()):
         return None
-    lead = "The example has length 1 on an axis that is marked dynamic, and export fixes those."
+    lead = "The example has length 1 on a dynamic axis, and export makes such an axis static."
     advice = "Give an example with 2 or more on that axis; the program can still be given 1."
-    tried = f" Tried with 2, export stops at: {trial.headline}" if trial else " Tried: 2 exports."
-    return failure.restated(lead, "example_of_one", Suggestion(advice + tried))
+    outcome = f"export then stops at: {attempt.headline}" if attempt else "the model exports."
+    return failure.restated(lead, "example_of_one", Suggestion(f"{advice} Tried with 2: {outcome}"))
 
 
 def _with_axes_doubled(workload: Workload) -> Workload:
-    """The example, repeated along each dynamic axis that has length 1."""
+    """The workload with its example repeated along each dynamic axis that has length 1."""
     (args, kwargs), shapes = workload.examples["forward"], _declared(workload)
     inputs = upstream._combine_args(workload.module, args, kwargs)  # type: ignore[arg-type]
     repeats: dict[int, list[int]] = {}
@@ -82,6 +85,7 @@ def _is_dynamic(dim: Any) -> bool:
 
 
 def _rule(raised: str) -> str:
+    """Words for the constraint that the model puts on its sizes, from torch's error."""
     if match := _EQUAL.search(raised):
         names = f"`{match[2]}` and `{match[1]}`"
         return f"The model needs {names} to be {match[3]}, and they are declared as independent."
@@ -95,7 +99,7 @@ def _rule(raised: str) -> str:
 
 
 def _other_dims(raised: str, workload: Workload, export: Export) -> Suggestion:
-    """Upstream's suggestion where it exports, and otherwise letting export find the rule."""
+    """Advise the `Dim`s that torch suggests if they export, or else `Dim.AUTO` if that does."""
     shapes, otherwise = _declared(workload), "write this line so that it takes any size"
     if dims := _SUGGESTED.findall(raised.partition("Suggested fixes:")[2].partition("\n\n")[0]):
         suggested = "\n".join(("Suggested fixes:", *dims))

@@ -17,55 +17,14 @@ from explorer.record.run import Failure, Record
 from explorer.sources.eager import EagerModel
 from explorer.sources.workload import Workload
 
-_MEND_IT = Suggestion("Make the model run on the example first: check its shapes and dtypes.")
-
-
-def _own_error(failure: Failure, workload: Workload) -> Failure | None:
-    """The failure as the model's own, if the model does not run on its example."""
-    if (said := workload.error_on_example()) is None:
-        return None
-    return failure.restated(
-        f"The model fails on the example in eager mode too: {said}", "fails_in_eager", _MEND_IT
-    )
-
-
-def _at_the_models_edge(record: Record, failure: Failure, workload: Workload) -> Failure:
-    """An output that cannot be flattened, at its `return`; such an input, at `forward`."""
-    assert workload.module is not None
-    if " in output" in failure.as_raised:
-        return exporting.at_frame(record, failure, _returning_line(workload))
-    code = getattr(inspect.unwrap(workload.module.forward), "__code__", None)
-    if code is None or source.in_library(code.co_filename):
-        return failure
-    frame = Frame(code.co_filename, code.co_firstlineno, code.co_name)
-    return exporting.at_frame(record, failure, frame)
-
-
-def _returning_line(workload: Workload) -> Frame | None:
-    """The first line to return the very object that the model's callers only pass on."""
-    if sys.getprofile() is not None:  # A profiler owns the slot, and cannot be put back.
-        return None
-    latest: list[tuple[Any, Frame]] = []
-
-    def returned(frame: FrameType, event: str, value: Any) -> None:
-        file = frame.f_code.co_filename
-        is_models = not source.in_library(file) and not file.startswith(source.PACKAGE_FOLDER)
-        if event == "return" and is_models and not (latest and latest[0][0] is value):
-            latest[:] = [(value, Frame(file, frame.f_lineno, frame.f_code.co_name))]
-
-    sys.setprofile(returned)
-    try:
-        EagerModel(workload.module, {}).outputs("forward", workload.examples["forward"])
-    finally:
-        sys.setprofile(None)
-    return latest[0][1] if latest else None
-
-
+_RUN_IN_EAGER_FIRST = Suggestion(
+    "Make the model run on the example first: check its shapes and dtypes."
+)
 _WITHOUT_CACHE = Suggestion(
     'Set `model.config.use_cache = False`. To keep a cache, `explore("hf:NAME")` sets up '
     "transformers' static one."
 )
-# For the other families, no other way to export is a cure.
+# Another way to export cannot help with the other families of errors.
 _WORTH_ANOTHER_WAY = (None, "not_flattened", "untraceable")
 
 
@@ -78,7 +37,7 @@ def explained(case: Case) -> Failure | None:
         case.stages.progress(record, "trying another way to export")
         return case.lower(other, its_recipe, until, case.settings)
 
-    # With quantisation, a failure after export may be of its making.
+    # A failure after export may come from quantisation, which these attempts leave out.
     if case.recipe.quantizing and record.stage("export").status == "ok":
         return None
     if workload.module is None or not failure or failure.stage not in ("export", "decompose"):
@@ -92,7 +51,7 @@ def explained(case: Case) -> Failure | None:
         if found := found or (None if cause else _own_error(failure, workload)):
             return found
     if cause == "not_flattened":
-        failure = _at_the_models_edge(record, failure, workload)
+        failure = _at_model_boundary(record, failure, workload)
     if cause in _WORTH_ANOTHER_WAY:
         for other, its_recipe, lead, advice in _other_ways(workload, recipe):
             if run(other, its_recipe, "decompose").stage("decompose").status == "ok":
@@ -105,11 +64,12 @@ def explained(case: Case) -> Failure | None:
 def _other_ways(
     workload: Workload, recipe: Recipe
 ) -> Iterator[tuple[Workload, Recipe, str, Suggestion]]:
+    """Each other way to export, with the explanation and the advice to give if it works."""
     if without := _without_cache(workload):
-        lead = "It fails only with `use_cache` on: tried with that off, it exports and decomposes."
+        lead = "The model fails only with `use_cache` on: with that off, it exports and decomposes."
         yield without, recipe, lead, _WITHOUT_CACHE
     was, other = bool(recipe.strict), not recipe.strict
-    lead = f"It fails only with strict={was}: tried with strict={other}, it exports and decomposes."
+    lead = f"The model fails only with strict={was}: with strict={other} it exports and decomposes."
     advice = Suggestion(f"Pass `strict={other}`, to `explore` or to `torch.export.export`.")
     yield workload.variant(), dataclasses.replace(recipe, strict=other), lead, advice
 
@@ -133,3 +93,46 @@ def _without_cache(workload: Workload) -> Workload | None:
 def _caching_configs(model: Any) -> list[Any]:
     configs = (getattr(module, "config", None) for module in model.modules())
     return [each for each in configs if getattr(each, "use_cache", None) is True]
+
+
+def _own_error(failure: Failure, workload: Workload) -> Failure | None:
+    """The failure blamed on the model itself, if it does not run on its example in eager."""
+    if (said := workload.error_on_example()) is None:
+        return None
+    return failure.restated(
+        f"The model fails on the example in eager mode too: {said}",
+        "fails_in_eager",
+        _RUN_IN_EAGER_FIRST,
+    )
+
+
+def _at_model_boundary(record: Record, failure: Failure, workload: Workload) -> Failure:
+    """Place a failure to flatten: an output's at its `return`, and an input's at `forward`."""
+    assert workload.module is not None
+    if " in output" in failure.as_raised:
+        return exporting.at_frame(record, failure, _returning_line(workload))
+    code = getattr(inspect.unwrap(workload.module.forward), "__code__", None)
+    if code is None or source.in_library(code.co_filename):
+        return failure
+    frame = Frame(code.co_filename, code.co_firstlineno, code.co_name)
+    return exporting.at_frame(record, failure, frame)
+
+
+def _returning_line(workload: Workload) -> Frame | None:
+    """The innermost line that returns the object which ends up as the model's output."""
+    if sys.getprofile() is not None:  # A profiler owns the slot, and cannot be put back.
+        return None
+    latest: list[tuple[Any, Frame]] = []
+
+    def returned(frame: FrameType, event: str, value: Any) -> None:
+        file = frame.f_code.co_filename
+        is_models = not source.in_library(file) and not file.startswith(source.PACKAGE_FOLDER)
+        if event == "return" and is_models and not (latest and latest[0][0] is value):
+            latest[:] = [(value, Frame(file, frame.f_lineno, frame.f_code.co_name))]
+
+    sys.setprofile(returned)
+    try:
+        EagerModel(workload.module, {}).outputs("forward", workload.examples["forward"])
+    finally:
+        sys.setprofile(None)
+    return latest[0][1] if latest else None

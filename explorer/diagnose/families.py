@@ -1,4 +1,7 @@
-"""The families of errors that torch.export, ExecuTorch's verifier, emitter and runtime raise."""
+"""Recognises common errors of torch.export and ExecuTorch, and explains each in plain words.
+
+The patterns match upstream's messages, and never the explorer's own.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,13 +12,13 @@ from explorer.util import units
 
 
 @dataclass(frozen=True)
-class Family:
-    """Errors that have one cause and one cure.
+class _Family:
+    """Errors that share one cause and one piece of advice.
 
     Attributes:
-        pattern: Found in upstream's message.
-        lead, advice: They may hold the pattern's named groups, and `{op}`, the failure's op. A
-            group called `op` names it instead.
+        pattern: A regular expression to search for in upstream's message.
+        lead: The explanation. It may use the pattern's named groups, and `{op}`, which is the
+            failure's op unless a group has that name.
     """
 
     cause: FailureCause
@@ -25,7 +28,7 @@ class Family:
 
 
 _IN_EXPORT = (
-    Family(
+    _Family(
         "data_dependent",
         r"data-dependent expression.*Size-like symbols: u\d",
         "This line needs a size while it is traced, and that size depends on the values in a "
@@ -34,7 +37,7 @@ _IN_EXPORT = (
         "always holds before this line, as in `torch._check(kept.shape[0] > 2)`, and use "
         "`.shape[0]`, not `len`.",
     ),
-    Family(
+    _Family(
         "data_dependent",
         # A guard that compares the value is a branch, which is the next family.
         r"data-dependent expression (?!Eq\(|Ne\()[^<>\n]*?zuf\d[^<>\n]*? \(unhinted|"
@@ -44,7 +47,7 @@ _IN_EXPORT = (
         "Keep it a tensor: use torch's functions in place of `math`, `int` and `float`. For a "
         "loop or a slice, run to the largest count and mask the rest.",
     ),
-    Family(
+    _Family(
         "data_dependent",
         r"data-dependent expression|Data-dependent (?:branching|jump|assertion)",
         "What this line does depends on the values in a tensor, and export records only one path.",
@@ -52,40 +55,40 @@ _IN_EXPORT = (
         "For a loop, use a fixed count or `torch.while_loop`. If one side always holds, say so "
         "with `torch._check`.",
     ),
-    Family(
+    _Family(
         "data_dependent",
         r"merging two branches' output in torch\.cond|[Ee]xpected (?:true_fn|branches).*same",
         "The two branches of `torch.cond` differ in what they return.",
         "Return the same number of tensors from both, with the same dtypes and ranks.",
     ),
-    Family(
+    _Family(
         "violated_dim",
         r"(?P<size>\d+) not in range \[(?P<low>\d+), (?P<high>\w+)\]",
         "The example has an axis of length {size}, and its `Dim` allows {low} to {high}.",
         "Give an example within that range, or widen the `Dim` with `min=` or `max=`.",
     ),
-    Family(
+    _Family(
         "bad_dynamic_shapes",
         r"mismatch between the structure of|top-level keys must be the arg names|"
         r"specified at `dynamic_shapes|Cannot represent dynamic shape",
-        "`dynamic_shapes` is not laid out as the inputs are.",
+        "`dynamic_shapes` does not have the same structure as the inputs.",
         "Give one entry for each input, in order or by name: a dict from axis to `Dim` for a "
         "tensor, and None for anything fixed. `torch.export.ShapesCollection` does the layout.",
     ),
-    Family(
+    _Family(
         "bad_dynamic_shapes",
         r"Found different definitions .* for the same symbolic dimension",
         "Two `Dim`s have one name and different ranges.",
         "Make one `Dim` and use it for both axes, or give them different names.",
     ),
-    Family(
+    _Family(
         "not_flattened",
         r"Found <class '(?:[^']*\.)?(?P<kind>\w+)'> in output",
         "The model returns a `{kind}`, which export cannot take apart into tensors.",
         "Return its tensors in a tuple or a dict, or register the class with "
         "`torch.export.register_dataclass` or `torch.utils._pytree.register_pytree_node`.",
     ),
-    Family(
+    _Family(
         "not_flattened",
         r"(?:Unsupported input type|one of the inputs with type) "
         r"<class '(?:[^']*\.)?(?P<kind>\w+)'",
@@ -93,33 +96,33 @@ _IN_EXPORT = (
         "Pass its tensors as arguments, or register the class with "
         "`torch.export.register_dataclass` or `torch.utils._pytree.register_pytree_node`.",
     ),
-    Family(
+    _Family(
         "untraceable",
         r"\.numpy\(\) is not supported|Can't call numpy\(\)|Cannot access data pointer",
         "This line hands a tensor to NumPy or to other code outside torch, which export cannot "
         "follow.",
         "Write it with torch's ops, or wrap it as a custom op with `torch.library.custom_op`.",
     ),
-    Family(
+    _Family(
         "untraceable",
         r"Exporting a ScriptModule is not supported",
         "The model is a TorchScript module, which export cannot trace.",
         "Export the `nn.Module` that it was scripted or traced from.",
     ),
-    Family(
+    _Family(
         "untraceable",
         r"Constant (?P<name>\S+) is mutated in the forward method",
         "The model writes to the tensor `{name}`, which is a plain attribute.",
         "Register it with `register_buffer`.",
     ),
-    Family(
+    _Family(
         "untraceable",
         r"no fake impl registered for|register(?:ed)? (?:a|an) (?:fake impl|abstract impl)",
         "This line calls a custom op whose output shapes export cannot work out.",
         "Give the op a function that makes empty outputs, with `torch.library.register_fake`.",
     ),
 )
-_COMPLEX = Family(
+_COMPLEX = _Family(
     "dtypes",
     r"torch\.complex\d+|'complex' object|Complex(?:Half|Float|Double)",
     "{op} works on complex numbers, which most of ExecuTorch's ops do not take.",
@@ -127,14 +130,14 @@ _COMPLEX = Family(
 )
 _IN_LOWERING = (
     _COMPLEX,
-    Family(
+    _Family(
         "dtypes",
         r"mismatched dtypes:.*?with args: \{(?P<dtypes>[^}]*)\}",
         "{op} has {dtypes}, which the edge dialect does not take together.",
         "Give its inputs one dtype, and one that the op takes: convert with `.to(...)` on that "
         "line, or give the example inputs that dtype.",
     ),
-    Family(
+    _Family(
         "data_dependent",
         r"data-dependent expression",
         "{op} is given an index or a size that depends on the values in a tensor, and cannot be "
@@ -142,21 +145,21 @@ _IN_LOWERING = (
         "Index with the tensor itself (`index_select`, `index_put`), without `.item()`. Or state "
         "its range first, with `torch._check(i >= 0)` and `torch._check(i < n)`.",
     ),
-    Family(
+    _Family(
         "not_core",
         r"Operator (?:torch\._ops\.)?(?P<name>\S+) is not (?:in Core ATen opset|an Edge operator)",
         "`{name}` is outside the Core ATen set, and has no decomposition into it.",
         "Write that line with other ops. If your runtime or delegate has a kernel for it, list "
         "it in `EdgeCompileConfig(_core_aten_ops_exception_list=...)`.",
     ),
-    Family(
+    _Family(
         "unbounded_size",
         r"Cannot evaluate a finite upper bound|upper bound evaluation|[Uu]nbounded dynamic",
-        "The size of what {op} makes has no upper bound, so its memory cannot be planned.",
-        "State one before that line, as in `torch._check(size <= 1024)`. For an input's axis, "
-        "give its `Dim` a `max`.",
+        "The size of the output of {op} has no upper bound, so its memory cannot be planned.",
+        "State a bound before that line, as in `torch._check(size <= 1024)`. For an input's "
+        "axis, give its `Dim` a `max`.",
     ),
-    Family(
+    _Family(
         "not_emitted",
         r"invalid target for call_function|op\.__name__ in \(.alloc|"
         r"Operator '.*(?:sym_|built-in).*' is not an allowed operator",
@@ -165,25 +168,25 @@ _IN_LOWERING = (
         "Put the size in a tensor first, as in `torch.full((), x.shape[0], dtype=torch.float32)`, "
         "and compute with that. For a size, write a power as a product.",
     ),
-    Family(
+    _Family(
         "not_emitted",
         r"Returning (?P<value>.{1,60}) is not yet supported in the emitter",
-        "The model returns `{value}`, which a program cannot.",
+        "The model returns `{value}`, which an ExecuTorch program cannot return.",
         "Return only tensors and numbers.",
     ),
-    Family(
+    _Family(
         "not_emitted",
         r"Unsupported control flow operator: (?P<op>\S+)",
         "The control flow {op} cannot be emitted.",
         "Write it with `torch.cond`, or as a Python loop of a fixed count.",
     ),
-    Family(
+    _Family(
         "not_emitted",
         r"Unsupported constant type: (?P<kind>\w+)|Unknown list type",
         "{op} has an argument of a type that a program cannot hold.",
         "Pass tensors, numbers, or lists of one of those.",
     ),
-    Family(
+    _Family(
         "not_emitted",
         r"memory_format that is unsupported|Aten dialect must be contiguous|"
         r"dim_order.*(?:not supported|[Uu]nsupported)",
@@ -193,27 +196,27 @@ _IN_LOWERING = (
 )
 _IN_THE_RUNTIME = (
     _COMPLEX,
-    Family(
+    _Family(
         "runtime_check",
         r"Unhandled dtype (?P<dtype>\w+) for",
         "The runtime's kernel for {op} does not take the dtype {dtype}.",
         "Convert its input with `.to(torch.float32)`, or `.long()` for integers, and its result "
         "back.",
     ),
-    Family(
+    _Family(
         "runtime_check",
         r"(?P<said>Expected (?:to find|dtype|ind\w+ to have type)[^\n]*|"
         r"Tensors do not match: dtype)",
         "The runtime's kernel for {op} does not take these dtypes: “{said}”.",
         "Convert its inputs with `.to(...)` on that line. Indices must be int64.",
     ),
-    Family(
+    _Family(
         "runtime_check",
         r"rank too large (?P<rank>\d+) > (?P<most>\d+)",
         "A tensor has {rank} axes, and the runtime holds at most {most}.",
         "Merge axes with `reshape`, or drop those of length 1.",
     ),
-    Family(
+    _Family(
         "runtime_check",
         # The C++ condition before `): ` may name an index too.
         r"(?P<said>[Ii]nd(?:ex|ices)(?:(?!\): )[^\n])*"
@@ -222,26 +225,26 @@ _IN_THE_RUNTIME = (
         "Check the input that the index comes from, or `clamp` it. Most kernels take no negative "
         "index.",
     ),
-    Family(
+    _Family(
         "runtime_check",
         r"different dim orders|default or channels last dim order|is_default_dim_order|"
         r"is_contiguous_dim_order|Tensor is not contiguous",
         "The runtime's kernel for {op} does not take its inputs in this memory order.",
         "Call `.contiguous()` on them on that line, or export with contiguous examples.",
     ),
-    Family(
+    _Family(
         "runtime_check",
         r"Attempted to resize a (?:static|bounded) tensor",
-        "What {op} makes does not fit the memory that was planned for it.",
+        "The output of {op} does not fit the memory that was planned for it.",
         "Give the dynamic axes that it depends on a `max` that covers this input.",
     ),
-    Family(
+    _Family(
         "runtime_check",
         r"integer division by zero",
         "{op} divides integers by zero.",
-        "Keep the divisor from zero, as with `clamp(min=1)`.",
+        "Make sure that the divisor is never zero, as with `clamp(min=1)`.",
     ),
-    Family(
+    _Family(
         "runtime_check",
         r"Check failed \((?P<check>[^\n]*)\): ?(?P<said>[^\n]*)",
         "The runtime's kernel for {op} does not take these arguments: it needs `{check}`. {said}",
@@ -255,7 +258,7 @@ _BY_STAGE = {"export": _IN_EXPORT, "verify": _IN_THE_RUNTIME, "benchmark": _IN_T
 
 
 def explained(failure: Failure) -> Failure:
-    """The failure in its family's words, if it is of one and nothing better is known."""
+    """The failure with its family's explanation and advice, unless it has its own or no family."""
     if failure.kind != "error" or failure.cause or failure.suggestion:
         return failure
     if failure.stopped_after is not None:

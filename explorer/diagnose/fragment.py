@@ -1,6 +1,6 @@
-"""Some of an exported program's calls, as the source of a module of their own.
+"""Cuts some ops out of an exported program, as the source code of a module of their own.
 
-What is tried during a search is this very text, so the script that comes of it needs no other form.
+A search lowers this very code, so the final script fails exactly as the search saw it fail.
 """
 
 import base64
@@ -19,10 +19,21 @@ from explorer.fx.interpreting import node_values
 from explorer.fx.tensor_copies import bytes_of
 
 _MOST_WRITTEN_OUT = 32
+# Gives the expression for a tensor, from its name and value.
+Written = Callable[[str, torch.Tensor], str]
+_OTHER = "other_"
+_CONVERTING = ("quantize", "dequantize", "qparams")
+# Each import, by the text in the code that needs it.
+_IMPORTS = {
+    "math.": "import math",
+    "operator.": "import operator",
+    "ops.quantized_decomposed.": "import torch.ao.quantization.fx._decomposed",
+    "ops.torchao.": "import torchao.quantization",
+}
 
 
 def random_like(tensor: torch.Tensor) -> str:
-    """It keeps what an op may need: the layout, the sign, and the range of indices."""
+    """Code for a random tensor with this one's shape, dtype, layout, sign and range of indices."""
     shape = list(tensor.shape)
     dtype = "" if tensor.dtype == torch.float32 else f", dtype={tensor.dtype}"
     if not tensor.any():
@@ -41,6 +52,7 @@ def random_like(tensor: torch.Tensor) -> str:
 
 
 def exactly(tensor: torch.Tensor) -> str:
+    """Code for a tensor with exactly this one's values and layout."""
     if not tensor.numel():
         return random_like(tensor)
     if tensor.numel() <= _MOST_WRITTEN_OUT and tensor.isfinite().all():
@@ -54,27 +66,15 @@ def _laid_out(made: str, tensor: torch.Tensor) -> str:
     return made if tensor.is_contiguous() else f"{made}.to(memory_format=torch.channels_last)"
 
 
-# Gives the expression for a tensor, from its name and value.
-Written = Callable[[str, torch.Tensor], str]
-_OTHER = "other_"
-_CONVERTING = ("quantize", "dequantize", "qparams")
-# The text that shows an import to be needed.
-_IMPORTS = {
-    "math.": "import math",
-    "operator.": "import operator",
-    "ops.quantized_decomposed.": "import torch.ao.quantization.fx._decomposed",
-    "ops.torchao.": "import torchao.quantization",
-}
-
-
 @dataclass(frozen=True)
 class Fragment:
-    """A module's `forward`, and the tensors that it reads.
+    """Part of a graph as Python code: a module's `forward`, and the tensors that it reads.
 
     Attributes:
         body: The lines of `forward`.
-        tensors: Those stored, the example's, and any of an input with other sizes, by name.
-        stored: For each tensor of the module, whether it is a parameter.
+        tensors: By name: the weights, the example inputs, and the failing inputs if their sizes
+            differ from the example's.
+        stored: For each tensor of the module, whether it is a parameter and not a buffer.
         axes: For each input, the bound of each dynamic axis; 0 where it has none.
     """
 
@@ -85,11 +85,12 @@ class Fragment:
 
     @property
     def imports(self) -> list[str]:
+        """The import statements that the code needs."""
         text = "\n".join(self.body)
         return ["import torch", *(line for sign, line in _IMPORTS.items() if sign in text)]
 
     def module(self, written: Written) -> str:
-        """Defines `Model`."""
+        """Code that defines the class `Model`."""
         lines = ["class Model(torch.nn.Module):"]
         if self.stored:
             lines += ["    def __init__(self):", "        super().__init__()"]
@@ -102,7 +103,7 @@ class Fragment:
         return "\n".join((*lines, *(f"        {line}" for line in self.body)))
 
     def export(self, written: Written) -> str:
-        """Makes `model`, `inputs` and `program`."""
+        """Code that makes `model` and `inputs`, and exports them as `program`."""
 
         def inputs(prefix: str) -> str:
             return _tuple([written(prefix + n, self.tensors[prefix + n]) for n in self.axes])
@@ -123,13 +124,15 @@ class Fragment:
 
 
 class Cutter:
-    """Makes fragments of one program.
+    """Makes fragments of one exported program.
 
     Args:
-        example, failing: Its flat inputs at export, and those on which it fails.
+        example: The flat inputs that the program was exported with.
+        failing: The flat inputs on which it fails.
 
     Attributes:
-        calls: Those that can be left out. A quantise op comes and goes with the op that it serves.
+        calls: The ops that can be left out. A quantise op is kept or dropped with the op that it
+            serves.
     """
 
     def __init__(self, program: ExportedProgram, example: list[Any], failing: list[Any]) -> None:
@@ -142,8 +145,8 @@ class Cutter:
         self._example = self._failing if are_alike else _Values(program, example)
 
     def fragment(self, calls: Collection[Node]) -> Fragment:
-        """What the calls read from the rest becomes an input, and what the rest reads an output."""
-        kept = _with_their_plumbing(calls)
+        """The fragment of these ops. Values that cross its border become inputs and outputs."""
+        kept = _with_quantize_ops(calls)
         own = dict.fromkeys(n for n in self._program.graph.nodes if nodes.producer(n) in kept)
         sources = (each for node in own for each in node.all_input_nodes if each not in own)
         read = [each for each in dict.fromkeys(sources) if each.op != "get_attr"]
@@ -168,7 +171,10 @@ class Cutter:
 
 
 class _Values:
-    """The values of a program's nodes in eager. A later fragment is most often part of the last."""
+    """Computes and caches the values of a program's nodes in eager.
+
+    A fragment is most often part of the one before, so the cache usually serves.
+    """
 
     def __init__(self, program: ExportedProgram, inputs: list[Any]) -> None:
         self._program, self._inputs = program, inputs
@@ -180,11 +186,14 @@ class _Values:
         return {node: self._known[node] for node in wanted}
 
 
-def _with_their_plumbing(calls: Collection[Node]) -> set[Node]:
-    """Half of a quantised pattern is lowered otherwise, and can be wrong for another reason."""
+def _with_quantize_ops(calls: Collection[Node]) -> set[Node]:
+    """These ops with their quantise and dequantise ops.
+
+    Half of a quantised pattern is lowered differently, and can be wrong for another reason.
+    """
     kept, waiting = set(calls), list(calls)
     for node in waiting:
-        # What a tensor subclass holds is read as a constant, since the subclass cannot be written.
+        # The tensors inside a tensor subclass become constants, as it cannot be written as code.
         sources = (
             e for e in node.all_input_nodes if quantized.role(nodes.producer(e)) in _CONVERTING
         )
@@ -207,7 +216,7 @@ def _is_output(node: Node, own: Collection[Node]) -> bool:
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:
-    """A view that is made an input would fail for its strides, which is another fault."""
+    """The tensor in a dense layout. A view as an input would fail for its strides instead."""
     is_last = tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
     return tensor if is_last else tensor.contiguous()
 

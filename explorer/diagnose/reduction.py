@@ -1,4 +1,4 @@
-"""Finds the fewest of a program's calls in which its failure remains."""
+"""Cuts a failing graph down to the fewest ops in which the failure remains."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,26 +20,29 @@ from explorer.sources import input_values
 from explorer.util import units
 
 _Item = TypeVar("_Item")
-# How many steps from the suspects each try reaches. An int8 op needs two to its quantise ops.
-_REACHES = (0, 2, 8)
+# How far from the suspects each first try extends. An int8 op is two edges from its quantise ops.
+_DISTANCES = (0, 2, 8)
 
 
 @dataclass(frozen=True)
 class Smallest:
+    """The smallest fragment found that still fails, and the method that it comes from."""
+
     method: str
     fragment: Fragment
 
 
 def why_not_reducible(record: Record) -> str | None:
+    """Why cutting the graph down cannot help with this run, or None if it can."""
     failure = record.failure
     if failure is None:
         return "nothing failed"
     if failure.stage in ("export", "quantize"):
         return f"{failure.stage} failed, so there is no graph to cut down"
     if failure.kind == "input":
-        return "the cause is an input, and no op"
+        return "the cause is an input, not an op"
     if failure.cause == "size_guard":
-        return "the cause is a guard that export put on a size, and no op"
+        return "the cause is a guard that export put on a size, not an op"
     if failure.cause in STATE_CAUSES:
         return "it fails only in a sequence of calls"
     if failure.cause == "not_written" or failure.stage == "benchmark":
@@ -48,7 +51,10 @@ def why_not_reducible(record: Record) -> str | None:
 
 
 def reduce(case: Case, attempts: Attempts) -> Smallest | None:
-    """Keep what was found in the record. An attempt that is under way is let finish."""
+    """Search for the smallest failing fragment, and note the result in the record.
+
+    When the time runs out, a lowering that is under way still finishes.
+    """
     record, started = case.record, time.monotonic()
     assert record.failure is not None
     search = _Search(case, attempts, record.failure)
@@ -86,7 +92,7 @@ class _Search:
         tried: set[tuple[Node, ...]] = set()
         every = self._case.artefacts.programs[method].graph.nodes
         suspects = {quantized.host(node) for node in every if self._is_suspect(node)}
-        # Any other op that is wrong would pass for the same failure.
+        # The wrong op must stay, or any other wrong op would pass for the same failure.
         needs_suspect = self._failure.kind == "wrong_numbers" and bool(
             self._failure.op and suspects
         )
@@ -104,7 +110,7 @@ class _Search:
             self.fewest, self.smallest = calls, Smallest(method, fragment)
             return True
 
-        if start := next(filter(fails, _ever_wider(cutter.calls, suspects)), None):
+        if start := next(filter(fails, _widening_sets(cutter.calls, suspects)), None):
             fewest(start, fails)
 
     def _is_suspect(self, call: Node) -> bool:
@@ -122,7 +128,7 @@ def _flat_input(case: Case, method: str, number: int) -> list[Any]:
 
 
 def fewest(items: Sequence[_Item], holds: Callable[[Sequence[_Item]], bool]) -> Sequence[_Item]:
-    """Leave out halves, then quarters and so on, until no single item can go."""
+    """Shrink `items` while `holds` stays true: drop halves, then quarters, down to single items."""
     size = len(items) // 2
     while size:
         at, before = 0, len(items)
@@ -137,10 +143,11 @@ def fewest(items: Sequence[_Item], holds: Callable[[Sequence[_Item]], bool]) -> 
     return items
 
 
-def _ever_wider(calls: list[Node], suspects: set[Node]) -> Iterator[list[Node]]:
+def _widening_sets(calls: list[Node], suspects: set[Node]) -> Iterator[list[Node]]:
+    """Sets of ops to try: the suspects, then ever more of their neighbours, then all ops."""
     near = set(suspects)
-    for reach in range(_REACHES[-1] + 1 if suspects else 0):
-        if reach in _REACHES:
+    for distance in range(_DISTANCES[-1] + 1 if suspects else 0):
+        if distance in _DISTANCES:
             yield [call for call in calls if call in near]
         near |= {each for call in near for each in _neighbours(call)}
     yield calls

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,66 +20,28 @@ from explorer.capture.log_capture import silenced
 from explorer.devices.device import RunFailed, RunTimedOut
 from explorer.devices.host.worker import Worker
 from explorer.diagnose import reduction
-from explorer.diagnose.attempts import Attempts, for_an_experiment, without_numbers
+from explorer.diagnose.attempts import Attempts, for_an_experiment, without_numbers, workload_in
 from explorer.diagnose.case import Case, Lower
 from explorer.diagnose.fragment import Fragment, Written, exactly, random_like
 from explorer.measure.call_check import first_wrong
 from explorer.recipe.recipe import Recipe
 from explorer.recipe.script import Writer, script
 from explorer.record.run import Failure, Record
-from explorer.sources.workload import Workload
 from explorer.util import units
 from explorer.util.tempfiles import temporary_folder
 
 # For importing torch and lowering, beyond the time that a call may take.
 _LOWERING_SECONDS = 300
-_SIGN_LENGTH = 50
+_EXPECTED_LENGTH = 50
 _ERRORS_NAME = re.compile(r"^\w+(?: \(0x\w+\))?: ")
 _RAISING_LINE = re.compile(r"^ +((?:assert|raise) .*)$", re.MULTILINE)
-# What upstream prints for the failures that have the explorer's own words.
-_SIGNS = {
+# What the script prints for each kind of failure that the explorer words itself.
+_EXPECTED_OUTPUT = {
     "wrong_numbers": "assert_close",
     "missing_kernel": "Missing operator",
     "missing_out_variant": "Missing out variants",
     "missing_fallback": "fallback kernels",
 }
-
-
-def why_unconfirmed(script: str, small: Record, timeout: float) -> str | None:
-    """Why the script is not known to fail as the small model's run did; None where it does."""
-    if (failure := small.failure) is None:
-        return "the small model did not fail when it was run again"
-    if small.is_wrong_in_simulation:
-        return "no runtime here has its backend, so the failure was seen only in simulation"
-    # A worker starts it, since whatever a worker starts is ended with this process.
-    with temporary_folder() as folder, Worker(timeout + _LOWERING_SECONDS) as worker:
-        (folder / "repro.py").write_text(script, encoding="utf-8")
-        run = functools.partial(
-            subprocess.run, cwd=folder, capture_output=True, text=True, errors="replace"
-        )
-        try:
-            done = worker.call(run, [sys.executable, "repro.py"])
-        except RunTimedOut:
-            return None if failure.cause == "hung" else "it did not finish in time"
-        except RunFailed as error:
-            return f"it could not be run: {error}"
-    if not done.returncode:
-        return "it ran without failing"
-    was_killed = done.returncode < 0 and failure.signal
-    if was_killed or _sign(failure) in without_numbers(done.stdout + done.stderr):
-        return None
-    last_words = done.stderr.strip().rpartition("\n")[2]
-    return f"it failed in another way: {last_words}"
-
-
-def _sign(failure: Failure) -> str:
-    headline = failure.as_raised.partition("\n")[0]
-    # An error with no message is described by its line of code, which any traceback prints too.
-    code = (line for line in _RAISING_LINE.findall(failure.traceback) if line in headline)
-    said = next(code, None) or _ERRORS_NAME.sub("", headline)
-    return _SIGNS.get(failure.kind) or without_numbers(said)[:_SIGN_LENGTH]
-
-
 _FILE = "<reproducer>"
 _WIDTH = 96
 
@@ -89,9 +51,9 @@ class Reproducer:
     """A script that fails as a run did.
 
     Attributes:
-        record: The run of the script's model.
-        own_tensors: The names of the tensors in it that are the user's, or computed from theirs.
-        doubt: Why running it did not confirm the failure; None where it did.
+        record: The run of the script's small model.
+        own_tensors: The names of the script's tensors that are the user's, or computed from theirs.
+        doubt: Why running the script did not confirm the failure, or None if it did.
     """
 
     script: str
@@ -100,8 +62,17 @@ class Reproducer:
     doubt: str | None
 
 
+@dataclass(frozen=True)
+class _Lowering:
+    """The parts of a script that lower `program` and check it."""
+
+    imports: list[str]
+    definitions: list[str]
+    check: list[str]
+
+
 def reproduce(case: Case, explore: Lower) -> Reproducer | None:
-    """Write a script that fails as the run did. None where no fragment of the graph does.
+    """Write a script that fails as the run did, or return None if no fragment of the graph does.
 
     `explore` makes the small model's whole run, with its diagnosis and fixes.
     """
@@ -110,10 +81,12 @@ def reproduce(case: Case, explore: Lower) -> Reproducer | None:
     attempts = Attempts(case, failure)
     with case.stages.working(failure.stage, "cutting the graph down"):
         smallest = reduction.reduce(case, attempts)
-        return _Writing(case, explore, attempts, failure, smallest).run() if smallest else None
+        return _ScriptWriter(case, explore, attempts, failure, smallest).run() if smallest else None
 
 
-class _Writing:
+class _ScriptWriter:
+    """Simplifies a failing fragment and its recipe, and writes and confirms the script."""
+
     def __init__(
         self,
         case: Case,
@@ -147,7 +120,7 @@ class _Writing:
         return self._attempts.fails_alike(record)
 
     def _simplify(self) -> None:
-        for simpler in _SIMPLER:
+        for simpler in _simplifications():
             recipe = simpler(self._recipe)
             if recipe != self._recipe and self._fails(self._fragment, recipe, self._own):
                 self._recipe = recipe
@@ -160,12 +133,12 @@ class _Writing:
         def suffice(own: Collection[str]) -> bool:
             return time.monotonic() < deadline and self._fails(self._fragment, self._recipe, own)
 
-        # Weights come first, so that they are the first to go.
+        # Weights come first, so that they are the first to be replaced by random values.
         names = sorted(self._own, key=lambda name: name not in self._fragment.stored)
         self._own = [] if suffice([]) else reduction.fewest(names, suffice)
 
-    def _lowerings(self, small: Record) -> Iterator["_Lowering"]:
-        """The forms to try, with any that needs no explorer first."""
+    def _lowerings(self, small: Record) -> Iterator[_Lowering]:
+        """The ways for the script to lower its model, starting with any that needs no explorer."""
         for choice in self._recipe.choices:
             if call := choice.backend.run_without_explorer(choice.options):
                 writer = Writer()
@@ -175,8 +148,12 @@ class _Writing:
                 )
         yield self._lowering(small)
 
-    def _lowering(self, small: Record | None) -> "_Lowering":
-        """Without the small model's record, it ends at the export."""
+    def _lowering(self, small: Record | None) -> _Lowering:
+        """The code that lowers the program and checks it.
+
+        The check depends on how the `small` model's run failed. With None, nothing is lowered or
+        checked.
+        """
         imports, *definitions = script(self._recipe, [self._method], whole=True).split("\n\n\n")
         lines = imports.splitlines()
         given = "program" if self._method == "forward" else f"{{{self._method!r}: program}}"
@@ -190,7 +167,7 @@ class _Writing:
             ]
         return _Lowering(lines, definitions, [*check, *_comparison(small)] if small else [])
 
-    def _script(self, lowering: "_Lowering") -> str:
+    def _script(self, lowering: _Lowering) -> str:
         fragment, written = self._fragment, _keeping(self._own)
         main = "\n".join((fragment.export(written), *lowering.check))
         code = "\n\n\n".join(
@@ -211,30 +188,29 @@ class _Writing:
         if failure.kind == "wrong_numbers":
             after = f", from {failure.step} on" if failure.cause == "faulty_pass" else ""
             what = f"The lowered program's results differ from eager's{after}."
-        data = "It holds no weights or inputs of the original model."
+        data = "This script holds no weights or inputs of the original model."
         if self._own:
             data = (
-                "The failure needs real values, so it holds these tensors from the original model "
-                f"and its inputs: {', '.join(self._own)}."
+                "The failure needs real values, so this script holds these tensors from the "
+                f"original model and its inputs: {', '.join(self._own)}."
             )
         paragraphs = [what, data, f"Seen with {', '.join(versions)}, {system}."]
         if any(line.startswith("from explorer") for line in imports):
-            paragraphs.append("Its lowering needs executorch-explorer.")
+            paragraphs.append("This script needs executorch-explorer.")
         return "\n#\n".join(
             textwrap.fill(each, _WIDTH, initial_indent="# ", subsequent_indent="# ")
             for each in paragraphs
         )
 
     def _explored(self, text: str) -> Record:
-        """The run of the script's own model, whose lines are then the script's."""
+        """Explore the script's own model, so that the record's source lines are the script's."""
         names: dict[str, Any] = {"__name__": "reproducer"}
         linecache.cache[_FILE] = (len(text), None, text.splitlines(keepends=True), _FILE)
         with silenced():
             exec(compile(text, _FILE, "exec"), names)
-        others = [names["inputs"]] if "example" in names else []
-        workload = Workload({self._method: names["program"]}, check_inputs=others)
+        workload = workload_in(names, self._method)
         workload.title = f"{self._case.record.title}, reduced"
-        # Its own search gets no more time than any run's.
+        # This run's searches get the default time, and not the longer time of `reduce`.
         settings = for_an_experiment(self._case.settings, Settings.search_seconds, 0)
         record = self._explore(workload, self._recipe, "verify", settings)
         if record.interrupted:
@@ -242,33 +218,24 @@ class _Writing:
         return record
 
 
-@dataclass(frozen=True)
-class _Lowering:
-    """The parts of a script that lower `program` and check it."""
-
-    imports: list[str]
-    definitions: list[str]
-    check: list[str]
-
-
 def _with_own_partitioners(recipe: Recipe) -> Recipe:
     choices = (dataclasses.replace(each, given=None) for each in recipe.choices)
     return dataclasses.replace(recipe, choices=tuple(choices))
 
 
-def _without(**fields: Any) -> Any:
+def _without(**fields: Any) -> Callable[[Recipe], Recipe]:
     return lambda recipe: dataclasses.replace(recipe, **fields)
 
 
-_SIMPLER = (
-    lambda recipe: recipe.without_delegates() if recipe.names else recipe,
-    _with_own_partitioners,
-    _without(transform_passes=None),
-    _without(compile_config=None),
-    _without(backend_config=None),
-    _without(entry_extras=()),
-    _without(skipped_passes=()),
-)
+def _simplifications() -> Iterator[Callable[[Recipe], Recipe]]:
+    """Ways to drop a part of a recipe, each of which is kept if the failure remains."""
+    yield lambda recipe: recipe.without_delegates() if recipe.names else recipe
+    yield _with_own_partitioners
+    yield _without(transform_passes=None)
+    yield _without(compile_config=None)
+    yield _without(backend_config=None)
+    yield _without(entry_extras=())
+    yield _without(skipped_passes=())
 
 
 def _keeping(own: Collection[str]) -> Written:
@@ -279,13 +246,50 @@ def _keeping(own: Collection[str]) -> Written:
 
 
 def _comparison(small: Record) -> list[str]:
+    """The script's lines that compare the outputs with eager's, if the failure is wrong numbers."""
     if not (small.failure and small.failure.kind == "wrong_numbers"):
         return []
     wrong = first_wrong((*small.checks, *small.simulated_checks))
     error = wrong.max_abs_error if wrong else None
     lines = ["expected = model(*inputs)"]
     if error:
-        lines.append(f"# It is off by {units.number(error)}, so a quarter of that is ample.")
+        lines.append(f"# The error was {units.number(error)}. The tolerance is a quarter of that.")
     tolerance = f", rtol=0, atol={error / 4:.2g}" if error else ""
     compared = "actual[-len(expected) :], expected"
     return [*lines, f"torch.testing.assert_close({compared}{tolerance}, equal_nan=True)"]
+
+
+def why_unconfirmed(script: str, small: Record, timeout: float) -> str | None:
+    """Run the script, and say why it did not fail as the `small` run did; or None if it did."""
+    if (failure := small.failure) is None:
+        return "the small model did not fail when it was run again"
+    if small.is_wrong_in_simulation:
+        return "no runtime here has its backend, so the failure was seen only in simulation"
+    # A worker starts it, since whatever a worker starts is ended with this process.
+    with temporary_folder() as folder, Worker(timeout + _LOWERING_SECONDS) as worker:
+        (folder / "repro.py").write_text(script, encoding="utf-8")
+        run = functools.partial(
+            subprocess.run, cwd=folder, capture_output=True, text=True, errors="replace"
+        )
+        try:
+            done = worker.call(run, [sys.executable, "repro.py"])
+        except RunTimedOut:
+            return None if failure.cause == "hung" else "it did not finish in time"
+        except RunFailed as error:
+            return f"it could not be run: {error}"
+    if not done.returncode:
+        return "it ran without failing"
+    was_killed = done.returncode < 0 and failure.signal
+    if was_killed or _expected_output(failure) in without_numbers(done.stdout + done.stderr):
+        return None
+    last_words = done.stderr.strip().rpartition("\n")[2]
+    return f"it failed in another way: {last_words}"
+
+
+def _expected_output(failure: Failure) -> str:
+    """Text that the script must print for its failure to count as this one."""
+    headline = failure.as_raised.partition("\n")[0]
+    # An error with no message is described by its line of code, which any traceback prints too.
+    code = (line for line in _RAISING_LINE.findall(failure.traceback) if line in headline)
+    said = next(code, None) or _ERRORS_NAME.sub("", headline)
+    return _EXPECTED_OUTPUT.get(failure.kind) or without_numbers(said)[:_EXPECTED_LENGTH]

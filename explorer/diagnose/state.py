@@ -20,7 +20,9 @@ from explorer.util import units
 
 
 @dataclass(frozen=True)
-class _Blame:
+class _Cause:
+    """What an experiment found to be the cause. `state` names the buffers or attributes."""
+
     cause: FailureCause
     message: str
     state: tuple[str, ...] = ()
@@ -33,7 +35,7 @@ class _Blame:
 def explain_step(case: Case, wrong: StepIsWrong, failure: Failure) -> Failure:
     """The failure, with the state that causes it if an experiment finds that."""
     record, experiments = case.record, [_frozen, _unshared, _reset_by_a_load]
-    # The others lower the program again.
+    # The last two experiments lower the program again, so they need time.
     experiments += [_wrong_buffer, _wrong_op] if case.budget.has_time() else []
     found = next(filter(None, (each(case, wrong) for each in experiments)), None)
     if not (found and record.calls):
@@ -58,7 +60,7 @@ def _is_right(wrong: StepIsWrong, result: Result) -> bool:
 
 
 def _attributes_that_matter(case: Case, wrong: StepIsWrong) -> Iterator[FrozenAttribute]:
-    """The attributes which, frozen alone, make the model itself go wrong at that step."""
+    """The attributes that make the eager model go wrong at this step when frozen alone."""
     for attribute in case.record.calls.attributes if case.record.calls else ():
         with case.model.in_sequence() as models:
             eager = wrong.in_eager(models)
@@ -82,24 +84,26 @@ def _graphs_are_right(case: Case, wrong: StepIsWrong, *, shared: bool) -> bool:
             return False
 
 
-def _frozen(case: Case, wrong: StepIsWrong) -> _Blame | None:
+def _frozen(case: Case, wrong: StepIsWrong) -> _Cause | None:
+    """Test whether export froze Python state: the exported graphs are then wrong in eager too."""
     if case.model.module is None or _graphs_are_right(case, wrong, shared=True):
         return None
     if not (found := list(_attributes_that_matter(case, wrong))):
-        return _Blame(
+        return _Cause(
             "frozen_attribute",
             "The exported graph goes wrong in the same way, so export froze something that "
-            "changes between calls and is no buffer, such as a global.",
+            "changes between calls and is not a buffer, such as a global.",
         )
     first, names = found[0], tuple(each.name for each in found)
     where = f" at {short_path(first.file)}:{first.line}" if first.file else ""
-    message = f"`self.{first.name}` changes{where}, and export freezes it, since it is no buffer."
+    message = f"`self.{first.name}` changes{where}, and export freezes it, as it is not a buffer."
     if others := [f"`self.{name}`" for name in names[1:]]:
-        message += f" It freezes {units.listing(others)} too."
-    return _Blame("frozen_attribute", message, names, None, first.file, first.line)
+        message += f" Export freezes {units.listing(others)} too."
+    return _Cause("frozen_attribute", message, names, None, first.file, first.line)
 
 
-def _unshared(case: Case, wrong: StepIsWrong) -> _Blame | None:
+def _unshared(case: Case, wrong: StepIsWrong) -> _Cause | None:
+    """Test whether the step is wrong because each method has its own copy of a buffer."""
     record, method = case.record, wrong.steps[-1].method
     earlier = {step.method for step in wrong.steps[:-1]} - {method}
     own = {each.state: each for each in _state_of(record, {method})}
@@ -117,10 +121,11 @@ def _unshared(case: Case, wrong: StepIsWrong) -> _Blame | None:
         f"{first.method} writes to {units.listing(list(names), 3)}{_at(record, first)}, and "
         f"{method} does not see that: in the program each has its own copy."
     )
-    return _Blame("unshared_state", message, names, None, site.file, site.line)
+    return _Cause("unshared_state", message, names, None, site.file, site.line)
 
 
-def _reset_by_a_load(case: Case, wrong: StepIsWrong) -> _Blame | None:
+def _reset_by_a_load(case: Case, wrong: StepIsWrong) -> _Cause | None:
+    """Test whether loading a method late resets state that the methods share."""
     record, methods = case.record, list(dict.fromkeys(step.method for step in wrong.steps))
     if not wrong.ran or len(methods) < 2 or not (record.program and record.program.shares_state):
         return None
@@ -132,11 +137,11 @@ def _reset_by_a_load(case: Case, wrong: StepIsWrong) -> _Blame | None:
         f"Loading {units.listing(methods[1:])} sets {units.listing(list(names), 3)} back to "
         "the starting value, and an app loads each method at its first call."
     )
-    return _Blame("state_reset", message, names, None, site.file, site.line)
+    return _Cause("state_reset", message, names, None, site.file, site.line)
 
 
-def _wrong_buffer(case: Case, wrong: StepIsWrong) -> _Blame | None:
-    """Has each method return its buffers too, and compares them after each earlier step."""
+def _wrong_buffer(case: Case, wrong: StepIsWrong) -> _Cause | None:
+    """Test whether an earlier step leaves a buffer wrong, by making the buffers outputs."""
     record, edge = case.record, case.artefacts.observed_edge.programs
     written = {method: buffers.new_values(program) for method, program in edge.items()}
     if len(wrong.steps) == 1 or not any(written.values()):
@@ -159,8 +164,8 @@ def _wrong_buffer(case: Case, wrong: StepIsWrong) -> _Blame | None:
     return None
 
 
-def _wrong_op(case: Case, wrong: StepIsWrong) -> _Blame | None:
-    """The state is right, so the step is tried alone, in a program that starts from it."""
+def _wrong_op(case: Case, wrong: StepIsWrong) -> _Cause | None:
+    """Search for a wrong op in this step alone, in a program that starts from the right state."""
     if not wrong.ran:
         return None
     search = OpSearch(case, wrong.steps[-1].method, wrong.inputs, wrong.judge.edge)
@@ -168,16 +173,16 @@ def _wrong_op(case: Case, wrong: StepIsWrong) -> _Blame | None:
     if found.op_id is None:
         return None
     case.record.divergence = found
-    message = f"{found.note} It shows only with the state that the earlier steps leave."
-    return _Blame("wrong_state", message, op_id=found.op_id)
+    message = f"{found.note} The error appears only with the state that earlier steps leave."
+    return _Cause("wrong_state", message, op_id=found.op_id)
 
 
-def _wrong_after(record: Record, buffer: Constant, number: int) -> _Blame:
+def _wrong_after(record: Record, buffer: Constant, number: int) -> _Cause:
     message = (
         f"The write to {buffer.name}{_at(record, buffer)} leaves it wrong after step {number}."
     )
     site = record.site_of_writers([buffer])
-    return _Blame(
+    return _Cause(
         "wrong_state", message, (buffer.name,), None, site.file, site.line, buffer.partition
     )
 

@@ -1,6 +1,6 @@
 """Runs a recipe through ExecuTorch's own entry points. Every lowering of ours goes through here.
 
-Nothing here observes: that is the business of a `Watcher` around these calls.
+Nothing here records anything: a `Watcher` around these calls does that.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from explorer.recipe.recipe import QUANTIZED_KERNELS, ManagerCall, Recipe
 
 
 def prepared(recipe: Recipe, programs: Programs) -> Programs:
-    """The programs after the recipe's rewrites, with the kernels that it needs loaded."""
+    """Import the recipe's modules, mark shared state, and apply its rewrites to the programs."""
     for module in recipe.modules:
         importlib.import_module(module)
     programs = recipe.with_state_marked(programs)
@@ -36,13 +36,14 @@ def prepared(recipe: Recipe, programs: Programs) -> Programs:
 
 
 def rewritten(recipe: Recipe, programs: Programs) -> Programs:
+    """Copies of the programs with the recipe's graph rewrites applied."""
     for rewrite in recipe.rewrites:
         programs = {name: rewrite(detached(program)) for name, program in programs.items()}
     return programs
 
 
 def entry_arguments(recipe: Recipe, methods: Sequence[str]) -> dict[str, Any]:
-    """New partitioners, passes and configs for one lowering."""
+    """Keyword arguments for the entry point, with new partitioners, passes and configs."""
     arguments: dict[str, Any] = evaluate(recipe.entry_arguments(methods))
     return arguments
 
@@ -51,7 +52,7 @@ def entry_arguments(recipe: Recipe, methods: Sequence[str]) -> dict[str, Any]:
 def in_contexts(
     recipe: Recipe, on_skip: Callable[[PassCall], None] | None = None
 ) -> Iterator[None]:
-    """`lower` and `lower_from_edge` are called inside this."""
+    """Enter the recipe's contexts, such as pass skipping. Call `lower` inside this block."""
     with contextlib.ExitStack() as stack:
         for context in evaluate(recipe.contexts(on_skip)):
             stack.enter_context(context)
@@ -59,13 +60,13 @@ def in_contexts(
 
 
 def lower(recipe: Recipe, programs: Programs, arguments: dict[str, Any]) -> Any:
-    """From prepared programs to the edge manager that is ready to emit."""
+    """Lower prepared programs to an `EdgeProgramManager` that is ready to emit."""
     manager = getattr(exir, recipe.entry)(all_detached(programs), **arguments)
     return _continued(manager, recipe.manager_calls(list(programs)))
 
 
 def lower_from_edge(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> Any:
-    """As `lower`, from edge programs that are already decomposed and transformed.
+    """Lower edge programs that are already decomposed and transformed, as `lower` would.
 
     Upstream's own entry point still runs, with only its decomposition replaced, so that whatever
     it does around the partitioners is done here too.
@@ -94,8 +95,9 @@ def lower_from_edge(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> An
 
 
 def emit(recipe: Recipe, manager: Any) -> Any:
+    """Call `to_executorch` as the recipe asks, after loading any quantised kernels needed."""
     graphs = (manager.exported_program(method).graph_module for method in manager.methods)
-    # Once loaded they stay, and would hide their absence from a later run.
+    # Kernels cannot be unloaded and would hide their absence from later runs, so load them last.
     if recipe.may_need_kernels and any(map(is_quantized, graphs)):
         for module in QUANTIZED_KERNELS:
             importlib.import_module(module)
@@ -104,7 +106,7 @@ def emit(recipe: Recipe, manager: Any) -> Any:
 
 
 def _with_fresh_planners(config: Any) -> Any:
-    """A planner that shares state keeps every graph that it has seen, and then refuses them."""
+    """Copy each memory planner that shares state, since one refuses a graph that it has seen."""
     if config is None:
         return None
     # By id, since methods share state through one planner.

@@ -20,7 +20,8 @@ class StopAfter(Driver):
     """Ends a lowering once the stage `until` is done.
 
     Attributes:
-        at_edge: The observation as it stood before the first partitioner, once it has got there.
+        at_edge: A copy of the observation from just before the first partitioner, once reached.
+        rounds_planned: How many rounds of partitioning the lowering will have.
     """
 
     hides_output = True
@@ -31,6 +32,7 @@ class StopAfter(Driver):
         self.rounds_planned = 0
 
     def wants(self, stage: str) -> bool:
+        """Whether this stage is `until` or comes before it."""
         return ALL_STAGES.index(stage) <= ALL_STAGES.index(self.until)
 
     def decomposed(self, observation: Observation) -> None:
@@ -43,14 +45,18 @@ class StopAfter(Driver):
             raise Stop
 
     def last_stage(self, observation: Observation) -> str:
-        """A later partitioner needs the earlier ones' delegates, so only the last may stop."""
+        """The stage to stop after in this round of partitioning.
+
+        A later partitioner needs the earlier ones' delegates, so only the last round may stop
+        early.
+        """
         in_last_round = len(observation.artefacts.rounds) == self.rounds_planned
         return self.until if in_last_round else STAGES[-1]
 
 
 @contextlib.contextmanager
 def ending_in_the_record(observation: Observation) -> Iterator[None]:
-    """However the block ends, the record says so and the caller goes on."""
+    """Catch any error or Ctrl-C from the block, note it in the record, and carry on."""
     record, stages = observation.record, observation.stages
     try:
         with imports_uninterrupted():
@@ -103,7 +109,7 @@ def export(observation: Observation, recipe: Recipe, workload: Workload) -> None
 
 
 def lower(observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
-    """Lower the observation's programs; or its edge graph, if it has one. Errors pass through."""
+    """Lower the observation's programs, or its edge graph if it has one. Errors are raised."""
     if not driver.wants("decompose"):
         return
     for backend in recipe.backends:

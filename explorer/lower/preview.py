@@ -1,4 +1,4 @@
-"""Code for a device that is not there: the lowering again, in a child that has a stand-in."""
+"""Previews the code for an absent GPU, by lowering again in a child with a stand-in device."""
 
 import dataclasses
 import io
@@ -19,7 +19,7 @@ _SECONDS = 3600.0
 
 
 def if_device_is_absent(observation: Observation, recipe: Recipe, until: str) -> None:
-    """Fill in `preprocess` and `codegen`, if the lowering stopped for want of a device."""
+    """Fill in `preprocess` and `codegen` from a preview, if the lowering lacked its device."""
     record, stages = observation.record, observation.stages
     if not record.codegen or record.stage("preprocess").status != "unavailable":
         return

@@ -15,11 +15,11 @@ from explorer.recipe.recipe import Recipe
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """How a program differs from the run's own.
+    """How a program for an experiment differs from the run's own.
 
     Attributes:
         edge: Edge programs that go through the rest of the recipe, in place of the run's.
-        delegated: Without it, the same programs, passes and configs get no partitioner.
+        delegated: False keeps the same programs, passes and configs, and uses no partitioner.
         stores_state: Whether the file holds the buffers' starting values.
     """
 

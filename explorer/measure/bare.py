@@ -15,13 +15,13 @@ from explorer.devices.device import Device, RunFailed
 from explorer.devices.program_files import ProgramFiles, PteFiles, modules_for
 from explorer.fx import nodes
 from explorer.fx.programs import cloned
-from explorer.measure import verify
 from explorer.measure.call_check import CallCheck, first_wrong
 from explorer.measure.generated_inputs import try_generated_inputs
 from explorer.measure.harness import Harness
 from explorer.measure.judge import Ancestry, Judge
-from explorer.measure.steps import InEager
+from explorer.measure.steps import EagerSteps
 from explorer.measure.tolerance import Tolerance, least_precise
+from explorer.measure.verify import verify
 from explorer.recipe.recipe import Recipe
 from explorer.record.calls import CalledStep, Calls
 from explorer.record.graph import Suggestion
@@ -29,14 +29,19 @@ from explorer.record.measurements import OF_A_STEP, Check
 from explorer.record.quantization import LOST_DB
 from explorer.record.run import Failure, Gap
 from explorer.sources.calls import PlannedCall, flat_calls
-from explorer.sources.float_form import is_quantized
+from explorer.sources.float_model import is_quantized
 from explorer.sources.pte.reading import Opened
 from explorer.sources.pte.workload import FileReference, FileWorkload
 from explorer.util import units
 
 
 class FileHarness(Harness):
-    """Runs a `.pte`. With `has_float_reference`, the file is quantised and its reference is not."""
+    """A `Harness` for a bare `.pte`, which has no graphs and cannot be lowered again.
+
+    Attributes:
+        ancestry: The dtypes and quantisation in the file, which set every output's tolerance.
+        has_float_reference: The file is quantised, and its reference is not.
+    """
 
     eager: FileReference
 
@@ -62,7 +67,7 @@ class FileHarness(Harness):
         return Tolerance(least_precise(self.ancestry.dtypes), self.ancestry.quantised).is_float32
 
     def lengths(self, method: str) -> None:
-        """A file says how long each axis may be, and not which of them are dynamic."""
+        """Always None: a file gives each axis's largest size, but not which axes are dynamic."""
 
     def why_not_loaded(self, method: str) -> Failure | None:
         failure = super().why_not_loaded(method)
@@ -95,39 +100,35 @@ class FileHarness(Harness):
 
 
 def verify_file(harness: FileHarness) -> str | None:
-    """Run every input. Returns why this machine cannot run the program, if it cannot."""
-    record, stages = harness.record, harness.stages
-    stages.begin("verify", "loading the program")
-    try:
-        if not verify.runtime_has_what_it_needs(harness):
-            return None
-    except CannotRun as reason:
-        stages.end("verify", str(reason), "unavailable")
-        return str(reason)
-    for method, all_inputs in harness.inputs.items():
-        stages.begin("verify", f"running {method}")
-        for number, given in enumerate(all_inputs):
-            FileCallCheck(harness, method, number, given).run()
-        # Scales that were fitted to real data say nothing of made-up values.
-        has_judge = method in harness.eager.methods and not harness.has_float_reference
-        if method in harness.methods_that_ran and has_judge and not record.failure:
+    """Run the `verify` stage on a file. Returns why the device cannot run it, if it cannot."""
+    return verify(harness, _FileCallCheck, lambda _: _check_further(harness))
+
+
+def _check_further(harness: FileHarness) -> None:
+    """Check a second call and generated inputs, for each method that the reference has."""
+    record = harness.record
+    # Scales that were fitted to real data say nothing of generated values.
+    methods = () if harness.has_float_reference else harness.methods_that_ran
+    for method in filter(harness.eager.methods.__contains__, methods):
+        if not record.failure:
             with observing(record, "verify", f"A second call of {method}"):
                 _call_twice(harness, method)
-        if method in harness.methods_that_ran and has_judge and not record.calls:
-            try_generated_inputs(harness, method, CallCheck.run, FileCallCheck)
+        if not record.calls:
+            try_generated_inputs(harness, method, CallCheck.run, _FileCallCheck)
     record.reference = harness.eager.reference
-    verify.conclude(harness)
-    return None
 
 
 def _call_twice(harness: FileHarness, method: str) -> None:
-    """Compare a second call on one load, which shows state that the file loses or never had."""
+    """Check a second call on one load, to show state that the file loses or never had.
+
+    The sequence check for models cannot serve, since it reads the edge graph and its buffers.
+    """
     record, example = harness.record, harness.inputs[method][0]
     steps = [PlannedCall(method, cloned(example)) for _ in range(2)]
-    call = FileCallCheck(harness, method, OF_A_STEP, example, step=1)
+    call = _FileCallCheck(harness, method, OF_A_STEP, example, step=1)
     try:
         with harness.eager.in_sequence() as models:
-            call.expect(InEager(harness, models, steps).up_to(1).outputs)
+            call.expect(EagerSteps(harness, models, steps).up_to(1).outputs)
     except Exception:
         return  # The model takes only one such call.
     checks = call.compared(harness.run(flat_calls(harness.eager, steps))[-1].outputs)
@@ -140,8 +141,8 @@ def _call_twice(harness: FileHarness, method: str) -> None:
     record.fail(dataclasses.replace(failure, cause="wrong_state"))
 
 
-class FileCallCheck(CallCheck):
-    """One call of a bare program, which has no graph to search in."""
+class _FileCallCheck(CallCheck):
+    """Checks one call of a bare program against the reference."""
 
     harness: FileHarness
     compares_with = "the reference"
@@ -155,7 +156,7 @@ class FileCallCheck(CallCheck):
         return Judge(self.record, graph, self.values, tolerance, self.harness.ancestry)
 
     def expect(self, outputs: list[Any]) -> None:
-        """Compare with these, in place of what the reference gives when it is fresh."""
+        """Compare with these outputs, in place of those of a fresh call of the reference."""
         self._expected = outputs
 
     def why_eager_fails(self) -> str | None:
@@ -164,7 +165,10 @@ class FileCallCheck(CallCheck):
         return f"the reference has no {self.method}" if methods else "no reference was given"
 
     def compared(self, actual: list[Any]) -> tuple[Check, ...]:
-        """What seems wrong is judged again on the reference's graph, which shows ties and edges."""
+        """Check the outputs. A mismatch is judged again on the reference's exported graph.
+
+        That graph shows the ties and rounding edges at which a right program may differ.
+        """
         if self.judge.agrees(actual, self._expected):
             return super().compared(actual)
         if self.harness.has_float_reference:
@@ -182,10 +186,12 @@ class FileCallCheck(CallCheck):
 
 
 def _unless_quantising_explains(check: Check) -> Check:
-    """Against a float model, only an error as large as the signal must be the program's."""
+    """Mark a mismatch with a float reference as unchecked, unless it is as large as the signal."""
     is_lost = check.nan_mismatches or (check.sqnr_db is not None and check.sqnr_db < LOST_DB)
     if check.ok is not False or check.max_abs_error is None or is_lost:
         return check
-    figure = check.detail or f"it has {units.decibels(check.sqnr_db or 0)}"
+    decibels = units.decibels(check.sqnr_db or 0)
+    sqnr = f"the signal-to-quantisation-noise ratio (SQNR, higher is better) is only {decibels}"
+    figure = check.detail or sqnr
     why = f"{figure} against the float reference, which may be the loss from quantising"
     return dataclasses.replace(check, ok=None, detail=why)

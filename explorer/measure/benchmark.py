@@ -1,4 +1,4 @@
-"""The `benchmark` stage: end-to-end timings of the contenders, which take turns in rounds."""
+"""The `benchmark` stage: end-to-end times of the contenders, and then the time of each op."""
 
 import dataclasses
 import functools
@@ -16,11 +16,10 @@ from explorer.capture.hooks import observing
 from explorer.devices.device import EagerFiles, RunFailed, Samples, Timed, WarmUp
 from explorer.devices.in_turn import Rounds, in_turn
 from explorer.devices.machine import OtherLoad
-from explorer.fx.programs import container_modules
-from explorer.lower.variants import UNDELEGATED
-from explorer.measure import runtime_errors
+from explorer.fx.programs import container_modules, detached
+from explorer.lower.variants import UNDELEGATED, Variant
+from explorer.measure import etdump, runtime_errors
 from explorer.measure.harness import Harness
-from explorer.measure.profiling import profile
 from explorer.record.measurements import Timing
 from explorer.record.run import Gap
 from explorer.sources.calls import Cycle, cycles, flat_calls
@@ -28,8 +27,8 @@ from explorer.util import units
 
 # `benchmark_seconds` holds ten rounds. Eight settle a clear difference.
 _ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 10, 8, 3
-# Where the interval's ends are closer than this, the two are about level, and more rounds would
-# seldom say which is ahead.
+# Where the ends of the speed-up's interval differ by less than this factor, the program and eager
+# are about level, and more rounds would seldom say which is ahead.
 _LEVEL = 1.5
 _MOST_SAMPLES_A_ROUND = 100
 # Thread pools spin for a while after their work, and would slow the next contender.
@@ -37,11 +36,13 @@ _SETTLE_SECONDS = 0.02
 # These register the ops that a quantised graph calls.
 _QUANTIZE_OPS = ("torch.ao.quantization.fx._decomposed", "torchao.quantization")
 _UNDELEGATED = "no delegate; this runtime's kernels, which may be the optimized ones"
+# A cycle is profiled for about this long, with at most so many calls and at least so many repeats.
+_PROFILE_SECONDS, _MOST_PROFILED_CALLS, _FEWEST_REPEATS = 0.5, 20, 3
 
 
 @dataclass(frozen=True)
 class _Contender:
-    """One of the things that are timed. A lowered one takes flat inputs, and has a load time."""
+    """A program or an eager model to time. A lowered one takes flat inputs, and has a load time."""
 
     name: str
     loaded: Timed
@@ -74,7 +75,7 @@ def benchmark(harness: Harness) -> None:
         stages.begin("benchmark", f"profiling {timer.name}")
         with observing(record, "benchmark", "Time per op"):
             harness.device.unload()
-            profile(harness, timer.cycle, timer.most_on_one_load)
+            _profile(harness, timer.cycle, timer.most_on_one_load)
     stages.end("benchmark", _outcome(harness))
 
 
@@ -98,7 +99,7 @@ def _contenders(harness: Harness) -> list[_Contender]:
     note = program.own_runtime.title if program.own_runtime else ""
     found = [_Contender(record.contender, harness.device.load(program), True, note)]
     if "portable" in wanted and record.partitions:
-        with observing(record, "benchmark", "The undelegated program"):
+        with observing(record, "benchmark", "The non-delegated program"):
             loaded = harness.device.load(harness.files_of(UNDELEGATED), "portable")
             found.append(_Contender("portable", loaded, True, _UNDELEGATED))
     for name in in_torch if harness.has_eager else ():
@@ -108,7 +109,10 @@ def _contenders(harness: Harness) -> list[_Contender]:
 
 
 def _eager(harness: Harness, name: str) -> _Contender:
-    """A quantised model is timed against its float form, since eager only simulates integers."""
+    """The contender that torch runs. For a quantised model it is the float model, if known.
+
+    Eager mode only simulates integer arithmetic, so the quantised graph's time would mean little.
+    """
     in_float, torch_device = harness.in_float, harness.program.torch_device
     model = in_float.eager if in_float else harness.eager
     notes = ["the float model"] if in_float else []
@@ -164,10 +168,8 @@ class _CycleTimer:
         timings = self._rounds()
         other_load = load.share()
         self.most_on_one_load = self._contenders[0].loaded.most_on_one_load()
-        gpu_ms, lowered = (
-            self._gpu_ms(),
-            {each.name for each in self._contenders if each.is_lowered},
-        )
+        gpu_ms = self._gpu_ms()
+        lowered = {each.name for each in self._contenders if each.is_lowered}
         return tuple(
             dataclasses.replace(
                 timing,
@@ -180,7 +182,10 @@ class _CycleTimer:
         )
 
     def _gpu_ms(self) -> dict[str, float]:
-        """The profiler needs CUPTI, which many machines lack. The timings stand without it."""
+        """Each contender's CUDA activity.
+
+        An error is only a gap, since many machines lack CUPTI.
+        """
         found = {}
         if self._harness.program.torch_device == "cuda" and len(self.cycle.calls) == 1:
             for each in (each for each in self._contenders if each.name != "portable"):
@@ -203,7 +208,7 @@ class _CycleTimer:
         return contender.loaded.time(self._turn_seconds, most)
 
     def _rounds(self) -> list[tuple[int, Timing]]:
-        """Each timing, with the position of its first call. A close result gets more rounds."""
+        """Time the rounds, and return each timing with the position of its first call."""
         contenders = list(self._contenders)
 
         def timings(results: list[list[Samples]]) -> list[tuple[int, Timing]]:
@@ -241,7 +246,7 @@ class _CycleTimer:
         )
 
     def _unless_it_fails(self, contender: _Contender, request: Callable[[_Contender], Any]) -> Any:
-        """Only the lowered program's failure is the run's. Another contender just drops out."""
+        """Make a request. A contender that fails drops out, unless it is the run's own program."""
         try:
             return request(contender) if contender in self._contenders else None
         except RunFailed as error:
@@ -253,3 +258,47 @@ class _CycleTimer:
             if error.died:
                 self._living.remove(contender)
             return None
+
+
+def _profile(harness: Harness, cycle: Cycle, most_on_one_load: int) -> None:
+    """Record the time of each op, from instrumented calls that follow the timed ones."""
+    record, length = harness.record, len(cycle.calls)
+    timed = [
+        each for each in cycle.timed if etdump.has_instructions(record, cycle.calls[each[0]].method)
+    ]
+    if not timed:
+        return
+    times = _profiled_repeats(harness, cycle)
+    if record.writes_buffers:
+        times = min(times, most_on_one_load)
+    # The first repeat is a warm-up.
+    turns = range(1, times) or range(1)
+    picks = [[turn * length + at for turn in turns for at in places] for places in timed]
+    program, runtime = harness.program, harness.program.own_runtime
+    if runtime:
+        with runtime.instrumenting():
+            methods = dict.fromkeys(call.method for call in cycle.calls)
+            program = harness.files_of(
+                Variant({m: detached(harness.edge.programs[m]) for m in methods})
+            )
+    calls = flat_calls(harness.eager, cycle.calls) * times
+    trace, names = harness.device.load(program).trace(calls), [method for method, _ in calls]
+    if runtime:
+        profiles = [runtime.profile(record, names[each[0]], trace, each) for each in picks]
+        record.peaks = record.peaks or harness.device.peaks()
+    else:
+        profiles = list(etdump.host_profiles(record, trace, names, picks))
+    for places, found in zip(timed, profiles, strict=True):
+        record.profiles += (dataclasses.replace(found, label=cycle.calls[places[0]].label),)
+
+
+def _profiled_repeats(harness: Harness, cycle: Cycle) -> int:
+    record = harness.record
+    medians = {
+        each.subject: statistics.median(each.samples_ms)
+        for each in record.timings
+        if each.contender == record.contender
+    }
+    ms = sum(medians.get((call.method, call.label), 0) for call in cycle.calls)
+    most = min(_MOST_PROFILED_CALLS // len(cycle.calls), int(_PROFILE_SECONDS * 1000 / ms))
+    return max(_FEWEST_REPEATS, most)

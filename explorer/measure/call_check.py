@@ -2,16 +2,23 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable
 from typing import Any
 
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
 from explorer.capture.hooks import observing
 from explorer.devices.device import RunFailed, RunTimedOut
+from explorer.fx import nodes
+from explorer.fx.interpreting import outputs_of
+from explorer.fx.nodes import as_real
 from explorer.measure import inputs, runtime_errors, size_guards
 from explorer.measure.harness import Harness
 from explorer.measure.judge import Judge
 from explorer.measure.symptoms import CallFails, OutputIsWrong
-from explorer.measure.undefined import has_undefined_values, is_finite
 from explorer.record.generated import GeneratedInput
 from explorer.record.measurements import Check, InputMismatch
 from explorer.record.run import Failure
@@ -19,12 +26,23 @@ from explorer.sources.eager import Inputs
 from explorer.util import units
 
 _RIGHT_IN_ORDER = "The same values in the exported order give the right result."
-_TOO_SENSITIVE = "eager's own result moves as far when its arithmetic is slightly inexact"
+_TOO_SENSITIVE = "the model is unstable here: rounding errors change eager's own result as much"
 _UNDEFINED = "the outputs depend on a NaN, or on an integer that overflows"
+_CASTS = ("to", "_to_copy", "type_as")
 
 
 class CallCheck:
-    """One method on one input, which may be that of a `step`, or a `generated` one."""
+    """Checks one method on one input, from a fresh load of the program.
+
+    Args:
+        number: The input's number, as in `Check.input`.
+        step: The step of a sequence that the input comes from, if any.
+        generated: How the input was made, if the explorer generated it.
+
+    Attributes:
+        values: The flat inputs.
+        mismatches: How they differ from the inputs that the program was exported with.
+    """
 
     compares_with = "eager"
 
@@ -47,19 +65,21 @@ class CallCheck:
 
     @property
     def edge(self) -> Any:
+        """The method's edge program."""
         return self.harness.edge.programs[self.method]
 
     @functools.cached_property
     def judge(self) -> Judge:
+        """The judge of this call's outputs."""
         return Judge(self.record, self.edge, self.values, self.harness.settings.tolerance)
 
     def run(self) -> list[Any] | None:
-        """Record its checks, and any failure. Returns the program's outputs, if it gave any."""
+        """Make the call, and record its checks and any failure. Returns the outputs, if it ran."""
         harness = self.harness
         try:
             actual = self._outputs(self.values)
         except RunFailed as error:
-            self._refused(error)
+            self._did_not_run(error)
             return None
         if self.number == 0:
             harness.methods_that_ran.append(self.method)
@@ -67,7 +87,7 @@ class CallCheck:
         return actual
 
     def would_fail(self) -> bool:
-        """Whether this call crashes, or differs from a repeatable eager. Records nothing."""
+        """Whether this call crashes, or differs from a deterministic eager. Records nothing."""
         if self.why_eager_fails():
             return False
         try:
@@ -89,21 +109,22 @@ class CallCheck:
 
     @functools.cached_property
     def _expected(self) -> list[Any]:
-        # A quantised graph has the guard's fault too, so only the model can show it.
+        # A quantised graph shares the broken guard, so only the original model can expose it.
         return self.broken_guard.expected if self.broken_guard else self._in_eager()
 
     def why_eager_fails(self) -> str | None:
+        """Why eager gives no outputs for this input, or None if it gives some."""
         try:
             self._expected  # noqa: B018
         except (Exception, SystemExit) as error:
-            return f"eager mode raised {type(error).__name__}: {error}"
+            return eager_raised(error)
         return None
 
     def why_eager_refuses(self) -> str | None:
-        """Why a made-up input cannot be judged, if it cannot."""
+        """Why a generated input cannot be checked against eager, or None if it can."""
         if why := self.why_eager_fails():
             return why.partition("\n")[0]
-        is_usual = is_finite(self._expected) or self.method in self.harness.gives_infinities
+        is_usual = _is_finite(self._expected) or self.method in self.harness.gives_infinities
         return None if is_usual else "eager gives NaN or infinity"
 
     def _check_against_eager(self, actual: list[Any]) -> None:
@@ -118,17 +139,19 @@ class CallCheck:
             self._wrong(wrong)
 
     def unchecked(self, why: str, output: int = 0) -> Check:
+        """A check which says that this output was not compared, and why."""
         return dataclasses.replace(self._blank, output=output, detail=why)
 
     def compared(self, actual: list[Any]) -> tuple[Check, ...]:
-        if self.number == 0 and not is_finite(self._expected):
+        """Compare each of these outputs with eager's, without recording the checks."""
+        if self.number == 0 and not _is_finite(self._expected):
             self.harness.gives_infinities.add(self.method)
         verdicts = self.judge.outputs(actual, self._expected)
         checks = (each.as_check(self._blank, at) for at, each in enumerate(verdicts))
-        return tuple(self._unless_unfair(check, actual) for check in checks)
+        return tuple(self._unless_undefined(check, actual) for check in checks)
 
-    def _unless_unfair(self, check: Check, actual: list[Any]) -> Check:
-        """A made-up input may lead where the model has no one right answer."""
+    def _unless_undefined(self, check: Check, actual: list[Any]) -> Check:
+        """Mark a mismatch on a generated input as unchecked, if it has no one right answer."""
         is_comparable = check.max_abs_error is not None or check.nan_mismatches
         if check.ok is not False or not (self.generated and is_comparable) or self.broken_guard:
             return check
@@ -136,14 +159,14 @@ class CallCheck:
         if self.judge.is_within_eagers_own_movement(at, actual[at], self._expected[at]):
             return self.unchecked(_TOO_SENSITIVE, at)
         graph = self.harness.eager.programs.get(self.method)
-        is_undefined = graph is not None and has_undefined_values(graph, self.values)
+        is_undefined = graph is not None and _has_undefined_values(graph, self.values)
         return self.unchecked(_UNDEFINED, at) if is_undefined else check
 
     def _outputs(self, values: list[Any]) -> list[Any]:
         return self.harness.run([(self.method, values)])[0].outputs
 
     def fail(self, failure: Failure) -> None:
-        """Make this the run's failure, at the guard behind it if there is one."""
+        """Record the run's failure, placed at the broken size guard if there is one."""
         if self.broken_guard:
             failure = self.broken_guard.explained(self.record, failure)
         self.record.fail(failure)
@@ -153,7 +176,7 @@ class CallCheck:
         message = f"In {self._blank.input_name}, {mismatch.message}.\n{failure.message}"
         self.record.fail(dataclasses.replace(failure, message=message, kind="input"))
 
-    def _refused(self, error: RunFailed) -> None:
+    def _did_not_run(self, error: RunFailed) -> None:
         record = self.record
         is_hung = isinstance(error, RunTimedOut)
         unloadable = None if is_hung else self.harness.why_not_loaded(self.method)
@@ -178,7 +201,7 @@ class CallCheck:
             self._fail_at_an_op(failure, error)
 
     def _is_excused(self, failure: Failure, error: RunFailed) -> bool:
-        """Whether the call failed through no fault of the program: a made-up size took too long."""
+        """Whether the failure is not the program's fault, as when a generated size times out."""
         if not (self.generated and self.generated.sizes and isinstance(error, RunTimedOut)):
             return False
         self.record.checks += (self.unchecked(failure.headline),)
@@ -193,7 +216,7 @@ class CallCheck:
         if self.broken_guard:
             self.fail(failure)
             return
-        # A runtime that does not check its inputs reads such a one as if it were the exported one.
+        # A runtime that does not check its inputs assumes the exported shape and dtype.
         if unfit := next((m for m in self.mismatches if m.kind != "memory_order"), None):
             unnoticed = f"{failure.message} The runtime did not check the input, and ran."
             self._blame_input(unfit, dataclasses.replace(failure, message=unnoticed))
@@ -204,8 +227,8 @@ class CallCheck:
         if self.mismatches:
             values = inputs.in_exported_order(self.record, self.method, self.values)
             if not first_wrong(self.compared(self._outputs(values))):
-                cured = f"{failure.message} {_RIGHT_IN_ORDER}"
-                self._blame_input(self.mismatches[0], dataclasses.replace(failure, message=cured))
+                message = f"{failure.message} {_RIGHT_IN_ORDER}"
+                self._blame_input(self.mismatches[0], dataclasses.replace(failure, message=message))
                 return
         self.fail_with_wrong_output(failure, is_simulated=False)
 
@@ -216,15 +239,52 @@ class CallCheck:
         self.harness.fail(failure, symptom)
 
     def failure_of(self, check: Check, step: str) -> Failure:
-        error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
+        """The failure that reports this check's wrong output."""
         name = check.input_name
         if self.generated:
             name += f", which the explorer made up with {self.generated.purpose}"
         elif check.step and not self.harness.steps:
             name += ", which the explorer made up from the example"
-        words = f"Output {check.output} of {check.method} is wrong on {name}: {error}."
+        words = f"Output {check.output} of {check.method} is wrong on {name}: {error_of(check)}."
         return Failure("verify", step, words, kind="wrong_numbers")
 
 
+def error_of(check: Check) -> str:
+    """Words for how a failed check's value differs from eager's."""
+    return check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
+
+
+def eager_raised(error: BaseException) -> str:
+    """The reason that a check gives when the eager model raised this error."""
+    return f"eager mode raised {type(error).__name__}: {error}"
+
+
 def first_wrong(checks: Iterable[Check]) -> Check | None:
+    """The first check that failed, if any did."""
     return next((check for check in checks if check.ok is False), None)
+
+
+def _is_finite(values: Any) -> bool:
+    return all(as_real(each).isfinite().all() for each in nodes.tensors(values))
+
+
+def _has_undefined_values(program: ExportedProgram, inputs: list[Any]) -> bool:
+    """Whether the outputs depend on a NaN, or on a float cast to an integer that cannot hold it.
+
+    A value that the model discards, as in `where(x > 0, x.log(), 0)`, does not count.
+    """
+
+    def with_others(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function: Any = node.target
+        result = function(*args, **kwargs)
+        if not isinstance(result, torch.Tensor):
+            return result
+        if result.is_floating_point():
+            return result.nan_to_num(1, math.inf, -math.inf) if result.isnan().any() else result
+        is_cast = units.short_op(nodes.op_name(node.target)) in _CASTS
+        if is_cast and args[0].is_floating_point() and result.dtype != torch.bool:
+            return result.where(args[0].trunc().double() == result.double(), result + 1)
+        return result
+
+    exact, other = (outputs_of(program, inputs, each) for each in (None, with_others))
+    return not all(map(torch.equal, nodes.tensors(exact), nodes.tensors(other)))

@@ -1,4 +1,4 @@
-"""Sorts the events that a delegate logs into kernels, which add up, and figures that do not.
+"""Splits a delegate's profiling events into kernels, whose times add up, and other figures.
 
 An ETDump does not say in what unit a delegate counts, or which of its events wrap others.
 """
@@ -24,18 +24,24 @@ _UNIT = re.compile(r"\((us|cycles|bytes|count)\)")
 
 @dataclass(frozen=True)
 class Clocks:
-    """Ticks a second. `delegate` is for events that are not on the runtime's clock, if known."""
+    """The rates of an ETDump's clocks, in ticks a second.
+
+    Attributes:
+        runtime: The rate of the runtime's own clock.
+        delegate: The rate for a delegate's events that are on another clock, if it is known.
+    """
 
     runtime: float = 1e9
     delegate: float | None = None
 
     def ms(self, ticks: float) -> float:
+        """Convert ticks of the runtime's clock to milliseconds."""
         return ticks * 1000 / self.runtime
 
 
 @dataclass(frozen=True)
 class _Logged:
-    """An event's medians over the calls. `offset` is from the start of the delegate call."""
+    """One delegate event's medians over the calls. `offset` is from the delegate call's start."""
 
     label: str
     ticks: float
@@ -44,11 +50,12 @@ class _Logged:
     wraps_others: bool
 
 
-class Serialised:
-    """What the backends wrote, by partition.
+class DelegateGraphs:
+    """The graphs that the backends serialised, by partition.
 
     Attributes:
-        converted: The ops of each change of layout.
+        nodes: Each partition's serialised nodes.
+        converted: The op ids of each layout conversion in each partition.
     """
 
     def __init__(self, record: Record) -> None:
@@ -62,26 +69,32 @@ class Serialised:
 
 
 class DelegateCalls:
-    """The calls of one delegate instruction, each given as its own span and those it logged."""
+    """The profiled calls of one delegate instruction.
+
+    Each of `calls` is the span of the delegate call, with the spans that the backend logged in it.
+    """
 
     def __init__(
         self,
-        serialised: Serialised,
+        graphs: DelegateGraphs,
         row: Instruction,
         calls: Sequence[tuple[Span, Sequence[Span]]],
         clocks: Clocks,
     ) -> None:
         self._row, self._clocks = row, clocks
         self._backend = registry.for_backend_class(row.name)
-        self._nodes = serialised.nodes[row.partition]
-        self._converted = serialised.converted[row.partition]
+        self._nodes = graphs.nodes[row.partition]
+        self._converted = graphs.converted[row.partition]
         self._logged = _medians(calls)
 
-    def sorted(self, parent: int, start_ms: float) -> tuple[list[Event], list[Figure]]:
-        """`parent` and `start_ms` are the delegate call's place among the events, and its start."""
+    def split(self, parent: int, start_ms: float) -> tuple[list[Event], list[Figure]]:
+        """The delegate's kernel events, and the figures that cannot be added to them.
+
+        `parent` is the delegate call's index among the profile's events, and `start_ms` its start.
+        """
         known = self._backend.kernel_ops([each.label for each in self._logged], self._nodes)
         events, figures = [], []
-        # Where an event from another clock is put.
+        # An event on another clock has no usable start, so it is put after the one before.
         next_start = start_ms
         for logged, op_ids in zip(self._logged, known, strict=True):
             label = self._backend.read_label(logged.label)
@@ -97,7 +110,7 @@ class DelegateCalls:
                 kind="kernel",
                 ms=ms,
                 start_ms=next_start,
-                # One whose ops the backend cannot tell belongs to the whole partition.
+                # A kernel whose ops are not known belongs to the whole partition.
                 op_ids=() if label.role == "overhead" else op_ids or self._row.op_ids,
                 partition=self._row.partition,
                 parent=parent,
@@ -136,7 +149,7 @@ def _why_it_does_not_add_up(
 
 
 def _medians(calls: Sequence[tuple[Span, Sequence[Span]]]) -> list[_Logged]:
-    """Events are paired across calls by label, since some are logged in only a few calls."""
+    """Each event's medians. Events are paired by label, since some calls do not log them all."""
     found: dict[tuple[str, int], list[tuple[Span, Span]]] = defaultdict(list)
     wrappers: set[str] = set()
     for outer, spans in calls:
@@ -161,7 +174,7 @@ def _medians(calls: Sequence[tuple[Span, Sequence[Span]]]) -> list[_Logged]:
 
 
 def _is_inside(span: Span, outer: Span) -> bool:
-    """A delegate that knows only durations logs them as starting at 0."""
+    """Whether a span starts inside another. One with only a duration is logged as starting at 0."""
     return span.start > 0 and outer.start <= span.start <= outer.end
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from explorer.devices.device import Dump
 from explorer.errors import WrongValue, unknown
-from explorer.measure.delegate_events import Clocks, DelegateCalls, Serialised
+from explorer.measure.delegate_events import Clocks, DelegateCalls, DelegateGraphs
 from explorer.measure.etdump_calls import (
     INSTRUCTION_EVENTS,
     DumpedCall,
@@ -22,14 +22,21 @@ from explorer.record.run import Record
 from explorer.util import units
 
 _Table = dict[int, Instruction]
-# Shaders may overlap a little, and medians need not add up.
+# Kernels that add up to this many times their call have the wrong unit. Less is possible, since
+# shaders may overlap and medians need not add up.
 _IMPOSSIBLE_SHARE = 2
 
 
 def host_profiles(
     record: Record, dumps: dict[str, Dump], methods: Sequence[str], picks: Sequence[Sequence[int]]
 ) -> Iterator[Profile]:
-    """One for each pick of the explorer's own calls, which were of these `methods`."""
+    """Profiles from the ETDumps of the explorer's own traced calls.
+
+    Args:
+        dumps: The dump of each method.
+        methods: The method of each traced call, in order.
+        picks: For each profile to make, the positions of its calls.
+    """
     read = functools.cache(read_calls)
     for picked in picks:
         dump = dumps[method := methods[picked[0]]]
@@ -39,16 +46,16 @@ def host_profiles(
 
 
 def has_instructions(record: Record, method: str) -> bool:
-    """A method that only returns its input or a constant has none to time."""
+    """Whether a method has anything to profile. One that only returns its input has not."""
     return not record.program or bool(_table(record, method))
 
 
 def device_profiles(
     record: Record, path: Path, method: str | None, numbers: Iterable[int] | None, clocks: Clocks
 ) -> tuple[Profile, ...]:
-    """One for each method that the dump holds calls of; or for `method` alone.
+    """Profiles from a device's ETDump file: one for each method in it, or for `method` alone.
 
-    `numbers` picks calls by their place in the dump.
+    `numbers` selects calls by their position in the dump.
     """
     calls = read_calls(path.read_bytes(), path.name)
     if numbers is not None:
@@ -79,7 +86,7 @@ def _table(record: Record, method: str) -> _Table:
 def _by_method(
     record: Record, calls: list[DumpedCall], method: str | None, file: str
 ) -> dict[str, list[DumpedCall]]:
-    """A dump does not name its methods, so each call goes to the one whose instructions it ran."""
+    """Group the calls by the method whose instructions they ran, since a dump names no method."""
     rows = record.program.instructions if record.program else ()
     if not rows:
         raise DumpMismatch("this run has no emitted program to join an ETDump to")
@@ -109,6 +116,7 @@ def _by_method(
 
 
 def _mismatch(table: _Table, call: DumpedCall, has_branches: bool) -> str:
+    """Why this call cannot have run these instructions, or an empty string if it can."""
     for span in (each for each in call.spans if not each.by_delegate):
         name, row = span.name, table.get(span.instruction)
         if name not in INSTRUCTION_EVENTS and not name.startswith("native_call_"):
@@ -135,7 +143,7 @@ def _same_kernel(event: str, kernel: str) -> bool:
 
 
 def _comparable(calls: list[DumpedCall], clocks: Clocks) -> tuple[list[DumpedCall], list[str]]:
-    """The calls that one median can stand for, and what to say of the others."""
+    """The calls to take medians over, with notes on those that are left out."""
     remarks = []
     kept = [call for call in calls if call.input == calls[0].input]
     if others := [str(call.number) for call in calls if call.input != calls[0].input]:
@@ -160,7 +168,7 @@ def _join(
     on_host: bool,
     remarks: Sequence[str] = (),
 ) -> Profile:
-    table, serialised = _table(record, method), Serialised(record)
+    table, graphs = _table(record, method), DelegateGraphs(record)
     timings: dict[int, list[tuple[int, int]]] = defaultdict(list)
     logged: dict[int, list[tuple[Span, list[Span]]]] = defaultdict(list)
     for call in calls:
@@ -177,8 +185,8 @@ def _join(
             continue
         name = row.partition or row.name
         events.append(Event(name, "delegate", ms, start, row.op_ids, row.partition))
-        calls_of_it = DelegateCalls(serialised, row, logged[index], clocks)
-        kernels, others = calls_of_it.sorted(parent, start)
+        calls_of_it = DelegateCalls(graphs, row, logged[index], clocks)
+        kernels, others = calls_of_it.split(parent, start)
         events += kernels
         figures += others
     total_ms = clocks.ms(statistics.median(call.ticks for call in calls))
@@ -195,7 +203,7 @@ def _join(
 
 
 def _instructions(call: DumpedCall) -> dict[int, tuple[Span, list[Span]]]:
-    """Each instruction's span and what its delegate logged. A loop's turns are added together."""
+    """Each instruction's span and its delegate's spans. A loop's iterations are added together."""
     found: dict[int, tuple[Span, list[Span]]] = {}
     inside: list[Span] = []
     for span in call.spans:

@@ -18,7 +18,7 @@ class DumpMismatch(WrongValue):
 
 @dataclass(frozen=True)
 class Span:
-    """One timed event. `by_delegate` says that a backend logged it, and not the runtime."""
+    """One timed event. `by_delegate` is true if a backend logged it, and not the runtime."""
 
     name: str
     instruction: int
@@ -28,18 +28,20 @@ class Span:
 
     @property
     def end(self) -> int:
+        """The tick at which the event ended."""
         return self.start + self.ticks
 
     def longer_by(self, other: "Span") -> "Span":
+        """This span with the other's duration added."""
         return dataclasses.replace(self, ticks=self.ticks + other.ticks)
 
 
 @dataclass(frozen=True)
 class DumpedCall:
-    """One call of a method.
+    """One call of a method, as an ETDump recorded it.
 
     Attributes:
-        number: Its place among the dump's calls.
+        number: Its position among the dump's calls.
         input: Its bundled input's index, if it had one.
     """
 
@@ -51,7 +53,7 @@ class DumpedCall:
 
 
 def ticks_a_second(name: str, scale: Any) -> float:
-    """From a unit, upstream's `TimeScale`, or a clock's rate in hertz. `name` is the argument's."""
+    """A clock's rate, from a unit, a `TimeScale` or hertz. `name` is the argument's, for errors."""
     unit = getattr(scale, "value", scale)
     if isinstance(unit, str) and unit.strip().lower() in _TICKS_A_SECOND:
         return _TICKS_A_SECOND[unit.strip().lower()]
@@ -64,7 +66,7 @@ def ticks_a_second(name: str, scale: Any) -> float:
 
 
 def read_calls(data: bytes, name: str) -> list[DumpedCall]:
-    """The dump's calls that ran an instruction. `name` is the file's, for errors."""
+    """Parse an ETDump into the calls that ran an instruction. `name` is the file's, for errors."""
     from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 
     if data[8:10] != b"ED":

@@ -1,6 +1,6 @@
-"""Runs a method on made-up inputs: other values, and other sizes of its dynamic axes.
+"""Runs a method on generated inputs: other values, and other sizes of its dynamic axes.
 
-Eager is the judge. An input that it refuses, or turns into NaN, is skipped.
+Eager gives the expected outputs. An input that it refuses, or turns into NaN, is skipped.
 """
 
 import dataclasses
@@ -18,10 +18,10 @@ from explorer.record.generated import GeneratedInput
 from explorer.sources import input_values
 from explorer.sources.input_values import Variation
 
-# How much wider than the example's the floats of each input are, to reach clamps and branches.
-# Half precision and integers have little range to spare, and an absolute tolerance has none.
+# Each input's floats are spread this many times wider than the example's, to reach clamps and
+# branches. Half precision and quantised models get less, and an absolute tolerance gets none.
 _SPREADS, _NARROW_SPREADS, _NO_SPREAD = (1.0, 4.0, 16.0), (1.0, 2.0, 4.0), (1.0, 1.0, 1.0)
-# A method's other sizes get this long, or as long as so many inputs of the example's size take.
+# The time for a method's other sizes: these seconds, or that of this many example-sized inputs.
 _SECONDS, _IN_INPUTS = 30.0, 8
 # The comparison holds about eight float64 copies of a value.
 _BYTES_AN_ELEMENT = 64
@@ -31,26 +31,28 @@ def try_generated_inputs(
     harness: Harness,
     method: str,
     run: Callable[[CallCheck], object],
-    kind: type[CallCheck] = CallCheck,
+    check_type: type[CallCheck] = CallCheck,
 ) -> None:
-    """Give `run` a call of each made-up input, until one of the method's inputs fails."""
-    # A made-up value could keep a loop going for ever, in the user's own process.
+    """Pass a `check_type` for each generated input to `run`, until the method fails a check."""
+    # A generated value could keep a loop going for ever, in the user's own process.
     has_loop = any("while_loop" in op.op for op in harness.record.ops if op.method == method)
     if harness.settings.generated_inputs and harness.inputs[method] and not has_loop:
         with observing(harness.record, "verify", f"The generated inputs of {method}"):
-            _Generator(harness, method, run, kind).run()
+            _Generator(harness, method, run, check_type).run()
 
 
 class _Generator:
+    """Generates one method's inputs, within limits on time and memory."""
+
     def __init__(
         self,
         harness: Harness,
         method: str,
         run: Callable[[CallCheck], object],
-        kind: type[CallCheck],
+        check_type: type[CallCheck],
     ) -> None:
         self._harness, self._record, self._method = harness, harness.record, method
-        self._run, self._kind = run, kind
+        self._run, self._check_type = run, check_type
         self._example = harness.eager.flat(method, harness.inputs[method][0])
         self._names = [each.name for each in self._record.inputs if each.method == method]
         self._lengths = harness.lengths(method)
@@ -88,7 +90,10 @@ class _Generator:
         return any(each.ok is False and each.method == self._method for each in checks)
 
     def _fits(self, point: Point) -> bool:
-        """Going by the latest input, whose fixed costs make this a cautious estimate."""
+        """Whether these sizes fit in the time and memory left, judging by the latest input.
+
+        That input's fixed costs make the estimate a cautious one.
+        """
         assert self._lengths is not None
         elements, largest = self._lengths.sizes.elements_at(point)
         seconds = self._seconds * elements / self._elements
@@ -96,7 +101,7 @@ class _Generator:
         return is_quick and largest * _BYTES_AN_ELEMENT < psutil.virtual_memory().available
 
     def _climb_to(self, symbol: Symbol, size: int) -> None:
-        """Where a size seems too costly, smaller ones are tried first and correct the estimate."""
+        """Try this size. If it seems too costly, try smaller ones first to correct the estimate."""
         assert self._lengths is not None
         example = self._lengths.example
         while not self._has_failed and not self._fits(example | {symbol.name: size}):
@@ -130,7 +135,9 @@ class _Generator:
             given = harness.eager.nested(
                 self._method, input_values.in_place_of(self._example, generated)
             )
-            call = self._kind(harness, self._method, generated.number, given, generated=generated)
+            call = self._check_type(
+                harness, self._method, generated.number, given, generated=generated
+            )
             if not (why := call.why_eager_refuses()):
                 self._keep(generated)
                 self._run(call)

@@ -36,13 +36,14 @@ class Harness(contextlib.ExitStack):
 
     Attributes:
         inputs: For each method, the example and then the further inputs to check.
-        eager: What the outputs must match: the model as given, or as `quantize=` made it.
-        in_float: The float form of a quantised model, where it is known.
+        eager: The model that the outputs must match: as given, or as `quantize=` made it.
+        in_float: The float model behind a quantised one, where it is known.
         has_eager: Whether there is a model to time the program against.
-        methods_that_ran: Those whose example ran, rightly or not.
-        symptom: What `verify` saw of the run's failure, where a search could place it.
+        methods_that_ran: The methods that ran on their example, even with wrong outputs.
+        symptom: What `verify` saw of the run's failure, if a search could find its place.
         gives_infinities: The methods whose outputs in eager are not all finite on the example.
-        steps: The calls that were asked for. `steps_ran` says that all ran, rightly or not.
+        steps: The sequence of calls that the user gave.
+        steps_ran: Whether all of those steps ran, even with wrong outputs.
     """
 
     def __init__(
@@ -63,9 +64,9 @@ class Harness(contextlib.ExitStack):
             self.eager = EagerModel(None, self.artefacts.programs)
             self.eager.reference = Reference("quantized")
         if self.eager.module is None and self.record.quantization:
-            with observing(self.record, "verify", "The backend's own rounding"):
+            with observing(self.record, "verify", "The simulation of per-row quantisation scales"):
                 self.eager.programs = self._rounding_as_the_backends_do(self.eager.programs)
-        self.in_float = workload.float_form(quantizing=recipe.quantizing is not None)
+        self.in_float = workload.float_model(quantizing=recipe.quantizing is not None)
         self.has_eager = True
         self.methods_that_ran: list[str] = []
         self.steps, self.generation, self.steps_ran = workload.steps, workload.generation, False
@@ -74,6 +75,7 @@ class Harness(contextlib.ExitStack):
         self._lengths: dict[str, Lengths | None] = {}
 
     def _rounding_as_the_backends_do(self, programs: Programs) -> Programs:
+        """The programs with a dynamic scale for each row, wherever their backend uses one."""
         record = self.record
         by_row = (
             e for e in record.partitions if for_backend_class(e.backend_class).scales_each_row
@@ -89,26 +91,31 @@ class Harness(contextlib.ExitStack):
 
     @functools.cached_property
     def folder(self) -> Path:
+        """A temporary folder for the run's programs and models."""
         return self.enter_context(temporary_folder())
 
     @property
     def edge(self) -> Edge:
+        """The edge programs, as the first partitioner received them."""
         return self.artefacts.observed_edge
 
     @property
     def has_state(self) -> bool:
+        """Whether a call writes to a buffer, or was seen to change a Python attribute."""
         return self.record.writes_buffers or bool(self.eager.changed_attributes)
 
     @functools.cached_property
     def whole_tolerance(self) -> tuple[Tolerance, str | None]:
+        """The loosest tolerance of any method, and any random op that feeds the state."""
         return across_methods(self.record, self.edge.programs, self.settings.tolerance)
 
     @property
     def computes_in_float32(self) -> bool:
+        """Whether no method uses half precision or quantised activations."""
         return self.whole_tolerance[0].is_float32
 
     def lengths(self, method: str) -> Lengths | None:
-        """The method's dynamic axes as they were exported. None where it has none."""
+        """The method's dynamic axes as they were exported, or None if it has none."""
         if method not in self._lengths:
             self._lengths[method] = None
             with observing(self.record, "export", f"The dynamic sizes of {method}"):
@@ -123,7 +130,7 @@ class Harness(contextlib.ExitStack):
         return list(map(cut_like, outputs, returned)) if len(returned) == len(outputs) else outputs
 
     def fail(self, failure: Failure, symptom: Symptom | None = None) -> None:
-        """Record a failure. Only the run's first is looked into, so only its symptom is kept."""
+        """Record a failure. The symptom is kept only for the run's first, which is diagnosed."""
         if self.record.failure is None:
             self.symptom = symptom
         self.record.fail(failure)
@@ -135,7 +142,7 @@ class Harness(contextlib.ExitStack):
         return self.device.load(self.files_of(variant)).run(calls, lazily=lazily)
 
     def why_not_loaded(self, method: str) -> Failure | None:
-        """The failure of a method that cannot be loaded, which no input is to blame for."""
+        """Load a method without calling it, and return the failure if it does not load."""
         try:
             self.device.load(self.program).check_loads(method)
         except RunFailed as error:
@@ -144,11 +151,11 @@ class Harness(contextlib.ExitStack):
 
     @functools.cached_property
     def program(self) -> ProgramFiles:
-        """The run's own program."""
+        """The files of the run's own program, which are written on first use."""
         return program_files.write(self.artefacts.emitted, self.folder)
 
     def files_of(self, variant: Variant) -> ProgramFiles:
-        """Lower a variant and write it. Raises `DidNotLower`."""
+        """The files of a variant, which is lowered if need be. Raises `DidNotLower`."""
         if variant is AS_EMITTED:
             return self.program
         return self._undelegated if variant is UNDELEGATED else self._lowered(variant)

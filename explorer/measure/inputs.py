@@ -14,6 +14,7 @@ from explorer.record.run import Record
 def mismatches(
     record: Record, method: str, number: int, values: list[Any]
 ) -> Iterator[InputMismatch]:
+    """Each way in which these flat inputs differ from the method's exported signature."""
     exported = [each for each in record.inputs if each.method == method]
     if len(values) != len(exported):
         text = f"{len(values)} values were given, and {method} was exported with {len(exported)}"
@@ -50,7 +51,7 @@ def _tensor_mismatches(spec: Input, number: int, value: torch.Tensor) -> Iterato
 
 
 def unlike_repeats(record: Record, call: Check, values: list[Any]) -> Iterator[InputMismatch]:
-    """The inputs that differ in this call, and that were one tensor in the example."""
+    """A mismatch for each pair of inputs that differ here, but were one tensor at export."""
     exported = [each for each in record.inputs if each.method == call.method]
     given = {each.name: value for each, value in zip(exported, values, strict=True)}
     for each in exported:
@@ -63,7 +64,7 @@ def unlike_repeats(record: Record, call: Check, values: list[Any]) -> Iterator[I
 
 
 def unusual_orders(record: Record, method: str) -> Iterator[InputMismatch]:
-    """The example's tensors whose layout is itself a likely reason that the program fails."""
+    """A mismatch for each example tensor whose memory order is likely to make the program fail."""
     for spec in record.inputs:
         if spec.method == method and spec.has_unusual_order:
             text = f"`{spec.name}` is {_order_name(spec.dim_order or ())}, and export keeps that"
@@ -81,6 +82,8 @@ def _order_name(order: tuple[int, ...]) -> str:
 
 
 def in_exported_order(record: Record, method: str, values: list[Any]) -> list[Any]:
+    """The same flat inputs, each stored in the memory order that it was exported with."""
+
     def laid_out(spec: Input, value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or spec.dim_order is None:
             return value

@@ -1,7 +1,7 @@
-"""Decides whether the values that a program gave for one input are the right ones.
+"""Decides whether a program's values for one input match eager's.
 
-Every comparison of outputs goes through `Judge`. Each value is judged by what lies before it in
-the edge graph, and by nothing else in the model.
+Every comparison of outputs goes through `Judge`. Each value's tolerance depends only on the ops
+that lead to it in the edge graph.
 """
 
 import dataclasses
@@ -18,25 +18,33 @@ from explorer.fx import buffers, marks, nodes
 from explorer.fx.nodes import as_real
 from explorer.fx.programs import Programs, user_outputs
 from explorer.measure.sensitivity import Sensitivity
-from explorer.measure.tolerance import Movement, Tolerance, Verdict, emptiness, least_precise
+from explorer.measure.tolerance import Movement, Tolerance, Verdict, least_precise, why_vacuous
 from explorer.record.graph import quantisation_role
 from explorer.record.run import Record
 from explorer.util import units
 
-# A draw can by chance leave an element almost unmoved, so it gets more before it is called wrong.
+# One draw of perturbations can leave an element almost unmoved, so a value gets several.
 _MOST_DRAWS = 6
+# On a generated input, an error up to this many times eager's own movement is not judged.
 _OWN_MOVEMENTS = 2
 
 
 @dataclass(frozen=True)
 class Ancestry:
-    """What a value has been through. `random_op` names an op before it that draws numbers."""
+    """The arithmetic that leads to a value, which sets its tolerance.
+
+    Attributes:
+        dtypes: Every dtype that is computed in on the way.
+        quantised: A quantise op is on the way.
+        random_op: An op on the way that draws random numbers, if there is one.
+    """
 
     dtypes: frozenset[str | None] = frozenset()
     quantised: bool = False
     random_op: str | None = None
 
     def joined(self, other: "Ancestry") -> "Ancestry":
+        """The ancestry of a value that depends on both."""
         return Ancestry(
             self.dtypes | other.dtypes,
             self.quantised or other.quantised,
@@ -45,14 +53,14 @@ class Ancestry:
 
 
 class Judge:
-    """Compares values for one method and one input.
+    """Compares a program's values with eager's, for one method and one input.
 
-    A value is named by its node, or by itself where the graph returns a constant.
+    Its methods take a value's edge node; or the value itself, where the graph returns a constant.
 
     Args:
-        edge: None where there is no graph, as for a bare `.pte`.
-        given: The user's `(rtol, atol)`.
-        least: What every value is taken to have been through.
+        edge: The method's edge program, or None where there is no graph, as for a bare `.pte`.
+        given: The user's `(rtol, atol)`, if any.
+        least: An ancestry that is added to every value's.
     """
 
     def __init__(
@@ -74,10 +82,10 @@ class Judge:
             self._ancestries[node] = ancestry
         self._wanted = set(edge.graph.output_node().all_input_nodes if edge else ())
         self._sensitivity: Sensitivity | None = None
-        self._can_nudge = edge is not None
+        self._can_perturb = edge is not None
 
     def outputs(self, actual: list[Any], expected: list[Any]) -> list[Verdict]:
-        """A verdict on each output; or a single one, where their numbers differ."""
+        """A verdict on each output; or one failing verdict, if the counts of outputs differ."""
         returned = user_outputs(self._edge) if self._edge else [None] * len(expected)
         if not len(actual) == len(expected) == len(returned):
             detail = f"{units.count(len(actual), 'output')} where eager gives {len(expected)}"
@@ -89,30 +97,33 @@ class Judge:
         return all(each.ok is not False for each in self.outputs(actual, expected))
 
     def also_judge(self, more: list[Node]) -> None:
-        """Prepare for these values as well as the outputs."""
+        """Track these intermediate nodes too, so that `compare` can take them."""
         self._wanted.update(more)
         self._sensitivity = None
 
     def cannot_compare(self, node: Any) -> str | None:
+        """Why this node's value cannot be compared, or None if it can."""
         op = self._ancestry(node).random_op
         return op and f"{op} draws random numbers"
 
     def tolerance(self, node: Any) -> Tolerance:
+        """The tolerance for this node's value."""
         ancestry = self._ancestry(node)
         return Tolerance(least_precise(ancestry.dtypes), ancestry.quantised, self._given)
 
     def compare(self, node: Any, actual: Any, expected: Any) -> Verdict:
+        """The verdict on one node's value."""
         if why := self.cannot_compare(node):
             return Verdict(None, detail=why)
         verdict = self._measured(node, actual, expected)
-        # An output that depends on no input has no other value to show.
-        is_empty = verdict.ok and not self._is_constant(node) and emptiness(expected)
+        # A constant output can have no other value, so matching it is never vacuous.
+        is_empty = verdict.ok and not self._is_constant(node) and why_vacuous(expected)
         return dataclasses.replace(
             verdict, tolerance=str(self.tolerance(node)), vacuous=is_empty or verdict.vacuous
         )
 
     def is_within_eagers_own_movement(self, output: int, actual: Any, expected: Any) -> bool:
-        """Whether nudges move an output that was judged wrong about as far as it is off."""
+        """Whether perturbations move this output in eager about as far as the program is off."""
         moved = self._edge and self._moved(user_outputs(self._edge)[output])
         if not (moved and torch.is_tensor(actual) and actual.shape == expected.shape):
             return False
@@ -133,7 +144,7 @@ class Judge:
             return verdict
         while _is_close_call(verdict) and self._draw():
             verdict = tolerance.judge(actual, expected, self._moved(node))
-        if not verdict.ok and not self._can_nudge:
+        if not verdict.ok and not self._can_perturb:
             return tolerance.judge(actual, expected)
         return verdict
 
@@ -145,16 +156,16 @@ class Judge:
         return op_id is not None and self._record.ops[op_id].constant
 
     def _draw(self) -> bool:
-        """Make one more pair of nudged runs, if that is possible and could change a verdict."""
-        if not self._can_nudge or (self._sensitivity and self._sensitivity.draws >= _MOST_DRAWS):
+        """Make one more pair of perturbed runs, if that is possible and could change a verdict."""
+        if not self._can_perturb or (self._sensitivity and self._sensitivity.draws >= _MOST_DRAWS):
             return False
         assert self._edge is not None
-        self._can_nudge = False
+        self._can_perturb = False
         with observing(self._record, "verify", "A tolerance for each element"):
             self._sensitivity = self._sensitivity or self._new_sensitivity(self._edge)
             self._sensitivity.draw()
-            self._can_nudge = True
-        return self._can_nudge
+            self._can_perturb = True
+        return self._can_perturb
 
     def _new_sensitivity(self, edge: ExportedProgram) -> Sensitivity:
         return Sensitivity(edge, self._inputs, self._wanted, self._computes_in)
@@ -167,7 +178,7 @@ class Judge:
         return self._ancestries[node] if isinstance(node, Node) else self._least
 
     def _own_ancestry(self, node: Node) -> Ancestry:
-        """A control-flow op's includes that of every op in its branches."""
+        """What one node adds to an ancestry. A control-flow op adds every op in its branches."""
         bodies = (each for _, body in nodes.branches(node) for _, each in nodes.walk(body))
         ancestry = self._least
         for each in (node, *bodies):
@@ -183,14 +194,17 @@ class Judge:
 
 
 def _is_close_call(verdict: Verdict) -> bool:
-    """Whether a wider tolerance could change the verdict. It excuses no NaN and no shape."""
+    """Whether a wider tolerance could pass this failed verdict.
+
+    None passes a NaN or a wrong shape.
+    """
     return not verdict.ok and verdict.max_abs_error is not None and not verdict.nan_mismatches
 
 
 def across_methods(
     record: Record, edge: Programs, given: tuple[float, float] | None
 ) -> tuple[Tolerance, str | None]:
-    """The tolerance for what any method may have computed, and a random op behind any state."""
+    """The loosest tolerance of any method, and any random op that feeds a mutable buffer."""
     whole, state = Ancestry(), Ancestry()
     for program in edge.values():
         ancestries = Judge(record, program, [], given)._ancestries

@@ -1,4 +1,4 @@
-"""Runs a lowered method in eager, with each delegate's graph after each of its backend's passes."""
+"""Replays a backend's passes, and runs the delegate's graph in eager after each of them."""
 
 import contextlib
 import dataclasses
@@ -28,14 +28,17 @@ from explorer.record.graph import Partition
 from explorer.record.run import Failure
 from explorer.util import units
 
+# Runs a partition's graph on its inputs, given the way to call each node.
+_RunBuilt = Callable[[Partition, ExportedProgram, list[Any], CallNode], list[Any]]
 
-class PartitionReplay:
-    """Replays a lowered module's passes on these inputs, as it is made.
+
+class _PartitionReplay:
+    """Replays one lowered module's passes on these inputs. The constructor does the work.
 
     Attributes:
-        passes: They are wrong only from one that can be blamed onwards.
-        built: The graph after the last pass, if its results can be believed.
-        doubt: Why they cannot.
+        passes: A result for each pass. None is marked wrong before one that can be blamed.
+        built: The graph after the last pass, if its results can be trusted.
+        doubt: Why they cannot be trusted, otherwise.
     """
 
     def __init__(
@@ -53,7 +56,7 @@ class PartitionReplay:
         self._wanted = outputs_of(self._original, inputs)
         self._own_ops = _ops(self._original)
         self._turns: Counter[str] = Counter()
-        self._meaning: list[Any] = []
+        self._fingerprint: list[Any] = []
         self.simulator, self.doubt = simulator, ""
         self.passes: list[ReplayedPass] = []
         self.built: ExportedProgram | None = None
@@ -62,6 +65,7 @@ class PartitionReplay:
 
     @property
     def blamed(self) -> ReplayedPass | None:
+        """The first pass that changes the results, if any does."""
         return next((each for each in self.passes if each.ok is False), None)
 
     def _run_passes(self, lowered: Any) -> None:
@@ -83,17 +87,17 @@ class PartitionReplay:
         self.built = program = call.apply()
         step = ReplayedPass(self._name, call.name, self._turns[call.name], None)
         self._turns[call.name] += 1
-        before, self._meaning = self._meaning, self._meaning_of(program)
+        before, self._fingerprint = self._fingerprint, self._fingerprint_of(program)
         # Most passes find nothing to do, and running the graph is the slow part.
-        if self._meaning == before and self.passes[-1].name not in self.simulator.by_design:
+        if self._fingerprint == before and self.passes[-1].name not in self.simulator.by_design:
             step = dataclasses.replace(self.passes[-1], name=step.name, turn=step.turn)
         else:
             step = self._checked(step, program)
         self.passes.append(step)
         return program
 
-    def _meaning_of(self, program: ExportedProgram) -> list[Any]:
-        """All that its results depend on. The names of its nodes are not among that."""
+    def _fingerprint_of(self, program: ExportedProgram) -> list[Any]:
+        """Everything that a graph's results depend on, which leaves out its nodes' names."""
         places = {node: f"%{at}" for at, node in enumerate(program.graph.nodes)}
         calls = (
             (
@@ -111,7 +115,7 @@ class PartitionReplay:
     def _checked(self, step: ReplayedPass, program: ExportedProgram) -> ReplayedPass:
         made = sorted(_ops(program) - self._own_ops)
         if doubtful := [units.short_op(op) for op in made if not self.simulator.trusts(op)]:
-            why = f"the Python form of {units.listing(doubtful)} cannot be trusted"
+            why = f"the Python implementation of {units.listing(doubtful)} cannot be trusted"
             return dataclasses.replace(step, detail=why)
         try:
             outputs = outputs_of(program, self._inputs, self.simulator.call)
@@ -133,14 +137,14 @@ class PartitionReplay:
         return dataclasses.replace(step, ok=ok, relative_error=error, detail=detail)
 
     def _withdraw_unsure_blame(self) -> None:
-        """A pass is to blame if the results were right just before it, and never are again."""
+        """Blame a pass only if the results were right just before it, and never are again."""
         is_known = True
         for at, step in enumerate(self.passes):
             if step.ok is False and any(later.ok for later in self.passes[at:]):
-                why = "its graph is only a step on the way: a later pass restores the results"
+                why = "its graph is only an intermediate form: a later pass restores the results"
                 self.passes[at] = dataclasses.replace(step, ok=None, detail=why)
             elif step.ok is False and not is_known:
-                why = "the results differ, since a step that could not be checked"
+                why = "the results differ, but an earlier, unchecked pass may be the cause"
                 self.passes[at] = dataclasses.replace(step, ok=None, detail=why)
             is_known = self.passes[at].ok is not None
         last = self.passes[-1] if self.passes else None
@@ -152,16 +156,17 @@ def _ops(program: ExportedProgram) -> set[str]:
     return {nodes.op_name(node.target) for node in program.graph.nodes if nodes.is_op(node)}
 
 
-# Runs a partition's graph on its inputs, given the way to call each node.
-RunBuilt = Callable[[Partition, ExportedProgram, list[Any], CallNode], list[Any]]
-
-
-def exactly(_: Partition, built: ExportedProgram, inputs: list[Any], call: CallNode) -> list[Any]:
+def _run_unrounded(
+    _: Partition, built: ExportedProgram, inputs: list[Any], call: CallNode
+) -> list[Any]:
     return outputs_of(built, inputs, call)
 
 
 class MethodReplay:
-    """Each partition's passes are replayed once, on the first inputs that reach it."""
+    """Runs a lowered method in eager, with each delegate replaced by its graph after its passes.
+
+    Each partition's passes are replayed once, on the first inputs that reach it.
+    """
 
     def __init__(
         self, observation: Observation, recipe: Recipe, settings: Settings, method: str
@@ -171,15 +176,16 @@ class MethodReplay:
         self._program = observation.artefacts.delegated[method]
         self._partitions = [each for each in self._record.partitions if each.method == method]
         self._holders = {op_id: each for each in self._partitions for op_id in each.op_ids}
-        self._replays: dict[str, PartitionReplay] = {}
+        self._replays: dict[str, _PartitionReplay] = {}
 
     @property
     def passes(self) -> tuple[ReplayedPass, ...]:
+        """The result of each pass that has been replayed so far."""
         return tuple(step for each in self._replays.values() for step in each.passes)
 
     @property
     def doubt(self) -> str | None:
-        """Why the outputs do not show what every delegate's graph computes."""
+        """Why `outputs` does not reflect every delegate's final graph, or None if it does."""
         for partition in self._partitions:
             if (replay := self._replays.get(partition.id)) is None:
                 return f"{partition.id} is inside control flow, or its backend cannot be simulated"
@@ -187,7 +193,9 @@ class MethodReplay:
                 return f"in {partition.id}, {replay.doubt}"
         return None
 
-    def outputs(self, inputs: list[Any], run_built: RunBuilt = exactly) -> list[Any]:
+    def outputs(self, inputs: list[Any], run_built: _RunBuilt = _run_unrounded) -> list[Any]:
+        """The method's outputs for these flat inputs. `run_built` runs each delegate's graph."""
+
         def call(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if nodes.is_delegate(node):
                 return self._delegate(args[0], list(cloned(args[1:])), run_built)
@@ -197,7 +205,7 @@ class MethodReplay:
         return outputs_of(self._program, inputs, call)
 
     def blaming(self, failure: Failure) -> Failure | None:
-        """The failure in the first pass that changes the results, in its partition if known."""
+        """The failure placed at the first pass that changes the results, or None if none does."""
         suspects = (r for name, r in self._replays.items() if failure.partition in (None, name))
         if (step := next(filter(None, (each.blamed for each in suspects)), None)) is None:
             return None
@@ -210,7 +218,7 @@ class MethodReplay:
             cause="faulty_pass",
         )
 
-    def _delegate(self, lowered: Any, inputs: list[Any], run_built: RunBuilt) -> list[Any]:
+    def _delegate(self, lowered: Any, inputs: list[Any], run_built: _RunBuilt) -> list[Any]:
         original = lowered.original_module
         ids = (i for node in original.graph.nodes if nodes.is_op(node) for i in marks.op_ids(node))
         partition = next(filter(None, map(self._holders.get, ids)), None)
@@ -220,7 +228,7 @@ class MethodReplay:
         if partition.id not in self._replays:
             self._stages.begin("verify", f"replaying the passes of {partition.id}")
             judge = Judge(self._record, original, inputs, self._tolerance)
-            self._replays[partition.id] = PartitionReplay(
+            self._replays[partition.id] = _PartitionReplay(
                 partition.id, simulator, lowered, inputs, self._recipe, judge
             )
         replay = self._replays[partition.id]
@@ -230,6 +238,7 @@ class MethodReplay:
 
 
 def can_replay(observation: Observation, method: str) -> bool:
+    """Whether any of the method's partitions has a backend that can be simulated in eager."""
     classes = {
         each.backend_class for each in observation.record.partitions if each.method == method
     }

@@ -1,4 +1,4 @@
-"""From a child's failure to the error's name, the runtime's own message, and the op."""
+"""Turns a `RunFailed` into a `Failure`, with the error's name, the runtime's log and the op."""
 
 import functools
 import re
@@ -31,13 +31,14 @@ def _error_names() -> dict[int, str]:
 
 
 def runtime_messages(error: RunFailed) -> list[str]:
+    """The messages that the runtime logged, without repeats or routine notices."""
     found = _RUNTIME_LINE.findall(f"{error.output}\n{error}")
     texts = (text.strip() for a, b, text in found if not (a or b).startswith(_CHATTY_FILES))
     return list(dict.fromkeys(text for text in texts if _CHATTER not in text))
 
 
 def summary(error: RunFailed) -> str:
-    """The cause first, then the code by name."""
+    """Describe a failed call, with the error code's name and the runtime's first message on top."""
     lines = runtime_messages(error)[:6]
     code = _CODE.search(str(error))
     name = code and f"{_error_names().get(int(code[1], 16), 'error')} (0x{code[1]})"
@@ -49,6 +50,7 @@ def summary(error: RunFailed) -> str:
 
 
 def describe(record: Record, stage: str, step: str, method: str, error: RunFailed) -> Failure:
+    """The failure of a method in the runtime, placed at the op that its log points to, if any."""
     trace = "\n".join(part for part in (error.traceback, error.output) if part)
     instruction = _failing_instruction(record, method, error)
     partition = instruction.partition if instruction else None
@@ -75,12 +77,3 @@ def _failing_instruction(record: Record, method: str, error: RunFailed) -> Instr
     if match := _INSTRUCTION.search(f"{error.output}\n{error}"):
         return next((row for row in rows if row.index == int(match[1])), None)
     return None
-
-
-def missing_kernels(record: Record, registered: set[str]) -> list[Instruction]:
-    rows = record.program.instructions if record.program else ()
-    return [
-        row
-        for row in rows
-        if row.kind == "kernel" and not {row.name, row.name.removesuffix(".default")} & registered
-    ]

@@ -1,8 +1,8 @@
-"""How far each element of a value moves when every op before it is slightly inexact.
+"""Measures how far each element of a value moves when every op before it is slightly inexact.
 
-The edge graph is run in eager mode with each op's inputs nudged at random. An element that comes
-from large terms moves far, even if they cancel. One that a mask filled in, or that comes from small
-values, does not, whatever stands beside it. One at a rounding edge or a tie jumps.
+The edge graph is run in eager mode with each op's inputs perturbed at random. An element that is
+computed from large terms moves far, even if they cancel. An element that a mask filled in, or that
+is computed from small values, does not. An element at a rounding edge or a tie jumps.
 """
 
 import math
@@ -26,8 +26,6 @@ _ABSOLUTELY_INEXACT = {
     "_log_softmax", "elu", "erf", "erfc", "expm1", "gelu", "log1p", "mish", "sigmoid", "softplus",
     "tanh",
 }  # fmt: skip
-
-
 # These choose among values, and no kernel promises which of two equal ones.
 _SELECTIONS = ("argmax", "argmin", "max", "min", "topk", "sort", "argsort", "kthvalue", "median")
 _PRODUCTS, _LARGE = ("linear", "mm", "addmm"), 2**16
@@ -35,15 +33,15 @@ _ROUNDINGS = ("round", "floor", "ceil", "trunc", "sign", "floor_divide", "remain
 
 
 class Sensitivity:
-    """The largest movement seen so far in each of the `wanted` nodes, for one input.
+    """Tracks how far perturbations have moved each of the `wanted` nodes, for one input.
 
     Args:
-        computes_in: The dtype that a node's delegate computes floats in, if not their own.
-        after_earlier_calls: Gives the program with the state that earlier calls leave, when their
-            ops are run in the given way.
+        computes_in: Gives the dtype in which a node's delegate computes floats, if it has its own.
+        after_earlier_calls: For a step of a sequence. Given a way to run each op, it runs the
+            earlier steps that way, and returns the program with the state that they leave.
 
     Attributes:
-        draws: How many pairs of nudged runs have been made.
+        draws: How many pairs of perturbed runs have been made.
     """
 
     def __init__(
@@ -66,17 +64,19 @@ class Sensitivity:
         self.draws = 0
 
     def of(self, node: Node) -> Movement | None:
-        """The distance is infinite where a nudge gave NaN."""
+        """How far a node's value has moved: infinitely, where a perturbation gave NaN."""
         if node not in self._moved:
             return None
         jumped = self._jumped and self._jumped & {node, *cutting.ancestors(node)}
         return Movement(self._moved[node], bool(jumped), any(map(_selects, jumped)))
 
     def draw(self) -> None:
-        """Run with one set of nudges and with their opposite, so that a threshold is crossed."""
+        """Run with new perturbations and then their opposites, to cross any nearby threshold."""
         for sign in (1, -1):
-            nudger = _Nudger(self.draws, sign, self._computes_in)
-            values = node_values(self._started(nudger.call), self._inputs, self._exact, nudger.call)
+            perturber = _Perturber(self.draws, sign, self._computes_in)
+            values = node_values(
+                self._started(perturber.call), self._inputs, self._exact, perturber.call
+            )
             for node, exact in self._exact.items():
                 if node in self._steps and not values[node].equal(exact):
                     self._jumped.add(node)
@@ -97,7 +97,7 @@ def _selects(node: Node) -> bool:
 
 
 def _can_jump(node: Node) -> bool:
-    """Whether the least change to the inputs of its op can change this value by a whole step."""
+    """Whether the smallest change to a node's inputs can change its value by a whole step."""
     value, call = node.meta.get("val"), nodes.producer(node)
     if node.op != "call_function" or not isinstance(value, torch.Tensor) or not node.users:
         return False
@@ -107,7 +107,9 @@ def _can_jump(node: Node) -> bool:
     return _selects(node) or (reads_floats and not quantisation_role(nodes.op_name(call.target)))
 
 
-class _Nudger:
+class _Perturber:
+    """Runs each op with its inputs perturbed by about the rounding error of its dtype."""
+
     def __init__(self, seed: int, sign: int, computes_in: Callable[[Node], str | None]) -> None:
         self._generator = torch.Generator().manual_seed(seed)
         self._sign, self._computes_in = sign, computes_in
@@ -123,21 +125,21 @@ class _Nudger:
         spared = _large_factor(args) if units.short_op(name) in _PRODUCTS else None
         args, kwargs = pytree.tree_map_only(
             torch.Tensor,
-            lambda each: each if each is spared else self._nudged(node, each),
+            lambda each: each if each is spared else self._perturbed(node, each),
             (args, kwargs),
         )
         if _selects(node) and "dim" in nodes.arguments_by_name(node):
             return self._with_ties_broken_anew(node, args, kwargs)
         result = function(*args, **kwargs)
         if units.short_op(name) in _ABSOLUTELY_INEXACT and _is_float(result):
-            noise = self._arithmetic(node, result).nudge * self._noise(result)
+            noise = self._arithmetic(node, result).perturbation * self._noise(result)
             return (result + noise).to(result.dtype)
         return result
 
     def _with_ties_broken_anew(
         self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """Choose from the values in another order, and give their places in the real one."""
+        """Run a selection on shuffled values, and map its indices back to the real order."""
         function: Any = node.target
         given = nodes.arguments_by_name(node)
         values, axis = args[0], given["dim"]
@@ -153,14 +155,14 @@ class _Nudger:
         result = function(shuffled, *args[1:], **kwargs)
         return order[result] if torch.is_tensor(result) else (result[0], order[result[1]])
 
-    def _nudged(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
+    def _perturbed(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
         if _is_exact(tensor):
             return tensor
-        factor = self._noise(tensor).mul_(self._arithmetic(node, tensor).nudge).add_(1)
-        # A mask's fill swallows the scores. Nudged, it would choose among them, or overflow.
+        factor = self._noise(tensor).mul_(self._arithmetic(node, tensor).perturbation).add_(1)
+        # A mask's fill value is left alone. Perturbed, it would outweigh the scores, or overflow.
         if tensor.is_floating_point() and tensor.min() < (fill := _below_any_score(tensor.dtype)):
             factor.masked_fill_(tensor < fill, 1)
-        # It may be the largest weight, so a plain one gets no further copy.
+        # The tensor may be the largest weight, so a further copy is avoided where possible.
         if tensor.dtype == factor.dtype and tensor.stride() == factor.stride():
             return factor.mul_(tensor)
         return torch.empty_like(tensor).copy_(tensor * factor)
@@ -173,7 +175,7 @@ class _Nudger:
         return (quantised.long() + steps).clamp(limits.min, limits.max).to(quantised.dtype)
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
-        """Uniform between -1 and 1."""
+        """Random values of this tensor's shape, uniform between -1 and 1."""
         noise = torch.empty(like.shape).uniform_(-1, 1, generator=self._generator)
         return noise.mul_(self._sign)
 
@@ -186,7 +188,10 @@ def _is_float(value: Any) -> bool:
 
 
 def _is_exact(tensor: torch.Tensor) -> bool:
-    """Whether it is a mask, a count or a position. A nudged `1 - mask` may be multiplied by 1e9."""
+    """Whether a tensor holds only whole numbers, as a mask, a count or a position does.
+
+    Those are not perturbed, since `1 - mask` may be multiplied by 1e9.
+    """
     return not _is_float(tensor) or (tensor.is_floating_point() and tensor.equal(tensor.round()))
 
 
@@ -195,7 +200,10 @@ def _below_any_score(dtype: torch.dtype) -> float:
 
 
 def _large_factor(args: tuple[Any, ...]) -> torch.Tensor | None:
-    """A large weight, which is slow to nudge. Nudging the other factor moves each term as far."""
+    """A product's large weight, if it has one, which would be slow to perturb.
+
+    Perturbing the other factor moves each term just as far.
+    """
     factors = sorted((e for e in args if torch.is_tensor(e) and e.dim() > 1), key=torch.numel)
     if len(factors) != 2 or factors[1].numel() < _LARGE or _is_exact(factors[0]):
         return None
@@ -203,5 +211,5 @@ def _large_factor(args: tuple[Any, ...]) -> torch.Tensor | None:
 
 
 def _gathers(node: Node) -> bool:
-    """It is exact, and nudging its whole table would be slow."""
+    """Whether the op is an embedding lookup, which is exact and would be slow to perturb."""
     return units.short_op(nodes.op_name(node.target)) == "embedding"

@@ -1,4 +1,4 @@
-"""Runs a sequence on the program and in eager, and compares each step."""
+"""Runs a sequence of calls on the program and in eager, and compares each step."""
 
 import contextlib
 import dataclasses
@@ -18,9 +18,9 @@ from explorer.fx import nodes
 from explorer.fx.attributes import Attributes
 from explorer.fx.programs import mutated_inputs
 from explorer.measure import runtime_errors
-from explorer.measure.call_check import CallCheck
+from explorer.measure.call_check import CallCheck, eager_raised, error_of
 from explorer.measure.harness import Harness
-from explorer.measure.steps import InEager, StepJudge
+from explorer.measure.steps import EagerSteps, StepJudge
 from explorer.measure.symptoms import StepIsWrong
 from explorer.record.calls import CalledStep, Calls, FrozenAttribute, Token
 from explorer.record.measurements import OF_A_STEP, Check
@@ -29,45 +29,15 @@ from explorer.sources.calls import PlannedCall, flat_calls
 from explorer.sources.eager import Inputs
 from explorer.util import units
 
-# Each takes the sequence once more.
+# Diagnosing each attribute costs another run of the sequence in eager.
 _MOST_ATTRIBUTES = 12
 # State that a call sets from its input shows only if the next input differs. No value grows, so
 # each stays within a quantised model's calibration.
 _SCALES = (1.0, 0.5, 0.75)
 
 
-def _changed_attributes(
-    harness: Harness, steps: Sequence[PlannedCall]
-) -> tuple[FrozenAttribute, ...]:
-    """Each with the line that first changes it."""
-    if not (names := harness.eager.changed_attributes[:_MOST_ATTRIBUTES]):
-        return ()
-    with harness.eager.in_sequence() as models:
-        eager, attributes = InEager(harness, models, steps), Attributes(models["forward"])
-        # The sequence has already reported a step that eager does not take.
-        with (
-            attributes.lines_that_change(names, _is_hidden) as lines,
-            contextlib.suppress(Exception),
-        ):
-            for number in range(len(steps)):
-                if len(lines) < len(names):
-                    eager.step(number)
-    texts = ((frame, linecache.getline(frame.file, frame.line)) for frame in lines.values())
-    source.keep_frames(harness.record.sources, texts)
-    return tuple(
-        FrozenAttribute(name, lines[name].file, lines[name].line)
-        if name in lines
-        else FrozenAttribute(name)
-        for name in names
-    )
-
-
-def _is_hidden(file: str) -> bool:
-    return source.in_library(file) or file.startswith(source.PACKAGE_FOLDER)
-
-
 def check_second_call(harness: Harness) -> None:
-    """Call a model that shows no state twice on one load. State in a global shows no other way."""
+    """Call a model with no visible state twice on one load, to show any state in a global."""
     record = harness.record
     if _has_state(harness) or record.failure or not any(check.ok for check in record.checks):
         return
@@ -78,20 +48,25 @@ def check_second_call(harness: Harness) -> None:
 
 
 def check_calls(harness: Harness) -> None:
-    """Run the calls that were asked for; or the default ones, for a model with state."""
+    """Check the sequence that the user gave, or a default one if the model has state."""
     is_refused = any(not check.ran and check.input == 0 for check in harness.record.checks)
     if _has_state(harness) and not is_refused:
-        _run(harness, harness.steps or _default_steps(_examples(harness), _carried(harness)))
+        _run(harness, harness.steps or _default_steps(_examples(harness), _mutated_ids(harness)))
 
 
-def _default_steps(examples: Mapping[str, Inputs], carried: Collection[int]) -> list[PlannedCall]:
-    """Each method twice, and the first again. `carried` are the ids of the mutated inputs."""
+def _default_steps(
+    examples: Mapping[str, Inputs], mutated_ids: Collection[int]
+) -> list[PlannedCall]:
+    """A sequence that calls each method twice, and the first again, on scaled examples.
+
+    `mutated_ids` are the ids of the inputs that the model writes to, which are not scaled.
+    """
 
     generator = torch.Generator().manual_seed(0)
 
     def scaled(inputs: Inputs, scale: float) -> Inputs:
         def vary(tensor: torch.Tensor) -> torch.Tensor:
-            is_free = tensor.is_floating_point() and id(tensor) not in carried
+            is_free = tensor.is_floating_point() and id(tensor) not in mutated_ids
             if not is_free or scale == 1:
                 return tensor
             if tensor.nan_to_num(0, 0, 0).any():
@@ -110,7 +85,7 @@ def _examples(harness: Harness) -> dict[str, Inputs]:
     return {method: harness.inputs[method][0] for method in harness.methods_that_ran}
 
 
-def _carried(harness: Harness) -> set[int]:
+def _mutated_ids(harness: Harness) -> set[int]:
     """The ids of the example's tensors that the model writes to."""
     return {
         id(harness.eager.flat(method, example)[place])
@@ -120,7 +95,7 @@ def _carried(harness: Harness) -> set[int]:
 
 
 def _has_state(harness: Harness) -> bool:
-    return bool(harness.steps or _carried(harness) or harness.has_state)
+    return bool(harness.steps or _mutated_ids(harness) or harness.has_state)
 
 
 def _run(harness: Harness, steps: Sequence[PlannedCall]) -> None:
@@ -131,12 +106,14 @@ def _run(harness: Harness, steps: Sequence[PlannedCall]) -> None:
 
 
 class _Sequence:
+    """Checks one sequence of calls, and records the result and any failure."""
+
     def __init__(self, harness: Harness, steps: Sequence[PlannedCall]) -> None:
         self._harness, self._record, self._steps = harness, harness.record, steps
         self._is_given = bool(harness.steps)
         self._checks: list[Check] = []
         self._results: list[Result] = []
-        self._refusal: RunFailed | None = None
+        self._error: RunFailed | None = None
         self._wrong: StepIsWrong | None = None
 
     def run(self) -> None:
@@ -144,7 +121,7 @@ class _Sequence:
         written = {each.name for each in record.constants if each.kind == "mutated buffer"}
         by_name = written if record.program and record.program.shares_state else ()
         with harness.eager.in_sequence(by_name=by_name) as models:
-            self._play(InEager(harness, models, self._steps))
+            self._compare_steps(EagerSteps(harness, models, self._steps))
         harness.steps_ran = self._is_given and len(self._results) == len(self._steps)
         record.calls = Calls(
             steps=tuple(map(self._described, range(len(self._steps)))),
@@ -155,9 +132,12 @@ class _Sequence:
         if self._wrong and not record.failure and not self._fails_alone(self._wrong):
             self._fail(self._wrong, record.calls)
 
-    def _play(self, eager: InEager) -> None:
-        """The program goes on after a wrong step, for its tokens and so that it can be timed."""
-        results, refusal = self._on_the_program()
+    def _compare_steps(self, eager: EagerSteps) -> None:
+        """Compare each step with eager, up to the first wrong one.
+
+        The program's later results are still kept, for their tokens and so that it can be timed.
+        """
+        results, run_error = self._on_the_program()
         earlier: tuple[tuple[str, list[Any]], ...] = ()
         for number, step in enumerate(self._steps):
             values = eager.inputs(number)
@@ -168,12 +148,12 @@ class _Sequence:
             except (Exception, SystemExit) as error:
                 self._cut_short(number, error)
                 return
-            if refusal and number == len(results):
+            if run_error and number == len(results):
                 if self._wrong is None:
-                    detail = runtime_errors.summary(refusal).partition("\n")[0]
+                    detail = runtime_errors.summary(run_error).partition("\n")[0]
                     self._checks.append(self._check(number, 0, False, detail=detail, ran=False))
                     self._wrong = self._symptom(number, values, judge, expected, ran=False)
-                    self._refusal = refusal
+                    self._error = run_error
                 return
             self._results.append(results[number])
             if self._wrong is None:
@@ -193,16 +173,18 @@ class _Sequence:
         self, number: int, values: list[Any], judge: StepJudge, expected: Result, *, ran: bool
     ) -> StepIsWrong:
         steps = self._steps[: number + 1]
-        in_eager = functools.partial(InEager, self._harness, steps=steps)
+        in_eager = functools.partial(EagerSteps, self._harness, steps=steps)
         return StepIsWrong(steps, values, judge, expected, ran, in_eager)
 
     def _cut_short(self, number: int, error: BaseException) -> None:
-        """A default sequence may ask for more calls than the model takes, and then ends early."""
+        """Handle a step that eager refuses.
+
+        A default sequence may be too long, and is cut there.
+        """
         if not self._is_given and number > 1:
             self._steps = self._steps[:number]
         elif self._wrong is None:
-            why = f"eager mode raised {type(error).__name__}: {error}"
-            self._checks.append(self._check(number, 0, None, detail=why))
+            self._checks.append(self._check(number, 0, None, detail=eager_raised(error)))
 
     def _check(self, number: int, place: int, ok: bool | None, **rest: Any) -> Check:
         method, contender = self._steps[number].method, self._record.contender
@@ -229,7 +211,7 @@ class _Sequence:
         return CalledStep(step.method, step.label, inputs, *tokens)
 
     def _fails_alone(self, wrong: StepIsWrong) -> bool:
-        """If the step fails from a fresh load too, the state is not why. It is then a call."""
+        """Whether the step fails from a fresh load too. If so, record it as a single call."""
         step, record = self._steps[wrong.number], self._record
         # The example has already passed from a fresh load.
         if any(step.inputs is each for each in _examples(self._harness).values()):
@@ -246,12 +228,41 @@ class _Sequence:
     def _fail(self, wrong: StepIsWrong, calls: Calls) -> None:
         harness, record = self._harness, self._record
         step, method = calls.name_of(wrong.number), self._steps[wrong.number].method
-        if self._refusal:
-            failure = runtime_errors.describe(record, "verify", step, method, self._refusal)
-            symptom = f"It does not run at {step}: {failure.message}"
+        if self._error:
+            failure = runtime_errors.describe(record, "verify", step, method, self._error)
+            message = f"The program does not run at {step}: {failure.message}"
         else:
             check = next(check for check in self._checks if check.ok is False)
-            error = check.detail or f"off by up to {units.number(check.max_abs_error or 0)}"
             failure = Failure("verify", step, "", kind="wrong_numbers")
-            symptom = f"At {step}, {check.subject} is wrong: {error}."
-        harness.fail(dataclasses.replace(failure, message=symptom, cause="wrong_state"), wrong)
+            message = f"At {step}, {check.subject} is wrong: {error_of(check)}."
+        harness.fail(dataclasses.replace(failure, message=message, cause="wrong_state"), wrong)
+
+
+def _changed_attributes(
+    harness: Harness, steps: Sequence[PlannedCall]
+) -> tuple[FrozenAttribute, ...]:
+    """The Python attributes that `forward` changes, each with the line that first changes it."""
+    if not (names := harness.eager.changed_attributes[:_MOST_ATTRIBUTES]):
+        return ()
+    with harness.eager.in_sequence() as models:
+        eager, attributes = EagerSteps(harness, models, steps), Attributes(models["forward"])
+        # The sequence has already reported a step that eager does not take.
+        with (
+            attributes.lines_that_change(names, _is_hidden) as lines,
+            contextlib.suppress(Exception),
+        ):
+            for number in range(len(steps)):
+                if len(lines) < len(names):
+                    eager.step(number)
+    texts = ((frame, linecache.getline(frame.file, frame.line)) for frame in lines.values())
+    source.keep_frames(harness.record.sources, texts)
+    return tuple(
+        FrozenAttribute(name, lines[name].file, lines[name].line)
+        if name in lines
+        else FrozenAttribute(name)
+        for name in names
+    )
+
+
+def _is_hidden(file: str) -> bool:
+    return source.in_library(file) or file.startswith(source.PACKAGE_FOLDER)

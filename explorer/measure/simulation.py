@@ -1,7 +1,4 @@
-"""Checks a program that no runtime here can run, by running its delegates' graphs in eager.
-
-An op itself is computed in float32, as fused kernels accumulate.
-"""
+"""Checks a program that no runtime here can run, by running its delegates' graphs in eager."""
 
 import bisect
 import dataclasses
@@ -26,16 +23,97 @@ from explorer.record.graph import Partition
 from explorer.record.measurements import Check
 
 _LARGEST = torch.finfo(torch.float16).max
+_UNEXPLAINED = "the outputs differ from eager's, and no pass could be shown to be the cause"
 
 
-class InHalf:
-    """Runs the partitions that compute in float16.
+def simulate(harness: Harness) -> None:
+    """Check each method in eager, with its delegates' graphs as they are after their passes.
+
+    Wrong numbers fail the run only where a pass or the edge graph is shown to be wrong.
+    """
+    for method, all_inputs in harness.inputs.items():
+        if not can_replay(harness.observation, method):
+            continue
+        replay = MethodReplay(harness.observation, harness.recipe, harness.settings, method)
+        check = functools.partial(_check, replay)
+        for number, given in enumerate(all_inputs):
+            check(CallCheck(harness, method, number, given))
+        try_generated_inputs(harness, method, check)
+        harness.record.add_replayed(passes=replay.passes)
+
+
+def _check(replay: MethodReplay, call: CallCheck) -> None:
+    call.record.add_replayed(checks=_labelled(call.harness, _simulated(call, replay)))
+
+
+def _simulated(call: CallCheck, replay: MethodReplay) -> Iterable[Check]:
+    if call.mismatches:
+        return [call.unchecked(call.mismatches[0].message)]
+    if why := call.why_eager_fails():
+        return [call.unchecked(why)]
+    try:
+        outputs = replay.outputs(call.values)
+    except Exception as error:
+        if call.number == 0:
+            raise
+        return [call.unchecked(f"its graph raised {type(error).__name__} in eager")]
+    checks = call.compared(outputs)
+    if wrong := first_wrong(checks):
+        return checks if _blamed(call, replay, wrong) else _unchecked(checks, _UNEXPLAINED)
+    if replay.doubt:
+        return _unchecked(checks, replay.doubt)
+    # Only the user's own inputs can show whether float16 has enough range.
+    is_half = any(each.precision == "float16" for each in call.record.partitions)
+    return _in_half(call, replay) if is_half and not call.generated else checks
+
+
+def _blamed(call: CallCheck, replay: MethodReplay, wrong: Check) -> bool:
+    """Whether a size guard, the edge graph or a pass is to blame. If so, record the failure."""
+    failure = call.failure_of(wrong, "simulate in eager")
+    if call.broken_guard:
+        call.fail(failure)
+    elif first_wrong(call.compared(outputs_of(call.edge, call.values))):
+        call.fail_with_wrong_output(failure, is_simulated=True)
+    elif blamed := replay.blaming(failure):
+        call.fail(blamed)
+    else:
+        return False
+    return True
+
+
+def _in_half(call: CallCheck, replay: MethodReplay) -> Iterable[Check]:
+    def checked(rounding: _Float16Rounding) -> tuple[Check, ...]:
+        return call.compared(replay.outputs(call.values, rounding))
+
+    record, rounding = call.record, _Float16Rounding()
+    checks = checked(rounding)
+    found = dataclasses.replace(record.replay or Replay(), precision="float16")
+    if first_wrong(checks) and not found.overflow:
+        overflow = _harmful_overflow(rounding.overflows, lambda e: bool(first_wrong(checked(e))))
+        found = dataclasses.replace(found, overflow=overflow)
+    record.replay = found
+    return checks
+
+
+def _unchecked(checks: Iterable[Check], why: str) -> list[Check]:
+    return [dataclasses.replace(each, ok=None, detail=why) for each in checks]
+
+
+def _labelled(harness: Harness, checks: Iterable[Check]) -> tuple[Check, ...]:
+    name = f"{harness.record.contender} simulated"
+    return tuple(dataclasses.replace(each, contender=name) for each in checks)
+
+
+class _Float16Rounding:
+    """Runs float16 partitions with each op's inputs and outputs rounded to float16.
+
+    The op itself is computed in float32, as fused kernels accumulate.
 
     Args:
-        overflowing: The only ops that are let overflow; by default, all.
+        overflowing: The only ops that are allowed to overflow; by default, all are.
 
     Attributes:
-        overflows: The largest value of each op that has one beyond float16's, in running order.
+        overflows: The largest value of each op that exceeds float16's range, in running order.
     """
 
     def __init__(self, overflowing: Collection[int] | None = None) -> None:
@@ -71,10 +149,14 @@ class InHalf:
         return torch.where(beyond, values, rounded)
 
 
-def harmful_overflow(seen: dict[int, float], is_wrong: Callable[[InHalf], bool]) -> Overflow | None:
-    """The first without which the outputs are right. A mask that overflows does no harm."""
+def _harmful_overflow(
+    seen: dict[int, float], is_wrong: Callable[[_Float16Rounding], bool]
+) -> Overflow | None:
+    """The first overflow that makes the outputs wrong. Others, as in a mask, do no harm."""
     ops = list(seen)
-    needed = bisect.bisect_left(range(len(ops)), True, key=lambda n: is_wrong(InHalf(ops[:n])))
+    needed = bisect.bisect_left(
+        range(len(ops)), True, key=lambda n: is_wrong(_Float16Rounding(ops[:n]))
+    )
     return Overflow(ops[needed - 1], seen[ops[needed - 1]]) if needed else None
 
 
@@ -82,80 +164,3 @@ def _on_floats(function: Callable[[torch.Tensor], torch.Tensor], values: Any) ->
     return pytree.tree_map_only(
         torch.Tensor, lambda each: function(each) if each.dtype == torch.float32 else each, values
     )
-
-
-_UNEXPLAINED = "the outputs differ from eager's, and no pass could be shown to be the cause"
-
-
-def simulate(harness: Harness) -> None:
-    """Wrong numbers are the run's failure only where a pass or the edge graph is shown wrong."""
-    for method, all_inputs in harness.inputs.items():
-        if not can_replay(harness.observation, method):
-            continue
-        replay = MethodReplay(harness.observation, harness.recipe, harness.settings, method)
-        check = functools.partial(_check, replay)
-        for number, given in enumerate(all_inputs):
-            check(CallCheck(harness, method, number, given))
-        try_generated_inputs(harness, method, check)
-        harness.record.add_replayed(passes=replay.passes)
-
-
-def _check(replay: MethodReplay, call: CallCheck) -> None:
-    call.record.add_replayed(checks=_labelled(call.harness, _simulated(call, replay)))
-
-
-def _simulated(call: CallCheck, replay: MethodReplay) -> Iterable[Check]:
-    if call.mismatches:
-        return [call.unchecked(call.mismatches[0].message)]
-    if why := call.why_eager_fails():
-        return [call.unchecked(why)]
-    try:
-        outputs = replay.outputs(call.values)
-    except Exception as error:
-        if call.number == 0:
-            raise
-        return [call.unchecked(f"its graph raised {type(error).__name__} in eager")]
-    checks = call.compared(outputs)
-    if wrong := first_wrong(checks):
-        return checks if _blamed(call, replay, wrong) else _unchecked(checks, _UNEXPLAINED)
-    if replay.doubt:
-        return _unchecked(checks, replay.doubt)
-    # Whether float16 has the range is a question about real values.
-    is_half = any(each.precision == "float16" for each in call.record.partitions)
-    return _in_half(call, replay) if is_half and not call.generated else checks
-
-
-def _blamed(call: CallCheck, replay: MethodReplay, wrong: Check) -> bool:
-    failure = call.failure_of(wrong, "simulate in eager")
-    if call.broken_guard:
-        call.fail(failure)
-    elif first_wrong(call.compared(outputs_of(call.edge, call.values))):
-        call.fail_with_wrong_output(failure, is_simulated=True)
-    elif blamed := replay.blaming(failure):
-        call.fail(blamed)
-    else:
-        return False
-    return True
-
-
-def _in_half(call: CallCheck, replay: MethodReplay) -> Iterable[Check]:
-    def checked(rounding: InHalf) -> tuple[Check, ...]:
-        return call.compared(replay.outputs(call.values, rounding))
-
-    record, rounding = call.record, InHalf()
-    checks = checked(rounding)
-    found = dataclasses.replace(record.replay or Replay(), precision="float16")
-    if first_wrong(checks) and not found.overflow:
-        overflow = harmful_overflow(rounding.overflows, lambda e: bool(first_wrong(checked(e))))
-        found = dataclasses.replace(found, overflow=overflow)
-    record.replay = found
-    return checks
-
-
-def _unchecked(checks: Iterable[Check], why: str) -> list[Check]:
-    return [dataclasses.replace(each, ok=None, detail=why) for each in checks]
-
-
-def _labelled(harness: Harness, checks: Iterable[Check]) -> tuple[Check, ...]:
-    name = f"{harness.record.contender} simulated"
-    return tuple(dataclasses.replace(each, contender=name) for each in checks)

@@ -17,7 +17,10 @@ from explorer.sources.eager import EagerModel, Inputs
 
 @dataclass(frozen=True)
 class BrokenGuard:
-    """A guard without which the exported graph is not the model. `expected` is the model's."""
+    """A size guard that an input breaks, so that the exported graph differs from the model.
+
+    `expected` holds the model's own outputs for that input.
+    """
 
     guard: SizeGuard
     expected: list[Any]
@@ -37,7 +40,7 @@ class BrokenGuard:
 
 
 def record_guards(harness: Harness) -> None:
-    """Keep each of the model's own guards that some accepted size breaks. It runs nothing."""
+    """Record each of the model's own guards that some accepted size breaks, running nothing."""
     methods = ((method, harness.lengths(method)) for method in harness.workload.programs)
     found = (guard for method, own in methods if own for guard in own.unproven_guards(method))
     _keep(harness.record, tuple(found))

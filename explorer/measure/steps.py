@@ -21,8 +21,8 @@ from explorer.measure.tolerance import Tolerance, Verdict
 from explorer.sources.calls import PlannedCall
 
 
-class InEager:
-    """`models` are by method."""
+class EagerSteps:
+    """Runs a sequence's steps on eager models, one at a time. `models` are by method."""
 
     def __init__(
         self, harness: Harness, models: Mapping[str, Any], steps: Sequence[PlannedCall]
@@ -36,30 +36,32 @@ class InEager:
         return list(cloned(flat))
 
     def state(self, method: str) -> dict[str, Any]:
-        """The values that the method's buffers hold now, of those that any method writes to."""
+        """The present values of the method's buffers that any method writes to."""
         own = (each for each in self._harness.record.constants if each.method == method)
         names = (each.name for each in own if each.state is not None)
         model = self._models[method]
         return {name: cloned(operator.attrgetter(name)(model)) for name in names}
 
     def step(self, number: int) -> Result:
+        """Run one step. The steps before it must have been run."""
         method, (args, kwargs) = self._steps[number].method, self._inputs[number]
         outputs = cloned(pytree.tree_leaves(self._models[method](*args, **kwargs)))
         return Result(self._harness.as_emitted(method, list(outputs)), self.inputs(number))
 
     def up_to(self, last: int) -> Result:
+        """Run every step from the first to `last`, and return the result of `last`."""
         for number in range(last):
             self.step(number)
         return self.step(last)
 
 
 class StepJudge(Judge):
-    """For one step, which starts from this `state`.
+    """A `Judge` for one step of a sequence, which starts from the buffer values in `state`.
 
-    The state holds the rounding of every method, so the least precise of them sets the tolerance.
+    The state carries the rounding of every method, so the least precise one sets the tolerance.
 
     Args:
-        earlier: The method and the flat inputs of each step before it.
+        earlier: The method and the flat inputs of each step before this one.
     """
 
     def __init__(
@@ -75,7 +77,7 @@ class StepJudge(Judge):
         self.loosest, self._random_op = harness.whole_tolerance
         self._reads_state = bool(state)
         self._programs, self._method, self._earlier = harness.edge.programs, method, earlier
-        self._nudges_earlier_steps = False
+        self._perturbs_earlier_steps = False
 
     def cannot_compare(self, node: Any) -> str | None:
         if self._reads_state and self._random_op:
@@ -88,7 +90,7 @@ class StepJudge(Judge):
     def changed_inputs(
         self, actual: Result, expected: Result
     ) -> Iterator[tuple[int, str, Verdict]]:
-        """A verdict on each input that either side writes to, with its place and name."""
+        """The position, name and verdict of each input that the program or eager writes to."""
         new_values = _new_inputs(self.edge)
         for at, node in enumerate(user_inputs(self.edge)):
             got, wanted = actual.inputs[at], expected.inputs[at]
@@ -96,6 +98,7 @@ class StepJudge(Judge):
                 yield at, node.name, self.compare(new_values.get(at), got, wanted)
 
     def is_right(self, actual: Result, expected: Result) -> bool:
+        """Whether the step's outputs and mutated inputs all match eager's."""
         inputs = (verdict.ok is not False for *_, verdict in self.changed_inputs(actual, expected))
         return self.agrees(actual.outputs, expected.outputs) and all(inputs)
 
@@ -103,32 +106,32 @@ class StepJudge(Judge):
         verdict = self.loosest.judge(actual, expected)
         if not verdict.ok:
             verdict = super()._measured(node, actual, expected)
-        # It costs a run of every earlier step, so it is the last resort.
+        # Perturbing the state costs a run of every earlier step, so it is the last resort.
         if (
             not verdict.ok
             and self._reads_state
             and self._earlier
-            and not self._nudges_earlier_steps
+            and not self._perturbs_earlier_steps
         ):
-            self._nudges_earlier_steps, self._sensitivity = True, None
+            self._perturbs_earlier_steps, self._sensitivity = True, None
             verdict = super()._measured(node, actual, expected)
         return verdict
 
     def _new_sensitivity(self, edge: ExportedProgram) -> Sensitivity:
-        earlier = self._after_earlier_steps if self._nudges_earlier_steps else None
+        earlier = self._after_earlier_steps if self._perturbs_earlier_steps else None
         return Sensitivity(edge, self._inputs, self._wanted, self._computes_in, earlier)
 
     def _after_earlier_steps(self, call: CallNode) -> ExportedProgram:
-        """This step's graph, with the state that the earlier ones leave when `call` runs their ops.
+        """This step's graph, with the state that the earlier steps leave when `call` runs each op.
 
-        It is eager's own state, moved by as much as `call` moves that of the edge graphs.
+        That is eager's own state, moved by as much as `call` moves the state of the edge graphs.
         """
-        nudged, exact = self._state_after(call), self._exact_state
-        start = {name: buffers.stored_value(self.edge, name) for name in nudged}
+        perturbed, exact = self._state_after(call), self._exact_state
+        start = {name: buffers.stored_value(self.edge, name) for name in perturbed}
         return buffers.starting_from(
             self.edge,
             {
-                name: value + (nudged[name] - exact[name]).nan_to_num()
+                name: value + (perturbed[name] - exact[name]).nan_to_num()
                 for name, value in start.items()
                 if value.is_floating_point()
             },

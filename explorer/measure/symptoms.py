@@ -1,4 +1,4 @@
-"""What `verify` saw of the run's failure, for `diagnose` to find its place."""
+"""What `verify` saw of the run's failure, which `diagnose` needs to search for its place."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from explorer.record.measurements import Check
 from explorer.sources.calls import PlannedCall
 
 if TYPE_CHECKING:
-    from explorer.measure.steps import InEager, StepJudge
+    from explorer.measure.steps import EagerSteps, StepJudge
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class StepIsWrong:
         steps: The sequence, which ends with that step.
         inputs: That step's flat inputs, as the earlier steps left them.
         ran: Whether the program ran that step.
-        in_eager: Sets these steps up on some eager models, which are by method.
+        in_eager: Makes a runner of these steps, given an eager model for each method.
     """
 
     steps: Sequence[PlannedCall]
@@ -53,7 +53,7 @@ class StepIsWrong:
     judge: "StepJudge"
     expected: Result
     ran: bool
-    in_eager: "Callable[[Mapping[str, Any]], InEager]"
+    in_eager: "Callable[[Mapping[str, Any]], EagerSteps]"
 
     @property
     def number(self) -> int:

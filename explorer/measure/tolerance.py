@@ -1,8 +1,8 @@
-"""Whether two values agree, given the arithmetic that made them.
+"""Decides whether two values agree, given the arithmetic that made them.
 
-An element may be off by a small share of its own size, and of the size of the values that it was
-computed from. `sensitivity.py` measures the second. The output's RMS only caps it: alone, it would
-let a mask's -1e9 excuse any error in the values beside it.
+An element may be off by a small share of its own size, and of the size of the terms that it was
+computed from. `sensitivity.py` measures the second, and the output's RMS only caps it: the RMS
+alone would let a mask's -1e9 excuse any error in the values beside it.
 """
 
 import dataclasses
@@ -19,12 +19,12 @@ from explorer.record.measurements import Check
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """How inexact a floating-point format is, in shares of a value.
+    """The error to expect of a floating-point format, relative to a value's size.
 
     Attributes:
         rtol: What a deep model's rounding and a backend's approximate functions add up to.
         rounding: What rounding alone can cost in one op, a long sum included.
-        smallest: Below this a backend may flush to zero.
+        smallest: The magnitude below which a backend may flush to zero.
     """
 
     rtol: float
@@ -32,8 +32,8 @@ class Arithmetic:
     smallest: float
 
     @property
-    def nudge(self) -> float:
-        """How far each op's inputs are moved, to see how far the outputs then move."""
+    def perturbation(self) -> float:
+        """The relative change made to each op's inputs, to measure the outputs' sensitivity."""
         return self.rtol / _GAIN
 
 
@@ -43,14 +43,15 @@ ARITHMETIC = {
     "float16": Arithmetic(rtol=5e-2, rounding=2e-3, smallest=2.0**-14),
     "bfloat16": Arithmetic(rtol=1.5e-1, rounding=1.6e-2, smallest=2.0**-126),
 }
-# An element may be off by this many times what the nudges moved it.
+# An element may be off by this many times what the perturbations moved it.
 _GAIN = 8
-# One rounding that falls the other way moves a quantised value by a whole step, so its worst
-# element cannot be held to a share of its size. Its total error is.
+# One rounding that falls the other way moves a quantised element by a whole step, so a relative
+# limit suits only the total error: this signal-to-quantisation-noise ratio.
 _QUANTISED_SQNR_DB = 20.0
-# Scales that are too coarse magnify those roundings. The nudges make far more than a backend does.
-_GAIN_IN_ALL = 2
-# Where the steps excuse an error of this share of the signal, a wrong program would pass too.
+# Coarse scales magnify such roundings, so the total error may also be the perturbations' over this.
+# They flip far more roundings than a backend does.
+_TOTAL_GAIN = 2
+# If quantisation excuses an error of this share of the signal, a wrong program would pass too.
 _SWAMPED = 0.5
 _SMALLEST_SCALE = 1e-6
 # A value that was seen to jump may be off by this many such jumps.
@@ -60,7 +61,7 @@ _QUANTISED_DTYPES = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 @dataclass(frozen=True)
 class Verdict:
-    """How one value compares. The fields mean what those of a `Check` do.
+    """The result of comparing one value. The fields mean the same as those of a `Check`.
 
     Attributes:
         relative_error: The largest error over the value's RMS.
@@ -77,19 +78,19 @@ class Verdict:
     rounding: float | None = None
 
     def as_check(self, blank: Check, output: int) -> Check:
-        """`blank` says which call this is a verdict on."""
+        """This verdict as the `Check` of one output. `blank` identifies the call."""
         own = {name: value for name, value in vars(self).items() if name != "relative_error"}
         return dataclasses.replace(blank, output=output, **own)
 
 
 @dataclass(frozen=True)
 class Movement:
-    """How a value moves in eager when each op before it is slightly inexact.
+    """How far a value moves in eager when each op before it is slightly inexact.
 
     Attributes:
-        distance: For each element, the furthest that it moved.
-        jumps: A rounding or a comparison before it fell the other way.
-        reorders: An `argmax`, a `topk` or a `sort` before it chose otherwise.
+        distance: The furthest that each element moved.
+        jumps: A rounding or a comparison before it gave another result.
+        reorders: An `argmax`, a `topk` or a `sort` before it chose other elements.
     """
 
     distance: torch.Tensor
@@ -98,17 +99,18 @@ class Movement:
 
 
 def least_precise(dtypes: Collection[str | None]) -> Arithmetic:
+    """The arithmetic of the least precise float format among these dtypes; float32 if none."""
     narrow = (each for name, each in reversed(ARITHMETIC.items()) if name in dtypes)
     return next(narrow, ARITHMETIC["float32"])
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The rule for one value.
+    """The rule for how far one value may be from eager's.
 
     Attributes:
-        quantised: Activations were rounded to integers on the way to it.
-        given: The user's `(rtol, atol)`, which replaces all else.
+        quantised: Activations are rounded to integers on the way to the value.
+        given: The user's `(rtol, atol)`, which replaces the rule for floats.
     """
 
     arithmetic: Arithmetic
@@ -117,13 +119,14 @@ class Tolerance:
 
     @property
     def is_float32(self) -> bool:
+        """Whether the value is computed in full precision, with no quantised activation."""
         return self.arithmetic == ARITHMETIC["float32"] and not self.quantised
 
     def __str__(self) -> str:
         if self.given:
             return f"{self.given[1]:g} + {self.given[0]:g} x |value|"
         if self.quantised:
-            return "a few quantisation steps, in each value and in the SQNR"
+            return "a few quantisation steps, in each value and in the total error"
         return f"{self.arithmetic.rtol:g} x (|value| + the size of its terms)"
 
     def judge(self, actual: Any, expected: Any, moved: Movement | None = None) -> Verdict:
@@ -138,7 +141,7 @@ class Tolerance:
             return Verdict(False, detail=shapes)
         if self.quantised and getattr(expected, "dtype", None) in _QUANTISED_DTYPES:
             got, wanted = got.float(), wanted.float()
-        # With another shape it is of no use, as after a pass that broke the graph.
+        # A movement of another shape is of no use, as after a pass that broke the graph.
         if moved and moved.distance.shape not in ((), wanted.shape):
             moved = None
         judge = self._judge_floats if wanted.is_floating_point() else _judge_integers
@@ -150,7 +153,7 @@ class Tolerance:
     def _but_for_jumps(
         self, verdict: Verdict, got: torch.Tensor, wanted: torch.Tensor, moved: Movement
     ) -> Verdict:
-        """Excuse the elements that are at a rounding edge or a tie, where eager's own jump too."""
+        """Judge again, excusing elements at a rounding edge or a tie, where eager's jump too."""
         exact, distance = wanted.double(), moved.distance.double()
         errors, is_float = (got.double() - exact).abs(), wanted.is_floating_point()
         smooth = self.arithmetic.rtol * _rms(exact.nan_to_num(0, 0, 0).abs()) if is_float else 0
@@ -209,23 +212,23 @@ class Tolerance:
         arithmetic, scale = self.arithmetic, max(_rms(values), _SMALLEST_SCALE)
         own_share = arithmetic.rtol * values + arithmetic.smallest
         if self.quantised:
-            in_all = scale * 10 ** (-_QUANTISED_SQNR_DB / 20)
+            total_allowed = scale * 10 ** (-_QUANTISED_SQNR_DB / 20)
             if moved is None:
-                return _rms(errors) <= in_all
+                return _rms(errors) <= total_allowed
             # A few draws leave some elements unmoved, as behind a ReLU, that a step would move.
             typical = _rms(moved.nan_to_num(posinf=0))
             each_is_near = bool((errors <= own_share + _GAIN * moved.clamp(min=typical)).all())
-            return each_is_near and _rms(errors) <= max(in_all, typical / _GAIN_IN_ALL)
+            return each_is_near and _rms(errors) <= max(total_allowed, typical / _TOTAL_GAIN)
         cap = arithmetic.rtol * scale
         if moved is None:
             return bool((errors <= own_share + cap).all())
         # Where large terms cancel, rounding alone can be more than any share of the result.
-        rounding = moved.nan_to_num(posinf=0) * (arithmetic.rounding / arithmetic.nudge)
+        rounding = moved.nan_to_num(posinf=0) * (arithmetic.rounding / arithmetic.perturbation)
         return bool((errors <= own_share + (_GAIN * moved).clamp(max=cap).maximum(rounding)).all())
 
 
-def emptiness(value: Any) -> str:
-    """How a value holds nothing that a wrong program would have to get right; or no words."""
+def why_vacuous(value: Any) -> str:
+    """Why matching this value would prove nothing, such as `all zero`; or an empty string."""
     if not isinstance(value, torch.Tensor):
         return ""
     values = as_real(value)

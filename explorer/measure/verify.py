@@ -2,17 +2,20 @@
 
 import dataclasses
 import importlib.util
+from collections.abc import Callable
+from typing import Any
 
 from explorer.backends.runtime import CannotRun
 from explorer.capture.hooks import observing
-from explorer.measure import runtime_errors
-from explorer.measure.against_float import AgainstFloat
 from explorer.measure.call_check import CallCheck
 from explorer.measure.generated_inputs import try_generated_inputs
 from explorer.measure.harness import Harness
 from explorer.measure.sequence import check_calls, check_second_call
 from explorer.measure.simulation import simulate
+from explorer.quantize.accuracy import Comparison, metric_of
+from explorer.record.program import Instruction
 from explorer.record.run import Record
+from explorer.sources.float_model import FloatModel
 from explorer.util import units
 
 _COMPARED_WITH = {
@@ -23,12 +26,21 @@ _COMPARED_WITH = {
 }
 
 
-def verify(harness: Harness) -> str | None:
-    """Run every input. Returns why this machine cannot run the program, if it cannot."""
+def verify(
+    harness: Harness,
+    check_type: type[CallCheck] = CallCheck,
+    check_further: Callable[[Harness], None] | None = None,
+) -> str | None:
+    """Run the `verify` stage. Returns why the device cannot run the program, if it cannot.
+
+    Args:
+        check_type: Checks one call. A bare `.pte` has its own.
+        check_further: Replaces the checks that follow the given inputs.
+    """
     record, stages = harness.record, harness.stages
     stages.begin("verify", "loading the program")
     try:
-        if not runtime_has_what_it_needs(harness):
+        if not _runtime_has_what_it_needs(harness):
             return None
     except CannotRun as reason:
         with observing(record, "verify", "The simulation in eager"):
@@ -36,33 +48,36 @@ def verify(harness: Harness) -> str | None:
         stages.end("verify", str(reason), "unavailable")
         return str(reason)
     for method, all_inputs in harness.inputs.items():
-        against_float = AgainstFloat(harness, method)
+        accuracy = harness.in_float and _Accuracy(harness, harness.in_float, method)
         for number, given in enumerate(all_inputs):
             stages.begin("verify", f"running {method}, input {number + 1} of {len(all_inputs)}")
-            against_float.add(number, CallCheck(harness, method, number, given).run())
-        against_float.record()
-    # State in a global would spoil every later input, so it is looked for first.
-    check_second_call(harness)
-    if record.calls is None:
-        for method in harness.methods_that_ran:
-            try_generated_inputs(harness, method, CallCheck.run)
-        check_calls(harness)
-    conclude(harness)
-    return None
-
-
-def conclude(harness: Harness) -> None:
-    record, stages = harness.record, harness.stages
+            outputs = check_type(harness, method, number, given).run()
+            if accuracy and outputs:
+                accuracy.add(number, outputs)
+        if accuracy:
+            accuracy.record()
+    (check_further or _check_further)(harness)
     if record.failure:
         stages.end("verify", record.failure.headline)
     elif record.checks:
         stages.end("verify", _outcome(record))
     else:
         stages.end("verify", "no example inputs are known", "skipped")
+    return None
+
+
+def _check_further(harness: Harness) -> None:
+    """Check a second call, generated inputs and any sequence of calls."""
+    # State in a global would spoil every later input, so it is looked for first.
+    check_second_call(harness)
+    if harness.record.calls is None:
+        for method in harness.methods_that_ran:
+            try_generated_inputs(harness, method, CallCheck.run)
+        check_calls(harness)
 
 
 def _outcome(record: Record) -> str:
-    """Words for a `verify` in which nothing was wrong."""
+    """The stage's detail line, for a `verify` in which nothing was wrong."""
     given = [check for check in record.checks if not check.generated]
     left_out = [check for check in given if check.ok is None]
     if len(left_out) == len(given):
@@ -80,13 +95,17 @@ def _outcome(record: Record) -> str:
     return matches
 
 
-def runtime_has_what_it_needs(harness: Harness) -> bool:
+def _runtime_has_what_it_needs(harness: Harness) -> bool:
+    """Whether the runtime has the program's backends and kernels.
+
+    A missing backend raises `CannotRun`. A missing kernel is recorded as the run's failure.
+    """
     record, program = harness.record, harness.program
     if program.own_runtime:
         return True
     registered = harness.device.load(program).registered()
     backends = registered.backends
-    missing = runtime_errors.missing_kernels(record, registered.kernels)
+    missing = _missing_kernels(record, registered.kernels)
     names = units.listing(sorted({row.name for row in missing}))
     if absent := sorted(program.backend_ids - backends):
         also = f" It also has no kernel for {names}." if missing else ""
@@ -108,9 +127,46 @@ def runtime_has_what_it_needs(harness: Harness) -> bool:
     return failure is None
 
 
+def _missing_kernels(record: Record, registered: set[str]) -> list[Instruction]:
+    rows = record.program.instructions if record.program else ()
+    return [
+        row
+        for row in rows
+        if row.kind == "kernel" and not {row.name, row.name.removesuffix(".default")} & registered
+    ]
+
+
 def _is_a_backends_kernel(name: str) -> bool:
-    """Such as `cortex_m::quantized_add.out`, which only a runtime built for that backend has."""
+    """Whether a kernel comes with a backend's own build, as `cortex_m::quantized_add.out` does."""
     namespace = name.partition("::")[0]
     return namespace != "aten" and bool(
         importlib.util.find_spec(f"executorch.backends.{namespace}")
     )
+
+
+class _Accuracy:
+    """Compares one method of a quantised program with the float model, on held-out inputs."""
+
+    def __init__(self, harness: Harness, in_float: FloatModel, method: str) -> None:
+        self._record, self._in_float, self._method = harness.record, in_float, method
+        self._metric, self._as_emitted = metric_of(harness.settings.metric), harness.as_emitted
+        self._comparison = Comparison(method, harness.artefacts.programs[method])
+
+    def add(self, number: int, outputs: list[Any]) -> None:
+        found = self._record.quantization
+        if found and number not in (found.held_out.get(self._method) or [number]):
+            return
+        wanted = self._in_float.outputs(self._method, number)
+        if not (wanted and len(wanted) == len(outputs)):
+            return
+        wanted = self._as_emitted(self._method, wanted)
+        with observing(self._record, "verify", "The accuracy against float"):
+            self._comparison.add(wanted, outputs)
+        if self._metric:
+            with observing(self._record, "quantize", "Your metric"):
+                self._comparison.score(self._metric, wanted, outputs)
+
+    def record(self) -> None:
+        if found := self._record.quantization:
+            measured = (*found.measured, *self._comparison.rows())
+            self._record.quantization = dataclasses.replace(found, measured=measured)

@@ -27,7 +27,9 @@ from explorer.util.tempfiles import temp_root
 
 
 class Experiment:
-    """One model and its inputs. It is exported once, and each run reuses what it can of the last.
+    """Runs one model through the pipeline, with any number of recipes.
+
+    The model is exported once, and each run reuses what it can of the one before.
 
     Args:
         pte: Where each run writes its program.
@@ -52,7 +54,7 @@ class Experiment:
         return self.observe(recipe, until, progress).record
 
     def observe(self, recipe: Recipe, until: str, progress: Progress) -> Observation:
-        """As `run`, with the graphs that the lowering made."""
+        """Make a run as `run` does, and return its record together with its graphs."""
         quantize_stage.check(self.workload, recipe)
         if recipe.strict is None:
             recipe = dataclasses.replace(recipe, strict=self.workload.strict)
@@ -98,7 +100,7 @@ class Experiment:
 
     @contextlib.contextmanager
     def on_its_device(self) -> Iterator[Device]:
-        """Open the device, unless it is open. All that is run inside the block shares it."""
+        """Open the device unless it is already open. All runs inside the block share it."""
         if self.device:
             yield self.device
             return
@@ -110,7 +112,7 @@ class Experiment:
 
     @contextlib.contextmanager
     def searching(self) -> Iterator[None]:
-        """For many runs in a row: they share one device, and none writes the `.pte`."""
+        """Set up for a search's many runs: they share one device, and none writes the `.pte`."""
         before = self.settings, self.pte, self.keeps_programs
         for calibration in self.workload.calibration.values():
             calibration.keep_for_later_runs()
@@ -138,7 +140,7 @@ class Experiment:
 
 
 def _write_program(observation: Observation, pte: Path) -> None:
-    """An error is the run's failure, so that no caller goes on with an older file."""
+    """Write the `.pte`. An error fails the run, so that no caller goes on with an older file."""
     step = f"writing {pte.name}"
     try:
         with observation.stages.working("emit", step, hide_output=False):

@@ -1,4 +1,4 @@
-"""A model's run, and then the reproducer of its failure."""
+"""Runs a model, and then reduces its failure to a script that reproduces it."""
 
 from explorer.arguments import Settings
 from explorer.capture.hooks import ONE_AT_A_TIME
@@ -18,7 +18,7 @@ from explorer.sources.workload import Workload
 def run(
     experiment: Experiment, recipe: Recipe, until: str, progress: Progress
 ) -> tuple[Record, Reproducer | str]:
-    """The whole model's record; and the reproducer, or why there is none."""
+    """Return the whole model's record, with the reproducer or the reason that there is none."""
     workload, settings = experiment.workload, experiment.settings
 
     def explore(workload: Workload, recipe: Recipe, until: str, settings: Settings) -> Record:

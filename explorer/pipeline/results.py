@@ -1,4 +1,4 @@
-"""Adds the results to any lowering, ours or a watched script's: checks, times, diagnosis, fixes."""
+"""Completes a lowering, ours or a watched script's, with checks, times, diagnosis and fixes."""
 
 import contextlib
 import functools
@@ -34,12 +34,12 @@ from explorer.record.measurements import CutOutput
 from explorer.record.run import Record
 from explorer.sources.workload import Workload
 
-# Gives a block that is held while anything is timed.
+# Makes the context that a run is timed in, such as a lock that keeps other runs waiting.
 TimingTurn = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 def open_device(settings: Settings) -> contextlib.AbstractContextManager[Device]:
-    """The device that a run with these settings uses. Leaving the block closes it."""
+    """Open the device that a run with these settings uses. Leaving the block closes it."""
     return contextlib.closing(HostDevice(settings.timeout, settings.threads))
 
 
@@ -69,7 +69,7 @@ def add_results(
                 measure(harness, until, functools.partial(_verify, harness, case), timing_turn)
         diagnose(case)
     with observed.ending_in_the_record(observation), silenced():
-        with observing(record, "quantize", "What the backends made of each layer"):
+        with observing(record, "quantize", "The backends' handling of each layer"):
             quantize_stage.add_lowering(record, recipe.backends)
         explain_kept(record, recipe)
         _write_scripts(observation, recipe, list(workload.inputs))
@@ -103,7 +103,7 @@ def measure(
 
 
 def case_of(harness: Harness) -> Case:
-    """The run as `diagnose` sees it. Its experiments run on the harness's device."""
+    """The run in the form that `diagnose` takes. Its experiments use the harness's device."""
     return Case(
         harness.observation,
         harness.recipe,
@@ -117,6 +117,7 @@ def case_of(harness: Harness) -> Case:
 
 
 def _verify(harness: Harness, case: Case) -> str | None:
+    """Run `verify`, and then search for the place of any failure that it saw."""
     unavailable = verify(harness)
     if harness.symptom:
         locate(case, harness.symptom)
@@ -126,6 +127,7 @@ def _verify(harness: Harness, case: Case) -> str | None:
 def _side_run(
     device: Device, workload: Workload, recipe: Recipe, until: str, settings: Settings
 ) -> Record:
+    """Lower, and verify if `until` asks, into a separate record. This is `Case.lower`."""
     observation = observed.side_lowering(workload, recipe, until)
     if observation.artefacts.emitted and until == "verify":
         with (
@@ -160,7 +162,10 @@ def _example_shape(output: Any) -> tuple[int, ...]:
 
 
 def _write_scripts(observation: Observation, recipe: Recipe, methods: list[str]) -> None:
-    """Findings offer a fix only where the record holds its code."""
+    """Record the lowering as a script, also with each fix that applies.
+
+    Findings offer only the fixes that have a script.
+    """
     record, edge = observation.record, observation.artefacts.edge
     if any(backend.cannot_lower() for backend in recipe.backends):
         return
@@ -173,9 +178,9 @@ def _write_scripts(observation: Observation, recipe: Recipe, methods: list[str])
         record.scripts = {"": code(recipe)}
         for fix in fixes.on_offer(recipe, record):
             if fix.advice:
-                cure = fixes.effect_of(fix, record, edge.programs if was_tagged and edge else {})
-                if not cure.op_ids:
+                effect = fixes.effect_of(fix, record, edge.programs if was_tagged and edge else {})
+                if not effect.op_ids:
                     continue
-                record.cures[str(fix)] = cure
+                record.cures[str(fix)] = effect
             record.scripts[str(fix)] = code(fixes.applied(recipe, [str(fix)]))
             fix.add_labels(record)

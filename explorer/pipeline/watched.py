@@ -1,4 +1,4 @@
-"""Observes the lowerings of a user's own script, and finishes each as one of ours would be."""
+"""Observes the lowerings of a user's own script, and completes each as `explore` would."""
 
 import contextlib
 import dataclasses
@@ -22,7 +22,7 @@ from explorer.quantize.evaluation import Evaluation
 from explorer.recipe.from_calls import recipe_followed
 from explorer.record.quantization import Quantization
 from explorer.sources.eager import EagerModel
-from explorer.sources.float_form import FloatForm
+from explorer.sources.float_model import FloatModel
 from explorer.sources.workload import Workload
 from explorer.util import units
 
@@ -72,7 +72,7 @@ class _KeepingTensors(_Script):
 
 
 def start_watching(until: str) -> Watcher:
-    """A watcher that is already installed. The caller closes it."""
+    """Install a watcher for the script's lowerings, and return it. The caller closes it."""
 
     runs_it = until in _STAGES_THAT_RUN_IT
     quantizations = QuantizeWatcher(keeps_float=runs_it)
@@ -89,6 +89,7 @@ def start_watching(until: str) -> Watcher:
 
 
 def finish(observation: Observation, settings: Settings, until: str, progress: Progress) -> None:
+    """Verify, time and diagnose one watched lowering, as far as `until`."""
     record, artefacts = observation.record, observation.artefacts
     observation.stages.progress = progress
     last = "emit" if record.stage("verify").reached else until
@@ -109,12 +110,12 @@ def _evaluate(
     seen = observation.artefacts.quantized_by
     known = Quantization(scheme=seen.scheme, batches=seen.batches) if seen else Quantization()
     if seen and seen.in_float is not None and runs_it and len(workload.programs) == 1:
-        in_float = FloatForm(seen.in_float, {}, workload.inputs)
+        in_float = FloatModel(seen.in_float, {}, workload.inputs)
         # The script may have quantised a part of what it then exported.
         with contextlib.suppress(WrongValue):
             in_float.check_against(EagerModel(None, workload.programs))
             workload.reference = in_float
-    # A copy of the prepared model may have been calibrated, unseen.
+    # With no samples seen, the script may still have calibrated a copy of the prepared model.
     samples = seen.samples if seen and seen.samples else None
     evaluation = Evaluation(observation, workload, settings, workload.reference)
     evaluation.run(known, calibration=samples, runs_it=runs_it)

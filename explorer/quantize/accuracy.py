@@ -1,4 +1,7 @@
-"""Measures the outputs of a quantised model against those of its float form."""
+"""Measures the outputs of a quantised model against those of the float model.
+
+The main figure is the signal-to-quantisation-noise ratio (SQNR), in dB. Higher is better.
+"""
 
 import math
 import statistics
@@ -17,15 +20,26 @@ from explorer.fx.programs import cloned, user_outputs
 from explorer.record.quantization import LOST_DB, Accuracy, Unfit
 from explorer.sources.input_values import is_placeholder
 
-# These stand for no error at all, and for NaN.
+# The SQNRs that stand for no error at all, and for NaN.
 BEST_DB, _WORST_DB = 150.0, -100.0
 # With fewer values, a channel can be near zero by chance.
 _FEWEST_VALUES = 16
-# A mask's stand-in for infinity would be all of the signal.
+# Larger values are a mask's stand-in for infinity, and would be all of the signal.
 _MASK = 1e8
+# Scores the quantised outputs (second) against the float ones (first). Higher is better.
+Metric = Callable[[Any, Any], Any]
+# The ops that compute class scores.
+_CLASSIFIERS = ("linear", "addmm", "mm", "matmul", "conv1d", "conv2d", "convolution")
+# These may follow a classifier, if their other operand is the same for every row.
+_SHIFTS = ("add", "sub", "mul", "div")
+# A convolutional head's scores are pooled over the picture.
+_POOLS = ("mean", "adaptive_avg_pool2d", "avg_pool2d", "relu")
+# These do not change which score is highest.
+_KEEP_THE_BEST = ("softmax", "_softmax", "log_softmax", "_log_softmax", "sigmoid", "dropout", "to")
 
 
-def decibels(signal: float, noise: float) -> float | None:
+def _decibels(signal: float, noise: float) -> float | None:
+    """The SQNR for these sums of squares, or None if both are zero."""
     if not noise:
         return BEST_DB if signal else None
     if not signal or not math.isfinite(noise):
@@ -34,11 +48,13 @@ def decibels(signal: float, noise: float) -> float | None:
 
 
 def channel_axes(value: torch.Tensor) -> set[int]:
-    """A sequence's channels may be on either of its two axes."""
+    """The axes that may hold a tensor's channels: axis 1, or either of a sequence's last two."""
     return {1, 2} if value.dim() == 3 else {1} & set(range(value.dim()))
 
 
 class Noise:
+    """Accumulates signal and error over many tensors, to give their SQNR overall and by channel."""
+
     def __init__(self) -> None:
         self._signal = self._noise = 0.0
         self._centred: Noise | None = None
@@ -46,7 +62,7 @@ class Noise:
         self._channels: dict[tuple[int, int], torch.Tensor] = {}
 
     def add(self, wanted: torch.Tensor, got: torch.Tensor, axes: set[int] | None = None) -> None:
-        """Channels are followed along `axes`."""
+        """Add an exact tensor and its approximation. Channels are tracked along each of `axes`."""
         if wanted.shape != got.shape:
             self._signal, self._noise = self._signal + 1, math.inf
             return
@@ -63,7 +79,7 @@ class Noise:
             self._channels[key] = self._channels.get(key, 0) + torch.stack(sums)
 
     def add_centred(self, wanted: torch.Tensor, got: torch.Tensor) -> None:
-        """Also count these rows of scores without their means, which choose no answer."""
+        """Also count these rows of scores with their means removed, as an offset picks no class."""
         if wanted.shape != got.shape:
             return
         real = wanted.abs() < _MASK
@@ -77,12 +93,13 @@ class Noise:
 
     @property
     def sqnr_db(self) -> float | None:
-        whole = decibels(self._signal, self._noise)
+        """The SQNR so far, or that of the centred scores if it is lower."""
+        whole = _decibels(self._signal, self._noise)
         centred = self._centred.sqnr_db if self._centred and self._centred._signal else None
         return whole if whole is None or centred is None else min(whole, centred)
 
     def _by_channel(self) -> list[tuple[int, torch.Tensor]]:
-        """Each axis with its channels' SQNR. One that is mostly zero, as after a ReLU, has NaN."""
+        """Each axis with its channels' SQNRs. A mostly zero channel, as after a ReLU, has NaN."""
         found = []
         for (axis, _), (signal, noise, non_zero, count) in self._channels.items():
             sqnr = (10 * (signal / noise).log10()).nan_to_num(_WORST_DB).clamp(_WORST_DB, BEST_DB)
@@ -92,11 +109,12 @@ class Noise:
         return found
 
     def worst_channel(self) -> tuple[float, tuple[int, int]] | None:
-        """Its SQNR, and its axis and position."""
+        """The lowest SQNR of any channel, with that channel's axis and index."""
         lowest = ((axis, each.nan_to_num(math.inf).min(0)) for axis, each in self._by_channel())
         return min(((float(low), (axis, int(at))) for axis, (low, at) in lowest), default=None)
 
     def lost_share(self) -> float:
+        """The share of channels whose signal is lost in the error, on the worst axis."""
         shares = (float((sqnr < LOST_DB).float().mean()) for _, sqnr in self._by_channel())
         return max(shares, default=0.0)
 
@@ -104,7 +122,11 @@ class Noise:
 def why_unfit(
     inputs: Sequence[Any], calibration: Collection[bytes] | None, *, example_is_made_up: bool
 ) -> list[Unfit | None]:
-    """For the example and each check input. `calibration` is None where that was not seen."""
+    """For each input, why it cannot show a loss of accuracy, or None if it can.
+
+    `inputs` start with the example. `calibration` holds the digests of the calibration samples, or
+    is None if calibration was not seen.
+    """
 
     def why(number: int, given: Any) -> Unfit | None:
         if is_placeholder(given) or (number == 0 and example_is_made_up):
@@ -117,18 +139,8 @@ def why_unfit(
     return [why(number, given) for number, given in enumerate(inputs)]
 
 
-# Of the float outputs and the quantised ones, each as the model returns them. Higher is better.
-Metric = Callable[[Any, Any], Any]
-_CLASSIFIERS = ("linear", "addmm", "mm", "matmul", "conv1d", "conv2d", "convolution")
-# These keep it too, where their other operand is the same for every row.
-_SHIFTS = ("add", "sub", "mul", "div")
-# A convolutional head's scores are pooled over the picture.
-_POOLS = ("mean", "adaptive_avg_pool2d", "avg_pool2d", "relu")
-_KEEP_THE_BEST = ("softmax", "_softmax", "log_softmax", "_log_softmax", "sigmoid", "dropout", "to")
-
-
 def top1(in_float: Any, outputs: Any) -> float:
-    """The share of the first output's answers that are the float model's."""
+    """The share of the first output's top-1 predictions that agree with the float model's."""
     wanted, got = (nodes.tensors(each)[0] for each in (in_float, outputs))
     if wanted.is_floating_point():
         wanted, got = wanted.argmax(-1), got.argmax(-1)
@@ -136,11 +148,12 @@ def top1(in_float: Any, outputs: Any) -> float:
 
 
 def metric_of(given: Metric | str | None) -> Metric | None:
+    """The function for the `metric` argument, which may be the name `top1`."""
     return top1 if isinstance(given, str) else given
 
 
 class Comparison:
-    """Sums one method's errors and scores, input by input."""
+    """Accumulates one method's errors and scores against the float model, input by input."""
 
     def __init__(self, method: str, program: ExportedProgram) -> None:
         self._method, self._program = method, program
@@ -152,6 +165,7 @@ class Comparison:
         self._inputs = 0
 
     def add(self, in_float: list[Any], outputs: list[Any], *, by_channel: bool = True) -> None:
+        """Add one input's flat outputs from the float model and from the quantised one."""
         self._inputs += 1
         for at, (wanted, got) in enumerate(zip(in_float, outputs, strict=True)):
             if not (isinstance(wanted, torch.Tensor) and isinstance(got, torch.Tensor)):
@@ -171,6 +185,7 @@ class Comparison:
         self._answers[at][1] += agree.numel()
 
     def score(self, metric: Metric, in_float: list[Any], outputs: list[Any]) -> None:
+        """Apply the metric to one input's flat outputs, and keep its score."""
         spec = self._program.call_spec.out_spec
         pair = (pytree.tree_unflatten(cloned(each), spec) for each in (in_float, outputs))
         if not math.isfinite(score := float(metric(*pair))):
@@ -179,9 +194,11 @@ class Comparison:
 
     @property
     def metric(self) -> float | None:
+        """The mean of the scores so far, if there are any."""
         return statistics.fmean(self._scores) if self._scores else None
 
     def rows(self) -> tuple[Accuracy, ...]:
+        """The accuracy of each output, over all inputs so far."""
         found = []
         for at in sorted({*self._noise, *self._answers}):
             worst_db, worst = self._noise[at].worst_channel() or (None, None)
@@ -201,7 +218,7 @@ class Comparison:
 
 
 def _scores_classes(output: Any) -> bool:
-    """Whether it is a row of scores, or one for each token, straight from a product."""
+    """Whether an output looks like class scores: a row, or one for each token, from a product."""
     shape, dtype = nodes.first_output(output) if isinstance(output, Node) else (None, None)
     if not shape or len(shape) > 3 or shape[-1] == 1 or "float" not in (dtype or ""):
         return False
@@ -213,6 +230,7 @@ def _scores_classes(output: Any) -> bool:
 
 
 def _keeps_the_best(node: Node, rank: int) -> bool:
+    """Whether an op may stand between a classifier's product and its scores."""
     name = quantized.short_name(node)
     if name in _SHIFTS:
         return all(len(nodes.first_output(each)[0] or ()) <= 1 for each in node.all_input_nodes[1:])

@@ -26,7 +26,7 @@ from explorer.record.quantization import (
     worst_sqnr,
 )
 from explorer.sources.eager import EagerModel
-from explorer.sources.float_form import FloatForm
+from explorer.sources.float_model import FloatModel
 from explorer.sources.workload import Workload
 from explorer.util import units
 
@@ -34,16 +34,16 @@ from explorer.util import units
 _MOST_INPUTS_FOR_LAYERS = 4
 # With its rounding off, the graph must be this close to the float model to stand for it.
 _FAITHFUL_DB = 45.0
-# The further step that is offered, and how far above the minimum it is still worth offering.
+# The gain in SQNR that a further fix aims for, and how far above the minimum one is still offered.
 _STEP_DB, _WORTH_A_STEP_DB = 5.0, 15.0
 
 
 class Evaluation:
-    """For one lowering.
+    """Measures one lowering's quantised programs in eager: their accuracy, and each layer's.
 
     Args:
-        in_float: None where the float model is not known.
-        float_graphs: Those that were quantised, if a fix has rewritten the float model's own.
+        in_float: The float model, or None if it is not known.
+        float_graphs: The graphs that were quantised, if a fix rewrote the float model's own.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class Evaluation:
         observation: Observation,
         workload: Workload,
         settings: Settings,
-        in_float: FloatForm | None,
+        in_float: FloatModel | None,
         float_graphs: Programs | None = None,
     ) -> None:
         self._record, self._stages = observation.record, observation.stages
@@ -78,12 +78,12 @@ class Evaluation:
         *,
         runs_it: bool = True,
     ) -> None:
-        """Measure it, and keep the result in the record.
+        """Measure the programs, store the result in the record, and end the `quantize` stage.
 
         Args:
-            known: How it was quantised.
-            calibration: The digests of the samples that calibrated it; None if those were not seen.
-            runs_it: Without it, only the graph is read.
+            known: What is already known of how they were quantised.
+            calibration: The digests of the calibration samples, or None if those were not seen.
+            runs_it: False only reads the graphs, and runs nothing.
         """
         self._calibration = calibration
         try:
@@ -92,8 +92,8 @@ class Evaluation:
                     self._method(method, scheme, runs_it)
             if len(self._rankings) == len(self._programs) and self._needs_ranking():
                 with observing(self._record, "quantize", "The layers to leave in float"):
-                    cures = (recovery(self._rankings, each) for each in self._goals())
-                    self._recoveries += filter(None, cures)
+                    recoveries = (recovery(self._rankings, each) for each in self._goals())
+                    self._recoveries += filter(None, recoveries)
         finally:
             self._record.quantization = found = dataclasses.replace(
                 known,
@@ -159,7 +159,9 @@ class Evaluation:
             )
         shape = nodes.first_output(fake_quant.layers[at].weight_path[0])[0] or (0,)
         if call.op == "aten.linear.default" and int(shape[-1]) % scheme.multiple_of:
-            reason = f"its {shape[-1]} inputs do not divide into groups of {scheme.multiple_of}"
+            reason = (
+                f"its {shape[-1]} input features do not divide into groups of {scheme.multiple_of}"
+            )
             return dataclasses.replace(layer, reason=reason)
         return layer
 
@@ -199,8 +201,8 @@ class Evaluation:
             return errors.filled_in(layers, against_float=False)
         if worst_output_db(unrounded) < _FAITHFUL_DB:
             self._caveats.append(
-                "with its rounding off, the graph is not the float model, as after further "
-                "training or a rewrite"
+                "with its rounding off, the graph does not match the float model, as happens after "
+                "further training or a rewrite"
             )
             return errors.filled_in(layers, against_float=False)
         layers = errors.filled_in(layers, against_float=True)
@@ -222,7 +224,7 @@ class Evaluation:
         return self._goal.misses(tuple(self._simulated))
 
     def _goals(self) -> Iterator[Goal]:
-        """What was asked for, if it is missed; then a further step, if that is worth offering."""
+        """The accuracies to aim for: the required one if it is missed, and one step up from now."""
         now, least = worst_sqnr(tuple(self._simulated)), self._goal.min_sqnr_db
         if self._falls_short():
             yield Goal(least, self._goal.min_metric)
@@ -244,5 +246,10 @@ def _outcome(found: Quantization) -> str:
     elif found.is_static and found.batches is not None:
         parts.append(f"calibrated on {units.count(found.batches, 'batch', 'batches')}")
     if (sqnr := worst_sqnr(found.simulated)) is not None:
-        parts.append(f"{units.decibels(sqnr)} against float in eager")
+        least = found.min_sqnr_db
+        required = "" if least is None else f", and {units.decibels(least)} is required"
+        parts.append(
+            "signal-to-quantisation-noise ratio (SQNR) against the float model is "
+            f"{units.decibels(sqnr)} in eager (higher is better{required})"
+        )
     return "; ".join(parts)

@@ -1,10 +1,7 @@
-"""Runs a quantised graph with the rounding of any of its layers switched off.
+"""Runs a quantised graph in eager, with the rounding of any of its layers switched off.
 
-With one scale for a tensor, an outlier rounds every other row away. The graph in eager is then
-far from a program that is right, and closer to float than it.
-
-With all of it off, the graph is the float model node for node, a folded batch norm included. So no
-value is ever compared with one from a graph of another shape.
+With all rounding off, this fake-quantised graph is the float model node for node, folded batch
+norms included. So no value is ever compared with one from a graph of another shape.
 """
 
 import operator
@@ -21,48 +18,12 @@ from explorer.fx import nodes, quantized
 from explorer.fx.programs import cloned, detached, placeholders, user_outputs
 from explorer.fx.quantized import LayerNodes
 
-
-def with_row_scales(program: ExportedProgram, linears: Collection[Node]) -> ExportedProgram:
-    """A copy in which each of these `linear` calls rounds its input row by row."""
-    wanted = {node.name for node in linears if _has_one_dynamic_scale(node)}
-    if not wanted:
-        return program
-    copy, ops = detached(program, graph=True), torch.ops.quantized_decomposed
-    for linear in [node for node in copy.graph.nodes if node.name in wanted]:
-        dequantize = linear.all_input_nodes[0]
-        quantize = dequantize.all_input_nodes[0]
-        x, _, _, least, most, dtype = quantize.args[:6]
-        call = copy.graph.call_function
-        with copy.graph.inserting_before(linear):
-            chosen = call(ops.choose_qparams_per_token_asymmetric.default, (x, dtype))
-            rounding = (
-                *(call(operator.getitem, (chosen, at)) for at in (0, 1)),
-                least,
-                most,
-                dtype,
-            )
-            integers = call(ops.quantize_per_token.default, (x, *rounding))
-            floats = dequantize.meta["val"].dtype
-            rounded = call(ops.dequantize_per_token.default, (integers, *rounding, floats))
-        linear.replace_input_with(dequantize, rounded)
-    copy.graph_module.recompile()
-    return copy
-
-
-def _has_one_dynamic_scale(node: Node) -> bool:
-    if node.target != torch.ops.aten.linear.default:
-        return False
-    source = node.all_input_nodes[0]
-    is_dynamic = nodes.op_name(source.target) == "quantized_decomposed.dequantize_per_tensor.tensor"
-    return is_dynamic and quantized.is_dynamic(source)
-
-
-# Among the layers that are on, it stands for every conversion that belongs to none.
-UNOWNED = -1
+# Among the layers that are on, this stands for the quantise ops that belong to no layer.
+_UNOWNED = -1
 # Given a dequantise node, says whether its value is rounded.
 _Rounds = Callable[[Node], bool]
-# Told of each op just before it runs, and then with its result.
-Visitor = Callable[["Pass", Node], None]
+# Called with each op, either just before or just after it runs.
+Visitor = Callable[["GraphRun", Node], None]
 
 
 def _always(_: Node) -> bool:
@@ -70,11 +31,14 @@ def _always(_: Node) -> bool:
 
 
 class FakeQuantGraph:
-    """Layers are known by their positions in `layers`.
+    """A quantised program whose layers can each round or not. A layer is an index in `layers`.
 
     Attributes:
-        float_weights: For each dequantise of a stored weight, the float that it stands for. One
-            that is not here stays rounded.
+        float_weights: For each dequantise of a stored weight, the float weight that it stands for.
+            A weight that is not here stays rounded.
+        everything: The value of `on` that makes all of the graph round.
+        lazy: The nodes that are computed afresh for each reader, which may want them rounded or
+            not.
     """
 
     def __init__(self, program: ExportedProgram) -> None:
@@ -82,9 +46,8 @@ class FakeQuantGraph:
         self.layers: list[LayerNodes] = list(quantized.layers(program))
         self.float_weights: dict[Node, torch.Tensor] = {}
         self.layer_of = {op: at for at, layer in enumerate(self.layers) for op in layer.ops}
-        self.everything = {UNOWNED, *range(len(self.layers))}
+        self.everything = {_UNOWNED, *range(len(self.layers))}
         graph = program.graph
-        # These are worked out for each reader, which may want them rounded or not.
         self.lazy = set(filter(quantized.is_plumbing, graph.nodes))
         for layer in self.layers:
             self.lazy.update(layer.weight_path[:-1])
@@ -126,8 +89,11 @@ class FakeQuantGraph:
         before: Visitor | None = None,
         after: Visitor | None = None,
     ) -> list[Any]:
-        """The model's outputs, with only the layers in `on` rounding."""
-        given, under_way = iter(cloned(inputs)), Pass(self)
+        """The model's outputs, with only the layers in `on` rounding.
+
+        `before` and `after` are called around each op.
+        """
+        given, run = iter(cloned(inputs)), GraphRun(self)
         written = set(map(quantized.written_by, self.program.graph.nodes))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             for node in self.program.graph.nodes:
@@ -135,39 +101,40 @@ class FakeQuantGraph:
                 if node.op == "placeholder":
                     value = self.stored[node] if node in self.stored else next(given)
                     is_safe = isinstance(value, torch.nn.Parameter) and node not in written
-                    under_way.values[node] = value if is_safe else cloned(value)
+                    run.values[node] = value if is_safe else cloned(value)
                 elif node.op == "get_attr":
                     read = operator.attrgetter(node.target)
-                    under_way.values[node] = read(self.program.graph_module)
+                    run.values[node] = read(self.program.graph_module)
                 elif node.op == "call_function" and node not in self.lazy:
-                    under_way.step(node, rounds, before, after)
+                    run.step(node, rounds, before, after)
                     for source in self._last_reads[node]:
-                        del under_way.values[source]
-            return [under_way.value(each, rounds) for each in user_outputs(self.program)]
+                        del run.values[source]
+            return [run.value(each, rounds) for each in user_outputs(self.program)]
 
     def _rounds_for(self, reader: Node, on: Collection[int]) -> _Rounds:
-        """A value is rounded if the layer that made it is on, or the one that reads it."""
+        """The rule for what `reader` sees: a value is rounded if its maker or its reader is on."""
         at = self.layer_of.get(reader)
         reading = [at] if at is not None and self.layers[at].quantized else []
 
         def rounds(dequantize: Node) -> bool:
             maker = self._makers.get(quantized.quantizer_of(dequantize))  # type: ignore[arg-type]
             owners = reading if maker is None else [*reading, maker]
-            return any(owner in on for owner in owners or [UNOWNED])
+            return any(owner in on for owner in owners or [_UNOWNED])
 
         return rounds
 
 
-class Pass:
-    """One run of a fake_quant, with the values that are still needed."""
+class GraphRun:
+    """One run of a `FakeQuantGraph` that is under way, with the values that it still needs."""
 
     def __init__(self, fake_quant: FakeQuantGraph) -> None:
-        self._twin = fake_quant
+        self._graph = fake_quant
         self.values: dict[Node, Any] = {}
 
     def step(
         self, node: Node, rounds: _Rounds, before: Visitor | None, after: Visitor | None
     ) -> None:
+        """Compute one op and keep its value, calling the visitors around it."""
         if before:
             before(self, node)
         self.values[node] = _call(node, lambda each: self.value(each, rounds))
@@ -175,9 +142,10 @@ class Pass:
             after(self, node)
 
     def value(self, node: Any, rounds: _Rounds = _always) -> Any:
+        """An argument's value. `rounds` says which dequantise nodes give their rounded value."""
         if not isinstance(node, Node):
             return node
-        if node not in self._twin.lazy:
+        if node not in self._graph.lazy:
             return self.values[node]
         is_off = quantized.role(node) == "dequantize" and not rounds(node)
         if is_off and (unrounded := self.unrounded(node)) is not None:
@@ -185,20 +153,22 @@ class Pass:
         return _call(node, lambda each: self.value(each, rounds))
 
     def unrounded(self, dequantize: Node) -> torch.Tensor | None:
+        """The float value that a dequantise node approximates, or None if it is not known."""
         if quantize := quantized.quantizer_of(dequantize):
-            # Its reader may write to it.
+            # It is copied, since its reader may write to it.
             source: torch.Tensor = self.value(quantize.args[0], lambda _: False)
             return source.clone()
-        return self._twin.float_weights.get(dequantize)
+        return self._graph.float_weights.get(dequantize)
 
     def with_its_rounding(self, layer: LayerNodes) -> Any:
-        """What a layer that is about to run would give if it were on."""
+        """The result that a layer which is about to run would give with its own rounding on."""
         result = _call(layer.lead, lambda each: cloned(self.value(each)))
         for op in layer.ops[1:]:
             result = self._given(op, result)
         return self.rounded_result(layer, result)
 
     def rounded_result(self, layer: LayerNodes, result: Any) -> Any:
+        """A layer's result after its output's quantise and dequantise, if it has those."""
         if layer.closing and layer.rounded_output:
             return self._given(layer.rounded_output, self._given(layer.closing, result))
         return result
@@ -210,3 +180,42 @@ class Pass:
 def _call(node: Node, value_of: Callable[[Node], Any]) -> Any:
     function: Any = node.target
     return function(*map_arg(node.args, value_of), **map_arg(node.kwargs, value_of))
+
+
+def with_row_scales(program: ExportedProgram, linears: Collection[Node]) -> ExportedProgram:
+    """A copy in which each of these `linear` calls quantises its input with a scale for each row.
+
+    Backends such as XNNPACK do that, though the graph has one scale for the tensor. With one scale
+    an outlier rounds every other row away, so the graph in eager would be far from a right program.
+    """
+    wanted = {node.name for node in linears if _has_one_dynamic_scale(node)}
+    if not wanted:
+        return program
+    copy, ops = detached(program, graph=True), torch.ops.quantized_decomposed
+    for linear in [node for node in copy.graph.nodes if node.name in wanted]:
+        dequantize = linear.all_input_nodes[0]
+        quantize = dequantize.all_input_nodes[0]
+        x, _, _, least, most, dtype = quantize.args[:6]
+        call = copy.graph.call_function
+        with copy.graph.inserting_before(linear):
+            chosen = call(ops.choose_qparams_per_token_asymmetric.default, (x, dtype))
+            rounding = (
+                *(call(operator.getitem, (chosen, at)) for at in (0, 1)),
+                least,
+                most,
+                dtype,
+            )
+            integers = call(ops.quantize_per_token.default, (x, *rounding))
+            floats = dequantize.meta["val"].dtype
+            rounded = call(ops.dequantize_per_token.default, (integers, *rounding, floats))
+        linear.replace_input_with(dequantize, rounded)
+    copy.graph_module.recompile()
+    return copy
+
+
+def _has_one_dynamic_scale(node: Node) -> bool:
+    if node.target != torch.ops.aten.linear.default:
+        return False
+    source = node.all_input_nodes[0]
+    is_dynamic = nodes.op_name(source.target) == "quantized_decomposed.dequantize_per_tensor.tensor"
+    return is_dynamic and quantized.is_dynamic(source)

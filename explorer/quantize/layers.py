@@ -1,4 +1,4 @@
-"""Each layer's own error, the error that has built up by then, and what its scales clip."""
+"""Measures each layer's own error, the error accumulated up to it, and what its ranges clip."""
 
 import dataclasses
 import math
@@ -10,20 +10,20 @@ from torch.fx import Node
 from explorer.fx import quantized
 from explorer.fx.programs import user_inputs
 from explorer.quantize.accuracy import Noise, channel_axes
-from explorer.quantize.fake_quant import FakeQuantGraph, Pass
-from explorer.quantize.schemes import conversion
+from explorer.quantize.fake_quant import FakeQuantGraph, GraphRun
+from explorer.quantize.schemes import quant_params
 from explorer.record.quantization import Layer, Span
 
 _BINS = 48
 
 
 class _Rounding:
-    """The values that have gone through one dequantise node."""
+    """Accumulates the range, clipping and error of the values at one dequantise node."""
 
     def __init__(
         self, fake_quant: FakeQuantGraph, node: Node, role: Literal["input", "output"]
     ) -> None:
-        scheme, quantize = conversion(fake_quant, node), quantized.quantizer_of(node)
+        scheme, quantize = quant_params(fake_quant, node), quantized.quantizer_of(node)
         self._role, self._limits, self._noise = role, scheme.limits, Noise()
         self._half_step = float(scheme.scale) / 2 if scheme.limits else 0.0  # type: ignore[arg-type]
         self._is_model_input = bool(
@@ -68,10 +68,10 @@ class _Rounding:
 
 
 class LayerErrors:
-    """Sums the errors of a fake_quant's layers over the inputs that it is given."""
+    """Accumulates the errors of a fake-quantised graph's layers over many inputs."""
 
     def __init__(self, fake_quant: FakeQuantGraph) -> None:
-        self._twin = fake_quant
+        self._graph = fake_quant
         self._local = [Noise() for _ in fake_quant.layers]
         self._accumulated = [Noise() for _ in fake_quant.layers]
         self._inputs = [
@@ -87,43 +87,43 @@ class LayerErrors:
         self._own_result: dict[int, Any] = {}
 
     def add(self, inputs: list[Any]) -> list[Any]:
-        """Returns the outputs with no rounding."""
-        unrounded = self._twin.run(inputs, (), self._before_in_float, self._after_in_float)
-        self._twin.run(inputs, self._twin.everything, after=self._after_quantized)
+        """Run one input unrounded and then rounded, and return the unrounded outputs."""
+        unrounded = self._graph.run(inputs, (), self._before_in_float, self._after_in_float)
+        self._graph.run(inputs, self._graph.everything, after=self._after_quantized)
         return unrounded
 
-    def _before_in_float(self, under_way: Pass, node: Node) -> None:
-        at = self._twin.layer_of.get(node)
-        if at is None or node is not self._twin.layers[at].lead:
+    def _before_in_float(self, run: GraphRun, node: Node) -> None:
+        at = self._graph.layer_of.get(node)
+        if at is None or node is not self._graph.layers[at].lead:
             return
         for dequantize, rounding in self._inputs[at].items():
-            if (exact := under_way.unrounded(dequantize)) is not None:
-                rounding.add(exact, under_way.value(dequantize))
-        if self._twin.layers[at].quantized:
-            self._own_result[at] = under_way.with_its_rounding(self._twin.layers[at])
+            if (exact := run.unrounded(dequantize)) is not None:
+                rounding.add(exact, run.value(dequantize))
+        if self._graph.layers[at].quantized:
+            self._own_result[at] = run.with_its_rounding(self._graph.layers[at])
 
-    def _ended(self, under_way: Pass, node: Node) -> int | None:
+    def _ended(self, run: GraphRun, node: Node) -> int | None:
         """The layer that this op ends, if it gave one tensor."""
-        at = self._twin.layer_of.get(node)
-        is_last = at is not None and node is self._twin.layers[at].ops[-1]
-        return at if is_last and isinstance(under_way.values[node], torch.Tensor) else None
+        at = self._graph.layer_of.get(node)
+        is_last = at is not None and node is self._graph.layers[at].ops[-1]
+        return at if is_last and isinstance(run.values[node], torch.Tensor) else None
 
-    def _after_in_float(self, under_way: Pass, node: Node) -> None:
-        if (at := self._ended(under_way, node)) is None:
+    def _after_in_float(self, run: GraphRun, node: Node) -> None:
+        if (at := self._ended(run, node)) is None:
             return
-        self._exact[at] = exact = under_way.values[node].clone()
+        self._exact[at] = exact = run.values[node].clone()
         if at in self._own_result:
             self._local[at].add(exact, self._own_result.pop(at))
         if at in self._outputs:
-            self._outputs[at].add(exact, under_way.rounded_result(self._twin.layers[at], exact))
+            self._outputs[at].add(exact, run.rounded_result(self._graph.layers[at], exact))
 
-    def _after_quantized(self, under_way: Pass, node: Node) -> None:
-        if (at := self._ended(under_way, node)) is not None:
-            result = under_way.rounded_result(self._twin.layers[at], under_way.values[node])
+    def _after_quantized(self, run: GraphRun, node: Node) -> None:
+        if (at := self._ended(run, node)) is not None:
+            result = run.rounded_result(self._graph.layers[at], run.values[node])
             self._accumulated[at].add(self._exact.pop(at), result)
 
     def filled_in(self, layers: list[Layer], *, against_float: bool) -> list[Layer]:
-        """Without `against_float`, the graph had no float weights, and only its ranges count."""
+        """The layers with their measured ranges; and with their SQNRs too, if `against_float`."""
         found = []
         for at, layer in enumerate(layers):
             roundings = [*self._inputs[at].values(), *filter(None, [self._outputs.get(at)])]

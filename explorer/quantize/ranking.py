@@ -1,4 +1,4 @@
-"""Ranks layers by what each alone costs the outputs, and finds the fewest to leave in float."""
+"""Ranks layers by their effect on the outputs, and finds the fewest to leave in float."""
 
 import bisect
 import functools
@@ -23,11 +23,12 @@ Sample = tuple[list[Any], list[Any]]
 
 
 def is_within(module: str, holder: str) -> bool:
+    """Whether `module` is the module `holder` or one inside it, by their dotted names."""
     return module == holder or module.startswith(f"{holder}.")
 
 
 def worst_output_db(pairs: Iterable[tuple[list[Any], list[Any]]]) -> float:
-    """Over pairs of the wanted outputs and others."""
+    """The lowest SQNR of any output, over pairs of expected and actual flat outputs."""
     noises: dict[int, Noise] = {}
     for wanted, got in pairs:
         for at, pair in enumerate(zip(wanted, got, strict=True)):
@@ -39,19 +40,22 @@ def worst_output_db(pairs: Iterable[tuple[list[Any], list[Any]]]) -> float:
 
 @dataclass(frozen=True)
 class Goal:
-    """The accuracy that the layers left in float must give. None is no condition."""
+    """The accuracy to reach by leaving layers in float. A field that is None is not required."""
 
     sqnr_db: float | None
     metric: float | None
 
 
 class Ranking:
-    """Measures the model's outputs with chosen layers quantised.
+    """Measures one method's accuracy with chosen layers quantised, to find the costly ones.
 
     Args:
-        samples: The SQNR is measured on these.
-        scoring: The metric and all the samples, since a share of answers needs many.
-        progress: Told what is being measured.
+        samples: The inputs on which the SQNR is measured.
+        scoring: The metric, with all of the samples, since a share of predictions needs many.
+        progress: Called with what is being measured.
+
+    Attributes:
+        alone_db: By layer, the outputs' SQNR with only that layer quantised.
     """
 
     def __init__(
@@ -61,7 +65,7 @@ class Ranking:
         scoring: tuple[Metric, Sequence[Sample]] | None,
         progress: Callable[[str], None],
     ) -> None:
-        self._twin, self._samples, self._progress = fake_quant, samples, progress
+        self._graph, self._samples, self._progress = fake_quant, samples, progress
         self._scoring, self._metric = scoring, functools.cache(self._score)
         self._modules = {
             at: site_of(layer.lead).module
@@ -72,22 +76,25 @@ class Ranking:
         self.alone_db: dict[int, float] = {}
 
     def _measure(self, on: frozenset[int]) -> float:
-        comparison = Comparison("", self._twin.program)
+        comparison = Comparison("", self._graph.program)
         for inputs, wanted in self._samples:
-            comparison.add(wanted, self._twin.run(inputs, on), by_channel=False)
+            comparison.add(wanted, self._graph.run(inputs, on), by_channel=False)
         sqnr = worst_sqnr(comparison.rows())
         return BEST_DB if sqnr is None else sqnr
 
     def _score(self, on: frozenset[int]) -> float | None:
         if self._scoring is None:
             return None
-        (metric, samples), comparison = self._scoring, Comparison("", self._twin.program)
+        (metric, samples), comparison = self._scoring, Comparison("", self._graph.program)
         for inputs, wanted in samples:
-            comparison.score(metric, wanted, self._twin.run(inputs, on))
+            comparison.score(metric, wanted, self._graph.run(inputs, on))
         return comparison.metric
 
     def measure_each(self, layers: Sequence[Layer], *, in_full: bool) -> None:
-        """Those with the most error of their own come first, though any may cost the most."""
+        """Fill in `alone_db`, starting with the layers that have the most error of their own.
+
+        Unless `in_full`, it stops at a time limit, and may then miss the costliest layer.
+        """
         deadline = time.monotonic() + _RANKING_SECONDS
         in_order = sorted(self._modules, key=lambda at: layers[at].local_sqnr_db or 0.0)
         for done, at in enumerate(in_order, 1):
@@ -101,14 +108,18 @@ class Ranking:
         return {at for at, own in self._modules.items() if any(is_within(own, n) for n in names)}
 
     def _without(self, holders: Iterable[str]) -> frozenset[int]:
-        return frozenset(self._twin.everything - self._inside(holders))
+        return frozenset(self._graph.everything - self._inside(holders))
 
     def leaving(self, modules: tuple[str, ...]) -> Recovery:
+        """The accuracy with these modules left in float."""
         on = self._without(modules)
         return Recovery(modules, len(self._inside(modules)), self._sqnr_db(on), self._metric(on))
 
     def fewest(self, goal: Goal) -> tuple[str, ...] | None:
-        """None if it takes every layer, or ones that are in no module of their own."""
+        """The fewest modules to leave in float to reach the goal, found greedily.
+
+        Returns None if that takes every layer, or layers that are in no module of their own.
+        """
         self._progress("choosing the layers to leave in float")
 
         def reaches(holders: list[str]) -> bool:
@@ -135,7 +146,10 @@ class Ranking:
         return self._shortest_names(chosen)
 
     def _ranked_modules(self) -> list[str]:
-        """By the noise that each of their layers adds. An `add` can be left only with its block."""
+        """The modules, by the mean noise that their layers add, with the noisiest first.
+
+        A layer with no module of its own, such as an `add`, can stay in float only with its block.
+        """
 
         def noise_a_layer(holder: str) -> float:
             inside = self._inside([holder])
@@ -146,7 +160,7 @@ class Ranking:
         return sorted(names, key=noise_a_layer, reverse=True)
 
     def _shortest_names(self, chosen: list[str]) -> tuple[str, ...]:
-        """A module stands for its parts where all of them are chosen."""
+        """The same layers in fewer names: a module replaces its parts if all of them are chosen."""
         inside = self._inside(chosen)
 
         def widest(name: str) -> str:
@@ -163,7 +177,7 @@ class Ranking:
 
 
 def recovery(rankings: Sequence[Ranking], goal: Goal) -> Recovery | None:
-    """What each method needs, together, since `keep_float` holds for all of them."""
+    """The modules to leave in float for every method to reach the goal, and the accuracy then."""
     needed = [each.fewest(goal) for each in rankings]
     modules = tuple(dict.fromkeys(name for names in needed for name in names or ()))
     if None in needed or not modules:

@@ -17,8 +17,8 @@ from explorer.record.quantization import Grouping, Layer
 
 
 @dataclass(frozen=True)
-class Conversion:
-    """A dequantise node's arguments. `scale` and `zero_point` are None if chosen on each call."""
+class QuantParams:
+    """A dequantise node's parameters. `scale` and `zero_point` are None if they are dynamic."""
 
     dtype: str
     least: int | None
@@ -28,14 +28,14 @@ class Conversion:
 
     @property
     def is_default(self) -> bool:
-        """An observer that has seen nothing gives a scale of 1 and a zero point of 0."""
+        """Whether the scale is 1 and the zero point 0, as from an observer that saw no data."""
         if self.scale is None or self.zero_point is None:
             return False
         return bool((self.scale == 1).all() and (self.zero_point == 0).all())
 
     @property
     def limits(self) -> tuple[float, float] | None:
-        """The least and the most that it can stand for, if one fixed scale serves all of it."""
+        """The lowest and highest representable values, if the tensor has one fixed scale."""
         if self.scale is None or self.zero_point is None or self.scale.numel() != 1:
             return None
         if self.least is None or self.most is None:
@@ -44,7 +44,8 @@ class Conversion:
         return (self.least - zero) * scale, (self.most - zero) * scale
 
 
-def conversion(fake_quant: FakeQuantGraph, dequantize: Node) -> Conversion:
+def quant_params(fake_quant: FakeQuantGraph, dequantize: Node) -> QuantParams:
+    """Read a dequantise node's integer type, range, scale and zero point."""
     given = nodes.arguments_by_name(dequantize)
     least, most = given.get("quant_min"), given.get("quant_max")
     dtype = nodes.first_output(dequantize.all_input_nodes[0])[1] or ""
@@ -64,12 +65,12 @@ def conversion(fake_quant: FakeQuantGraph, dequantize: Node) -> Conversion:
         return torch.as_tensor(0 if value is None else value).detach()
 
     if quantized.is_dynamic(dequantize):
-        return Conversion(dtype, least, most, None, None)
-    return Conversion(dtype, least, most, argument("scale"), argument("zero_point"))
+        return QuantParams(dtype, least, most, None, None)
+    return QuantParams(dtype, least, most, argument("scale"), argument("zero_point"))
 
 
 def _needs_checking(fake_quant: FakeQuantGraph, dequantize: Node) -> bool:
-    """Its scale is computed by ops of the model's own, perhaps from the input."""
+    """Whether the model's own ops compute the scale, which may then depend on the input."""
     return any(
         n not in fake_quant.stored and n not in fake_quant.lazy
         for n in dequantize.all_input_nodes[1:]
@@ -104,8 +105,10 @@ def described(
 
 
 def _activations(fake_quant: FakeQuantGraph, layer: LayerNodes) -> dict[str, Any]:
-    inputs = [conversion(fake_quant, each) for each in layer.rounded_inputs]
-    others = [conversion(fake_quant, n) for n in (layer.rounded_weight, layer.rounded_output) if n]
+    inputs = [quant_params(fake_quant, each) for each in layer.rounded_inputs]
+    others = [
+        quant_params(fake_quant, n) for n in (layer.rounded_weight, layer.rounded_output) if n
+    ]
     fixed = [each for each in (*inputs, *others) if each.scale is not None]
     return {
         "activation_dtype": inputs[0].dtype if inputs else nodes.first_output(layer.lead)[1],
@@ -128,7 +131,7 @@ def _weight(
             "weight_dtype": nodes.dtype_name(value.dtype),
             "weight_bytes": nodes.byte_count(value),
         }
-    scheme, count = conversion(fake_quant, source), nodes.element_count(value)
+    scheme, count = quant_params(fake_quant, source), nodes.element_count(value)
     bits = int("".join(filter(str.isdigit, scheme.dtype.partition("_")[0])) or 8)
     facts = {
         "weight_dtype": scheme.dtype,
@@ -142,7 +145,7 @@ def _weight(
     return facts
 
 
-def _grouping(source: Node, scheme: Conversion, value: torch.Tensor) -> Grouping:
+def _grouping(source: Node, scheme: QuantParams, value: torch.Tensor) -> Grouping:
     scales = 1 if scheme.scale is None else scheme.scale.numel()
     if quantized.short_name(source).endswith("per_channel") or 1 < scales == value.shape[0]:
         return "channel"
@@ -152,6 +155,6 @@ def _grouping(source: Node, scheme: Conversion, value: torch.Tensor) -> Grouping
 def _why_in_float(layer: LayerNodes, taken: Counter[str]) -> str:
     name = quantized.short_name(layer.lead)
     if taken[name]:
-        return f"the quantiser passed over this {name}, though it took others"
+        return f"the quantiser skipped this {name}, though it quantised others"
     takes = f", only the weights of {', '.join(sorted(taken))}" if taken else ""
-    return f"the quantiser took no {name}{takes}"
+    return f"the quantiser handled no {name}{takes}"

@@ -25,62 +25,8 @@ from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Suggestion
 from explorer.record.quantization import Layer, Quantization
 from explorer.record.run import Record
-from explorer.sources.float_form import eager_mode_module, is_quantized
+from explorer.sources.float_model import eager_mode_module, is_quantized
 from explorer.sources.workload import Workload
-
-
-def add_lowering(record: Record, backends: Sequence[Backend]) -> None:
-    """Add what the lowering showed: readable weight names, and each backend's objections."""
-    if (found := record.quantization) is None:
-        return
-    _rename(record, found.weight_names)
-    troubled = _troubled_calls(record)
-
-    def with_objection(layer: Layer) -> Layer:
-        # A quantised embedding is meant for the CPU.
-        is_embedding = "embedding" in record.aten[layer.aten_ids[0]].op
-        if not layer.quantized or is_embedding or troubled.isdisjoint(layer.aten_ids):
-            return layer
-        objections = (backend.object_to(layer) for backend in backends)
-        return dataclasses.replace(layer, objection=next(filter(None, objections), None))
-
-    layers = tuple(map(with_objection, found.layers))
-    record.quantization = dataclasses.replace(found, layers=layers)
-
-
-def _troubled_calls(record: Record) -> set[int | None]:
-    """The ATen calls that no partitioner took whole, or at which the run failed."""
-    held: dict[str, set[int]] = defaultdict(set)
-    for partition in record.partitions:
-        held[partition.id].update(partition.op_ids)
-    op_ids = {refusal.op_id for refusal in record.refusals}.difference(*held.values())
-    if (failure := record.failure) and failure.op_id is not None:
-        op_ids.add(failure.op_id)
-    if failure and failure.stage == "preprocess":
-        op_ids |= held[failure.partition or ""]
-    return {op.origin for op in record.ops if op.id in op_ids}
-
-
-def _rename(record: Record, names: dict[str, str]) -> None:
-    record.constants = tuple(
-        dataclasses.replace(each, name=names.get(each.name, each.name)) for each in record.constants
-    )
-    record.codegen = tuple(
-        dataclasses.replace(
-            each,
-            weights=tuple(
-                dataclasses.replace(w, source=names.get(w.source, w.source)) for w in each.weights
-            ),
-        )
-        for each in record.codegen
-    )
-    if record.program:
-        parts = tuple(
-            dataclasses.replace(part, names=tuple(names.get(name, name) for name in part.names))
-            for part in record.program.parts
-        )
-        record.program = dataclasses.replace(record.program, parts=parts)
-
 
 _USE_PT2E = Suggestion(
     "Start from the float model, and quantise it with PT2E: `quantize='int8_dynamic'` does what "
@@ -89,7 +35,10 @@ _USE_PT2E = Suggestion(
 
 
 def check(workload: Workload, recipe: Recipe) -> None:
-    """Raise for what this workload cannot be quantised with. It does no slow work."""
+    """Raise if the recipe's quantisation cannot be applied to this workload.
+
+    It does no slow work.
+    """
     if (scheme := recipe.quantizing) is None:
         return
     if workload.reference:
@@ -108,18 +57,20 @@ def check(workload: Workload, recipe: Recipe) -> None:
 
 
 def applies(observation: Observation, recipe: Recipe, workload: Workload) -> bool:
+    """Whether the run has a `quantize` stage: it quantises, or its model is already quantised."""
     graphs = (program.graph_module for program in observation.artefacts.programs.values())
     return bool(recipe.quantizing or workload.reference) or any(map(quantized.is_quantized, graphs))
 
 
 def run(observation: Observation, recipe: Recipe, workload: Workload, settings: Settings) -> None:
+    """Run the `quantize` stage: quantise the programs if the recipe asks, and measure them."""
     stages, before = observation.stages, observation.artefacts.programs
     known, samples = Quantization(), set[bytes]()
     with stages.working("quantize", "quantising"):
         stages.begin("quantize", "quantising")
         if scheme := recipe.quantizing:
             known = _quantize(observation, recipe, scheme, workload, samples)
-        in_float = workload.float_form(quantizing=scheme is not None)
+        in_float = workload.float_model(quantizing=scheme is not None)
         graphs = before if scheme and scheme.quantizer else None
         evaluation = Evaluation(observation, workload, settings, in_float, graphs)
         evaluation.run(known, scheme, samples if scheme else None)
@@ -132,7 +83,7 @@ def _quantize(
     workload: Workload,
     samples: set[bytes],
 ) -> Quantization:
-    """Run the scheme's flow. `samples` gets the digests of the data that calibrate it."""
+    """Run the scheme's flow, and add the digests of its calibration samples to `samples`."""
     record, stages, batches = observation.record, observation.stages, 0
 
     def counted(method: str) -> Iterator[Any]:
@@ -146,7 +97,7 @@ def _quantize(
         stages.begin("quantize", "converting")
 
     programs: Programs = {}
-    with Hooks(record, "quantize") as hooks, _unharmed(workload), stages.attempting():
+    with Hooks(record, "quantize") as hooks, _state_restored(workload), stages.attempting():
         exporting.install(hooks)
         for method, program in observation.artefacts.programs.items():
             own = detached(program)
@@ -165,15 +116,15 @@ def _quantize(
     )
 
 
-def _unharmed(workload: Workload) -> contextlib.AbstractContextManager[None]:
-    """Calibration runs on the model's own buffers."""
+def _state_restored(workload: Workload) -> contextlib.AbstractContextManager[None]:
+    """Restore the model's buffers after the block, since calibration runs on them."""
     if workload.module is None:
         return contextlib.nullcontext()
     return ModelState(workload.module).restored()
 
 
 def explain_eager_mode(record: Record, workload: Workload) -> None:
-    """Such a model fails at once, with an error that does not say why."""
+    """Explain the failure of a model from torch's eager-mode quantisation, as upstream does not."""
     failure = record.failure
     if failure is None or failure.stage not in ("export", "decompose") or workload.module is None:
         return
@@ -187,3 +138,57 @@ def explain_eager_mode(record: Record, workload: Workload) -> None:
                 failure.restated(lead, None, _USE_PT2E).led_by_explanation(), module=name
             )
         )
+
+
+def add_lowering(record: Record, backends: Sequence[Backend]) -> None:
+    """Add what the lowering showed: readable weight names, and each backend's objections."""
+    if (found := record.quantization) is None:
+        return
+    _rename(record, found.weight_names)
+    suspects = _refused_or_failed_calls(record)
+
+    def with_objection(layer: Layer) -> Layer:
+        # A quantised embedding is not meant to be delegated.
+        is_embedding = "embedding" in record.aten[layer.aten_ids[0]].op
+        if not layer.quantized or is_embedding or suspects.isdisjoint(layer.aten_ids):
+            return layer
+        objections = (backend.object_to(layer) for backend in backends)
+        return dataclasses.replace(layer, objection=next(filter(None, objections), None))
+
+    layers = tuple(map(with_objection, found.layers))
+    record.quantization = dataclasses.replace(found, layers=layers)
+
+
+def _refused_or_failed_calls(record: Record) -> set[int | None]:
+    """The ATen calls that no partitioner took whole, or at which the run failed."""
+    held: dict[str, set[int]] = defaultdict(set)
+    for partition in record.partitions:
+        held[partition.id].update(partition.op_ids)
+    op_ids = {refusal.op_id for refusal in record.refusals}.difference(*held.values())
+    if (failure := record.failure) and failure.op_id is not None:
+        op_ids.add(failure.op_id)
+    if failure and failure.stage == "preprocess":
+        op_ids |= held[failure.partition or ""]
+    return {op.origin for op in record.ops if op.id in op_ids}
+
+
+def _rename(record: Record, names: dict[str, str]) -> None:
+    """Replace the generated names of weights throughout the record."""
+    record.constants = tuple(
+        dataclasses.replace(each, name=names.get(each.name, each.name)) for each in record.constants
+    )
+    record.codegen = tuple(
+        dataclasses.replace(
+            each,
+            weights=tuple(
+                dataclasses.replace(w, source=names.get(w.source, w.source)) for w in each.weights
+            ),
+        )
+        for each in record.codegen
+    )
+    if record.program:
+        parts = tuple(
+            dataclasses.replace(part, names=tuple(names.get(name, name) for name in part.names))
+            for part in record.program.parts
+        )
+        record.program = dataclasses.replace(record.program, parts=parts)

@@ -23,6 +23,8 @@ _INSIDE_A_SUBCLASS = re.compile(r"parametrizations\.(\w+)\.original\d+$")
 
 @dataclass(frozen=True)
 class FloatWeight:
+    """The float tensor behind a quantised weight, and its name in the model if it has one."""
+
     value: torch.Tensor
     name: str | None
 
@@ -36,10 +38,13 @@ class _QuantizingNothing(Quantizer):
 
 
 def float_weights(program: ExportedProgram, in_float: ExportedProgram) -> dict[Node, FloatWeight]:
-    """By dequantise node. Weights pair up in order, among those of one shape and one use."""
+    """The float weight behind each dequantise node of a stored weight.
+
+    The two programs' weights are paired in order, among those with the same op, position and shape.
+    """
     module = detached(in_float, graph=True).module()
     if _batch_norms(program.graph.nodes) < _batch_norms(module.graph.nodes):
-        # This folds them as it did for the quantised graph.
+        # This folds the batch norms, as it did for the quantised graph.
         module = prepare_pt2e(module, _QuantizingNothing())
     stored = (node for node in module.graph.nodes if node.op == "get_attr")
     theirs = _operands(module.graph, quantized.constants(module.graph, stored))
@@ -95,11 +100,12 @@ def weight_name(program_names: dict[Node, str], source: Node, known: FloatWeight
 
 
 def stored_names(program: ExportedProgram) -> dict[Node, str]:
+    """The name of the parameter, buffer or constant behind each placeholder."""
     return {node: name for node, (name, _) in stored_tensors(program)}
 
 
 def better_names(program: ExportedProgram, known: dict[Node, FloatWeight]) -> dict[str, str]:
-    """For the tensors that `convert_pt2e` numbered: `fc.weight`, `fc.weight.scale` and so on."""
+    """Readable names, such as `fc.weight.scale`, for the tensors that `convert_pt2e` numbered."""
     names, found = stored_names(program), {}
     for node in program.graph.nodes:
         if quantized.role(node) == "dequantize" and node.all_input_nodes[0] in names:
@@ -112,7 +118,7 @@ def better_names(program: ExportedProgram, known: dict[Node, FloatWeight]) -> di
 
 
 def edge_names(program: ExportedProgram) -> dict[str, str]:
-    """For the tensors that decomposition takes out of each tensor subclass."""
+    """Readable names for the tensors that decomposition takes out of each tensor subclass."""
     found = {}
     for name, tensor in program.state_dict.items():
         if hasattr(tensor, "__tensor_flatten__"):

@@ -1,4 +1,4 @@
-"""Calibration data: checked early where it can be, and never held in memory."""
+"""Calibration batches, which are checked as early as possible and never held in memory."""
 
 import itertools
 import pickle
@@ -18,10 +18,10 @@ _FORM = "an iterable of batches, each a tuple of arguments, a dict of them or on
 
 
 class Calibration:
-    """One method's batches, from any iterable.
+    """One method's calibration batches, from any iterable, each checked against the example.
 
     Args:
-        names: Of the method's parameters, in order.
+        names: The method's parameter names, in order.
         sizes_are_fixed: Each tensor must have its example's shape, and not only its rank.
     """
 
@@ -46,7 +46,7 @@ class Calibration:
             self._check(number, batch)
 
     def keep_for_later_runs(self) -> None:
-        """A generator's batches then go to a temporary file as they are used."""
+        """Save a generator's batches to a temporary file as they are used, to replay them later."""
         if self._is_one_off and self._spool is None:
             self._spool = tempfile.TemporaryFile()  # noqa: SIM115
 
@@ -70,8 +70,8 @@ class Calibration:
         args, kwargs = as_call(batch, self._names, self._example)
         wanted_args, wanted_kwargs = self._example
         lead = f"calibration batch {number}"
-        if strangers := [name for name in kwargs if name not in wanted_kwargs]:
-            raise WrongValue(f"{lead} has {strangers[0]!r}, which the example does not")
+        if unexpected := [name for name in kwargs if name not in wanted_kwargs]:
+            raise WrongValue(f"{lead} has {unexpected[0]!r}, which the example does not")
         if len(args) != len(wanted_args):
             hint = "; leave out any labels" if len(args) > len(wanted_args) else ""
             counts = f"{len(args)} positional arguments, and the example {len(wanted_args)}"
@@ -92,4 +92,5 @@ class Calibration:
 
 
 def is_given(batches: Iterable[Any] | None) -> bool:
+    """Whether the `calibration` argument was given, without consuming a generator."""
     return batches is not None and not (isinstance(batches, list | tuple) and not batches)

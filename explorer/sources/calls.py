@@ -1,4 +1,4 @@
-"""The calls to make on a model, from inputs as users write them."""
+"""Turns inputs and `calls`, as users write them, into the calls to make on a model."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,15 @@ from explorer.errors import WrongType, WrongValue
 from explorer.fx.programs import cloned_as_linked
 from explorer.sources.eager import EagerModel, Inputs
 
+_BY_HAND = "To call another method of a module, export each, and pass {method: program}."
+
 
 @dataclass(frozen=True, eq=False)
 class PlannedCall:
-    """A step, with its inputs in the form of the method's example.
+    """One call to make, with its inputs in the form of the method's example.
 
     Attributes:
-        tokens: How many a language model takes in it.
+        tokens: How many tokens a language model takes in this call.
     """
 
     method: str
@@ -31,7 +33,7 @@ class PlannedCall:
 
 @dataclass(frozen=True)
 class Generation:
-    """What a language model says in eager mode: the likeliest token after each step."""
+    """The token that a language model predicts in eager after each step, and how to decode one."""
 
     tokens: tuple[int, ...]
     text_of: Callable[[int], str]
@@ -42,7 +44,7 @@ class Cycle:
     """Calls that are repeated in order, to time some of them.
 
     Attributes:
-        timed: For each figure to report, the places of the calls that it is made from.
+        timed: For each time to report, the positions of the calls that it is measured on.
     """
 
     calls: Sequence[PlannedCall]
@@ -50,7 +52,7 @@ class Cycle:
 
 
 def cycles(examples: Mapping[str, Inputs], steps: Sequence[PlannedCall]) -> list[Cycle]:
-    """The steps, if any has a label; and the example of each method that has no such step."""
+    """The cycles to time: the steps if any has a label, and each other method's example."""
     places: dict[tuple[str, str], list[int]] = {}
     for at, step in enumerate(steps):
         if step.label:
@@ -60,10 +62,8 @@ def cycles(examples: Mapping[str, Inputs], steps: Sequence[PlannedCall]) -> list
     return found + [Cycle([PlannedCall(method, examples[method])], [[0]]) for method in others]
 
 
-_BY_HAND = "To call another method of a module, export each, and pass {method: program}."
-
-
 def as_tuple(name: str, value: Any) -> tuple[Any, ...]:
+    """Positional inputs as a tuple, from a tuple, a list or one tensor. `name` is for errors."""
     if isinstance(value, torch.Tensor):
         return (value,)
     if not isinstance(value, list | tuple):
@@ -84,7 +84,10 @@ def check_tensors(name: str, inputs: Inputs) -> None:
 def like_example(
     name: str, given: Step | Any, example: Inputs | None, parameters: Sequence[str]
 ) -> Inputs:
-    """From a step, a tuple or a keyword dict. `parameters` are the method's, in order."""
+    """Inputs from a step, a tuple or a dict, split into args and kwargs as the example is.
+
+    `name` is for errors, and `parameters` are the method's parameter names in order.
+    """
     if not isinstance(given, Step):
         given = Step(kwargs=given) if isinstance(given, Mapping) else Step(given)
     args = as_tuple(name, () if given.args is None else given.args)
@@ -97,9 +100,9 @@ def like_example(
     by_place, by_name = parameters[: len(example[0])], example[1]
     if twice := [key for key in parameters[: len(args)] if key in kwargs]:
         raise WrongType(f"{name} gives {twice[0]!r} twice")
-    if strangers := [key for key in kwargs if key not in (*by_place, *by_name)]:
+    if unexpected := [key for key in kwargs if key not in (*by_place, *by_name)]:
         known = ", ".join((*by_place, *by_name))
-        raise WrongValue(f"{name} has {strangers[0]!r}, and the example has only: {known}")
+        raise WrongValue(f"{name} has {unexpected[0]!r}, and the example has only: {known}")
     later = parameters[len(by_place) : len(args)]
     if later and len(by_place) + len(later) == len(args) and by_name.keys() >= set(later):
         kwargs |= dict(zip(later, args[len(by_place) :], strict=True))
@@ -114,7 +117,10 @@ def like_example(
 def planned(
     given: Any, methods: Sequence[str], form: Callable[[str, str, Step], Inputs]
 ) -> list[PlannedCall]:
-    """From `explore`'s `calls`. `form` takes the name for errors, the method and the step."""
+    """Check `explore`'s `calls`, and return them with copies of their inputs.
+
+    `form` converts one step's inputs. It takes a name for errors, the method and the step.
+    """
     if isinstance(given, Step | str | Mapping | torch.Tensor) or not hasattr(given, "__iter__"):
         raise WrongType(
             f"calls must be a list of steps or of argument tuples, not {type(given).__name__}"
@@ -141,5 +147,5 @@ def _as_step(given: Any, methods: Sequence[str]) -> Step:
 
 
 def flat_calls(model: EagerModel, calls: Iterable[PlannedCall]) -> list[MethodCall]:
-    """The calls as a program takes them."""
+    """The calls with flat inputs, as a program takes them."""
     return [(call.method, model.flat(call.method, call.inputs)) for call in calls]

@@ -1,4 +1,4 @@
-"""The model in eager mode: the outputs to compare with."""
+"""Runs the model in eager mode without changing it, to give the expected outputs."""
 
 import contextlib
 import copy
@@ -24,7 +24,7 @@ Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 @contextlib.contextmanager
 def _as_exported() -> Iterator[None]:
-    """Run a model for inference. torch's fused transformer layers would zero the padded places."""
+    """Run a model as export does: no grad, and no fused transformer path, which zeroes padding."""
     was_enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -35,11 +35,11 @@ def _as_exported() -> Iterator[None]:
 
 
 class EagerModel:
-    """The user's module; or each method's exported graph, where no module can be run.
+    """The user's module in eager mode; or its exported graphs, where no module can be run.
 
     Attributes:
-        programs: As they were exported, before any fix.
-        reference: Which of the two `outputs` has used.
+        programs: The exported programs, before any fix.
+        reference: Whether `outputs` has used the module or a graph.
         changed_attributes: The module's Python attributes that a call was seen to change.
     """
 
@@ -57,13 +57,14 @@ class EagerModel:
             return pytree.tree_leaves(inputs)
 
     def nested(self, method: str, flat: list[Any]) -> Inputs:
-        """Flat inputs, as the model takes them."""
+        """Flat inputs as the args and kwargs that the model takes."""
         args, kwargs = pytree.tree_unflatten(flat, self.programs[method].call_spec.in_spec)
         return tuple(args), kwargs
 
     def outputs(self, method: str, inputs: Inputs) -> list[Any]:
+        """The flat outputs of one call, which changes neither the model nor the inputs."""
         args, kwargs = cloned(inputs)
-        with _as_exported(), self._unharmed(method) as model:
+        with _as_exported(), self._disposable(method) as model:
             attributes = Attributes(model) if self.reference.kind == "model" else None
             # An output may be one of the model's own tensors, which are about to be put back.
             outputs = list(cloned(pytree.tree_leaves(model(*args, **kwargs))))
@@ -76,18 +77,21 @@ class EagerModel:
     def in_sequence(
         self, *, shared: bool = True, by_name: Collection[str] = ()
     ) -> Iterator[dict[str, Any]]:
-        """One copy of the model, by method. The arguments are those of `with_own_state`."""
+        """Yield a callable for each method, which keep their state from call to call.
+
+        The model is unchanged afterwards. The arguments are those of `with_own_state`.
+        """
         with _as_exported():
             if self.module is not None:
-                with self._unharmed("forward") as model:
+                with self._disposable("forward") as model:
                     yield {"forward": model}
             else:
                 programs = with_own_state(self.programs, shared=shared, by_name=by_name)
                 yield {method: program.module() for method, program in programs.items()}
 
     @contextlib.contextmanager
-    def _unharmed(self, method: str) -> Iterator[Any]:
-        """Something to call in the model's place, with no lasting effect on it."""
+    def _disposable(self, method: str) -> Iterator[Any]:
+        """Yield a copy of the model; or the model itself, with its state restored afterwards."""
         if self.module is not None and (state := ModelState(self.module)).is_tied_to_original:
             with state.restored(values=True):
                 yield self.module
@@ -104,7 +108,10 @@ class EagerModel:
         return with_own_weights(self.programs[method]).module()
 
     def save_module(self, folder: Path) -> dict[str, Path]:
-        """For a child to load. A file is written weight by weight; bytes would hold them all."""
+        """Pickle the module for a child process to load, and return its path by method.
+
+        A file is written weight by weight, where bytes would hold a copy of them all.
+        """
         path = folder / "forward.pt"
         torch.save(self.module, path, pickling, pickle.HIGHEST_PROTOCOL)
         return {"forward": path}

@@ -1,4 +1,4 @@
-"""Makes up values that can stand where an example's do: data for data, a mask for a mask."""
+"""Generates inputs that play the same role as the example's: data for data, a mask for a mask."""
 
 import dataclasses
 import math
@@ -15,19 +15,19 @@ from explorer.record.generated import GeneratedInput, MadeUpValue, Pattern
 
 _Kind = Literal["constant", "mask", "counting", "sorted", "indices", "data"]
 _Choice = tuple[Pattern, float, float]
-# Samples and quantised values come in these. Indices come in the wider ones.
+# Audio samples, pixels and quantised values have these dtypes. Indices have the wider ones.
 _SMALL_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.uint16)
 
 
 @dataclass(frozen=True)
 class Variation:
-    """How far one input departs from the example.
+    """How one generated input departs from the example.
 
     Attributes:
-        turn: Each of three turns does otherwise with a constant, which tells little of its role.
-        spread: The deviation of floats, over the example's.
-        gentle: Floats stay within the example's range, and other values as they are. It is for
-            a model that refuses more.
+        turn: 0, 1 or 2. A constant tensor says little of its role, so each turn guesses another.
+        spread: The standard deviation of floats, as a multiple of the example's.
+        gentle: Floats stay within the example's range, and other values stay as they are. This is
+            the second try, for a model that refuses the first.
     """
 
     turn: int = 0
@@ -36,6 +36,7 @@ class Variation:
 
 
 def _kind(values: torch.Tensor) -> _Kind:
+    """Guess a tensor's role from its values."""
     finite = values[values.isfinite()]
     first = values.flatten()[:1]
     others = values[values != first]
@@ -62,11 +63,11 @@ def _row_length(shape: Sequence[int]) -> int:
 
 
 def is_placeholder(inputs: Any) -> bool:
-    """Whether no tensor holds data: each is constant, a padding mask or a count of positions."""
-    return not any(map(holds_data, nodes.tensors(inputs)))
+    """Whether no tensor holds real data: each is constant, a padding mask or a run of positions."""
+    return not any(map(_holds_data, nodes.tensors(inputs)))
 
 
-def holds_data(tensor: torch.Tensor) -> bool:
+def _holds_data(tensor: torch.Tensor) -> bool:
     values = as_real(tensor)
     kind = _kind(values)
     if kind == "mask":
@@ -82,7 +83,10 @@ def holds_data(tensor: torch.Tensor) -> bool:
 def planned(
     names: Sequence[str], example: list[Any], shapes: Sequence[Any], variation: Variation
 ) -> tuple[MadeUpValue, ...]:
-    """How to make each flat input that differs. `shapes` are as `DynamicSizes.shapes_at` gives."""
+    """A plan for each flat input that is to differ from the example's.
+
+    `shapes` are as `DynamicSizes.shapes_at` gives them.
+    """
     found, is_alone = [], len(nodes.tensors(example)) == 1
     for at, (name, value, shape) in enumerate(zip(names, example, shapes, strict=True)):
         if isinstance(shape, int) and shape != value:
@@ -100,12 +104,12 @@ def planned(
 def _choice(
     tensor: torch.Tensor, shape: tuple[int, ...], variation: Variation, *, is_alone: bool
 ) -> _Choice | None:
-    """None where the example's own tensor stays."""
+    """The pattern and parameters to generate a tensor from, or None to keep the example's."""
     values, is_resized = as_real(tensor), tuple(tensor.shape) != shape
     kind, finite = _kind(values), values[values.isfinite()].double()
     low, high = (float(finite.min()), float(finite.max())) if finite.numel() else (0.0, 0.0)
     is_float = values.is_floating_point()
-    # Positions and offsets go with other data. A model's only input is that data.
+    # Positions and offsets accompany other data, so a model's only input is not one of those.
     if is_alone and kind in ("counting", "sorted") and not variation.gentle:
         kind = "indices"
     if kind == "counting" and variation.turn == 1 and not variation.gentle:
@@ -124,7 +128,7 @@ def _choice(
         return _for_a_constant(low, tensor, variation)
     if is_float:
         return _for_floats(finite, variation)
-    # A negative index or label is a marker, and its neighbours are not.
+    # A negative index or label is a special marker, so other negative values are not valid.
     if low < 0 < high and tensor.dtype not in _SMALL_INTEGERS:
         low = 0
     # Where an index is written to twice, no kernel promises which write stays.
@@ -162,13 +166,16 @@ def _for_a_constant(value: float, tensor: torch.Tensor, variation: Variation) ->
 
 
 def built(generated: GeneratedInput) -> dict[str, Any]:
-    """The made-up arguments by name. `RandomState` gives the same numbers in every release."""
+    """The values of a generated input, by argument name.
+
+    They come from NumPy's `RandomState`, which gives the same numbers in every release.
+    """
     chance = numpy.random.RandomState(generated.seed)
     return {each.name: _built(each, chance) for each in generated.values}
 
 
 def in_place_of(example: list[Any], generated: GeneratedInput) -> list[Any]:
-    """The example's flat inputs, with the made-up ones in their places."""
+    """The example's flat inputs, with the generated values in their places."""
     made = dict(zip((e.position for e in generated.values), built(generated).values(), strict=True))
     return [made.get(at, value) for at, value in enumerate(example)]
 

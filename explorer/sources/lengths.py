@@ -18,10 +18,10 @@ _MOST_FOR_TORCHS_GUARDS = 3
 _STATED = ("assert ", "torch._check", "torch._assert")
 
 
-def is_the_models(guard: Guard) -> bool:
-    """Whether the model's own Python asked, as by a branch or `int()`, and not a torch op."""
+def _is_from_the_model(guard: Guard) -> bool:
+    """Whether a guard comes from the model's own Python, as a branch does, and not a torch op."""
     if guard.origin is None:
-        # A `.pt2` does not say. Torch's own mostly rule out single sizes, such as a length of 1.
+        # A `.pt2` keeps no origin. Torch's own guards mostly rule out one size, such as 1.
         return "!=" not in guard.code
     line = linecache.getline(guard.frame.file, guard.frame.line) if guard.frame else ""
     is_direct = "/_dynamo/variables/" in guard.origin or not source.in_library(guard.origin)
@@ -29,20 +29,24 @@ def is_the_models(guard: Guard) -> bool:
 
 
 class Lengths:
-    """The sizes of one method, each axis taken alone with the others at the `example`'s."""
+    """Chooses sizes at which to test one method's dynamic axes.
+
+    A `Point` gives a size to every dynamic axis. Each axis is varied alone, with the others at the
+    `example`'s sizes.
+    """
 
     def __init__(self, sizes: DynamicSizes, example: Point) -> None:
         self.sizes, self.example = sizes, example
-        self._guards = sorted(sizes.guards, key=lambda guard: not is_the_models(guard))
+        self._guards = sorted(sizes.guards, key=lambda guard: not _is_from_the_model(guard))
         self._candidates = functools.cache(self._sizes_to_evaluate)
 
     def broken_at(self, point: Point) -> list[Guard]:
-        """The guards that fail there, with the model's own first."""
+        """The guards that fail at these sizes, with the model's own first."""
         return [guard for guard in self._guards if not guard.holds(point)]
 
     def around_guards(self) -> Iterator[Point]:
         """For each guard, the declared size nearest to the example's at which it fails."""
-        for is_own, group in itertools.groupby(self._guards, is_the_models):
+        for is_own, group in itertools.groupby(self._guards, _is_from_the_model):
             found = (self._breaking(guard, symbol) for guard in group for symbol in self._in(guard))
             points = {tuple(point.items()): point for point in found if point}
             yield from itertools.islice(
@@ -61,14 +65,14 @@ class Lengths:
         return sorted({symbol.low, allowed[0], between, allowed[-1], symbol.high} - {own})
 
     def corners(self) -> list[Point]:
-        """Every axis at its least, and every axis at its most."""
+        """The point with every axis at its smallest, and that with every axis at its largest."""
         symbols = self.sizes.symbols.values()
         ends = [{e.name: e.low for e in symbols}, {e.name: e.bound for e in symbols}]
         return ends if len(symbols) > 1 else []
 
     def unproven_guards(self, method: str) -> Iterator[SizeGuard]:
         """The model's own guards that fail at some size which the runtime accepts."""
-        for guard in filter(is_the_models, self.sizes.guards):
+        for guard in filter(_is_from_the_model, self.sizes.guards):
             symbols = self._in(guard)
             inside = next((e for e in symbols if self._breaking(guard, e)), None)
             below = (e for e in symbols if not guard.holds(self.example | {e.name: e.low - 1}))
@@ -80,7 +84,8 @@ class Lengths:
     def described(
         self, method: str, guard: Guard, symbol: Symbol, *, is_within_range: bool = True
     ) -> SizeGuard:
-        served = self._served(symbol, [guard, *filter(is_the_models, self.sizes.guards)])
+        """A guard as the record keeps it, with the sizes of `symbol` that the program serves."""
+        served = self._served(symbol, [guard, *filter(_is_from_the_model, self.sizes.guards)])
         frame = guard.frame if guard.frame and not source.in_library(guard.frame.file) else None
         return SizeGuard(
             method=method,
@@ -127,7 +132,7 @@ class Lengths:
         ]
 
     def _in_words(self, symbol: Symbol, served: list[int]) -> str:
-        """`16 and 17`, `9 to 32`, or `2, 4, 6, 8 and 12 more`."""
+        """Sizes as text, such as `16 and 17`, `9 to 32`, or `2, 4, 6, 8 and 12 more`."""
         place = {size: at for at, size in enumerate(self._candidates(symbol))}
         words = []
         for _, run in itertools.groupby(enumerate(served), lambda each: place[each[1]] - each[0]):

@@ -18,7 +18,7 @@ from explorer.sources import forms
 from explorer.sources.calibration import Calibration, is_given
 from explorer.sources.calls import Generation, as_tuple, check_tensors, like_example, planned
 from explorer.sources.eager import EagerModel, Inputs
-from explorer.sources.float_form import FloatForm
+from explorer.sources.float_model import FloatModel
 from explorer.sources.hub.loading import Pretrained
 from explorer.sources.lengths import Lengths
 
@@ -33,16 +33,16 @@ class Workload:
     """A model with the inputs to run it on. It takes `explore`'s arguments of the same names.
 
     Attributes:
-        module: None for a model that came already exported.
-        programs: By method. Empty until a module has been exported.
-        examples: By method, with the caller's own tensors: their strides, their `requires_grad`
-            and whether two are one all change what is exported.
+        module: The `nn.Module`, or None for a model that came already exported.
+        programs: The exported programs by method. Empty until a module has been exported.
+        examples: The example inputs by method. They are the caller's own tensors, since their
+            strides, `requires_grad` and aliasing all change what is exported.
         inputs: For each method, copies of the example and then of the check inputs.
-        calibration: By method, where any was given.
-        reference: The float form of a model that came quantised.
+        calibration: The batches of each method that was given any.
+        reference: The float model, for a model that came quantised.
         steps: Copies of `calls`.
-        generation, chosen, strict: For a model given by name: what it says, how it was set up,
-            and the mode of export that it needs.
+        generation, chosen, strict: For a model given by name: the tokens that it predicts, a
+            description of how it was set up, and the mode of export that it needs.
     """
 
     def __init__(
@@ -70,11 +70,11 @@ class Workload:
         self.strict: bool | None = None
         self.calibration = self._calibration(calibration)
         self.reference = None if reference is None else self._reference(reference)
-        self._own_float_form: FloatForm | None = None
+        self._own_float_model: FloatModel | None = None
 
     @classmethod
     def of_pretrained(cls, found: Pretrained, *more: Any) -> "Workload":
-        """`more` are the constructor's arguments from `check_inputs` on."""
+        """The workload of a Hugging Face model. `more` are the arguments from `check_inputs` on."""
         workload = cls(found.module, (), found.kwargs, found.dynamic_shapes, *more)
         workload.title, workload.chosen, workload.strict = found.title, found.chosen, found.strict
         workload.example_is_made_up = found.is_made_up
@@ -83,16 +83,16 @@ class Workload:
         return workload
 
     def variant(self, **changes: Any) -> "Workload":
-        """A copy with these attributes changed. Without `programs`, it is yet to be exported."""
+        """A copy with these attributes changed. Unless given `programs`, it is exported afresh."""
         duplicate = copy.copy(self)
         vars(duplicate).update({"programs": {}, "calibration": {}} | changes)
         return duplicate
 
-    def float_form(self, *, quantizing: bool) -> FloatForm | None:
-        """The model itself, once exported, if the run quantises it; otherwise any reference."""
-        if quantizing and self._own_float_form is None:
-            self._own_float_form = FloatForm(self.module, self.programs, self.inputs)
-        return self._own_float_form if quantizing else self.reference
+    def float_model(self, *, quantizing: bool) -> FloatModel | None:
+        """The float model: this one if the run is `quantizing` it, and otherwise any reference."""
+        if quantizing and self._own_float_model is None:
+            self._own_float_model = FloatModel(self.module, self.programs, self.inputs)
+        return self._own_float_model if quantizing else self.reference
 
     def lengths(self, method: str) -> Lengths | None:
         """The dynamic axes of an exported method, if it has any and an example."""
@@ -121,6 +121,7 @@ class Workload:
         return None
 
     def module_names(self) -> list[str]:
+        """The dotted name of every submodule."""
         if self.module is not None:
             return [name for name, _ in self.module.named_modules(remove_duplicate=False) if name]
         entries = (entry for each in self.programs.values() for entry in each.module_call_graph)
@@ -166,10 +167,10 @@ class Workload:
         signature = self.programs[method].module_call_graph[0].signature
         return list((signature and signature.forward_arg_names) or ())
 
-    def _reference(self, given: Any) -> FloatForm:
+    def _reference(self, given: Any) -> FloatModel:
         module = given if isinstance(given, torch.nn.Module) else None
         programs = {} if module is not None else exported(given, "reference")
-        reference = FloatForm(module, programs, self.inputs)
+        reference = FloatModel(module, programs, self.inputs)
         reference.check_against(EagerModel(self.module, self.programs))
         return reference
 
@@ -250,14 +251,15 @@ def _by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Map
                 f"with several methods, {name} must be a dict by method: {', '.join(methods)}"
             )
         return {methods[0]: value}
-    if strangers := [key for key in value if key not in methods]:
+    if unexpected := [key for key in value if key not in methods]:
         raise WrongValue(
-            f"{name} names the method {strangers[0]!r}. Choose from: {', '.join(methods)}."
+            f"{name} names the method {unexpected[0]!r}. Choose from: {', '.join(methods)}."
         )
     return dict(value)
 
 
 def exported(model: Any, name: str = "model") -> Programs:
+    """The programs by method, from a program, a dict of them or a `.pt2`. `name` is for errors."""
     if isinstance(model, str | os.PathLike):
         path = Path(model).expanduser()
         if not path.is_file():

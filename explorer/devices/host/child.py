@@ -1,6 +1,6 @@
-"""The other end of `Launcher`, and of each `Worker` that it starts.
+"""The main program of the launcher process, and of each worker that it forks.
 
-It is run by its path, so that no file in the working folder stands in for a module that it needs.
+It is run by its path, so that no file in the working folder shadows a module that it needs.
 """
 
 import contextlib
@@ -19,12 +19,12 @@ from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
-# Elsewhere, system libraries such as Metal do not work in a fork.
+# On other systems, libraries such as Metal do not work in a fork, so the worker is executed anew.
 _FORK_CAN_SERVE = sys.platform == "linux"
 
 
 class _AsInParent:
-    """Finds each module that the parent has where the parent did, whatever now comes before it."""
+    """An import finder that takes each of the parent's modules from where the parent found it."""
 
     def __init__(self, folders: dict[str, str]) -> None:
         self._folders = folders
@@ -70,19 +70,19 @@ def _answer(channel: Connection) -> None:
 
 
 def serve(descriptor: int, launcher: int) -> None:
-    """Be a worker, until the channel closes."""
+    """Run as a worker: answer requests until the channel closes."""
     if sys.platform == "linux":
         # Native code that hangs never sees the channel close, so let the kernel end an orphan.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != launcher:
-        return  # It died before the line above.
+        return  # The launcher died before that signal was set.
     with _importing_as_parent(channel := Connection(descriptor)):
         importlib.import_module("torch")
         _answer(channel)
 
 
 def launch(descriptor: int) -> None:
-    """Fork a worker for each request, and end it when its lifeline closes. It runs no model."""
+    """Run as the launcher: fork a worker for each request, and kill it when its lifeline closes."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with Connection(os.dup(descriptor)) as channel, _importing_as_parent(channel):
         if _FORK_CAN_SERVE:
@@ -102,10 +102,10 @@ def launch(descriptor: int) -> None:
                 os._exit(0)
 
 
-def _fork(not_its_own: list[socket.socket], channel: int, output: int, folder: int) -> int:
+def _fork(inherited: list[socket.socket], channel: int, output: int, folder: int) -> int:
     launcher = os.getpid()
     if (pid := os.fork()) == 0:
-        for each in not_its_own:
+        for each in inherited:
             each.close()
         _become_worker(launcher, channel, output, folder)
     for descriptor in (channel, output, folder):

@@ -1,4 +1,7 @@
-"""The things that a child process runs and times. Imported in the child, so it stays light."""
+"""The programs and eager models that a child process holds, runs and times.
+
+Child processes import this module, so it stays light.
+"""
 
 import gc
 import importlib
@@ -20,19 +23,20 @@ from explorer.util import ratios
 if TYPE_CHECKING:
     from explorer.backends.runtime import Runner
 
-# A quick program is called for this long in each round, since one call is lost in the timer.
+# A quick program is repeated for this long in each round, since one call is too short to time.
 _TURN_SECONDS, _MOST_CALLS_A_TURN = 0.002, 50
 
 
 @dataclass(frozen=True)
-class Host:
-    """How to set a child up: its threads, and the libraries and modules that register ops."""
+class ChildSetup:
+    """What a child process needs: a thread count, and the code that registers ops."""
 
     threads: int
     libraries: tuple[str, ...]
     modules: tuple[str, ...]
 
     def set_up(self) -> None:
+        """Apply these settings to the current process."""
         torch.set_num_threads(self.threads)
         torch.set_grad_enabled(False)
         for module in self.modules:
@@ -43,23 +47,24 @@ class Host:
 
 
 class Contender:
-    """Something whose methods can be called and timed.
+    """A program or an eager model whose methods can be called and timed.
 
-    What is timed is a *cycle*: one call, or the steps of a sequence in order.
+    The unit of timing is a *cycle*: one call, or the steps of a sequence in order.
     """
 
-    def __init__(self, host: Host) -> None:
-        host.set_up()
+    def __init__(self, setup: ChildSetup) -> None:
+        setup.set_up()
 
     def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
-        """One instance: each method, as a function of its inputs."""
+        """Load one instance, and return each method as a function of its inputs."""
         raise NotImplementedError
 
     def reload(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
-        """An instance whose state is as it starts."""
+        """Load an instance whose state has its starting values."""
         return self.load(methods)
 
     def load_only(self, *methods: str) -> None:
+        """Load these methods without calling them."""
         self.load(methods)
 
     def warm_up(self, cycle: Sequence[MethodCall], seconds: float, has_state: bool) -> WarmUp:
@@ -81,29 +86,29 @@ class Contender:
         return WarmUp(load_ms, first_ms)
 
     def sample(self, seconds: float, most: int) -> Samples:
-        """For each time round, each call's milliseconds."""
+        """Repeat the cycle for `seconds`, at most `most` times, and return each call's time."""
         deadline = time.perf_counter() + seconds
         gc.disable()
         try:
-            samples = [self._time_with_room()]
+            samples = [self._time_or_reload()]
             while len(samples) < most and time.perf_counter() < deadline:
-                samples.append(self._time_with_room())
+                samples.append(self._time_or_reload())
         finally:
             gc.enable()
         return samples
 
     def most_on_one_load(self) -> int:
-        """How many cycles in a row are known to run."""
+        """The most cycles so far that ran in a row without a reload."""
         return self._most_on_one_load
 
     def gpu_activity_ms(self) -> float:
         """The summed time of a cycle's CUDA kernels and copies, with the L2 cache flushed."""
         from torch._inductor.utils import do_bench_using_profiling
 
-        return float(do_bench_using_profiling(self._time_with_room))
+        return float(do_bench_using_profiling(self._time_or_reload))
 
-    def _time_with_room(self) -> list[float]:
-        """A model with state may take only so many calls, as one whose cache fills up does."""
+    def _time_or_reload(self) -> list[float]:
+        """Time one cycle. A model with state is reloaded if it fails, as its cache may be full."""
         try:
             return self._time_cycle()
         except Exception:
@@ -136,14 +141,15 @@ def _copied(value: Any) -> Any:
 
 
 class Eager(Contender):
-    """The model in torch."""
+    """A model that torch runs, in eager mode or through `torch.compile`."""
 
-    def __init__(self, host: Host, files: EagerFiles) -> None:
-        super().__init__(host)
+    def __init__(self, setup: ChildSetup, files: EagerFiles) -> None:
+        super().__init__(setup)
         self._compiled, self._device = files.compiled, files.torch_device
         self._sources = files.sources
         self._modules: dict[str, Any] = {}
-        # Only a trial: the weights are read after the program's, which take double room at first.
+        # This only tests the pickle. The weights are read after the program has loaded its own,
+        # which briefly take twice their size.
         for path in files.sources.values():
             if path.suffix != ".pt2":
                 torch.load(path, weights_only=False, mmap=True)
@@ -171,6 +177,7 @@ class Eager(Contender):
 
 
 def module_on(device: str, source: Path) -> Any:
+    """Load a pickled module or a `.pt2`, and move it to this torch device."""
     if source.suffix != ".pt2":
         module = torch.load(source, weights_only=False)
         return module if device == "cpu" else module.to(device)
@@ -190,9 +197,9 @@ def _moved(values: Any, device: str) -> Any:
 class Lowered(Contender):
     """An emitted program, in whichever runtime `runner` uses."""
 
-    def __init__(self, host: Host, runner: "Runner | PteRunner") -> None:
-        super().__init__(host)
-        runtime()._unsafe_reset_threadpool(host.threads)
+    def __init__(self, setup: ChildSetup, runner: "Runner | PteRunner") -> None:
+        super().__init__(setup)
+        runtime()._unsafe_reset_threadpool(setup.threads)
         self._runner = runner
         self._steps: Sequence[MethodCall] = ()
         self._in_sequence: dict[str, Callable[[Any], Any]] = {}
@@ -206,7 +213,7 @@ class Lowered(Contender):
         return runner.trace(calls, folder) if isinstance(runner, PteRunner) else runner.trace(calls)
 
     def begin(self, steps: Sequence[MethodCall], lazily: bool) -> None:
-        """Load the program once for all of these. A tensor that two of them take is one tensor."""
+        """Start a batch of calls on one fresh load. `step` then makes each call."""
         # A batch that failed has left its instance behind.
         self._release()
         runner = self._runner
@@ -232,15 +239,15 @@ class Lowered(Contender):
 
 
 class Interleaved:
-    """Several programs in one child, to time in turn. The last is the one being judged."""
+    """Several programs in one child, to be timed in turn. The last is the candidate."""
 
-    def __init__(self, host: Host, runners: list["Runner | PteRunner"]) -> None:
-        self._programs = [Lowered(host, runner) for runner in runners]
+    def __init__(self, setup: ChildSetup, runners: list["Runner | PteRunner"]) -> None:
+        self._programs = [Lowered(setup, runner) for runner in runners]
 
     def time(self, cycles: list[list[MethodCall]], seconds: float) -> list[Samples]:
-        """For each program, each round and each call of its cycle, the median in milliseconds."""
+        """Time the cycles in turn. Returns median milliseconds by program, round and call."""
         for program, own in zip(self._programs, cycles, strict=True):
-            # Which models write to a buffer is not known here, and any other fails again at once.
+            # State is not known here. Assuming it is harmless: a real fault recurs after a reload.
             program.warm_up(own, 0, has_state=True)
 
         def turn_of(program: Lowered) -> Callable[[], list[float]]:
@@ -259,7 +266,10 @@ class Interleaved:
 
 
 def measure_peaks() -> tuple[float, float]:
-    """GFLOP/s of a large float32 matrix product, and GB/s of a copy too large for any cache."""
+    """Measure the GFLOP/s of a large matrix product and the GB/s of a large copy.
+
+    The product is in float32, and the copy is too large for any cache.
+    """
 
     def best(work: Callable[[], Any]) -> float:
         times = []

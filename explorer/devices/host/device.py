@@ -70,12 +70,12 @@ class HostDevice(Device):
 
     def load(self, program: ProgramFiles, slot: str = "program") -> "_Program":
         """Open a program in the slot's child, unless it is open there already."""
-        arguments = (self._host(program.modules), _runner(program))
+        arguments = (self._setup(program.modules), _runner(program))
         return _Program(program, self._opener(slot, program, contenders.Lowered, *arguments))
 
     def load_eager(self, model: EagerFiles, slot: str) -> "_Eager":
         """Open a model in the slot's child."""
-        opener = self._opener(slot, model, contenders.Eager, self._host(model.modules), model)
+        opener = self._opener(slot, model, contenders.Eager, self._setup(model.modules), model)
         return _Eager(model, opener)
 
     def unload(self) -> None:
@@ -88,9 +88,9 @@ class HostDevice(Device):
         self, programs: Sequence[ProgramFiles], calls: Sequence[MethodCall], seconds: float
     ) -> list[Samples]:
         """Time the programs in one child, so that their turns can be short."""
-        host = self._host(tuple(module for each in programs for module in each.modules))
+        setup = self._setup(tuple(module for each in programs for module in each.modules))
         runners = list(map(_runner, programs))
-        worker = self._opener("program", runners, contenders.Interleaved, host, runners)()
+        worker = self._opener("program", runners, contenders.Interleaved, setup, runners)()
         cycles = [_taken_by(each, calls) for each in programs]
         rounds: list[Samples] = worker.ask(
             "time", cycles, seconds, timeout=_MOST_CALLS * self.timeout
@@ -98,7 +98,7 @@ class HostDevice(Device):
         return rounds
 
     def peaks(self) -> Peaks:
-        """Measure them with torch, in the program's child."""
+        """Measure the peaks with torch, in the program's child."""
         return Peaks(*self._worker("program").call(contenders.measure_peaks))
 
     def close(self) -> None:
@@ -106,11 +106,16 @@ class HostDevice(Device):
         self._held.clear()
         self._to_close.close()
 
-    def _host(self, modules: tuple[str, ...]) -> contenders.Host:
-        return contenders.Host(self.threads, tuple(sorted(torch.ops.loaded_libraries)), modules)
+    def _setup(self, modules: tuple[str, ...]) -> contenders.ChildSetup:
+        return contenders.ChildSetup(
+            self.threads, tuple(sorted(torch.ops.loaded_libraries)), modules
+        )
 
     def _opener(self, slot: str, key: object, *making: Any) -> Callable[[], Worker]:
-        """Have the slot's child hold an object. The function returned does so again if need be."""
+        """Have the slot's child hold an object, and return a function that gives that child.
+
+        The function makes the object again if the child has died or holds another, as `key` shows.
+        """
 
         def opened() -> Worker:
             worker = self._worker(slot)
@@ -133,7 +138,7 @@ class HostDevice(Device):
 
 
 class _Timed:
-    """A contender in a child, which `opened` returns."""
+    """Implements `Timed` for a contender in a child process. `opened` returns that child."""
 
     def __init__(self, opened: Callable[[], Worker]) -> None:
         self._opened = opened
@@ -220,9 +225,9 @@ def _taken_by(program: ProgramFiles, calls: Sequence[MethodCall]) -> list[Method
 
 
 def _libraries_of(model: torch.nn.Module | None) -> list[str]:
-    """The installed modules that unpickling it will import.
+    """The installed modules that a child will import to unpickle this model.
 
-    The user's own may be scripts that do work, so only the libraries that they use are named.
+    The user's own modules may be scripts that do work, so only the libraries that they use count.
     """
     layers = model.modules() if model is not None else ()
     defining = dict.fromkeys(type(each).__module__ for each in layers)

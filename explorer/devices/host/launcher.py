@@ -27,10 +27,10 @@ _LIMITS = (resource.RLIMIT_AS, resource.RLIMIT_CPU, resource.RLIMIT_DATA, resour
 
 
 class Launcher:
-    """It ends once nothing refers to it, or when this process does.
+    """A handle on the launcher process, which ends with this object or with this process.
 
     Attributes:
-        output: What it has written, which says why if it did not start.
+        output: What the launcher has printed, which says why if it did not start.
     """
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Launcher:
             send_import_paths(channel)
 
     def is_current(self) -> bool:
-        """Whether its forks start as a new process would."""
+        """Whether the launcher is alive, and has this process's present environment and limits."""
         return self._made_with == _inherited() and self._process.poll() is None
 
     def start(self, channel: socket.socket, output: IO[bytes]) -> "Lifeline":
@@ -68,7 +68,7 @@ class Launcher:
 
 
 class Lifeline:
-    """A child lives while this is open."""
+    """A socket to the launcher, which kills the matching child when the socket closes."""
 
     def __init__(self, end: socket.socket) -> None:
         self._end = end
@@ -79,10 +79,11 @@ class Lifeline:
             self._end.shutdown(socket.SHUT_WR)
 
     def exit_status(self) -> int:
-        """Wait for a child that was cut off. One whose launcher has died was killed with it."""
+        """Wait for the status of a child after `cut`. If the launcher died, that is SIGKILL's."""
         return int(self._end.recv(8) or -signal.SIGKILL)
 
     def close(self) -> None:
+        """Close the socket, which also ends the child."""
         self._end.close()
 
 
@@ -91,7 +92,7 @@ _choosing = threading.Lock()
 
 
 def launcher() -> Launcher:
-    """The one that was kept, or else a new one."""
+    """The running launcher, or a new one if there is none or it is out of date."""
     global _kept
     with _choosing:
         if _kept is None or not _kept.is_current():
@@ -100,17 +101,19 @@ def launcher() -> Launcher:
 
 
 def output_file() -> IO[bytes]:
+    """A temporary file with no name, to take a process's standard output and error."""
     return tempfile.TemporaryFile("a+b", dir=temp_root())
 
 
 def send_import_paths(channel: Connection) -> None:
+    """Send `sys.argv` and the import paths, so that the other end imports the same files."""
     # A process that is already gone is found out by the first request.
     with contextlib.suppress(ConnectionError):
         channel.send((sys.argv, list(map(os.path.abspath, sys.path)), _module_folders()))
 
 
 def _inherited() -> tuple[Any, ...]:
-    """What a new process would take from this one, and torch may read as it is imported."""
+    """The state that a new process would inherit, and that torch may read when it is imported."""
     cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
     limits = list(map(resource.getrlimit, _LIMITS))
     return os.getpid(), sys.executable, dict(os.environ), cores, limits

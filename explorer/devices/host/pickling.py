@@ -7,7 +7,7 @@ from typing import Any
 
 import cloudpickle
 
-# By class name, so that nothing here imports torch.
+# Where each class of op is looked up. The keys are names, so that nothing here imports torch.
 _OP_ROOTS = {"OpOverload": "torch:ops", "EdgeOpOverload": "executorch.exir.dialects._ops:ops.edge"}
 
 # torch cannot unpickle tensors of these dtypes, so each travels as another of its width.
@@ -19,7 +19,10 @@ _NO_STORAGE_CLASS = {
 
 
 class Pickler(cloudpickle.Pickler):
+    """A cloudpickle pickler that also handles op objects, and dtypes with no storage class."""
+
     def reducer_override(self, value: Any) -> Any:
+        """Pickle an op by its name, and a tensor with no storage class as a view of another."""
         if root := _OP_ROOTS.get(type(value).__name__):
             schema = value._schema
             names = (*schema.name.split("::"), schema.overload_name or "default")
@@ -35,6 +38,7 @@ def _viewed(tensor: Any, dtype: str) -> Any:
 
 
 def dumps(value: Any) -> bytes:
+    """Pickle a value with `Pickler`. Plain `pickle.loads` reads the result."""
     buffer = io.BytesIO()
     Pickler(buffer).dump(value)
     return buffer.getvalue()

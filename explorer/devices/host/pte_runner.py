@@ -1,4 +1,4 @@
-"""Runs a `.pte` in ExecuTorch's own runtime. Imported in the child, so it stays light."""
+"""Runs a `.pte` in ExecuTorch's Python runtime. Child processes import it, so it stays light."""
 
 import functools
 import importlib
@@ -13,7 +13,10 @@ from explorer.devices.device import Dump, MethodCall, Registered
 
 
 def runtime() -> Any:
-    """The extension itself. On 1.5 its Python wrapper imports the whole compiler, in 4 s."""
+    """The runtime's C++ extension.
+
+    Its Python wrapper is avoided, as on 1.5 it takes 4 s to import.
+    """
     return importlib.import_module("executorch.extension.pybindings._C")
 
 
@@ -28,7 +31,7 @@ def registered() -> Registered:
 
 
 def as_the_binding_takes(value: Any) -> Any:
-    """An input in a form that passes the Python binding, and reaches the program unchanged."""
+    """Convert an input to a form that the Python binding accepts and passes on unchanged."""
     # A string is fixed at export, and the program has None in its place.
     if isinstance(value, str):
         return None
@@ -36,17 +39,17 @@ def as_the_binding_takes(value: Any) -> Any:
         return value
     if value.dim() == 4 and value.is_contiguous(memory_format=torch.channels_last):
         return value
-    # The binding knows those two layouts only. The runtime takes the bytes as they lie.
+    # The binding accepts only those two layouts, so the same bytes are passed as contiguous.
     dense = value.clone()
     return dense.as_strided((dense.numel(),), (1,)).view(dense.shape)
 
 
 @dataclass
 class PteRunner:
-    """A `.pte` on disk.
+    """Loads and traces a `.pte` through the Python binding.
 
-    The binding gives all methods of a loaded program the same arenas, which a device does only
-    for one that `shares_state`. Of any other, each method is loaded apart.
+    The binding gives all methods of a loaded program the same memory arenas, which an app does only
+    for a program that `shares_state`. Any other program is therefore opened once for each method.
     """
 
     path: Path
@@ -54,6 +57,7 @@ class PteRunner:
     shares_state: bool
 
     def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
+        """Load these methods afresh, and return each as a function of its flat inputs."""
         # A method does not keep its program alive.
         self._programs = self._opened(methods, traced=False)
         return {name: program.load_method(name) for name, program in self._programs.items()}

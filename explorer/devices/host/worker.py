@@ -22,7 +22,11 @@ _LONGEST_OUTPUT = 20_000
 
 
 class Worker:
-    """One child process. It starts and imports `modules` in the background."""
+    """A handle on one child process, which starts and imports `modules` in the background.
+
+    A request raises `RunFailed` if it raises in the child or the child dies, and `RunTimedOut`
+    after `timeout` seconds.
+    """
 
     def __init__(self, timeout: float, modules: Sequence[str] = ()) -> None:
         self.timeout = timeout
@@ -44,27 +48,30 @@ class Worker:
 
     @property
     def alive(self) -> bool:
+        """Whether the child is usable, as far as is known. A death shows at the next request."""
         return not self._channel.closed
 
     def close_if_dead(self) -> None:
-        """For one that has been idle, and whose death is therefore not a model's doing."""
+        """Close the worker if its child died while idle, so that no model is blamed for that."""
         watching = select.poll()
         watching.register(self._channel, select.POLLHUP)
         if watching.poll(0):
             self.close()
 
     def hold(self, factory: Callable[..., Any], *args: Any) -> None:
-        """Make `factory(*args)` in the child, in place of what it held."""
+        """Make `factory(*args)` in the child, and keep it there in place of any earlier object."""
         self._request("hold", factory, args, max(self.timeout, _STARTUP_SECONDS))
 
     def ask(self, method: str, *args: Any, timeout: float | None = None) -> Any:
+        """Call a method of the object that the child holds, and return the result."""
         return self._request("ask", method, args, timeout or self.timeout)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function in the child, and return the result."""
         return self._request("call", function, args, self.timeout)
 
     def wait_until_idle(self) -> None:
-        """Let it start and import. Raises `RunFailed` if an import ends it."""
+        """Wait for the child to start and import. Raises `RunFailed` if an import kills it."""
         if self._ready:
             return
         if not self._started:
@@ -73,12 +80,13 @@ class Worker:
         self._ready = True
 
     def close(self) -> None:
+        """End the child, and discard its output."""
         if self.alive:
             self._end()
         self._output.close()
 
     def kill(self) -> None:
-        """Safe from any thread: the one waiting for an answer sees the child die."""
+        """Kill the child, from any thread. A thread that awaits an answer gets `RunFailed`."""
         self._lifeline.cut()
 
     def _end(self) -> int:
@@ -94,7 +102,7 @@ class Worker:
         return self._exchange(message, timeout)
 
     def _exchange(self, message: bytes | None, timeout: float) -> Any:
-        """With no message, take the answer to one that was sent earlier."""
+        """Send a message and return the answer. With no message, take an earlier one's answer."""
         start = _size(self._output)
         try:
             if message:
@@ -107,7 +115,10 @@ class Worker:
         return result
 
     def _await_start(self) -> None:
-        """The child has seen nothing of the model yet, so a failure now is the machine's."""
+        """Wait for the child's first message.
+
+        It has no model yet, so a failure is the machine's.
+        """
         try:
             self._receive(_STARTUP_SECONDS, 0)
         except (EOFError, ConnectionError, RunTimedOut):

@@ -11,7 +11,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from explorer.errors import WrongValue
 from explorer.fx import nodes
 from explorer.sources.hub import language
-from explorer.sources.hub.loading import Files, Pretrained, tokenized
+from explorer.sources.hub.loading import ModelFiles, Pretrained, tokenized
 from explorer.util import units
 
 _TOKENS, _SECONDS = 32, 2
@@ -19,12 +19,14 @@ _SPEECH_INPUTS = ("input_values", "input_features")
 
 
 def set_up(name: str, length: int | None, layers: int | None) -> Pretrained:
-    files = Files(name)
+    """Load a Hugging Face model by name, with example inputs that suit its kind."""
+    files = ModelFiles(name)
     kind, cut = _class_of(files), files.cut_to(layers) if layers else ""
     config, takes = files.config, kind.main_input_name
-    senses = kind.input_modalities
+    modalities = kind.input_modalities
     is_simple = (
-        not config.is_encoder_decoder and len({senses} if isinstance(senses, str) else senses) == 1
+        not config.is_encoder_decoder
+        and len({modalities} if isinstance(modalities, str) else modalities) == 1
     )
     if (
         is_simple
@@ -52,8 +54,8 @@ def set_up(name: str, length: int | None, layers: int | None) -> Pretrained:
     )
 
 
-def _class_of(files: Files) -> Any:
-    """The one that the weights were saved from."""
+def _class_of(files: ModelFiles) -> Any:
+    """The model class that the weights were saved from, or else the config's base model."""
     named = (getattr(transformers, name, None) for name in files.config.architectures or ())
     if kind := next(filter(None, named), None):
         return kind
@@ -72,7 +74,7 @@ def _encoder(module: Any, made: Any, source: str) -> Pretrained:
     return Pretrained(module, kwargs, chosen, is_made_up="input_ids" not in kwargs)
 
 
-def _text(files: Files, kind: Any, length: int) -> Pretrained:
+def _text(files: ModelFiles, kind: Any, length: int) -> Pretrained:
     tokenizer = files.processor()
     fewest = tokenizer.num_special_tokens_to_add() + 1
     most = min(tokenizer.model_max_length, getattr(files.config, "max_position_embeddings", 2**31))
@@ -82,7 +84,7 @@ def _text(files: Files, kind: Any, length: int) -> Pretrained:
     return _encoder(files.model(kind), tokenized(tokenizer, length), source)
 
 
-def _image(files: Files, kind: Any, length: int | None) -> Pretrained:
+def _image(files: ModelFiles, kind: Any, length: int | None) -> Pretrained:
     if length:
         raise WrongValue(f"{files.name} takes an image, whose size its processor sets: drop length")
     down, across = numpy.mgrid[:480, :640]
@@ -91,7 +93,7 @@ def _image(files: Files, kind: Any, length: int | None) -> Pretrained:
     return _encoder(files.model(kind), made, "a made-up picture from its image processor")
 
 
-def _speech(files: Files, kind: Any, seconds: int) -> Pretrained:
+def _speech(files: ModelFiles, kind: Any, seconds: int) -> Pretrained:
     processor, model = files.processor(), files.model(kind)
     extractor = getattr(processor, "feature_extractor", processor)
     time = numpy.arange(seconds * extractor.sampling_rate) / extractor.sampling_rate

@@ -1,4 +1,4 @@
-"""A causal language model, in transformers' own static cache, with a prefill and its decoding."""
+"""Sets up a causal language model with transformers' static cache, a prefill and decode steps."""
 
 from typing import Any
 
@@ -8,12 +8,13 @@ from transformers.integrations.executorch import TorchExportableModuleWithStatic
 from explorer.errors import WrongValue
 from explorer.fx.model_state import ModelState
 from explorer.sources.calls import Generation, PlannedCall
-from explorer.sources.hub.loading import Files, Pretrained, tokenized
+from explorer.sources.hub.loading import ModelFiles, Pretrained, tokenized
 
 _DECODE_STEPS, _SMALLEST_CACHE = 10, 128
 
 
-def set_up(files: Files, kind: Any, length: int) -> Pretrained:
+def set_up(files: ModelFiles, kind: Any, length: int) -> Pretrained:
+    """Load a causal language model, with a prompt of `length` tokens and its decode steps."""
     most = getattr(files.config.get_text_config(), "max_position_embeddings", None) or 2**31
     # Export takes an axis of length 1 to be fixed.
     if not 2 <= length <= most - _DECODE_STEPS:
@@ -46,7 +47,10 @@ def set_up(files: Files, kind: Any, length: int) -> Pretrained:
 
 
 def _greedy(module: Any, prompt: torch.Tensor) -> tuple[list[PlannedCall], tuple[int, ...]]:
-    """Each step is given eager's last token, so that one that differs spoils no later step."""
+    """Decode greedily in eager, and return the steps and their tokens.
+
+    Each step's input is eager's last token, so a program's wrong token spoils no later step.
+    """
     steps, tokens, ids, start = [], [], prompt, 0
     cache = [(each, each.clone()) for each in module.buffers(recurse=False)]
     with torch.no_grad(), ModelState(module).restored():

@@ -18,16 +18,30 @@ from explorer.sources.calls import Generation, PlannedCall
 from explorer.sources.forms import PAGE
 from explorer.util import units
 
-# It is repeated until it is long enough.
+# The example text, which is repeated until it is long enough.
 _TEXT = (
     "The ferry left the harbour at dawn and turned north along the coast. By noon the wind had "
     "risen, and the passengers went below to drink tea and wait for the island to come into view. "
 )
+# What follows the host in an address, or `hf://`. After the name may come a page of its files.
+_ADDRESS = re.compile(
+    r"(?:models/)?(?P<name>[^/@]+(?:/[^/@]+)??)"
+    r"(?:(?:@|/(?P<page>tree|blob|resolve|raw|commits?)/)"
+    r"(?P<revision>refs/\w+/[^/]+|[^/]+)(?:/(?P<inside>.+))?|/discussions(?:/.*)?)?"
+)
+_NOT_MODELS = ("datasets/", "spaces/", "collections/", "papers/", "docs/")
+# The lists in a config that have one entry for each layer.
+_BY_LAYER = ("layer_types", "mlp_layer_types")
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`chosen` tells the user what was chosen for them. `is_made_up` is of the example."""
+    """A Hugging Face model that is ready to export, with its example in `kwargs`.
+
+    Attributes:
+        chosen: Tells the user how the model and its inputs were set up.
+        is_made_up: The example is synthetic, and so cannot show the model's accuracy.
+    """
 
     module: torch.nn.Module
     kwargs: dict[str, Any]
@@ -41,23 +55,17 @@ class Pretrained:
 
 
 def tokenized(tokenizer: Any, length: int) -> Any:
+    """A batch of one English text, of exactly `length` tokens."""
     text = _TEXT * (length // 20 + 1)
     return tokenizer(text, truncation=True, max_length=length, return_tensors="pt")
 
 
-# What follows the host in an address, or `hf://`. After the name may come a page of its files.
-_ADDRESS = re.compile(
-    r"(?:models/)?(?P<name>[^/@]+(?:/[^/@]+)??)"
-    r"(?:(?:@|/(?P<page>tree|blob|resolve|raw|commits?)/)"
-    r"(?P<revision>refs/\w+/[^/]+|[^/]+)(?:/(?P<inside>.+))?|/discussions(?:/.*)?)?"
-)
-_NOT_MODELS = ("datasets/", "spaces/", "collections/", "papers/", "docs/")
-# Each has one entry for each layer.
-_BY_LAYER = ("layer_types", "mlp_layer_types")
+class ModelFiles:
+    """Reads one model's files, from Hugging Face or a folder. No code among them is ever run.
 
-
-class Files:
-    """Those of one model, on the hub or in a folder. No code among them is ever run."""
+    Attributes:
+        remarks: Sentences for the user about what was loaded.
+    """
 
     def __init__(self, name: str) -> None:
         self._version: dict[str, str] = {}
@@ -78,6 +86,7 @@ class Files:
         self.remarks = [f"Its {key} is {value}." for key, value in self._version.items()]
 
     def processor(self) -> Any:
+        """Load the model's tokenizer, image processor or feature extractor."""
         found = self._read(transformers.AutoProcessor, "tokenizer or processor")
         if isinstance(found, transformers.PreTrainedTokenizerBase) and _has_no_vocabulary(found):
             raise WrongValue(
@@ -87,16 +96,21 @@ class Files:
         return found
 
     def model(self, kind: Any) -> Any:
-        """In float32, for inference."""
+        """Load the weights into the class `kind`, in float32 and for inference."""
         model, loading = self._read(
             kind, "weights", config=self.config, dtype=torch.float32, output_loading_info=True
         )
         if missing := sorted(loading["missing_keys"]):
-            self.remarks.append(f"The files lack {units.listing(missing, 2)}, which is random.")
+            self.remarks.append(
+                f"Its files lack {units.listing(missing, 2)}, left at random values."
+            )
         return model.eval().requires_grad_(False)
 
     def cut_to(self, layers: int) -> str:
-        """Keep only the first layers. Returns words for how many those are."""
+        """Change the config to keep only the first layers.
+
+        Returns words such as `2 of 12 layers`.
+        """
         config = self.config
         if depths := getattr(config, "depths", None):
             config.depths = [min(depth, layers) for depth in depths]
@@ -130,7 +144,8 @@ class Files:
             return f"{self.name} has no revision {self._version.get('revision', 'main')!r}"
         if is_from(hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
             return (
-                f"there is no model {self.name!r} on Hugging Face, or it is private; nor a folder"
+                f"there is no model {self.name!r} on Hugging Face (or it is private), and no "
+                "folder of that name"
             )
         if is_from(hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled):
             return (
@@ -170,7 +185,7 @@ def _model_at(address: str) -> tuple[str, dict[str, str]]:
 
 
 def _has_no_vocabulary(tokenizer: Any) -> bool:
-    """With no files, transformers makes a tokenizer of special tokens and at most a space."""
+    """Whether this is the empty tokenizer that transformers makes when it finds no files."""
     special = set(tokenizer.all_special_tokens)
     is_small = len(tokenizer) <= 2 * len(special) + 1
     return is_small and not any(map(str.isalnum, "".join(tokenizer.get_vocab().keys() - special)))
@@ -178,7 +193,7 @@ def _has_no_vocabulary(tokenizer: Any) -> bool:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """transformers lists every weight of the layers that were cut."""
+    """Silence transformers, which would list every weight of the layers that were cut."""
     logging: Any = transformers.logging
     before = logging.get_verbosity()
     logging.set_verbosity_error()

@@ -14,8 +14,11 @@ from explorer.fx.programs import Programs, cloned
 from explorer.sources.eager import EagerModel, Inputs
 
 
-class FloatForm:
-    """A module, exported programs, or both. `inputs` are by method, with the example first."""
+class FloatModel:
+    """The float model behind a quantised one, as a module, exported programs or both.
+
+    `inputs` are by method, with the example first.
+    """
 
     def __init__(
         self,
@@ -29,7 +32,7 @@ class FloatForm:
         self._outputs: dict[tuple[str, int], list[Any] | Exception] = {}
 
     def outputs(self, method: str, number: int) -> list[Any] | None:
-        """None for an input that it refuses."""
+        """The flat outputs for the method's input of this number, or None if the model raises."""
         found = self._result(method, number)
         return None if isinstance(found, Exception) else found
 
@@ -45,7 +48,7 @@ class FloatForm:
 
     @cached_property
     def programs(self) -> Programs:
-        """A module is exported when this is first asked for."""
+        """The exported programs. A module is exported on first use."""
         if self._module is not None and not self._programs:
             args, kwargs = cloned(self._inputs["forward"][0])
             with ModelState(self._module).restored():
@@ -53,7 +56,7 @@ class FloatForm:
         return self._programs
 
     def check_against(self, model: EagerModel) -> None:
-        """Raise unless it is in float, takes the examples and gives outputs like the model's."""
+        """Raise unless this is a float model that takes the examples and has `model`'s shapes."""
         if any(map(is_quantized, (self._module, *self._programs.values()))):
             raise WrongValue("reference is itself quantised: pass the float model")
         for method in (name for name, inputs in self._inputs.items() if inputs):
@@ -79,7 +82,7 @@ def _shapes(outputs: list[Any]) -> list[Any]:
 
 
 def is_quantized(model: Any) -> bool:
-    """As far as can be told with no export."""
+    """Whether a module or a program is quantised, as far as can be told without exporting it."""
     if isinstance(model, ExportedProgram):
         return quantized.is_quantized(model.graph_module)
     if not isinstance(model, torch.nn.Module):
