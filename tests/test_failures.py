@@ -37,7 +37,7 @@ def test_a_fault_is_answered(name):
 @pytest.mark.parametrize(
     ("name", "cause", "cure", "code"),
     [
-        ("dynamic_example_of_one", "example has length 1", "Tried: 2 exports", None),
+        ("dynamic_example_of_one", "example has length 1", "Tried with 2: the model exports", None),
         ("branch_on_value", "depends on the values", "torch.where", "if hint."),
         ("cat_mixed_ints", "`cat` has int32 and int64", "example inputs", "torch.cat"),
         ("dynamic_upsample", "with a dynamic size", "fixed size", "interpolate"),

@@ -97,4 +97,4 @@ def test_a_large_weight_left_in_float_says_why():
     ).findings.itertuples()
     assert finding.kind == "float_weight"
     assert "1.weight" in finding.message
-    assert "500 inputs do not divide into groups of 32" in finding.message
+    assert "500 input features do not divide into groups of 32" in finding.message
