@@ -17,7 +17,10 @@ from explorer.sources.eager import EagerModel, Inputs
 
 @dataclass(frozen=True)
 class BrokenGuard:
-    """A guard without which the exported graph is not the model. `expected` is the model's."""
+    """A size guard that an input breaks, so that the exported graph differs from the model.
+
+    `expected` holds the model's own outputs for that input.
+    """
 
     guard: SizeGuard
     expected: list[Any]
@@ -27,15 +30,17 @@ class BrokenGuard:
         guard = dataclasses.replace(self.guard, outcome="wrong")
         others = (each for each in record.size_guards if not _is_same(each, guard))
         _keep(record, (guard, *others))
-        where = f"At {short_path(guard.file)}:{guard.line}, e" if guard.file else "E"
+        lead = str(guard)
+        if guard.file:
+            lead = f"At {short_path(guard.file)}:{guard.line}, {lead[0].lower()}{lead[1:]}"
         return dataclasses.replace(
-            failure.restated(f"{where}{str(guard)[1:]}", "size_guard", None),
+            failure.restated(lead, "size_guard", None),
             op=None, op_id=None, module=None, partition=None, file=guard.file, line=guard.line,
         )  # fmt: skip
 
 
 def record_guards(harness: Harness) -> None:
-    """Keep each of the model's own guards that some accepted size breaks. It runs nothing."""
+    """Record each of the model's own guards that some accepted size breaks, running nothing."""
     methods = ((method, harness.lengths(method)) for method in harness.workload.programs)
     found = (guard for method, own in methods if own for guard in own.unproven_guards(method))
     _keep(harness.record, tuple(found))
