@@ -12,6 +12,8 @@ _NAMED = torch.dtype | torch.layout | torch.memory_format
 
 
 def encode(node: Node) -> str:
+    """A node's arguments as JSON. Of a tensor, only the dtype, sizes and strides are kept."""
+
     def plain(value: Any) -> Any:
         if isinstance(value, Node):
             return plain(value.meta.get("val"))
@@ -38,7 +40,10 @@ def encode(node: Node) -> str:
 
 
 def decode(text: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Floats are random and positive; integers are zero, which is valid as any index."""
+    """Positional and keyword arguments from `encode`'s JSON, with made-up tensors.
+
+    Floats are random and positive; integers are zero, which is valid as any index.
+    """
     generator = torch.Generator().manual_seed(0)
 
     def named(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The buffers that programs write to: which are one, how each is updated, and their values."""
+"""Mutable buffers in exported programs: which are shared, how each is updated, and their values."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
@@ -9,20 +9,23 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from explorer.fx import nodes
-from explorer.fx.programs import Programs, all_detached, detached
+from explorer.fx.programs import Programs, with_stored
 from explorer.util import units
 
-# Each gives its first argument, with a part replaced.
+# Ops that return their first argument with a part of it replaced.
 _UPDATES = ("index_put", "slice_scatter", "select_scatter", "scatter", "scatter_add", "index_copy")
 
 
 def stored_value(program: ExportedProgram, name: str) -> Any:
-    """A buffer that is not persistent is among the constants."""
+    """A parameter's, buffer's or constant's value, by name. None if there is none.
+
+    A buffer that is not persistent is among the constants.
+    """
     return program.state_dict.get(name, program.constants.get(name))
 
 
 def identity(tensor: Any) -> Hashable:
-    """It is the same for one tensor in several programs that were exported from one model."""
+    """A key that is equal for one tensor across the programs exported from one model."""
     if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or not tensor.data_ptr():
         return id(tensor)
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
@@ -38,7 +41,8 @@ def new_values(program: ExportedProgram) -> dict[str, Node]:
 def written_elsewhere(programs: Mapping[str, ExportedProgram]) -> dict[str, list[str]]:
     """For each functional program, the buffers that it only reads and another writes to.
 
-    One tensor is one buffer. So is one name, which is what `share_mutable_buffers` goes by.
+    Two buffers count as one if they are the same tensor, or have the same name, which is what
+    `share_mutable_buffers` goes by.
     """
     writes = {
         name: set(p.graph_signature.buffers_to_mutate.values()) for name, p in programs.items()
@@ -85,32 +89,33 @@ def updates_behind(value: Node, is_from_a_write: Callable[[Node], bool]) -> list
 
 
 def starting_from(program: ExportedProgram, values: Mapping[str, Any]) -> ExportedProgram:
-    """The program with these values in its buffers."""
-    duplicate = detached(program)
-    for held in (duplicate.state_dict, duplicate.constants):
-        held.update({name: values[name] for name in values if name in held})
-    return duplicate
+    """A detached program with these values in its buffers."""
+    return with_stored(program, values.get)
 
 
 def with_own_state(programs: Programs, *, shared: bool, by_name: Collection[str] = ()) -> Programs:
-    """Copies that can be run. If `shared`, a tensor that several hold stays one tensor.
+    """Programs with copies of their buffers and constants, so that they can be run.
 
-    So does each buffer in `by_name`, as ExecuTorch's `share_mutable_buffers` has it. Only those
-    that are written to belong there: a quantiser gives every method's weights the same names.
+    With `shared`, a tensor that several programs hold stays one tensor. So does each buffer name in
+    `by_name`, as with ExecuTorch's `share_mutable_buffers`. Only buffers that are written to belong
+    there: a quantiser gives every method's weights the same names.
     """
-    own = all_detached(programs)
     copies: dict[Hashable, torch.Tensor] = {}
-    for duplicate in own.values():
+
+    def copy_of(name: str, tensor: Any) -> Any:
+        if type(tensor) is not torch.Tensor:
+            return tensor
+        keys = [identity(tensor)]
+        if name in by_name:
+            keys.append((name, tensor.shape))
+        known = next((copies[key] for key in keys if key in copies), None)
+        duplicate = tensor.detach().clone() if known is None else known
+        copies.update(dict.fromkeys(keys, duplicate))
+        return duplicate
+
+    own = {}
+    for method, program in programs.items():
         if not shared:
-            copies = {}
-        for held in (duplicate.state_dict, duplicate.constants):
-            for name, tensor in held.items():
-                if type(tensor) is not torch.Tensor:
-                    continue
-                keys = [identity(tensor)]
-                if name in by_name:
-                    keys.append((name, tensor.shape))
-                known = next((copies[key] for key in keys if key in copies), None)
-                held[name] = tensor.detach().clone() if known is None else known
-                copies.update(dict.fromkeys(keys, held[name]))
+            copies.clear()
+        own[method] = with_stored(program, copy_of)
     return own

@@ -12,6 +12,7 @@ from explorer.fx.programs import detached
 
 
 def ancestors(node: Node) -> set[Node]:
+    """Every node that this one depends on, directly or not."""
     found: set[Node] = set()
     waiting = [node]
     while waiting:
@@ -22,7 +23,7 @@ def ancestors(node: Node) -> set[Node]:
 
 
 def nearest_sources(node: Node, among: Collection[Node]) -> list[Node]:
-    """The nodes of `among` that this one reads, directly or through ones that are not."""
+    """The nodes of `among` that this one reads, directly or through nodes outside `among`."""
     found: dict[Node, None] = {}
     waiting, seen = [node], {node}
     while waiting:
@@ -36,7 +37,10 @@ def nearest_sources(node: Node, among: Collection[Node]) -> list[Node]:
 
 
 def also_returning_copies(program: ExportedProgram, nodes: Sequence[Node]) -> ExportedProgram:
-    """A delegate cannot give one value both as a buffer's new one and as an output."""
+    """A copy of the program that also returns an `alias_copy` of each of these nodes.
+
+    A delegate cannot return one value both as a buffer's new value and as an output.
+    """
     duplicate = detached(program, graph=True)
     by_name, copies = {node.name: node for node in duplicate.graph.nodes}, []
     with duplicate.graph.inserting_before(duplicate.graph.output_node()):
@@ -53,7 +57,7 @@ def also_returning_copies(program: ExportedProgram, nodes: Sequence[Node]) -> Ex
 def returning(
     program: ExportedProgram, nodes: Sequence[Node], *, keep_outputs: bool
 ) -> ExportedProgram:
-    """A copy that returns these nodes, after its own outputs or in their place."""
+    """A copy of the program that returns these nodes, after its own outputs or in their place."""
     cut = detached(program, graph=True)
     by_name = {node.name: node for node in cut.graph.nodes}
     output, signature = cut.graph.output_node(), cut.graph_signature

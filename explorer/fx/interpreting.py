@@ -57,11 +57,11 @@ def _writes_to_nothing(program: ExportedProgram) -> bool:
 def outputs_of(
     program: ExportedProgram, inputs: list[Any], call_node: CallNode | None = None
 ) -> list[Any]:
-    """What the model returns, for these flat inputs."""
+    """The program's user outputs, computed in eager mode from these flat inputs."""
     returned = program.graph.output_node().all_input_nodes
     return outputs_among(program, node_values(program, inputs, set(returned), call_node))
 
 
 def outputs_among(program: ExportedProgram, values: dict[Node, Any]) -> list[Any]:
-    """What the model returns, from the values of its nodes."""
+    """The program's user outputs, picked from the values of its nodes."""
     return [values[each] if isinstance(each, Node) else each for each in user_outputs(program)]

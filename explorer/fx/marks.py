@@ -21,27 +21,30 @@ def _set_custom(node: Node, key: str, value: Any) -> None:
 
 
 def origin(node: Node) -> int | None:
-    """The ATen call that this node came from."""
+    """The id of the ATen call that this node came from."""
     found: int | None = (node.meta.get("custom") or {}).get(_ORIGIN)
     return found
 
 
 def set_origin(node: Node, aten_id: int) -> None:
+    """Mark a node as coming from this ATen call."""
     _set_custom(node, _ORIGIN, aten_id)
 
 
 def op_ids(node: Node) -> tuple[int, ...]:
-    """The edge ops that this node stands for."""
+    """The ids of the edge ops that this node stands for: several, if a pass fused them."""
     if _OPS in node.meta:
         return tuple(node.meta[_OPS])
     return tuple((node.meta.get("custom") or {}).get(_OPS, ()))
 
 
 def op_id(node: Node) -> int | None:
+    """The first of the node's op ids, or None."""
     return next(iter(op_ids(node)), None)
 
 
 def set_op_ids(node: Node, ids: Iterable[int]) -> None:
+    """Mark a node as standing for these edge ops."""
     node.meta[_OPS] = tuple(ids)
     _set_custom(node, _OPS, list(node.meta[_OPS]))
 
@@ -69,4 +72,5 @@ def writer_id(value: Node) -> int | None:
 
 
 def unique(ids: Iterable[int]) -> tuple[int, ...]:
+    """The ids in order, without repeats."""
     return tuple(dict.fromkeys(ids))

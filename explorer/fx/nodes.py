@@ -1,4 +1,4 @@
-"""Reading FX nodes without disturbing them.
+"""Reads FX nodes: their ops, arguments, shapes and costs, without changing the program.
 
 Comparing or converting a symbolic size adds a guard to the program, so sizes are only ever
 printed, or read through their hint or their bound.
@@ -19,60 +19,11 @@ from torch.utils.flop_counter import flop_registry
 from explorer.record.graph import Shape
 from explorer.util import units
 
-# Ops that rearrange values without a view to say so.
+# Ops that only copy or rearrange values, and that torch does not tag as `view_copy`.
 _COPIES = {"clone", "_clone_dim_order", "cat", "stack", "repeat", "flip", "constant_pad_nd"}
 _ATEN = torch.ops.aten
 _CONVOLUTIONS = (_ATEN.conv1d, _ATEN.conv2d, _ATEN.conv3d)
 _TRANSPOSED_CONVOLUTIONS = (_ATEN.conv_transpose1d, _ATEN.conv_transpose2d, _ATEN.conv_transpose3d)
-
-
-def draws_numbers(node: Node) -> bool:
-    """Attention and dropout are tagged as random even where their arguments turn that off."""
-    if torch.Tag.nondeterministic_seeded not in getattr(aten_target(node.target), "tags", ()):
-        return False
-    given = arguments_by_name(node)
-    off = ("train", "training", "dropout_p", "dropout", *(["p"] if "train" in given else []))
-    return not any(name in given and given[name] in (False, 0) for name in off)
-
-
-def moves_data(node: Node) -> bool:
-    tags = getattr(aten_target(node.target), "tags", ())
-    return torch.Tag.view_copy in tags or units.short_op(op_name(node.target)) in _COPIES
-
-
-def estimate_flops(node: Node) -> int:
-    """Torch's formula where it has one; otherwise one operation for each element touched."""
-    outputs = tensors(node.meta.get("val"))
-    inputs = [t for each in node.all_input_nodes for t in tensors(each.meta.get("val"))]
-    packet = getattr(aten_target(node.target), "overloadpacket", None)
-    # Torch has formulas only for what these ops decompose into.
-    if packet in (_ATEN.linear, _ATEN.matmul):
-        return 2 * element_count(outputs[0]) * example_size(inputs[0].shape[-1])
-    if packet in (*_CONVOLUTIONS, *_TRANSPOSED_CONVOLUTIONS):
-        weight = node.args[1].meta["val"]  # type: ignore[union-attr]
-        visited = outputs[0] if packet in _CONVOLUTIONS else inputs[0]
-        return 2 * element_count(visited) * element_count(weight) // example_size(weight.shape[0])
-    if "scaled_dot_product" in op_name(node.target):
-        key_length = example_size(node.args[1].meta["val"].shape[-2])  # type: ignore[union-attr]
-        return 4 * element_count(inputs[0]) * key_length
-    if packet in flop_registry and outputs:
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), _example)
-        try:
-            return int(flop_registry[packet](*args, **kwargs, out_val=_example(node)))
-        except (TypeError, ValueError, AssertionError, AttributeError):
-            pass  # The formula is written for another overload of this op.
-    reduces = torch.Tag.reduction in getattr(aten_target(node.target), "tags", ())
-    return max(map(element_count, inputs if reduces else outputs), default=0)
-
-
-def _example(node: Node) -> Any:
-    """The node's value as torch's formulas take it: a tensor's shape, at the example's size."""
-    value = node.meta.get("val")
-    if isinstance(value, torch.Tensor):
-        return torch.Size(map(example_size, value.shape))
-    return example_size(value) if isinstance(value, torch.SymInt) else value
-
-
 _SYMBOLIC = {torch.SymInt: "SymInt", torch.SymFloat: "SymFloat", torch.SymBool: "SymBool"}
 _LONGEST_ARGUMENT = 200
 
@@ -85,7 +36,7 @@ def aten_target(target: Any) -> Any:
 
 @functools.lru_cache(maxsize=2048)
 def op_name(target: Any) -> str:
-    """`aten.mm.default`, for an ATen or an edge op alike."""
+    """A target's name, such as `aten.mm.default`, which is the same for an ATen and an edge op."""
     target = aten_target(target)
     if isinstance(target, torch._ops.OpOverload):
         return str(target)
@@ -97,6 +48,7 @@ def op_name(target: Any) -> str:
 
 
 def is_delegate(node: Node) -> bool:
+    """Whether the node calls a delegate."""
     return getattr(node.target, "__name__", "") == "executorch_call_delegate"
 
 
@@ -107,6 +59,7 @@ def lowered_module(call: Node) -> Any:
 
 
 def is_op(node: Node) -> bool:
+    """Whether the node is a call, other than `getitem`."""
     return node.op == "call_function" and node.target is not operator.getitem
 
 
@@ -118,7 +71,7 @@ def producer(node: Node) -> Node:
 
 
 def branches(node: Node) -> Iterator[tuple[str, GraphModule]]:
-    """The graphs that a control-flow op runs."""
+    """The name and the graph of each branch or body that a control-flow op runs."""
     if isinstance(node.target, torch._ops.HigherOrderOperator):
         for argument in node.all_input_nodes:
             if argument.op == "get_attr":
@@ -139,20 +92,24 @@ def walk(module: GraphModule, branch: str = "") -> Iterator[tuple[str, Node]]:
 
 
 def tensors(value: Any) -> list[torch.Tensor]:
+    """The tensors in a value, however it is nested."""
     if isinstance(value, torch.Tensor):
         return [value]
     return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def shape_of(sizes: Any) -> Shape:
+    """Sizes as plain data: an integer, or a symbolic size's formula as text."""
     return tuple(size if isinstance(size, int) else str(size) for size in sizes)
 
 
 def dtype_name(dtype: Any) -> str:
+    """A dtype's name without the `torch.` prefix."""
     return str(dtype).removeprefix("torch.")
 
 
 def first_output(node: Node) -> tuple[Shape | None, str | None]:
+    """The shape and dtype of a node's first tensor output. A scalar has only its type's name."""
     value = node.meta.get("val")
     if found := tensors(value):
         return shape_of(found[0].shape), dtype_name(found[0].dtype)
@@ -162,6 +119,7 @@ def first_output(node: Node) -> tuple[Shape | None, str | None]:
 
 
 def value_text(value: Any) -> str:
+    """A node's value as short text, with each tensor as its dtype and shape."""
     if isinstance(value, torch.Tensor):
         return units.tensor(dtype_name(value.dtype), shape_of(value.shape))
     if isinstance(value, list | tuple):
@@ -170,7 +128,7 @@ def value_text(value: Any) -> str:
 
 
 def example_size(size: Any) -> int:
-    """The size in the example input; for one that depends on data, its bound."""
+    """A size's value for the example input; or its upper bound, if it depends on data."""
     if isinstance(size, int):
         return size
     hint = size.node.hint
@@ -186,10 +144,12 @@ def bounded_size(size: Any) -> int:
 
 
 def element_count(tensor: torch.Tensor) -> int:
+    """A tensor's number of elements, at the example's sizes."""
     return math.prod(map(example_size, tensor.shape))
 
 
 def byte_count(value: Any) -> int:
+    """The total bytes of the tensors in a value, at the example's sizes."""
     return sum(element_count(tensor) * tensor.dtype.itemsize for tensor in tensors(value))
 
 
@@ -201,6 +161,8 @@ def dim_order(tensor: torch.Tensor) -> tuple[int, ...]:
 
 
 def arguments_text(node: Node, name_of: Callable[[Node], str]) -> str:
+    """A call's arguments as text, with `name_of` giving the name of each input node."""
+
     def text(argument: Any) -> str:
         if isinstance(argument, Node):
             return name_of(argument)
@@ -243,3 +205,54 @@ def as_real(value: Any) -> torch.Tensor:
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
     return tensor if tensor.is_floating_point() else tensor.long()
+
+
+def draws_numbers(node: Node) -> bool:
+    """Whether the op draws random numbers.
+
+    Attention and dropout are tagged as random even where their arguments turn that off.
+    """
+    if torch.Tag.nondeterministic_seeded not in getattr(aten_target(node.target), "tags", ()):
+        return False
+    given = arguments_by_name(node)
+    off = ("train", "training", "dropout_p", "dropout", *(["p"] if "train" in given else []))
+    return not any(name in given and given[name] in (False, 0) for name in off)
+
+
+def moves_data(node: Node) -> bool:
+    """Whether the op only copies or rearranges values, and computes none."""
+    tags = getattr(aten_target(node.target), "tags", ())
+    return torch.Tag.view_copy in tags or units.short_op(op_name(node.target)) in _COPIES
+
+
+def estimate_flops(node: Node) -> int:
+    """An op's FLOPs: by torch's formula if it has one, or else one for each element touched."""
+    outputs = tensors(node.meta.get("val"))
+    inputs = [t for each in node.all_input_nodes for t in tensors(each.meta.get("val"))]
+    packet = getattr(aten_target(node.target), "overloadpacket", None)
+    # Torch has formulas only for what these ops decompose into.
+    if packet in (_ATEN.linear, _ATEN.matmul):
+        return 2 * element_count(outputs[0]) * example_size(inputs[0].shape[-1])
+    if packet in (*_CONVOLUTIONS, *_TRANSPOSED_CONVOLUTIONS):
+        weight = node.args[1].meta["val"]  # type: ignore[union-attr]
+        visited = outputs[0] if packet in _CONVOLUTIONS else inputs[0]
+        return 2 * element_count(visited) * element_count(weight) // example_size(weight.shape[0])
+    if "scaled_dot_product" in op_name(node.target):
+        key_length = example_size(node.args[1].meta["val"].shape[-2])  # type: ignore[union-attr]
+        return 4 * element_count(inputs[0]) * key_length
+    if packet in flop_registry and outputs:
+        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), _example)
+        try:
+            return int(flop_registry[packet](*args, **kwargs, out_val=_example(node)))
+        except (TypeError, ValueError, AssertionError, AttributeError):
+            pass  # The formula is written for another overload of this op.
+    reduces = torch.Tag.reduction in getattr(aten_target(node.target), "tags", ())
+    return max(map(element_count, inputs if reduces else outputs), default=0)
+
+
+def _example(node: Node) -> Any:
+    """The node's value as torch's formulas take it: a tensor's shape, at the example's size."""
+    value = node.meta.get("val")
+    if isinstance(value, torch.Tensor):
+        return torch.Size(map(example_size, value.shape))
+    return example_size(value) if isinstance(value, torch.SymInt) else value

@@ -2,7 +2,7 @@
 
 import copy
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -12,10 +12,11 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from explorer.fx import nodes
+from explorer.fx.fingerprints import bytes_of
 
-# By method name.
+# Exported programs, by method name.
 Programs = Mapping[str, ExportedProgram]
-# Where `share_mutable_buffers` puts the state.
+# The memory id of the arena in which `share_mutable_buffers` puts the state.
 SHARED_ARENA = 2
 _STORED_KINDS = {
     InputKind.PARAMETER: "parameter",
@@ -25,19 +26,19 @@ _STORED_KINDS = {
 
 
 def cloned(values: Any) -> Any:
-    """The same structure, with a copy of each tensor."""
+    """A nested value with each of its tensors cloned."""
     return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), values)
 
 
 def cloned_as_linked(values: Any) -> Any:
-    """As `cloned`, but a tensor that appears twice is one tensor in the copy too."""
+    """A nested value with its tensors cloned. One that appears twice is cloned only once."""
     tensors = {id(each): each for each in nodes.tensors(values)}
     copies = cloned(tensors)
     return pytree.tree_map_only(torch.Tensor, lambda tensor: copies[id(tensor)], values)
 
 
 def detached(program: ExportedProgram, *, graph: bool = False) -> ExportedProgram:
-    """A program that can be lowered without harm to this one. The weights are shared.
+    """A copy of a program that can be lowered without harm to the original. It shares weights.
 
     Lowering deletes entries from a program's dictionaries and signature. Only passes that work
     in place need `graph` copied too.
@@ -59,30 +60,93 @@ def detached(program: ExportedProgram, *, graph: bool = False) -> ExportedProgra
 
 
 def lowered_modules(program: ExportedProgram) -> list[Any]:
+    """The `LoweredBackendModule` of each delegate call, in branches too."""
     calls = (node for _, node in nodes.walk(program.graph_module) if nodes.is_delegate(node))
     return list(map(nodes.lowered_module, calls))
 
 
 def all_detached(programs: Programs, *, graph: bool = False) -> dict[str, ExportedProgram]:
+    """`detached` for each method's program."""
     return {method: detached(program, graph=graph) for method, program in programs.items()}
 
 
-def with_own_weights(program: ExportedProgram) -> ExportedProgram:
-    """A program that can be run, which may write to its weights."""
+def with_stored(program: ExportedProgram, replace: Callable[[str, Any], Any]) -> ExportedProgram:
+    """A detached program with `replace(name, value)` for each parameter, buffer and constant."""
     duplicate = detached(program)
-    duplicate._state_dict = copy.deepcopy(duplicate._state_dict)
-    duplicate._constants = cloned(duplicate._constants)
+    for held in (duplicate.state_dict, duplicate.constants):
+        held.update({name: replace(name, value) for name, value in held.items()})
     return duplicate
 
 
+def with_own_weights(program: ExportedProgram) -> ExportedProgram:
+    """A program with copies of the weights, so that running it cannot change the original's."""
+    # One deep copy keeps tied weights tied.
+    own = {**copy.deepcopy(dict(program.state_dict)), **cloned(dict(program.constants))}
+    return with_stored(program, lambda name, _: own[name])
+
+
+class TensorCopies:
+    """Copies of programs' weights and example inputs, from before a script could change them."""
+
+    def __init__(self) -> None:
+        # By the original's id. The original is kept too, so that its id is not used again.
+        self._pairs: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def take(self, programs: Programs) -> None:
+        """Copy each tensor of these programs that has not been copied yet."""
+        for program in programs.values():
+            for tensor in nodes.tensors(
+                (program.state_dict, program.constants, program.example_inputs)
+            ):
+                if id(tensor) not in self._pairs:
+                    duplicate = tensor.detach().clone()
+                    if isinstance(tensor, torch.nn.Parameter):
+                        duplicate = torch.nn.Parameter(duplicate, tensor.requires_grad)
+                    self._pairs[id(tensor)] = (tensor, duplicate)
+
+    def put_in(self, programs: Programs) -> Programs:
+        """Detached programs that hold the copies in place of the original tensors."""
+        return {method: self._with_copies(program) for method, program in programs.items()}
+
+    def put_in_delegates(self, programs: Programs) -> Programs:
+        """As `put_in`, and inside the delegates too.
+
+        The lowered modules are changed in place, so the programs' graphs must already be copies.
+        """
+        for lowered in (each for program in programs.values() for each in lowered_modules(program)):
+            lowered._original_exported_program = self._with_copies(lowered.original_module)
+        return self.put_in(programs)
+
+    def changed_weights(self, edge_programs: Programs) -> Iterator[str]:
+        """The names of the weights that differ from their copies, other than mutated buffers."""
+        for program in edge_programs.values():
+            state = set(program.graph_signature.buffers_to_mutate.values())
+            for name, now in {**program.state_dict, **program.constants}.items():
+                is_weight = type(now) in (torch.Tensor, torch.nn.Parameter) and name not in state
+                if is_weight and not bytes_of(now).equal(bytes_of(self._copy_of(now))):
+                    yield name
+
+    def _with_copies(self, program: ExportedProgram) -> ExportedProgram:
+        duplicate = with_stored(program, lambda _, value: self._copy_of(value))
+        duplicate._example_inputs = pytree.tree_map(self._copy_of, program.example_inputs)
+        return duplicate
+
+    def _copy_of(self, value: Any) -> Any:
+        return self._pairs[id(value)][1] if id(value) in self._pairs else value
+
+
 def to_pt2(program: ExportedProgram) -> bytes:
+    """A program serialised as a `.pt2`."""
     buffer = io.BytesIO()
     torch.export.save(program, buffer)
     return buffer.getvalue()
 
 
 def container_modules(programs: Programs) -> tuple[str, ...]:
-    """Those that define the classes in the inputs and outputs, which a `.pt2` needs registered."""
+    """The Python modules that define the container classes in the inputs and outputs.
+
+    Loading a `.pt2` needs those classes registered.
+    """
     specs = [spec for program in programs.values() for spec in program.call_spec if spec]
     for spec in specs:
         specs += spec.children()
@@ -91,10 +155,12 @@ def container_modules(programs: Programs) -> tuple[str, ...]:
 
 
 def placeholders(program: ExportedProgram) -> list[Node]:
+    """All of a program's input nodes, including those of weights and buffers."""
     return [node for node in program.graph.nodes if node.op == "placeholder"]
 
 
 def user_inputs(program: ExportedProgram) -> list[Node]:
+    """The input nodes for the caller's own arguments."""
     pairs = zip(placeholders(program), program.graph_signature.input_specs, strict=True)
     return [node for node, spec in pairs if spec.kind == InputKind.USER_INPUT]
 
@@ -107,7 +173,7 @@ def user_outputs(program: ExportedProgram) -> list[Any]:
 
 
 def mutated_inputs(program: ExportedProgram) -> tuple[int, ...]:
-    """The places of the inputs that a functional program writes to, in the order that it does."""
+    """The positions of the inputs that a functional program mutates, in its outputs' order."""
     signature = program.graph_signature
     names = [spec.arg.name for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
     mutations = (s for s in signature.output_specs if s.kind == OutputKind.USER_INPUT_MUTATION)

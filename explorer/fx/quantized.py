@@ -18,16 +18,17 @@ _FUSED_ACTIVATIONS = ("relu", "relu6", "hardtanh", "clamp")
 
 
 def role(node: Node) -> QuantisationRole | None:
+    """A node's part in quantisation, such as "quantize" or "dequantize"; None for other nodes."""
     return quantisation_role(nodes.op_name(node.target)) if node.op == "call_function" else None
 
 
 def short_name(node: Node) -> str:
-    """`add` for `aten.add_.Tensor` too."""
+    """An op's bare name: `add` for `aten.add.Tensor` and for `aten.add_.Tensor`."""
     return units.short_op(nodes.op_name(node.target)).rstrip("_")
 
 
 def is_plumbing(node: Node) -> bool:
-    """It converts a value, or fetches what a conversion needs."""
+    """Whether a node only quantises, dequantises, or fetches what those need."""
     if node.target is operator.getitem:
         return role(nodes.producer(node)) == "qparams"
     opens_subclass = node.op == "call_function" and short_name(node).startswith("access_subclass")
@@ -35,11 +36,12 @@ def is_plumbing(node: Node) -> bool:
 
 
 def is_quantized(graph_module: torch.fx.GraphModule) -> bool:
+    """Whether a graph or one of its branches has any quantisation op."""
     return any(role(node) for _, node in nodes.walk(graph_module))
 
 
 def constants(graph: Graph, stored: Iterable[Node]) -> set[Node]:
-    """The stored tensors, and all that is computed from them alone."""
+    """The nodes of `stored`, and every node that is computed from them alone."""
     found = set(stored)
     for node in graph.nodes:
         if node.op == "call_function" and found.issuperset(node.all_input_nodes):
@@ -48,12 +50,16 @@ def constants(graph: Graph, stored: Iterable[Node]) -> set[Node]:
 
 
 def constants_of(program: ExportedProgram) -> set[Node]:
+    """The nodes of a program that depend on no input and no mutated buffer."""
     fixed = (node for node, (_, kind) in stored_tensors(program) if kind != "mutated buffer")
     return constants(program.graph, fixed)
 
 
 def live(graph: Graph) -> list[Node]:
-    """Without what nothing reads, as an unused head. Only some flows remove that."""
+    """The nodes that an output or an in-place write depends on, in order.
+
+    Only some quantisation flows remove dead code, such as an unused head.
+    """
     needed: set[Node] = set()
     for node in reversed(graph.nodes):
         if node.op == "output" or written_by(node) or not needed.isdisjoint(node.users):
@@ -62,23 +68,24 @@ def live(graph: Graph) -> list[Node]:
 
 
 def written_by(node: Node) -> Node | None:
-    """What an in-place op writes to."""
+    """The input that an in-place op writes to; None for any other node."""
     schema = getattr(node.target, "_schema", None)
     return node.all_input_nodes[0] if schema and schema.is_mutable else None
 
 
 def quantizer_of(dequantize: Node) -> Node | None:
-    """None for a weight that is stored as integers."""
+    """The quantise node that feeds a dequantise. None for a weight that is stored as integers."""
     source = dequantize.all_input_nodes[0]
     return source if role(source) == "quantize" else None
 
 
 def is_dynamic(conversion: Node) -> bool:
+    """Whether a quantise or dequantise node has a scale that is computed at run time."""
     return any(role(nodes.producer(each)) == "qparams" for each in conversion.all_input_nodes)
 
 
 def host(node: Node) -> Node:
-    """The op that a piece of plumbing serves: the one whose result it rounds, or its reader."""
+    """The op that a quantisation node belongs to: the one whose result it rounds, or its reader."""
     if not is_plumbing(node):
         return node
     maker = _past_plumbing(node, lambda each: each.all_input_nodes)
@@ -96,7 +103,7 @@ def _past_plumbing(node: Node, neighbours: Callable[[Node], list[Node]]) -> Node
 
 @dataclass(frozen=True)
 class LayerNodes:
-    """An op that has a weight or is quantised.
+    """The nodes of one layer: an op that has a weight or is quantised, with its conversions.
 
     Attributes:
         ops: The op, and any activation between it and `closing`.
@@ -112,24 +119,28 @@ class LayerNodes:
 
     @property
     def lead(self) -> Node:
+        """The layer's main op."""
         return self.ops[0]
 
     @property
     def rounded_weight(self) -> Node | None:
+        """The dequantise node of the weight, if the weight is quantised."""
         return next((node for node in self.weight_path if role(node) == "dequantize"), None)
 
     @property
     def quantized(self) -> bool:
+        """Whether the layer is quantised. Only one with a float weight is not."""
         return not self.weight_path or self.rounded_weight is not None
 
     @property
     def rounded_output(self) -> Node | None:
+        """The dequantise node that follows `closing`, if there is one."""
         users = self.closing.users if self.closing else ()
         return next((user for user in users if role(user) == "dequantize"), None)
 
 
 def layers(program: ExportedProgram) -> Iterator[LayerNodes]:
-    """In graph order. Those inside control flow are left out."""
+    """A program's layers in graph order, without those inside control flow."""
     fixed = constants_of(program)
     for node in live(program.graph):
         if not nodes.is_op(node) or is_plumbing(node) or node in fixed:
@@ -179,13 +190,13 @@ def _up_to_its_quantize(node: Node) -> tuple[tuple[Node, ...], Node | None]:
 
 
 def _computes_on(rounded: list[Node], node: Node, closing: Node | None) -> bool:
-    """Whether all of its floats are rounded on the way in, and its result anew on the way out."""
+    """Whether an op's float inputs are all quantised, and its result gets a scale of its own."""
     floats = [n for n in node.all_input_nodes if any(t.is_floating_point() for t in _tensors(n))]
     return closing is not None and bool(rounded) and rounded == floats and not carried(closing)
 
 
 def carried(quantize: Node) -> Node | None:
-    """The earlier quantise node whose integers this one gives again, as after a view or a pool."""
+    """The earlier quantise node whose scale this one reuses, as after a view or a pool."""
     op = quantize.all_input_nodes[0]
     sources = [each for each in op.all_input_nodes if _tensors(each)]
     if len(sources) != 1 or role(sources[0]) != "dequantize":

@@ -23,7 +23,7 @@ from explorer.record.graph import Frame
 
 # A value for each symbol, by its name.
 Point = dict[str, int]
-# The least and the most that the caller declared, by an input's place and its axis.
+# The minimum and maximum that the caller declared, by an input's position and axis.
 Declared = Mapping[tuple[int, int | None], tuple[int | None, int | None]]
 # By shape environment: the model's line behind each guard, where the export was seen.
 GUARD_FRAMES: weakref.WeakKeyDictionary[Any, dict[Any, Frame]] = weakref.WeakKeyDictionary()
@@ -40,7 +40,7 @@ class Symbol:
     Attributes:
         axis, length: The first axis that it sets, such as `x.shape[0]`, and that one's formula.
         low, high: The range that the caller declared; or without `is_declared`, export's own.
-        bound: The most that the runtime accepts.
+        bound: The largest value that the runtime accepts.
     """
 
     name: str
@@ -54,10 +54,10 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Guard:
-    """A condition on the symbols, as Python.
+    """A condition on the symbols, as a Python expression.
 
     Attributes:
-        origin: The file that asked, which is torch's for a check inside an op. None in a `.pt2`.
+        origin: The file that added it: torch's, for a check inside an op. None in a `.pt2`.
         frame: The model's line, where that is known.
     """
 
@@ -67,9 +67,11 @@ class Guard:
 
     @functools.cached_property
     def symbols(self) -> set[str]:
+        """The names of the symbols in the condition."""
         return set(_SYMBOL.findall(self.code))
 
     def holds(self, point: Point) -> bool:
+        """Whether the condition is true for these values of the symbols."""
         try:
             return bool(evaluated(self.code, point))
         except ArithmeticError:
@@ -77,7 +79,7 @@ class Guard:
 
 
 def evaluated(code: str, point: Point) -> Any:
-    """The value of a formula that torch's printer wrote."""
+    """The value of a size formula, as torch prints it, for these values of the symbols."""
     return _function(code)(point)
 
 
@@ -102,8 +104,8 @@ class DynamicSizes:
     """The dynamic sizes of one method.
 
     Attributes:
-        names: Of its flat inputs.
-        symbols: By name. It is empty where every size is fixed.
+        names: The names of its flat inputs.
+        symbols: Its symbols, by name. Empty if every size is fixed.
     """
 
     def __init__(self, program: ExportedProgram, declared: Declared) -> None:
@@ -154,7 +156,7 @@ class DynamicSizes:
         return point if [evaluated(f, point) for f, _ in known] == [*lengths.values()] else None
 
     def shapes_at(self, point: Point) -> list[tuple[int, ...] | int | None]:
-        """Each tensor's shape, and each dynamic integer's value. Any other input has None."""
+        """Each input's shape at a point, or a dynamic integer's value. Other inputs give None."""
 
         def at_point(value: Any) -> tuple[int, ...] | int | None:
             if isinstance(value, torch.Tensor):
@@ -166,7 +168,7 @@ class DynamicSizes:
         return list(map(at_point, self._values))
 
     def in_words(self, code: str) -> str:
-        """A formula, with the axes in place of the symbols."""
+        """A formula with axis names, such as `x.shape[0]`, in place of the symbols."""
 
         def axis(match: re.Match[str]) -> str:
             symbol = self.symbols[match[0]]
@@ -201,7 +203,7 @@ class DynamicSizes:
             yield Guard(_python(guard.expr.xreplace(self._environment.replacements)), origin, frame)
 
     def _saved_guards(self) -> Iterator[Guard]:
-        """A `.pt2` keeps each as text, with an input's path in place of its symbol."""
+        """The guards of a `.pt2`, which keeps each as text with input paths for symbols."""
         formulas = {place: _formula(size) for place, size in self._sizes()}
 
         def formula(match: re.Match[str]) -> str:
