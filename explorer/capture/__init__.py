@@ -1,1 +1,1 @@
-"""Hooks on ExecuTorch's own pipeline, one file for each thing observed."""
+"""Hooks that observe ExecuTorch's own pipeline and fill in a record, one file for each part."""

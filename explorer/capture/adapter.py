@@ -1,4 +1,4 @@
-"""What capture asks of a backend's package. The defaults serve a backend that has none."""
+"""What capture needs from a backend's package, with defaults for a backend that has no package."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from explorer.capture.hooks import Hooks, observing
+from explorer.capture.targets import Target
 from explorer.record.passes import Cell, Conversion, ConversionKind, DelegateNode, Sheet
 from explorer.record.run import Label, Record
 
@@ -20,12 +21,12 @@ SheetRow = tuple[tuple[Cell, ...], tuple[int, ...]]
 
 @dataclass
 class Preprocessing:
-    """One backend's work on its partitions, and the ways to add what it made to the record.
+    """One backend's `preprocess` of its partitions, and what its hooks add to the record.
 
     Attributes:
         backend_class: Upstream's `BackendDetails` subclass.
-        partitions: The ids of all the partitions that it was given.
-        partition: The one that it is working on.
+        partitions: The ids of all the partitions that the backend was given.
+        partition: The id of the partition that it is working on.
     """
 
     observation: "Observation"
@@ -38,10 +39,11 @@ class Preprocessing:
 
     @property
     def record(self) -> Record:
+        """The record of the lowering."""
         return self.observation.record
 
     def observing(self, what: str) -> AbstractContextManager[None]:
-        """An error in the block is a gap by this name, and the lowering goes on."""
+        """A block in which an error becomes a gap named `what`, and the lowering goes on."""
         return observing(self.record, "preprocess", what)
 
     def add_sheet(
@@ -62,61 +64,71 @@ class Preprocessing:
         self._nodes += [DelegateNode(self.partition, *each) for each in nodes]
 
     def close(self) -> None:
-        """Put what was added in the record, whose tuples are too slow to grow one by one."""
+        """Put what was added in the record.
+
+        It is done once, since the record's tuples are too slow to grow one by one.
+        """
         self.record.sheets += tuple(self._sheets)
         self.record.conversions += tuple(self._conversions)
         self.record.delegate_nodes += tuple(self._nodes)
 
 
 class Adapter:
-    """One backend, as capture sees it.
+    """The part of a backend's interface that capture uses.
 
     Attributes:
-        title: Its name in a sentence.
+        title: The backend's name as it is written in a sentence.
         colour: As `#rrggbb`. With none, the page picks one.
+        hook_targets: The upstream functions that it hooks or whose local variables are read.
     """
 
     title = ""
     colour = ""
+    hook_targets: tuple[Target, ...] = ()
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def add_label(self, record: Record) -> None:
+        """Store the backend's title and colour in the record, if it has a colour."""
         if self.colour:
             record.labels[self.name] = Label(self.title or self.name, self.colour)
 
     def add_to(self, record: Record) -> None:
-        """List it among the record's backends."""
+        """List the backend among the record's backends, with its label."""
         self.add_label(record)
         if self.name not in record.backends:
             record.backends += (self.name,)
 
     def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
-        """What listens to the partitioner, and gives a reason for each op that it leaves."""
+        """The `Listener` that finds out why this partitioner does not delegate an op."""
         from explorer.capture.refusals import Listener
 
         return Listener(record, name, partitioner)
 
     def precision(self, compile_specs: list[Any]) -> str | None:
-        """The dtype in which such a partition computes floats, if it is not their own."""
+        """The dtype in which a partition with these specs computes floats, if not the graph's."""
         return None
 
     def catch_passes(self, hooks: Hooks, backend_class: Any, on_pass: "OnPass") -> None:
-        """Hand to `on_pass` those of its passes that are neither pass objects nor `*_pass`."""
+        """Route to `on_pass` the backend's passes that are neither pass objects nor `*_pass`."""
 
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
-        """Install hooks that last while the backend works on its partitions."""
+        """Install hooks that last while the backend preprocesses its partitions."""
 
 
 def backend_class_named(name: str) -> Any:
-    """The `BackendDetails` subclass that upstream would pick, or None."""
+    """The `BackendDetails` subclass that upstream would pick for this backend id, or None."""
     from executorch.exir.backend.backend_details import BackendDetails
 
     return {each.__name__: each for each in BackendDetails.__subclasses__()}.get(name)
 
 
 class Adapters(Protocol):
-    def for_partitioner(self, partitioner: Any) -> Adapter: ...
+    """Finds the adapter for an upstream object. The backend registry implements it."""
 
-    def for_backend_class(self, name: str) -> Adapter: ...
+    def for_partitioner(self, partitioner: Any) -> Adapter:
+        """The adapter of the backend that a partitioner delegates to."""
+
+    def for_backend_class(self, name: str) -> Adapter:
+        """The adapter for the name of a `BackendDetails` subclass."""

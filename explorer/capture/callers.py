@@ -1,4 +1,8 @@
-"""Reads upstream's stack frames, where its calls and errors do not say what they are about."""
+"""Reads upstream's stack frames, where a call or an error does not say which node it is about.
+
+A function whose variables are read by name is listed as a `Target` with `locals`. A rename upstream
+is then reported by `doctor`, and as a gap in the run.
+"""
 
 import sys
 from collections.abc import Iterable
@@ -8,6 +12,7 @@ from torch.fx import Node
 
 
 def module_of(frame: FrameType) -> str:
+    """The name of the module whose code a frame runs."""
     return str(frame.f_globals.get("__name__", ""))
 
 
@@ -27,7 +32,7 @@ def upstream_frames(most: int) -> list[FrameType]:
 
 
 def local_node(frames: Iterable[FrameType], names: tuple[str, ...]) -> Node | None:
-    """The node that upstream code is working on: the first local by one of these names."""
+    """The node that upstream is working on: the first `Node` in a variable of these names."""
     for frame in frames:
         if not _is_ours(frame):
             for name in names:

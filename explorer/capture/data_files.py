@@ -1,4 +1,4 @@
-"""Which `.ptd` in a folder belongs to which `.pte`, for reading and for writing.
+"""Writes a program's files, and decides which `.ptd` in a folder belongs to which `.pte`.
 
 A `.pte` names its weights by key, and never by file. Upstream gives every program's `.ptd` the same
 default name, and two models often have the same keys. So where that name is another program's,
@@ -35,8 +35,19 @@ def data_beside(pte: Path, needed: Collection[str]) -> tuple[list[DataFile], lis
     return list(chosen.values()), problems
 
 
+def ptd_name(tag: str) -> str:
+    """The name of the file that upstream writes for this external tag."""
+    return tag if tag.endswith(".ptd") else f"{tag}.ptd"
+
+
+def write_files(manager: Any, pte: Path) -> list[Path]:
+    """Write an `ExecutorchProgramManager`'s `.pte` and `.ptd` files. Returns the `.ptd` paths."""
+    data = {ptd_name(tag): cord.write_to_file for tag, cord in manager._tensor_data.items()}
+    return write_program(pte, manager.write_to_file, data)
+
+
 def write_program(pte: Path, program: Contents, data: Mapping[str, Contents]) -> list[Path]:
-    """Write a `.pte`, and its `.ptd` files beside it. Returns their paths.
+    """Write a `.pte`, and its `.ptd` files beside it. Returns the `.ptd` paths.
 
     They keep the names in `data`, unless that would replace weights that are not this program's.
     """
@@ -46,8 +57,9 @@ def write_program(pte: Path, program: Contents, data: Mapping[str, Contents]) ->
     write_together({**dict(zip(paths, data.values(), strict=True)), pte: program})
     if renamed := [path.name for path in paths if path.name not in data]:
         warnings.warn(
-            f"The weights of {pte.name} are in {units.listing(renamed)}, apart from the other .ptd "
-            f"files in its folder. Load it with that, and not with {units.listing(list(data))}.",
+            f"The weights of {pte.name} were written to {units.listing(renamed)}, to keep them "
+            "apart from the other .ptd files in its folder. Load it with that, and not with "
+            f"{units.listing(list(data))}.",
             stacklevel=2,
         )
     return paths
@@ -64,7 +76,7 @@ def _readable_data(folder: Path) -> tuple[list[DataFile], list[str]]:
 
 
 def _holders(pte: Path, key: str, data: list[DataFile]) -> list[DataFile]:
-    """The files that could give a program this weight. Those named after it come first."""
+    """The likeliest files to hold this weight for a program. One named after the program wins."""
     holders = [each for each in data if key in each.keys]
     return (
         [each for each in holders if _is_named_after(pte, each.path)]
@@ -83,6 +95,7 @@ def _is_named_after_another(ptd: Path) -> bool:
 
 
 def _needs_own_names(pte: Path, data: Mapping[str, Contents]) -> bool:
+    """Whether the `.ptd` files must be named after the `.pte`, to be found or to do no harm."""
     present = {path.name: path for path in pte.parent.glob("*.ptd")}
     # Opening the program would prefer these to any file of another name.
     has_own = any(_is_named_after(pte, path) for path in present.values())
@@ -95,7 +108,7 @@ def _needs_own_names(pte: Path, data: Mapping[str, Contents]) -> bool:
 
 
 def _is_own(pte: Path, ptd: Path) -> bool:
-    """Whether the program that is now at `pte` reads this file, and no other beside it does."""
+    """Whether the program at `pte` reads this `.ptd`, and no other program in the folder does."""
     others = (each for each in pte.parent.glob("*.pte") if each != pte and each.is_file())
     data = _readable_data(pte.parent)[0]
     file = next((each for each in data if each.path == ptd), None)
@@ -105,7 +118,7 @@ def _is_own(pte: Path, ptd: Path) -> bool:
 
 
 def _reads(pte: Path, file: DataFile, data: list[DataFile]) -> bool:
-    """Whether a program takes any weight from this one of `data`. One that cannot be read may.
+    """Whether a program takes any weight from `file`. An unreadable program is assumed to.
 
     A key is sought as text, since each delegate keeps its keys in a format of its own.
     """
@@ -126,7 +139,7 @@ def _reads(pte: Path, file: DataFile, data: list[DataFile]) -> bool:
 
 
 def _holds(path: Path, contents: Contents) -> bool:
-    """Whether a file has these very bytes, as weights that several programs share do."""
+    """Whether a file already has exactly these bytes, as when programs share their weights."""
     if not path.is_file():
         return False
     old, new = hashlib.sha256(), hashlib.sha256()

@@ -1,4 +1,4 @@
-"""One `to_backend` call: a partitioner's tags, then each backend's work on its partitions.
+"""Records one `to_backend` call: the partitioner's tags, then each backend's `preprocess`.
 
 It assumes that partitioners are called in the order of their methods.
 """
@@ -26,14 +26,16 @@ from explorer.util import units
 
 # Upstream gives each partition that shares a constant its own copy, under this suffix.
 _COPY_SUFFIX = re.compile(r"(_copy_\d+)+$")
-# A backend stores a weight from the function that holds its node, or from a helper of that.
+# A backend stores a weight from a function that has the weight's node in one of these variables,
+# or from a helper of that function. The backend lists that function in its `hook_targets`.
+_WEIGHT_VARIABLES = ("tensor", "node")
 _FRAMES_TO_WEIGHT = 4
 
 
 def listener_for(
     record: Record, adapters: Adapters, partitioner: Any, earlier: Iterable[Any], turn: int
 ) -> Listener:
-    """A listener, named so that it can be told from the `earlier` partitioners of its kind."""
+    """A partitioner's listener. Its name is numbered if an `earlier` one has the same backend."""
     adapter = adapters.for_partitioner(partitioner)
     adapter.add_to(record)
     repeated = any(adapters.for_partitioner(each).name == adapter.name for each in earlier)
@@ -90,7 +92,7 @@ def round_observed(
                 _close_preprocess(observation)
             raise
         _close_preprocess(observation)
-        # All that is left of upstream's call is its check of what was kept whole and not tagged.
+        # Upstream's last step is to check that every op that was kept whole was delegated.
         stages.move_to("tag", "the check of the lowered graph")
 
 
@@ -103,7 +105,7 @@ def whole_observed(
     backend_id: str,
     specs: Any,
 ) -> Iterator[None]:
-    """Record the call in the block, which gives a backend a whole program."""
+    """Record the `to_backend` call in the block, which gives a backend a whole program."""
     record, stages = observation.record, observation.stages
     everything = AllNodePartitioner(backend_id, specs)
     observation.keep(rounds=(*observation.artefacts.rounds, {method: everything}))
@@ -133,7 +135,7 @@ def _backend_observed(
 
 
 def close_without_partitioner(observation: Observation) -> None:
-    """Explain the methods that no partitioner saw."""
+    """Give the reason for the ops of methods that had no partitioner, and skip unused stages."""
     record = observation.record
     seen = {method for chosen in observation.artefacts.rounds for method in chosen}
     explained = {refusal.op_id for refusal in record.refusals}
@@ -179,7 +181,7 @@ def _close_preprocess(observation: Observation) -> None:
 
 
 class _BackendWork:
-    """Follows one backend from partition to partition, and notes whose weights it stores."""
+    """Follows one backend from partition to partition, and notes which weights it stores."""
 
     def __init__(self, work: Preprocessing) -> None:
         self._work, self._observation = work, work.observation
@@ -194,6 +196,9 @@ class _BackendWork:
         hooks.callback(self._work.close)
         hooks.wrap(targets.PREPROCESS_ALL, self._all_partitions, on=backend_class)
         hooks.wrap(targets.ADD_NAMED_DATA, self._store)
+        for target in adapter.hook_targets:
+            if target.locals:
+                hooks.check(target, f"What {target.name} works on")
         record_pass = self._observation.passes.run
         pass_hooks.catch_functions(hooks, sys.modules[backend_class.__module__], record_pass)
         adapter.catch_passes(hooks, backend_class, record_pass)
@@ -218,7 +223,7 @@ class _BackendWork:
         return result
 
     def _followed(self, program: Any) -> str | None:
-        """The id of the partition that this program is. Its passes are recorded from now on."""
+        """The id of the partition that this program holds. Starts recording its passes."""
         calls = (node for _, node in nodes.walk(program.graph_module) if nodes.is_op(node))
         ids = (op_id for node in calls for op_id in marks.op_ids(node))
         partition = next((self._holder[op_id] for op_id in ids if op_id in self._holder), None)
@@ -243,7 +248,7 @@ class _BackendWork:
 
     def _store(self, call: UpstreamCall, key: str) -> Any:
         frames = callers.upstream_frames(_FRAMES_TO_WEIGHT)
-        node = callers.local_node(frames, ("tensor", "node"))
+        node = callers.local_node(frames, _WEIGHT_VARIABLES)
         # A loop over a graph leaves its variable on the output, which is no weight.
         if node and node.op != "output":
             stored = node.all_input_nodes[0] if quantized.role(node) == "dequantize" else node

@@ -1,4 +1,4 @@
-"""What the emitter wrote: each instruction's ops, and each tensor's place in the memory plan.
+"""Records the `emit` stage: each instruction's ops, and each tensor's place in the memory plan.
 
 Watches `_Emitter._add_debug_handle` and `_tensor_spec_to_evalue`, and assumes that `self.node`
 is the node being emitted. Watches `reinplace_pass`, and assumes that it replaces one call by one.
@@ -31,7 +31,7 @@ class EmitRecorder:
         self._written_back: dict[int, str] = {}
         self._planned: dict[int, PlannedTensor] = {}
         self._unplanned: list[tuple[str, str]] = []
-        self._stored: file_parts.Stored = defaultdict(list)
+        self._stored: dict[file_parts.StoredKey, list[file_parts.Use]] = defaultdict(list)
         hooks.wrap(targets.REINPLACE, _keeping_marks)
         hooks.wrap(targets.BEGIN_METHOD, self._begin_method)
         hooks.wrap(targets.EMIT_INSTRUCTION, self._instruction)
@@ -60,7 +60,10 @@ class EmitRecorder:
         return call()
 
     def _on_the_writing_line(self, name: str, op_id: int | None) -> tuple[int, ...]:
-        """`state.copy_(value)` leaves no op, and the one that made `value` may be far from it."""
+        """The op that computes a buffer's new value, if it is on the line that writes it.
+
+        `state.copy_(value)` leaves no op, and the one that made `value` may be far from it.
+        """
         if op_id is None:
             return ()
         site = self._record.site_of_write(self._method, name, op_id)
@@ -81,7 +84,7 @@ class EmitRecorder:
             if not spec.const and node.op == "placeholder":
                 self._unplanned.append((name, "the caller provides its memory"))
             return
-        # A view is its base's memory under another shape.
+        # A view shares its base's memory, so it is not planned separately.
         if id(spec) in self._planned or isinstance(spec, _ViewSpec):
             return
         op_id, example = _maker(node, spec)
@@ -112,23 +115,34 @@ class EmitRecorder:
         self._observation.stages.end("emit", detail)
 
     def _program(self, config: Any) -> Program:
-        artefacts = self._observation.artefacts
-        manager = artefacts.emitted
+        manager = self._observation.artefacts.emitted
         every = manager.executorch_program.execution_plan
         own = [plan for plan in every if plan.name in manager.methods]
         backends = (partition.backend for partition in self._record.partitions)
         instructions = tuple(row for plan in own for row in self._instructions(plan))
+        storage = file_parts.emitted_storage(manager, config)
         return Program(
-            parts=file_parts.divide(artefacts, config, self._stored, instructions),
+            parts=file_parts.divide(storage, self._uses(), instructions),
             tensors=tuple(self._planned.values()),
             arenas=tuple(arena for plan in own for arena in _arenas(plan, config)),
             instructions=instructions,
             unplanned=(
                 *self._unplanned,
-                *program_files.left_out(backends, has_constants=bool(self._stored)),
+                *program_files.unplanned(backends, has_constants=bool(self._stored)),
             ),
             methods=tuple(map(program_files.method, every)),
         )
+
+    def _uses(self) -> file_parts.Uses:
+        """The model's name for each stored weight, and the ops that read it."""
+        artefacts = self._observation.artefacts
+        uses = dict(self._stored)
+        uses.update((("named", key), [origin]) for key, origin in artefacts.weight_origins.items())
+        # The initial value of a mutable buffer may be external too, and is not in `_stored`.
+        for keys in artefacts.emitted._emitter_output.external_constant_map.values():
+            for key in keys:
+                uses.setdefault(("external", key), [])
+        return uses
 
     def _instructions(self, plan: Any) -> Iterator[Instruction]:
         holder = {op_id: p.id for p in self._record.partitions for op_id in p.op_ids}
@@ -141,6 +155,7 @@ class EmitRecorder:
 
 
 def _keeping_marks(call: UpstreamCall, program: Any) -> Any:
+    """Run `reinplace_pass`, and put the op ids back on the nodes that it replaced."""
     before = [marks.op_ids(node) for node in program.graph.nodes]
     result = call()
     for node, op_ids in zip(result.graph.nodes, before, strict=True):

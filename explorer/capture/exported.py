@@ -1,4 +1,7 @@
-"""The exported programs: their inputs and ATen calls, each call marked so its pieces are known."""
+"""Records the inputs and ATen calls of exported programs, and marks each call with its id.
+
+The mark survives decomposition, and so links each edge op to the call that it came from.
+"""
 
 import contextlib
 import dataclasses
@@ -25,10 +28,12 @@ def _calls(programs: Programs) -> Iterator[tuple[str, Node]]:
 
 
 def aten_ids(programs: Programs) -> dict[Node, int]:
+    """The id of each ATen call's node. Ids count through the methods in order."""
     return {node: number for number, (_, node) in enumerate(_calls(programs))}
 
 
 def record_export(record: Record, programs: Programs) -> None:
+    """Put the programs' ATen calls, their source text and their inputs in the record."""
     from executorch.exir.tracer import _default_decomposition_table
 
     table = _default_decomposition_table()
@@ -58,13 +63,14 @@ def _written(program: ExportedProgram, call: Node) -> str | None:
 
 
 def mark_origins(programs: Programs) -> None:
+    """Mark each ATen call's node with its id."""
     for node, number in aten_ids(programs).items():
         marks.set_origin(node, number)
 
 
 @contextlib.contextmanager
 def origins_marked(programs: Programs) -> Iterator[None]:
-    """Mark each ATen call with its id, and hand the user's graphs back as they were."""
+    """Mark each ATen call with its id during the block, then restore the user's graphs."""
     before = [(node, node.meta.get("custom")) for _, node in _calls(programs)]
     try:
         mark_origins(programs)
@@ -116,7 +122,7 @@ def _describe_axis(index: int, size: Any) -> Axis:
 
 
 def _in_training_mode(node: Node) -> bool:
-    """Dropout that drops, or a batch norm that updates its running statistics."""
+    """Whether this is a dropout that drops, or a batch norm that updates its statistics."""
     given = nodes.arguments_by_name(node)
     if not any(given.get(flag) is True for flag in _TRAINING_FLAGS):
         return False

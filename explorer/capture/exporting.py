@@ -32,8 +32,15 @@ from explorer.record.graph import Frame
 from explorer.record.run import Failure, Record
 from explorer.util import units
 
+SPECIALISED = re.compile(
+    r"marked (\S+) as dynamic but your code specialized it to be a constant \((\d+)\)"
+)
+_BROKEN_RULE = re.compile(r"(?:satisfy the generated guard|must always be|must have a static).*")
+_NUMBER = re.compile(r"(?<![\w\[])\d+")
+
 
 def install(hooks: Hooks) -> None:
+    """Make tracing keep the frames of the helper functions that a `forward` calls."""
     latest: list[tuple[Frame, str]] = []
 
     def filtering(call: UpstreamCall, stack: Any) -> Any:
@@ -61,15 +68,8 @@ def install(hooks: Hooks) -> None:
     hooks.wrap(targets.CREATE_NODE, create)
 
 
-SPECIALISED = re.compile(
-    r"marked (\S+) as dynamic but your code specialized it to be a constant \((\d+)\)"
-)
-_BROKEN_RULE = re.compile(r"(?:satisfy the generated guard|must always be|must have a static).*")
-_NUMBER = re.compile(r"(?<![\w\[])\d+")
-
-
-class Guards:
-    """What the model's lines asked of the dynamic sizes, while it was traced."""
+class _GuardLines:
+    """The lines of the model that put guards on dynamic sizes while it was traced."""
 
     def __init__(self, hooks: Hooks) -> None:
         self._specialised: dict[str, Frame] = {}
@@ -89,6 +89,7 @@ class Guards:
         return call()
 
     def behind(self, message: str) -> Frame | None:
+        """The line that caused the constraint violation in this error message, if it is known."""
         if match := SPECIALISED.search(message):
             return self._specialised.get(match[2])
         if not (rule := _BROKEN_RULE.search(message)):
@@ -108,7 +109,8 @@ class Guards:
         return next(iter(fitting or (frames if len(frames) == 1 else ())), None)
 
 
-def place(record: Record, error: BaseException, guards: Guards) -> None:
+def _place_failure(record: Record, error: BaseException, guards: _GuardLines) -> None:
+    """Give the record's export failure the line of the model that caused it."""
     if (failure := record.failure) is None:
         return
     chain = failures.causes(error)
@@ -122,7 +124,7 @@ def place(record: Record, error: BaseException, guards: Guards) -> None:
 
 
 def at_frame(record: Record, failure: Failure, frame: Frame | None) -> Failure:
-    """`failure` at this line, whose source the record then holds."""
+    """`failure`, placed at a source line. The source text is added to the record."""
     if frame is None:
         return failure
     source.keep_frames(record.sources, [(frame, linecache.getline(frame.file, frame.line))])
@@ -136,7 +138,7 @@ def _current_model_frame() -> Frame | None:
 
 
 def _traced_frame(error: BaseException) -> Frame | None:
-    """Dynamo reads the model's code and does not run it, so its errors carry their own stack."""
+    """The model's line in an error from Dynamo, which reads the code and does not run it."""
     return _innermost(getattr(error, "real_stack", None) or ())
 
 
@@ -160,11 +162,11 @@ def _model_frame(stack: Iterable[tuple[FrameType, int]]) -> Frame | None:
 def export(
     observation: Observation, model: torch.nn.Module, args: Any, kwargs: Any, **settings: Any
 ) -> ExportedProgram:
-    """`settings` are `torch.export.export`'s keywords."""
+    """Run `torch.export.export` as the `export` stage. `settings` are its keywords."""
     record, stages = observation.record, observation.stages
     with stages.working("export", "torch.export"), Hooks(record, "export") as hooks:
         stages.begin("export", "torch.export")
-        guards = Guards(hooks)
+        guards = _GuardLines(hooks)
         install(hooks)
         state = ModelState(model)
         traced = model if state.is_tied_to_original else sharing_weights(model)
@@ -172,12 +174,12 @@ def export(
             with state.restored(), stages.attempting():
                 return torch.export.export(traced, args, kwargs, **settings)
         except (Exception, SystemExit) as error:
-            place(record, error, guards)
+            _place_failure(record, error, guards)
             raise
 
 
 def close(observation: Observation, programs: Programs, origin: str = "") -> None:
-    """End `export` with these programs. `origin` says where they came from, if not from here."""
+    """Record these programs and end `export`. `origin` says where they came from, if elsewhere."""
     record = observation.record
     observation.keep(programs=programs)
     with observing(record, "export", "The ATen graph"):
@@ -187,7 +189,10 @@ def close(observation: Observation, programs: Programs, origin: str = "") -> Non
 
 
 def sharing_weights(model: torch.nn.Module) -> torch.nn.Module:
-    """Tracing runs the model's Python, which may set attributes, but never writes to a weight."""
+    """A deep copy of the model that shares its weights; or the model, if it cannot be copied.
+
+    Tracing runs the model's Python, which may set attributes, but never writes to a weight.
+    """
     weights = itertools.chain(model.parameters(), model.buffers())
     try:
         return copy.deepcopy(model, {id(tensor): tensor for tensor in weights})

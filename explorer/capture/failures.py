@@ -1,4 +1,4 @@
-"""Turns an exception into a `Failure`, or tells that this machine caused it."""
+"""Classifies an exception from a lowering: a fault of the machine, or a `Failure` at some op."""
 
 import ast
 import dataclasses
@@ -8,11 +8,11 @@ import re
 import shutil
 import tempfile
 import traceback
-from types import FrameType
 
 from torch.fx import Node
 
-from explorer.capture import callers
+from explorer.capture import callers, targets
+from explorer.capture.hooks import Hooks
 from explorer.errors import MachineFault
 from explorer.fx import marks, nodes
 from explorer.record.run import Failure, Record
@@ -20,16 +20,29 @@ from explorer.record.run import Failure, Record
 _OUT_OF_SOMETHING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE)
 # A tool that meets a full disk may say only that it failed, and its files are gone by then.
 _NEARLY_FULL_BYTES = 2**20
+# The names by which upstream's code usually calls the node that it is working on.
+_NODE_VARIABLES = ("node", "n")
+_GRAPH_LOOPS = (targets.INTERPRET, targets.INTERPRET_NODE, targets.VERIFY_GRAPH)
+
+_LONGEST_MESSAGE = 4000
+_LONGEST_TRACEBACK = 100_000
+_MISSING_OUT_VARIANTS = re.compile(r"Missing out variants: (\{.*?\})")
+_KEPT_NOT_DELEGATED = "was not decomposed or delegated"
+_WRITES_WITH_GRAD = "leaf Variable that requires grad is being used in an in-place operation"
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_ASIDE = re.compile(r" For more information, run with TORCH_LOGS=\S+")
+# The end of a first line that only introduces the second, or that the second continues.
+_RUNS_ON = re.compile(r"\A(.*(?:[:,(]|(?=\n\s*(?:- |Explanation: )))) *\n\s*")
 
 
-def cause(error: BaseException) -> str | None:
-    """What is wrong with the machine, if that is why the error was raised."""
+def machine_fault(error: BaseException) -> str | None:
+    """What is wrong with the machine, such as a full disk, if that caused the error."""
     folder = tempfile.tempdir or os.environ.get("TMPDIR", "/tmp")
     advice = f"The temp folder is {folder}; TMPDIR names another."
     for each in causes(error):
         if isinstance(each, MachineFault):
             return str(each)
-        # Compilers pass the system's words on, and not its number.
+        # A compiler's error quotes the system's message, and has no errno.
         for words in map(os.strerror, _OUT_OF_SOMETHING):
             if words in str(each):
                 return f"this machine is at a limit: {words}. {advice}"
@@ -40,20 +53,10 @@ def cause(error: BaseException) -> str | None:
     return None
 
 
-_LONGEST_MESSAGE = 4000
-_LONGEST_TRACEBACK = 100_000
-_MISSING_OUT_VARIANTS = re.compile(r"Missing out variants: (\{.*?\})")
-_KEPT_NOT_DELEGATED = "was not decomposed or delegated"
-_WRITES_WITH_GRAD = "leaf Variable that requires grad is being used in an in-place operation"
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-_ASIDE = re.compile(r" For more information, run with TORCH_LOGS=\S+")
-# A first line that only announces what follows, or that the next line goes on with.
-_RUNS_ON = re.compile(r"\A(.*(?:[:,(]|(?=\n\s*(?:- |Explanation: )))) *\n\s*")
-
-
 def describe(
     record: Record, stage: str, step: str, error: BaseException, partition: str | None = None
 ) -> Failure:
+    """The `Failure` for an error, placed at an op and its source line where those can be found."""
     chain = causes(error)
     trace = "".join(traceback.format_exception(error))[-_LONGEST_TRACEBACK:]
     failure = Failure(stage, step, _message(chain), trace, partition=partition)
@@ -63,12 +66,12 @@ def describe(
         failure = dataclasses.replace(
             failure, kind="missing_out_variant", message=message + failure.message
         )
-        return record.failure_at(failure, _cpu_op_called(record, names))
+        return record.failure_at(failure, _first_not_delegated(record, names))
     if _KEPT_NOT_DELEGATED in failure.headline:
         failure = dataclasses.replace(failure, cause="kept_not_delegated")
     if stage == "emit" and _WRITES_WITH_GRAD in failure.headline:
         failure = dataclasses.replace(failure, cause="needs_no_grad")
-    node = callers.local_node(frames(chain), ("node", "n"))
+    node = _node_in_traceback(record, stage, chain)
     return _at_node(record, failure, node) if node else _at_named_op(record, failure)
 
 
@@ -86,16 +89,14 @@ def causes(error: BaseException) -> list[BaseException]:
         chain.insert(0, inner)
 
 
-def frames(chain: list[BaseException]) -> list[FrameType]:
-    """Every frame that the errors passed through, innermost first."""
-    return [
-        frame
-        for error in chain
-        for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__)))
-    ]
+def names_op(text: str, op: str) -> bool:
+    """Whether a message mentions this op, as `aten.mm` or as `aten::mm`."""
+    pattern = rf"\b{re.escape(op.removesuffix('.default'))}\b"
+    return bool(re.search(pattern, text.replace("::", ".")))
 
 
 def _message(chain: list[BaseException]) -> str:
+    """The innermost error's text, then the first line of each outer error that adds to it."""
     innermost = chain[0]
     text = _ASIDE.sub("", _COLOURS.sub("", str(innermost))).strip()
     if not text and (stack := traceback.extract_tb(innermost.__traceback__)):
@@ -111,12 +112,24 @@ def _message(chain: list[BaseException]) -> str:
 
 
 def _shortened(text: str) -> str:
-    """Some errors print a whole graph before their point, so the middle is what goes."""
+    """The text without its middle, if long. Some errors print a whole graph before the cause."""
     half = _LONGEST_MESSAGE // 2
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:half]} … {text[-half:]}"
 
 
+def _node_in_traceback(record: Record, stage: str, chain: list[BaseException]) -> Node | None:
+    """The node that the innermost upstream frame with one was working on."""
+    stacks = (list(traceback.walk_tb(error.__traceback__)) for error in chain)
+    frames = [frame for stack in stacks for frame, _ in reversed(stack)]
+    modules = set(map(callers.module_of, frames))
+    for loop in _GRAPH_LOOPS:
+        if loop.module in modules:
+            Hooks(record, stage).check(loop, "The op that upstream failed on")
+    return callers.local_node(frames, _NODE_VARIABLES)
+
+
 def _at_node(record: Record, failure: Failure, node: Node) -> Failure:
+    """Place the failure at a node's edge op, or else at the ATen call that it came from."""
     if known := [op for op in marks.served_op_ids(node) if op < len(record.ops)]:
         name = nodes.op_name(node.target)
         return record.failure_at(
@@ -128,13 +141,8 @@ def _at_node(record: Record, failure: Failure, node: Node) -> Failure:
     return record.failure_at_call(failure, origin)
 
 
-def names_op(text: str, op: str) -> bool:
-    pattern = rf"\b{re.escape(op.removesuffix('.default'))}\b"
-    return bool(re.search(pattern, text.replace("::", ".")))
-
-
 def _at_named_op(record: Record, failure: Failure) -> Failure:
-    """Place the failure at an op only if the first line of its message names one, on one line."""
+    """Place the failure at the op that its headline names, if only one source line has it."""
     scope = next((p.op_ids for p in record.partitions if p.id == failure.partition), None)
     candidates = [record.ops[i] for i in scope] if scope else record.ops or record.aten
     named = [op for op in candidates if names_op(failure.headline, op.op)]
@@ -144,7 +152,8 @@ def _at_named_op(record: Record, failure: Failure) -> Failure:
     return place(failure, named[0].id)
 
 
-def _cpu_op_called(record: Record, names: list[str]) -> int | None:
+def _first_not_delegated(record: Record, names: list[str]) -> int | None:
+    """The id of the first non-delegated op that calls one of these operators."""
     delegated = {op_id for partition in record.partitions for op_id in partition.op_ids}
     prefixes = tuple(f"{name.replace('::', '.')}." for name in names)
     matches = (op.id for op in record.ops if f"{op.op}.".startswith(prefixes))

@@ -1,35 +1,67 @@
-"""Divides the `.pte` and each `.ptd` into parts that add up to the file's size."""
+"""Divides a `.pte` and its `.ptd` files into parts that add up to each file's size.
+
+`divide` serves both a program that was just emitted and a bare file. Each gives it a `Storage`,
+which says where the bytes are, and the names and readers that it knows for the weights.
+"""
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any, NamedTuple
 
 from executorch.exir import schema
 
-from explorer.capture.data_files import write_program
-from explorer.capture.observation import Artefacts
+from explorer.capture import program_files
+from explorer.capture.data_files import ptd_name
 from explorer.fx import marks
 from explorer.record.program import PTE, FilePart, Instruction
 
-# The model's names for each constant buffer, with the ops that read each name.
-Stored = dict[tuple[str, int | str], list[tuple[str, tuple[int, ...]]]]
+# "constant" or "mutable" with a buffer's index; or "external" or "named" with a key of named data.
+StoredKey = tuple[str, int | str]
+# A name that some stored bytes go by, and the ops that read them under that name.
+Use = tuple[str, tuple[int, ...]]
+Uses = Mapping[StoredKey, Sequence[Use]]
 # A part with its bytes, or with anything of their length that compares as they do.
-Piece = tuple[FilePart, Any]
+_Piece = tuple[FilePart, Sized]
+
 # Equal small tensors (a scale, a row of zeros) are chance, not a weight stored twice.
 _SMALLEST_DUPLICATE = 1024
 
 
-def stored_key(tensor: Any) -> tuple[str, int | str]:
+class NamedData(NamedTuple):
+    """Buffers that a file holds by key. `keys` gives the index in `buffers` of each key's data."""
+
+    file: str
+    keys: Mapping[str, int]
+    buffers: Sequence[Sized]
+
+
+@dataclasses.dataclass(frozen=True)
+class Storage:
+    """Where a program's bytes are, in memory or on disk. It refers to them and copies none.
+
+    Attributes:
+        program: Upstream's `Program`.
+        file_sizes: By file name, with the `.pte` first.
+        table_bytes: The size of the flatbuffer, less any blobs and weights inside it.
+        constants: The constants and the mutable buffers' initial values in the `.pte`.
+        blob: Gives the blob of one of `program`'s delegates.
+    """
+
+    program: Any
+    file_sizes: Mapping[str, int]
+    table_bytes: int
+    constants: Mapping[StoredKey, Sized]
+    blob: Callable[[Any], Sized]
+    named_data: Sequence[NamedData]
+
+
+def stored_key(tensor: Any) -> StoredKey:
+    """The key under which a serialised tensor's data is stored."""
     extra = tensor.extra_tensor_info
     if extra and extra.location == schema.TensorDataLocation.EXTERNAL:
         return "external", extra.fully_qualified_name
     return "mutable" if tensor.allocation_info else "constant", tensor.data_buffer_idx
-
-
-def ptd_name(tag: str) -> str:
-    return tag if tag.endswith(".ptd") else f"{tag}.ptd"
 
 
 def entries_by_file(store: Any) -> dict[str, Any]:
@@ -38,109 +70,112 @@ def entries_by_file(store: Any) -> dict[str, Any]:
     return {PTE: store.pte_data, **external}
 
 
-def write_files(manager: Any, pte: Path) -> list[Path]:
-    """Write the program, with each `.ptd` beside it. Returns those."""
-    data = {ptd_name(tag): cord.write_to_file for tag, cord in manager._tensor_data.items()}
-    return write_program(pte, manager.write_to_file, data)
+def emitted_storage(manager: Any, config: Any) -> Storage:
+    """The storage of an `ExecutorchProgramManager`. `config` is what `to_executorch` was given."""
+    output, pte = manager._emitter_output, manager._pte_data
+    program = output.program
+    table_bytes, _ = program_files.flatbuffer_span(pte._buffers[0], len(pte))
+    if not getattr(config, "extract_delegate_segments", True):
+        table_bytes -= program_files.inline_blob_bytes(program)
+    ptd_sizes = {ptd_name(tag): len(cord) for tag, cord in manager._tensor_data.items()}
+    by_kind = {"constant": program.constant_buffer, "mutable": output.mutable_data or ()}
+    return Storage(
+        program=program,
+        file_sizes={PTE: len(pte), **ptd_sizes},
+        table_bytes=table_bytes,
+        constants={
+            (kind, index): buffer.storage
+            for kind, buffers in by_kind.items()
+            for index, buffer in enumerate(buffers)
+        },
+        blob=lambda delegate: program.backend_delegate_data[delegate.processed.index].data,
+        named_data=list(_emitted_named_data(manager._named_data, output)),
+    )
+
+
+def _emitted_named_data(store: Any, output: Any) -> Iterator[NamedData]:
+    """The backends' named data, and then the emitter's external constants."""
+    entries = entries_by_file(store) if store else {}
+    for file, own in entries.items():
+        yield NamedData(file, {key: each.buffer_index for key, each in own.items()}, store.buffers)
+    buffers = output.external_constant_buffer
+    for tag, indices in output.external_constant_map.items():
+        file = ptd_name(tag)
+        # Within one `.ptd`, upstream stores equal bytes once.
+        held = [store.buffers[each.buffer_index] for each in entries.get(file, {}).values()]
+        keys = {key: index for key, index in indices.items() if buffers[index] not in held}
+        yield NamedData(file, keys, buffers)
 
 
 def divide(
-    artefacts: Artefacts, config: Any, stored: Stored, instructions: tuple[Instruction, ...]
+    storage: Storage, uses: Uses, instructions: Iterable[Instruction], *, by_file: bool = False
 ) -> tuple[FilePart, ...]:
-    """The parts of the emitted files. `config` is what `to_executorch` was given."""
-    from executorch.exir._serialize._program import _get_extended_header
-
-    manager = artefacts.emitted
-    blobs = list(_delegate_blobs(manager, instructions))
-    pieces = [*_constants(manager, stored), *blobs, *_named_data(artefacts, stored)]
-
-    def rest(file: str, size: int) -> int:
-        return size - sum(part.bytes for part, _ in pieces if part.file == file)
-
-    size = len(manager._pte_data)
-    header = _get_extended_header(manager._pte_data._buffers[0])
-    program = header.program_size if header else rest(PTE, size)
-    if header and not getattr(config, "extract_delegate_segments", True):
-        program -= sum(part.bytes for part, _ in blobs)
-    pieces.insert(0, (FilePart(PTE, "program", ("instructions and tables",), program), None))
-    pieces.append((FilePart(PTE, "padding", ("alignment",), rest(PTE, size)), None))
-    for tag, data in manager._tensor_data.items():
-        file = ptd_name(tag)
-        padding = FilePart(file, "padding", ("index and alignment",), rest(file, len(data)))
-        pieces.append((padding, None))
-    return tuple(with_duplicates([piece for piece in pieces if piece[0].bytes]))
+    """The parts of a program's files, in order of kind; or with `by_file`, file by file."""
+    constants = storage.constants.items()
+    pieces = [
+        (FilePart(PTE, "program", ("instructions and tables",), storage.table_bytes), b""),
+        *(_piece(PTE, "constants", uses.get(key, ()), data) for key, data in constants),
+        *_blobs(storage, instructions),
+        *(piece for named in storage.named_data for piece in _named_pieces(named, uses)),
+    ]
+    for file, size in storage.file_sizes.items():
+        rest = size - sum(part.bytes for part, _ in pieces if part.file == file)
+        name = "alignment" if file == PTE else "index and alignment"
+        pieces.append((FilePart(file, "padding", (name,), rest), b""))
+    if by_file:
+        files = list(storage.file_sizes)
+        pieces.sort(key=lambda piece: files.index(piece[0].file))
+    return tuple(_with_duplicates([piece for piece in pieces if piece[0].bytes]))
 
 
-def piece_of(file: str, section: str, uses: list[tuple[str, tuple[int, ...]]], data: Any) -> Piece:
+def _piece(file: str, section: str, uses: Sequence[Use], data: Sized) -> _Piece:
     names = tuple(dict.fromkeys(name for name, _ in uses)) or ("unnamed",)
     op_ids = marks.unique(op_id for _, ids in uses for op_id in ids)
     return FilePart(file, section, names, len(data), op_ids), data
 
 
-def _constants(manager: Any, stored: Stored) -> Iterator[Piece]:
-    output = manager._emitter_output
-    for kind, buffers in (
-        ("constant", output.program.constant_buffer),
-        ("mutable", output.mutable_data),
-    ):
-        for index, buffer in enumerate(buffers or ()):
-            yield piece_of(PTE, "constants", stored.get((kind, index), []), buffer.storage)
-
-
-def _delegate_blobs(manager: Any, instructions: tuple[Instruction, ...]) -> Iterator[Piece]:
-    program = manager.executorch_program
-    plans = {plan.name: plan for plan in program.execution_plan}
-    uses = defaultdict(list)
-    for row in instructions:
+def _blobs(storage: Storage, instructions: Iterable[Instruction]) -> Iterator[_Piece]:
+    """A piece for each delegate blob. Delegates with equal bytes share one."""
+    plans = {plan.name: plan for plan in storage.program.execution_plan}
+    uses, delegates = defaultdict(list), {}
+    for row in (each for each in instructions if each.kind == "delegate"):
         plan = plans[row.method]
-        call = plan.chains[0].instructions[row.index].instr_args
-        if isinstance(call, schema.DelegateCall):
-            blob = plan.delegates[call.delegate_index].processed.index
-            uses[blob].append((row.partition or row.name, row.op_ids))
-    for index, blob in enumerate(program.backend_delegate_data):
-        yield piece_of(PTE, "delegate blobs", uses[index], blob.data)
+        delegate = plan.delegates[plan.chains[0].instructions[row.index].instr_args.delegate_index]
+        place = (delegate.processed.location, delegate.processed.index)
+        uses[place].append((row.partition or row.name, row.op_ids))
+        delegates[place] = delegate
+    for place, delegate in delegates.items():
+        yield _piece(PTE, "delegate blobs", uses[place], storage.blob(delegate))
 
 
-def _named_data(artefacts: Artefacts, stored: Stored) -> Iterator[Piece]:
-    named, output = artefacts.emitted._named_data, artefacts.emitted._emitter_output
-    files: dict[str, dict[int, list[tuple[str, tuple[int, ...]]]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    entries = entries_by_file(named) if named else {}
-    for file, keys in entries.items():
-        for key, entry in keys.items():
-            files[file][entry.buffer_index].append(artefacts.weight_origins.get(key, (key, ())))
-    held = defaultdict(list)
-    for file, buffers in files.items():
-        for index, uses in buffers.items():
-            held[file].append(named.buffers[index])
-            yield piece_of(file, "named data", uses, named.buffers[index])
-    for tag, indices in output.external_constant_map.items():
-        by_buffer: dict[int, list[tuple[str, tuple[int, ...]]]] = defaultdict(list)
-        for name, index in indices.items():
-            by_buffer[index] += stored.get(("external", name), [(name, ())])
-        for index, uses in by_buffer.items():
-            data = output.external_constant_buffer[index]
-            # Within one `.ptd`, upstream stores equal bytes once.
-            if data not in held[ptd_name(tag)]:
-                yield piece_of(ptd_name(tag), "constants", uses, data)
+def _named_pieces(named: NamedData, uses: Uses) -> Iterator[_Piece]:
+    """A piece for each buffer. Keys with equal bytes share one."""
+    by_buffer = defaultdict(list)
+    for key, index in named.keys.items():
+        by_buffer[index].append(key)
+    for index, keys in by_buffer.items():
+        section = "constants" if all(("external", key) in uses for key in keys) else "named data"
+        known = [
+            use
+            for key in keys
+            for use in uses.get(("named", key)) or uses.get(("external", key)) or [(key, ())]
+        ]
+        yield _piece(named.file, section, known, named.buffers[index])
 
 
-def with_duplicates(pieces: list[Piece]) -> list[FilePart]:
-    """Mark a part that holds the same bytes as an earlier one, or the same weight rearranged."""
+def _with_duplicates(pieces: list[_Piece]) -> Iterator[FilePart]:
+    """The parts, each marked if an earlier one has the same bytes or the same weight rearranged."""
     originals: dict[int, list[int]] = defaultdict(list)
-    parts = []
     for at, (part, data) in enumerate(pieces):
         same_as = None
         if part.bytes >= _SMALLEST_DUPLICATE and part.section in ("constants", "named data"):
             alike = (each for each in originals[part.bytes] if _repeats((part, data), pieces[each]))
             if (same_as := next(alike, None)) is None:
                 originals[part.bytes].append(at)
-        parts.append(dataclasses.replace(part, same_as=same_as))
-    return parts
+        yield dataclasses.replace(part, same_as=same_as)
 
 
-def _repeats(piece: Piece, earlier: Piece) -> bool:
+def _repeats(piece: _Piece, earlier: _Piece) -> bool:
     (part, data), (first, first_data) = piece, earlier
     same_weight = first.section != part.section and not set(first.names).isdisjoint(part.names)
     return same_weight or first_data == data

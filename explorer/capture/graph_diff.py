@@ -33,12 +33,14 @@ _serials = itertools.count()
 
 
 def tracker_serial(module: GraphModule) -> int | None:
-    """Which tracker is following this graph."""
+    """The serial number of the `GraphTracker` that follows this graph, if one does."""
     stamps = (node.meta.get(STAMP) for node in module.graph.nodes)
     return max((stamp[0] for stamp in stamps if stamp), default=None)
 
 
 class GraphTracker:
+    """Builds one graph's pass history, as the difference that each pass made to it."""
+
     def __init__(self, stage: str, method: str, partition: str | None, module: GraphModule) -> None:
         self.serial = next(_serials)
         self.stage, self.method, self.partition = stage, method, partition
@@ -52,9 +54,11 @@ class GraphTracker:
 
     @property
     def passes_run(self) -> int:
+        """How many passes have finished on the graph."""
         return sum(run.status == "ok" for run in self._passes)
 
     def history(self) -> PassHistory:
+        """The graph at the start, and every pass run on it so far."""
         return PassHistory(
             self.stage,
             self.method,
@@ -65,12 +69,13 @@ class GraphTracker:
         )
 
     def catch_up(self, module: GraphModule) -> None:
-        """Account for whatever changed the graph since the last pass."""
+        """Record any change to the graph since the last pass, as a run named "between passes"."""
         run = self._diff(PassRun("between passes", "between", 0.0), module)
         if run.added or run.removed or run.changed or run.order:
             self._passes.append(run)
 
     def add(self, run: PassRun, module: GraphModule | None) -> None:
+        """Append a pass run with its changes. `module` is None if it failed or was skipped."""
         self._passes.append(run if module is None else self._diff(run, module))
 
     def _diff(self, run: PassRun, module: GraphModule) -> PassRun:
@@ -166,7 +171,7 @@ class GraphTracker:
     def _share_with_helpers(
         self, before: dict[str, Seen], after: dict[str, Seen], absorbing: set[str | None]
     ) -> None:
-        """New nodes that only feed a new replacement are pieces of the same replacement."""
+        """Give a new replacement's op ids to the new nodes that feed it and have none."""
         frontier = [key for key in absorbing if key and key not in before]
         while frontier:
             replacement = after[frontier.pop()]
@@ -192,7 +197,7 @@ def _target(node: Node) -> str:
 
 
 def _fixed_role(node: Node) -> str | None:
-    """Retracing rebuilds these nodes' metadata, but there is no doubt which is which."""
+    """A key for an output or `get_attr` node, whose stamp does not survive retracing."""
     if node.op == "output":
         return "%output"
     return f"%{node.op} {node.target}" if node.op == "get_attr" else None

@@ -86,11 +86,11 @@ class UpstreamCall:
         return self.args[0]
 
     def arguments(self) -> dict[str, Any]:
-        """All that was passed, by name."""
+        """The arguments that were passed, by parameter name."""
         return dict(self._parameters.signature.bind(*self.args, **self.kwargs).arguments)
 
     def __call__(self, **replacements: Any) -> Any:
-        """`replacements` are other values for parameters that the target names."""
+        """Run upstream's function. `replacements` override parameters that the target names."""
         args, kwargs = self._parameters.replaced(self.args, self.kwargs, replacements)
         return self.instead(lambda: self.function(*args, **kwargs))
 
@@ -105,7 +105,7 @@ class UpstreamCall:
 
 
 class Hooks(contextlib.ExitStack):
-    """Hooks that end together. What they miss is noted in `record`, as a gap in `stage`."""
+    """A set of hooks that are removed together. Their faults are gaps in `record`'s `stage`."""
 
     def __init__(self, record: Record | None = None, stage: str = "") -> None:
         super().__init__()
@@ -122,7 +122,15 @@ class Hooks(contextlib.ExitStack):
             else:
                 self._wrap_attribute(target, hook, target.owner() if on is None else on)
         except (ImportError, AttributeError):
-            self.note_gap(Gap(self.stage, _what(target), "this version does not have it."))
+            self.note_gap(
+                Gap(self.stage, _what(target), "the installed version lacks that function.")
+            )
+
+    def check(self, target: Target, what: str) -> bool:
+        """Whether a target is as assumed, locals included. If not, `what` is noted as a gap."""
+        if problem := target.problem():
+            self.note_gap(Gap(self.stage, what, f"{problem}."))
+        return problem is None
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         """Give an attribute another value until the block ends."""
@@ -134,6 +142,7 @@ class Hooks(contextlib.ExitStack):
             self.callback(setattr, owner, name, own)
 
     def note_gap(self, gap: Gap) -> None:
+        """Add a gap to the record, if there is a record."""
         if self.record is not None:
             self.record.note_gap(gap)
 
@@ -189,6 +198,7 @@ def _what(target: Target) -> str:
 
 
 def gap_from(stage: str, what: str, error: BaseException) -> Gap:
+    """A gap for an exception in the explorer's own code, with its traceback."""
     detail = f"{type(error).__name__}: {error}"
     return Gap(stage, what, detail, "".join(traceback.format_exception(error)))
 

@@ -1,4 +1,4 @@
-"""Which ATen ops each partitioner asked to keep whole.
+"""Records which ATen ops each partitioner asked to keep whole, that is, not to decompose.
 
 Watches a partitioner's `ops_to_not_decompose` and the filter that it returns. The answers are
 kept, so that another partitioner can be asked the same questions without decomposing again.
@@ -22,11 +22,11 @@ from explorer.record.run import Record
 
 @dataclass
 class Request:
-    """One answer of `ops_to_not_decompose`.
+    """What one call of a partitioner's `ops_to_not_decompose` returned.
 
     Attributes:
         turn: The partitioner's place in its list.
-        verdicts: Each node that its filter was asked about, with that node's op and the answer.
+        verdicts: Each node that the returned filter was asked about, with its op and the answer.
     """
 
     turn: int
@@ -46,6 +46,8 @@ class KeepRecorder:
         self._declined: dict[tuple[str, int], str] = {}
 
     def watch(self, hooks: Hooks, listener: Listener, turn: int) -> None:
+        """Hook one partitioner's `ops_to_not_decompose`. `turn` is its place in its list."""
+
         def ask(call: UpstreamCall, program: ExportedProgram) -> Any:
             ops, keep = call()
             request = Request(turn, program, frozenset(ops), keep is not None)
@@ -66,6 +68,7 @@ class KeepRecorder:
         hooks.wrap(targets.OPS_TO_KEEP, ask, on=listener.partitioner)
 
     def record_answers(self) -> None:
+        """Note on each ATen call in the record who kept it whole, or why it was not kept."""
         askers = {**self._asked, "preserve_ops": set(map(nodes.op_name, self._preserved))}
         calls = []
         for call in self.record.aten:
@@ -78,14 +81,14 @@ class KeepRecorder:
     def _why_not_kept(self, aten_id: int, wanted: list[str], op: str) -> str | None:
         for name in wanted:
             if (words := self._declined.get((name, aten_id))) is not None:
-                declined = f"{name} keeps this op, but declined this call"
+                declined = f"{name} keeps this op from being decomposed, but declined this call"
                 return f"{declined}: “{words}”" if words else declined
         others = [name for name, ops in self._asked.items() if op not in ops]
         return f"{wanted[0]} asked to keep it, but {others[0]} did not" if others else None
 
 
 def would_decompose_alike(requests: Iterable[Request], partitioner: Any) -> bool:
-    """Whether this partitioner gives the same answers that were given in `requests`."""
+    """Whether this partitioner keeps the same ops whole as the one that made `requests`."""
     transform = type(partitioner).transform_for_pre_decomposition
     if transform is not Partitioner.transform_for_pre_decomposition:
         return False

@@ -1,4 +1,4 @@
-"""Which lowering each edge program belongs to.
+"""Tracks which lowering each edge program belongs to, across a script's calls.
 
 Every call on a manager returns a new one, and a script may use any of them again, copy one, or
 take its programs out. So each edge graph gets a token in its metadata, which copies keep. A call on
@@ -24,8 +24,8 @@ class State:
     """A lowering between two of the script's calls.
 
     Attributes:
-        as_it_stood: A fork of the observation, made then.
-        tokens: By method.
+        as_it_stood: A fork of the observation, made at that moment.
+        tokens: The token of each method's edge graph.
         unnumbered: Its edge programs, if their ops had no ids yet.
         blob: The bytes of the delegate that its whole program became, if it did.
     """
@@ -39,10 +39,10 @@ class State:
 
 @dataclass
 class _Lineage:
-    """One lowering.
+    """The progress of one lowering.
 
     Attributes:
-        newest: None during a call, and once it has been emitted or has failed.
+        newest: Its latest state. None during a call, and once it has been emitted or has failed.
         rounds_when_left: Set when the script went back to an earlier state: how many rounds of
             tagging the lowering had in that state.
     """
@@ -51,7 +51,7 @@ class _Lineage:
     rounds_when_left: int | None = None
 
 
-def token_of(program: Any) -> int | None:
+def _token_of(program: Any) -> int | None:
     token: int | None = program.graph_module.meta.get(_TOKEN)
     return token
 
@@ -82,6 +82,7 @@ class Lineages:
         self._add(State(observation, observation.fork(), tokens, unnumbered))
 
     def delegated_whole(self, observation: Observation, method: str, blob: bytes) -> None:
+        """Note that a method's whole program became the delegate with these bytes."""
         self._add(State(observation, observation.fork(), {method: next(_tokens)}, None, blob))
 
     def _add(self, state: State) -> None:
@@ -89,25 +90,27 @@ class Lineages:
         self._lineages[state.observation].newest = state
 
     def state_of(self, programs: Programs, *, whole: bool) -> State | None:
-        """The last state to hold these programs; if `whole`, to hold no others."""
-        tokens = {name: token_of(program) for name, program in programs.items()}
+        """The latest state that holds these programs; with `whole`, one that holds no others."""
+        tokens = {name: _token_of(program) for name, program in programs.items()}
         if whole:
             return self._last(lambda state: state.tokens == tokens)
         return self._last(lambda state: tokens.items() <= state.tokens.items())
 
     def method_of(self, program: Any) -> str | None:
-        token = token_of(program)
+        """The name of the method that this edge program is, if it has been seen."""
+        token = _token_of(program)
         names = (name for s in self._states for name, each in s.tokens.items() if each == token)
         return next(names, None)
 
     def state_with_blob(self, blob: bytes) -> State | None:
+        """The latest state in which a whole program became the delegate with these bytes."""
         return self._last(lambda state: state.blob == blob)
 
     def _last(self, fits: Callable[[State], bool]) -> State | None:
         return next(filter(fits, reversed(self._states)), None)
 
     def resume(self, state: State) -> Observation:
-        """The lowering that a call in this state belongs to."""
+        """The lowering that a call on this state continues: its own, or a fork if it moved on."""
         lineage = self._lineages[state.observation]
         if lineage.newest is state:
             lineage.newest = None
@@ -117,7 +120,7 @@ class Lineages:
         return fork
 
     def unnumbered(self) -> list[tuple[Observation, Edge]]:
-        """Each lowering that stopped at the edge dialect. All graphs are then let go."""
+        """Each lowering that stopped at the edge dialect, with its programs. Forgets all states."""
         newest = [line.newest for line in self._lineages.values() if line.newest]
         self._states.clear()
         for lineage in self._lineages.values():
@@ -125,7 +128,7 @@ class Lineages:
         return [(state.observation, state.unnumbered) for state in newest if state.unnumbered]
 
     def worth_reporting(self) -> list[Observation]:
-        """In order, without a backend's traced patterns and `transform` results never used."""
+        """The lowerings in order, without pattern traces or unused `transform` results."""
         return [each for each, line in self._lineages.items() if not _is_dead_end(each, line)]
 
 

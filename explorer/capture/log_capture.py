@@ -21,22 +21,26 @@ MAX_LINE_LENGTH = 2000
 
 
 class Log:
+    """A run's captured output, cut to a limited number and length of lines."""
+
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._dropped = 0
 
     def add(self, text: str) -> None:
+        """Append a message, or only count it once the log is full."""
         if len(self._lines) < MAX_LINES:
             self._lines.append(text.rstrip()[:MAX_LINE_LENGTH])
         else:
             self._dropped += 1
 
     def lines(self) -> tuple[str, ...]:
+        """The messages, and a last line that says how many were dropped, if any were."""
         return (*self._lines, *([f"… and {self._dropped} more"] if self._dropped else []))
 
 
 class _Diverted:
-    """The stream in all but where its text goes.
+    """A stand-in for a stream, which offers each text to `divert` before writing it.
 
     It outlives the block as a plain relay: a log handler created meanwhile keeps hold of it.
     """
@@ -116,7 +120,10 @@ def _stream_diverted(name: str, divert: Callable[[str], bool]) -> Iterator[None]
 
 @contextlib.contextmanager
 def root_logger_restored() -> Iterator[None]:
-    """Importing Vulkan's partitioner sets the root level, and `logging.info` adds a handler."""
+    """Restore the root logger's level and handlers after the block.
+
+    Importing Vulkan's partitioner sets the root level, and `logging.info` adds a handler.
+    """
     root = logging.getLogger()
     level, handlers = root.level, list(root.handlers)
     try:
@@ -127,5 +134,5 @@ def root_logger_restored() -> Iterator[None]:
 
 
 def silenced() -> contextlib.AbstractContextManager[None]:
-    """For imports and side work whose output belongs to no run."""
+    """Discard the block's logging, warnings and prints, for work that belongs to no run."""
     return logged(Log(), hide=True)

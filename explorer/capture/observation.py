@@ -12,7 +12,7 @@ from explorer.fx.programs import Programs
 
 # A stored weight's name in the model, and the ops that read it.
 WeightOrigin = tuple[str, tuple[int, ...]]
-# The names of two calls that `backend_api.to_backend` leads to, with no partitioner.
+# `SeenCall` names for the two steps of delegating a whole program, with no partitioner.
 DELEGATE_WHOLE = "to_backend on a whole program"
 WRAP_DELEGATE = "to_edge on a lowered module"
 
@@ -35,22 +35,23 @@ class Edge:
 
     @classmethod
     def in_manager(cls, manager: Any) -> "Edge":
+        """The programs and settings of an `EdgeProgramManager`."""
         return cls(dict(manager._edge_programs), manager.compile_config, manager._config_methods)
 
 
 @dataclass(frozen=True)
 class Artefacts:
-    """Frozen, so that a fork of a lowering can share it.
+    """The upstream objects that a lowering has made so far. Frozen, so that forks can share it.
 
     Attributes:
         programs: The exported programs that were lowered.
         calls: The caller's own calls, in order.
         requests: What each partitioner asked to keep whole.
-        edge: As the first partitioner received it.
+        edge: The edge programs, as the first partitioner received them.
         rounds: For each `to_backend`, the partitioner of each method.
-        weight_origins: By key in the named data store.
+        weight_origins: The weight behind each key of the named data store.
         quantized_by: How a watched script quantised the programs, if that was seen.
-        delegated: As `to_executorch` received them, if they hold delegates.
+        delegated: The programs as `to_executorch` received them, if they hold delegates.
         emitted: The `ExecutorchProgramManager`.
     """
 
@@ -66,7 +67,7 @@ class Artefacts:
 
     @property
     def observed_edge(self) -> Edge:
-        """`edge`, for work that cannot go on without it."""
+        """The edge programs, for work that needs them. Raises if they were not observed."""
         if self.edge is None:
             raise RuntimeError("the edge graph was not observed")
         return self.edge
@@ -77,25 +78,25 @@ class Stop(BaseException):
 
 
 class Driver:
-    """Whoever runs the lowering, told of each point at which it could end.
+    """The owner of a lowering, which is called back at each point where the lowering could end.
 
-    This one is a user's own script, which is never stopped or silenced. The pipeline's raises
-    `Stop`.
+    This base class stands for a user's own script, which is never stopped or silenced. The
+    pipeline's subclass raises `Stop`.
     """
 
     hides_output = False
 
     def exported(self, observation: "Observation") -> None:
-        """A script has handed its exported programs to ExecuTorch."""
+        """Called when a script has handed its exported programs to ExecuTorch."""
 
     def decomposed(self, observation: "Observation") -> None:
-        """The edge ops have their ids, and no partitioner has tagged them."""
+        """Called when the edge ops have their ids, before any partitioner tags them."""
 
     def tagged(self, observation: "Observation") -> None:
-        """A round of tagging has ended, and its backends are next."""
+        """Called when a round of tagging has ended, before its backends' `preprocess`."""
 
     def emitted(self, observation: "Observation") -> None:
-        """The program has been made."""
+        """Called when `to_executorch` has made the program."""
 
     def last_stage(self, observation: "Observation") -> str | None:
         """The stage after which the present round's backends may stop; None if they may not."""
@@ -112,10 +113,11 @@ class Observation:
         self.artefacts = Artefacts()
 
     def keep(self, **artefacts: Any) -> None:
+        """Set fields of `artefacts`."""
         self.artefacts = dataclasses.replace(self.artefacts, **artefacts)
 
     def fork(self) -> "Observation":
-        """A copy that can go another way from here."""
+        """An independent copy of the observation, from which another lowering can continue."""
         duplicate = Observation(self.stages.for_copy(self.record.copy()), self.driver)
         duplicate.artefacts = self.artefacts
         return duplicate

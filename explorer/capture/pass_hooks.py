@@ -1,4 +1,4 @@
-"""Catches each pass that is about to run, in whatever shape it comes.
+"""Intercepts each pass that is about to run, whether it is a pass object or a function.
 
 Watches `__call__` of every `PassBase` and `ExportedProgramPassBase`, `MemoryPlanningPass.run`, and
 plain functions handed to a pass manager or named `*_pass` in a pipeline's module. It assumes that
@@ -24,9 +24,9 @@ class PassCall:
     """A pass that is about to run.
 
     Attributes:
-        given: Its graph or program.
-        apply: Runs it.
-        unchanged: What it would return if it did nothing.
+        given: The graph or program that the pass was given.
+        apply: Runs the pass.
+        unchanged: What the pass would return if it did nothing.
     """
 
     the_pass: Any
@@ -45,14 +45,16 @@ class PassCall:
 
     @property
     def name(self) -> str:
+        """The name of the pass's class or function."""
         return str(self.defined.__name__)
 
 
-# Takes a pass's place. It returns what the pass would.
+# Called in place of a pass, and returns what the pass would.
 OnPass = Callable[[PassCall], Any]
 
 
 def catch_passes(hooks: Hooks, on_pass: OnPass) -> None:
+    """Route every pass object, and every function given to a pass manager, through `on_pass`."""
     from executorch.exir.pass_base import ExportedProgramPassResult
 
     def on_graph(call: UpstreamCall, graph: Any) -> Any:
@@ -87,6 +89,8 @@ def catch_passes(hooks: Hooks, on_pass: OnPass) -> None:
 
 
 def catch_functions(hooks: Hooks, module: ModuleType, on_pass: OnPass) -> None:
+    """Route a module's functions that are named `*_pass` through `on_pass`."""
+
     def function(call: UpstreamCall) -> Any:
         given = next(iter(call.args), None)
         return on_pass(PassCall(call.function, given, call, given))
@@ -97,5 +101,6 @@ def catch_functions(hooks: Hooks, module: ModuleType, on_pass: OnPass) -> None:
 
 
 def _defining_call(base: type) -> set[type]:
+    """The classes at or below `base` that define their own `__call__`."""
     below = set().union(*map(_defining_call, type.__subclasses__(base)))
     return below | {base} if "__call__" in vars(base) else below

@@ -29,23 +29,26 @@ class PassRecorder:
         self._busy = False
 
     def install(self, hooks: Hooks) -> None:
+        """Hook every pass until `hooks` closes, and then put the histories in the record."""
         hooks.callback(self.flush)
         replacements.watch_replacements(hooks)
         pass_hooks.catch_passes(hooks, self.run)
 
     def follow(self, stage: str, method: str, partition: str | None, graph: GraphModule) -> None:
+        """Start a pass history for the graph of a method or of a partition."""
         with observing(self.record, stage, "The pass history"):
             tracker = GraphTracker(stage, method, partition, graph)
             self._trackers[tracker.serial] = tracker
 
     def flush(self) -> None:
-        """Move what has been followed into the record."""
+        """Move the histories into the record, and stop following their graphs."""
         histories = (tracker.history() for tracker in self._trackers.values())
         self.record.histories += tuple(h for h in histories if h.passes or h.partition)
         self._trackers.clear()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
+        """Leave the passes that run in the block out of the histories."""
         busy, self._busy = self._busy, True
         try:
             yield
@@ -93,7 +96,7 @@ class PassRecorder:
         return result
 
     def _describe(self, call: PassCall) -> str:
-        """Keep the pass's doc and place in the record. Returns the name that they are under."""
+        """Store the pass's docstring and location in `record.pass_info`. Returns their key."""
         defined = call.defined
         definition = f"{defined.__module__}.{defined.__qualname__}"
         if definition not in self.record.pass_info:

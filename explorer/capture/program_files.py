@@ -1,4 +1,4 @@
-"""Reads a `.pte` or a `.ptd`, and the serialised methods in a program."""
+"""Opens a `.pte` or a `.ptd` without loading its weights, and describes serialised methods."""
 
 import functools
 import math
@@ -21,70 +21,10 @@ from explorer.record.graph import Shape
 from explorer.record.program import Arena, InstructionKind, Method
 from explorer.util import units
 
-
-def called(plan: Any, call: Any) -> tuple[str, InstructionKind]:
-    """The name and the kind of an instruction."""
-    if isinstance(call, schema.KernelCall):
-        kernel = plan.operators[call.op_index]
-        return f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name, "kernel"
-    if isinstance(call, schema.DelegateCall):
-        return plan.delegates[call.delegate_index].id, "delegate"
-    return type(call).__name__, "other"
-
-
-def arenas(plan: Any, *, shares_state: bool) -> Iterator[Arena]:
-    devices = {
-        each.buffer_idx: f"{each.device_type.name.lower()}:{each.device_index}"
-        for each in plan.non_const_buffer_device or ()
-        if each.device_type != schema.DeviceType.CPU
-    }
-    # The first entry is a placeholder.
-    for number, size in list(enumerate(plan.non_const_buffer_sizes))[1:]:
-        shared = shares_state and number == SHARED_ARENA
-        yield Arena(plan.name, number, size, devices.get(number, "cpu"), shared)
-
-
-def method(plan: Any) -> Method:
-    def texts(ids: Iterable[int]) -> tuple[str, ...]:
-        return tuple(value_text(plan.values[each].val) for each in ids)
-
-    return Method(plan.name, texts(plan.inputs), texts(plan.outputs))
-
-
-def left_out(backends: Iterable[str], *, has_constants: bool) -> Iterator[tuple[str, str]]:
-    """What no memory plan holds, each with the reason."""
-    if has_constants:
-        yield "constants", "they are read in place from the file"
-    for backend in dict.fromkeys(backends):
-        yield f"{backend}'s tensors and packed weights", "a delegate allocates its own memory"
-    yield "kernel scratch space", "it comes from the runtime's temporary allocator"
-
-
-def dtype_of(tensor: Any) -> str:
-    return nodes.dtype_name(get_scalar_type(tensor.scalar_type))
-
-
-def shape_of(tensor: Any) -> Shape:
-    """The file does not say which axes of a dynamic tensor vary."""
-    is_static = tensor.shape_dynamism == schema.TensorShapeDynamism.STATIC
-    return tuple(int(size) if is_static else f"≤{size}" for size in tensor.sizes)
-
-
-def byte_count(tensor: Any) -> int:
-    return int(math.prod(tensor.sizes) * get_scalar_type(tensor.scalar_type).itemsize)
-
-
-def value_text(value: Any) -> str:
-    if isinstance(value, schema.Tensor):
-        return units.tensor(dtype_of(value), shape_of(value))
-    if isinstance(value, schema.Int | schema.Double | schema.Bool | schema.String):
-        return repr(next(iter(vars(value).values())))
-    return "None" if isinstance(value, schema.Null) else type(value).__name__
-
-
 _HEAD, _SAMPLE, _CHUNK = 64, 256, 2**20
 _PROGRAM, _DATA = b"ET12", b"FT01"
-_OTHER_KINDS = {
+# By the first two bytes of a flatbuffer's file identifier.
+_FILE_KINDS = {
     b"ET": "a program, a .pte",
     b"FT": "a file of weights, a .ptd",
     b"BP": "a bundled program, which holds a .pte and its test inputs",
@@ -94,7 +34,7 @@ _OTHER_KINDS = {
 
 @dataclass(frozen=True, eq=False)
 class Extent:
-    """Some bytes of a file, which compare as bytes do and are read only as far as that needs."""
+    """A range of a file's bytes. It compares by content, and reads only as much as that needs."""
 
     path: Path
     offset: int
@@ -117,6 +57,7 @@ class Extent:
         return self.read(0, _SAMPLE)
 
     def read(self, start: int, length: int) -> bytes:
+        """Up to `length` bytes, from `start` within the range."""
         with self.path.open("rb") as file:
             file.seek(self.offset + start)
             return file.read(max(0, min(length, self.size - start)))
@@ -124,7 +65,7 @@ class Extent:
 
 @dataclass(frozen=True)
 class DataFile:
-    """A file's segments, and the one that each key of its named data is in."""
+    """An opened `.ptd`: its segments, and the segment that holds each key of its named data."""
 
     path: Path
     size: int
@@ -134,12 +75,13 @@ class DataFile:
 
 @dataclass(frozen=True)
 class ProgramFile(DataFile):
-    """`program` is upstream's `Program`, which takes the first `program_size` bytes."""
+    """An opened `.pte`. `program` is upstream's `Program`, from the first `program_size` bytes."""
 
     program: Any
     program_size: int
 
     def blob(self, delegate: Any) -> Extent | bytes:
+        """A delegate's blob: a segment of the file, or bytes if it is inside the flatbuffer."""
         at: int = delegate.processed.index
         if delegate.processed.location == schema.DataLocation.SEGMENT:
             return self.segments[at]
@@ -147,9 +89,9 @@ class ProgramFile(DataFile):
 
 
 def open_program(path: Path) -> ProgramFile:
+    """Read a `.pte`'s flatbuffer. Raises if the file is missing, damaged or of another format."""
     whole = _identified(path, _PROGRAM)
-    header = _get_extended_header(whole.read(0, _HEAD))
-    size, base = (header.program_size, header.segment_base_offset) if header else (whole.size, 0)
+    size, base = flatbuffer_span(whole.read(0, _HEAD), whole.size)
     _check_length(whole, size)
     try:
         program = _flatbuffer_to_program(whole.read(0, size))
@@ -161,6 +103,7 @@ def open_program(path: Path) -> ProgramFile:
 
 
 def open_data(path: Path) -> DataFile:
+    """Read a `.ptd`'s index. Raises if the file is missing, damaged or of another format."""
     whole = _identified(path, _DATA)
     header = flat_tensor.FlatTensorHeader.from_bytes(whole.read(8, _HEAD))
     size = header.flatbuffer_offset + header.flatbuffer_size
@@ -175,6 +118,7 @@ def open_data(path: Path) -> DataFile:
 
 
 def damaged(path: Path, error: Exception) -> WrongValue:
+    """The error to raise for a file whose contents could not be parsed."""
     return WrongValue(
         f"{path.name} is cut short or damaged, or holds something that this ExecuTorch does not "
         f"know ({type(error).__name__}: {error})"
@@ -182,6 +126,7 @@ def damaged(path: Path, error: Exception) -> WrongValue:
 
 
 def _identified(path: Path, wanted: bytes) -> Extent:
+    """The whole file, if it has the `wanted` identifier. Otherwise raises with what it is."""
     if not path.is_file():
         raise MissingFile(f"there is no file at {path}")
     whole = Extent(path, 0, path.stat().st_size)
@@ -189,7 +134,7 @@ def _identified(path: Path, wanted: bytes) -> Extent:
         head = whole.read(0, _HEAD)
     except OSError as error:
         raise WrongValue(f"{path.name} cannot be read: {error.strerror}") from None
-    found, kind = head[4:8], _OTHER_KINDS[wanted[:2]]
+    found, kind = head[4:8], _FILE_KINDS[wanted[:2]]
     if found == wanted or not head:
         _check_length(whole, _HEAD)
         return whole
@@ -199,7 +144,7 @@ def _identified(path: Path, wanted: bytes) -> Extent:
         raise WrongValue(f"{path.name} is from {age} ExecuTorch: {formats}")
     if head.startswith(b"version https://git-lfs"):
         raise WrongValue(f"{path.name} is a Git LFS pointer: run `git lfs pull`")
-    other = "a zip archive, as a .pt2 is" if head[:2] == b"PK" else _OTHER_KINDS.get(found[:2])
+    other = "a zip archive, as a .pt2 is" if head[:2] == b"PK" else _FILE_KINDS.get(found[:2])
     raise WrongValue(f"{path.name} is not {kind}" + (f": it is {other}" if other else ""))
 
 
@@ -225,3 +170,83 @@ def _segments(whole: Extent, base: int, index: Any) -> list[Extent]:
         whole, max((base + each.offset + each.size for each in segments if each.size), default=0)
     )
     return [Extent(whole.path, base + each.offset, each.size) for each in segments]
+
+
+def flatbuffer_span(head: bytes, file_size: int) -> tuple[int, int]:
+    """The size of a `.pte`'s flatbuffer and the offset of its segments, from its first bytes."""
+    header = _get_extended_header(head)
+    return (header.program_size, header.segment_base_offset) if header else (file_size, 0)
+
+
+def inline_blob_bytes(program: Any) -> int:
+    """The total size of the delegate blobs that a `Program` holds in itself."""
+    return sum(len(blob.data) for blob in program.backend_delegate_data or ())
+
+
+def called(plan: Any, call: Any) -> tuple[str, InstructionKind]:
+    """The name and the kind of an instruction."""
+    if isinstance(call, schema.KernelCall):
+        kernel = plan.operators[call.op_index]
+        return f"{kernel.name}.{kernel.overload}" if kernel.overload else kernel.name, "kernel"
+    if isinstance(call, schema.DelegateCall):
+        return plan.delegates[call.delegate_index].id, "delegate"
+    return type(call).__name__, "other"
+
+
+def arenas(plan: Any, *, shares_state: bool) -> Iterator[Arena]:
+    """The memory arenas of an execution plan. `shares_state` is `share_mutable_buffers`."""
+    devices = {
+        each.buffer_idx: f"{each.device_type.name.lower()}:{each.device_index}"
+        for each in plan.non_const_buffer_device or ()
+        if each.device_type != schema.DeviceType.CPU
+    }
+    # The first entry is a placeholder.
+    for number, size in list(enumerate(plan.non_const_buffer_sizes))[1:]:
+        shared = shares_state and number == SHARED_ARENA
+        yield Arena(plan.name, number, size, devices.get(number, "cpu"), shared)
+
+
+def method(plan: Any) -> Method:
+    """The name and the signature of an execution plan."""
+
+    def texts(ids: Iterable[int]) -> tuple[str, ...]:
+        return tuple(value_text(plan.values[each].val) for each in ids)
+
+    return Method(plan.name, texts(plan.inputs), texts(plan.outputs))
+
+
+def unplanned(backends: Iterable[str], *, has_constants: bool) -> Iterator[tuple[str, str]]:
+    """The kinds of memory that are in no memory plan, each with the reason."""
+    if has_constants:
+        yield "constants", "they are read in place from the file"
+    for backend in dict.fromkeys(backends):
+        yield f"{backend}'s tensors and packed weights", "a delegate allocates its own memory"
+    yield "kernel scratch space", "it comes from the runtime's temporary allocator"
+
+
+def dtype_of(tensor: Any) -> str:
+    """The name of a serialised tensor's dtype, such as `float32`."""
+    return nodes.dtype_name(get_scalar_type(tensor.scalar_type))
+
+
+def shape_of(tensor: Any) -> Shape:
+    """A serialised tensor's shape. Every size of a dynamic one is a bound, as in `≤32`.
+
+    The file does not say which axes vary.
+    """
+    is_static = tensor.shape_dynamism == schema.TensorShapeDynamism.STATIC
+    return tuple(int(size) if is_static else f"≤{size}" for size in tensor.sizes)
+
+
+def byte_count(tensor: Any) -> int:
+    """A serialised tensor's size in bytes, at its largest shape."""
+    return int(math.prod(tensor.sizes) * get_scalar_type(tensor.scalar_type).itemsize)
+
+
+def value_text(value: Any) -> str:
+    """A serialised value as short text: a tensor's dtype and shape, or a scalar's value."""
+    if isinstance(value, schema.Tensor):
+        return units.tensor(dtype_of(value), shape_of(value))
+    if isinstance(value, schema.Int | schema.Double | schema.Bool | schema.String):
+        return repr(next(iter(vars(value).values())))
+    return "None" if isinstance(value, schema.Null) else type(value).__name__

@@ -1,13 +1,12 @@
-"""Watches a script quantise, and keeps each model as it was in float.
+"""Watches a script quantise its models, and keeps a float copy of each to compare with.
 
-The hooks are on functions that `prepare_pt2e`, `convert_pt2e` and `quantize_` call first, since a
-script has imported those three by name.
+A script has already imported `prepare_pt2e`, `convert_pt2e` and `quantize_` by name, so the hooks
+are on functions that those three call.
 """
 
 import copy
-import itertools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,10 +15,8 @@ import torch
 from explorer.capture import callers, targets
 from explorer.capture.exporting import sharing_weights
 from explorer.capture.hooks import Hooks, UpstreamCall
-from explorer.fx.fingerprints import of_samples
+from explorer.fx.fingerprints import WeightFingerprint, of_integer_weights, of_samples
 from explorer.fx.programs import Programs
-
-_Fingerprint = tuple[tuple[int, ...], int]
 
 
 @dataclass(eq=False)
@@ -27,21 +24,21 @@ class SeenQuantization:
     """One model that a script quantised.
 
     Attributes:
-        in_float: A copy from before. None where none was wanted or could be made.
-        batches: The calls of the prepared model. None for `quantize_`, which has none.
+        in_float: A copy of the model from before. None if none was wanted or could be made.
+        batches: How often the prepared model was called. None for `quantize_`, which has none.
         samples: The digests of the data in those calls.
-        fingerprints: Of its integer weights, by which an export of it or of a copy is known.
+        fingerprints: Those of its integer weights, which identify an export of it or of a copy.
     """
 
     scheme: str
     in_float: torch.nn.Module | None
     batches: int | None = None
     samples: set[bytes] = field(default_factory=set)
-    fingerprints: set[_Fingerprint] = field(default_factory=set)
+    fingerprints: set[WeightFingerprint] = field(default_factory=set)
 
 
 class QuantizeWatcher:
-    """Without `keeps_float`, nothing is copied."""
+    """Records a script's PT2E and `quantize_` calls. Without `keeps_float`, it copies no model."""
 
     def __init__(self, *, keeps_float: bool) -> None:
         self._keeps_float = keeps_float
@@ -52,12 +49,16 @@ class QuantizeWatcher:
         self._counting = Hooks()
 
     def install(self, hooks: Hooks) -> None:
-        hooks.wrap(targets.BEGIN_PREPARE, self._begin_prepare)
-        hooks.wrap(targets.INSERT_OBSERVERS, self._insert_observers)
-        hooks.wrap(targets.CONVERT, self._convert)
-        hooks.wrap(targets.FOLD_QUANTIZED, self._fold)
-        hooks.wrap(targets.SWAP_WEIGHTS, self._swap_weights)
-        hooks.wrap(targets.SWAP_NAMED_WEIGHTS, self._swap_weights)
+        """Hook both quantisation flows until `hooks` closes. One that has changed is a gap."""
+        what = "The model from before quantisation"
+        if hooks.check(targets.PREPARE_PT2E, what) and hooks.check(targets.PREPARE_QAT_PT2E, what):
+            hooks.wrap(targets.BEGIN_PREPARE, self._begin_prepare)
+            hooks.wrap(targets.INSERT_OBSERVERS, self._insert_observers)
+            hooks.wrap(targets.CONVERT, self._convert)
+            hooks.wrap(targets.FOLD_QUANTIZED, self._fold)
+        if hooks.check(targets.QUANTIZE, what):
+            hooks.wrap(targets.SWAP_WEIGHTS, self._swap_weights)
+            hooks.wrap(targets.SWAP_NAMED_WEIGHTS, self._swap_weights)
         hooks.callback(self._counting.close)
 
     def source_of(self, programs: Programs) -> SeenQuantization | None:
@@ -66,12 +67,12 @@ class QuantizeWatcher:
         return self._source_of(stored)
 
     def _source_of(self, tensors: Iterable[Any]) -> SeenQuantization | None:
-        own = set(_fingerprints(tensors)) if self._seen else set()
+        own = set(of_integer_weights(tensors)) if self._seen else set()
         related = [each for each in reversed(self._seen) if each.fingerprints & own]
         return max(related, key=lambda each: len(each.fingerprints & own), default=None)
 
     def _begin(self, model: torch.nn.Module, scheme: str, *, may_train: bool) -> SeenQuantization:
-        """A model that is quantised in several steps keeps the float form from before the first."""
+        """Start on a model. One that is quantised in several steps keeps its first float copy."""
         if earlier := self._source_of(model.state_dict().values()):
             seen = SeenQuantization(f"{earlier.scheme}, {scheme}", earlier.in_float)
             seen.samples = set(earlier.samples)
@@ -103,7 +104,7 @@ class QuantizeWatcher:
         return call()
 
     def _convert(self, call: UpstreamCall, model: Any) -> Any:
-        """A copy of a prepared model is taken for the one that was prepared last."""
+        """Follow `convert_pt2e`. An unknown model is assumed to be a copy of the last prepared."""
         self._converting = self._by_model.pop(model, None) or next(reversed(self._seen), None)
         if not self._by_model:
             self._counting.close()
@@ -118,11 +119,11 @@ class QuantizeWatcher:
 
     def _note_weights(self, seen: SeenQuantization | None, model: torch.nn.Module) -> None:
         if seen:
-            seen.fingerprints.update(_fingerprints(model.state_dict().values()))
+            seen.fingerprints.update(of_integer_weights(model.state_dict().values()))
 
     def _swap_weights(self, call: UpstreamCall) -> Any:
         frame = callers.upstream_frames(1)[0]
-        if frame.f_code.co_name != "quantize_":
+        if frame.f_code.co_name != targets.QUANTIZE.name:
             return call()
         model, config = frame.f_locals["model"], frame.f_locals["config"]
         if model not in self._by_model:
@@ -131,13 +132,3 @@ class QuantizeWatcher:
         swapped = result if isinstance(result, torch.nn.Module) else model
         self._note_weights(self._by_model[model], swapped)
         return result
-
-
-def _fingerprints(tensors: Iterable[Any]) -> Iterator[_Fingerprint]:
-    """Integer matrices only: positions and zero points are alike in many models."""
-    for tensor in tensors:
-        if hasattr(tensor, "__tensor_flatten__"):
-            parts = itertools.islice(tensor.__tensor_flatten__()[0], 1)
-            yield from _fingerprints(getattr(tensor, name) for name in parts)
-        elif getattr(tensor, "dtype", None) in (torch.int8, torch.uint8) and tensor.dim() > 1:
-            yield tuple(tensor.shape), int(tensor.sum())

@@ -1,4 +1,4 @@
-"""Listens to a partitioner while it works, then gives a reason for each op that it left.
+"""Listens to a partitioner while it works, then gives a reason for each op that it did not take.
 
 Watches `WhyNoPartition.__call__`, `WhyNoPartitionReporter.report_reject`, the support check of
 `CapabilityBasedPartitioner`, and `check_constraints` of a config-based partitioner's configs.
@@ -28,7 +28,7 @@ _FIXED_SIZES = Suggestion(
 
 
 class Listener:
-    """Hears one partitioner's checks and reasons.
+    """Collects one partitioner's support checks and reasons, and explains its refusals.
 
     Attributes:
         words: The partitioner's own reasons, by node.
@@ -47,11 +47,13 @@ class Listener:
         self.failed_check: dict[Node, verdicts.Why] = {}
 
     def hear(self, node: Node, reason: str) -> None:
+        """Note a reason that the partitioner gave for declining a node."""
         text = " ".join(str(reason).split())
         if text and text not in self.words[node]:
             self.words[node].append(text)
 
     def install(self, hooks: Hooks) -> None:
+        """Hook the partitioner's support checks and reasons until `hooks` closes."""
         hooks.wrap(targets.WHY_NO_PARTITION, self._overhear)
         hooks.wrap(targets.REPORT_REJECT, self._overhear)
         # A config-based partitioner uses this check only to group what its configs have chosen.
@@ -73,14 +75,15 @@ class Listener:
         return verdict
 
     def suggest(self, refusal: Refusal, node: Node) -> Suggestion | None:
-        """What the user can do about this refusal, where the backend knows."""
+        """Advice or a fix for this refusal, if the backend has any."""
         return None
 
     def config_for(self, node: Node) -> Any:
+        """A config-based partitioner's config for this node's op, or None."""
         return self.configs.get(format_target_name(getattr(node.target, "__name__", "")))
 
     def explain(self, op: Op, node: Node, program: ExportedProgram) -> Refusal:
-        """Why this untagged op stayed. Called once the partitioner has returned."""
+        """Why this op was not delegated. Called once the partitioner has returned."""
         if self.accepted.get(node):
             return self.derived(op, "group", self.why_dropped(node, program))
         if node in self.accepted or self.words.get(node):
@@ -91,10 +94,12 @@ class Listener:
             return self.derived(op, "group", detail + "does not look inside branches", parent.id)
         if self.configs and not self.config_for(node):
             return self.derived(op, "no_support", f"{self.name} has no config for {op.op}")
-        detail = f"{type(self.partitioner).__name__} left it untagged, with no check or reason seen"
+        kind = type(self.partitioner).__name__
+        detail = f"{kind} did not tag it, and no support check or reason was observed"
         return Refusal(op.id, self.name, "unknown", detail=detail)
 
     def explain_declined(self, op: Op, node: Node, program: ExportedProgram) -> Refusal:
+        """Why the support check rejected this op, or what the partitioner said of it."""
         if self.words.get(node):
             return self.refusal(op, node, "other", "")
         why = self.failed_check.get(node, verdicts.Why())
@@ -106,21 +111,23 @@ class Listener:
         return Refusal(op.id, self.name, "unknown", detail=f"{said}; the cause is not established")
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:
+        """Why an op that passed the support check is still in no partition."""
         return "it passed the support check, and was dropped with its group afterwards"
 
     def derived(self, op: Op, obstacle: Obstacle, detail: str, cause: int | None = None) -> Refusal:
+        """A refusal whose reason the explorer worked out. `cause` is the id of an op to blame."""
         return Refusal(op.id, self.name, "derived", obstacle, "", detail, cause)
 
     def refusal(
         self, op: Op, node: Node, obstacle: Obstacle, detail: str, cause: int | None = None
     ) -> Refusal:
-        """In the partitioner's words where it had any, with what was established besides."""
+        """A refusal that quotes the partitioner if it gave a reason, and adds our own `detail`."""
         words = "; ".join(self.words.get(node, ()))
         kind: ReasonKind = "reported" if words else "derived"
         return Refusal(op.id, self.name, kind, obstacle, words, detail, cause)
 
     def for_argument(self, op: Op, node: Node, why: verdicts.Why, otherwise: str = "") -> Refusal:
-        """For a check on the op's arguments that was run again to see where it fails."""
+        """A refusal over the op's arguments. `why` comes from running the failed check again."""
         refusal = self.refusal(op, node, "argument", why.text or otherwise)
         dynamic = [at for at, size in enumerate(op.out_shape or ()) if isinstance(size, str)]
         if dynamic and _ABOUT_SIZES.search(refusal.reason):
@@ -145,13 +152,14 @@ class Listener:
         return f"{name}{made_from} at {op.site.describe()}", op_id
 
     def dtype_origin(self, node: Node) -> Node:
-        """The furthest node upstream along which this value already had its dtype."""
+        """The earliest node among this value's sources that already had its dtype."""
         dtype = nodes.first_output(node)[1]
         while same := [n for n in node.all_input_nodes if nodes.first_output(n)[1] == dtype]:
             node = same[0]
         return node
 
     def describe_dtype(self, node: Node, argument: Node) -> tuple[str, int | None]:
+        """Words for an argument's dtype and where that comes from, and the id of that op."""
         role = nodes.argument_names(node).get(argument, "input")
         source, cause = self.source_of(self.dtype_origin(argument))
         return f"its {role} is {nodes.first_output(argument)[1]}, from {source}", cause

@@ -37,6 +37,8 @@ Graph = Mapping[str, Seen]
 
 
 def watch_replacements(hooks: Hooks) -> None:
+    """Make `Node.replace_all_uses_with` note on the new node which nodes it replaced."""
+
     def replace(call: UpstreamCall, new: Any) -> Any:
         old = call.receiver
         stamps = [*old.meta.get(REPLACED, ()), *([old.meta[STAMP]] if STAMP in old.meta else [])]
@@ -75,7 +77,7 @@ def removals(before: Graph, after: Graph, serial: int) -> tuple[Removal, ...]:
 
 
 def _noted_replacements(after: Graph, serial: int) -> dict[str, list[str]]:
-    """By key, the nodes that replaced it last: several, if one was retraced into several."""
+    """For each replaced key, its latest replacement: several nodes, if retracing split that."""
     noted: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for key, seen in after.items():
         for (owner, replaced), moment in seen.node.meta.get(REPLACED, {}).items():

@@ -13,6 +13,8 @@ from explorer.record.run import Failure, Record, Status
 
 
 class Clock:
+    """Charges elapsed time to the innermost running stage, by calling `charge(name, seconds)`."""
+
     def __init__(self, charge: Callable[[str, float], None]) -> None:
         self._charge = charge
         self._names: list[str] = []
@@ -20,10 +22,12 @@ class Clock:
 
     @property
     def current(self) -> str | None:
+        """The name that time is being charged to, if any."""
         return self._names[-1] if self._names else None
 
     @contextlib.contextmanager
     def running(self, name: str) -> Iterator[None]:
+        """Charge the block's time to `name`, and not to any enclosing block."""
         self.settle()
         self._names.append(name)
         try:
@@ -38,6 +42,7 @@ class Clock:
         self._names[-1] = name
 
     def settle(self) -> None:
+        """Charge the time that has passed since the last charge."""
         now = time.perf_counter()
         if self._names:
             self._charge(self._names[-1], now - self._since)
@@ -49,12 +54,12 @@ Progress = Callable[[Record, str], None]
 
 
 def no_progress(record: Record, activity: str) -> None:
-    pass
+    """A `Progress` callback that shows nothing."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Position:
-    """What is under way, and so what an error is charged to."""
+    """The stage, step and partition that are under way, to which an error is attributed."""
 
     stage: str
     step: str
@@ -62,7 +67,7 @@ class Position:
 
 
 class StageReporter:
-    """Reports where a lowering is. It never changes where the lowering goes."""
+    """Writes a lowering's progress and failure to its record. It never alters the lowering."""
 
     def __init__(self, record: Record, progress: Progress = no_progress) -> None:
         self.record, self.progress = record, progress
@@ -79,16 +84,17 @@ class StageReporter:
         return duplicate
 
     def move_to(self, stage: str, step: str, partition: str | None = None) -> None:
-        """Say what an error would be charged to, without changing any status."""
+        """Set the step to which an error would be attributed, without changing any status."""
         self.position = Position(stage, step, partition)
 
     def begin(self, stage: str, step: str, partition: str | None = None) -> None:
-        """Say what is under way: it is shown as progress, and named if it fails."""
+        """Mark a stage as running. `step` is shown as progress, and is named if it fails."""
         self.move_to(stage, step, partition)
         self._set(stage, "running", step)
         self.progress(self.record, step)
 
     def end(self, stage: str, detail: str, status: Status = "ok") -> None:
+        """Give a stage its final status and detail, unless it has already failed."""
         self._set(stage, status, detail)
         self.progress(self.record, "")
 
@@ -98,6 +104,7 @@ class StageReporter:
         self.clock.settle()
 
     def close_running(self, status: Status, detail: str) -> None:
+        """Give every stage that is still running this status and detail."""
         for stage in self.record.stages_that_are("running"):
             self.record.set_stage(stage.stage, status, detail)
 
@@ -108,7 +115,7 @@ class StageReporter:
 
     @contextlib.contextmanager
     def working(self, stage: str, step: str, *, hide_output: bool = True) -> Iterator[None]:
-        """Charge the block's time to a stage and keep its log. A Ctrl-C is marked, and goes on."""
+        """Charge the block's time to a stage and keep its log. A Ctrl-C is noted and re-raised."""
         self.move_to(stage, step)
         try:
             with self.clock.running(stage), logged(self._log, hide=hide_output):
@@ -121,7 +128,7 @@ class StageReporter:
 
     @contextlib.contextmanager
     def attempting(self) -> Iterator[None]:
-        """Run upstream's or the model's code. Its error is the run's failure, and goes on.
+        """Run upstream's or the model's code. An error becomes the run's failure, and is re-raised.
 
         An error that the machine caused is a gap instead.
         """
@@ -138,16 +145,16 @@ class StageReporter:
         return error is self._charged
 
     def give_up(self, stage: str, error: BaseException) -> None:
-        """End a stage for an error that is the machine's or the explorer's own."""
+        """Mark a stage unavailable, for an error that is the machine's or the explorer's own."""
         gap = gap_from(stage, f"The rest of {stage}", error)
-        why = failures.cause(error)
+        why = failures.machine_fault(error)
         self.record.note_gap(dataclasses.replace(gap, detail=why or gap.detail))
         self.end(stage, why or f"the explorer itself failed: {error!r}", "unavailable")
         self.close_running("unavailable", f"not finished, because {stage} was not")
 
     def _fail(self, error: BaseException) -> None:
         record, at = self.record, self.position
-        if failures.cause(error):
+        if failures.machine_fault(error):
             self.give_up(at.stage, error)
             return
         failure = failures.describe(record, at.stage, at.step, error, at.partition)

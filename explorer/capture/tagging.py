@@ -1,4 +1,4 @@
-"""Reads the tags that a partitioner left, into partitions and refusals."""
+"""Turns the delegation tags that a partitioner set into the record's partitions and refusals."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -89,7 +89,7 @@ def _explain(record: Record, listener: Listener, op_id: int, node: Node, program
 
 
 def _boundary(members: list[Node], stored: dict[Node, Any]) -> tuple[int, int, int]:
-    """Bytes in, bytes out and bytes of constants, at the example's sizes."""
+    """A partition's input, output and constant bytes, at the example's sizes."""
     inside = set(members)
     read = {source for node in members for source in node.all_input_nodes}
     # A tagged constant that several partitions use is copied into each of them.

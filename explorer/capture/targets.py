@@ -1,4 +1,4 @@
-"""Every upstream function that capture hooks. A backend lists its own in `hook_targets`.
+"""The upstream functions that capture hooks or reads from. A backend has its own `hook_targets`.
 
 `et-explorer doctor` checks them all against the versions installed.
 """
@@ -14,16 +14,18 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Target:
-    """An upstream function, and what its hook assumes of it.
+    """An upstream function, and what the explorer assumes of it.
 
     Attributes:
-        name: Its name within `module`, such as `Partitioner.__call__`.
+        name: The function's name within `module`, such as `Partitioner.__call__`.
         parameters: Its leading parameters, after `self` or `cls`. The hook is given these alone,
             so upstream may add others.
-        decorated: It is inside ExecuTorch's `et_logger`. Swapping that decorator's closure
-            reaches callers that imported the name long before.
-        overload: It is a `singledispatch` function, and this is the name of the type that the
-            hooked implementation is registered for.
+        decorated: The function is wrapped in ExecuTorch's `et_logger`. Swapping that decorator's
+            closure reaches callers that imported the name long before.
+        overload: For a `singledispatch` function, the name of the type that the hooked
+            implementation is registered for.
+        locals: The parameters and local variables that the explorer reads by name from the
+            function's stack frame. Such a function need not be hooked at all.
     """
 
     module: str
@@ -31,18 +33,20 @@ class Target:
     parameters: tuple[str, ...] = ()
     decorated: bool = False
     overload: str = ""
+    locals: tuple[str, ...] = ()
 
     @property
     def attribute(self) -> str:
+        """The function's own name, without its class."""
         return self.name.rpartition(".")[2]
 
     def owner(self) -> Any:
-        """The module or class that holds it."""
+        """The module or class that holds the function. Imports the module."""
         module = importlib.import_module(self.module)
         return functools.reduce(getattr, self.name.split(".")[:-1], module)
 
     def closure_cell(self) -> CellType:
-        """Where a `decorated` target's decorator keeps it."""
+        """The closure cell in which `et_logger` keeps a `decorated` target."""
         wrapper = getattr(self.owner(), self.attribute)
         if "func" not in wrapper.__code__.co_freevars:
             raise AttributeError(f"{self.name} is no longer inside et_logger")
@@ -50,7 +54,7 @@ class Target:
         return cell
 
     def registration(self) -> tuple[type, Callable[..., Any]]:
-        """An `overload`'s type and implementation."""
+        """The type that an `overload` is registered for, and its implementation."""
         registry = getattr(self.owner(), self.attribute).registry
         for kind, implementation in registry.items():
             if kind.__name__ == self.overload:
@@ -58,6 +62,7 @@ class Target:
         raise AttributeError(f"{self.name} no longer takes a {self.overload}")
 
     def function(self) -> Callable[..., Any]:
+        """The function itself, from inside `et_logger` or `singledispatch` if need be."""
         if self.overload:
             return self.registration()[1]
         holder = self.closure_cell().cell_contents if self.decorated else None
@@ -65,15 +70,25 @@ class Target:
         return found
 
     def problem(self) -> str | None:
-        """How the installed version differs from what the hook assumes, if it does."""
+        """How the installed function differs from what is assumed of it, if it does."""
         try:
-            names = list(inspect.signature(self.function()).parameters)
+            function = self.function()
+            names = list(inspect.signature(function).parameters)
+            variables = _variables(function) if self.locals else ()
         except (ImportError, AttributeError) as error:
             return f"{self.name} is gone ({error})"
         own = names[1:] if names[:1] == ["self"] else names
         if tuple(own[: len(self.parameters)]) != self.parameters:
             return f"{self.name} takes ({', '.join(own)}), not ({', '.join(self.parameters)})"
+        if missing := [f"`{name}`" for name in self.locals if name not in variables]:
+            return f"{self.name} has no local variable {' or '.join(missing)}"
         return None
+
+
+def _variables(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The names of a function's parameters and local variables, seen through any decorators."""
+    code = inspect.unwrap(function).__code__
+    return (*code.co_varnames, *code.co_cellvars)
 
 
 def targets_in(namespace: dict[str, Any]) -> tuple[Target, ...]:
@@ -167,6 +182,10 @@ CALL_GRAPH_MODULE = Target("torch.fx.graph_module", "_WrappedCall.__call__", ("o
 _TORCHAO = "torchao.quantization.quant_api"
 SWAP_WEIGHTS = Target(_TORCHAO, "_replace_with_custom_fn_if_matches_filter")
 SWAP_NAMED_WEIGHTS = Target(_TORCHAO, "_fqn_to_config_handler")
+# The callers of those, whose arguments the hooks read from the stack.
+PREPARE_PT2E = Target(_PT2E, "prepare_pt2e", locals=("quantizer",))
+PREPARE_QAT_PT2E = Target(_PT2E, "prepare_qat_pt2e", locals=("quantizer",))
+QUANTIZE = Target(_TORCHAO, "quantize_", locals=("model", "config"))
 
 REINPLACE = Target(PROGRAM_MODULE, "reinplace_pass", ("ep",))
 
@@ -176,5 +195,11 @@ EMIT_INSTRUCTION = Target(
     _EMITTER, "_Emitter._add_debug_handle", ("emitter_id", "target", "lowered_module")
 )
 EMIT_TENSOR = Target(_EMITTER, "_Emitter._tensor_spec_to_evalue", ("spec",))
+
+# Loops over a graph, whose frames in an error's traceback say which node it is about.
+# `ExportPass`, the emitter and Inductor's lowering are all interpreters.
+INTERPRET = Target("torch.fx.interpreter", "Interpreter.run", locals=("node",))
+INTERPRET_NODE = Target("torch.fx.interpreter", "Interpreter.run_node", locals=("n",))
+VERIFY_GRAPH = Target("torch._export.verifier", "Verifier._check_graph_module", locals=("node",))
 
 ALL = targets_in(vars())

@@ -16,35 +16,67 @@ from typing import Any
 
 from explorer.record.graph import short_path
 
-# Gives what an `if`'s test came to in the call at hand, or None where that is not known.
-Outcome = Callable[[ast.expr], bool | None]
+# Gives the value that an `if`'s test had in the traced call, or None where that is not known.
+_Outcome = Callable[[ast.expr], bool | None]
+
+_PLAIN = (bool, int, float, str, type(None))
+_LONGEST_LIST = 8
+# Calls whose result is only one step of the caller's own expression.
+_NOT_CHECKS = ("<genexpr>", "__eq__", "__contains__")
 
 
 @dataclass(frozen=True)
-class Reason:
-    """An answer was given because `expression` is true, if it `holds`; or because it is false."""
+class Why:
+    """The explanation of a check's False. Unless `established`, `text` only says where it was."""
+
+    text: str = ""
+    established: bool = False
+    values: str = ""
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """A call that returned True or False.
+
+    Attributes:
+        line: The line on which it returned.
+        values: Its local variables at that moment.
+        callees: For each of its lines, the last call made there, if that returned a bool too.
+    """
+
+    answer: bool
+    function: str
+    file: str
+    line: int
+    values: dict[str, Any]
+    callees: "dict[int, _Answer | None]"
+
+
+@dataclass(frozen=True)
+class _Reason:
+    """The condition behind a returned bool: `expression` was true if `holds`, and else false."""
 
     expression: ast.expr
     holds: bool
 
 
 @dataclass(frozen=True)
-class Return:
-    """A `return`, or a lambda. `parents` leads from each node of the file to the one around it."""
+class _Return:
+    """A `return` statement or a lambda. `parents` maps each AST node of the file to its parent."""
 
     statement: ast.Return | ast.Lambda
     parents: dict[ast.AST, ast.AST]
 
-    def reason(self, answer: bool, outcome: Outcome) -> Reason | None:
-        """Why it gave this answer; None where the source does not settle that."""
+    def reason(self, answer: bool, outcome: _Outcome) -> _Reason | None:
+        """Why the statement returned `answer`; None where the source does not settle that."""
         if isinstance(self.statement, ast.Lambda):
-            return Reason(self.statement.body, answer)
+            return _Reason(self.statement.body, answer)
         value = self.statement.value
         if isinstance(value, ast.Tuple) and value.elts:
             value = value.elts[0]
         return self._why(value, answer, self.statement, outcome) if value else None
 
-    def _why(self, value: ast.expr, holds: bool, at: ast.AST, outcome: Outcome) -> Reason | None:
+    def _why(self, value: ast.expr, holds: bool, at: ast.AST, outcome: _Outcome) -> _Reason | None:
         """Why `value`, in the statement `at`, was true or false."""
         if isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Not):
             return self._why(value.operand, not holds, at, outcome)
@@ -56,10 +88,10 @@ class Return:
         if isinstance(value, ast.Name) and (stores := self._stores(value.id, at)):
             store = self._last_run(stores, at, outcome)
             return self._why(store.value, holds, store, outcome) if store else None
-        return Reason(value, holds)
+        return _Reason(value, holds)
 
     def _around(self, node: ast.AST) -> list[ast.AST]:
-        """What holds this node, from the innermost out to its function."""
+        """A node's ancestors, from its parent out to its function."""
         found = [self.parents[node]]
         while not isinstance(found[-1], ast.FunctionDef | ast.Module):
             found.append(self.parents[found[-1]])
@@ -74,7 +106,10 @@ class Return:
             (each for each in stores if each.lineno < line), key=lambda each: -each.lineno
         )
 
-    def _last_run(self, stores: list[ast.Name], at: ast.AST, outcome: Outcome) -> ast.Assign | None:
+    def _last_run(
+        self, stores: list[ast.Name], at: ast.AST, outcome: _Outcome
+    ) -> ast.Assign | None:
+        """The assignment among `stores` that ran last before `at`, if that is certain."""
         for store in stores:
             if (assignment := self._assignment(store)) is None:
                 return None
@@ -90,7 +125,7 @@ class Return:
         return None
 
     def _assignment(self, store: ast.Name) -> ast.Assign | None:
-        """`ok = ...`, or `ok, why = check()`."""
+        """The statement, if it has the form `ok = ...` or `ok, why = check()`."""
         holder = self.parents[store]
         if isinstance(holder, ast.Tuple) and holder.elts[0] is store:
             outer = self.parents[holder]
@@ -99,15 +134,15 @@ class Return:
         return holder if isinstance(holder, ast.Assign) else None
 
     def _precedes(self, statement: ast.AST, at: ast.AST) -> bool:
-        """Whether it always runs on the way to `at`: it is earlier in a block around that."""
+        """Whether `statement` always runs before `at`, by being earlier in an enclosing block."""
         holder, path = self.parents[statement], {at, *self._around(at)}
         blocks = (getattr(holder, name, ()) for name in ("body", "orelse"))
         return any(statement in block and not path.isdisjoint(block) for block in blocks)
 
 
 @functools.lru_cache(maxsize=32)
-def returns_in(source: str) -> dict[int, Return]:
-    """By each line that it is on."""
+def _returns_in(source: str) -> dict[int, _Return]:
+    """The `return` statement or lambda on each line of a file."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
@@ -118,41 +153,8 @@ def returns_in(source: str) -> dict[int, Return]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Return | ast.Lambda):
             for line in range(node.lineno, (node.end_lineno or node.lineno) + 1):
-                found[line] = Return(node, parents)
+                found[line] = _Return(node, parents)
     return found
-
-
-_PLAIN = (bool, int, float, str, type(None))
-_LONGEST_LIST = 8
-# Their answer is one step of the caller's own expression.
-_NOT_CHECKS = ("<genexpr>", "__eq__", "__contains__")
-
-
-@dataclass(frozen=True)
-class Why:
-    """What is known of a check's no. Unless it is `established`, `text` says only where."""
-
-    text: str = ""
-    established: bool = False
-    values: str = ""
-
-
-@dataclass(frozen=True)
-class _Answer:
-    """A call that returned True or False.
-
-    Attributes:
-        line: Where it returned.
-        values: Its locals then.
-        callees: For each of its lines, the last call made there, if that answered too.
-    """
-
-    answer: bool
-    function: str
-    file: str
-    line: int
-    values: dict[str, Any]
-    callees: "dict[int, _Answer | None]"
 
 
 def traced(check: Callable[[], Any]) -> tuple[Any, Why]:
@@ -193,12 +195,13 @@ def _answered(frame: FrameType, answer: bool, callees: dict[int, _Answer | None]
 
 def _explain(call: _Answer) -> Why:
     said = f"{call.function} ({short_path(call.file)}:{call.line}) returned {call.answer}"
-    statement = returns_in("".join(linecache.getlines(call.file))).get(call.line)
+    statement = _returns_in("".join(linecache.getlines(call.file))).get(call.line)
     reason = statement and _reason(call, statement)
     if not reason:
         return Why(said)
     callee = _deciding_callee(call, reason)
-    # A guard that holds says something by its name. A check that was only handed on does not.
+    # With no cause from inside the callee, a condition that held is still worth quoting by name.
+    # A False that was only passed on is not.
     if callee and ((inner := _explain(callee)).established or not reason.holds):
         return (
             Why(f"{said}: {inner.text}", True, inner.values)
@@ -213,10 +216,10 @@ def _explain(call: _Answer) -> Why:
     return Why(f"{text}, with {values}" if values else text, established=True, values=values)
 
 
-def _reason(call: _Answer, statement: Return) -> Reason | None:
+def _reason(call: _Answer, statement: _Return) -> _Reason | None:
     def outcome(test: ast.expr) -> bool | None:
-        callee = _deciding_callee(call, Reason(test, True)) or _deciding_callee(
-            call, Reason(test, False)
+        callee = _deciding_callee(call, _Reason(test, True)) or _deciding_callee(
+            call, _Reason(test, False)
         )
         return callee.answer if callee and isinstance(test, ast.Call) else None
 
@@ -229,7 +232,7 @@ def _is_plain(value: Any) -> bool:
     return isinstance(value, _PLAIN)
 
 
-def _deciding_callee(call: _Answer, reason: Reason) -> _Answer | None:
+def _deciding_callee(call: _Answer, reason: _Reason) -> _Answer | None:
     """The call whose answer made the expression hold, or not hold."""
     expression = reason.expression
     terms = expression.values if isinstance(expression, ast.BoolOp) else [expression]

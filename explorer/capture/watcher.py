@@ -77,19 +77,20 @@ class Watcher(Hooks):
 
     @classmethod
     def _observer(cls) -> "Watcher | None":
-        """This thread's innermost watcher. A thread with none works for another's script."""
+        """The watcher for this thread: its own innermost, or else the latest of another thread."""
         watchers = [each for each in cls._installed if each._is_open]
         own = [each for each in watchers if each._thread == threading.get_ident()]
         return next(reversed(own or watchers), None)
 
     @property
     def observations(self) -> list[Observation]:
+        """The lowerings that the caller made, in order."""
         return self._lineages.worth_reporting()
 
     @classmethod
     @contextlib.contextmanager
     def unobserved(cls) -> Iterator[None]:
-        """For the explorer's own side lowerings, inside a user's `watch()` block."""
+        """Hide the block's lowerings from every watcher, such as that of a user's `watch()`."""
         with ONE_AT_A_TIME, Hooks() as hooks:
             for watcher in cls._installed:
                 hooks.set(watcher, "_in_side_work", True)
@@ -111,7 +112,7 @@ class Watcher(Hooks):
         return filtered
 
     def _as_side_work(self, call: UpstreamCall) -> Any:
-        """Make the call, with any entry point that it calls let through."""
+        """Make the call, without observing any entry point that it calls in turn."""
         self._in_side_work = True
         try:
             return call()
@@ -170,7 +171,7 @@ class Watcher(Hooks):
         return state if state and method in state.tokens else None
 
     def _wrap_delegate(self, state: State, call: UpstreamCall) -> Any:
-        """Exporting a lowered module again is how a script gets a manager to emit it with."""
+        """Observe `to_edge` on an exported lowered module, which a script calls to emit it."""
         observation = self._lineages.resume(state)
         with (
             self._own_call(observation, "emit", SeenCall(WRAP_DELEGATE, {})),
@@ -194,7 +195,7 @@ class Watcher(Hooks):
         hooks.wrap(targets.TO_EDGE_DIALECT, to_edge_dialect)
 
     def _resume(self, edge: Edge, state: State | None) -> Observation:
-        """With no `state`, the edge programs were made out of sight, and start a lowering."""
+        """The observation that a call continues. With no `state`, the programs start a new one."""
         if state:
             return self._lineages.resume(state)
         observation = self._start()
@@ -210,7 +211,7 @@ class Watcher(Hooks):
         return self._resume(edge, self._lineages.state_of(edge.programs, whole=True)), edge
 
     def _resume_programs(self, programs: Programs) -> tuple[Observation, Edge, State | None]:
-        """For programs taken out of their manager. The edge has its other methods too."""
+        """Resume from programs taken out of their manager. The edge has its other methods too."""
         from executorch.exir import EdgeCompileConfig
 
         state = self._lineages.state_of(programs, whole=False)
@@ -312,7 +313,7 @@ class Watcher(Hooks):
         return observation.artefacts.emitted
 
     def _number_unfinished(self) -> None:
-        """A lowering that stopped at the edge dialect still gets its ops."""
+        """Record the ops of each lowering that stopped at the edge dialect."""
         for observation, edge in self._lineages.unnumbered():
             decomposing.close(observation, edge, self._adapters)
 

@@ -1,4 +1,4 @@
-"""Follows a method's values from instruction to instruction: who wrote each, and when it lives."""
+"""Rebuilds a serialised method's data flow and tensor lifetimes from its instructions."""
 
 import dataclasses
 from collections.abc import Hashable, Iterable
@@ -11,11 +11,13 @@ from explorer.record.program import PlannedTensor
 
 
 class Values:
-    """A tensor is known by its place in memory, since a view may have no instruction of its own.
+    """Tracks which op wrote each value of an execution plan, and when each tensor is live.
+
+    A tensor is identified by its place in memory, since a view may have no instruction of its own.
 
     Attributes:
-        planned: A step is an instruction's number.
-        state: The places in `planned` of those that are kept from call to call.
+        planned: The tensors in the arenas. Their lifetimes are in instruction numbers.
+        state: The positions in `planned` of the tensors that are kept from call to call.
     """
 
     def __init__(self, plan: Any, input_names: list[str]) -> None:
@@ -41,18 +43,18 @@ class Values:
         return found
 
     def tensor(self, value: int) -> Any:
-        """None for a value of another kind."""
+        """The serialised tensor at this index, or None if the value is not a tensor."""
         held = self._plan.values[value].val
         return held if isinstance(held, schema.Tensor) else None
 
     def is_made(self, value: int) -> bool:
-        """Whether this very value is an input, a constant, or was written."""
+        """Whether this value is an input or a constant, or has already been written."""
         tensor = self.tensor(value)
         # Any tensor on a device has extra info too, but only a stored one has a name there.
         return value in self._made or bool(tensor.data_buffer_idx or _stored_name(tensor))
 
     def read(self, value: int, step: int) -> int | None:
-        """Returns the op that wrote it."""
+        """Note that an instruction reads a value. Returns the id of the op that wrote it."""
         value = self._bases.get(value, value)
         place = self._place(value)
         if place not in self._live and (tensor := self.tensor(value)) and tensor.allocation_info:
@@ -64,6 +66,7 @@ class Values:
         return self._writers.get(place)
 
     def write(self, value: int, name: str, step: int, op_id: int, *, in_place: bool) -> None:
+        """Note that an op writes a value. That starts a lifetime, unless in place or to state."""
         place = self._place(value)
         if not in_place and self._live.get(place) not in self.state:
             self._begin(value, name, step, op_id)
@@ -71,11 +74,13 @@ class Values:
         self._made.add(value)
 
     def view(self, value: int, base: int, op_id: int) -> None:
+        """Note that an op makes `value` a view of `base`."""
         self._bases[value] = self._bases.get(base, base)
         self._made.add(value)
         self._writers[self._place(self._bases[value])] = op_id
 
     def finish(self) -> None:
+        """Extend the lifetimes of the method's outputs to its end."""
         for value in self.members(self._plan.outputs):
             self.read(value, self._end)
 

@@ -35,11 +35,12 @@ class Weight:
 
 
 class Contents:
-    """Reads a file's methods into a record, as it is made.
+    """The methods of a `.pte`. Constructing it puts their ops and partitions in the record.
 
     Attributes:
-        weights: By `file_parts.stored_key`, or by `named` and a delegate's key.
-        dtypes: Those that it computes in, inside delegates too.
+        weights: The stored tensors, including those that delegates read from named data.
+        state: The planned tensors that keep their values from call to call.
+        dtypes: The dtypes of the program's tensors, inside delegates too.
     """
 
     def __init__(self, record: Record, file: ProgramFile) -> None:
@@ -53,7 +54,7 @@ class Contents:
         self.instructions: list[Instruction] = []
         self.tensors: list[PlannedTensor] = []
         self.state: list[PlannedTensor] = []
-        self.weights: dict[tuple[str, int | str], Weight] = {}
+        self.weights: dict[file_parts.StoredKey, Weight] = {}
         self.dtypes: set[str] = set()
         self.is_quantized = False
         for plan in file.program.execution_plan:
@@ -81,7 +82,7 @@ class Contents:
         self.state += (values.planned[at] for at in sorted(values.state))
 
     def _kernel(self, method: str, step: int, name: str, call: Any, values: Values) -> None:
-        """Its last argument is what it returns, which is also among the others as `out`."""
+        """Add the op of a kernel call, whose last argument is its result and repeats its `out`."""
         op_id, op = len(self._ops), name.replace("::", ".")
         writes, in_place = values.members(call.args[-1:]), units.short_op(op).endswith("_")
         reads = [e for e in values.members(call.args[:-1]) if in_place or e not in writes]
@@ -99,6 +100,7 @@ class Contents:
                 values.write(each, self._ops[op_id].name, step, op_id, in_place=in_place)
 
     def _delegate(self, plan: Any, step: int, call: Any, values: Values) -> str:
+        """Add a delegate call's partition and ops. Returns the partition's id."""
         delegate, first = plan.delegates[call.delegate_index], len(self._ops)
         backend = registry.for_backend_class(delegate.id)
         backend.add_to(self._record)

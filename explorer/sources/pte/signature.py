@@ -14,11 +14,13 @@ from explorer.sources.eager import Inputs
 
 
 class Signature:
-    """The file keeps how its arguments nest, but a class of the model's own cannot be rebuilt.
+    """A serialised method's inputs, and how they nest into arguments.
+
+    The file keeps the nesting, but a container class of the model's own cannot be rebuilt.
 
     Attributes:
-        names: Of its flat inputs. Only keyword arguments have theirs in the file.
-        output_count: Without the mutated inputs that come before those.
+        names: The names of the flat inputs. The file holds only those of keyword arguments.
+        output_count: The number of outputs, without the mutated inputs that precede them.
     """
 
     def __init__(self, plan: Any) -> None:
@@ -34,16 +36,21 @@ class Signature:
                 self.names[places] = keyword
 
     def inputs(self) -> list[Input]:
+        """The record's description of each flat input."""
         return [self._input(at, value) for at, value in enumerate(self._values)]
 
     def flat(self, inputs: Inputs) -> list[Any]:
+        """`(args, kwargs)` as the flat list that the method takes, with keywords in its order."""
         if self._spec and set(inputs[1]) == set(self._spec.child(1).context):
             keywords = {name: inputs[1][name] for name in self._spec.child(1).context}
             inputs = (inputs[0], keywords)
         return pytree.tree_leaves(inputs)
 
     def made_up(self) -> Inputs:
-        """Random floats, and ones for integers, which serve as indices and as a mask."""
+        """Inputs that fit the method: random floats, and ones for integers.
+
+        Ones are valid both as indices and as a mask.
+        """
         generator = torch.Generator().manual_seed(0)
 
         def like(value: Any) -> Any:
@@ -70,7 +77,10 @@ class Signature:
 
 
 def _loaded(text: str) -> Any:
-    """A `TreeSpec` of tuples, lists and dicts. Loading any other may import what the file names."""
+    """The `TreeSpec` in this text, if it has only tuples, lists and dicts; otherwise None.
+
+    Loading any other kind may import a module that the file names.
+    """
     kinds = set(re.findall(r'"type": *"([^"]*)"', text))
     if (
         not kinds <= {"builtins.tuple", "builtins.list", "builtins.dict"}

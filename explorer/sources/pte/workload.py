@@ -18,7 +18,10 @@ from explorer.sources.workload import Workload, exported
 
 
 class FileWorkload(Workload):
-    """Its module or its programs are the reference's. A method with no `args` gets made-up ones."""
+    """The inputs for a bare `.pte`, made up for a method that was given none.
+
+    `module` and `programs` are those of the reference model, if there is one.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class FileWorkload(Workload):
         return []
 
     def _fitting(self, name: str, inputs: Inputs) -> Inputs:
-        """The file decides what fits, and not the reference."""
+        """Check only the tensors, since the file and not the reference decides what fits."""
         check_tensors(name, inputs)
         return inputs
 
