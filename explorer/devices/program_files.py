@@ -10,7 +10,7 @@ from typing import Any
 from explorer.backends import registry
 from explorer.backends.base import Backend
 from explorer.backends.runtime import OwnRuntime, Runner
-from explorer.capture.file_parts import write_files
+from explorer.capture.data_files import write_files
 from explorer.fx.programs import is_shared, mutated_inputs, placeholders
 from explorer.recipe.recipe import QUANTIZED_KERNELS
 from explorer.record.program import PTE

@@ -15,8 +15,8 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import _get_qualified_name
 
 from explorer.fx import nodes, quantized
+from explorer.fx.fingerprints import bytes_of
 from explorer.fx.interpreting import node_values
-from explorer.fx.tensor_copies import bytes_of
 
 _MOST_WRITTEN_OUT = 32
 

@@ -8,7 +8,7 @@ from explorer.devices.device import Result
 from explorer.diagnose.case import Case
 from explorer.diagnose.divergence import OpSearch
 from explorer.fx import buffers, cutting
-from explorer.fx.attributes import Attributes
+from explorer.fx.model_state import Attributes
 from explorer.lower.variants import Variant
 from explorer.measure.symptoms import StepIsWrong
 from explorer.record.calls import FrozenAttribute

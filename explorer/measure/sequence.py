@@ -15,7 +15,7 @@ from explorer.capture import source
 from explorer.capture.hooks import observing
 from explorer.devices.device import Result, RunFailed
 from explorer.fx import nodes
-from explorer.fx.attributes import Attributes
+from explorer.fx.model_state import Attributes
 from explorer.fx.programs import mutated_inputs
 from explorer.measure import runtime_errors
 from explorer.measure.call_check import CallCheck

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from explorer.capture.data_files import write_program
-from explorer.capture.file_parts import write_files
+from explorer.capture.data_files import write_files, write_program
 from explorer.capture.log_capture import silenced
 from explorer.devices import program_files
 from explorer.devices.machine import OtherLoad

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from explorer.arguments import Settings
-from explorer.capture.file_parts import write_files
+from explorer.capture.data_files import write_files
 from explorer.capture.hooks import ONE_AT_A_TIME
 from explorer.capture.observation import Observation
 from explorer.capture.stages import Progress, StageReporter, no_progress

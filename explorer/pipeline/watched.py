@@ -14,8 +14,8 @@ from explorer.capture.watcher import Watcher
 from explorer.devices import machine
 from explorer.errors import WrongValue
 from explorer.fx.model_state import generators_restored
+from explorer.fx.programs import TensorCopies
 from explorer.fx.quantized import is_quantized
-from explorer.fx.tensor_copies import TensorCopies
 from explorer.lower import observed
 from explorer.pipeline import results
 from explorer.quantize.evaluation import Evaluation

@@ -12,9 +12,8 @@ from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
 from explorer.devices.host import pickling
-from explorer.fx.attributes import Attributes
 from explorer.fx.buffers import with_own_state
-from explorer.fx.model_state import ModelState
+from explorer.fx.model_state import Attributes, ModelState
 from explorer.fx.programs import Programs, cloned, with_own_weights
 from explorer.record.measurements import Reference
 

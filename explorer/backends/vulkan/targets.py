@@ -17,5 +17,7 @@ APPLY_PASSES = Target(f"{_PACKAGE}.vulkan_preprocess", "apply_passes", ("program
 SERIALISE = Target(f"{_PACKAGE}.vulkan_preprocess", "serialize_vulkan_graph")
 BUILD_CALL = Target(_BUILDER, "VkGraphBuilder.process_call_function_node", ("node",))
 BUILD_GRAPH = Target(_BUILDER, "VkGraphBuilder.build_graph")
+# The function that stores a weight. Capture reads the weight's node from its frame.
+STORE_WEIGHT = Target(_BUILDER, "VkGraphBuilder.maybe_add_constant_tensor", locals=("node",))
 
 ALL = targets_in(vars())

@@ -14,5 +14,10 @@ DEFINE_NODE = Target(
     f"{_PACKAGE}.operators.node_visitor", "NodeVisitor.define_node", ("node", "xnn_graph")
 )
 SERIALISE = Target(f"{_PACKAGE}.xnnpack_preprocess", "serialize_xnnpack_binary", ("xnnpack_graph",))
+# The functions that store a weight. Capture reads the weight's node from their frames.
+DEFINE_TENSOR = Target(DEFINE_NODE.module, "NodeVisitor.define_tensor", locals=("tensor",))
+STORE_WEIGHT = Target(
+    DEFINE_NODE.module, "NodeVisitor.get_serialized_buffer_index", locals=("tensor",)
+)
 
 ALL = targets_in(vars())
