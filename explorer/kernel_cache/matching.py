@@ -12,7 +12,7 @@ from torch._inductor import aoti_eager
 
 from explorer.errors import WrongValue
 from explorer.kernel_cache import entries
-from explorer.kernel_cache.entries import Shelf, Stored
+from explorer.kernel_cache.entries import OpCache, Stored
 from explorer.record.eager import Lookup
 
 # The set of dispatch keys is recorded too, and the matcher overrides it.
@@ -37,7 +37,7 @@ class _Argument:
 
     @property
     def is_default(self) -> bool:
-        """1.0 is not the default 1."""
+        """Whether the value is the default, in type too: 1.0 is not the default 1."""
         default = self.declared.default_value
         is_alike = self.declared.has_default_value() and type(self.value) is type(default)
         return is_alike and bool(self.value == default)
@@ -47,11 +47,11 @@ class CachedCall:
     """A call of an op, as the dispatcher hands it to the cache."""
 
     def __init__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], device: str) -> None:
-        self.op, self.shelf = op, Shelf.of(op, device)
+        self.op, self.cache = op, OpCache.of(op, device)
         self._arguments = _bound(op, args, kwargs)
 
     def _for_compiler(self) -> list[_Argument]:
-        """Arguments at their default are left out, but for those before a positional one."""
+        """The arguments, less those at their default that no positional argument follows."""
         given = [each for each in self._arguments if not each.is_default]
         positional = [each for each in self._arguments if not each.declared.kwarg_only]
         while positional and positional[-1].is_default:
@@ -60,44 +60,47 @@ class CachedCall:
 
     @property
     def args(self) -> tuple[Any, ...]:
+        """The positional arguments that the compiler is given."""
         return tuple(each.value for each in self._for_compiler() if not each.declared.kwarg_only)
 
     @property
     def kwargs(self) -> dict[str, Any]:
+        """The keyword arguments that the compiler is given."""
         named = (each for each in self._for_compiler() if each.declared.kwarg_only)
         return {each.declared.name: each.value for each in named}
 
     def recorded(self) -> list[dict[str, Any]]:
-        """What compiling it would write. Raises `Refused` where the compiler would."""
-        return [_metadata(each, self.shelf.device) for each in self._for_compiler()]
+        """The metadata that compiling would write. Raises `Refused` where the compiler would."""
+        return [_metadata(each, self.cache.device) for each in self._for_compiler()]
 
     def lookup(self) -> Lookup:
+        """Whether the dispatcher would find this call; if not, how the nearest entry differs."""
         try:
             wanted = self._wanted()
         except Refused as error:
             return Lookup(False, str(error))
-        cached = entries.read(self.shelf)
+        cached = entries.read(self.cache)
         if bad := next((each.entry for each in cached if each.entry.status != "ok"), None):
-            why = "upstream loads none of this op's kernels, because of one entry"
+            why = "torch loads none of this op's kernels, because of one entry"
             return Lookup(False, f"{why}: {bad.status}, {bad.detail}")
         if not cached:
-            return Lookup(False, f"the cache has no kernel for {self.op} on {self.shelf.device}")
+            return Lookup(False, f"the cache has no kernel for {self.op} on {self.cache.device}")
         nearest = min(cached, key=lambda each: len(_differences(wanted, each.arguments)))
         if differences := _differences(wanted, nearest.arguments):
             return Lookup(False, "; ".join(differences))
         return Lookup(True, "", nearest.entry.library)
 
     def own_entry(self) -> Stored | None:
-        """The one that compiling this call wrote, whether or not the dispatcher hits it."""
+        """The entry that compiling this call wrote, whether or not the dispatcher hits it."""
         try:
             recorded = {str(at): each for at, each in enumerate(self.recorded())}
         except Refused:
             return None
-        readable = (each for each in entries.read(self.shelf) if each.entry.status != "corrupt")
+        readable = (each for each in entries.read(self.cache) if each.entry.status != "corrupt")
         return next((each for each in readable if not _differences(recorded, each.arguments)), None)
 
     def _wanted(self) -> dict[str, dict[str, Any]]:
-        """By name, what the matcher looks for."""
+        """The metadata that the dispatcher looks for, by argument name."""
         returns = self.op._schema.returns
         if not returns or not all(isinstance(each.type, torch.TensorType) for each in returns):
             raise Refused("the dispatcher uses the cache only for ops that return tensors")
@@ -110,7 +113,7 @@ class CachedCall:
                 raise Refused(
                     f"the dispatcher looks `{name}` up as a tensor, and records it as a number"
                 )
-            wanted[name] = _metadata(each, self.shelf.device)
+            wanted[name] = _metadata(each, self.cache.device)
         return wanted
 
 
@@ -185,5 +188,5 @@ def _differences(wanted: dict[str, Any], cached: list[Any]) -> list[str]:
 
 
 def _same_scalar(first: Any, second: Any) -> bool:
-    """True is 1, and neither is 1.0."""
+    """Compare scalars as the dispatcher does: True is 1, and neither is 1.0."""
     return isinstance(first, float) == isinstance(second, float) and bool(first == second)

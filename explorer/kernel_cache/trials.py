@@ -22,7 +22,7 @@ from explorer.kernel_cache import entries
 from explorer.kernel_cache.entries import overload
 from explorer.kernel_cache.matching import CachedCall, Refused
 from explorer.measure.tolerance import Tolerance, least_precise
-from explorer.record.eager import Trial
+from explorer.record.eager import CompileResult
 
 _TIMED_SECONDS, _CALL_SECONDS = 0.4, 120.0
 # `aoti_compile_with_persistent_cache`'s own switches. Every other option is Inductor's.
@@ -30,63 +30,69 @@ EXPORT_FLAGS = ("remove_runtime_assertions", "disable_constraint_solver")
 
 
 def device_of(args: Any, kwargs: Any) -> str:
+    """The device type of the first tensor among the arguments; `cpu` if there is none."""
     tensors = (
         leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)
     )
     return next((tensor.device.type for tensor in tensors), "cpu")
 
 
-def compile_and_try(call: CachedCall, options: dict[str, Any] | None) -> Trial:
-    """With `options`, even empty ones, a kernel that is already cached is built again."""
-    trial = Trial(str(call.op), "", "refused", options=json.dumps(options) if options else "")
-    if not call.shelf.is_registered:
+def compile_and_try(call: CachedCall, options: dict[str, Any] | None) -> CompileResult:
+    """Compile a call unless it is cached, then check its kernel against eager and time both.
+
+    With `options`, even empty ones, a kernel that is already cached is built again.
+    """
+    result = CompileResult(
+        str(call.op), "", "refused", options=json.dumps(options) if options else ""
+    )
+    if not call.cache.is_registered:
         try:
             shown = ", ".join(map(entries.describe, call.recorded()))
         except Refused as error:
-            return dataclasses.replace(trial, detail=str(error))
-        trial = dataclasses.replace(trial, arguments=shown)
-        read = (each.entry for each in entries.read(call.shelf))
+            return dataclasses.replace(result, detail=str(error))
+        result = dataclasses.replace(result, arguments=shown)
+        read = (each.entry for each in entries.read(call.cache))
         if corrupt := next((each for each in read if each.status == "corrupt"), None):
             detail = f"{corrupt.detail}. Compiling would overwrite it; repair or remove it first"
-            return dataclasses.replace(trial, detail=detail)
+            return dataclasses.replace(result, detail=detail)
     if options is None and (library := call.lookup().library):
-        return _tried(dataclasses.replace(trial, status="hit", library=library), call)
-    trial = _compiled(trial, call, options or {})
-    return _tried(trial, call) if trial.library else trial
+        return _tried(dataclasses.replace(result, status="hit", library=library), call)
+    result = _compiled(result, call, options or {})
+    return _tried(result, call) if result.library else result
 
 
-def _compiled(trial: Trial, call: CachedCall, options: dict[str, Any]) -> Trial:
-    shelf, log = call.shelf, Log()
+def _compiled(result: CompileResult, call: CachedCall, options: dict[str, Any]) -> CompileResult:
+    cache, log = call.cache, Log()
     flags = {name: options[name] for name in EXPORT_FLAGS if name in options}
     settings = {name: value for name, value in options.items() if name not in flags}
     # Upstream hands `options` to a registered backend, and ignores them itself.
-    with logged(log, hide=True), config.patch({} if shelf.is_registered else settings):
+    with logged(log, hide=True), config.patch({} if cache.is_registered else settings):
         library = aoti_eager.aoti_compile_with_persistent_cache(
-            shelf.namespace, shelf.name, shelf.device, False, call.op, call.args, call.kwargs,
+            cache.namespace, cache.name, cache.device, False, call.op, call.args, call.kwargs,
             options=settings or None, **flags,
         )  # fmt: skip
     if not library:
         errors = [line.partition(": ")[2] for line in log.lines() if line.startswith("ERROR")]
         detail = errors[-1] if errors else "the compiler returned no library"
-        return dataclasses.replace(trial, status="failed", detail=detail)
+        return dataclasses.replace(result, status="failed", detail=detail)
     detail = ""
-    if not shelf.is_registered:
+    if not cache.is_registered:
         if (own := call.own_entry()) and own.entry.library != library:
             entries.point_at(own, library)
         if reason := call.lookup().reason:
             detail = f"the dispatcher will not find it: {reason}"
-    return dataclasses.replace(trial, status="compiled", detail=detail, library=library)
+    return dataclasses.replace(result, status="compiled", detail=detail, library=library)
 
 
-def _tried(trial: Trial, call: CachedCall) -> Trial:
-    request = (trial.op, trial.library, call.args, call.kwargs, call.shelf.device)
+def _tried(result: CompileResult, call: CachedCall) -> CompileResult:
+    request = (result.op, result.library, call.args, call.kwargs, call.cache.device)
     try:
         with Worker(_CALL_SECONDS) as worker:
             ok, error, kernel_ms, eager_ms = worker.call(_check_and_time, *request)
     except (RunFailed, MachineFault) as failure:
-        return dataclasses.replace(trial, detail=f"it could not be run: {failure}")
+        return dataclasses.replace(result, detail=f"the kernel could not be run: {failure}")
     return dataclasses.replace(
-        trial, ok=ok, max_abs_error=error, kernel_ms=kernel_ms, eager_ms=eager_ms
+        result, ok=ok, max_abs_error=error, kernel_ms=kernel_ms, eager_ms=eager_ms
     )
 
 
