@@ -34,7 +34,7 @@ _holders: "weakref.WeakValueDictionary[str, AotiCpuPartitioner]" = weakref.WeakV
 
 
 class _Kernels(dict[str, None]):
-    """Inductor asks by a kernel's C++ name or by its shim's name; either spelling counts."""
+    """The supported fallback kernels, which Inductor looks up by C++ name or by shim name."""
 
     def __contains__(self, name: object) -> bool:
         has_shim = isinstance(name, str) and name.startswith(("at::", "mkldnn::", "torch::"))
@@ -61,38 +61,48 @@ def _holder() -> "AotiCpuPartitioner | None":
 
 
 class AotiCpuBackend(AotiBackend, BackendDetails):
+    """Compiles a partition for the CPU, with the settings of its `AotiCpuPartitioner`."""
+
     @classmethod
     def get_device_name(cls) -> str:
+        """The torch device that the program is compiled for."""
         return "cpu"
 
     @classmethod
     def get_supported_fallback_kernels(cls) -> dict[str, Any]:
+        """The kernels that generated code may call: by default, every C shim in libtorch."""
         names = _settings.get({}).get("kernels")
         return _Kernels.fromkeys(_libtorch_shims() if names is None else names)
 
     @classmethod
     def get_decomposition_table(cls) -> dict[Any, Any]:
+        """The partitioner's `decomposition_table`."""
         return dict(holder.decomposition_table) if (holder := _holder()) else {}
 
     @classmethod
     def get_custom_passes(cls, compile_specs: list[CompileSpec]) -> list[Any]:
+        """The partitioner's `custom_passes`."""
         return list(holder.custom_passes) if (holder := _holder()) else []
 
     @classmethod
     def get_extra_aoti_compile_context_manager(cls, compile_specs: Any = None) -> Any:
+        """The context manager that the partitioner's `compile_context` makes."""
         make = holder.compile_context if (holder := _holder()) else None
         return make() if make else contextlib.nullcontext()
 
     @classmethod
     def save_data_externally(cls) -> bool:
+        """Whether the weights go in a `.ptd` file."""
         return bool(_settings.get({}).get("external_weights"))
 
     @classmethod
     def get_aoti_compile_options(cls, compile_specs: list[CompileSpec]) -> dict[str, Any]:
+        """The user's Inductor options, and the packaging that `AotiBackend` needs."""
         return {**_read(compile_specs).get("inductor", {}), **_PACKAGING}
 
     @classmethod
     def preprocess(cls, edge_program: Any, compile_specs: list[CompileSpec]) -> Any:
+        """Compile one partition, with its settings visible to the methods above."""
         token = _settings.set(_read(compile_specs))
         try:
             return super().preprocess(edge_program, compile_specs)
@@ -101,6 +111,8 @@ class AotiCpuBackend(AotiBackend, BackendDetails):
 
 
 class AotiCpuPartitioner(AotiPartitioner):
+    """Delegates a method to `AotiCpuBackend`. The keywords are the `aoti` backend's options."""
+
     def __init__(
         self,
         method: str = "forward",

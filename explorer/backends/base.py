@@ -1,4 +1,4 @@
-"""What a backend's package provides, beyond what capture asks of it.
+"""`Backend`, the class that tells the explorer about one ExecuTorch backend.
 
 Every installed backend is loaded to list the names, so the module that defines one imports torch
 and ExecuTorch only inside its methods.
@@ -6,13 +6,12 @@ and ExecuTorch only inside its methods.
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, final
 
 from explorer.backends.blobs import Blob, ReadBytes
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
-from explorer.backends.runtime import OwnRuntime, StandIn
-from explorer.backends.simulator import Simulator
+from explorer.backends.runtime import OwnRuntime, Simulator, StandIn
 from explorer.capture.adapter import Adapter
 from explorer.capture.hooks import Hooks
 from explorer.capture.targets import Target
@@ -24,7 +23,7 @@ from explorer.record.run import Failure, Record
 
 @dataclass(frozen=True)
 class Ability:
-    """How far something gets on this machine, and how to get the rest."""
+    """One line of `doctor`: whether something works on this machine, and if not, what it needs."""
 
     works: bool
     detail: str
@@ -32,13 +31,13 @@ class Ability:
 
 @dataclass(frozen=True)
 class EventLabel:
-    """What the name of one of a delegate's ETDump events says.
+    """The meaning of one of a delegate's ETDump events, read from its label.
 
     Attributes:
-        name: How it is shown.
+        name: The name to show.
         role: A `kernel` does ops' work, and `overhead` does none. A `total` wraps other events.
             An `estimate` was not measured.
-        ticks_a_second: The rate of its clock, where that is not the runtime's.
+        ticks_a_second: The rate of the event's clock, where that is not the runtime's.
     """
 
     name: str
@@ -47,46 +46,49 @@ class EventLabel:
 
 
 class Backend(Adapter):
-    """All that the explorer knows of one ExecuTorch backend. Every member has a default.
+    """Describes one ExecuTorch backend to the explorer. Every member has a default.
+
+    `Adapter` has the members that capture calls: `title`, `colour`, `listener`, `precision`,
+    `catch_passes` and `watch_preprocess`. The groups here are those of `docs/adding-a-backend.md`.
 
     Attributes:
         backend_id: The name of its `BackendDetails` subclass.
-        partitioner_class: The module and name of its partitioner, to know one that a user made.
-        rank: Its place in lists of backends.
-        device: Where torch runs the eager model that it is timed against.
-        uses_gpu: Its delegates do, whatever `device` is.
-        runtime_modules: Imported before its programs are run.
-        tagging_options: The options that decide which ops are delegated.
+        partitioner_class: Its partitioner's qualified name, to recognise one that a user made.
+        rank: Its place in lists of backends, lowest first.
+        tagging_options: The names of the options that decide which ops are delegated.
+        can_keep_on_cpu: Whether the fix `keep_on_cpu` works for it.
+        is_fallback: Whether to offer it for the ops that other backends do not delegate.
+        runs_alone: Whether its programs cannot hold another backend's delegates.
         hook_targets: The upstream functions that it hooks, for `doctor` to check.
-        can_keep_on_cpu: Whether `keep_on_cpu` works for it.
-        takes_leftovers: It runs on any CPU, so it is offered for the ops that others leave.
-        runs_alone: Its programs cannot hold another backend's delegates.
-        scales_each_row: A dynamically quantised `linear` gets a scale for each row of its input,
-            where the graph asks for one scale in all.
-        schemes: The names that `quantize` may be, of `int8`, `int8_dynamic` and `8da4w`.
-        withdrawn_schemes: Why it does not take a scheme that a user may expect of it.
+        schemes: The names that `quantize` may be: `int8`, `int8_dynamic`, `8da4w` or its own.
+        withdrawn_schemes: For each scheme that a user may expect it to have, why it does not.
+        scales_each_row: Whether it gives a dynamically quantised `linear` a scale for each row of
+            the input, where the graph asks for one scale in all.
+        device: The torch device on which the eager model is timed against it.
+        uses_gpu: Whether its delegates run on a GPU, whatever `device` is.
+        runtime_modules: The modules to import before its programs are run.
     """
+
+    # Identity
 
     backend_id = ""
     partitioner_class = ""
     rank = 100
-    device = "cpu"
-    uses_gpu = False
-    runtime_modules: tuple[str, ...] = ()
+
+    # Options and lowering
+
     tagging_options: tuple[str, ...] = ()
-    hook_targets: tuple[Target, ...] = ()
     can_keep_on_cpu = False
-    scales_each_row = False
-    withdrawn_schemes: ClassVar[dict[str, str]] = {}
-    takes_leftovers = False
+    is_fallback = False
     runs_alone = False
-    schemes: tuple[str, ...] = ()
 
     def options(self) -> Sequence[Option]:
+        """The options that a user may give this backend."""
         return ()
 
+    @final
     def checked(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
-        """The options in plain form. Raises for one that it does not have, or a wrong value."""
+        """A user's options as plain data. Raises for an unknown name or a wrong value."""
         if not isinstance(given, Mapping | None):
             raise WrongType(f"options for {self.name} must be a dict, not {type(given).__name__}")
         known = {option.name: option for option in self.options()}
@@ -96,82 +98,108 @@ class Backend(Adapter):
         return {name: known[name].checked(value) for name, value in (given or {}).items()}
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call | None:
-        """How to make its partitioner. None runs every op on ExecuTorch's own kernels."""
+        """The call that makes the partitioner for one method; None to delegate nothing."""
         return None
 
     def compile_config(self) -> Call | None:
-        """The edge config that it needs, used when the caller gives none."""
+        """The call that makes the `EdgeCompileConfig` to use when the user gives none."""
         return None
 
     def around_lowering(self, options: dict[str, Any]) -> Call | None:
-        """How to make a context manager for the options that no partitioner can carry."""
+        """The call that makes a context manager, for options that no partitioner can carry."""
         return None
 
     def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
-        """How to make a partitioner like this one that leaves an op alone: `OP` or `OP#NUMBER`."""
-        from explorer.backends.keep_off import keeping_on_cpu
+        """The call that stops a partitioner from delegating an op, given as `OP` or `OP#NUMBER`."""
+        from explorer.backends import keep_off
 
-        name, _, number = op.partition("#")
-        which = (int(number),) if number else ()
-        return Call(keeping_on_cpu, (partitioner, name, *which), pasted=True)
-
-    def quantizer(self, scheme: str) -> Call:
-        """How to make its PT2E quantiser for `int8` or `int8_dynamic`."""
-        raise NotImplementedError
-
-    def object_to(self, layer: Layer) -> Objection | None:
-        """For a quantised layer that it declined or failed on: what is wrong with its scheme."""
-        return None
+        name, number = keep_off.name_and_number(op)
+        return Call(keep_off.keeping_on_cpu, (partitioner, name, *number), pasted=True)
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
         """Skip set-up that is not needed, or that an earlier lowering did and left in `kept`."""
 
-    def cannot_lower(self) -> str | None:
-        """Why this machine cannot even tag for it."""
-        return None
+    # Observing the lowering
 
-    def stand_in(self, options: dict[str, Any]) -> StandIn | None:
-        """What can take the place of its device, where that is absent."""
-        return None
-
-    def explain_failure(self, failure: Failure) -> Failure:
-        """The failure, with what the backend knows of its cause."""
-        return failure
-
-    def known_fault(self, record: Record, failure: Failure) -> Failure | None:
-        """The failure in plain words, where the graph shows that it is one of the backend's own."""
-        return None
-
-    def simulator(self) -> Simulator | None:
-        return None
-
-    def runtime(self) -> OwnRuntime | None:
-        """Its own way to run a program, where ExecuTorch has none."""
-        return None
-
-    def run_without_explorer(self, options: dict[str, Any]) -> Call | None:
-        """For a reproducer, where its partitioner is ours: how to make `run(program, inputs)`."""
-        return None
+    hook_targets: tuple[Target, ...] = ()
 
     def read_blob(self, read: ReadBytes) -> Blob | None:
-        """The graph in one of its delegates, for a `.pte` that came with no model."""
+        """The graph in one of this backend's delegates, for a `.pte` that came with no model."""
         return None
+
+    # Quantisation
+
+    schemes: tuple[str, ...] = ()
+    withdrawn_schemes: ClassVar[dict[str, str]] = {}
+    scales_each_row = False
+
+    def quantizer(self, scheme: str) -> Call:
+        """The call that makes the PT2E quantiser for one of `schemes`. `8da4w` needs none."""
+        raise NotImplementedError(
+            f"the backend {self.name} lists the scheme {scheme!r}, but does not define `quantizer`"
+        )
+
+    def object_to(self, layer: Layer) -> Objection | None:
+        """What is wrong with the scheme of a quantised layer that was declined or that failed."""
+        return None
+
+    # Running and profiling
+
+    device = "cpu"
+    uses_gpu = False
+    runtime_modules: tuple[str, ...] = ()
+
+    def runtime(self) -> OwnRuntime | None:
+        """The backend's own way to run a program, where ExecuTorch has no runtime for it."""
+        return None
+
+    def read_label(self, label: str) -> EventLabel:
+        """The meaning of the delegate's ETDump event that has this label."""
+        return EventLabel(label)
 
     def kernel_ops(
         self, labels: Sequence[str], nodes: Sequence[DelegateNode]
     ) -> list[tuple[int, ...]]:
-        """The ops behind each of a delegate call's ETDump events; none where that is not known."""
+        """The ids of the ops behind each ETDump event of one delegate call; empty where unknown."""
         return [() for _ in labels]
 
-    def read_label(self, label: str) -> EventLabel:
-        return EventLabel(label)
-
     def converts_layout(self, label: str) -> bool:
-        """Whether such an ETDump event can be a change of a tensor's layout."""
+        """Whether the ETDump event with this label can be a change of a tensor's layout."""
         return False
 
+    # Failures
+
+    def known_fault(self, record: Record, failure: Failure) -> Failure | None:
+        """The failure explained, where the graph shows a known fault of this backend; else None."""
+        return None
+
+    def explain_failure(self, failure: Failure) -> Failure:
+        """The failure with what its message tells the backend. `known_fault` is asked first."""
+        return failure
+
+    def simulator(self) -> Simulator | None:
+        """The simulator that runs the backend's graphs in eager mode after each of its passes."""
+        return None
+
+    def run_without_explorer(self, options: dict[str, Any]) -> Call | None:
+        """The call that makes a reproducer's `run(program, inputs)`.
+
+        Only a backend whose partitioner is not part of ExecuTorch needs one.
+        """
+        return None
+
+    # What this machine lacks
+
+    def cannot_lower(self) -> str | None:
+        """Why this machine cannot even run the partitioner; None if it can."""
+        return None
+
+    def stand_in(self, options: dict[str, Any]) -> StandIn | None:
+        """A stand-in for the backend's device, where this machine has none."""
+        return None
+
     def ability(self, runtime_backends: Collection[str]) -> Ability:
-        """How far it gets here, given the ids of the backends in ExecuTorch's runtime."""
+        """The backend's line in `doctor`, given the ids of the backends in ExecuTorch's runtime."""
         if problem := self.cannot_lower():
             return Ability(False, problem)
         if not self.backend_id or self.backend_id in runtime_backends:

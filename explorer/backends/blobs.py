@@ -1,4 +1,4 @@
-"""What a backend reads from a delegate's blob in a `.pte`."""
+"""The graph that a backend reads from a delegate's blob in a `.pte`."""
 
 import json
 import re
@@ -32,7 +32,13 @@ class BlobTensor:
 
 @dataclass(frozen=True)
 class BlobNode:
-    """A node. `kind` is what its events are joined by, and `op` how it is shown."""
+    """A node in a delegate's graph.
+
+    Attributes:
+        kind: What `Backend.kernel_ops` matches ETDump events to.
+        op: The name to show.
+        reads, writes: Keys of `Blob.tensors`.
+    """
 
     kind: str
     op: str
@@ -49,7 +55,7 @@ class Blob:
 
 
 def decompiled(schema: bytes, flatbuffer: bytes) -> Any:
-    """As JSON's values, through ExecuTorch's `flatc`, which writes infinities that JSON lacks."""
+    """A flatbuffer as dicts and lists, read with ExecuTorch's `flatc`."""
     from executorch.exir._serialize._flatbuffer import _flatc_decompile
 
     with temporary_folder() as folder:
@@ -58,4 +64,5 @@ def decompiled(schema: bytes, flatbuffer: bytes) -> Any:
         paths = (str(folder / name) for name in ("", "schema.fbs", "graph.bin"))
         _flatc_decompile(*paths, ["--raw-binary"])
         text = (folder / "graph.json").read_bytes()
+    # `flatc` spells infinity and NaN in a way that Python's parser rejects.
     return json.loads(_NOT_FINITE.sub(lambda m: b"NaN" if m[0] == b"nan" else b"Infinity", text))

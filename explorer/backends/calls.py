@@ -10,7 +10,7 @@ class Call:
     """A function or class with its arguments, which may hold further calls.
 
     Attributes:
-        pasted: The shown code defines the function in full, so that it needs no explorer.
+        pasted: Copy the function's source into `run.script()`, in place of importing it.
     """
 
     function: Callable[..., Any]
@@ -21,14 +21,14 @@ class Call:
 
 @dataclass(frozen=True)
 class UserObject:
-    """An object of the user's own. The shown code takes it as a parameter of this name."""
+    """An object of the user's own. `run.script()` takes it as a parameter of this name."""
 
     name: str
     value: Any
 
 
 def evaluate(value: Any) -> Any:
-    """Make the calls in a value, innermost first."""
+    """The value with each `Call` in it made, innermost first, and each `UserObject` unwrapped."""
     if isinstance(value, Call):
         return value.function(*evaluate(value.args), **evaluate(value.kwargs))
     if isinstance(value, UserObject):

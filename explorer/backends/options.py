@@ -30,10 +30,10 @@ class Option:
     """One option of a backend.
 
     Attributes:
-        kind: What values it takes, which also picks its control.
-        choices: For a `choice` or `choices`, in capitals.
-        check: Raises for a value of the right kind that is still wrong.
-        no_effect: Why it leaves the lowering as it is, if it does.
+        kind: The type of its values, which also picks its control in `Explorer`.
+        choices: The values that a `choice` or `choices` may have, in capitals.
+        check: Raises `WrongValue` for a value of the right kind that is still wrong.
+        no_effect: Why the option does not change the lowering, if it does not.
     """
 
     name: str
@@ -45,7 +45,7 @@ class Option:
     no_effect: str = ""
 
     def checked(self, value: Any) -> Any:
-        """The value in plain form: enums and ops become their names."""
+        """The value as plain data: enums and ops become their names. Raises for a wrong value."""
         plain = self._plain(value)
         if self.check and plain is not None:
             self.check(plain)
@@ -84,7 +84,7 @@ class Option:
 
 
 def typed_value(text: str) -> Any:
-    """A value as it was typed: JSON, a Python literal such as `(48, 48, 48)`, or a bare word."""
+    """Parse an option's value from text: JSON, a Python literal or a bare word."""
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, SyntaxError, TypeError):
             return parse(text.strip())
@@ -106,7 +106,7 @@ def _checked_op_name(op: Any) -> str:
 
 
 def edge_op(name: str) -> Any:
-    """The edge op called `aten.mm.default`."""
+    """The edge op with a name such as `aten.mm.default`. Raises `WrongValue` if there is none."""
     from executorch.exir.dialects._ops import ops as edge_ops
 
     try:

@@ -1,12 +1,19 @@
-"""What a backend provides where ExecuTorch cannot run its programs, or its device is absent."""
+"""Ways to run a backend's program without its device or ExecuTorch's runtime."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
+from explorer.capture.hooks import Hooks
+from explorer.capture.targets import Target
 from explorer.record.measurements import Profile
 from explorer.record.run import Record
+
+if TYPE_CHECKING:
+    from torch.fx import Node
+
+    from explorer.capture.pass_hooks import OnPass
 
 
 class CannotRun(Exception):
@@ -14,10 +21,10 @@ class CannotRun(Exception):
 
 
 class Runner(Protocol):
-    """A program on disk. It is sent to a child process, and used only there."""
+    """Loads and traces a program on disk. It is pickled, and used only in a child process."""
 
     def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
-        """One fresh instance of the program: each method, as a function of its flat inputs."""
+        """Load the program afresh. Returns each method as a function of its flat inputs."""
 
     def trace(self, calls: Sequence[tuple[str, Any]]) -> Any:
         """Call each method with its inputs, on a fresh instance. Returns what the profiler saw."""
@@ -32,25 +39,51 @@ class OwnRuntime(Protocol):
         """Put an emitted program in the folder. Raises `CannotRun` for one that it cannot run."""
 
     def instrumenting(self) -> AbstractContextManager[object]:
-        """A program lowered inside this can be traced."""
+        """A context in which to lower the program again, so that `Runner.trace` can profile it."""
 
     def profile(self, record: Record, method: str, trace: Any, picked: Sequence[int]) -> Profile:
-        """Join some calls in what `Runner.trace` returned, by their places, to the record."""
+        """A method's profile, from the calls at the `picked` positions in a `Runner.trace`."""
 
 
 class StandIn(Protocol):
-    """Takes a device's place, far enough to generate code for it.
-
-    Attributes:
-        activity: What is shown while the preview is made.
-        limit: Why the stages after `codegen` are unavailable.
-    """
+    """Takes a device's place, far enough to generate code for it."""
 
     @property
-    def activity(self) -> str: ...
+    def activity(self) -> str:
+        """The progress text to show while the preview is made."""
 
     @property
-    def limit(self) -> str: ...
+    def limit(self) -> str:
+        """Why the stages after `codegen` are unavailable."""
 
     def install(self) -> None:
-        """This need not be undone: it is called in a child process."""
+        """Make the device seem present. This runs in a child process, and need not be undone."""
+
+
+class Simulator:
+    """Runs a backend's graphs in eager mode, computing each node as its runtime would.
+
+    Attributes:
+        after_passes: The first function that the backend's `preprocess` calls after its passes.
+        by_design: The passes that are meant to change the numbers, each with how.
+        meta_keys: The keys of a node's `meta` that `call` reads.
+    """
+
+    after_passes: Target
+    by_design: ClassVar[Mapping[str, str]] = {}
+    meta_keys: tuple[str, ...] = ()
+
+    def catch_passes(self, hooks: Hooks, on_pass: "OnPass") -> None:
+        """Hook the backend's passes, so that `on_pass` runs each, from a program to a program."""
+        raise NotImplementedError
+
+    def call(self, node: "Node", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Compute one node from the values of its arguments."""
+        function: Any = node.target
+        return function(*args, **kwargs)
+
+    def trusts(self, op: str) -> bool:
+        """Whether `call` is known to compute what the runtime does, for an op that a pass made."""
+        return op.partition(".")[0] in (
+            "aten", "dim_order_ops", "operator", "quantized_decomposed", "torchao",
+        )  # fmt: skip

@@ -16,12 +16,14 @@ from explorer.capture.pass_hooks import PassCall
 
 
 class _Skipper:
+    """An `OnPass` that runs every pass but those with the given names."""
+
     def __init__(self, names: Collection[str], on_skip: Callable[[PassCall], None] | None) -> None:
         self._names, self._on_skip = {name.lower() for name in names}, on_skip
         self._in_a_pass = False
 
     def __call__(self, call: PassCall) -> Any:
-        """A pass run by another pass is part of the outer one, as it is in the list of passes."""
+        # A pass that another pass runs is part of the outer one, as it is in `run.passes`.
         if self._in_a_pass:
             return call.apply()
         if call.name.lower() in self._names:
@@ -39,7 +41,7 @@ class _Skipper:
 def passes_skipped(
     names: Collection[str], on_skip: Callable[[PassCall], None] | None = None
 ) -> Iterator[None]:
-    """Inside the block, a backend's preprocess does not run the passes that have these names."""
+    """A context in which no backend's preprocess runs the passes that have these names."""
     skipper = _Skipper(names, on_skip)
 
     def lower(call: UpstreamCall, backend_id: str) -> Any:

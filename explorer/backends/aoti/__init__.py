@@ -1,1 +1,1 @@
-"""AOTInductor on the CPU."""
+"""The `aoti` backend: AOTInductor on the CPU."""

@@ -1,4 +1,4 @@
-"""AOTInductor on the CPU, so that codegen can be watched without a GPU."""
+"""The `Backend` for this project's own `AotiCpuBackend`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -30,6 +30,8 @@ def _check_context(function: Any) -> None:
 
 
 class Aoti(InductorBackend):
+    """AOTInductor on the CPU, so that code generation can be watched without a GPU."""
+
     title, colour, rank = "AOTInductor", "#009e73", 30
     backend_id = "AotiCpuBackend"
     partitioner_class = "explorer.backends.aoti_cpu.AotiCpuPartitioner"
@@ -39,10 +41,17 @@ class Aoti(InductorBackend):
             INDUCTOR_OPTIONS,
             BLOCKLIST,
             Option(
-                "supported_fallback_kernels", "names", None, "By default, every C shim in libtorch"
+                "supported_fallback_kernels",
+                "names",
+                None,
+                "The kernels that generated code may call; by default, every C shim in libtorch",
             ),
             Option(
-                "decomposition_table", "object", None, "ATen ops to functions", check=_check_table
+                "decomposition_table",
+                "object",
+                None,
+                "A dict from ATen ops to the functions that decompose them",
+                check=_check_table,
             ),
             Option(
                 "custom_passes",
@@ -77,7 +86,7 @@ class Aoti(InductorBackend):
         return LibtorchRuntime(self.backend_id)
 
     def run_without_explorer(self, options: dict[str, Any]) -> Call:
-        from explorer.backends.aoti.plain_run import with_aoti
+        from explorer.backends.aoti.runtime import with_aoti
 
         return Call(with_aoti, (options.get(INDUCTOR_OPTIONS.name) or {},), pasted=True)
 

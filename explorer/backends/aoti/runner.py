@@ -33,7 +33,7 @@ class Library:
 
 @dataclass(frozen=True)
 class Function:
-    """Something outside the delegates, such as `ops.aten.mm.out` in `torch`."""
+    """A function that runs outside the delegates, such as `ops.aten.mm.out` in `torch`."""
 
     module: str
     name: str
@@ -41,7 +41,7 @@ class Function:
 
 @dataclass(frozen=True)
 class PlanStep:
-    """One call. `op_id` is set for an op outside the delegates."""
+    """One call in a method. `op_id` is set for an op that is not delegated."""
 
     result: str
     target: Library | Function
@@ -52,7 +52,7 @@ class PlanStep:
 
 @dataclass(frozen=True)
 class Plan:
-    """One method. `shared` gives the buffer behind each constant that the methods share."""
+    """One method as a list of calls. `shared` names the buffer behind each shared constant."""
 
     inputs: tuple[str, ...]
     constants: dict[str, torch.Tensor]
@@ -62,7 +62,7 @@ class Plan:
 
 
 class AotiRunner:
-    """Runs and traces the methods of one program, in a child process."""
+    """The `Runner` for a program of `aoti` delegates. It is used in a child process."""
 
     def __init__(self, plans: dict[str, Plan]) -> None:
         self._plans = plans
@@ -70,6 +70,7 @@ class AotiRunner:
     def load(
         self, methods: Collection[str], *, traced: bool = False
     ) -> dict[str, Callable[[Any], Any]]:
+        """Load the program afresh. With `traced`, each step is marked for the profiler."""
         shared: dict[str, torch.Tensor] = {}
         return {method: self._loaded(method, shared, traced=traced) for method in methods}
 
@@ -96,6 +97,7 @@ class AotiRunner:
         return execute
 
     def trace(self, calls: Sequence[tuple[str, Any]]) -> list[Span]:
+        """Make the calls under `torch.profiler`. Returns its events, in order of their start."""
         functions = self.load(dict(calls), traced=True)
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
             for method, inputs in calls:

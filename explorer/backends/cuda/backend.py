@@ -1,4 +1,4 @@
-"""CUDA. With no GPU it tags and decomposes for real, and a stand-in previews the kernels."""
+"""The `Backend` for CUDA."""
 
 import dataclasses
 import importlib.util
@@ -30,6 +30,8 @@ _NO_TRITON_OPS = Suggestion(
 
 
 class Cuda(InductorBackend):
+    """ExecuTorch's CUDA backend. With no GPU it decomposes and tags, and previews the kernels."""
+
     title, colour, rank = "CUDA", "#56b4e9", 40
     backend_id, device, uses_gpu = "CudaBackend", "cuda", True
     partitioner_class = "executorch.backends.cuda.cuda_partitioner.CudaPartitioner"
@@ -54,7 +56,7 @@ class Cuda(InductorBackend):
                 "autotune_at_compile_time",
                 "choice",
                 None,
-                "By default, as Inductor sets it",
+                "Autotune kernels while compiling; by default, as Inductor sets it",
                 _SWITCH,
             ),
             Option(
@@ -134,5 +136,5 @@ class Cuda(InductorBackend):
         if problem := self.cannot_lower():
             return Ability(False, problem)
         if self.missing_device():
-            return Ability(False, "no GPU: tags, and previews the Triton kernels")
+            return Ability(False, "no GPU: lowers as far as tag, and previews the Triton kernels")
         return super().ability(runtime_backends)

@@ -1,4 +1,4 @@
-"""Makes torch believe in a GPU, far enough for Inductor to write Triton source.
+"""Makes torch report a GPU that is absent, far enough for Inductor to write Triton source.
 
 Torch caches what it learns about a device, so this cannot be undone: it is for a child process.
 """
@@ -26,8 +26,8 @@ GPUS = {
     "A100": ((8, 0), 108, 2048, 163, 40, 80),
     "RTX4090": ((8, 9), 128, 1536, 99, 72, 24),
 }
-# What cannot stay as CudaBackend sets it, because it would run code on the device.
-CHANGED_OPTIONS = {
+# The Inductor options that a preview overrides, since their usual values run code on the device.
+_CHANGED_OPTIONS = {
     "deterministic": True,
     "triton.autotune_at_compile_time": False,
     "always_keep_tensor_constants": True,
@@ -38,20 +38,23 @@ CHANGED_OPTIONS = {
 
 @dataclasses.dataclass(frozen=True)
 class Gpu:
-    """A stand-in for one of `GPUS`. `installed` names the one that this process believes in."""
+    """A stand-in for one of `GPUS`. `installed` names the one that this process reports."""
 
     name: str
     installed: ClassVar[str | None] = None
 
     @property
     def activity(self) -> str:
+        """The progress text to show during the preview."""
         return f"previewing Triton kernels for an {self.name}"
 
     @property
     def limit(self) -> str:
+        """Why the stages after `codegen` are unavailable."""
         return f"{NO_DEVICE} A preview is not compiled."
 
     def install(self) -> None:
+        """Make torch report this GPU for the rest of the process."""
         _answer_as(self.name)
         Gpu.installed = self.name
 
@@ -82,7 +85,7 @@ def _answer_as(name: str) -> None:
 
 
 def _answer_everywhere(function: Any, answer: Any) -> None:
-    """Many modules have imported these by name, so the function itself is changed."""
+    """Make a cached function return `answer`, even where it was imported by name."""
     function.cache_clear()
     inner = function.__wrapped__
     inner.__code__ = (lambda answer=None: answer).__code__
@@ -98,9 +101,9 @@ def watch(hooks: Hooks, work: Preprocessing) -> None:
         own = call()
         defaults = torch._inductor.config.get_config_copy()
         changes.update(
-            {k: f"{own.get(k, defaults.get(k))} → {v}" for k, v in CHANGED_OPTIONS.items()}
+            {k: f"{own.get(k, defaults.get(k))} → {v}" for k, v in _CHANGED_OPTIONS.items()}
         )
-        return {**own, **CHANGED_OPTIONS}
+        return {**own, **_CHANGED_OPTIONS}
 
     def label() -> None:
         record.codegen = tuple(

@@ -1,1 +1,1 @@
-"""What all backends built on `AotiBackend` share."""
+"""What all backends built on ExecuTorch's `AotiBackend` share."""

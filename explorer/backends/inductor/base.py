@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call
 from explorer.backends.inductor import targets
+from explorer.backends.inductor.options import BLOCKLIST, INDUCTOR_OPTIONS, inductor_options_for
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.record.graph import Suggestion
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from explorer.capture.pass_hooks import OnPass
     from explorer.capture.refusals import Listener
 
-_FOLDS_STATE = "Inductor can take a buffer whose values start all alike for a constant."
+_FOLDS_STATE = "Inductor can mistake a buffer whose initial values are all equal for a constant."
 _NO_FOLDING = Suggestion(
     by_hand=f"{_FOLDS_STATE} Turn off its `joint_graph_constant_folding`.",
     fix="inductor:joint_graph_constant_folding=false",
@@ -24,8 +25,10 @@ _NO_FOLDING = Suggestion(
 
 
 class InductorBackend(Backend):
+    """A `Backend` for any subclass of `AotiBackend`. It records the `codegen` stage."""
+
     hook_targets = targets.ALL
-    tagging_options = ("operator_blocklist",)
+    tagging_options = (BLOCKLIST.name,)
     runs_alone = can_keep_on_cpu = True
 
     def compile_config(self) -> Call:
@@ -34,19 +37,21 @@ class InductorBackend(Backend):
         return Call(EdgeCompileConfig, (), {"_check_ir_validity": False, "_skip_dim_order": True})
 
     def keep_on_cpu(self, partitioner: Any, op: str) -> Call:
-        name, _, number = op.partition("#")
-        which = (int(number),) if number else ()
-        return _without(partitioner, [name], *which)
+        from explorer.backends import keep_off
+
+        name, number = keep_off.name_and_number(op)
+        return Call(keep_off.keep_off_aoti, (partitioner, [name], *number), pasted=True)
 
     def with_blocklist(self, partitioner: Call, options: dict[str, Any]) -> Call:
-        blocked = options.get("operator_blocklist")
-        return _without(partitioner, blocked) if blocked else partitioner
+        """The call that makes the partitioner, less the ops in the option `operator_blocklist`."""
+        from explorer.backends.keep_off import keep_off_aoti
+
+        blocked = options.get(BLOCKLIST.name)
+        return Call(keep_off_aoti, (partitioner, blocked), pasted=True) if blocked else partitioner
 
     def with_inductor_options(self, backend_class: Any, options: dict[str, Any]) -> Call | None:
-        """For a backend of upstream's, which has no compile spec for them."""
-        from explorer.backends.inductor.with_options import inductor_options_for
-
-        given = options.get("inductor_options")
+        """The `around_lowering` that applies `inductor_options`, which no compile spec carries."""
+        given = options.get(INDUCTOR_OPTIONS.name)
         return Call(inductor_options_for, (backend_class, given), pasted=True) if given else None
 
     def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
@@ -61,9 +66,9 @@ class InductorBackend(Backend):
         hooks.wrap(targets.CUSTOM_PASSES, custom_passes, on=backend_class)
 
     def watch_preprocess(self, hooks: Hooks, work: Preprocessing) -> None:
-        from explorer.backends.inductor import steering
+        from explorer.backends.inductor import build
 
-        steering.install(hooks, work, self)
+        build.install(hooks, work, self)
 
     def explain_failure(self, failure: Failure) -> Failure:
         is_ours = (failure.partition or "").startswith(f"{self.name}-")
@@ -72,11 +77,11 @@ class InductorBackend(Backend):
         return failure
 
     def missing_device(self) -> str | None:
-        """Why a program cannot be moved to this backend's device here."""
+        """Why a program cannot be moved to the backend's device on this machine; None if it can."""
         return None
 
     def missing_compiler(self) -> str | None:
-        """Why code cannot be generated here."""
+        """Why this machine cannot generate code; None if it can."""
         from torch._inductor import cpp_builder, exc
 
         try:
@@ -93,14 +98,8 @@ class InductorBackend(Backend):
         return None
 
 
-def _without(partitioner: Any, ops: list[str], *number: int) -> Call:
-    from explorer.backends.inductor.keep_off import keep_off_aoti
-
-    return Call(keep_off_aoti, (partitioner, ops, *number), pasted=True)
-
-
 class _CaughtPass:
-    """A custom pass may be any callable, which no hook on a base class would see."""
+    """Hands a custom pass to `on_pass`. It may be any callable, so no hook on a class sees it."""
 
     def __init__(self, the_pass: Any, on_pass: "OnPass") -> None:
         self.__wrapped__, self._on_pass = the_pass, on_pass

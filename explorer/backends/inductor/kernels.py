@@ -1,6 +1,7 @@
-"""Each kernel launch that Inductor writes, with its code, buffers and origins."""
+"""Records each kernel launch that Inductor writes, with its code, buffers and edge ops."""
 
 import dataclasses
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,15 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch._inductor import ir, scheduler, utils
+from torch._inductor.dependencies import MemoryDep, StarDep
 from torch._inductor.virtualized import V
 from torch.fx import Graph, Node
+from torch.utils import _pytree as pytree
 
-from explorer.backends.inductor import node_ops, origins, targets
-from explorer.backends.inductor.buffers import buffers_of
+from explorer.backends.inductor import origins, targets
 from explorer.capture import callers
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.fx import marks, nodes
-from explorer.record.codegen import InductorNode, Kernel, Weight
+from explorer.record.codegen import Buffer, InductorNode, Kernel, Weight
 from explorer.record.run import Record
 
 # A line of the wrapper reaches the call of its shim through a few of Inductor's helpers.
@@ -28,7 +30,13 @@ _TRITON_SOURCE = re.compile(r"'''\n(.*)'''", re.DOTALL)
 
 @dataclass
 class _Launch:
-    """`extern` is a fallback's node. `is_call` holds for a Triton kernel written by hand too."""
+    """A launch as it is first seen, before the wrapper's code is written.
+
+    Attributes:
+        origins: The graph nodes that it computes.
+        extern: Inductor's IR node, for a fallback.
+        is_call: Whether it calls a fallback or a Triton kernel that was written by hand.
+    """
 
     kernel: Kernel
     origins: list[Node]
@@ -39,6 +47,7 @@ class _Launch:
 def graph_nodes(
     graph: Graph, ids: dict[Node, tuple[int, ...]] | None = None, *, on_cuda: bool = False
 ) -> tuple[InductorNode, ...]:
+    """The ops of one of Inductor's graphs, as plain data. `ids` gives each node's edge ops."""
     return tuple(
         InductorNode(
             node.name,
@@ -54,14 +63,14 @@ def graph_nodes(
 
 
 def _unsafe_for_cuda_graphs(node: Node) -> bool:
-    """Inductor's check of graph nodes, and the two kinds that its scheduler rules out later."""
+    """Whether Inductor's check of graph nodes, or its scheduler, keeps it out of CUDA graphs."""
     control_flow = nodes.op_name(node.target) in ("higher_order.cond", "higher_order.while_loop")
     sized_by_data = bool(node.meta.get("unbacked_bindings"))
     return control_flow or sized_by_data or utils.is_cudagraph_unsafe_fx_node(node)
 
 
 class KernelRecorder:
-    """Collects the launches of one build."""
+    """Collects the kernel launches of one partition's build."""
 
     def __init__(self, record: Record, partition: str) -> None:
         self._record = record
@@ -74,6 +83,7 @@ class KernelRecorder:
         self._last_written = ""
 
     def install(self, hooks: Hooks, backend_class: Any) -> None:
+        """Hook the functions through which Inductor defines and launches kernels."""
         for target in (targets.CPP_LAUNCH, targets.TRITON_LAUNCH, targets.OTHER_LAUNCH):
             hooks.wrap(target, self._generated)
         hooks.wrap(targets.FALLBACK_LAUNCH, self._extern)
@@ -104,7 +114,7 @@ class KernelRecorder:
         return call()
 
     def _define_written(self, call: UpstreamCall) -> Any:
-        """A Triton kernel that was written by hand, as ExecuTorch's attention is."""
+        """Note the name of a Triton kernel that was written by hand, such as attention's."""
         defined = call()
         self._last_written = defined[0]
         return defined
@@ -133,7 +143,7 @@ class KernelRecorder:
         is_call = isinstance(first, ir.ExternKernel)
         computed = origins.of_call(first, members) if is_call else origins.of_generated(members)
         device = members[0].get_device()
-        buffers = tuple(buffers_of(members))
+        buffers = tuple(_buffers_of(members))
         unsafe = None
         if "cuda" in V.graph.device_types:
             unsafe = extern is not None and any(map(_unsafe_for_cuda_graphs, computed))
@@ -154,7 +164,7 @@ class KernelRecorder:
     def finish(self, graph: Any, wrapper_code: str) -> dict[str, Any]:
         """The fields of `Codegen` that are known once the code is written."""
         inner = (node.graph for each in self._launches for node in each.origins)
-        ids = node_ops.op_ids(dict.fromkeys([graph.graph, *inner]), self._ops)
+        ids = origins.op_ids(dict.fromkeys([graph.graph, *inner]), self._ops)
         order = {node: at for at, node in enumerate(ids)}
         lines = wrapper_code.splitlines()
         at = next((n for n, line in enumerate(lines) if _ENTRY.search(line)), 0)
@@ -188,22 +198,23 @@ class KernelRecorder:
             "weights": tuple(_weights(graph)),
         }
 
-    def _work_by_op(self, own: list[Node], ids: node_ops.Ids) -> dict[int, int]:
+    def _work_by_op(self, own: list[Node], ids: origins.Ids) -> dict[int, int]:
         """The FLOPs that these nodes spend on each op, in the graph's order."""
         work: dict[int, int] = defaultdict(int)
         for node in filter(origins.computes, own):
             # A library's fused op, or a kernel that was written by hand, says nothing of its work.
-            is_opaque = node_ops.is_fusion(node) or "triton" in nodes.op_name(node.target)
+            is_opaque = origins.is_fusion(node) or "triton" in nodes.op_name(node.target)
             share = nodes.estimate_flops(node) // max(1, len(ids[node]))
             for op_id in ids[node]:
                 work[op_id] += self._record.ops[op_id].flops if is_opaque else share
         return work
 
     def _fused_ops(
-        self, work: dict[int, int], own: list[Node], ids: node_ops.Ids
+        self, work: dict[int, int], own: list[Node], ids: origins.Ids
     ) -> tuple[int, ...]:
-        """The heaviest first; of equals the last, whose result is written. Then the copies.
+        """A kernel's ops: those that compute, by falling FLOPs, and then those that copy.
 
+        Of two with equal FLOPs the later comes first, since its result is the one written.
         Reading a view of an op's result is not doing that op's work.
         """
         computed = sorted(work, key=work.__getitem__)[::-1]
@@ -227,13 +238,13 @@ class KernelRecorder:
 
 
 def _call_of(name: str) -> re.Pattern[str]:
-    """Metal's launch passes its library's handle to a shim, and does not call it."""
+    """A pattern for a kernel's launch in the wrapper. Metal's passes a handle to a shim."""
     name = re.escape(name)
     return re.compile(rf"(?<!void )(?<!def )\b(call_)?{name}\(|\(get_{name}_handle\(")
 
 
 def _fallback_being_written() -> Any:
-    """The wrapper is written after scheduling, by lines that each hold their IR node."""
+    """The IR node of the fallback whose wrapper line is being written, found on the stack."""
     for frame in callers.upstream_frames(_FRAMES_TO_FALLBACK):
         holder = frame.f_locals.get("self")
         for candidate in (holder, getattr(holder, "node", None)):
@@ -252,5 +263,41 @@ def _weights(graph: Any) -> Iterator[Weight]:
 
 
 def _past_restride(node: Node) -> Node:
-    """A library call takes as its origin a later node that only fixes its result's strides."""
+    """A library call's own node, where its origin is a later node that only sets strides."""
     return node.all_input_nodes[0] if "force_stride_order" in nodes.op_name(node.target) else node
+
+
+def _buffers_of(members: list[Any]) -> Iterator[Buffer]:
+    """The buffers that a launch's scheduler nodes read and write, with the bytes touched."""
+    writes = [dep for node in members for dep in _writes(node)]
+    written = {dep.name for dep in writes}
+    touched: dict[str, int] = {}
+    for dep in (*(dep for node in members for dep in node.read_writes.reads), *writes):
+        size = dep.numbytes_hint()
+        if isinstance(dep, MemoryDep) and dep.is_indirect():
+            # A gather reads one element for each step of its loop, however large its table.
+            steps = V.graph.sizevars.optimization_hint(math.prod(dep.size), fallback=0)
+            size = min(size, steps * V.graph.get_dtype(dep.name).itemsize)
+        touched[dep.name] = max(touched.get(dep.name, 0), size)
+    for name, size in touched.items():
+        buffer = V.graph.try_get_buffer(name)
+        if buffer is None or name in V.graph.removed_buffers:
+            continue
+        layout = buffer.maybe_get_layout()
+        if layout is None or isinstance(layout, ir.MultiOutputLayout):
+            continue
+        source = V.graph.allocated_constant_name.get(name, name)
+        yield Buffer(
+            source, "write" if name in written else "read", nodes.dtype_name(layout.dtype),
+            str(list(layout.size)), str(list(layout.stride)), int(size),
+        )  # fmt: skip
+
+
+def _writes(node: Any) -> Iterator[Any]:
+    yield from node.read_writes.writes
+    # A fallback with several results writes a holder, and each result is a node of its own.
+    for result in pytree.tree_leaves(getattr(node.node, "outputs", ())):
+        if isinstance(result, ir.MultiOutput):
+            yield StarDep(result.get_name())
+    # A kernel that was written by hand is passed the buffers that it fills.
+    yield from (StarDep(each.get_name()) for each in getattr(node.node, "mutable_args", ()))

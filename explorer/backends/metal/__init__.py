@@ -1,1 +1,1 @@
-"""Metal."""
+"""The `metal` backend."""

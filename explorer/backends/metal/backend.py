@@ -1,4 +1,4 @@
-"""Metal. Without a Mac it tags and decomposes, and lists the fallbacks that it supports."""
+"""The `Backend` for Metal."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -15,12 +15,16 @@ _NO_DEVICE = (
 
 
 class Metal(InductorBackend):
+    """ExecuTorch's Metal backend. Without a Mac it decomposes, tags and lists its fallbacks."""
+
     title, colour, rank = "Metal", "#d55e00", 50
     backend_id, device, uses_gpu = "MetalBackend", "mps", True
     partitioner_class = "executorch.backends.apple.metal.metal_partitioner.MetalPartitioner"
 
     def options(self) -> Sequence[Option]:
-        signing = Option("codesign_identity", "text", None, "Sign the library; - for ad hoc")
+        signing = Option(
+            "codesign_identity", "text", None, "The identity to sign the library with; - for ad hoc"
+        )
         return INDUCTOR_OPTIONS, BLOCKLIST, signing
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
@@ -41,5 +45,7 @@ class Metal(InductorBackend):
 
     def ability(self, runtime_backends: Collection[str]) -> Ability:
         if self.missing_device():
-            return Ability(False, "tags; generating code needs a Mac with Apple silicon")
+            return Ability(
+                False, "lowers as far as tag; generating code needs a Mac with Apple silicon"
+            )
         return super().ability(runtime_backends)

@@ -1,1 +1,1 @@
-"""No delegate."""
+"""The `portable` backend, which delegates nothing."""

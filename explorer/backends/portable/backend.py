@@ -1,7 +1,9 @@
-"""No delegate: every op runs on ExecuTorch's own kernels."""
+"""The `Backend` for a program with no delegate."""
 
 from explorer.backends.base import Backend
 
 
 class Portable(Backend):
+    """Delegates nothing: every op runs on ExecuTorch's own kernels."""
+
     rank = 60

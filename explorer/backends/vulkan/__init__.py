@@ -1,1 +1,1 @@
-"""Vulkan."""
+"""The `vulkan` backend."""

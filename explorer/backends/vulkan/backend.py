@@ -1,4 +1,4 @@
-"""Vulkan, as the rest of the explorer sees it."""
+"""The `Backend` for Vulkan."""
 
 import functools
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from explorer.backends.base import Backend, EventLabel
 from explorer.backends.blobs import Blob, ReadBytes
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
-from explorer.backends.simulator import Simulator
+from explorer.backends.runtime import Simulator
 from explorer.backends.vulkan import events, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
@@ -35,6 +35,8 @@ _traced = functools.cache(lambda get_graphs: get_graphs())
 
 
 class Vulkan(Backend):
+    """ExecuTorch's Vulkan backend. Without a runtime for it, its graphs are simulated in eager."""
+
     title, colour, rank = "Vulkan", "#cc79a7", 20
     backend_id = "VulkanBackend"
     partitioner_class = (
@@ -60,12 +62,12 @@ class Vulkan(Backend):
         return OPTIONS
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
-        from explorer.backends.vulkan.options import partitioner
+        from explorer.backends.vulkan.options import partitioner_call
 
-        return partitioner(options)
+        return partitioner_call(options)
 
     def quantizer(self, scheme: str) -> Call:
-        """Its own has no static scheme. Its int8 ops are made to match XNNPACK's."""
+        """XNNPACK's quantiser, which Vulkan's int8 ops match. Vulkan's has no static scheme."""
         from explorer.backends.xnnpack.quantizer import xnnpack_quantizer
 
         return Call(xnnpack_quantizer, (), {"is_dynamic": False}, pasted=True)
@@ -77,7 +79,7 @@ class Vulkan(Backend):
         return Objection(why, _FOUR_BITS)
 
     def reuse_setup(self, hooks: Hooks, kept: dict[Any, Any]) -> None:
-        """It exports its patterns for each tagging and each partition, in most of their time."""
+        """Export Vulkan's patterns once. Upstream does so for each tagging and each partition."""
         from executorch.backends.vulkan import patterns
 
         for entry in patterns.fusable_patterns.values():
@@ -112,8 +114,8 @@ class Vulkan(Backend):
         kinds = tuple(dict.fromkeys(units.short_op(op.op) for op in ops))
         names = units.listing([f"`{kind}`" for kind in kinds])
         lead = (
-            f"Reading a dynamic size makes a Vulkan partition that holds only {names}. It "
-            "returns no tensor, which Vulkan cannot build."
+            f"Reading a dynamic size makes a Vulkan partition that holds only {names}. "
+            "Vulkan cannot build a partition that returns no tensor."
         )
         return failure.restated(lead, "backend_limit", _SIZE_AS_A_TENSOR, kinds)
 
@@ -123,7 +125,7 @@ class Vulkan(Backend):
         return VulkanSimulator()
 
     def read_blob(self, read: ReadBytes) -> Blob:
-        from explorer.backends.vulkan.blob import read_blob
+        from explorer.backends.vulkan.graph import read_blob
 
         return read_blob(read)
 

@@ -19,10 +19,10 @@ _GPU_TICKS = 1e9
 
 @dataclass(frozen=True)
 class _Shader:
-    """What an event's name says.
+    """The fields of a shader event's label.
 
     Attributes:
-        node_id: The serialised call's. Runtimes before 1.5 do not log it.
+        node_id: The id of the serialised call. Runtimes before 1.5 do not log it.
         count: How many operators and outputs the whole process had built by then.
     """
 
@@ -33,7 +33,7 @@ class _Shader:
 
     @property
     def is_staging(self) -> bool:
-        """It copies an input or an output, and only carries a neighbouring operator's name."""
+        """Whether it copies an input or an output. It then has a neighbouring operator's name."""
         return bool(_STAGING.search(self.kernel))
 
 
@@ -54,6 +54,7 @@ def _shader(label: str) -> _Shader | None:
 
 
 def read_label(label: str) -> EventLabel:
+    """Tell a shader, which the GPU times, from a phase of the call, which the CPU times."""
     if shader := _shader(label):
         return EventLabel(shader.kernel, "overhead" if shader.is_staging else "kernel", _GPU_TICKS)
     if label in _TOTALS:
@@ -62,11 +63,13 @@ def read_label(label: str) -> EventLabel:
 
 
 def converts_layout(label: str) -> bool:
+    """Whether the event is a clone, which is how Vulkan changes a tensor's storage or packing."""
     shader = _shader(label)
     return bool(shader and "clone" in (shader.operator or ""))
 
 
 def kernel_ops(labels: Sequence[str], nodes: Sequence[DelegateNode]) -> list[tuple[int, ...]]:
+    """The ids of the ops behind each event. Staging copies and phases have none."""
     shaders = [_shader(label) for label in labels]
     first_counts = _first_counts([each for each in shaders if each], nodes)
     return [
@@ -75,7 +78,7 @@ def kernel_ops(labels: Sequence[str], nodes: Sequence[DelegateNode]) -> list[tup
 
 
 def _ops(shader: _Shader, nodes: Sequence[DelegateNode], first_counts: set[int]) -> tuple[int, ...]:
-    """Where several calls could be the shader's, it belongs to them all."""
+    """The ops behind a shader. Where it could be from several calls, it gets the ops of all."""
     if shader.node_id is not None:
         # Upstream numbers the calls in order.
         places = [shader.node_id]
@@ -88,7 +91,7 @@ def _ops(shader: _Shader, nodes: Sequence[DelegateNode], first_counts: set[int])
 
 
 def _first_counts(shaders: list[_Shader], nodes: Sequence[DelegateNode]) -> set[int]:
-    """The counts that the first call can have had, given the names of all the others."""
+    """Each `count` that the first call can have had, given the names of all the others."""
     counted = [(each, each.count) for each in shaders if each.count is not None]
     if counted and counted[0][0].kernel.startswith("nchw_to_"):
         # Inputs are staged just before the first call is built.

@@ -1,4 +1,4 @@
-"""`VulkanBackend.preprocess`: its effective options, its passes, and the `VkGraph` that it builds.
+"""Vulkan's `VkGraph`: recorded with its options during `preprocess`, or read from a blob.
 
 `apply_passes` is assumed to carry nothing but the program from pass to pass.
 """
@@ -6,14 +6,16 @@
 import functools
 import math
 from collections import defaultdict
+from importlib import resources
 from typing import Any
 
-from executorch.backends.vulkan import utils
+from executorch.backends.vulkan import serialization, utils
 from executorch.backends.vulkan.serialization import vulkan_graph_schema as schema
 from executorch.backends.vulkan.serialization.vulkan_graph_serialize import VulkanDelegateHeader
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from explorer.backends.blobs import Blob, BlobNode, BlobTensor, ReadBytes, decompiled
 from explorer.backends.vulkan import targets
 from explorer.backends.vulkan.options import OPTIONS
 from explorer.capture.adapter import Preprocessing, SheetRow
@@ -29,11 +31,13 @@ _PREPROCESS_OPTIONS = (
 _ITEM_BYTES = {"BOOL": 1, "UINT8": 1, "INT8": 1, "FLOAT16": 2, "FLOAT64": 8, "INT64": 8}
 
 
-def item_bytes(datatype: str) -> int:
+def _item_bytes(datatype: str) -> int:
     return _ITEM_BYTES.get(datatype, 4)
 
 
 def catch_passes(hooks: Hooks, on_pass: OnPass) -> None:
+    """Make `apply_passes` run its passes one at a time, each through `on_pass`."""
+
     def apply_one_by_one(call: UpstreamCall, program: Any, passes: list[Any]) -> Any:
         for each in passes:
             apply = functools.partial(call, program=program, passes=[each])
@@ -44,6 +48,7 @@ def catch_passes(hooks: Hooks, on_pass: OnPass) -> None:
 
 
 def watch(hooks: Hooks, work: Preprocessing) -> None:
+    """Hook `VulkanBackend.preprocess`, to add its options, calls, tensors and blob as sheets."""
     given: dict[str, Any] = {}
     # The node that each entry of the chain was built for.
     built_for: list[Node] = []
@@ -173,7 +178,7 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
             others.append(((label, type(value).__name__, holds), op_ids))
             continue
         dims = [int(size) for size in value.dims]
-        size = math.prod(dims) * item_bytes(value.datatype.name)
+        size = math.prod(dims) * _item_bytes(value.datatype.name)
         tensor = units.tensor(value.datatype.name.lower(), tuple(dims))
         if value.constant_id >= 0:
             key = (builder.const_tensors[value.constant_id] or ("",))[0]
@@ -195,7 +200,7 @@ def _record_values(work: Preprocessing, builder: Any, graph: Any, limits: list[i
 
 
 def _staging(number: int, tensor: Any, graph: Any) -> str | None:
-    """For one of the graph's inputs or outputs, the dtype in which it is copied."""
+    """Which input or output a tensor is, and the dtype in which it is copied; else None."""
     ends = {"input": graph.input_ids, "output": graph.output_ids}
     roles = [f"{role} {ids.index(number)}" for role, ids in ends.items() if number in ids]
     is_unset = tensor.staging_datatype == schema.VkDataType.UNSET
@@ -217,7 +222,7 @@ def _record_header(work: Preprocessing, blob: bytes) -> None:
 def _record_memory_plan(
     work: Preprocessing, sharers: dict[int, list[tuple[str, int, tuple[int, ...]]]]
 ) -> None:
-    """`sharers` has, for each allocation, the label, bytes and ops of each tensor in it."""
+    """Add the sheet of allocations. `sharers` has the label, bytes and ops of their tensors."""
     rows: list[SheetRow] = []
     for allocation, tensors in sorted(sharers.items()):
         labels, sizes, served = zip(*tensors, strict=True)
@@ -235,3 +240,42 @@ def _extents(value: Any, dims: list[int], limits: list[int]) -> tuple[str | None
     extents = utils.required_image_extents(dims, value.memory_layout)
     fullest = max(extent / limit for extent, limit in zip(extents, limits, strict=True))
     return " x ".join(map(str, extents)), round(100 * fullest, 1)
+
+
+def read_blob(read: ReadBytes) -> Blob:
+    """The graph in a Vulkan delegate's blob.
+
+    Upstream's `flatbuffer_to_vk_graph` cannot read a graph that holds an infinity.
+    """
+    header = VulkanDelegateHeader.from_bytes(read(0, VulkanDelegateHeader.EXPECTED_LENGTH))
+    fbs = (resources.files(serialization) / "schema.fbs").read_bytes()
+    graph = decompiled(fbs, read(header.flatbuffer_offset, header.flatbuffer_size))
+    values, outputs = graph["values"], graph.get("output_ids", [])
+    arguments = {value: at for at, value in enumerate(graph.get("input_ids", []))}
+    arguments |= {value: at - len(outputs) for at, value in enumerate(outputs)}
+    tensors = {
+        at: _tensor(each["value"], graph.get("constants", []), arguments.get(at))
+        for at, each in enumerate(values)
+        if each["value_type"] == "VkTensor"
+    }
+
+    def among(ids: list[int]) -> tuple[int, ...]:
+        is_list = {each: values[each]["value_type"] == "ValueList" for each in ids}
+        members = (values[each]["value"]["items"] if is_list[each] else [each] for each in ids)
+        return tuple(each for own in members for each in own if each in tensors)
+
+    calls = ((call["name"], call["args"]) for call in graph.get("chain", []))
+    nodes = [BlobNode(name, name, among(args[:-1]), among(args[-1:])) for name, args in calls]
+    return Blob(nodes, tensors)
+
+
+def _tensor(value: dict[str, Any], constants: list[Any], argument: int | None) -> BlobTensor:
+    dtype, shape, constant = value["datatype"], tuple(value.get("dims", ())), value["constant_id"]
+    return BlobTensor(
+        dtype=dtype.lower(),
+        shape=shape,
+        bytes=math.prod(shape) * _item_bytes(dtype),
+        key=constants[constant].get("named_key", "") if constant >= 0 else None,
+        argument=argument,
+        is_quantized=constant >= 0 and dtype in ("INT8", "UINT8"),
+    )

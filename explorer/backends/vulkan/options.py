@@ -1,17 +1,19 @@
 """Vulkan's options, and the partitioner that they make."""
 
+import copy
 from typing import Any
+from unittest import mock
 
-from executorch.backends.vulkan import utils
+from executorch.backends.vulkan import patterns, utils
 from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
 from executorch.backends.vulkan.serialization.vulkan_graph_schema import (
     VkMemoryLayout,
     VkStorageType,
 )
+from torch.export import ExportedProgram
 
 from explorer.backends.calls import Call
 from explorer.backends.options import Option, edge_op
-from explorer.backends.vulkan.keep_off import keep_off_vulkan
 
 _ENUMS: dict[str, Any] = {
     "storage_type_override": VkStorageType,
@@ -68,13 +70,13 @@ OPTIONS = (
         None,
         "Put constants in .ptd files of this size",
     ),
-    Option("operator_blocklist", "ops", None, "Ops to leave on the CPU"),
+    Option("operator_blocklist", "ops", None, "Ops not to delegate"),
     Option("operator_allowlist", "ops", None, "The only ops to delegate, besides fused patterns"),
     Option(
         "nn_module_blocklist",
         "names",
         None,
-        "Leave modules whose type's name contains one of these",
+        "Do not delegate modules whose type's name contains one of these",
     ),
     Option(
         "nn_module_allowlist",
@@ -85,7 +87,8 @@ OPTIONS = (
 )
 
 
-def partitioner(options: dict[str, Any]) -> Call:
+def partitioner_call(options: dict[str, Any]) -> Call:
+    """The call that makes a `VulkanPartitioner` with these options."""
     lists: dict[str, Any] = {}
     compile_options = {}
     for name, value in options.items():
@@ -100,3 +103,25 @@ def partitioner(options: dict[str, Any]) -> Call:
     blocked = lists.pop("operator_blocklist", None)
     made = Call(VulkanPartitioner, (compile_options,) if compile_options else (), lists)
     return Call(keep_off_vulkan, (made, blocked), pasted=True) if blocked else made
+
+
+# `run.script()` holds this word for word.
+def keep_off_vulkan(partitioner: VulkanPartitioner, ops: list[object]) -> VulkanPartitioner:
+    """A copy of the partitioner with these ops on its blocklist, even inside fused patterns.
+
+    `VulkanPartitioner` accepts a fused pattern before it reads its blocklist, and has no argument
+    or method for the patterns, so the function that finds them is patched.
+    """
+    narrowed = copy.copy(partitioner)
+    narrowed.operator_blocklist = blocked = {*partitioner.operator_blocklist, *ops}
+
+    def is_allowed(match: Any) -> bool:
+        return not any(getattr(node, "target", None) in blocked for node in match.all_nodes)
+
+    def partition(program: ExportedProgram) -> Any:
+        allowed = list(filter(is_allowed, patterns.get_all_fusable_subgraphs(program.graph_module)))
+        with mock.patch.object(patterns, "get_all_fusable_subgraphs", return_value=allowed):
+            return type(narrowed).partition(narrowed, program)
+
+    narrowed.partition = partition
+    return narrowed

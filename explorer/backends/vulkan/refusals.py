@@ -29,9 +29,13 @@ _LARGER_TEXTURES = Suggestion(
 
 
 class VulkanListener(Listener):
+    """Explains each op that Vulkan declines by its dtype, arguments, rank or texture size."""
+
     traces_checks = False
 
     def install(self, hooks: Hooks) -> None:
+        """Hook `log_skip` too, which is where Vulkan gives its reasons."""
+
         def skip(call: UpstreamCall, node: Node, reason: str) -> Any:
             self._support = call.receiver
             reason = _SIGNATURE.sub(lambda match: match[1] or "", reason)
@@ -45,6 +49,7 @@ class VulkanListener(Listener):
         return _LARGER_TEXTURES if refusal.obstacle == "limit" else None
 
     def explain_declined(self, op: Op, node: Node, program: ExportedProgram) -> Refusal:
+        """Vulkan's reason for declining the op, with the tensor or the limit behind it."""
         words = " ".join(self.words.get(node, ()))
         if "no operator implementation" in words:
             return self.refusal(op, node, "no_support", f"Vulkan's registry has no {op.op}")
@@ -114,7 +119,7 @@ class VulkanListener(Listener):
 
 
 def _in_order(match: re.Match[str]) -> str:
-    """A set prints in a different order in each process."""
+    """Sort the members of a printed set, whose order differs in each process."""
     return "{" + ", ".join(sorted(match[1].split(", "))) + "}"
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch.fx import Node
 
-from explorer.backends.simulator import Simulator
+from explorer.backends.runtime import Simulator
 from explorer.backends.vulkan import graph, targets
 from explorer.capture.hooks import Hooks
 from explorer.capture.pass_hooks import OnPass
@@ -17,12 +17,12 @@ _LARGEST = torch.finfo(torch.float32).max
 
 
 def _with_float32_bounds(args: list[Any]) -> None:
-    """A missing bound is given as float64's largest, which `clamp` refuses."""
+    """Narrow the bounds to float32. A missing one is float64's largest, which `clamp` refuses."""
     args[-2:] = (each and max(-_LARGEST, min(_LARGEST, each)) for each in args[-2:])
 
 
 def _with_weights_as_python_reads_them(args: list[Any]) -> None:
-    """They are packed as (out, height, width, in), and read as (out, in, height, width)."""
+    """Reorder the weights from (out, height, width, in) to (out, in, height, width)."""
     image, weights, (height, width), groups = args[0], args[3], args[9], args[13]
     channels = image.shape[1] // groups
     packed = weights[:, : height * width * channels].reshape(-1, height, width, channels)
@@ -30,7 +30,7 @@ def _with_weights_as_python_reads_them(args: list[Any]) -> None:
 
 
 def _with_input_rounded(args: list[Any]) -> None:
-    """The shader rounds its input to int8, and the Python form leaves that out."""
+    """Round the input to int8, as the shader does and the op's Python form does not."""
     values, scale, zero = args[:3]
     if isinstance(scale, torch.Tensor):
         scale, zero = (each.reshape(*values.shape[:-1], 1) for each in (scale, zero))
@@ -52,6 +52,8 @@ _TRUSTED_AS_THEY_ARE = (
 
 
 class VulkanSimulator(Simulator):
+    """Computes Vulkan's own ops in Python, corrected where that differs from their shaders."""
+
     after_passes = targets.BUILD_GRAPH
     by_design: ClassVar[Mapping[str, str]] = {
         "FoldQDQPass": "it leaves out roundings to int8, which is meant to change the numbers"

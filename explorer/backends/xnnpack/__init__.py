@@ -1,1 +1,1 @@
-"""XNNPACK."""
+"""The `xnnpack` backend."""

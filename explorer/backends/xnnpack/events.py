@@ -27,14 +27,15 @@ _NODES_BY_EVENT = {
 
 
 def node_kind(kind: str, fields: Mapping[str, Any]) -> str:
-    """A serialised node's, as `kernel_ops` knows it."""
+    """A serialised node's kind for `kernel_ops`: its type, with 1x1 convolutions set apart."""
     is_pointwise = kind == "XNNConv2d" and all(fields[name] == 1 for name in _POINTWISE)
     return "XNNPointwiseConv2d" if is_pointwise else kind
 
 
 def kernel_ops(labels: Sequence[str], nodes: Sequence[DelegateNode]) -> list[tuple[int, ...]]:
-    """Kernels and serialised nodes of one kind pair off in order, if there are as many of each.
+    """The ids of the ops behind each kernel's event.
 
+    Kernels and serialised nodes of one kind pair off in order, if there are as many of each.
     Otherwise a kernel belongs to all the nodes of its kind.
     """
     kinds = [re.sub(r"\(.*|[^a-z]", "", label.lower()) for label in labels]

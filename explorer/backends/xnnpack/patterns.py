@@ -21,6 +21,7 @@ NEEDED_OPS = {
 
 
 def export_only_where_needed(hooks: Hooks) -> None:
+    """Give each of these passes no patterns for a graph that lacks an op that they all hold."""
     for (module, name), needed in NEEDED_OPS.items():
         hooks.set(module, name, _none_without(needed, getattr(module, name)))
 

@@ -31,9 +31,13 @@ _WEIGHT_AS_INPUT = Suggestion(
 
 
 class XnnpackListener(Listener):
+    """Explains each op that XNNPACK declines by its dtype, weight, precision or failed check."""
+
     traces_checks = False
 
     def install(self, hooks: Hooks) -> None:
+        """Hook the dtype check too, to learn which dtypes each op may have."""
+
         def check_dtypes(call: UpstreamCall, node: Node, valid: Any) -> Any:
             self._valid[node] = set(valid)
             return call()
@@ -52,6 +56,7 @@ class XnnpackListener(Listener):
         return None
 
     def explain_declined(self, op: Op, node: Node, program: ExportedProgram) -> Refusal:
+        """XNNPACK's reason for declining the op, with the argument or the check behind it."""
         words, config = " ".join(self.words.get(node, ())), self.config_for(node)
         if "dtype" in words and (found := self._dtype(node)):
             return self.refusal(op, node, "dtype", *found)
@@ -64,6 +69,7 @@ class XnnpackListener(Listener):
         return self.for_argument(op, node, check, f"{type(config).__name__} returned False")
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:
+        """Why an op that passed XNNPACK's check is not delegated after all."""
         if is_quant(node) or is_dequant(node) or is_qparam(node):
             neighbours = node.users if is_dequant(node) else node.all_input_nodes[:1]
             beside = units.listing(

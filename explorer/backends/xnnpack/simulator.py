@@ -5,13 +5,15 @@ from typing import Any
 from executorch.backends.xnnpack._passes.fuse_activation_pass import FuseActivationPass
 from torch.fx import Node
 
-from explorer.backends.simulator import Simulator
+from explorer.backends.runtime import Simulator
 from explorer.backends.xnnpack import targets
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.pass_hooks import OnPass, PassCall
 
 
 class XnnpackSimulator(Simulator):
+    """Computes XNNPACK's nodes as ATen does, with their fused activations."""
+
     after_passes = targets.NODE_VISITORS
     meta_keys = (FuseActivationPass.FUSED_ACTIVATION_TAG,)
 
@@ -23,7 +25,7 @@ class XnnpackSimulator(Simulator):
         hooks.wrap(targets.TRANSFORM, transform)
 
     def call(self, node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A fused activation is no longer a node, only a note on the op before it."""
+        """Compute the node, and then any activation that was fused into its `meta`."""
         result = super().call(node, args, kwargs)
         if limits := FuseActivationPass.get_fused_activation(node):
             return result.clamp(float(limits.output_min), float(limits.output_max))
