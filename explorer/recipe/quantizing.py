@@ -6,22 +6,22 @@ from typing import Any
 
 from torchao.core.config import AOBaseConfig
 
+from explorer.backends import registry
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call, UserObject
 from explorer.errors import WrongType, WrongValue, matching
 from explorer.recipe import flows
-from explorer.record.quantization import SCHEMES
 
 _GROUP = 32
 
 
 @dataclass(frozen=True)
 class Quantizing:
-    """One of `quantizer` and `config` is set.
+    """A way to quantise a model: with a PT2E `quantizer`, or else with a torchao `config`.
 
     Attributes:
-        kept_float: The modules that it leaves alone.
-        multiple_of: A linear of any other width is left in float.
+        kept_float: The modules to leave in float.
+        multiple_of: A linear whose input width is not a multiple of this is left in float.
         embeddings: Embeddings are quantised too, to int8 with a scale for each row.
     """
 
@@ -48,23 +48,26 @@ class Quantizing:
 
 
 def chosen(given: Any, backends: Sequence[Backend]) -> Quantizing | None:
-    """From `explore`'s `quantize`."""
+    """The way to quantise that `explore`'s `quantize` asks for. Raises for a wrong value."""
     if given is None:
         return None
     if isinstance(given, str):
-        return _named(matching("scheme for quantize:", given, SCHEMES), backends)
+        return _named(given, backends)
     if isinstance(given, AOBaseConfig):
         return Quantizing(type(given).__name__, config=UserObject("config", given))
     if hasattr(given, "annotate") and not isinstance(given, type):
         return Quantizing(type(given).__name__, quantizer=UserObject("quantizer", given))
     hint = " (pass an instance, not the class)" if isinstance(given, type) else ""
     raise WrongType(
-        f"quantize must be one of {', '.join(SCHEMES)}, a PT2E Quantizer or a torchao "
-        f"config{hint}; not {given!r}"
+        f"quantize must be one of {', '.join(registry.schemes())}, a PT2E Quantizer or a "
+        f"torchao config{hint}; not {given!r}"
     )
 
 
 def _named(scheme: str, backends: Sequence[Backend]) -> Quantizing:
+    """The scheme of this name, from the first backend that has it."""
+    if scheme not in backends[0].withdrawn_schemes:
+        scheme = matching("scheme for quantize:", scheme, registry.schemes())
     backend = next((each for each in backends if scheme in each.schemes), None)
     if backend is None:
         own = dict.fromkeys(name for each in backends for name in each.schemes)
