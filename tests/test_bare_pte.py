@@ -289,7 +289,7 @@ def test_reading_does_not_hold_the_weights(tmp_path):
 
 @pytest.mark.expects_gaps
 def test_a_delegate_that_cannot_be_read_is_one_op(made, monkeypatch):
-    monkeypatch.setattr("explorer.backends.xnnpack.blob.decompiled", lambda *_: 1 / 0)
+    monkeypatch.setattr("explorer.backends.xnnpack.graph.decompiled", lambda *_: 1 / 0)
     path = made("xnnpack")[1]
     run = explore(path)
     monkeypatch.undo()

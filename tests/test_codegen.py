@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import explorer
 from explorer import plots, samples
 from explorer.backends.inductor import kernels
-from explorer.backends.inductor.blobs import record_blobs
+from explorer.backends.inductor.build import record_blobs
 from explorer.capture.observation import Driver, Observation
 from explorer.capture.stages import StageReporter
 from explorer.devices.host.contenders import module_on

@@ -212,7 +212,7 @@ def test_compile_specs_and_a_blocklist_reach_upstreams_partitioner(backend, opti
 def test_inductor_options_override_those_of_an_upstream_backend():
     from executorch.backends.aoti.aoti_backend import AotiBackend
 
-    from explorer.backends.inductor.with_options import inductor_options_for
+    from explorer.backends.inductor.options import inductor_options_for
 
     class Tuned(AotiBackend):
         @classmethod

@@ -10,7 +10,7 @@ from explorer.api.run import Run
 from explorer.api.shown import Shown
 from explorer.capture.log_capture import silenced
 from explorer.errors import WrongType, WrongValue
-from explorer.record.eager import Lookup, Trial
+from explorer.record.eager import CompileResult, Lookup
 from explorer.record.graph import Op
 from explorer.views.eager_cache import eager_cache_page
 from explorer.views.schema import Page
@@ -40,7 +40,7 @@ class EagerCache(Shown):
             raise WrongType(f"device must be a device type such as 'cpu', not {device!r}")
         self._device = device
         self._ops = [str(entries.overload(op)) for op in ops]
-        self._trials: list[Trial] = []
+        self._trials: list[CompileResult] = []
 
     def _stored(self) -> list["Stored"]:
         from explorer.kernel_cache import entries
@@ -58,7 +58,7 @@ class EagerCache(Shown):
     @property
     def trials(self) -> "DataFrame":
         """One row for each call of `compile` or `compile_op`."""
-        return as_frame(Trial, self._trials)
+        return as_frame(CompileResult, self._trials)
 
     def _call(self, op: Any, args: Any, kwargs: Any) -> "CachedCall":
         from explorer.kernel_cache import entries, matching, trials
@@ -91,7 +91,7 @@ class EagerCache(Shown):
         kwargs: Mapping[str, Any] | None = None,
         *,
         options: Mapping[str, Any] | None = None,
-    ) -> Trial:
+    ) -> CompileResult:
         """Compile `op` for these arguments, check it against eager, and time both.
 
         `options` are settings of `torch._inductor.config`, `remove_runtime_assertions` and
@@ -103,27 +103,27 @@ class EagerCache(Shown):
         try:
             call = self._call(op, args, kwargs)
         except DoesNotFit as error:
-            return self._noted(Trial(str(op), "", "refused", str(error)))
+            return self._noted(CompileResult(str(op), "", "refused", str(error)))
         return self._tried(call, checked)
 
     def compile_op(
         self, run: Run, op_id: int, *, options: Mapping[str, Any] | None = None
-    ) -> Trial:
+    ) -> CompileResult:
         """`compile` for one of a run's ops, on made-up values of the shapes that it has there."""
         op, checked = _op_of(run, op_id), _checked(options)
         try:
             call = self._call_of(op)
         except (ValueError, TypeError) as error:
-            return self._noted(Trial(op.op, "", "refused", str(error)))
+            return self._noted(CompileResult(op.op, "", "refused", str(error)))
         return self._tried(call, checked)
 
-    def _tried(self, call: "CachedCall", options: dict[str, Any] | None) -> Trial:
+    def _tried(self, call: "CachedCall", options: dict[str, Any] | None) -> CompileResult:
         from explorer.kernel_cache import trials
 
         self._ops.append(str(call.op))
         return self._noted(trials.compile_and_try(call, options))
 
-    def _noted(self, trial: Trial) -> Trial:
+    def _noted(self, trial: CompileResult) -> CompileResult:
         self._trials.append(trial)
         return trial
 

@@ -11,7 +11,7 @@ from torch.fx import Node, map_arg
 
 from explorer.arguments import Settings
 from explorer.backends import registry
-from explorer.backends.simulator import Simulator
+from explorer.backends.runtime import Simulator
 from explorer.capture.adapter import backend_class_named
 from explorer.capture.hooks import Hooks
 from explorer.capture.observation import Observation, Stop

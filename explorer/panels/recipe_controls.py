@@ -260,7 +260,7 @@ class RecipeControls:
 def _on_offer() -> dict[str, Any]:
     """Each backend alone; then each that can share a program, before one that takes the rest."""
     backends = registry.installed().values()
-    lasts = [each.name for each in backends if each.takes_leftovers]
-    firsts = [e.name for e in backends if e.backend_id and not (e.runs_alone or e.takes_leftovers)]
+    lasts = [each.name for each in backends if each.is_fallback]
+    firsts = [e.name for e in backends if e.backend_id and not (e.runs_alone or e.is_fallback)]
     pairs = {f"{first}+{last}": [first, last] for first in firsts for last in lasts}
     return {**{each.name: each.name for each in backends}, **pairs}

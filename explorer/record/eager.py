@@ -29,7 +29,7 @@ class Lookup:
 
 
 @dataclass(frozen=True)
-class Trial:
+class CompileResult:
     """`status` is `compiled`, `hit`, `refused` or `failed`. `ok` is whether it matches eager."""
 
     op: str

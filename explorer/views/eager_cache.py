@@ -2,7 +2,7 @@
 
 from explorer.analysis.tables.compiling import EntryRow
 from explorer.plots.style import Palette
-from explorer.record.eager import Trial
+from explorer.record.eager import CompileResult
 from explorer.util import units
 from explorer.views.blocks import Column, code, present, tab, table
 from explorer.views.page import page_colours, tabbed_page
@@ -12,7 +12,7 @@ from explorer.views.words import match_or_wrong
 _TITLE = "Eager kernel cache"
 
 
-def eager_cache_page(entries: list[EntryRow], trials: list[Trial]) -> Page:
+def eager_cache_page(entries: list[EntryRow], trials: list[CompileResult]) -> Page:
     return tabbed_page(
         title=_TITLE,
         step=_TITLE,
@@ -56,8 +56,8 @@ def _kernels(entries: list[EntryRow]) -> Tab | None:
     )
 
 
-def _trials(trials: list[Trial]) -> Tab | None:
-    columns: list[Column[Trial]] = [
+def _trials(trials: list[CompileResult]) -> Tab | None:
+    columns: list[Column[CompileResult]] = [
         Column("op", "code", lambda row: row.op),
         Column("status", "status", lambda row: row.status, key=True),
         Column("kernel", "ms", lambda row: row.kernel_ms),

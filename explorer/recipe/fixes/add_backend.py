@@ -18,7 +18,7 @@ class AddBackend(Fix):
             return
         used = {*recipe.names, *(partition.backend for partition in record.partitions)}
         for name, backend in registry.installed().items():
-            if backend.takes_leftovers and name not in used:
+            if backend.is_fallback and name not in used:
                 yield cls(name)
 
     def apply(self, recipe: Recipe) -> Recipe:
