@@ -1,6 +1,8 @@
 """An exact fix is exact off the example too. Eager mode gives the expected values."""
 
 import copy
+from collections.abc import Callable
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -15,7 +17,7 @@ from torch.utils import _pytree as pytree
 import explorer
 from explorer.recipe import fixes
 from explorer.recipe.fixes.conv1d_as_product import CancelTransposes, Conv1dAsProduct
-from explorer.recipe.fixes.last_logits import LastLogits, cut_like
+from explorer.recipe.fixes.last_logits import LastLogits, LastLogitsFix
 from explorer.recipe.fixes.simplify_attention import plain_attention
 from explorer.recipe.flows import exported_like
 from explorer.recipe.from_arguments import make_recipe
@@ -99,6 +101,70 @@ def test_writes_in_place_spare_what_is_still_needed_and_take_negative_indices():
     assert b"aten::index_put_" in fixed_pte(Caches(), calls, names)
 
 
+class Halves(nn.Module):
+    """A buffer that starts at `start`, of which each call writes one half from the other."""
+
+    def __init__(self, start):
+        super().__init__()
+        self.register_buffer("held", torch.full((2, 4, 6), start))
+
+    def forward(self, x):
+        self.held[0] = self.held[1] + x[0]
+        return self.held * x
+
+
+class Changed(NamedTuple):
+    """A model of one `[2, 4, 6]` input whose file a fix changes, with this argument and backend."""
+
+    build: Callable
+    argument: str = ""
+    backend: str = "portable"
+
+
+def of(function, *layers):
+    return lambda: Apply(function, *(layer() for layer in layers))
+
+
+def linear():
+    return nn.Linear(6, 6)
+
+
+CHANGED = {
+    "fold_constants": Changed(of(lambda x: x * torch.arange(6.0).cos())),
+    "simplify_attention": Changed(of(lambda x: attention(x, x, x, x[..., :4] > 1))),
+    "drop_no_ops": Changed(of(lambda x: x.sin().expand_as(x).cos())),
+    "expand_powers": Changed(of(lambda x: x**3)),
+    "slice_for_padding": Changed(of(lambda x: nn.functional.pad(x, (-1, 2)))),
+    "keep_dims": Changed(of(lambda x: x.mean(1))),
+    "conv1d_as_product": Changed(of(lambda conv, x: conv(x), lambda: nn.Conv1d(4, 3, 3))),
+    "products_as_linear": Changed(of(lambda held, x: x @ held.weight, linear)),
+    "init_buffers": Changed(lambda: Halves(5.0)),
+    "write_in_place": Changed(lambda: Halves(0.0)),
+    "keep_on_cpu": Changed(of(lambda x: x.sigmoid().relu()), "aten.relu.default", "xnnpack"),
+    "add_backend": Changed(of(lambda x: x.sigmoid()), "xnnpack"),
+    "option": Changed(
+        of(lambda x: nn.functional.linear(x, x[0].sin())),
+        "force_non_static_weights_for_f32_linear=true",
+        "xnnpack",
+    ),
+}
+# These need several methods, quantised kernels, a compiler, or a model that fails without them.
+# The test of folding below, test_fixes and test_state cover them.
+CHECKED_ELSEWHERE = {"share_state", "fuse_quantization", "inductor", "no_grad"}
+# Where the argument decides, `exact` is a property.
+MAY_BE_EXACT = {name for name, kind in fixes.FIXES.items() if kind.exact is not False}
+
+
+@pytest.mark.parametrize("name", sorted(MAY_BE_EXACT - CHECKED_ELSEWHERE))
+def test_every_fix_that_is_declared_exact_changes_a_file_and_not_its_outputs(name):
+    build, argument, backend = CHANGED[name]
+    model, fix = build(), fixes.FIXES[name](argument)
+    calls = [(torch.randn(2, 4, 6) * scale,) for scale in (1, 3, 0, -0.01)]
+    plain = pasted(script(make_recipe(backend), ["forward"]), torch.export.export(model, calls[0]))
+    assert fix.exact
+    assert fixed_pte(model, calls, [str(fix)], backend) != plain
+
+
 def test_write_in_place_is_not_offered_where_a_view_of_the_old_values_is_read_later():
     class Late(Caches):
         def forward(self, x, at):
@@ -174,7 +240,7 @@ def test_last_logits_cuts_the_axis_along_which_tokens_mix_or_else_nothing(build,
     expected = model(ids)[-cut[0] :, -cut[1] :]
     torch.testing.assert_close(edge.module()(ids), expected)
     [returned] = edge.graph.output_node().all_input_nodes
-    assert cut_like(model(ids), returned).equal(expected)
+    assert LastLogitsFix().cut_output(model(ids), returned).equal(expected)
 
 
 def test_the_finding_names_the_axis_of_positions_and_its_length():

@@ -107,7 +107,7 @@ OFFERED = [
 @pytest.mark.parametrize(
     ("build", "backend", "until", "kind", "fix"), OFFERED, ids=[each.fix for each in OFFERED]
 )
-def test_the_top_findings_fix_cures_it_and_its_code_gives_the_same_pte(
+def test_the_top_findings_fix_removes_it_and_its_code_gives_the_same_pte(
     tmp_path, build, backend, until, kind, fix
 ):
     model, args = build()[:2]

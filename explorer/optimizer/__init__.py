@@ -1,1 +1,1 @@
-"""Many runs of a model: `optimize`'s search for a quicker program, and sweeps."""
+"""Runs one model many times: `optimize`'s search for a quicker program, and `sweep`."""

@@ -1,4 +1,4 @@
-"""Where a search's candidates are lowered: in this process, or ahead of time on an executor."""
+"""Lowers a search's candidates: in this process, or ahead of time on an executor."""
 
 import concurrent.futures
 import dataclasses
@@ -15,35 +15,40 @@ from explorer.recipe import fixes
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 
-# Those of a candidate, besides any that the caller gave.
+# A candidate's fixes, besides any that the caller gave.
 Fixes = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """A candidate that has been lowered: its fixes, its run, and its program if one was emitted."""
+
     fixes: Fixes
     record: Record
     program: KeptProgram | None
 
 
 class Lowerer:
+    """Lowers candidates in this process, each as `recipe` with further fixes."""
+
     def __init__(self, experiment: Experiment, recipe: Recipe, progress: Progress) -> None:
         self.experiment, self.recipe, self.progress = experiment, recipe, progress
 
     def expect(self, candidates: Sequence[Fixes]) -> None:
-        """These may be asked for next."""
+        """Announce the candidates that may be asked for next, so that they can be begun early."""
 
     def lower(self, candidate: Fixes, until: str = "benchmark") -> Attempt:
+        """Run a candidate up to the stage `until`."""
         recipe = fixes.applied(self.recipe, candidate)
         record = self.experiment.run(recipe, until, self.progress)
         return Attempt(candidate, record, last_program(self.experiment))
 
     def close(self) -> None:
-        pass
+        """Stop any lowering that was begun early."""
 
 
 class OnExecutor(Lowerer):
-    """`point` is the baseline, as a sweep would send it."""
+    """Lowers the expected candidates on an executor. `point` describes the baseline."""
 
     def __init__(self, local: Lowerer, executor: concurrent.futures.Executor, point: Point) -> None:
         super().__init__(local.experiment, local.recipe, local.progress)
@@ -62,7 +67,10 @@ class OnExecutor(Lowerer):
             self._futures[candidate] = self._batch.submit(point)
 
     def lower(self, candidate: Fixes, until: str = "benchmark") -> Attempt:
-        """The baseline is lowered here, since timing needs its export."""
+        """Wait for a candidate that was sent, and lower any other in this process.
+
+        The baseline is never sent, since timing needs its export here.
+        """
         if until != "benchmark" or candidate not in self._futures:
             return super().lower(candidate, until)
         result = self._futures.pop(candidate).result()

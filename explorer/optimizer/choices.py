@@ -1,4 +1,4 @@
-"""Which fixes are worth a lowering, and what is then made of the result."""
+"""`optimize`'s decisions: which fixes to try, and whether to keep a candidate."""
 
 from collections import defaultdict
 
@@ -13,24 +13,23 @@ from explorer.record.optimization import InTurn, TrialOutcome
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import Record
 
-# Less than this of the time is not worth a lowering. A CPU op also costs the cut that it makes.
+# A fix for less than this share of the time is not worth a lowering. It is low because a
+# non-delegated op also costs the split that it makes in a partition.
 _LEAST_SHARE = 0.003
-_CHANGE_THE_NUMBERS = ("keep_float:", "quantize:", "quantize_embeddings", "last_logits")
-# It goes last, to fold what the other rewrites leave.
-_LAST = "fold_constants"
+# Speed-ups over the best so far: the least that is a gain, and the least that is not a loss.
 _LEAST_GAIN, _MOST_LOSS = 1.01, 0.98
+# Sizes relative to the best so far: the most that is a gain, and the most that is accepted.
 _FEWER_BYTES, _MORE_BYTES = 0.9, 1.25
 _SQNR_SLACK_DB = 1.0
-# Another order of the same sums moves an error by a few times. A narrower dtype, by dozens.
+# Summing in another order changes an error by a few times; a narrower dtype, by dozens.
 _ERROR_GROWTH = 8
 
 
-def in_order(fixes: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(sorted(fixes, key=lambda fix: fix == _LAST))
-
-
 def worth_trying(record: Record) -> list[str]:
-    """The exact fixes that a run offers, for its errors and then for its largest costs."""
+    """The exact fixes that a run offers: those for its errors, and then by falling cost."""
+    # The fixes import ExecuTorch, which nothing else here needs.
+    from explorer.recipe.fixes import parsed
+
     index = Index(record)
     shares: dict[str, float] = {}
     is_timed = index.total_ms > 0
@@ -38,22 +37,22 @@ def worth_trying(record: Record) -> list[str]:
         if fix := finding.remedy.fix:
             share = finding.cost.share if finding.cost and finding.severity != "error" else 1.0
             shares[fix] = shares.get(fix, 0.0) + share
-    on_cpu = {op.id for op in index.cpu_ops}
-    others = {fix: set(cure.op_ids) for fix, cure in record.cures.items()}
+    affected = {fix: set(effect.op_ids) for fix, effect in record.cures.items()}
     if not is_timed:
-        others = {fix: op_ids & on_cpu for fix, op_ids in others.items()}
-    if _LAST in record.scripts:
-        others[_LAST] = {op.id for op in record.ops if op.constant and not op.converts}
-    for fix, op_ids in others.items():
+        undelegated = {op.id for op in index.cpu_ops}
+        affected = {fix: op_ids & undelegated for fix, op_ids in affected.items()}
+    for fix in filter(None, record.scripts):
+        affected.setdefault(fix, set()).update(parsed(fix).removed_ops(record))
+    for fix, op_ids in affected.items():
         if op_ids:
             shares[fix] = max(shares.get(fix, 0.0), Costs(index).of_ops(tuple(op_ids)).share)
-    exact = [fix for fix in shares if not fix.startswith(_CHANGE_THE_NUMBERS)]
+    exact = [fix for fix in shares if parsed(fix).exact]
     wanted = [fix for fix in exact if shares[fix] >= _LEAST_SHARE or not is_timed]
     return sorted(wanted, key=lambda fix: -shares[fix])
 
 
 def fault(record: Record) -> TrialOutcome | None:
-    """Why this run's program must not be returned, if there is a reason."""
+    """The outcome that rules out this run's program, or None if the program is usable."""
     claimed = claims(Index(record))
     if record.interrupted:
         return "interrupted"
@@ -65,7 +64,11 @@ def fault(record: Record) -> TrialOutcome | None:
 
 
 def changes_the_numbers(baseline: Record, candidate: Record) -> TrialOutcome | None:
-    """Hold a candidate with exact fixes to the baseline's checks, and to its errors."""
+    """The outcome for a candidate whose exact fixes made its outputs worse, or else None.
+
+    The candidate must pass the checks that the baseline passed, with errors that are not much
+    larger.
+    """
     before, after = (
         {name for name, claim in claims(Index(each)).items() if claim.status == "yes"}
         for each in (baseline, candidate)
@@ -81,7 +84,7 @@ def changes_the_numbers(baseline: Record, candidate: Record) -> TrialOutcome | N
 
 
 def _has_larger_errors(baseline: Record, candidate: Record) -> bool:
-    """Whether an output's worst error, over the inputs that both met, is beyond the baseline's."""
+    """Whether an output's worst error, over the inputs of both runs, is beyond the baseline's."""
     old, new = _comparisons(baseline), _comparisons(candidate)
     allowed: dict[tuple[str, int], float] = defaultdict(float)
     worst = allowed.copy()
@@ -97,7 +100,7 @@ def _has_larger_errors(baseline: Record, candidate: Record) -> bool:
 
 
 def _comparisons(record: Record) -> dict[tuple[str, int, object], Check]:
-    """By method, output and what the input was. A generated one is known by how it was made."""
+    """A run's checks by method, output and input. A generated input is keyed by how it was made."""
     index = Index(record)
 
     def input_of(check: Check) -> object:
@@ -112,21 +115,23 @@ def _relative_error(check: Check) -> float:
     return 0.0 if check.sqnr_db is None else 10 ** (-check.sqnr_db / 20)
 
 
-def by_time(best: Record, candidate: Record, against: InTurn, in_all: InTurn) -> TrialOutcome:
-    """`against` is against the best so far, and `in_all` against the baseline."""
-    gain = timing.paired_ratio(against.before, against.after)
+def by_time(
+    best: Record, candidate: Record, against_best: InTurn, against_baseline: InTurn
+) -> TrialOutcome:
+    """The outcome for a candidate that was timed in turn with the best so far and the baseline."""
+    gain = timing.paired_ratio(against_best.before, against_best.after)
     if gain.high < 1 and gain.value < _MOST_LOSS:
         return "slower"
     if gain.low > 1 and gain.value >= _LEAST_GAIN:
         return "kept"
-    is_no_slower = timing.paired_ratio(in_all.before, in_all.after).value >= 1
+    is_no_slower = timing.paired_ratio(against_baseline.before, against_baseline.after).value >= 1
     if is_no_slower and gain.value >= _MOST_LOSS and _is_smaller(best, candidate):
         return "kept"
     return "too noisy" if gain.may_hide_a_gain else "no gain"
 
 
 def by_counts(best: Record, candidate: Record) -> TrialOutcome:
-    """Where nothing can be timed: fewer ops on the CPU, or else fewer bytes."""
+    """The outcome for a candidate that cannot be timed: by non-delegated ops, and then by bytes."""
     old, new = summary.figures(Index(best)), summary.figures(Index(candidate))
     before, after = (
         sum(not op.converts for op in Index(each).cpu_ops) for each in (best, candidate)
@@ -137,7 +142,7 @@ def by_counts(best: Record, candidate: Record) -> TrialOutcome:
 
 
 def _is_smaller(best: Record, candidate: Record) -> bool:
-    """The file and the arena together."""
+    """Whether the candidate's file and arena together are smaller by enough to count."""
     before, after = (
         each.program.file_bytes + each.program.arena_bytes if each.program else 0
         for each in (best, candidate)
@@ -145,25 +150,29 @@ def _is_smaller(best: Record, candidate: Record) -> bool:
     return after <= _FEWER_BYTES * before
 
 
-def with_weights_as_linear(record: Record) -> bool:
-    """Whether a quantiser passed over products that it would take as `linear`."""
+def has_float_products(record: Record) -> bool:
+    """Whether the quantiser skipped matrix products that it would take as `linear`."""
     layers = record.quantization.layers if record.quantization else ()
     ops = (record.aten[each.aten_ids[0]].op for each in layers if not each.quantized)
     return any(op.split(".")[1] in ("mm", "addmm", "matmul") for op in ops)
 
 
-def recovery(record: Record) -> str | None:
+def recovery_fix(record: Record) -> str | None:
     """The fix that leaves the fewest layers in float, and reaches the accuracy asked for."""
     recoveries = record.quantization.recoveries if record.quantization else ()
     return recoveries[0].fix if recoveries else None
 
 
 def is_too_lossy(record: Record) -> bool:
-    """A figure that falls short does so even where it could not have shown the opposite."""
+    """Whether a quantised run misses the accuracy asked for.
+
+    A miss counts even on inputs that are too weak to prove a pass.
+    """
     found = record.quantization
     return found is not None and bool(shortfall(found, found.conclusive))
 
 
 def is_accurate_in_eager(record: Record) -> bool:
+    """Whether the quantised graph, run in eager mode, reaches the accuracy asked for."""
     found = record.quantization
     return found is not None and bool(found.simulated) and not shortfall(found, found.simulated)

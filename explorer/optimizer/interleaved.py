@@ -1,4 +1,4 @@
-"""Times the programs of several runs of one model in turn."""
+"""Keeps the programs of several runs of one model, and times them in turn."""
 
 import dataclasses
 import itertools
@@ -27,23 +27,28 @@ class KeptProgram(Protocol):
     """An emitted program that outlives its run."""
 
     def write(self, folder: Path) -> ProgramFiles:
-        """Make it ready to run, inside this folder."""
+        """Write the program inside this folder, ready to run."""
 
     def save(self, pte: Path) -> None:
-        """Write it, with any `.ptd` beside it."""
+        """Save the program as this `.pte`, with any `.ptd` beside it."""
 
 
 @dataclass(frozen=True)
 class InMemory:
+    """A `KeptProgram` of this process, held as its `ExecutorchProgramManager`."""
+
     manager: Any
 
     def write(self, folder: Path) -> ProgramFiles:
+        """Write the program inside this folder, ready to run."""
         return program_files.write(self.manager, folder)
 
     def save(self, pte: Path) -> None:
+        """Save the program as this `.pte`, with any `.ptd` beside it."""
         write_files(self.manager, pte)
 
     def packed(self) -> "Packed":
+        """The program as bytes, to be sent from an executor."""
         with temporary_folder() as folder:
             program = self.write(folder)
             if program.own_runtime:
@@ -54,12 +59,16 @@ class InMemory:
 
 @dataclass(frozen=True)
 class Packed:
-    """As it comes from another process or machine. The paths in `program` are no longer there."""
+    """A `KeptProgram` from another process or machine, held as its files' bytes by name.
+
+    The paths in `program` are the sender's, and no longer exist.
+    """
 
     program: ProgramFiles
     files: dict[str, bytes]
 
     def write(self, folder: Path) -> ProgramFiles:
+        """Write the program inside this folder, ready to run."""
         (own := folder / str(id(self))).mkdir(exist_ok=True)
         self.save(own / PTE)
         files = self.program.files
@@ -70,19 +79,20 @@ class Packed:
         )
 
     def save(self, pte: Path) -> None:
+        """Save the program as this `.pte`, with any `.ptd` beside it."""
         data = {name: contents for name, contents in self.files.items() if name != PTE}
         write_program(pte, self.files[PTE], data)
 
 
 def last_program(experiment: Experiment) -> InMemory | None:
-    """What the experiment's latest run emitted, if it `keeps_programs`."""
+    """The program of the experiment's latest run, if it emitted one and `keeps_programs`."""
     return InMemory(experiment.last_emitted) if experiment.last_emitted else None
 
 
 def time_in_turn(experiment: Experiment, programs: Sequence[KeptProgram]) -> list[list[Timing]]:
-    """For each of these programs of its runs, a timing of each label or example.
+    """Time an experiment's programs in alternate calls. Raises `RunFailed` if one fails.
 
-    Raises `RunFailed`.
+    Each program gets one timing for each method's example, or for each label of a sequence.
     """
     workload, seconds = experiment.workload, experiment.settings.benchmark_seconds
     model = EagerModel(None, workload.programs)
@@ -105,8 +115,8 @@ def time_in_turn(experiment: Experiment, programs: Sequence[KeptProgram]) -> lis
     return found
 
 
-def in_all(timings: Sequence[Timing]) -> Timing:
-    """One call of each method, or of each label."""
+def summed(timings: Sequence[Timing]) -> Timing:
+    """The timing of one call of each method or label together, summed round by round."""
     samples = tuple(map(sum, zip(*(each.samples_ms for each in timings), strict=False)))
     return dataclasses.replace(
         timings[0], label=None, samples_ms=samples, round_sizes=(1,) * len(samples)

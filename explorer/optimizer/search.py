@@ -1,4 +1,4 @@
-"""Adds one fix at a time to the best program so far, and keeps each that proves a gain."""
+"""`optimize`'s search: adds one fix at a time to the best program, and keeps each proven gain."""
 
 import contextlib
 import itertools
@@ -11,16 +11,22 @@ from explorer.devices.machine import MachineLock
 from explorer.errors import MachineFault
 from explorer.optimizer import choices, interleaved
 from explorer.optimizer.candidates import Attempt, Fixes, Lowerer
+from explorer.recipe import fixes
+from explorer.recipe.fixes.products_as_linear import ProductsAsLinear
+from explorer.recipe.fixes.set_scheme import SetScheme
 from explorer.record.optimization import Ending, InTurn, Search, Trial, TrialOutcome
 from explorer.record.run import Failure, Record
 
 
 class _OutOfTime(Exception):
-    pass
+    """The next lowering would end after the budget."""
 
 
 class Searcher:
-    """With `quantizes`, the named schemes are tried once the exact fixes have been."""
+    """One greedy search over a model's fixes, within a time budget.
+
+    The exact fixes are tried first; then, with `quantizes`, each named quantisation scheme.
+    """
 
     def __init__(self, lowerer: Lowerer, budget_seconds: float, *, quantizes: bool) -> None:
         self._lowerer, self._experiment, self._quantizes = lowerer, lowerer.experiment, quantizes
@@ -28,12 +34,13 @@ class Searcher:
         self._deadline, self._longest = self._started + budget_seconds, 0.0
         self._trials: list[Trial] = []
         self._tried: set[str] = set()
-        # The first program that is right, which is the baseline unless that needed a cure.
+        # The first correct program, which is the baseline unless that failed or was wrong.
         self._first: Attempt | None = None
         self._best: Attempt | None = None
         self._best_at: int | None = None
 
     def run(self, pte: Path | None) -> Search:
+        """Search until the fixes or the budget run out, or Ctrl-C. `pte` gets the best program."""
         ending: Ending = "finished"
         with contextlib.closing(self._lowerer), self._experiment.searching():
             try:
@@ -51,20 +58,22 @@ class Searcher:
         return Search(tuple(self._trials), self._best_at, ending, time.monotonic() - self._started)
 
     def _exact_fixes(self) -> None:
+        """Lower the baseline, and then try each exact fix that the best run so far offers."""
         latest = self._try((), ())
         while waiting := [f for f in choices.worth_trying(latest.record) if f not in self._tried]:
             chains = itertools.accumulate(((fix,) for fix in waiting), initial=latest.fixes)
-            self._lowerer.expect([choices.in_order(each) for each in chains][1:])
+            self._lowerer.expect([fixes.in_order(each) for each in chains][1:])
             self._tried.add(waiting[0])
             attempt = self._try(latest.fixes, (waiting[0],))
             if attempt is self._best:
                 # What broke an earlier candidate may be gone now.
                 failed = (trial.added[0] for trial in self._trials if trial.outcome == "failed")
                 self._tried.difference_update(failed)
-            # While nothing is right, one cure may only uncover the next fault.
+            # Until a program is correct, build on the latest: a fix may only uncover another fault.
             latest = self._best or attempt
 
     def _schemes(self, exact: Fixes) -> None:
+        """Try each usable scheme on top of the `exact` fixes, unless the model is quantised."""
         workload, recipe = self._experiment.workload, self._lowerer.recipe
         if self._best and "quantize" in self._best.record.stages:
             return
@@ -79,34 +88,34 @@ class Searcher:
             self._scheme(exact, scheme)
 
     def _scheme(self, exact: Fixes, scheme: str) -> None:
-        """Eager mode shows what to leave in float, with no lowering."""
-        added: Fixes = (f"quantize:{scheme}",)
-        glance = self._lower((*exact, *added), "quantize").record
-        if scheme != "8da4w" and choices.with_weights_as_linear(glance):
-            added = ("products_as_linear", *added)
-            glance = self._lower((*exact, *added), "quantize").record
-        found = glance.quantization
+        """Try one scheme. The quantise stage alone shows which layers to leave in float."""
+        added: Fixes = (str(SetScheme(scheme)),)
+        quantized = self._lower((*exact, *added), "quantize").record
+        if scheme != "8da4w" and choices.has_float_products(quantized):
+            added = (ProductsAsLinear.name, *added)
+            quantized = self._lower((*exact, *added), "quantize").record
+        found = quantized.quantization
         if found and not any(layer.quantized for layer in found.layers):
             return
         if found and found.lacks_evidence:
-            self._trials.append(Trial(added, glance, "not judged"))
+            self._trials.append(Trial(added, quantized, "not judged"))
             return
-        cure = choices.recovery(glance)
-        if not (found and choices.is_too_lossy(glance)):
+        keep_float = choices.recovery_fix(quantized)
+        if not (found and choices.is_too_lossy(quantized)):
             if choices.fault(self._try(exact, added).record) != "inaccurate":
                 return
-        elif cure is None:
-            self._trials.append(Trial(added, glance, "inaccurate"))
-        if cure:
-            self._try(exact, (*added, cure))
+        elif keep_float is None:
+            self._trials.append(Trial(added, quantized, "inaccurate"))
+        if keep_float:
+            self._try(exact, (*added, keep_float))
 
     def _lower(self, candidate: Fixes, until: str = "benchmark") -> Attempt:
-        """The baseline is always lowered. A candidate is not begun if it would overrun."""
+        """Lower a candidate, unless that would overrun the budget. The baseline always is."""
         started = time.monotonic()
         if self._trials and started + self._longest > self._deadline:
             raise _OutOfTime
         try:
-            attempt = self._lowerer.lower(choices.in_order(candidate), until)
+            attempt = self._lowerer.lower(fixes.in_order(candidate), until)
         except MachineFault as error:
             failure = Failure("export", "the executor", str(error))
             attempt = Attempt(candidate, Record(fixes=candidate, failure=failure), None)
@@ -116,6 +125,7 @@ class Searcher:
         return attempt
 
     def _try(self, on: Fixes, added: Fixes) -> Attempt:
+        """Lower and judge `added` on top of the fixes `on`, and update the best so far."""
         attempt = self._lower((*on, *added))
         trial = self._judged(attempt, added)
         self._trials.append(trial)
@@ -131,7 +141,7 @@ class Searcher:
         outcome = choices.fault(record)
         if not added:
             return Trial(added, record, "interrupted" if record.interrupted else "baseline")
-        is_exact = not any(fix.startswith("quantize:") for fix in added)
+        is_exact = all(fixes.parsed(fix).exact for fix in added)
         if self._first and is_exact:
             outcome = outcome or choices.changes_the_numbers(self._first.record, record)
         if outcome or best is None or self._first is None:
@@ -139,12 +149,11 @@ class Searcher:
         if not (record.timings and best.record.timings):
             return Trial(added, record, self._untimed(best, record, is_exact=is_exact))
         try:
-            in_all, against = self._in_turn([self._first, best, attempt])
+            against_first, against_best = self._in_turn([self._first, best, attempt])
         except RunFailed:
             return Trial(added, record, "failed")
-        return Trial(
-            added, record, choices.by_time(best.record, record, against, in_all), in_all, against
-        )
+        outcome = choices.by_time(best.record, record, against_best, against_first)
+        return Trial(added, record, outcome, against_first, against_best)
 
     def _untimed(self, best: Attempt, record: Record, *, is_exact: bool) -> TrialOutcome:
         if best.record.timings:
@@ -154,13 +163,13 @@ class Searcher:
         return choices.by_counts(best.record, record)
 
     def _in_turn(self, attempts: Sequence[Attempt]) -> tuple[InTurn, InTurn]:
-        """The last against the first, and against the one before it."""
+        """Time three attempts in turn: the last against the first, and against the second."""
         experiment = self._experiment
         programs = {id(each): each.program for each in attempts if each.program}
         # Candidates that are being lowered on this machine wait meanwhile.
         with MachineLock() as lock, lock.alone():
             timings = interleaved.time_in_turn(experiment, list(programs.values()))
         first, best, last = (
-            interleaved.in_all(timings[list(programs).index(id(each))]) for each in attempts
+            interleaved.summed(timings[list(programs).index(id(each))]) for each in attempts
         )
         return InTurn(first, last), InTurn(best, last)

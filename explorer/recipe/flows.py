@@ -1,4 +1,7 @@
-"""The PT2E and torchao flows. `run.script()` holds these definitions word for word."""
+"""The PT2E and torchao quantisation flows, and the second export that they and some fixes need.
+
+`run.script()` pastes these definitions into the user's script, docstrings included.
+"""
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
@@ -27,18 +30,23 @@ from torchao.quantization.pt2e.quantizer.embedding_quantizer import EmbeddingQua
 
 
 def is_in(module: str, holders: Sequence[str]) -> bool:
+    """Whether the module at this path is one of `holders`, or is inside one."""
     return any(f"{module}.".startswith(f"{holder}.") for holder in holders)
 
 
 class LeavingAlone(Quantizer):
-    """Another quantiser, kept away from some modules and from arithmetic on integers."""
+    """Wraps a quantiser, and keeps it away from `modules` and from arithmetic on integers."""
 
     def __init__(self, quantizer: Any, modules: Sequence[str]) -> None:
         super().__init__()
         self.quantizer, self.modules = quantizer, modules
 
     def transform_for_annotation(self, model: GraphModule) -> Any:
-        """XNNPACK's makes a float of the 0 in `positions + 0`, which is then no index."""
+        """Run the quantiser's transform, and put back the integer scalars that it replaced.
+
+        XNNPACK's quantiser makes a float of the 0 in `positions + 0`, whose result is then not a
+        valid index.
+        """
         on_integers = {node: node.args for node in model.graph.nodes if self._adds_integers(node)}
         model = self.quantizer.transform_for_annotation(model)
         for node in filter(on_integers.__contains__, model.graph.nodes):
@@ -53,7 +61,7 @@ class LeavingAlone(Quantizer):
         return is_integer and node.target in (torch.ops.aten.add.Tensor, torch.ops.aten.mul.Tensor)
 
     def annotate(self, model: GraphModule) -> Any:
-        """A quantiser passes over a node that is already annotated."""
+        """Run the quantiser with the nodes of `modules` marked as annotated, so it skips them."""
         for node in model.graph.nodes:
             paths = (path for path, _ in node.meta.get("nn_module_stack", {}).values())
             if node.op == "call_function" and any(is_in(path, self.modules) for path in paths):
@@ -61,14 +69,19 @@ class LeavingAlone(Quantizer):
         return self.quantizer.annotate(model)
 
     def validate(self, model: GraphModule) -> None:
+        """Run the wrapped quantiser's validation."""
         self.quantizer.validate(model)
 
     def prepare_obs_or_fq_callback(self, model: GraphModule, observers: Any) -> None:
+        """Pass the observers on to the wrapped quantiser."""
         self.quantizer.prepare_obs_or_fq_callback(model, observers)
 
 
 def as_call(batch: Any, names: Sequence[str], example: Any) -> Any:
-    """A tuple, a dict or a lone tensor, as `(args, kwargs)`. `names` are those of `args`."""
+    """Turn a calibration batch, which is a tuple, a dict or one tensor, into `(args, kwargs)`.
+
+    `names` are the positional arguments' names. The `example` call supplies missing keywords.
+    """
     if isinstance(batch, Mapping):
         leading = names[: len(example[0])]
         keywords = {name: value for name, value in batch.items() if name not in leading}
@@ -85,14 +98,17 @@ def exported_like(
         shapes = dynamic_shapes_of(program, module, by_name=True)
         again = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=strict)
     except UserError:
-        # A named axis allows no guards, so export inferred these relations, and will again.
+        # A named `Dim` allows no guards. With `Dim.AUTO`, export infers the same relations again.
         shapes = dynamic_shapes_of(program, module, by_name=False)
         again = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=strict)
     return with_guards_of(program, again)
 
 
 def with_guards_of(program: ExportedProgram, derived: ExportedProgram) -> ExportedProgram:
-    """A graph no longer holds the branches that were taken in tracing it. Only its guards do."""
+    """Copy the input guards of `program` to `derived`, a program made from it, and return that.
+
+    A graph does not hold the branches that were taken in tracing it. Only its guards do.
+    """
     derived._guards_code = list(dict.fromkeys((*program._guards_code, *derived._guards_code)))
     return derived
 
@@ -100,8 +116,8 @@ def with_guards_of(program: ExportedProgram, derived: ExportedProgram) -> Export
 def dynamic_shapes_of(program: ExportedProgram, module: torch.nn.Module, by_name: bool) -> Any:
     """The `dynamic_shapes` that give a module the program's dynamic axes and integers.
 
-    With `by_name`, an axis has a name where `Dim.AUTO` would lose something: its tie to another
-    axis, its step, or a least size under 2.
+    With `by_name`, an axis gets a named `Dim` where `Dim.AUTO` would lose something: its relation
+    to another axis, its step, or a minimum under 2.
     """
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
     specs = program.graph_signature.input_specs
@@ -117,7 +133,7 @@ def dynamic_shapes_of(program: ExportedProgram, module: torch.nn.Module, by_name
             leaves[at] = _IntWrapper(leaves[at])
             shapes[leaves[at]] = Dim.AUTO(**bounds_of(program, value))
         elif isinstance(value, torch.Tensor):
-            # An example may be given twice, and its shapes are looked up by identity.
+            # Shapes are looked up by identity, and one tensor may be passed for two inputs.
             leaves[at] = leaves[at].detach()
             shape: Any = value.shape
             for axis, size in enumerate(shape):
@@ -128,6 +144,7 @@ def dynamic_shapes_of(program: ExportedProgram, module: torch.nn.Module, by_name
 
 
 def is_dynamic(size: Any) -> Any:
+    """Whether a size is symbolic, and was not specialised to a number."""
     return isinstance(size, torch.SymInt) and not size.node.expr.is_number
 
 
@@ -153,7 +170,7 @@ def named_dims(program: ExportedProgram, sizes: Sequence[Any]) -> dict[Any, Any]
 
 
 def bounds_of(program: ExportedProgram, size: Any) -> dict[str, Any]:
-    """The range that was declared for a size. The one that it was traced with starts at 2."""
+    """The `min` and `max` that were declared for a size. Its traced range always starts at 2."""
     expression = size.node.expr
     bounds = program.range_constraints.get(expression) or size.node.shape_env.bound_sympy(
         expression
@@ -169,7 +186,11 @@ def quantized_by_pt2e(
     keep_float: Sequence[str] = (),
     embeddings: bool = False,
 ) -> ExportedProgram:
-    """With no `calibration`, the example stands in for it."""
+    """Prepare, calibrate and convert a program with a PT2E quantiser, and export it again.
+
+    With no `calibration`, the example input is used. The modules in `keep_float` are not quantised.
+    With `embeddings`, embedding tables are quantised too.
+    """
     if embeddings:
         quantizer = ComposableQuantizer([EmbeddingQuantizer(), quantizer])
     module = program.module()
@@ -192,6 +213,7 @@ def quantized_by_pt2e(
 
 
 def int4_in_groups_of_32() -> Any:
+    """The torchao config for `8da4w`: dynamic int8 activations, int4 weights in groups of 32."""
     return Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32))  # type: ignore[attr-defined]
 
 
@@ -204,7 +226,11 @@ def quantized_by_torchao(
     embeddings: bool = False,
     strict: bool = False,
 ) -> ExportedProgram:
-    """`program` is the float `model`, exported. A linear's width must be a `multiple_of` this."""
+    """Quantise a copy of `model` with a torchao config, and export it as `program` was exported.
+
+    The modules in `keep_float` are not quantised, nor is a linear layer whose input width is not a
+    multiple of `multiple_of`. With `embeddings`, embedding tables become int8 too.
+    """
 
     def is_wanted(module: torch.nn.Module, name: str) -> bool:
         # Attention reads its own output projection's weight, and cannot take a quantised one.

@@ -1,4 +1,4 @@
-"""The recipe that a watched script followed, from the calls that it made."""
+"""Rebuilds the recipe that a watched script followed, from the ExecuTorch calls that it made."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ _PART_OF_A_RECIPE = ("partitioner", "transform_passes", "compile_config")
 
 
 class _Parameters:
-    """Names the script's own objects, each once, as parameters of the shown code."""
+    """Names each of the script's own objects once, as a parameter of the code in `run.script()`."""
 
     def __init__(self) -> None:
         self._by_kind: dict[str, dict[int, UserObject]] = {}
@@ -32,6 +32,7 @@ class _Parameters:
 
 
 def recipe_followed(calls: Sequence[SeenCall], methods: Sequence[str]) -> Recipe:
+    """The recipe that repeats these calls, of which the first made the edge program."""
     entry, parameters = calls[0].arguments, _Parameters()
     compile_config = parameters.named("compile_config", entry.get("compile_config"))
     transform_passes = parameters.if_given("transform_passes", entry.get("transform_passes"))
@@ -71,7 +72,7 @@ def recipe_followed(calls: Sequence[SeenCall], methods: Sequence[str]) -> Recipe
 def _whole_program(
     arguments: Mapping[str, Any], methods: Sequence[str], parameters: _Parameters
 ) -> BackendChoice:
-    """The partitioner that gives the backend what the script gave it directly."""
+    """A partitioner that delegates every op, for a script that called `to_backend` with none."""
     backend_id, specs = arguments["backend_id"], arguments["compile_specs"]
     return BackendChoice(
         backend=registry.for_backend_class(backend_id),
@@ -85,7 +86,7 @@ def _by_method(given: Any, methods: Sequence[str]) -> Mapping[str, Any]:
 
 
 def _rounds(given: Any, methods: Sequence[str]) -> list[dict[str, Any]]:
-    """From each method's list of partitioners to each turn's partitioner for each method."""
+    """Regroup each method's list of partitioners by round: every method's first, and so on."""
     lists = _by_method(given, methods)
     return [
         {method: each for method, each in zip(lists, turn, strict=True) if each is not None}
@@ -96,6 +97,7 @@ def _rounds(given: Any, methods: Sequence[str]) -> list[dict[str, Any]]:
 def _choices(
     chosen: Mapping[str, Any], methods: Sequence[str], parameters: _Parameters
 ) -> list[BackendChoice]:
+    """One choice for each distinct partitioner in a round, with the methods that it serves."""
     choices = []
     for partitioner in {id(each): each for each in chosen.values()}.values():
         served = tuple(method for method, each in chosen.items() if each is partitioner)

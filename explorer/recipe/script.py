@@ -16,15 +16,17 @@ from explorer.fx.nodes import op_name
 from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
 from explorer.recipe.shared_state import with_shared_state_marked
 
-_UPSTREAM = ("torch", "torchao", "executorch", "explorer")
+# A script imports what these packages define, and pastes any other class or function.
+_IMPORTED_PACKAGES = ("torch", "torchao", "executorch", "explorer")
 
 
 def script(
     recipe: Recipe, methods: Sequence[str], *, is_quantized: bool = False, whole: bool = False
 ) -> str:
-    """A module that defines `lower(program, ...)`.
+    """The source of a module that defines `lower(program, ...)` for this recipe.
 
-    The user's own objects are its parameters; or if it is to be `whole`, it makes them anew.
+    The user's own objects, such as a partitioner or a config, are parameters of `lower`. With
+    `whole`, the script constructs them itself, so that it runs alone.
     """
     writer = Writer(makes_objects=whole)
     writer.imports[f"from executorch.exir import {recipe.entry}"] = None
@@ -58,7 +60,10 @@ def script(
 
 
 def _preparing(recipe: Recipe, writer: "Writer", parameter: str) -> list[str]:
-    """Expressions that each make a new `program`. torchao starts again from the model."""
+    """The steps before lowering, as expressions that each give a new `program`.
+
+    torchao starts again from the model, so it comes before the rewrites; PT2E comes after them.
+    """
     steps = [f"{writer.pasted(rewrite)}(program)" for rewrite in recipe.rewrites]
     if (scheme := recipe.quantizing) is None:
         return steps
@@ -77,6 +82,7 @@ def _on_each(parameter: str, step: str) -> str:
 
 
 def _changed_fields(value: Any) -> dict[str, Any]:
+    """The fields of a dataclass that are not at their default."""
     if not dataclasses.is_dataclass(value):
         return {}
     given = ((each, getattr(value, each.name)) for each in dataclasses.fields(value))
@@ -88,14 +94,14 @@ def _changed_fields(value: Any) -> dict[str, Any]:
 
 
 class _Code(str):
-    """Written as it is, with no quotes."""
+    """A string that is written into the script as code, with no quotes."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
 class Writer:
-    """Writes values as Python source, and collects what that source needs."""
+    """Writes values as Python source, and collects the imports and definitions that it needs."""
 
     def __init__(self, *, makes_objects: bool = False) -> None:
         self._makes_objects = makes_objects
@@ -104,7 +110,7 @@ class Writer:
         self._objects: dict[str, Any] = {}
 
     def parameters(self) -> list[str]:
-        """From the first that the user left at None, they all have that default."""
+        """A parameter for each of the user's objects. From the first None on, all are optional."""
         written, optional = [], False
         for name, value in sorted(self._objects.items(), key=lambda item: item[0] == "calibration"):
             optional = optional or value is None
@@ -112,6 +118,7 @@ class Writer:
         return written
 
     def source(self, value: Any) -> str:
+        """A Python expression for a value, a `Call` or a `UserObject`."""
         if isinstance(value, Call):
             keywords = (f"{key}={self.source(item)}" for key, item in value.kwargs.items())
             arguments = ", ".join((*map(self.source, value.args), *keywords))
@@ -140,7 +147,7 @@ class Writer:
         return repr(value)
 
     def _made_anew(self, value: Any) -> Any:
-        """A config from its changed fields, and any other object from its class alone."""
+        """A `Call` that rebuilds a config from its changed fields, or an object from its class."""
         if isinstance(value, list | tuple):
             return list(map(self._made_anew, value))
         if isinstance(value, dict):
@@ -149,7 +156,7 @@ class Writer:
             return value
         is_definition = inspect.isclass(value) or inspect.isfunction(value)
         defined = value if is_definition else type(value)
-        is_own = defined.__module__.partition(".")[0] not in _UPSTREAM
+        is_own = defined.__module__.partition(".")[0] not in _IMPORTED_PACKAGES
         if is_definition:
             return _Code(self.pasted(value) if is_own else self._imported(value))
         changed = {name: self._made_anew(each) for name, each in _changed_fields(value).items()}
@@ -160,7 +167,7 @@ class Writer:
         return str(defined.__name__)
 
     def pasted(self, defined: Any) -> str:
-        """Copy a definition, with the definitions and imports of its module that it uses."""
+        """Copy a function or class into the script, with all that it uses. Returns its name."""
         module = inspect.getmodule(defined)
         text = inspect.getsource(module or defined)
         statements = ast.parse(text).body

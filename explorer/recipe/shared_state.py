@@ -1,7 +1,7 @@
 """Keeps constant folding off a buffer that one method reads and another writes to.
 
-Upstream's passes see one method at a time, and take such a buffer for a constant.
-`run.script()` holds these definitions word for word.
+ExecuTorch's passes see one method at a time, and take such a buffer for a constant. `run.script()`
+pastes these definitions into the user's script, docstrings included.
 """
 
 from collections.abc import Mapping
@@ -35,7 +35,10 @@ def with_shared_state_marked(programs: Mapping[str, ExportedProgram]) -> dict[st
 
 
 def declare_written(program: ExportedProgram) -> int:
-    """Have the program set each marked buffer to itself, which emits nothing. Returns how many."""
+    """List each marked buffer as mutated, so that it is not folded. Returns how many there are.
+
+    The program sets the buffer to itself, for which no instruction is emitted.
+    """
     signature, output = program.graph_signature, program.graph.output_node()
     names = signature.inputs_to_buffers
     held = [
@@ -56,7 +59,7 @@ def declare_written(program: ExportedProgram) -> int:
 
 
 def undeclare_written(program: ExportedProgram, count: int) -> None:
-    """Undo `declare_written`, which gave this count."""
+    """Undo `declare_written`, given the count that it returned."""
     signature, output = program.graph_signature, program.graph.output_node()
     signature.output_specs = signature.output_specs[count:]
     output.args = (output.args[0][count:],)
@@ -64,7 +67,8 @@ def undeclare_written(program: ExportedProgram, count: int) -> None:
 
 
 class DeclareSharedState(ExportedProgramPassBase):
-    """Keeps the folding that `to_executorch` does off the marked buffers."""
+    """Stops the constant folding in `to_executorch` from folding the marked buffers."""
 
     def call(self, exported_program: ExportedProgram) -> ExportedProgramPassResult:
+        """Run `declare_written` on the program."""
         return ExportedProgramPassResult(exported_program, bool(declare_written(exported_program)))

@@ -1,4 +1,4 @@
-"""The fixes, one to a file. Each is spelled `name`, or `name:argument`."""
+"""The registry of fixes, one to a file. Each is spelled `name` or `name:argument`."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator
@@ -31,6 +31,7 @@ from explorer.recipe.fixes.write_in_place import WriteInPlace
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import FixEffect, Record
 
+# A new fix is registered here and nowhere else. Of two that gain alike, findings offer the first.
 FIXES: dict[str, type[Fix]] = {
     kind.name: kind
     for kind in (
@@ -60,6 +61,7 @@ FIXES: dict[str, type[Fix]] = {
 
 
 def parsed(spelling: object) -> Fix:
+    """The fix that `name` or `name:argument` spells. Raises for any other value."""
     if not isinstance(spelling, str):
         raise WrongType(
             f"fixes must be strings from the `fix` column of findings, not {spelling!r}"
@@ -76,12 +78,22 @@ def parsed(spelling: object) -> Fix:
 
 
 def applied(recipe: Recipe, spellings: Iterable[str]) -> Recipe:
-    """The recipe with each of these fixes, once. Raises for one that it cannot take."""
+    """The recipe with each of these fixes, once and in turn. Raises for one that it cannot take."""
     for spelling in spellings:
         fix = parsed(spelling)
         if spelling not in recipe.fixes:
             recipe = dataclasses.replace(fix.apply(recipe), fixes=(*recipe.fixes, spelling))
     return recipe
+
+
+def in_order(spellings: Iterable[str]) -> tuple[str, ...]:
+    """These fixes, sorted by their declared `order`. Equal ones stay as they were given."""
+    return tuple(sorted(spellings, key=lambda spelling: parsed(spelling).order))
+
+
+def cutting_outputs(spellings: Iterable[str]) -> Fix | None:
+    """The one of these fixes that makes a program return only a part of an output, if any."""
+    return next((fix for fix in map(parsed, spellings) if fix.cuts_outputs), None)
 
 
 def on_offer(recipe: Recipe, record: Record) -> Iterator[Fix]:
@@ -91,10 +103,12 @@ def on_offer(recipe: Recipe, record: Record) -> Iterator[Fix]:
 
 
 def effect_of(fix: Fix, record: Record, edge: Programs) -> FixEffect:
+    """The ops of these edge programs that a fix would rewrite, with its advice."""
     wanted = fix.works_on(record)
     calls = (node for each in edge.values() for _, node in nodes.walk(each.graph_module))
     found = [
         n for n in calls if nodes.is_op(n) and marks.op_id(n) in wanted and fix.fits(n, record)
     ]
     op_ids = marks.unique(op_id for node in found for op_id in marks.op_ids(node))
-    return FixEffect(op_ids, fix.advice_for(found[0]) if found else fix.advice)
+    advice = fix.advice_for(found[0]) if found else fix.advice
+    return FixEffect(op_ids, advice, fix.cuts_outputs)

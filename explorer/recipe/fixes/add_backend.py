@@ -1,4 +1,4 @@
-"""`add_backend:NAME`: offers what is left to one more partitioner."""
+"""`add_backend:NAME`: offers the non-delegated ops to one more partitioner."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -10,7 +10,15 @@ from explorer.record.run import Record
 
 
 class AddBackend(Fix):
+    """Appends a backend's partitioner, with its default options, to the recipe."""
+
     name, example = "add_backend", "xnnpack"
+    changes = ("partitioning",)
+
+    @property
+    def exact(self) -> bool:
+        """True for a CPU fallback such as XNNPACK. Other backends may narrow dtypes."""
+        return registry.named(self.argument).takes_leftovers
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
@@ -26,7 +34,7 @@ class AddBackend(Fix):
         if backend.name in recipe.names:
             return recipe
         later_calls = recipe.later_calls
-        # It must come last, and `to_edge` takes no partitioner.
+        # The new partitioner must come last, and `to_edge` takes no partitioner.
         if later_calls or recipe.entry == "to_edge":
             later_calls += (ToBackend((len(recipe.choices),)),)
         choices = (*recipe.choices, BackendChoice(backend))

@@ -18,8 +18,8 @@ from explorer.record.run import Record
 class CancelTransposes(Rewrite):
     """Removes a pair of transposes that has only elementwise ops in between.
 
-    Upstream's `RemovePermutesAroundElementwiseOps` reshapes an operand of lower rank, where it
-    should transpose it.
+    ExecuTorch's `RemovePermutesAroundElementwiseOps` is not used, since it reshapes an operand of
+    lower rank where it should transpose it.
     """
 
     def fits(self, node: Node) -> bool:
@@ -35,7 +35,7 @@ class CancelTransposes(Rewrite):
         return bool(is_permute and node.args[1] == [0, 2, 1])
 
     def _is_transposed(self, node: Node) -> bool:
-        """Whether it is a product's result, transposed; or an elementwise op on those alone."""
+        """Whether `node` is a transposed matrix product, or an elementwise op on only such."""
         if self._is_transpose(node):
             view = node.all_input_nodes[0]
             if view.target != exir_ops.edge.aten.view_copy.default:
@@ -62,6 +62,9 @@ class CancelTransposes(Rewrite):
 
 
 class Conv1dAsProduct(Rewrite):
+    """Replaces a plain float32 1-D convolution of fixed size with one matrix product."""
+
+    # Each shifted copy of the input costs time and memory.
     most_copies = 8
 
     def fits(self, node: Node) -> bool:
@@ -93,7 +96,7 @@ class Conv1dAsProduct(Rewrite):
         return self.add(node, aten.permute_copy.default, product, [0, 2, 1])
 
     def windows(self, node: Node) -> Node:
-        """For each step of the output, all the inputs that it reads, side by side."""
+        """Build a tensor with a row for each output position, holding all the inputs it reads."""
         aten = exir_ops.edge.aten
         arguments: Any = node.args
         x, weight, _, [stride], [padding] = arguments[:5]
@@ -122,12 +125,15 @@ class Conv1dAsProduct(Rewrite):
 
 
 class Conv1dAsProductFix(RewriteFix):
+    """Runs `Conv1dAsProduct`, cancels the transposes that it leaves, and folds constants."""
+
     name, rewrite = "conv1d_as_product", Conv1dAsProduct
-    advice = "The fix writes it as a matrix product, which is quicker on some processors."
+    exact = True
+    advice = "The fix writes the convolution as a matrix product, which is quicker on some CPUs."
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """Only a timing can show its worth, and Inductor chooses its own kernels."""
+        """Offered only for a profiled run, and not on Inductor, which chooses its own kernels."""
         if record.profiles and not record.codegen:
             yield cls()
 
@@ -135,6 +141,6 @@ class Conv1dAsProductFix(RewriteFix):
         return {op_id for partition in record.partitions for op_id in partition.op_ids}
 
     def apply(self, recipe: Recipe) -> Recipe:
-        """Folding stores the weight in its new shape."""
+        """Add both passes, and then constant folding, which stores the weight in its new shape."""
         passes = (*super().apply(recipe).extra_passes, Call(CancelTransposes, pasted=True))
         return FoldConstantsFix().apply(dataclasses.replace(recipe, extra_passes=passes))

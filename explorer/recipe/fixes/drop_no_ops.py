@@ -9,7 +9,7 @@ from explorer.recipe.fixes.fix import Rewrite, RewriteFix, readers
 
 
 class DropNoOps(Rewrite):
-    """Each of these gives its input back, if the shape, the dtype and the layout stay the same."""
+    """Removes each view, cast or copy whose result has its input's shape, dtype and layout."""
 
     names = (
         "expand_copy", "view_copy", "slice_copy", "alias_copy", "detach_copy", "repeat", "clone",
@@ -48,5 +48,8 @@ class DropNoOps(Rewrite):
 
 
 class DropNoOpsFix(RewriteFix):
+    """Runs `DropNoOps` on the edge graph."""
+
     name, rewrite = "drop_no_ops", DropNoOps
+    exact = True
     advice = "The fix removes the expands, casts and copies that change nothing."

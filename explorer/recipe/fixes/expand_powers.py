@@ -1,4 +1,4 @@
-"""`expand_powers`: a small whole power as products."""
+"""`expand_powers`: replaces a small integer power with multiplications."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from explorer.recipe.fixes.fix import Rewrite, RewriteFix
 
 
 class ExpandPowers(Rewrite):
+    """Replaces a power of 2, 3 or 4 with multiplications."""
+
     def fits(self, node: Node) -> bool:
         if node.target != exir_ops.edge.aten.pow.Tensor_Scalar or node.args[1] not in (2, 3, 4):
             return False
@@ -30,5 +32,8 @@ class ExpandPowers(Rewrite):
 
 
 class ExpandPowersFix(RewriteFix):
+    """Runs `ExpandPowers` on the edge graph."""
+
     name, rewrite = "expand_powers", ExpandPowers
-    advice = "The fix writes the power as products."
+    exact = True
+    advice = "The fix replaces the power with multiplications."

@@ -1,10 +1,10 @@
-"""The base classes of every fix, and of the exact rewrites of the edge graph."""
+"""The base class of every fix, and the base classes for rewriting ops of the edge graph."""
 
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass, PassResult
@@ -16,24 +16,51 @@ from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Op
 from explorer.record.run import Record
 
+# What a fix can change, in the pipeline's order. "emit" is the call of `to_executorch`, and
+# "outputs" means that the program returns only a part of an output.
+Change = Literal[
+    "exported graph", "quantisation", "edge graph", "partitioning", "backend options", "emit",
+    "outputs",
+]  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Fix(ABC):
-    """A change to a recipe.
+    """A named change to a recipe. Every subclass declares `name`, `exact` and `changes`.
 
     Attributes:
-        name: How it is spelled, before any argument.
-        example: An argument, for a fix that needs one.
-        advice: Set by a fix that rewrites ops. It is offered only where it `fits` one.
+        name: The fix's spelling, before any argument.
+        changes: The parts of the lowering that the fix changes.
+        order: `optimize` applies fixes by rising order, and equal ones in the order it found them.
+        example: A sample argument. A fix takes an argument only if this is set.
+        advice: A sentence for findings, set by a fix that rewrites ops. Such a fix is offered only
+            where it `fits` an op.
+        argument: The text after the colon in `name:argument`.
     """
 
     name: ClassVar[str]
+    changes: ClassVar[tuple[Change, ...]]
+    order: ClassVar[int] = 0
     example: ClassVar[str] = ""
     advice: ClassVar[str] = ""
     argument: str = ""
 
     def __str__(self) -> str:
         return f"{self.name}:{self.argument}" if self.argument else self.name
+
+    @property
+    @abstractmethod
+    def exact(self) -> bool:
+        """Whether the outputs stay the eager model's up to rounding, on every input.
+
+        There is no default, since `optimize` tries exact fixes without being asked. Set a class
+        attribute, or a property where the argument decides. What is not known is not exact.
+        """
+
+    @property
+    def cuts_outputs(self) -> bool:
+        """Whether the fixed program may return only a part of one of the model's outputs."""
+        return "outputs" in self.changes
 
     @classmethod
     @abstractmethod
@@ -42,31 +69,43 @@ class Fix(ABC):
 
     @abstractmethod
     def apply(self, recipe: Recipe) -> Recipe:
-        """The changed recipe. Raises `WrongValue` for one that cannot take it."""
+        """The recipe with this fix. Raises `WrongValue` if the recipe cannot take it."""
 
     def fits(self, node: Node, record: Record) -> bool:
-        """Whether it would rewrite this op of the edge graph."""
+        """Whether the fix would rewrite this op of the edge graph."""
         return False
 
     def advice_for(self, node: Node) -> str:
-        """What it does, given the first op that it fits."""
+        """The sentence that says what the fix does, given the first op that it fits."""
         return self.advice
 
     def works_on(self, record: Record) -> set[int]:
-        """The ops that are worth rewriting, if it fits them."""
+        """The ids of the ops worth rewriting if the fix fits: by default, non-delegated ops."""
         return {op.id for op in undelegated_ops(record)}
 
+    def removed_ops(self, record: Record) -> set[int]:
+        """The ids of the ops that the fix removes, whether or not they are delegated.
+
+        `optimize` ranks the fix by their cost. A fix with `advice` is ranked by the ops it `fits`.
+        """
+        return set()
+
+    def cut_output(self, output: Any, returned: Any) -> Any:
+        """The part of an eager output that matches `returned`, the edge graph's node for it."""
+        return output
+
     def add_labels(self, record: Record) -> None:  # noqa: B027
-        """Keep in the record what a finding needs in order to speak of this fix."""
+        """Add to the record the label of any backend that a finding names with this fix."""
 
 
 def name_and_value(argument: str) -> tuple[str, Any]:
-    """From `NAME=VALUE`, where the value is JSON, a Python literal or a bare word."""
+    """Split `NAME=VALUE`, where the value is JSON, a Python literal or a bare word."""
     name, _, text = argument.partition("=")
     return name, typed_value(text)
 
 
 def undelegated_ops(record: Record) -> list[Op]:
+    """The edge ops that are in no partition."""
     delegated = {op_id for partition in record.partitions for op_id in partition.op_ids}
     return [op for op in record.ops if op.id not in delegated]
 
@@ -78,21 +117,24 @@ def readers(value: Node) -> list[Node]:
 
 
 class Rewrite(ExportPass):
-    """Replaces each call that `fits` with what `replacement` builds."""
+    """A pass that replaces each call that `fits` with what `replacement` builds."""
 
     def fits(self, node: Node) -> bool:
+        """Whether this call is to be replaced."""
         raise NotImplementedError
 
     def replacement(self, node: Node) -> Node:
+        """Build the calls that replace `node`, and return the one that gives its result."""
         raise NotImplementedError
 
     def add(self, node: Node, op: Any, *args: Any) -> Node:
-        """A new call, which takes its place in the source from `node`."""
+        """Insert a call of `op`, with the source line and other metadata of `node`."""
         new = node.graph.call_function(op, args)
         new.meta = dict(node.meta)
         return new
 
     def call(self, graph_module: GraphModule) -> PassResult:
+        """Replace every call that fits, in control-flow subgraphs too."""
         for module in graph_module.modules():
             if not isinstance(module, GraphModule):
                 continue
@@ -102,14 +144,15 @@ class Rewrite(ExportPass):
                         node.replace_all_uses_with(self.replacement(node))
                     node.graph.erase_node(node)
             module.graph.eliminate_dead_code()
-        # This works out the new calls' shapes.
+        # Retracing works out the new calls' shapes.
         return super().call(graph_module)
 
 
 class RewriteFix(Fix):
-    """It is on offer where its rewrite fits an op that is on the CPU."""
+    """A fix that runs one `Rewrite` on the edge graph, offered where that fits an op."""
 
     rewrite: ClassVar[type[Rewrite]]
+    changes = ("edge graph",)
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:

@@ -20,13 +20,14 @@ class FoldConstants(ExportedProgramPassBase):
     """Computes at export time whatever depends on no input."""
 
     def call(self, exported_program: ExportedProgram) -> ExportedProgramPassResult:
+        """Run `constant_prop_pass`, leaving alone the buffers that another method writes to."""
         full, skipped = exir_ops.edge.aten.full.default, set(_DEFAULT_SKIP_TARGETS)
         fills = [node for node in exported_program.graph.nodes if node.target == full]
-        # Upstream folds nothing that comes from `full`, lest a large one be stored.
+        # By default `full` is not folded, since a large one would enlarge the file.
         if all(isinstance(n := node.meta["val"].numel(), int) and n <= 2**20 for node in fills):
             skipped.discard(full)
         for node in exported_program.graph.nodes:
-            # Nor anything with this argument, which says nothing here.
+            # A memory format stops an op from being folded, and this one is the default anyway.
             if node.kwargs.get("memory_format") == torch.preserve_format:
                 node.update_kwarg("memory_format", None)
         shared = declare_written(exported_program)
@@ -36,12 +37,21 @@ class FoldConstants(ExportedProgramPassBase):
 
 
 class FoldConstantsFix(Fix):
+    """Runs `FoldConstants` on the edge graph."""
+
     name = "fold_constants"
+    exact = True
+    changes = ("edge graph",)
+    # After the other rewrites, so as to fold what they leave.
+    order = 1
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
         if any(op.constant for op in record.ops):
             yield cls()
+
+    def removed_ops(self, record: Record) -> set[int]:
+        return {op.id for op in record.ops if op.constant and not op.converts}
 
     def apply(self, recipe: Recipe) -> Recipe:
         passes = (*recipe.extra_passes, Call(FoldConstants, pasted=True))

@@ -1,4 +1,4 @@
-"""`fuse_quantization`: fuses quantised ops that no delegate took, and loads their kernels."""
+"""`fuse_quantization`: fuses non-delegated quantised ops, and loads their kernels."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -14,16 +14,22 @@ from explorer.record.run import Record
 
 
 class DropPaddingIndex(ExportPass):
-    """An embedding's `padding_idx` matters only in training, and stops its fusion."""
+    """Drops each embedding's `padding_idx`, which matters only in training and stops fusion."""
 
     def call_operator(self, op: Any, args: Any, kwargs: Any, meta: Any) -> Any:
+        """Keep only an embedding's table and indices."""
         if op == exir_ops.edge.aten.embedding.default:
             args, kwargs = args[:2], {}
         return super().call_operator(op, args, kwargs, meta)
 
 
 class FuseQuantization(Fix):
+    """Sets `do_quant_fusion_and_const_prop`, and imports ExecuTorch's quantised kernels."""
+
     name = "fuse_quantization"
+    changes = ("edge graph", "emit")
+    # The fused kernels compute what the quantised graph already does.
+    exact = True
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:

@@ -16,7 +16,7 @@ def needs_starting_values(record: Record) -> bool:
     return any(each.all_zero is False and not each.partition for each in record.constants)
 
 
-def has_state_in_several_methods(record: Record) -> bool:
+def _has_state_in_several_methods(record: Record) -> bool:
     """Whether methods share a buffer in the model, or by its name in the program."""
     writers = [each for each in record.constants if each.kind == "mutated buffer"]
     return bool(record.unshared_state()) or any(
@@ -27,12 +27,17 @@ def has_state_in_several_methods(record: Record) -> bool:
 
 
 class InitBuffers(Fix):
+    """Runs `InitializedMutableBufferPass` on every buffer, in `to_executorch`."""
+
     name = "init_buffers"
+    changes = ("emit",)
+    # The program then starts from the same state as the model.
+    exact = True
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """Loading a method would set shared state back to its start, whatever had been written."""
-        if needs_starting_values(record) and not has_state_in_several_methods(record):
+        """Not offered where methods share state: loading one would reset what another wrote."""
+        if needs_starting_values(record) and not _has_state_in_several_methods(record):
             yield cls()
 
     def apply(self, recipe: Recipe) -> Recipe:

@@ -1,4 +1,4 @@
-"""`keep_dims`: a reduction with `keepdim=True`, and then a squeeze."""
+"""`keep_dims`: reduces with `keepdim=True`, and drops the reduced axes afterwards."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ from explorer.record.run import Record
 
 
 class KeepDims(Rewrite):
+    """Gives each `mean`, `sum`, `amax` and `amin` `keepdim=True`, and then drops those axes."""
+
     def fits(self, node: Node) -> bool:
         aten = exir_ops.edge.aten
         if node.target not in (
@@ -33,10 +35,13 @@ class KeepDims(Rewrite):
 
 
 class KeepDimsFix(RewriteFix):
+    """Runs `KeepDims` on the edge graph."""
+
     name, rewrite = "keep_dims", KeepDims
-    advice = "The fix keeps the reduced axes, and drops them afterwards."
+    exact = True
+    advice = "The fix reduces with `keepdim=True`, and drops the reduced axes afterwards."
 
     def fits(self, node: Node, record: Record) -> bool:
-        """Only where that is the check on which a partitioner declined it."""
+        """Whether the rewrite fits this op, and a partitioner declined it over `keepdim`."""
         own = (each for each in record.refusals if each.op_id == marks.op_id(node))
         return super().fits(node, record) and any("keepdim" in r.words + r.values for r in own)

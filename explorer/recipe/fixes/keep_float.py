@@ -10,7 +10,11 @@ from explorer.record.run import Record
 
 
 class KeepFloat(Fix):
+    """Adds modules to those that the recipe's quantisation leaves in float."""
+
     name, example = "keep_float", "encoder.layer.0"
+    exact = False
+    changes = ("quantisation",)
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
@@ -19,7 +23,7 @@ class KeepFloat(Fix):
 
     def apply(self, recipe: Recipe) -> Recipe:
         if recipe.quantizing is None:
-            raise WrongValue("the fix keep_float needs quantize=, with the float model")
+            raise WrongValue("the fix keep_float needs quantize= and the unquantised model")
         modules = filter(None, (each.strip() for each in self.argument.split(",")))
         kept = tuple(dict.fromkeys((*recipe.quantizing.kept_float, *modules)))
         return dataclasses.replace(

@@ -1,6 +1,6 @@
-"""`keep_on_cpu:OP`: keeps every op of one kind away from the delegates; `OP#3`, only the third.
+"""`keep_on_cpu:OP`: stops every call of an op from being delegated; `OP#3`, only the third.
 
-Several are joined by commas.
+Several ops are joined by commas.
 """
 
 import dataclasses
@@ -14,17 +14,21 @@ from explorer.recipe.recipe import BackendChoice, Recipe
 from explorer.record.graph import Refusal
 from explorer.record.run import Record
 
-_KEPT = "the fix keep_on_cpu keeps it there"
+_REASON = "the fix keep_on_cpu withholds it from the backend"
 
 
 class KeepOnCpu(Fix):
+    """Withholds ops from the partitioner of every backend that `can_keep_on_cpu`."""
+
     name, example = "keep_on_cpu", "aten.relu.default"
+    exact = True
+    changes = ("partitioning",)
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """What was tried and does away with the failure; or untried, the op at which it failed."""
+        """The tried fixes that removed the failure; if none was tried, one for the failing op."""
         if record.tried_fixes:
-            working = (fix for fix, came in record.tried_fixes.items() if came != "fails alike")
+            working = (fix for fix, result in record.tried_fixes.items() if result != "fails alike")
             yield from (cls(fix.partition(":")[2]) for fix in working)
         elif op := op_to_keep(recipe, record):
             yield cls(op)
@@ -36,7 +40,7 @@ class KeepOnCpu(Fix):
 
 
 def op_to_keep(recipe: Recipe, record: Record) -> str | None:
-    """The op at which the run failed, if a backend that can leave it had it."""
+    """The op at which the run failed, if `keep_on_cpu` can withhold it from its backend."""
     failure = record.failure
     if failure is None or failure.op_id is None or not _is_edge_op(op := failure.op or ""):
         return None
@@ -48,6 +52,8 @@ def op_to_keep(recipe: Recipe, record: Record) -> str | None:
 
 
 def _keeping(recipe: Recipe, spelling: str) -> Recipe:
+    """The recipe with one `OP` or `OP#N` withheld from each backend that allows it."""
+
     def narrowed(choice: BackendChoice) -> BackendChoice:
         if not choice.backend.can_keep_on_cpu:
             return choice
@@ -56,32 +62,37 @@ def _keeping(recipe: Recipe, spelling: str) -> Recipe:
     op, numbered, number = spelling.partition("#")
     edge_op(op)
     if numbered and not (number.isdecimal() and int(number)):
-        raise WrongValue(f"write one op as keep_on_cpu:{op}#3, counting from 1")
+        raise WrongValue(f"to name a single call, write keep_on_cpu:{op}#3, counting from 1")
     if not any(backend.can_keep_on_cpu for backend in recipe.backends):
         able = (name for name, each in registry.installed().items() if each.can_keep_on_cpu)
         raise WrongValue(f"the fix keep_on_cpu needs one of the backends {', '.join(able)}")
     if numbered and not all(backend.can_keep_on_cpu for backend in recipe.backends):
-        raise WrongValue("keep_on_cpu can name one op only if every backend can leave it")
+        raise WrongValue(
+            "keep_on_cpu can name a single call only if every backend in the list supports that fix"
+        )
     return dataclasses.replace(recipe, choices=tuple(map(narrowed, recipe.choices)))
 
 
 def explain_kept(record: Record, recipe: Recipe) -> None:
-    """A partitioner cannot say why it left an op that was hidden from it."""
+    """Name `keep_on_cpu` in the record as the reason that its ops are not delegated.
+
+    A partitioner cannot say why it left an op that was hidden from it.
+    """
     kept = {each.partition("#")[0] for choice in recipe.choices for each in choice.kept_on_cpu}
-    on_cpu = {op.id for op in undelegated_ops(record)} if kept else set()
+    undelegated = {op.id for op in undelegated_ops(record)} if kept else set()
 
     def explained(refusal: Refusal) -> Refusal:
         op = record.ops[refusal.op_id]
         names = {op.op, None if op.origin is None else record.aten[op.origin].op}
-        if op.id not in on_cpu or kept.isdisjoint(names):
+        if op.id not in undelegated or kept.isdisjoint(names):
             return refusal
-        return Refusal(op.id, refusal.partitioner, "derived", "option", detail=_KEPT)
+        return Refusal(op.id, refusal.partitioner, "derived", "option", detail=_REASON)
 
     record.refusals = tuple(map(explained, record.refusals))
 
 
 def _is_edge_op(name: str) -> bool:
-    """A control-flow op or an operator on sizes is not, and no blocklist can name one."""
+    """Whether a blocklist can name this op. It cannot name control flow or size arithmetic."""
     try:
         edge_op(name)
     except WrongValue:

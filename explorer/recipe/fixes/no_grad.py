@@ -1,4 +1,4 @@
-"""`no_grad`: emits with gradients off, so that a buffer can be set from a weight's result."""
+"""`no_grad`: emits with gradients off, so that a buffer can take a value that requires grad."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -9,7 +9,11 @@ from explorer.record.run import Record
 
 
 class NoGrad(Fix):
+    """Calls `to_executorch` under `torch.no_grad()`."""
+
     name = "no_grad"
+    exact = True
+    changes = ("emit",)
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:

@@ -1,4 +1,4 @@
-"""`products_as_linear`: a product with a stored matrix as `linear`, which quantisers look for."""
+"""`products_as_linear`: writes a product with a stored matrix as `linear`, for quantisers."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def factors(node: Node) -> tuple[Any, Any, Any] | None:
 
 
 def untransposed(matrix: Any) -> Any:
-    """The stored matrix that this is the transpose of, if it is."""
+    """The stored matrix of which `matrix` is the transpose, or None."""
     aten = torch.ops.aten
     swaps = matrix.target in (aten.t.default, aten.numpy_T.default, aten.mT.default)
     if matrix.target in (aten.transpose.int, aten.permute.default):
@@ -44,7 +44,10 @@ def untransposed(matrix: Any) -> Any:
 
 
 def products_as_linear(program: ExportedProgram) -> ExportedProgram:
-    """A parameter that only such products read is stored transposed."""
+    """Write each `mm`, `addmm` and `matmul` with a stored matrix as `linear`, and export again.
+
+    A parameter that only such products read is stored transposed.
+    """
     module = program.module()
     parameters = dict(module.named_parameters(remove_duplicate=False))
     products = {node: found for node in module.graph.nodes if (found := factors(node))}
@@ -66,23 +69,24 @@ def products_as_linear(program: ExportedProgram) -> ExportedProgram:
 
 
 class ProductsAsLinear(Fix):
+    """Runs `products_as_linear` on the exported graph, before a PT2E quantiser sees it."""
+
     name = "products_as_linear"
-    advice = "The fix writes the product as `linear`, with its weight stored that way round."
+    exact = True
+    changes = ("exported graph",)
+    advice = "The fix writes the matrix product as `linear`, and stores its weight to match."
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """torchao looks at modules, which a rewrite of the graph does not change."""
+        """Not offered with torchao, which looks at modules and not at the graph."""
         if not (recipe.quantizing and recipe.quantizing.config) and record.inputs:
             yield cls()
 
     def fits(self, node: Node, record: Record) -> bool:
-        """A piece of such a product. It is seen in the edge graph, where the weight is an input."""
+        """Whether this edge op comes from a matrix product with a parameter."""
         origin = marks.origin(node)
-        if origin is None or units.short_op(record.aten[origin].op) not in (
-            "mm",
-            "addmm",
-            "matmul",
-        ):
+        exported_op = None if origin is None else units.short_op(record.aten[origin].op)
+        if exported_op not in ("mm", "addmm", "matmul"):
             return False
         if units.short_op(node.target.__name__) not in ("mm", "addmm"):  # type: ignore[union-attr]
             return False
@@ -92,7 +96,7 @@ class ProductsAsLinear(Fix):
         return matrix.op == "placeholder" and matrix.name.startswith("p_")
 
     def works_on(self, record: Record) -> set[int]:
-        """Delegated products too, where they are left in float."""
+        """Every op of a quantised run, since a delegated product may be left in float too."""
         if record.quantization:
             return {op.id for op in record.ops}
         return super().works_on(record)

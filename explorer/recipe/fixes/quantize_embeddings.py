@@ -11,7 +11,11 @@ from explorer.record.run import Record
 
 
 class QuantizeEmbeddings(Fix):
+    """Adds embeddings to what the recipe quantises, and applies `fuse_quantization`."""
+
     name = "quantize_embeddings"
+    exact = False
+    changes = ("quantisation", "edge graph", "emit")
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
@@ -22,7 +26,9 @@ class QuantizeEmbeddings(Fix):
 
     def apply(self, recipe: Recipe) -> Recipe:
         if recipe.quantizing is None:
-            raise WrongValue("the fix quantize_embeddings needs quantize=, with the float model")
+            raise WrongValue(
+                "the fix quantize_embeddings needs quantize= and the unquantised model"
+            )
         quantizing = dataclasses.replace(recipe.quantizing, embeddings=True)
         # Unfused, each call would dequantise the whole table.
         return FuseQuantization().apply(dataclasses.replace(recipe, quantizing=quantizing))

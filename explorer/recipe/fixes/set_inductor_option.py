@@ -9,14 +9,27 @@ from explorer.recipe.recipe import BackendChoice, Recipe
 from explorer.record.run import Record
 
 _OPTION = "inductor_options"
+# These only decide what is computed ahead of time. Inductor has hundreds of other settings, of
+# which some allow fast maths or narrower dtypes.
+_EXACT_SETTINGS = ("freezing", "joint_graph_constant_folding")
 
 
 class SetInductorOption(Fix):
+    """Sets one Inductor setting on every AOTI backend that was given by name."""
+
     name, example = "inductor", "freezing=true"
+    changes = ("backend options",)
+
+    @property
+    def exact(self) -> bool:
+        return name_and_value(self.argument)[0] in _EXACT_SETTINGS
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """Freezing works on weights, and has been measured on the CPU alone."""
+        """Freezing, for a model with weights; and any setting that the run's failure calls for.
+
+        Freezing is offered only on the CPU, since its gain has been measured nowhere else.
+        """
         has_weights = any(each.weights and each.device == "cpu" for each in record.codegen)
         owners = list(filter(_takes_options, recipe.choices))
         is_set = any("freezing" in (each.options.get(_OPTION) or {}) for each in owners)
@@ -28,7 +41,9 @@ class SetInductorOption(Fix):
 
     def apply(self, recipe: Recipe) -> Recipe:
         if not any(map(_takes_options, recipe.choices)):
-            raise WrongValue("the fix inductor needs the aoti, cuda or metal backend, by name")
+            raise WrongValue(
+                "the fix inductor needs the aoti, cuda or metal backend, given by name"
+            )
         return dataclasses.replace(recipe, choices=tuple(map(self._changed, recipe.choices)))
 
     def _changed(self, choice: BackendChoice) -> BackendChoice:

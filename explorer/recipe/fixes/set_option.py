@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
+from explorer.backends import registry
 from explorer.errors import unknown
 from explorer.recipe.fixes.fix import Fix, name_and_value
 from explorer.recipe.recipe import BackendChoice, Recipe
@@ -10,11 +11,19 @@ from explorer.record.run import Record
 
 
 class SetOption(Fix):
+    """Sets an option on the first backend that has it and was given by name."""
+
     name, example = "option", "force_fp16=true"
+    changes = ("backend options",)
+
+    @property
+    def exact(self) -> bool:
+        """True only for an option that its backend lists in `exact_options`."""
+        return any(self._option in each.exact_options for each in registry.installed().values())
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """Those that a backend suggested. A partitioner that the user made takes no options."""
+        """The options that a backend advised. A user's own partitioner takes no options."""
         suggestions = [refusal.suggestion for refusal in record.refusals]
         suggestions += [record.failure.suggestion] if record.failure else []
         for spelling in dict.fromkeys(each.fix for each in suggestions if each and each.fix):

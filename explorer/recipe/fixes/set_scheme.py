@@ -10,11 +10,19 @@ from explorer.record.run import Record
 
 
 class SetScheme(Fix):
+    """Replaces the recipe's quantisation, keeping what other fixes left in float or added."""
+
     name, example = "quantize", "int8_dynamic"
+    exact = False
+    changes = ("quantisation",)
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """What a backend asked for instead. A PT2E run may have had no module to give torchao."""
+        """The schemes that a backend advised in place of the run's.
+
+        `8da4w` is offered only after a torchao run, since it needs the `nn.Module`, which a PT2E
+        run may not have had.
+        """
         if not (recipe.quantizing and record.quantization):
             return
         objections = filter(None, (layer.objection for layer in record.quantization.layers))

@@ -16,11 +16,19 @@ _PLANNER_SETTINGS = ("alloc_graph_input", "alloc_graph_output", "alignment")
 
 
 class ShareState(Fix):
+    """Sets `share_mutable_buffers` on the memory planner, and `emit_mutable_buffer_names`."""
+
     name = "share_state"
+    changes = ("emit",)
+    # The program's methods then share state as the model's do.
+    exact = True
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """Upstream shares by name, and cannot reach a buffer that a delegate has taken."""
+        """Offered where each buffer has one name of its own, and no delegate holds it.
+
+        ExecuTorch shares buffers by name, and cannot reach one inside a delegate.
+        """
         apart = record.unshared_state()
         state = [each for each in record.constants if each.state is not None]
         names_are_clear = (
@@ -29,14 +37,17 @@ class ShareState(Fix):
             == len({each.state for each in state})
         )
         is_reachable = not any(each.partition for holders in apart for each in holders)
-        # Loading a method would set the shared state back to a start that is stored.
+        # With a stored starting value, loading a method would reset the shared state.
         has_start = needs_starting_values(record) or InitBuffers.name in recipe.fixes
         if apart and names_are_clear and is_reachable and not has_start and _own_planner(recipe):
             yield cls()
 
     def apply(self, recipe: Recipe) -> Recipe:
         if (planner := _own_planner(recipe)) is None:
-            raise WrongValue("with your own memory planner, set share_mutable_buffers on it")
+            raise WrongValue(
+                "the fix share_state cannot change your own memory planner; "
+                "set share_mutable_buffers on that planner"
+            )
         plain = MemoryPlanningPass()
         own = ((name, getattr(planner, name)) for name in _PLANNER_SETTINGS)
         kept = {name: value for name, value in own if value != getattr(plain, name)}
@@ -46,7 +57,7 @@ class ShareState(Fix):
 
 
 def _own_planner(recipe: Recipe) -> MemoryPlanningPass | None:
-    """None for one of another class, or one for each method."""
+    """The recipe's memory planner; None unless it is a single plain `MemoryPlanningPass`."""
     config = recipe.backend_config and recipe.backend_config.value
     planner = config.memory_planning_pass if config else MemoryPlanningPass()
     return planner if type(planner) is MemoryPlanningPass else None

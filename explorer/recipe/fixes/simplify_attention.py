@@ -1,4 +1,4 @@
-"""`simplify_attention`: attention as two products and an ordinary softmax."""
+"""`simplify_attention`: writes attention as two matrix products and an ordinary softmax."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -33,7 +33,10 @@ def plain_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """Attention with an ordinary softmax. Rows that are masked whole are found from the mask."""
+    """`scaled_dot_product_attention` as two matrix products and an ordinary softmax.
+
+    A fully masked row still gives zeros. Such rows are found from the mask, not from the scores.
+    """
     # torch's own decomposition computes half precision in float32.
     dtype, wide = query.dtype, torch.promote_types(query.dtype, torch.float32)
     query, key, value = query.to(wide), key.to(wide), value.to(wide)
@@ -60,7 +63,10 @@ def plain_attention(
 
 
 def simplify_attention(program: ExportedProgram) -> ExportedProgram:
-    """Decompose each attention. Its result gets other strides, so views become reshapes."""
+    """Replace each `scaled_dot_product_attention` with `plain_attention`.
+
+    The result has other strides, so every view becomes a reshape.
+    """
     aten = torch.ops.aten
     # With no writes left, it makes no difference whether a view copies.
     functional = program.run_decompositions({})
@@ -75,7 +81,11 @@ def simplify_attention(program: ExportedProgram) -> ExportedProgram:
 
 
 class SimplifyAttention(Fix):
+    """Runs `simplify_attention` on the exported graph."""
+
     name = "simplify_attention"
+    exact = True
+    changes = ("exported graph",)
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:

@@ -1,4 +1,4 @@
-"""`slice_for_padding`: padding by a negative amount as a slice."""
+"""`slice_for_padding`: replaces padding by a negative amount with a slice."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from explorer.recipe.fixes.fix import Rewrite, RewriteFix
 
 
 class SliceForPadding(Rewrite):
+    """Replaces the negative amounts of a constant padding with slices."""
+
     def fits(self, node: Node) -> bool:
         if node.target != exir_ops.edge.aten.constant_pad_nd.default:
             return False
@@ -16,7 +18,7 @@ class SliceForPadding(Rewrite):
         return all(isinstance(each, int) for each in amounts) and min(amounts, default=0) < 0
 
     def replacement(self, node: Node) -> Node:
-        """It pads first, since a cut may reach into what the other side added."""
+        """Pad first and slice afterwards, since a slice may reach into the other side's padding."""
         aten, result = exir_ops.edge.aten, node.all_input_nodes[0]
         amounts: Any = node.args[1]
         if max(amounts) > 0:
@@ -31,5 +33,8 @@ class SliceForPadding(Rewrite):
 
 
 class SliceForPaddingFix(RewriteFix):
+    """Runs `SliceForPadding` on the edge graph."""
+
     name, rewrite = "slice_for_padding", SliceForPadding
-    advice = "The fix crops with a slice."
+    exact = True
+    advice = "The fix replaces the negative padding with a slice."

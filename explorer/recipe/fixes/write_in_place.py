@@ -1,4 +1,4 @@
-"""`write_in_place`: writes a part of a cache where it lies, with no copy of the whole."""
+"""`write_in_place`: updates a part of a cache in place, with no copy of the whole."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -41,9 +41,9 @@ def overwrites_nothing_needed(update: Node, whole: Node) -> bool:
 
 
 class UpdatesForInPlace(Rewrite):
-    """Writes each update as the one `index_put` that ExecuTorch's in-place kernel takes.
+    """Rewrites each buffer update as an `index_put` that ExecuTorch's in-place kernel takes.
 
-    That has a single vector of indices, and values of the full shape.
+    The kernel needs a single vector of indices, and values of the full shape.
     """
 
     def fits(self, node: Node) -> bool:
@@ -57,13 +57,13 @@ class UpdatesForInPlace(Rewrite):
         args: Any = node.args
         whole, part, start = args[0], args[1], args[3] if len(args) > 3 else 0
         same_dtype = part.meta["val"].dtype == node.meta["val"].dtype
-        is_from_the_front = not isinstance(start, Node) or statically_known_true(
+        is_non_negative = not isinstance(start, Node) or statically_known_true(
             start.meta["val"] >= 0
         )
-        return self._is_state(whole) and same_dtype and is_from_the_front and self._is_fixed(node)
+        return self._is_state(whole) and same_dtype and is_non_negative and self._is_fixed(node)
 
     def _is_state(self, whole: Node) -> bool:
-        """An input, or an earlier write, which may have been rewritten by now."""
+        """Whether `whole` is a graph input or an earlier update, rewritten or not."""
         is_put = whole.target == exir_ops.edge.aten.index_put.default
         return whole.op == "placeholder" or is_put or self.fits(whole)
 
@@ -129,7 +129,7 @@ class UpdatesForInPlace(Rewrite):
         )
 
     def _in_full(self, node: Node, values: Node, index: Node, axis: int) -> Node:
-        """`index_put` broadcasts its values, which its in-place kernel does not."""
+        """Expand `values` to the full shape, since the in-place kernel does not broadcast."""
         aten, shape = exir_ops.edge.aten, list(node.meta["val"].shape)
         given, counted = values.meta["val"], index.meta["val"]
         shape[axis : axis + 1] = counted.shape
@@ -148,9 +148,9 @@ class UpdatesForInPlace(Rewrite):
 class PutsInPlace(Rewrite):
     """Replaces a write-back, and the `index_put`s that lead to it, with writes to the buffer.
 
-    It runs in `to_executorch`, where the order of the calls is final. Upstream's
-    `run_reinplace_pass` takes every `index_put`, even one that its kernel refuses or whose old
-    values are returned or read through a view.
+    This pass runs in `to_executorch`, where the order of the calls is final. ExecuTorch's
+    `run_reinplace_pass` is not used, since it takes every `index_put`, even one that the kernel
+    refuses or whose old values are returned or read through a view.
     """
 
     def fits(self, node: Node) -> bool:
@@ -163,12 +163,13 @@ class PutsInPlace(Rewrite):
             whole, indices, values = args[:3]
             with put.graph.inserting_before(put):
                 indices = [
-                    index and self._from_the_front(put, index, size)
+                    index and self._non_negative(put, index, size)
                     for index, size in zip(indices, put.meta["val"].shape, strict=False)
                 ]
             put.target = exir_ops.edge.aten.index_put_.default
             put.args, put.kwargs = (whole, indices, values), {}
-            # The planner gives a view of an in-place result memory that nothing writes to.
+            # View the buffer itself: a view of the in-place result would be planned into memory
+            # that nothing writes to.
             for view in list(put.users):
                 if view.target == exir_ops.edge.aten.view_copy.default:
                     view.replace_input_with(put, node.all_input_nodes[0])
@@ -208,8 +209,8 @@ class PutsInPlace(Rewrite):
             )
         )
 
-    def _from_the_front(self, put: Node, index: Node, size: int) -> Node:
-        """The kernel refuses a negative index. One that is out of range stays so."""
+    def _non_negative(self, put: Node, index: Node, size: int) -> Node:
+        """Wrap negative indices, which the kernel refuses. An index out of range stays so."""
         aten = exir_ops.edge.aten
         if self._is_never_negative(index):
             return index
@@ -218,7 +219,7 @@ class PutsInPlace(Rewrite):
         return self.add(put, aten.where.self, is_negative, wrapped, index)
 
     def _is_never_negative(self, value: Any) -> bool:
-        """Whether it is made of counts and numbers from zero up, as a slice's indices are."""
+        """Whether an index is built only from ranges and numbers from zero up, as a slice's is."""
         aten = exir_ops.edge.aten
         made = value.meta["val"] if isinstance(value, Node) else value
         if not isinstance(made, torch.Tensor):
@@ -230,7 +231,11 @@ class PutsInPlace(Rewrite):
 
 
 class WriteInPlace(Fix):
+    """Runs `UpdatesForInPlace` on the edge graph, and `PutsInPlace` in `to_executorch`."""
+
     name = "write_in_place"
+    exact = True
+    changes = ("edge graph", "emit")
     advice = "The fix writes only the new part, in place."
 
     @classmethod
@@ -242,7 +247,7 @@ class WriteInPlace(Fix):
         return updates & super().works_on(record)
 
     def fits(self, node: Node, record: Record) -> bool:
-        """A buffer is written in place only if each of its updates can be."""
+        """Whether every update of the buffer that this op updates can be made in place."""
         own = next(each.updates for each in record.constants if marks.op_id(node) in each.updates)
         updates = [each for each in node.graph.nodes if is_op(each) and marks.op_id(each) in own]
         is_returned = pytree.tree_leaves(node.graph.output_node().args).count(updates[-1]) > 1
