@@ -57,6 +57,8 @@ class Backend(Adapter):
         uses_gpu: Its delegates do, whatever `device` is.
         runtime_modules: Imported before its programs are run.
         tagging_options: The options that decide which ops are delegated.
+        exact_options: The options that never change the outputs beyond rounding. `optimize` tries
+            an offered `option:` fix only for one of these.
         hook_targets: The upstream functions that it hooks, for `doctor` to check.
         can_keep_on_cpu: Whether `keep_on_cpu` works for it.
         takes_leftovers: It runs on any CPU, so it is offered for the ops that others leave.
@@ -74,6 +76,7 @@ class Backend(Adapter):
     uses_gpu = False
     runtime_modules: tuple[str, ...] = ()
     tagging_options: tuple[str, ...] = ()
+    exact_options: tuple[str, ...] = ()
     hook_targets: tuple[Target, ...] = ()
     can_keep_on_cpu = False
     scales_each_row = False

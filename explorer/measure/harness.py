@@ -21,7 +21,7 @@ from explorer.measure.judge import across_methods
 from explorer.measure.symptoms import Symptom
 from explorer.measure.tolerance import Tolerance
 from explorer.quantize.fake_quant import with_row_scales
-from explorer.recipe.fixes.last_logits import LastLogitsFix, cut_like
+from explorer.recipe import fixes
 from explorer.recipe.recipe import Recipe
 from explorer.record.measurements import Reference
 from explorer.record.run import Failure
@@ -117,10 +117,12 @@ class Harness(contextlib.ExitStack):
 
     def as_emitted(self, method: str, outputs: list[Any]) -> list[Any]:
         """The model's outputs, cut to the last position where a fix has cut the program's."""
-        if LastLogitsFix.name not in self.record.fixes:
+        if (fix := fixes.cutting_outputs(self.record.fixes)) is None:
             return outputs
         returned = user_outputs(self.edge.programs[method])
-        return list(map(cut_like, outputs, returned)) if len(returned) == len(outputs) else outputs
+        if len(returned) != len(outputs):
+            return outputs
+        return list(map(fix.cut_output, outputs, returned))
 
     def fail(self, failure: Failure, symptom: Symptom | None = None) -> None:
         """Record a failure. Only the run's first is looked into, so only its symptom is kept."""

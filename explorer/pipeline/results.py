@@ -27,7 +27,6 @@ from explorer.measure.verify import verify
 from explorer.quantize import stage as quantize_stage
 from explorer.recipe import fixes
 from explorer.recipe.fixes.keep_on_cpu import explain_kept
-from explorer.recipe.fixes.last_logits import LastLogitsFix
 from explorer.recipe.recipe import Recipe
 from explorer.recipe.script import script
 from explorer.record.measurements import CutOutput
@@ -142,7 +141,7 @@ def _side_run(
 
 def _cut_outputs(harness: Harness) -> Iterator[CutOutput]:
     edge = harness.artefacts.edge
-    if edge is None or LastLogitsFix.name not in harness.record.fixes:
+    if edge is None or (fix := fixes.cutting_outputs(harness.record.fixes)) is None:
         return
     for method, program in edge.programs.items():
         pairs = zip(
@@ -151,7 +150,7 @@ def _cut_outputs(harness: Harness) -> Iterator[CutOutput]:
         for at, pair in enumerate(pairs):
             before, after = map(_example_shape, pair)
             if after.count(1) > before.count(1):
-                yield CutOutput(LastLogitsFix.name, method, at, before, after)
+                yield CutOutput(str(fix), method, at, before, after)
 
 
 def _example_shape(output: Any) -> tuple[int, ...]:

@@ -174,6 +174,7 @@ class FixEffect:
 
     op_ids: tuple[int, ...]
     advice: str
+    cuts_outputs: bool = False
 
 
 def _no_stage_reached() -> dict[str, Stage]:
@@ -261,6 +262,9 @@ class Record:
     def __post_init__(self) -> None:
         # A run saved before a stage existed did not reach it.
         self.stages = _in_order(_no_stage_reached() | self.stages)
+        # In a run saved before `cuts_outputs` existed, this is the one fix that does.
+        if effect := self.cures.get("last_logits"):
+            self.cures["last_logits"] = dataclasses.replace(effect, cuts_outputs=True)
 
     def add_stage(self, name: str) -> None:
         self.stages = _in_order({name: Stage(name)} | self.stages)

@@ -38,9 +38,9 @@ def rewrite_for(index: Index, op_ids: Collection[int], least_share: float = 0.5)
     def weight(ids: Collection[int]) -> float:
         return (index.ms(ids) or 0) if index.ms(op_ids) else len(ids)
 
-    covered = {fix: set(op_ids) & set(cure.op_ids) for fix, cure in index.record.cures.items()}
-    # It changes what the program returns, so only its own finding offers it.
-    covered.pop("last_logits", None)
+    # A fix that changes what the program returns is offered only by its own finding.
+    effects = ((fix, each) for fix, each in index.record.cures.items() if not each.cuts_outputs)
+    covered = {fix: set(op_ids) & set(each.op_ids) for fix, each in effects}
     best = max(covered, key=lambda fix: weight(covered[fix]), default=None)
     if best and covered[best] and weight(covered[best]) >= least_share * weight(op_ids):
         return Remedy(index.record.cures[best].advice, best)

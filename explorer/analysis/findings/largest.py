@@ -94,7 +94,7 @@ def delegated_time(index: Index) -> Iterator[Finding]:
 
 
 def _to_do_less(index: Index, op: Op) -> Remedy:
-    if (head := index.record.cures.get("last_logits")) and op.id in head.op_ids:
+    if any(each.cuts_outputs and op.id in each.op_ids for each in index.record.cures.values()):
         return Remedy("Fewer positions, or fewer bits for its weight, make it quicker.")
     has_weight = any(op.id in each.op_ids for each in index.record.constants)
     if has_weight and "quantize" not in index.record.stages:

@@ -114,7 +114,7 @@ def _lost_by_the_backend(index: Index, found: Quantization) -> Iterator[Finding]
     if in_eager is None or measured is None or index.record.failure:
         return
     # The two figures would be of different positions.
-    if "last_logits" in index.record.fixes:
+    if index.record.cut_outputs:
         return
     if in_eager - measured >= _BACKEND_LOSS_DB and shortfall(found, found.measured):
         yield Finding(

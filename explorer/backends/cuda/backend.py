@@ -33,6 +33,7 @@ class Cuda(InductorBackend):
     title, colour, rank = "CUDA", "#56b4e9", 40
     backend_id, device, uses_gpu = "CudaBackend", "cuda", True
     partitioner_class = "executorch.backends.cuda.cuda_partitioner.CudaPartitioner"
+    exact_options = ("triton_kernel_mode",)
 
     def options(self) -> Sequence[Option]:
         from explorer.backends.cuda import stand_in

@@ -30,6 +30,7 @@ class Xnnpack(Backend):
         "config_precisions", "per_op_mode", "force_non_static_weights_for_f32_linear",
         "enable_bf16", "operator_blocklist", "configs",
     )  # fmt: skip
+    exact_options = ("enable_bf16", "force_non_static_weights_for_f32_linear")
     hook_targets = targets.ALL
     can_keep_on_cpu = takes_leftovers = scales_each_row = True
     schemes = ("int8", "int8_dynamic", "8da4w")
