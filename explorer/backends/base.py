@@ -56,6 +56,8 @@ class Backend(Adapter):
         partitioner_class: Its partitioner's qualified name, to recognise one that a user made.
         rank: Its place in lists of backends, lowest first.
         tagging_options: The names of the options that decide which ops are delegated.
+        exact_options: The options that never change the outputs beyond rounding. `optimize` tries
+            an offered `option:` fix only for one of these.
         can_keep_on_cpu: Whether the fix `keep_on_cpu` works for it.
         is_fallback: Whether to offer it for the ops that other backends do not delegate.
         runs_alone: Whether its programs cannot hold another backend's delegates.
@@ -78,6 +80,7 @@ class Backend(Adapter):
     # Options and lowering
 
     tagging_options: tuple[str, ...] = ()
+    exact_options: tuple[str, ...] = ()
     can_keep_on_cpu = False
     is_fallback = False
     runs_alone = False
