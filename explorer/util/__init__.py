@@ -1,1 +1,1 @@
-"""Plumbing that both towers use. Nothing here imports torch or knows of a record."""
+"""Plumbing for any package. Nothing here imports torch or knows of a record."""

@@ -18,7 +18,7 @@ Contents = bytes | Callable[[BinaryIO], object]
 
 
 def real_path(path: StrPath) -> Path:
-    """Absolute, with `~` and links resolved."""
+    """The absolute path, with `~` and links resolved."""
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
@@ -43,7 +43,7 @@ def check_writable(path: StrPath, argument: str = "path", inputs: Iterable[StrPa
 
 
 def write_atomically(path: StrPath, data: Contents) -> Path:
-    """Write so that a failure leaves the old file whole.
+    """Write a file so that a failure leaves the old one whole.
 
     A link is followed, and a pipe or a device is written to. A file keeps its mode and owner.
     """
@@ -74,6 +74,7 @@ def write_together(files: Mapping[Path, Contents]) -> None:
 
 
 def write_to(file: BinaryIO, data: Contents) -> None:
+    """Write bytes to an open file, or call the function that writes them."""
     if isinstance(data, bytes):
         file.write(data)
     else:
@@ -86,12 +87,12 @@ def is_stream(path: Path) -> bool:
 
 
 def with_checksum(script: str) -> str:
-    """A Python script with a last line by which `is_unedited` knows it."""
+    """A Python script with a checksum as its last line, for `is_unedited` to check."""
     return script + _checksum_line(script.encode()).decode()
 
 
 def is_unedited(path: Path) -> bool:
-    """Whether a file holds just what `with_checksum` gave."""
+    """Whether a file is still exactly what `with_checksum` returned."""
     *body, last = path.read_bytes().splitlines(keepends=True) or [b""]
     return last == _checksum_line(b"".join(body))
 

@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C out of imports. A package that is cut short stays broken until Python restarts."""
+"""Delays Ctrl-C during imports, since a half-imported package stays broken until a restart."""
 
 import contextlib
 import signal

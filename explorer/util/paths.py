@@ -90,7 +90,7 @@ def _paths_in(texts: dict[str, None], pattern: re.Pattern[str]) -> list[str]:
 
 
 def _pattern(known: list[str]) -> re.Pattern[str]:
-    """Matches a path in free text. Those `known` show which odd characters belong to one."""
+    """A pattern for paths in free text. The `known` paths match even with unusual characters."""
     leads = {path[: end.start()] for path in known for end in _SEPARATOR.finditer(path)}
     odd = [each for each in {*known, *leads} if re.search(r"[^\w/\\.-]", each)]
     rest = rf"(?:{_FOLDER})*(?:{_WORD})?"

@@ -1,4 +1,4 @@
-"""Ratios of timings, with their intervals. Timing reads them too, to know when to stop."""
+"""Ratios of timings, with their confidence intervals."""
 
 import functools
 import random
@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from explorer.util import units
 
 _RESAMPLES = 1000
-# The contenders take turns, yet two processes running one program differ by a few percent.
+# Even when timed in turn, two processes that run one program differ by a few percent.
 _MARGIN = 1.05
-# With fewer, two programs that are equally quick differ in every round by chance too often.
+# With fewer rounds, one of two equally fast programs too often wins them all by chance.
 FEWEST_ROUNDS = 5
 
 
 @dataclass(frozen=True)
 class Ratio:
-    """One median over another, with a 95% interval. As a speed-up, over 1 is quicker."""
+    """One median divided by another, with a 95% interval. As a speed-up, over 1 is faster."""
 
     value: float
     low: float
@@ -25,14 +25,17 @@ class Ratio:
 
     @property
     def is_slower(self) -> bool:
+        """Whether the whole interval shows a slow-down of over 5%."""
         return self.high * _MARGIN < 1
 
     @property
     def is_no_slower(self) -> bool:
+        """Whether the whole interval rules out a slow-down of over 5%."""
         return self.low * _MARGIN >= 1
 
     @property
     def is_faster(self) -> bool:
+        """Whether the whole interval shows a speed-up of over 5%."""
         return self.low > _MARGIN
 
     @property
@@ -48,16 +51,16 @@ class Ratio:
         return inverse.times("slower")
 
     def times(self, pace: str) -> str:
-        """`2x faster (95% interval 1.9 to 2.2)`, for a `pace` of `faster`."""
+        """The ratio in words, such as `2x faster (95% interval 1.9 to 2.2)` for `faster`."""
         factor = f"{units.number(self.value)}x {pace}"
         return f"{factor} (95% interval {units.number(self.low)} to {units.number(self.high)})"
 
 
 @functools.lru_cache(maxsize=64)
 def of_rounds(value: float, tops: tuple[float, ...], bottoms: tuple[float, ...]) -> Ratio:
-    """`value`, with a bootstrap interval from the median of each round on either side.
+    """The ratio `value`, with a bootstrap interval from the round medians of both sides.
 
-    Samples within a round share the machine's mood, so whole rounds are resampled.
+    Samples within a round share the machine's conditions, so whole rounds are resampled.
     """
     low, high = _interval(lambda median: median(tops) / median(bottoms))
     return Ratio(value, min(value, low), max(value, high))
@@ -65,7 +68,7 @@ def of_rounds(value: float, tops: tuple[float, ...], bottoms: tuple[float, ...])
 
 @functools.lru_cache(maxsize=64)
 def of_pairs(tops: tuple[float, ...], bottoms: tuple[float, ...]) -> Ratio:
-    """For rounds that alternated: the median of each round's own ratio."""
+    """The median of the ratios of paired rounds, with its interval, for timings made in turn."""
     own = tuple(top / bottom for top, bottom in zip(tops, bottoms, strict=True))
     return Ratio(statistics.median(own), *_interval(lambda median: median(own)))
 

@@ -1,4 +1,4 @@
-"""Removes temporary files when the process is told to end, which runs no `finally`."""
+"""Temporary files that are removed even when a signal ends the process, with no `finally`."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ def temporary(path: Path) -> Iterator[Path]:
 
 
 def temp_root() -> Path:
-    """The temp folder, made again if need be: Python keeps its name, while systems clear it."""
+    """The system's temporary folder, created again if it was removed after Python found it."""
     root = Path(tempfile.gettempdir())
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     return root
