@@ -1,4 +1,4 @@
-"""A sequence of calls on one loaded program, against one copy of the model."""
+"""A sequence of calls on one loaded program, compared with the same calls in eager."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,18 @@ from explorer.record.measurements import Check
 
 @dataclass(frozen=True)
 class Token:
+    """A language model's token, with its decoded text."""
+
     id: int
     text: str
 
 
 @dataclass(frozen=True)
 class CalledStep:
-    """One call.
+    """One call in a sequence.
 
     Attributes:
-        inputs: Their dtypes and shapes, as text.
+        inputs: The inputs' dtypes and shapes, as text.
         token, eager_token: For a language model, the likeliest next token of the program, and of
             the float model in eager.
     """
@@ -30,7 +32,7 @@ class CalledStep:
 
 @dataclass(frozen=True)
 class FrozenAttribute:
-    """A Python attribute that `forward` changes. The program keeps its first value for good."""
+    """A Python attribute that `forward` changes, and that export freezes at its first value."""
 
     name: str
     file: str | None = None
@@ -39,11 +41,11 @@ class FrozenAttribute:
 
 @dataclass(frozen=True)
 class Calls:
-    """What the sequence showed.
+    """The steps of a sequence of calls, and their results.
 
     Attributes:
-        checks: Each has its `step`. They end with the first step that is wrong or does not run.
-        given: The steps were asked for, and are not the default ones.
+        checks: The comparisons with eager, up to the first step that is wrong or does not run.
+        given: Whether the user gave the steps, in place of the default ones.
         at_fault: The state to which the first wrong step was traced.
     """
 
@@ -54,7 +56,7 @@ class Calls:
     at_fault: tuple[str, ...] = ()
 
     def name_of(self, number: int) -> str:
-        """`step 2 (decode)`. Steps count from 0, as the items of `calls` do."""
+        """A step's name, such as `step 2 (decode)`. Steps count from 0, as in `calls`."""
         step = self.steps[number]
         several_methods = len({each.method for each in self.steps}) > 1
         about = step.label or (step.method if several_methods else f"call {number + 1}")

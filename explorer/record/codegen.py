@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Buffer:
+    """A tensor that a kernel reads or writes."""
+
     name: str
     role: Literal["read", "write"]
     dtype: str
@@ -16,10 +18,10 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Kernel:
-    """One launch site.
+    """One launch of a generated or fallback kernel in the wrapper code.
 
     Attributes:
-        op_ids: Led by the op that does most of the work.
+        op_ids: The ops that it computes, starting with the one that does most of the work.
         bytes_moved, flops: Estimates.
         metadata: What Inductor's `get_kernel_metadata` says of it.
     """
@@ -44,6 +46,8 @@ class Kernel:
 
 @dataclass(frozen=True)
 class InductorNode:
+    """A node of a graph inside the AOTI backend, with the edge ops that it came from."""
+
     name: str
     op: str
     text: str
@@ -53,12 +57,16 @@ class InductorNode:
 
 @dataclass(frozen=True)
 class Step:
+    """One step of the AOTI compilation, and how long it took."""
+
     name: str
     seconds: float
 
 
 @dataclass(frozen=True)
 class Blob:
+    """A file that the backend stores with the program, such as the library or the weights."""
+
     key: str
     kind: str
     bytes: int
@@ -67,6 +75,8 @@ class Blob:
 
 @dataclass(frozen=True)
 class Weight:
+    """A constant of the generated code. `source` is its name in the model."""
+
     name: str
     source: str
     value: str
@@ -75,7 +85,10 @@ class Weight:
 
 @dataclass(frozen=True)
 class Codegen:
-    """`preview` names the GPU that the code was written for, when none was present."""
+    """The graphs, kernels and files that AOTInductor made for one partition.
+
+    `preview` names the GPU that the code was written for, when none was present.
+    """
 
     partition: str
     device: str

@@ -7,7 +7,10 @@ from explorer.util import units
 
 @dataclass(frozen=True)
 class Entry:
-    """`status` is `ok`, `corrupt`, `missing library`, `dynamic shape`, `unloadable` or `unused`."""
+    """One kernel in the cache.
+
+    `status` is `ok`, `corrupt`, `missing library`, `dynamic shape`, `unloadable` or `unused`.
+    """
 
     op: str
     device: str
@@ -21,7 +24,10 @@ class Entry:
 
 @dataclass(frozen=True)
 class Lookup:
-    """For a miss, `reason` names the fields that differ from the nearest entry."""
+    """Whether the cache has a kernel for a call.
+
+    For a miss, `reason` names the fields that differ from the nearest entry.
+    """
 
     hit: bool
     reason: str = ""

@@ -20,9 +20,16 @@ from explorer.record.run import Record
 from explorer.util.collector import without_collections
 from explorer.util.files import StrPath, write_atomically
 
+FORMAT = "etrun"
+VERSION = 2
+# A model of 2,600 ops unpacks to 9 MB.
+MAX_UNPACKED_BYTES = 256 * 2**20
+_MAX_MANIFEST_BYTES = 2**16
 MAX_NESTING = 32
 # Real runs take about 20 bytes a value, so they meet the limit on bytes first.
 MAX_VALUES = 2**24
+
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 _CHUNK_BYTES = 2**16
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _NOT_PUNCTUATION_OR_DIGITS = bytes(set(range(256)) - set(b'[]{},".0123456789'))
@@ -30,66 +37,6 @@ _DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 # As signed bytes, these are 1 and -1.
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _LONG_INTEGER = re.compile(rb"[\[,:]-?(\d{19,})(?=[\],}])")
-
-
-def exceeded(document: bytes, *, integers: bool = True) -> str | None:
-    """Words for the first bound that the document passes, or None."""
-    skeleton = _without_strings(b"".join(map(_punctuation, _chunks(document))))
-    if skeleton is None:
-        return f"is too large: it holds more than {MAX_VALUES:,} values"
-    # A decoder recurses, even through fields that it skips.
-    steps = memoryview(skeleton.translate(_DEPTH_STEPS, _NOT_BRACKETS)).cast("b")
-    if max(itertools.accumulate(steps[: 2 * MAX_VALUES]), default=0) > MAX_NESTING:
-        return f"is nested too deeply: the limit is {MAX_NESTING} levels"
-    if integers and b"L" in skeleton:
-        long_ones = _LONG_INTEGER.finditer(_without_strings(_unescaped(document)) or b"")
-        if any(len(each[1]) > 19 or int(each[1]) >= 2**63 for each in long_ones):
-            return "is damaged: it holds an integer of more than 64 bits"
-    return None
-
-
-def _chunks(document: bytes) -> Iterator[bytes]:
-    """Small copies are quicker to make. Each ends at a comma, so no number or escape is split."""
-    start = 0
-    while end := document.find(b",", start + _CHUNK_BYTES) + 1:
-        yield document[start:end]
-        start = end
-    yield document[start:]
-
-
-def _unescaped(text: bytes) -> bytes:
-    return text.replace(b"\\\\", b"").replace(b'\\"', b"")
-
-
-def _punctuation(chunk: bytes) -> bytes:
-    """With an `L` wherever a long integer may stand. It is far quicker to scan than the whole."""
-    short = _unescaped(chunk).translate(_DIGITS_TO_ZEROS, _NOT_PUNCTUATION_OR_DIGITS)
-    # A float's fraction can be as long.
-    short = short.replace(b".0000", b".").replace(b"0" * 19, b"L")
-    return short.translate(None, b".0").replace(b'""', b"")
-
-
-def _without_strings(unescaped: bytes) -> bytes | None:
-    """What stands outside its strings; None as soon as that shows too many values."""
-    kept, values, in_string = [], 0, False
-    for start in range(0, len(unescaped), _CHUNK_BYTES):
-        pieces = unescaped[start : start + _CHUNK_BYTES].split(b'"')
-        outside = b"".join(pieces[int(in_string) :: 2]).translate(None, b" \t\r\n")
-        in_string ^= len(pieces) % 2 == 0
-        kept.append(outside)
-        values += sum(map(outside.count, b",[{"))
-        if values > MAX_VALUES:
-            return None
-    return b"".join(kept)
-
-
-FORMAT = "etrun"
-VERSION = 2
-# A model of 2,600 ops unpacks to 9 MB.
-MAX_UNPACKED_BYTES = 256 * 2**20
-_MAX_MANIFEST_BYTES = 2**16
-
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 class RunFileError(WrongValue):
@@ -104,7 +51,10 @@ class _Manifest:
 
 @without_collections()
 def write(record: Record, path: StrPath) -> Path:
-    """Raises `RunFileError`, and writes nothing, for a record that `read` would refuse."""
+    """Save a record as an `.etrun` file.
+
+    Raises `RunFileError`, and writes nothing, for a record that `read` would refuse.
+    """
     manifest, document = msgspec.json.encode(_Manifest(FORMAT, VERSION)), encode_json(record)
     if (size := len(manifest) + len(document)) > MAX_UNPACKED_BYTES:
         raise RunFileError(
@@ -135,6 +85,7 @@ def encode_json(value: object) -> bytes:
 
 @without_collections()
 def read(path: StrPath) -> Record:
+    """Open an `.etrun` file of any format version. Raises `RunFileError` for a damaged one."""
     source = Path(path).expanduser()
     if not source.exists():
         raise MissingFile(f"there is no saved run at {source}")
@@ -196,6 +147,7 @@ def _decoded(document: bytes) -> Record:
         record = msgspec.json.decode(document, type=Record)
     except msgspec.DecodeError as error:
         raise RunFileError(f"is damaged: {error}") from None
+    migrations.complete(record)
     if problem := broken_reference(record):
         raise RunFileError(f"is damaged: {problem}")
     return record
@@ -222,7 +174,61 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
         raise RunFileError(f"is damaged: {name} uses a compression other than deflate")
     if info.file_size > limit:
         raise RunFileError(f"is too large: {name} unpacks to more than {limit:,} bytes")
-    # It is read in steps, and never past the size that it claims.
+    # The member is read in steps, and never past the size that it claims.
     with archive.open(name) as member, io.BytesIO() as data:
         shutil.copyfileobj(member, data)
         return data.getvalue()
+
+
+def exceeded(document: bytes, *, integers: bool = True) -> str | None:
+    """Which limit a JSON document exceeds, in words, or None.
+
+    It checks the number of values, the nesting and the size of integers, without decoding.
+    """
+    skeleton = _without_strings(b"".join(map(_punctuation, _chunks(document))))
+    if skeleton is None:
+        return f"is too large: it holds more than {MAX_VALUES:,} values"
+    # A decoder recurses, even through fields that it skips.
+    steps = memoryview(skeleton.translate(_DEPTH_STEPS, _NOT_BRACKETS)).cast("b")
+    if max(itertools.accumulate(steps[: 2 * MAX_VALUES]), default=0) > MAX_NESTING:
+        return f"is nested too deeply: the limit is {MAX_NESTING} levels"
+    if integers and b"L" in skeleton:
+        long_ones = _LONG_INTEGER.finditer(_without_strings(_unescaped(document)) or b"")
+        if any(len(each[1]) > 19 or int(each[1]) >= 2**63 for each in long_ones):
+            return "is damaged: it holds an integer of more than 64 bits"
+    return None
+
+
+def _chunks(document: bytes) -> Iterator[bytes]:
+    """The document in small pieces, cut at commas so that no number or escape is split."""
+    start = 0
+    while end := document.find(b",", start + _CHUNK_BYTES) + 1:
+        yield document[start:end]
+        start = end
+    yield document[start:]
+
+
+def _unescaped(text: bytes) -> bytes:
+    return text.replace(b"\\\\", b"").replace(b'\\"', b"")
+
+
+def _punctuation(chunk: bytes) -> bytes:
+    """The chunk's punctuation, which is quick to scan, with `L` for each possible long integer."""
+    short = _unescaped(chunk).translate(_DIGITS_TO_ZEROS, _NOT_PUNCTUATION_OR_DIGITS)
+    # A float's fraction can be as long.
+    short = short.replace(b".0000", b".").replace(b"0" * 19, b"L")
+    return short.translate(None, b".0").replace(b'""', b"")
+
+
+def _without_strings(unescaped: bytes) -> bytes | None:
+    """The JSON outside the strings, or None as soon as it holds too many values."""
+    kept, values, in_string = [], 0, False
+    for start in range(0, len(unescaped), _CHUNK_BYTES):
+        pieces = unescaped[start : start + _CHUNK_BYTES].split(b'"')
+        outside = b"".join(pieces[int(in_string) :: 2]).translate(None, b" \t\r\n")
+        in_string ^= len(pieces) % 2 == 0
+        kept.append(outside)
+        values += sum(map(outside.count, b",[{"))
+        if values > MAX_VALUES:
+            return None
+    return b"".join(kept)

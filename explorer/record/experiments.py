@@ -7,11 +7,11 @@ from explorer.record.measurements import Check
 
 @dataclass(frozen=True)
 class Reduction:
-    """The fewest ATen calls found in which the run's failure remains.
+    """The smallest set of ATen calls found that reproduces the run's failure.
 
     Attributes:
         aten_ids: Empty where the failure came back in no part of the graph that was tried.
-        finished: False where the time ran out, so that fewer calls may do.
+        finished: False where the time ran out, so that a smaller set may exist.
     """
 
     aten_ids: tuple[int, ...]
@@ -22,7 +22,7 @@ class Reduction:
 
 @dataclass(frozen=True)
 class ReplayedPass:
-    """A partition's results in eager after one pass, against those before its first.
+    """A partition's results in eager after one pass, compared with those before any pass.
 
     Attributes:
         turn: How often a pass of this name had already run on the partition.
@@ -39,7 +39,7 @@ class ReplayedPass:
 
 @dataclass(frozen=True)
 class Overflow:
-    """An op that has a value beyond float16's range. `size` is the largest, in float32."""
+    """An op with a value beyond float16's range. `size` is its largest magnitude in float32."""
 
     op_id: int
     size: float
@@ -47,11 +47,11 @@ class Overflow:
 
 @dataclass(frozen=True)
 class Replay:
-    """The delegates' graphs run in eager, which sees their passes and not their kernels.
+    """The results of running the delegates' graphs in eager, which tests passes but not kernels.
 
     Attributes:
-        checks: The whole program's outputs, made that way, where no runtime could make them.
-        precision: The narrower dtype that those were rounded to, if the delegates compute in one.
+        checks: The whole program's outputs, simulated that way where no runtime could run it.
+        precision: The narrower dtype that values were rounded to, if the delegates compute in one.
         overflow: The op whose overflow in that dtype first makes the outputs wrong.
     """
 

@@ -6,7 +6,7 @@ from typing import Literal
 from explorer.util import units
 
 # What `first` and `second` of a `MadeUpValue` mean for each:
-#   normal: the mean and the standard deviation.  uniform, integers, distinct: the least and most.
+#   normal: the mean and the standard deviation.  uniform, integers, distinct: the range.
 #   counting: where each row starts.  padded: each row's head and its tail.  constant: the value.
 Pattern = Literal["normal", "uniform", "integers", "distinct", "counting", "padded", "constant"]
 GuardOutcome = Literal["untried", "harmless", "wrong"]
@@ -14,7 +14,7 @@ GuardOutcome = Literal["untried", "harmless", "wrong"]
 
 @dataclass(frozen=True)
 class MadeUpValue:
-    """How to make one argument, so that a saved run gives it back without holding it.
+    """The rule that generates one argument, so that a saved run need not hold the tensor.
 
     Attributes:
         position: Its place among the method's flat inputs.
@@ -52,13 +52,13 @@ class MadeUpValue:
 
 @dataclass(frozen=True)
 class GeneratedInput:
-    """One made-up call. An argument that is not among its `values` is the example's.
+    """One call that verify made up. Any argument not among its `values` is the example's.
 
     Attributes:
         number: The `input` of its checks.
         sizes: The dynamic axes that differ from the example's, such as `{"x.shape[0]": 32}`.
-        refusal: Why eager could not judge it, if it could not.
-        is_too_large: There was too little time or memory to run it.
+        refusal: Why eager gave no result to compare with, if it gave none.
+        is_too_large: Whether there was too little time or memory to run it.
     """
 
     method: str
@@ -71,6 +71,7 @@ class GeneratedInput:
 
     @property
     def purpose(self) -> str:
+        """What this input varies: the sizes of dynamic axes, or else `other values`."""
         sizes = [f"{axis} = {size}" for axis, size in self.sizes.items()]
         return units.listing(sizes) or "other values"
 
@@ -82,8 +83,8 @@ class SizeGuard:
     Attributes:
         condition: As Python, such as `x.shape[0] > 8`.
         served: The sizes of `axis` at which the program can be right, such as `9 to 32`.
-        is_within_range: It fails at a size which the caller declared, and not only below those.
-        outcome: What the model itself showed, at a size that breaks it.
+        is_within_range: Whether it fails at a size in the declared range, and not only below it.
+        outcome: The result of trying the model at a size that breaks the condition.
     """
 
     method: str
@@ -98,5 +99,5 @@ class SizeGuard:
     def __str__(self) -> str:
         return (
             f"Export assumed `{self.condition}`, which ExecuTorch does not check. The program "
-            f"serves only these sizes of `{self.axis}`: {self.served}."
+            f"is valid only for these sizes of `{self.axis}`: {self.served}."
         )

@@ -7,6 +7,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from explorer.util import units
+
 ReasonKind = Literal["reported", "derived", "unknown"]
 # What a refusal is about, so that analysis need not parse a partitioner's wording.
 Obstacle = Literal["no_support", "weight", "dtype", "argument", "limit", "option", "group", "other"]
@@ -32,7 +34,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Input:
-    """`same_as` names an earlier input whose example was this very tensor."""
+    """One input of a method. `same_as` names an earlier input given the same example tensor."""
 
     method: str
     position: int
@@ -45,13 +47,15 @@ class Input:
 
     @property
     def has_unusual_order(self) -> bool:
-        """It is neither contiguous nor channels-last, which are all that most kernels take."""
+        """Whether it is neither contiguous nor channels-last, the orders that most kernels take."""
         order = list(self.dim_order or ())
         channels_last = [axis for axis in (0, 2, 3, 1) if axis in order]
         return order != sorted(order) and (len(self.shape or ()) != 4 or order != channels_last)
 
 
 class Frame(Struct, frozen=True):
+    """One frame of the Python stack from which an op was called."""
+
     file: str
     line: int
     function: str
@@ -59,13 +63,15 @@ class Frame(Struct, frozen=True):
 
 @functools.lru_cache(maxsize=4096)
 def _shared(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    """The first of the stacks that equal this one. A large run has a few, many times over."""
+    """Intern a stack, since a large run repeats a few stacks many times."""
     return frames
 
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """Where a call came from. `frames` run from the outermost to the innermost outside torch.
+    """The module and the source line that a call came from.
+
+    `frames` run from the outermost to the innermost outside torch.
 
     An op that was read from a `.pte` has only the number of its `instruction`.
     """
@@ -80,14 +86,16 @@ class Site:
 
     @property
     def file(self) -> str | None:
+        """The file of the innermost frame, if there is one."""
         return self.frames[-1].file if self.frames else None
 
     @property
     def line(self) -> int | None:
+        """The line of the innermost frame, if there is one."""
         return self.frames[-1].line if self.frames else None
 
     def describe(self) -> str:
-        """`model.py:42`, or the module where there is no line."""
+        """The place as messages give it: `model.py:42`, or the module where there is no line."""
         if self.file:
             return f"{short_path(self.file)}:{self.line}"
         if self.instruction is not None:
@@ -98,6 +106,7 @@ class Site:
 
 @functools.lru_cache(maxsize=1024)
 def short_path(file: str) -> str:
+    """A file's name without its folders, or `cell` for a notebook's cell."""
     if _NOTEBOOK_CELL.search(file):
         return "cell"
     return file.replace("\\", "/").rsplit("/", 1)[-1]
@@ -133,8 +142,8 @@ class Op:
         call: Its arguments, as text.
         inputs: The ids of the ops whose results it reads.
         out_bytes, in_bytes, flops: Estimates, at the example's sizes.
-        constant: It depends on no input.
-        moves_data: It only rearranges values.
+        constant: Whether it depends on no input.
+        moves_data: Whether it only rearranges values.
         branch: The path of the control-flow body that holds it.
         parent: The id of the op that runs that body.
         arguments: Its arguments at the example's sizes, as JSON.
@@ -159,14 +168,24 @@ class Op:
     parent: int | None = None
     arguments: str = ""
 
+    def describe(self) -> str:
+        """The op as messages name it, such as `mm at model.py:42`."""
+        return f"{units.short_op(self.op)} at {self.site.describe()}"
+
     @property
     def quantisation(self) -> QuantisationRole | None:
+        """The op's role in quantisation, if it has one."""
         return quantisation_role(self.op)
 
     @property
     def converts(self) -> bool:
-        """It only quantises, dequantises or chooses a scale, and is none of the model's own ops."""
+        """Whether the op only quantises, dequantises or chooses a scale."""
         return self.quantisation not in (None, "fused")
+
+    @property
+    def is_constant_work(self) -> bool:
+        """Whether the op computes the same value on every call, other than to convert a weight."""
+        return self.constant and not self.converts
 
 
 @functools.lru_cache(maxsize=4096)
@@ -186,12 +205,12 @@ def quantisation_role(op: str) -> QuantisationRole | None:
 
 @dataclass(frozen=True)
 class Suggestion:
-    """What a backend advises about one of its own refusals or failures.
+    """Advice on a refusal or a failure, in two forms: by hand, and by a fix.
 
     Attributes:
         by_hand: What the user can do themselves. It is shown where the fix cannot be offered.
         fix: The fix that does it for them, if there is one.
-        advice: What that fix does.
+        advice: What that fix does. It is shown where the fix is offered.
     """
 
     by_hand: str
@@ -201,14 +220,14 @@ class Suggestion:
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
-    """Why a partitioner left an op.
+    """Why one partitioner declined one op.
 
     Attributes:
-        words: The partitioner's own.
+        words: The partitioner's own message.
         detail: What the explorer established besides.
         cause_op_id: Another op that the reason points to.
         values: The plain values that the failed check looked at, such as `keepdim = False`.
-        quotes_code: `detail` holds source text of a partitioner that may be the user's own.
+        quotes_code: Whether `detail` quotes the source of a partitioner that may be the user's.
     """
 
     op_id: int
@@ -224,6 +243,7 @@ class Refusal:
 
     @property
     def reason(self) -> str:
+        """The partitioner's message in quotes, followed by what the explorer established."""
         quoted = f"“{self.words}”" if self.words else ""
         return ": ".join(part for part in (quoted, self.detail) if part)
 
@@ -249,9 +269,9 @@ class Constant:
     """A parameter, buffer or constant tensor, and the partition that was given it.
 
     Attributes:
-        state: Set where some method writes to it. It is the same in each method that has it.
+        state: For a buffer that some method writes to, an id that is the same in every method.
         written_by: The op that gives its new value, if this method writes to it.
-        updates: The ops that make a new whole of it in order to change a part.
+        updates: The ops that copy the whole buffer in order to change a slice.
     """
 
     method: str

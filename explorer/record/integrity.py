@@ -14,7 +14,7 @@ _SHORTEST_MS, _LONGEST_MS = 1e-9, 1e12
 
 
 def broken_reference(record: Record) -> str | None:
-    """The first thing wrong with the record, or None."""
+    """The first inconsistency in a record, in words, or None."""
     if any(name not in ALL_STAGES or stage.stage != name for name, stage in record.stages.items()):
         return "it has a stage that is not known"
     if record.failure and record.failure.stage not in record.stages:
@@ -86,8 +86,8 @@ def _aten_references(record: Record) -> Iterator[int | None]:
 def _op_references(record: Record) -> Iterator[int | None]:
     for op in record.ops:
         yield from (*op.inputs, op.parent)
-    for cure in record.cures.values():
-        yield from cure.op_ids
+    for effect in record.cures.values():
+        yield from effect.op_ids
     for constant in record.constants:
         yield from (constant.written_by, *constant.updates)
     for refusal in record.refusals:
@@ -124,7 +124,7 @@ def _partition_references(record: Record) -> Iterator[str | None]:
 
 
 def _is_quick_to_replay(histories: Iterable[PassHistory]) -> bool:
-    """Showing a pass that changes a graph takes a walk over all of that graph."""
+    """Whether the passes can be shown quickly, given that each change walks the whole graph."""
     walked = stored = 0
     for history in histories:
         lines = len(history.start) + sum(len(run.added) for run in history.passes)

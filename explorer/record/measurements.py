@@ -12,11 +12,12 @@ SearchMethod = Literal["probe", "bisect", "none"]
 FigureKind = Literal["total", "estimate", "other clock"]
 # An idle desktop uses a few percent. One busy core of four already disturbs a thread pool.
 _BUSY_LOAD = 0.2
-# The `input` of a check on a step's inputs.
+# The `input` of a check that belongs to a step of a sequence.
 OF_A_STEP = -1
 
 
 def input_name(number: int, step: int | None = None, *, generated: bool = False) -> str:
+    """An input as messages name it, such as `the example input` or `check input 2`."""
     if generated:
         return f"generated input {number}"
     if number == OF_A_STEP:
@@ -41,7 +42,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Check:
-    """One output against eager.
+    """The comparison of one output with eager's, on one input.
 
     Attributes:
         input: 0 for the example, then the check inputs, then the generated ones; or `OF_A_STEP`.
@@ -51,7 +52,7 @@ class Check:
         vacuous: Why passing shows nothing, such as `all zero`.
         rounding: The relative error that rounding alone explains. None where the error comes in
             whole steps, as for integers and after a quantise op.
-        generated: The explorer made the input up.
+        generated: Whether the explorer made the input up.
     """
 
     method: str
@@ -73,10 +74,12 @@ class Check:
 
     @property
     def input_name(self) -> str:
+        """The input that was compared, as messages name it."""
         return input_name(self.input, self.step, generated=self.generated)
 
     @property
     def subject(self) -> str:
+        """What was compared, such as `output 0`, or an input that the call mutates."""
         return f"the input `{self.mutated}`" if self.mutated else f"output {self.output}"
 
 
@@ -98,6 +101,8 @@ class CutOutput:
 
 @dataclass(frozen=True)
 class Probe:
+    """The comparison of one op's result with eager's, in the search for the first wrong op."""
+
     op_id: int
     ok: bool
     max_abs_error: float | None
@@ -106,7 +111,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Divergence:
-    """The search for the first wrong op."""
+    """The result of the search for the first op whose output is wrong."""
 
     method: str
     wrong_undelegated: bool | None
@@ -118,6 +123,8 @@ class Divergence:
 
 @dataclass(frozen=True)
 class InputMismatch:
+    """How an input differs from the exported one, where that explains a failure."""
+
     method: str
     input: int
     kind: Literal["bound", "memory_order", "signature", "example_order", "repeated"]
@@ -128,14 +135,14 @@ class InputMismatch:
 
 @dataclass(frozen=True)
 class Timing:
-    """Uninstrumented end-to-end samples.
+    """One contender's end-to-end latencies on one method, with no instrumentation.
 
     Attributes:
         round_sizes: How the samples were grouped in time.
         other_load: The share of the machine's cores that other programs used meanwhile.
         gpu_ms: A call's summed CUDA activity, with the L2 cache flushed. It is not a latency.
-        label: That of the steps which were timed; None for the method's example.
-        tokens: How many a language model takes in each of those steps.
+        label: The label of the steps that were timed; None for the method's example.
+        tokens: How many tokens a language model takes in each of those steps.
     """
 
     method: str
@@ -153,29 +160,32 @@ class Timing:
 
     @property
     def subject(self) -> tuple[str, str | None]:
-        """What was timed, by which contenders and runs are paired."""
+        """The method and the label, by which timings of different contenders or runs are paired."""
         return self.method, self.label
 
     @property
     def name(self) -> str:
+        """The label of the timed steps, or else the method's name."""
         return self.label or self.method
 
     @property
     def busy(self) -> bool:
+        """Whether other programs used enough of the machine to disturb the timing."""
         return self.other_load is not None and self.other_load > _BUSY_LOAD
 
     @property
     def round_medians(self) -> tuple[float, ...]:
+        """The median of each round's samples, in order."""
         edges = itertools.accumulate(self.round_sizes, initial=0)
         return tuple(statistics.median(self.samples_ms[a:b]) for a, b in itertools.pairwise(edges))
 
     def over(self, other: "Timing") -> ratios.Ratio:
-        """This median over the other's, which is how much quicker the other is."""
+        """This median divided by the other's, which is the other's speed-up."""
         value = statistics.median(self.samples_ms) / statistics.median(other.samples_ms)
         return ratios.of_rounds(value, self.round_medians, other.round_medians)
 
     def keeps_up_with(self, eager: "Timing") -> bool | None:
-        """Whether it is no slower than `eager`. None where the samples do not show which."""
+        """Whether this is no slower than `eager`. None where the samples are inconclusive."""
         speedup = eager.over(self)
         if speedup.is_slower:
             return False
@@ -184,7 +194,7 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Time per call, the median over the profiled calls.
+    """The time of one op, delegate call or kernel: the median over the profiled calls.
 
     Events with no `parent` do not overlap. The others are kernels inside that delegate call; one
     with no ops is the delegate's overhead.
@@ -204,7 +214,7 @@ class Event:
 
 @dataclass(frozen=True)
 class Figure:
-    """Something that a delegate logged, and that cannot be added to the other events.
+    """A number that a delegate logged, and that cannot be added to the timed events.
 
     Attributes:
         kind: A `total` wraps other events. An `estimate` is from a cost model. One on an
@@ -220,7 +230,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Profile:
-    """The events of one method, or of its steps with one `label`.
+    """The timed events of one method, or of its steps with one `label`.
 
     `note` says which of a dump's calls were left out.
     """
@@ -237,12 +247,13 @@ class Profile:
 
     @property
     def name(self) -> str:
+        """The label of the profiled steps, or else the method's name."""
         return self.label or self.method
 
 
 @dataclass(frozen=True)
 class Peaks:
-    """What a large float32 matrix product and a large copy reached on this machine."""
+    """This machine's peak rates, from a large float32 matrix product and a large copy."""
 
     gflops: float
     gbytes_per_second: float

@@ -1,13 +1,16 @@
-"""Brings the JSON of a run saved in an earlier format up to the present one.
+"""Brings a run that an earlier release saved up to the present format.
 
 Each migration takes one format to the next. What it knows of the old format's wording and of its
 backends is frozen with that format, and must not follow the product.
 """
 
+import dataclasses
 import hashlib
 import re
 from collections.abc import Callable
 from typing import Any
+
+from explorer.record.run import STAGES, Record
 
 Document = dict[str, Any]
 
@@ -40,14 +43,25 @@ _V1_PRODUCTS = ("aten.linear.default", "aten.addmm.default", "aten.mm.default")
 
 
 def migrated(document: Document, version: int) -> Document:
-    """The document in the present format. It is changed in place."""
+    """A record's JSON, changed in place from format `version` to the present one."""
     for migration in _MIGRATIONS[version - 1 :]:
         migration(document)
     return document
 
 
+def complete(record: Record) -> None:
+    """Make up, in place, for what differs between releases that wrote the present format."""
+    # A run saved before a stage existed did not reach it.
+    for name in STAGES:
+        record.add_stage(name)
+    # Some messages were saved with the explanation as their first line.
+    if (failure := record.failure) and failure.explanation:
+        raised = failure.message.removeprefix(f"{failure.explanation}\n")
+        record.failure = dataclasses.replace(failure, message=raised)
+
+
 def _from_format_1(record: Document) -> None:
-    """Format 1 kept in sentences much of what now has a field."""
+    """Fill the fields that format 1 lacks, mostly from its sentences."""
     record["labels"] = _V1_LABELS
     record["stages"] = {stage["stage"]: _v1_stage(stage) for stage in record.get("stages", ())}
     record["gaps"] = [_v1_gap(stage, text) for stage, text in record.get("gaps", ())]
@@ -75,7 +89,7 @@ def _from_format_1(record: Document) -> None:
 
 
 def _is_huge(bound: int | None) -> bool:
-    """No table can hold it, and no tensor can reach it."""
+    """Whether a bound is beyond 64 bits, which no table can hold and no tensor can reach."""
     return bound is not None and bound >= 2**63
 
 

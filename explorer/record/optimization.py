@@ -1,4 +1,4 @@
-"""What a search for a quicker program tried."""
+"""The trials that `optimize` made in its search for a faster program."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,7 +15,7 @@ Ending = Literal["finished", "budget", "interrupted"]
 
 @dataclass(frozen=True)
 class InTurn:
-    """Two programs, timed in alternate calls. Each timing's rounds pair with the other's."""
+    """The timings of two programs that were timed in turn, so that their rounds pair up."""
 
     before: Timing
     after: Timing
@@ -26,8 +26,8 @@ class Trial:
     """One set of fixes, lowered and measured.
 
     Attributes:
-        added: The fixes that it has and the best before it had not.
-        against_baseline, against_best: None where it was not timed.
+        added: The fixes that it adds to the best trial so far.
+        against_baseline, against_best: Its timings in turn with those trials; None if not timed.
     """
 
     added: tuple[str, ...]
@@ -39,7 +39,10 @@ class Trial:
 
 @dataclass(frozen=True)
 class Search:
-    """The baseline comes first. `best` is a position in `trials`, or None if none is right."""
+    """The trials of one search, starting with the baseline.
+
+    `best` is a position in `trials`, or None if no program is correct.
+    """
 
     trials: tuple[Trial, ...]
     best: int | None

@@ -10,7 +10,7 @@ ConversionKind = Literal["layout", "prepack"]
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """One node. `key` is the name it had when first seen, and survives retracing.
+    """One node of a graph, as text. `key` is its name when first seen, and survives retracing.
 
     `ids` are the ops that it stands for; before the edge graph exists they are ATen calls.
     """
@@ -24,6 +24,7 @@ class Line:
 
     @property
     def is_op(self) -> bool:
+        """Whether the node is an operator call, and not an input, an output or bookkeeping."""
         return self.target not in ("input", "attribute", "output", "getitem", "alloc")
 
 
@@ -32,7 +33,7 @@ class Removal:
     """A node that a pass removed.
 
     Attributes:
-        heir: Its replacement, which its users read now. Saved runs have it under this name.
+        heir: The key of its replacement, which its users read after the pass.
         absorbed: Whether the replacement does its work.
     """
 
@@ -43,7 +44,11 @@ class Removal:
 
 @dataclass(frozen=True, slots=True)
 class PassRun:
-    """`between` marks changes made by code that is not a pass, so that the history has no gap."""
+    """One run of a pass, and the changes that it made to the graph.
+
+    The status `between` marks changes made by code that is not a pass, so that the history has no
+    gap.
+    """
 
     name: str
     status: PassStatus
@@ -56,13 +61,16 @@ class PassRun:
 
     @property
     def changes_graph(self) -> bool:
+        """Whether the pass added, removed, changed or reordered any node."""
         return bool(self.added or self.removed or self.changed or self.order)
 
 
 @dataclass(frozen=True)
 class PassHistory:
-    """The passes run on one graph. Graphs that start with equal ops, wired alike, share a
-    `structure`."""
+    """One graph as it started, and the passes that were run on it.
+
+    Graphs that start with equal ops, wired alike, share a `structure`.
+    """
 
     stage: str
     method: str
@@ -74,6 +82,8 @@ class PassHistory:
 
 @dataclass(frozen=True)
 class PassInfo:
+    """A pass's docstring, and where the pass is defined."""
+
     doc: str
     location: str
 

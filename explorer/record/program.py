@@ -13,7 +13,7 @@ InstructionKind = Literal["kernel", "delegate", "other"]
 
 @dataclass(frozen=True, slots=True)
 class FilePart:
-    """A run of bytes in a file. The parts of a file add up to its size.
+    """A range of bytes in a `.pte` or a `.ptd`. The parts of a file add up to its size.
 
     `names` has several entries when equal tensors are stored once. `same_as` is the position
     of an earlier part that holds the same weight.
@@ -29,6 +29,12 @@ class FilePart:
 
 @dataclass(frozen=True, slots=True)
 class PlannedTensor:
+    """A tensor's place in an arena. It is live from step `first` to step `last`.
+
+    `symbols` are the dynamic sizes that `bytes` depends on, and `example_bytes` is its size on the
+    example.
+    """
+
     method: str
     name: str
     op_id: int | None
@@ -45,7 +51,10 @@ class PlannedTensor:
 
 @dataclass(frozen=True)
 class Arena:
-    """`shared` marks the one that holds the state of all methods, and is allocated once."""
+    """One buffer of a method's memory plan.
+
+    `shared` marks the one that holds the state of all methods, and is allocated once.
+    """
 
     method: str
     arena: int
@@ -56,10 +65,10 @@ class Arena:
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """`name` is the kernel (`aten::mm.out`) or the delegate's backend class.
+    """One instruction. `name` is the kernel (`aten::mm.out`) or the delegate's backend class.
 
-    A copy that `writes_back` a buffer or an input has the op that gave the new value, if that is
-    on the line that writes.
+    For a copy that `writes_back` a buffer or an input, `op_ids` holds the op that produced the new
+    value, if that op is on the source line that does the write.
     """
 
     method: str
@@ -82,6 +91,8 @@ class Method:
 
 @dataclass(frozen=True)
 class Program:
+    """The contents of the emitted files: their parts, memory plans and instructions."""
+
     parts: tuple[FilePart, ...]
     tensors: tuple[PlannedTensor, ...]
     arenas: tuple[Arena, ...]
@@ -90,7 +101,7 @@ class Program:
     methods: tuple[Method, ...] = ()
 
     def duplicate_of(self, part: FilePart) -> str | None:
-        """Words for the earlier part that this one repeats."""
+        """The name and section of the earlier part that this one repeats, if any."""
         if part.same_as is None:
             return None
         first = self.parts[part.same_as]
@@ -98,19 +109,22 @@ class Program:
 
     @property
     def shares_state(self) -> bool:
+        """Whether the methods keep their mutable buffers in one arena."""
         return any(arena.shared for arena in self.arenas)
 
     @property
     def file_bytes(self) -> int:
+        """The size of the `.pte` and any `.ptd` files together."""
         return sum(part.bytes for part in self.parts)
 
     @property
     def arena_bytes(self) -> int:
-        """In the host's memory."""
+        """The planned memory on the host, over all methods."""
         return self.bytes_by_device.get("cpu", 0)
 
     @property
     def bytes_by_device(self) -> dict[str, int]:
+        """The planned memory on each device. A shared arena counts once."""
         held = {(None if each.shared else each.method, each.arena): each for each in self.arenas}
         totals: dict[str, int] = {}
         for arena in held.values():
@@ -118,7 +132,7 @@ class Program:
         return totals
 
     def describe_arenas(self) -> str:
-        """`4 kB arena`, with that of any other device."""
+        """The planned memory in words, such as `4 kB arena`, followed by any other device's."""
         others = (item for item in self.bytes_by_device.items() if item[0] != "cpu")
         on_devices = (f"{units.size(size)} on {device}" for device, size in others)
         return ", ".join((f"{units.size(self.arena_bytes)} arena", *on_devices))

@@ -1,4 +1,7 @@
-"""What quantising did to a model: to each layer, and to its outputs."""
+"""What quantising did to a model's layers and outputs.
+
+SQNR is the signal-to-quantisation-noise ratio, in decibels. Higher is better.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,21 +13,21 @@ DEFAULT_MIN_SQNR_DB = 20.0
 TOP1 = "top1"
 # Why an input cannot show how accurate a model is.
 Unfit = Literal["calibration", "maybe_calibration", "placeholder"]
-# Below this a channel's error is about as large as its values.
+# Below this SQNR, a channel's error is about as large as its values.
 LOST_DB = 3.0
-# What shares one of a weight's scales: all of it, an output channel, or a group of this many.
+# What shares one of a weight's scales: the tensor, an output channel, or a group of this size.
 Grouping = Literal["tensor", "channel"] | int
 
 
 @dataclass(frozen=True)
 class Span:
-    """The float model's values where a layer's input or output is rounded.
+    """The range of the float model's values at a layer's quantised input or output.
 
     Attributes:
         low, high: The values seen.
-        limits: What the integers can stand for. None where the scale is chosen on each call.
-        sqnr_db: Of this rounding alone.
-        lost_share: The share of the channels that it leaves nothing of.
+        limits: The range that the integers represent. None where the scale is chosen on each call.
+        sqnr_db: The SQNR of this rounding alone.
+        lost_share: The share of the channels whose SQNR is under `LOST_DB`.
         edges, counts: A histogram of the first input, in equal bins between the two edges.
     """
 
@@ -42,7 +45,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Objection:
-    """Why a backend did not take a layer as it was quantised, and what it takes."""
+    """Why a backend does not support a layer's quantisation, and what to do about it."""
 
     why: str
     suggestion: Suggestion
@@ -55,14 +58,15 @@ class Layer:
     Attributes:
         aten_ids: The op itself, then any activation fused with it and its quantise calls.
         reason: Why it is in float, if it is.
-        kept_float: The user asked for that.
-        weight_bytes: As it is stored, without its scales.
-        dynamic: Its input's scale is chosen on each call.
-        one_dynamic_scale: In eager that is one for all of it. A backend may choose one a row.
-        has_default_scales: Each of its fixed scales is that of an observer that saw nothing.
-        local_sqnr_db: Of its output, given the float model's input.
-        accumulated_sqnr_db: Of its output in the quantised model.
-        alone_sqnr_db: Of the model's worst output, when no other layer is quantised.
+        kept_float: Whether the user asked for it to stay in float.
+        weight_bytes: The weight's stored size, without its scales.
+        dynamic: Whether its input's scale is chosen on each call.
+        one_dynamic_scale: Whether eager uses one such scale per tensor, where a backend may use
+            one per row.
+        has_default_scales: Whether all of its static scales come from observers that saw no data.
+        local_sqnr_db: The SQNR of its output, given the float model's input.
+        accumulated_sqnr_db: The SQNR of its output in the quantised model.
+        alone_sqnr_db: The SQNR of the model's worst output, when no other layer is quantised.
     """
 
     aten_ids: tuple[int, ...]
@@ -87,22 +91,24 @@ class Layer:
 
     @property
     def is_static(self) -> bool:
+        """Whether the layer's activations have a fixed scale, which calibration sets."""
         return self.quantized and not self.dynamic and "int" in (self.activation_dtype or "")
 
     @property
     def clipped_share(self) -> float | None:
+        """The largest share of values that are clipped at any of its inputs and outputs."""
         return max((span.clipped_share for span in self.spans), default=None)
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """One output against the float model's, over a method's inputs.
+    """How close one output is to the float model's, over a method's inputs.
 
     Attributes:
-        sqnr_db: For rows of scores, the lower of that with and without each row's mean.
-        worst_channel: Its axis and its position.
+        sqnr_db: For rows of scores, the lower of the SQNRs with and without each row's mean.
+        worst_channel: The axis and the position of the channel with the lowest SQNR.
         top1_agreement: For an integer output, the share of its values that are equal.
-        metric: The user's, which is of all the method's outputs.
+        metric: The user's metric, which scores all of the method's outputs together.
     """
 
     method: str
@@ -117,7 +123,7 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Recovery:
-    """Modules to leave in float, which hold so many `layers`, and what that gives in eager."""
+    """Modules to leave in float, their number of `layers`, and the accuracy that gives in eager."""
 
     modules: tuple[str, ...]
     layers: int
@@ -126,6 +132,7 @@ class Recovery:
 
     @property
     def fix(self) -> str:
+        """The name of the fix that leaves these modules in float."""
         return f"keep_float:{','.join(self.modules)}"
 
 
@@ -134,18 +141,18 @@ class Quantization:
     """All that is known of a model's quantisation.
 
     Attributes:
-        scheme: Its name, or its quantiser's or config's. Empty where it was not seen.
-        has_float: The float model is known. It is then also what the program is timed against.
-        batches: How many calibrated it. None where that was not seen, or none is needed.
-        on_example: The example stood in for calibration data.
-        simulated: The quantised graph in eager mode.
-        measured: The emitted program.
+        scheme: The name of the scheme, quantiser or config. Empty where it was not observed.
+        has_float: Whether the float model is known. The program is then also timed against it.
+        batches: The number of calibration batches. None where not observed, or not needed.
+        on_example: Whether the example stood in for calibration data.
+        simulated: The accuracy of the quantised graph in eager mode.
+        measured: The accuracy of the emitted program.
         min_sqnr_db, min_metric: What the accuracy must reach. None where that does not decide.
         metric_name: `top1`, or empty for a function of the user's.
         held_out: By method, the numbers of the inputs that can show its accuracy. A method with
             none has its figures from all of its inputs, and they decide no claim.
         unfit: Why the other inputs cannot.
-        recoveries: The fewest layers that reach the minimum, then those for a further step.
+        recoveries: The fewest layers to leave in float to reach the minimum, then to gain more.
         caveat: Why some of the layers' figures are missing.
     """
 
@@ -178,32 +185,37 @@ class Quantization:
 
     @property
     def can_be_judged(self) -> bool:
+        """Whether every output's figures come from held-out inputs."""
         return all(map(self.is_held_out, self.accuracy))
 
     @property
     def lacks_evidence(self) -> bool:
-        """Whether it was measured, and has no held-out input or not the score that is needed."""
+        """Whether there are figures, but no held-out input or no score for the required metric."""
         lacks_score = self.min_metric is not None and worst_metric(self.accuracy) is None
         return bool(self.accuracy) and (lacks_score or not self.can_be_judged)
 
     def misses_sqnr(self, outputs: tuple[Accuracy, ...]) -> bool:
+        """Whether any of these outputs is under `min_sqnr_db`."""
         sqnr = worst_sqnr(outputs)
         return sqnr is not None and self.min_sqnr_db is not None and sqnr < self.min_sqnr_db
 
     def misses_metric(self, outputs: tuple[Accuracy, ...]) -> bool:
+        """Whether any of these outputs is under `min_metric`."""
         metric = worst_metric(outputs)
         return metric is not None and self.min_metric is not None and metric < self.min_metric
 
     def misses(self, outputs: tuple[Accuracy, ...]) -> bool:
+        """Whether any of these outputs is under either minimum."""
         return self.misses_sqnr(outputs) or self.misses_metric(outputs)
 
     @property
     def accuracy(self) -> tuple[Accuracy, ...]:
+        """The program's measured figures, or else those simulated in eager."""
         return self.measured or self.simulated
 
     @property
     def conclusive(self) -> tuple[Accuracy, ...]:
-        """The figures that can show a loss. Eager's cannot, where a backend may do better."""
+        """The figures that can prove a loss: not eager's, where a backend may do better."""
         may_do_better = any(layer.one_dynamic_scale for layer in self.layers)
         return self.measured if may_do_better else self.accuracy
 
@@ -214,8 +226,10 @@ class Quantization:
 
 
 def worst_metric(outputs: tuple[Accuracy, ...]) -> float | None:
+    """The lowest metric among these outputs, or None if none has one."""
     return min((each.metric for each in outputs if each.metric is not None), default=None)
 
 
 def worst_sqnr(outputs: tuple[Accuracy, ...]) -> float | None:
+    """The lowest SQNR among these outputs, or None if none has one."""
     return min((each.sqnr_db for each in outputs if each.sqnr_db is not None), default=None)

@@ -13,12 +13,13 @@ from explorer.util.paths import map_strings, without_paths
 _QUOTED_CODE = re.compile(r'^([ \t]*)(File ".*", line \d+.*)(?:\n\1[ \t]+\S.*)+', re.MULTILINE)
 _LINE_OF_CODE = re.compile(r'File ".*", line \d+.*\n[ \t]+(?!File ")(\S.*)')
 _PUBLIC_PACKAGES = ("executorch.", "torch.", "torchao.")
-# Shorter lines (`return x`, a lone bracket) say nothing, and would match ordinary words.
+# Shorter lines (`return x`, a lone bracket) reveal nothing, and would match ordinary words.
 _SHORTEST_SECRET = 10
 
 
 @without_collections()
 def without_source(record: Record) -> Record:
+    """A copy of the record with no source text, log or absolute path."""
     return without_paths(map_strings(_without_known_source(record), _without_quoted_code))
 
 

@@ -37,7 +37,7 @@ STAGES = ("export", "decompose", "tag", "preprocess", "codegen", "emit", "verify
 # Only a run of a quantised model has `quantize`.
 ALL_STAGES = (STAGES[0], "quantize", *STAGES[1:])
 _MOST_GAPS_A_STAGE = 100
-# The entries of `Record.machine` by which a machine is known. CI runners change their names.
+# The entries of `Record.machine` that identify a machine. Host names change between CI runs.
 HARDWARE = ("system", "cpu", "cores")
 # "running" is seen only while a lowering is under way.
 Status = Literal["ok", "failed", "skipped", "unavailable", "interrupted", "running"]
@@ -45,7 +45,7 @@ FailureKind = Literal[
     "error", "missing_kernel", "missing_out_variant", "missing_fallback", "wrong_numbers", "input"
 ]
 FixOutcome = Literal["cures", "fails otherwise", "fails alike"]
-# A step of a sequence is wrong, or does not run, where one call from a fresh load is right.
+# The causes for which one call from a fresh load is right, but a sequence of calls fails.
 STATE_CAUSES = ("frozen_attribute", "unshared_state", "wrong_state", "state_reset")
 FailureCause = Literal[
     "specialised_axis", "kept_not_delegated", "not_written", "needs_no_grad", "other_export",
@@ -61,9 +61,9 @@ class Stage:
     """How far one stage got.
 
     Attributes:
-        detail: Words for the user. No code reads them.
+        detail: Text for the user. No code parses it.
         reached: False until the stage begins, or is known not to apply.
-        reused: Its result was taken from an earlier run of the same model.
+        reused: Whether the result was taken from an earlier run of the same model.
     """
 
     stage: str
@@ -75,6 +75,7 @@ class Stage:
 
     @property
     def description(self) -> str:
+        """The detail as it is shown, which also says if the stage was reused or not reached."""
         if not self.reached:
             return "not reached"
         return f"{self.detail}, reused" if self.reused else self.detail
@@ -86,10 +87,10 @@ class Failure:
 
     Attributes:
         step: The pass or call that was under way.
-        message: It leads with the innermost cause.
-        cause: Set where it is of a family that is known.
+        message: The error as it was raised, with the innermost cause first.
+        cause: The family of the error, where it is a known one.
         suggestion: What to do about it, where that was found while the model was at hand.
-        explanation: Its cause in plain words, where that is known.
+        explanation: The cause in plain words, where that is known.
         named_ops: The ops that the explanation names, by their short names.
         signal: The name of the signal that killed the runtime, if one did.
         stopped_after: The seconds after which a call was stopped, if one was.
@@ -115,15 +116,13 @@ class Failure:
 
     @property
     def headline(self) -> str:
+        """The first line of the error."""
         return self.message.partition("\n")[0]
 
     @property
     def summary(self) -> str:
+        """The explanation, or else the first line of the error."""
         return self.explanation or self.headline
-
-    @property
-    def as_raised(self) -> str:
-        return self.message.removeprefix(f"{self.explanation}\n")
 
     def restated(
         self,
@@ -132,19 +131,10 @@ class Failure:
         advice: Suggestion | None,
         named_ops: tuple[str, ...] = (),
     ) -> "Failure":
-        """The failure with these plain words, in place of any earlier ones."""
+        """A copy with the explanation `lead`, and with this cause and advice."""
         return dataclasses.replace(
-            self,
-            message=self.as_raised,
-            explanation=lead,
-            cause=cause,
-            suggestion=advice,
-            named_ops=named_ops,
+            self, explanation=lead, cause=cause, suggestion=advice, named_ops=named_ops
         )
-
-    def led_by_explanation(self) -> "Failure":
-        """For the few causes whose `message` was released with those words first."""
-        return dataclasses.replace(self, message=f"{self.explanation}\n{self.as_raised}")
 
 
 @dataclass(frozen=True)
@@ -162,7 +152,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Label:
-    """How a backend is shown, kept so that a run opens without the backend's package."""
+    """A backend's title and colour, stored so that a run opens without the backend's package."""
 
     title: str
     colour: str
@@ -180,32 +170,28 @@ def _no_stage_reached() -> dict[str, Stage]:
     return {name: Stage(name) for name in STAGES}
 
 
-def _in_order(stages: dict[str, Stage]) -> dict[str, Stage]:
-    return {name: stages[name] for name in ALL_STAGES if name in stages} | stages
-
-
 @dataclass
 class Record:
-    """Everything that was seen of one lowering.
+    """Everything that was observed of one lowering.
 
     Attributes:
-        backends: The names of the partitioners' backends, in turn.
-        labels: By backend name, for those used and those that a fix on offer would add.
-        passes_to_skip: As they were asked for. `skipped_passes` has those that were found.
-        idle_options: Those given that do not change the lowering, each with the reason.
+        backends: The names of the partitioners' backends, in order.
+        labels: By backend name, for the backends used and any that an offered fix would add.
+        passes_to_skip: The names that the user gave. `skipped_passes` has the passes found.
+        idle_options: The given options that do not change the lowering, each with the reason.
         stages: By name, in the order that they run.
         sources: The text of each function that an op came from, by file and line.
         scripts: Plain ExecuTorch code: this lowering under "", and with each fix that applies to
             it under that fix's name.
-        cures: For each of those fixes that rewrites ops, which they are.
+        cures: By fix name, the effect of each of those fixes that rewrites ops.
         chosen: What the explorer chose for a model that was given by name.
-        is_bare: It was read from a `.pte`, with no model. Its ops are the file's kernel calls and
-            the nodes in its delegates.
+        is_bare: Whether the run was read from a `.pte`, with no model. Its ops are then the file's
+            kernel calls and the nodes in its delegates.
         made_up: The methods that were run on inputs which the explorer made up.
         generated: The further inputs that verify made up.
-        has_second_call: A model with no state was right on a second call too.
+        has_second_call: Whether a model with no state was also right on a second call.
         cut_outputs: The outputs of which a fix returns only a part.
-        tried_fixes: What came of each fix that was tried on the failure.
+        tried_fixes: The outcome of each fix that was tried on the failure.
     """
 
     title: str = "model"
@@ -258,12 +244,10 @@ class Record:
     has_second_call: bool = False
     cut_outputs: tuple[CutOutput, ...] = ()
 
-    def __post_init__(self) -> None:
-        # A run saved before a stage existed did not reach it.
-        self.stages = _in_order(_no_stage_reached() | self.stages)
-
     def add_stage(self, name: str) -> None:
-        self.stages = _in_order({name: Stage(name)} | self.stages)
+        """Add a stage in its place in the order, unless the record already has it."""
+        stages = {name: Stage(name)} | self.stages
+        self.stages = {each: stages[each] for each in ALL_STAGES if each in stages} | stages
 
     @property
     def contender(self) -> str:
@@ -272,43 +256,60 @@ class Record:
 
     @property
     def interrupted(self) -> bool:
+        """Whether Ctrl-C stopped any stage."""
         return bool(self.stages_that_are("interrupted"))
 
     @property
     def simulated_checks(self) -> tuple[Check, ...]:
+        """The comparisons made by simulating the delegates in eager, where no runtime ran."""
         return self.replay.checks if self.replay else ()
 
     @property
     def is_wrong_in_simulation(self) -> bool:
-        """Its failure was seen in eager, and the program itself was not run."""
+        """Whether the failure is wrong numbers in a simulation, with the program itself not run."""
         return bool(self.simulated_checks and self.failure and self.failure.kind == "wrong_numbers")
 
     @property
     def writes_buffers(self) -> bool:
+        """Whether any method mutates a buffer."""
         return any(each.kind == "mutated buffer" for each in self.constants)
 
     @property
     def skipped_passes(self) -> list[str]:
+        """The names of the passes that were skipped, each once."""
         runs = (run for history in self.histories for run in history.passes)
         return list(dict.fromkeys(run.name for run in runs if run.status == "skipped"))
 
+    def partition_of(self, op_id: int | None) -> Partition | None:
+        """The partition that holds an op, if any. For many ops, use `partitions_by_op`."""
+        return next((each for each in self.partitions if op_id in each.op_ids), None)
+
+    def partitions_by_op(self) -> dict[int, Partition]:
+        """The partition of each delegated op, by op id. Each call builds the mapping anew."""
+        return {op_id: each for each in self.partitions for op_id in each.op_ids}
+
     def stage(self, name: str) -> Stage:
+        """The stage of this name."""
         return self.stages[name]
 
     def stages_that_are(self, status: Status) -> list[Stage]:
+        """The stages that have this status, in order."""
         return [stage for stage in self.stages.values() if stage.status == status]
 
     def set_stage(self, name: str, status: Status, detail: str = "") -> None:
+        """Mark a stage as reached, with this status and detail."""
         self.change_stage(name, status=status, detail=detail, reached=True)
 
     def add_seconds(self, name: str, seconds: float) -> None:
+        """Add to a stage's time, which is a sum because ExecuTorch interleaves the stages."""
         self.change_stage(name, seconds=self.stages[name].seconds + seconds)
 
     def change_stage(self, name: str, **changes: object) -> None:
+        """Replace some fields of a stage."""
         self.stages[name] = dataclasses.replace(self.stages[name], **changes)  # type: ignore[arg-type]
 
     def fail(self, failure: Failure) -> None:
-        """The first failure is the run's; a later one only marks its stage."""
+        """Record a failure. Only the first becomes the run's; a later one just marks its stage."""
         self.failure = self.failure or failure
         if self.stage(failure.stage).status != "failed":
             self.set_stage(failure.stage, "failed", failure.headline)
@@ -319,7 +320,7 @@ class Record:
         self.set_stage(failure.stage, "failed", failure.summary)
 
     def failure_at(self, failure: Failure, op_id: int | None) -> Failure:
-        """`failure`, placed at an op and its source line."""
+        """A copy of `failure` that points to an edge op and its source line."""
         if op_id is None:
             return failure
         op = self.ops[op_id]
@@ -329,7 +330,10 @@ class Record:
         )  # fmt: skip
 
     def failure_at_call(self, failure: Failure, aten_id: int) -> Failure:
-        """`failure`, placed at an ATen call; and at a piece of it, in its partition if any is."""
+        """A copy of `failure` that points to an ATen call, or to an edge op that it became.
+
+        An op in the failing partition is preferred.
+        """
         pieces = [op.id for op in self.ops if op.origin == aten_id]
         held = next((p.op_ids for p in self.partitions if p.id == failure.partition), ())
         if pieces:
@@ -349,18 +353,24 @@ class Record:
         return next((call.site for call in calls if call.site.file), otherwise)
 
     def site_of_writers(self, buffers: Iterable[Constant]) -> Site:
-        """The first that has a line. Export keeps none for a method that is not `forward`."""
+        """The first source line at which any of these buffers is written to.
+
+        Export keeps no line for a method that is not `forward`.
+        """
         sites = (self.site_of_write(each.method, each.name, each.written_by) for each in buffers)
         return next((site for site in sites if site.file), Site())
 
     def shares(self, one: Constant, other: Constant) -> bool:
-        """Whether two methods of the program keep a buffer in one place. It goes by the name."""
+        """Whether two methods of the program use one copy of a buffer. Sharing goes by name."""
         is_planned = one.partition is None and other.partition is None
         has_arena = self.program is not None and self.program.shares_state
         return has_arena and is_planned and one.name == other.name
 
     def unshared_state(self) -> list[list[Constant]]:
-        """Each buffer that is one in the model and several in the program, as its holders."""
+        """The buffers that methods share in the model, but not in the program.
+
+        Each is given as its `Constant` in every method that has it.
+        """
         holders: dict[int, list[Constant]] = {}
         for each in self.constants:
             if each.state is not None and (each.op_ids or each.kind == "mutated buffer"):
@@ -374,13 +384,14 @@ class Record:
     def add_replayed(
         self, passes: tuple[ReplayedPass, ...] = (), checks: tuple[Check, ...] = ()
     ) -> None:
+        """Append results of running the delegates' graphs in eager."""
         known = self.replay or Replay()
         self.replay = dataclasses.replace(
             known, passes=known.passes + passes, checks=known.checks + checks
         )
 
     def note_gap(self, gap: Gap) -> None:
-        """One fault can give a gap for every op, so a stage keeps only its first ones."""
+        """Add a gap. A stage keeps only its first ones, as one fault can give a gap for each op."""
         if gap in self.gaps:
             return
         if sum(each.stage == gap.stage for each in self.gaps) >= _MOST_GAPS_A_STAGE:

@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from records import Lowered
 
 import explorer
 from explorer.record import etrun
@@ -72,6 +73,13 @@ def test_a_format_1_axis_with_a_bound_beyond_64_bits_has_none(saved, tmp_path):
         for name, member in members.items():
             file.writestr(name, json.dumps(member))
     assert explorer.load(tmp_path / "r.etrun").inputs.bound.isna().all()
+
+
+@pytest.mark.parametrize("message", ["It is fixed.\nGuardError: s0", "GuardError: s0"])
+def test_a_saved_failure_opens_with_its_explanation_apart_from_its_message(tmp_path, message):
+    lowered = Lowered("export").failed("export", message, explanation="It is fixed.")
+    failure = explorer.load(lowered.saved(tmp_path / "r.etrun")).failure
+    assert (failure.explanation, failure.message) == ("It is fixed.", "GuardError: s0")
 
 
 def test_every_saved_run_has_its_released_tables(saved):
