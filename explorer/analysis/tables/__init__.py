@@ -1,6 +1,6 @@
 """Typed rows, which serve the DataFrames, the page and JSON alike.
 
-A table is a frozen dataclass and a function that yields its rows. The fields are the public
+A table is a frozen class of rows and a function that yields its rows. The fields are the public
 columns, in order, so a new one goes last. Importing a module here puts its tables in `TABLES`.
 """
 
@@ -24,5 +24,4 @@ __all__ = [
     "program",
     "quantization",
     "state",
-    "tagging",
 ]

@@ -24,19 +24,22 @@ _DRIFT_IN_TURN = 0.01
 
 @dataclass(frozen=True, kw_only=True)
 class OptionChangeRow:
+    """An option, a version or a property of the machine that differs between the runs."""
+
     option: str
     a: str | None
     b: str | None
 
 
 def option_change_rows(pairing: Pairing) -> Iterator[OptionChangeRow]:
-    a, b = _set_up(pairing.a.record), _set_up(pairing.b.record)
+    """The rows of a comparison's `options`."""
+    a, b = _settings(pairing.a.record), _settings(pairing.b.record)
     for name in a | b:
         if a.get(name) != b.get(name):
             yield OptionChangeRow(option=name, a=a.get(name), b=b.get(name))
 
 
-def _set_up(record: Record) -> dict[str, str | None]:
+def _settings(record: Record) -> dict[str, str | None]:
     return {
         "backend": record.contender,
         "fixes": ", ".join(record.fixes) or None,
@@ -82,6 +85,7 @@ class _Pieces:
 
 
 def op_change_rows(pairing: Pairing) -> Iterator[OpChangeRow]:
+    """The rows of a comparison's `ops`: run b's calls, then those that only run a has."""
     for pair in pairing.pairs:
         call = pair.call
         a, b = _pieces(pairing.a, pair.a), _pieces(pairing.b, pair.b)
@@ -130,6 +134,8 @@ def _op_change(pair: Pair, a: _Pieces, b: _Pieces) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionChangeRow:
+    """A partition of either run, matched with one that holds the same ATen calls."""
+
     change: str
     backend: str
     a: str | None
@@ -141,6 +147,7 @@ class PartitionChangeRow:
 
 
 def partition_change_rows(pairing: Pairing) -> Iterator[PartitionChangeRow]:
+    """The rows of a comparison's `partitions`."""
     for match in _matches(pairing, _partitions):
         yield PartitionChangeRow(
             change=match.change,
@@ -156,6 +163,8 @@ def partition_change_rows(pairing: Pairing) -> Iterator[PartitionChangeRow]:
 
 @dataclass(frozen=True, kw_only=True)
 class KernelChangeRow:
+    """An AOTI kernel of either run, matched with one that computes the same ATen calls."""
+
     change: str
     kind: str
     origins: str
@@ -166,6 +175,7 @@ class KernelChangeRow:
 
 
 def kernel_change_rows(pairing: Pairing) -> Iterator[KernelChangeRow]:
+    """The rows of a comparison's `kernels`."""
     for match in _matches(pairing, _kernels):
         yield KernelChangeRow(
             change=match.change,
@@ -189,7 +199,10 @@ class CallChangeRow:
 
 
 def call_change_rows(pairing: Pairing) -> Iterator[CallChangeRow]:
-    """Changed counts first. Nothing, unless both runs got as far as serialising."""
+    """The rows of a comparison's `calls`, changed counts first.
+
+    There are none unless both runs got as far as serialising.
+    """
     in_a, in_b = pairing.a.record.delegate_nodes, pairing.b.record.delegate_nodes
     if not in_a or not in_b:
         return
@@ -250,6 +263,8 @@ def _matches(pairing: Pairing, groups: Callable[[Index], Iterator[_OpGroup]]) ->
 
 @dataclass(frozen=True, kw_only=True)
 class TimingChangeRow:
+    """The latency of one method or label in both runs. `speedup` is run b's over run a."""
+
     method: str
     a_median_ms: float
     b_median_ms: float
@@ -266,10 +281,10 @@ class TimingChangeRow:
 
 
 def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
-    """One row for each method or label that both runs timed."""
+    """The rows of a comparison's `timings`: one for each method or label that both runs timed."""
     if pairing.in_turn:
-        for race in pairing.in_turn:
-            yield _timing_change(race.before, race.after, same_machine=True, in_turn=True)
+        for timed in pairing.in_turn:
+            yield _timing_change(timed.before, timed.after, same_machine=True, in_turn=True)
         return
     a, b = pairing.a.record, pairing.b.record
     in_a = {each.subject: each for each in a.timings if each.contender == a.contender}

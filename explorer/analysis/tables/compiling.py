@@ -1,46 +1,43 @@
 """The tables of passes, generated kernels and cached kernels."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from explorer.analysis.index import Index
 from explorer.analysis.passes import in_eager
-from explorer.analysis.tables.rows import Inferred, Private, run_table
+from explorer.analysis.tables.rows import Private, row_from, run_table
 from explorer.analysis.timing import bound
 from explorer.record.codegen import Kernel
 from explorer.record.eager import Entry
 from explorer.record.graph import Site
 
 
-@dataclass(frozen=True, kw_only=True)
-class EntryRow:
+class EntryRow(Struct, frozen=True, kw_only=True):
+    """A kernel in Inductor's eager cache."""
+
     op: str
     device: str
     status: str
     detail: str
     arguments: tuple[str, ...]
     library: str | None
-    library_bytes: Inferred[int | None]
+    library_bytes: int | None
     source: str
 
 
 def entry_rows(entries: Iterable[Entry]) -> Iterator[EntryRow]:
+    """The rows of the eager cache's table."""
     for entry in entries:
-        yield EntryRow(
-            op=entry.op,
-            device=entry.device,
-            status=entry.status,
-            detail=entry.detail,
-            arguments=entry.arguments,
-            library=entry.library,
-            library_bytes=entry.library_bytes,
-            source=entry.source,
-        )
+        yield row_from(EntryRow, entry)
 
 
-@dataclass(frozen=True, kw_only=True)
-class PassRow:
-    """A pass run. From `ok` on: how its graph's results in eager compare with those before any."""
+class PassRow(Struct, frozen=True, kw_only=True):
+    """One run of a pass.
+
+    `ok`, `relative_error` and `detail` compare the graph's results in eager after this pass with
+    those before any.
+    """
 
     partition: str | None
     name: str
@@ -58,15 +55,15 @@ class PassRow:
 
 @run_table("passes", PassRow)
 def pass_rows(index: Index) -> Iterator[PassRow]:
+    """The rows of `run.passes`, without the changes made between passes."""
     for history in index.record.histories:
         for run, replayed in zip(history.passes, in_eager(index, history), strict=True):
             if run.status == "between":
                 continue
-            yield PassRow(
+            yield row_from(
+                PassRow,
+                run,
                 partition=history.partition,
-                name=run.name,
-                status=run.status,
-                seconds=run.seconds,
                 added=len(run.added),
                 removed=len(run.removed),
                 changed=len(run.changed),
@@ -78,14 +75,13 @@ def pass_rows(index: Index) -> Iterator[PassRow]:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class KernelRow:
-    """A launch site.
+class KernelRow(Struct, frozen=True, kw_only=True):
+    """One launch of an AOTI kernel.
 
     Attributes:
-        file, line: Of the op that does most of its work.
+        file, line: The source of the op that does most of its work.
         lines: That line, then those of its other ops, as `model.py:42`.
-        position: Its number among its partition's.
+        position: Its index among its partition's kernels.
     """
 
     name: str
@@ -112,27 +108,20 @@ class KernelRow:
 
 @run_table("kernels", KernelRow)
 def kernel_rows(index: Index) -> Iterator[KernelRow]:
+    """The rows of `run.kernels`, in launch order within each partition."""
     for codegen in index.record.codegen:
         for position, kernel in enumerate(codegen.kernels):
             site, ms = _site(index, kernel), index.kernel_ms.get((codegen.partition, position))
-            yield KernelRow(
-                name=kernel.name,
-                kind=kernel.kind,
-                language=kernel.language,
+            yield row_from(
+                KernelRow,
+                kernel,
                 op_ids=list(kernel.op_ids),
                 file=site.file if site else None,
                 line=site.line if site else None,
-                code=kernel.code,
                 supported=kernel.supported is not False,
                 time_ms=ms,
                 partition=codegen.partition,
-                bytes_moved=kernel.bytes_moved,
-                flops=kernel.flops,
-                vectorised=kernel.vectorised,
-                threaded=kernel.threaded,
-                cudagraph_unsafe=kernel.cudagraph_unsafe,
                 lines=_lines(index, kernel),
-                metadata=kernel.metadata,
                 bound=found.limit if (found := bound(kernel, ms, index.record.peaks)) else None,
                 position=position,
                 site=site,

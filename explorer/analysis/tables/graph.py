@@ -10,7 +10,7 @@ from explorer.analysis.causes import causes
 from explorer.analysis.decomposition import decompositions
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import precisions
-from explorer.analysis.tables.rows import Inferred, Int64, Private, run_table
+from explorer.analysis.tables.rows import Private, row_from, run_table
 from explorer.record.graph import Shape, Site
 
 
@@ -22,16 +22,17 @@ class InputRow:
     name: str
     shape: Shape | None
     dtype: str
-    axis: Inferred[int | None] = None
+    axis: int | None = None
     symbol: str | None = None
-    example: Inferred[int | None] = None
-    bound: Inferred[int | None] = None
+    example: int | None = None
+    bound: int | None = None
     minimum: Private[int | None] = None
     declared_maximum: Private[int | None] = None
 
 
 @run_table("inputs", InputRow)
 def input_rows(index: Index) -> Iterator[InputRow]:
+    """The rows of `run.inputs`."""
     for each in index.record.inputs:
         row = InputRow(method=each.method, name=each.name, shape=each.shape, dtype=each.dtype)
         if not each.axes:
@@ -76,6 +77,7 @@ class OpRow(Struct, frozen=True, kw_only=True):
 
 @run_table("ops", OpRow)
 def op_rows(index: Index) -> Iterator[OpRow]:
+    """The rows of `run.ops`, in order of op id."""
     for op, precision in zip(index.record.ops, precisions(index), strict=True):
         partition = index.partition_of.get(op.id)
         yield OpRow(
@@ -104,13 +106,15 @@ def op_rows(index: Index) -> Iterator[OpRow]:
 
 
 class DecompositionRow(Struct, frozen=True, kw_only=True):
+    """An ATen call, and the ops that it became."""
+
     origin_op: str
     decision: str
     decided_by: str | None
     into: list[str]
     file: str | None
     line: int | None
-    origin: Int64
+    origin: int
     method: str
     module: str
     op_ids: list[int]
@@ -122,6 +126,7 @@ class DecompositionRow(Struct, frozen=True, kw_only=True):
 
 @run_table("decompositions", DecompositionRow)
 def decomposition_rows(index: Index) -> Iterator[DecompositionRow]:
+    """The rows of `run.decompositions`."""
     for each in decompositions(index):
         call = each.call
         yield DecompositionRow(
@@ -142,11 +147,10 @@ def decomposition_rows(index: Index) -> Iterator[DecompositionRow]:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class RefusalRow:
+class RefusalRow(Struct, frozen=True, kw_only=True):
     """A partitioner's refusal of an op. `place` is where the op runs in the end."""
 
-    op_id: Int64
+    op_id: int
     partitioner: str
     reason: str
     reason_kind: str
@@ -157,21 +161,19 @@ class RefusalRow:
 
 @run_table("refusals", RefusalRow)
 def refusal_rows(index: Index) -> Iterator[RefusalRow]:
+    """The rows of `run.refusals`, including ops that a later partitioner took."""
     for refusal in index.record.refusals:
-        yield RefusalRow(
-            op_id=refusal.op_id,
-            partitioner=refusal.partitioner,
-            reason=refusal.reason,
+        yield row_from(
+            RefusalRow,
+            refusal,
             reason_kind=refusal.kind,
-            cause_op_id=refusal.cause_op_id,
             op=index.record.ops[refusal.op_id].op,
             place=index.place(refusal.op_id),
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class CauseRow:
-    """Why some ops stay on the CPU. `file` and `line` are those of the lead op."""
+class CauseRow(Struct, frozen=True, kw_only=True):
+    """Why some ops are not delegated. `file` and `line` are those of the op to look at."""
 
     kind: str
     message: str
@@ -185,22 +187,23 @@ class CauseRow:
 
 @run_table("causes", CauseRow)
 def cause_rows(index: Index) -> Iterator[CauseRow]:
+    """The rows of `run.causes`."""
     for cause in causes(index):
         op_ids = [op.id for op in cause.ops]
-        yield CauseRow(
-            kind=cause.kind,
-            message=cause.message,
+        yield row_from(
+            CauseRow,
+            cause,
             op_ids=op_ids,
             file=cause.lead.site.file,
             line=cause.lead.site.line,
             time_ms=index.ms(op_ids),
-            evidence=cause.evidence,
             named_op_id=cause.named.id,
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class PartitionRow:
+class PartitionRow(Struct, frozen=True, kw_only=True):
+    """One delegate, with the bytes that go in and out of it."""
+
     partition: str
     method: str
     backend: str
@@ -214,22 +217,21 @@ class PartitionRow:
 
 @run_table("partitions", PartitionRow)
 def partition_rows(index: Index) -> Iterator[PartitionRow]:
+    """The rows of `run.partitions`."""
     for partition in index.record.partitions:
-        yield PartitionRow(
+        yield row_from(
+            PartitionRow,
+            partition,
             partition=partition.id,
-            method=partition.method,
-            backend=partition.backend,
             ops=len(partition.op_ids),
-            input_bytes=partition.input_bytes,
-            output_bytes=partition.output_bytes,
             time_ms=index.partition_ms.get(partition.id),
-            constant_bytes=partition.constant_bytes,
             op_ids=list(partition.op_ids),
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ConstantRow:
+class ConstantRow(Struct, frozen=True, kw_only=True):
+    """A parameter, a buffer or a constant tensor, with the ops that read it."""
+
     method: str
     name: str
     kind: str
@@ -240,12 +242,6 @@ class ConstantRow:
 
 @run_table("constants", ConstantRow)
 def constant_rows(index: Index) -> Iterator[ConstantRow]:
+    """The rows of `run.constants`."""
     for constant in index.record.constants:
-        yield ConstantRow(
-            method=constant.method,
-            name=constant.name,
-            kind=constant.kind,
-            bytes=constant.bytes,
-            partition=constant.partition,
-            op_ids=list(constant.op_ids),
-        )
+        yield row_from(ConstantRow, constant, op_ids=list(constant.op_ids))

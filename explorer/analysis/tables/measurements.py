@@ -7,14 +7,15 @@ from msgspec import Struct
 
 from explorer.analysis import timing
 from explorer.analysis.index import CPU, Index
-from explorer.analysis.tables.rows import Private, run_table
+from explorer.analysis.tables.rows import Private, row_from, run_table
 from explorer.util.ratios import Ratio
 
 _NO_ROOM = "there was too little time or memory for this size"
 
 
-@dataclass(frozen=True, kw_only=True)
-class NumericsRow:
+class NumericsRow(Struct, frozen=True, kw_only=True):
+    """The comparison of one output with eager's, for one input and contender."""
+
     method: str
     input: int
     contender: str
@@ -35,34 +36,20 @@ class NumericsRow:
 
 @run_table("numerics", NumericsRow)
 def numerics_rows(index: Index) -> Iterator[NumericsRow]:
+    """The rows of `run.numerics`. A generated input has rows only where it fails."""
     simulated = index.record.simulated_checks
     for check in (*index.record.checks, *index.step_checks, *simulated):
-        # The others are in `generated_inputs`. Their scale is not that of the user's data.
+        # Generated inputs that pass are in `generated_inputs`: their errors are on another scale.
         if check.generated and check.ok is not False:
             continue
-        yield NumericsRow(
-            method=check.method,
-            input=check.input,
-            contender=check.contender,
-            output=check.output,
-            max_abs_error=check.max_abs_error,
-            ok=check.ok,
-            sqnr_db=check.sqnr_db,
-            nan_mismatches=check.nan_mismatches,
-            tolerance=check.tolerance,
-            detail=check.detail,
-            step=check.step,
-            mutated_input=check.mutated,
-            simulated=check in simulated,
-            generated=check.generated,
-            vacuous=check.vacuous,
-            ran=check.ran,
+        yield row_from(
+            NumericsRow, check, mutated_input=check.mutated, simulated=check in simulated
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratedRow:
-    """`ok` is None for an input that was not compared, and `detail` then says why."""
+    """An input that verify made up. If it was not compared, `ok` is None and `detail` says why."""
 
     method: str
     input: int
@@ -75,6 +62,7 @@ class GeneratedRow:
 
 @run_table("generated_inputs", GeneratedRow)
 def generated_rows(index: Index) -> Iterator[GeneratedRow]:
+    """The rows of `run.generated_inputs`, each with the worst of its checks."""
     checks = (*index.own_checks, *index.record.simulated_checks)
     for each in index.record.generated:
         own = [
@@ -92,8 +80,9 @@ def generated_rows(index: Index) -> Iterator[GeneratedRow]:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class BenchmarkRow:
+class BenchmarkRow(Struct, frozen=True, kw_only=True):
+    """One contender's latency on one method or label. `speedup` is over eager."""
+
     method: str
     contender: str
     median_ms: float
@@ -118,30 +107,24 @@ class BenchmarkRow:
 
 @run_table("benchmarks", BenchmarkRow)
 def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
+    """The rows of `run.benchmarks`."""
     eager = {each.subject: each for each in index.record.timings if each.contender == "eager"}
     for each in index.record.timings:
         speedup = None
         if each.subject in eager and each.contender != "eager":
             speedup = eager[each.subject].over(each)
-        yield BenchmarkRow(
-            method=each.method,
-            contender=each.contender,
+        yield row_from(
+            BenchmarkRow,
+            each,
             median_ms=timing.median(each),
             p10_ms=timing.percentile(each, 0.1),
             p90_ms=timing.percentile(each, 0.9),
             samples=len(each.samples_ms),
-            threads=each.threads,
             speedup=speedup.value if speedup else None,
             speedup_low=speedup.low if speedup else None,
             speedup_high=speedup.high if speedup else None,
             noisy=timing.is_noisy(each),
-            load_ms=each.load_ms,
-            first_call_ms=each.first_call_ms,
-            note=each.note,
             sample_times=list(each.samples_ms),
-            busy=each.busy,
-            gpu_ms=each.gpu_ms,
-            label=each.label,
             tokens_per_second=timing.tokens_per_second(each),
             against_eager=speedup,
         )
@@ -169,6 +152,7 @@ class EventRow(Struct, frozen=True, kw_only=True):
 
 @run_table("events", EventRow)
 def event_rows(index: Index) -> Iterator[EventRow]:
+    """The rows of `run.events`."""
     backends = {partition.id: partition.backend for partition in index.record.partitions}
     for profile in index.profiles:
         for event in profile.events:

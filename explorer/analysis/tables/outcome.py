@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from explorer.analysis.claims import Claim, claims
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Cost
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
-from explorer.analysis.tables.rows import Private, run_table
+from explorer.analysis.tables.rows import Private, row_from, run_table
 from explorer.record.graph import Site
 
 
-@dataclass(frozen=True, kw_only=True)
-class StageRow:
+class StageRow(Struct, frozen=True, kw_only=True):
+    """One stage, with its status and its time."""
+
     stage: str
     status: str
     seconds: float
@@ -22,19 +25,20 @@ class StageRow:
 
 @run_table("stages", StageRow)
 def stage_rows(index: Index) -> Iterator[StageRow]:
+    """The rows of `run.stages`."""
     for stage in index.record.stages.values():
-        yield StageRow(
-            stage=stage.stage, status=stage.status, seconds=stage.seconds, detail=stage.description
-        )
+        yield row_from(StageRow, stage, detail=stage.description)
 
 
 @run_table("claims", Claim)
 def claim_rows(index: Index) -> Iterator[Claim]:
+    """The rows of `run.claims`."""
     yield from claims(index).values()
 
 
-@dataclass(frozen=True, kw_only=True)
-class GapRow:
+class GapRow(Struct, frozen=True, kw_only=True):
+    """Something that the explorer could not observe."""
+
     stage: str
     what: str
     detail: str
@@ -42,12 +46,14 @@ class GapRow:
 
 @run_table("gaps", GapRow)
 def gap_rows(index: Index) -> Iterator[GapRow]:
+    """The rows of `run.gaps`."""
     for gap in gaps(index):
-        yield GapRow(stage=gap.stage, what=gap.what, detail=gap.detail)
+        yield row_from(GapRow, gap)
 
 
-@dataclass(frozen=True, kw_only=True)
-class FindingRow:
+class FindingRow(Struct, frozen=True, kw_only=True):
+    """One finding. `fix_code` is the lowering with its fix, as plain ExecuTorch code."""
+
     kind: str
     severity: str
     message: str
@@ -65,22 +71,19 @@ class FindingRow:
 
 @run_table("findings", FindingRow)
 def finding_rows(index: Index) -> Iterator[FindingRow]:
+    """The rows of `run.findings`, by severity and then by cost."""
     for finding in findings(index):
         cost = finding.cost
-        yield FindingRow(
-            kind=finding.kind,
-            severity=finding.severity,
-            message=finding.message,
+        yield row_from(
+            FindingRow,
+            finding,
             op_ids=list(finding.op_ids),
-            file=finding.file,
-            line=finding.line,
             cost_ms=cost.ms if cost else None,
-            fix=finding.remedy.fix,
-            advice=finding.remedy.advice,
+            fix=finding.advice.fix,
+            advice=finding.advice.text,
             cost_kind=_cost_kind(cost) if cost else None,
             cost_share=cost.share if cost else None,
-            fix_code=index.record.scripts[fix] if (fix := finding.remedy.fix) else None,
-            evidence=finding.evidence,
+            fix_code=index.record.scripts[fix] if (fix := finding.advice.fix) else None,
         )
 
 
@@ -103,6 +106,7 @@ class ReductionRow:
 
 @run_table("reduction", ReductionRow)
 def reduction_rows(index: Index) -> Iterator[ReductionRow]:
+    """The rows of `run.reduction`."""
     record = index.record
     for aten_id in record.reduction.aten_ids if record.reduction else ():
         call = record.aten[aten_id]

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from explorer.analysis.index import Index
-from explorer.analysis.tables.rows import Private, run_table
+from explorer.analysis.tables.rows import Private, row_from, run_table
 from explorer.record.graph import Shape
 from explorer.record.program import Instruction, PlannedTensor
 
 
 class MemoryRow(Struct, frozen=True, kw_only=True):
+    """A tensor in the memory plan, live from step `first` to step `last`."""
+
     op_id: int | None
     method: str
     arena: int
@@ -29,6 +31,7 @@ class MemoryRow(Struct, frozen=True, kw_only=True):
 
 @run_table("memory", MemoryRow)
 def memory_rows(index: Index) -> Iterator[MemoryRow]:
+    """The rows of `run.memory`."""
     program = index.record.program
     if program is None:
         return
@@ -49,9 +52,8 @@ def memory_rows(index: Index) -> Iterator[MemoryRow]:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class FilePartRow:
-    """A run of bytes in a file. `share` is of all the program's files together."""
+class FilePartRow(Struct, frozen=True, kw_only=True):
+    """A range of bytes in a file. `share` is of all the program's files together."""
 
     file: str
     section: str
@@ -64,24 +66,25 @@ class FilePartRow:
 
 @run_table("file_parts", FilePartRow)
 def file_part_rows(index: Index) -> Iterator[FilePartRow]:
+    """The rows of `run.file_parts`."""
     program = index.record.program
     if program is None:
         return
     total_bytes = program.file_bytes or 1
     for part in program.parts:
-        yield FilePartRow(
-            file=part.file,
-            section=part.section,
+        yield row_from(
+            FilePartRow,
+            part,
             names=list(part.names),
-            bytes=part.bytes,
             op_ids=list(part.op_ids),
             duplicate_of=program.duplicate_of(part),
             share=part.bytes / total_bytes,
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class InstructionRow:
+class InstructionRow(Struct, frozen=True, kw_only=True):
+    """One instruction of a method, such as a kernel call or a delegate call."""
+
     method: str
     index: int
     kind: str
@@ -92,19 +95,15 @@ class InstructionRow:
 
 @run_table("instructions", InstructionRow)
 def instruction_rows(index: Index) -> Iterator[InstructionRow]:
+    """The rows of `run.instructions`."""
     for row in _instructions(index):
-        yield InstructionRow(
-            method=row.method,
-            index=row.index,
-            kind=row.kind,
-            name=row.name,
-            partition=row.partition,
-            op_ids=list(row.op_ids),
-        )
+        yield row_from(InstructionRow, row, op_ids=list(row.op_ids))
 
 
 @dataclass(frozen=True, kw_only=True)
 class MethodRow:
+    """A method's signature in the file, and its number of instructions."""
+
     method: str
     inputs: list[str]
     outputs: list[str]
@@ -113,6 +112,7 @@ class MethodRow:
 
 @run_table("methods", MethodRow)
 def method_rows(index: Index) -> Iterator[MethodRow]:
+    """The rows of `run.methods`."""
     counts = Counter(row.method for row in _instructions(index))
     for each in index.record.program.methods if index.record.program else ():
         yield MethodRow(
@@ -134,6 +134,7 @@ class OperatorRow:
 
 @run_table("operators", OperatorRow)
 def operator_rows(index: Index) -> Iterator[OperatorRow]:
+    """The rows of `run.operators`, by name."""
     calls = defaultdict(list)
     for row in _instructions(index):
         if row.kind == "kernel":

@@ -1,15 +1,17 @@
 """The tables of a quantised model: its layers, and its outputs against float."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import PlacedLayer, placed_layers
-from explorer.analysis.tables.rows import Private, run_table
+from explorer.analysis.tables.rows import Private, row_from, run_table
 
 
-@dataclass(frozen=True, kw_only=True)
-class LayerRow:
+class LayerRow(Struct, frozen=True, kw_only=True):
+    """A layer of a quantised model. `reason` says how it is quantised, or why it is not."""
+
     module: str
     op: str
     op_ids: list[int]
@@ -31,25 +33,19 @@ class LayerRow:
 
 @run_table("quantization", LayerRow)
 def layer_rows(index: Index) -> Iterator[LayerRow]:
+    """The rows of `run.quantization`."""
     for placed in placed_layers(index):
         layer = placed.layer
-        yield LayerRow(
+        yield row_from(
+            LayerRow,
+            layer,
             module=placed.site.module,
             op=placed.op,
             op_ids=list(placed.op_ids),
             file=placed.site.file,
             line=placed.site.line,
-            quantized=layer.quantized,
-            weight_dtype=layer.weight_dtype,
-            activation_dtype=layer.activation_dtype,
             reason=layer.reason or _how(placed),
-            weight_sqnr_db=layer.weight_sqnr_db,
-            local_sqnr_db=layer.local_sqnr_db,
-            accumulated_sqnr_db=layer.accumulated_sqnr_db,
-            clipped_share=layer.clipped_share,
-            alone_sqnr_db=layer.alone_sqnr_db,
             weight=layer.weight_name,
-            weight_bytes=layer.weight_bytes,
             placed=placed,
         )
 
@@ -65,9 +61,11 @@ def _how(placed: PlacedLayer) -> str:
     return ", ".join(parts)
 
 
-@dataclass(frozen=True, kw_only=True)
-class AccuracyRow:
-    """`source` is `measured`, on the program; or `simulated`, where that could not be run."""
+class AccuracyRow(Struct, frozen=True, kw_only=True):
+    """One output against the float model's.
+
+    `source` is `measured`, on the program; or `simulated`, where that could not be run.
+    """
 
     method: str
     output: int
@@ -83,19 +81,15 @@ class AccuracyRow:
 
 @run_table("accuracy", AccuracyRow)
 def accuracy_rows(index: Index) -> Iterator[AccuracyRow]:
+    """The rows of `run.accuracy`."""
     if (found := index.record.quantization) is None:
         return
     in_eager = {(each.method, each.output): each.sqnr_db for each in found.simulated}
     for each in found.accuracy:
-        yield AccuracyRow(
-            method=each.method,
-            output=each.output,
-            sqnr_db=each.sqnr_db,
-            worst_channel_sqnr_db=each.worst_channel_sqnr_db,
-            top1_agreement=each.top1_agreement,
-            metric=each.metric,
+        yield row_from(
+            AccuracyRow,
+            each,
             source="measured" if found.measured else "simulated",
             eager_sqnr_db=in_eager.get((each.method, each.output)),
-            inputs=each.inputs,
             held_out=found.is_held_out(each),
         )

@@ -17,20 +17,20 @@ Row = TypeVar("Row")
 _Value = TypeVar("_Value")
 _DTYPES: dict[object, str] = {float: "float64", float | None: "float64", int | None: "Int64"}
 _NOT_A_COLUMN = "not a column"
-
-
-@dataclass(frozen=True)
-class _Dtype:
-    """Overrides the dtype that a field's type would give. With None, pandas infers it."""
-
-    name: str | None
-
-
 # A field for the page and the plots, which is no part of the public table.
 Private = Annotated[_Value, _NOT_A_COLUMN]
-# These two keep the dtypes that some columns were released with.
-Inferred = Annotated[_Value, _Dtype(None)]
-Int64 = Annotated[int, _Dtype("Int64")]
+RowsOfRun = Callable[[Index], Iterator[Row]]
+
+
+def row_from(row_type: type[Row], source: object, /, **computed: object) -> Row:
+    """A row with the `computed` fields, and each other field copied from `source` by its name.
+
+    The largest tables, such as `ops`, spell their fields out instead, which is quicker.
+    """
+    for name in row_type.__annotations__:
+        if name not in computed:
+            computed[name] = getattr(source, name)
+    return row_type(**computed)
 
 
 def column_names(row_type: type) -> tuple[str, ...]:
@@ -39,6 +39,7 @@ def column_names(row_type: type) -> tuple[str, ...]:
 
 
 def as_frame(row_type: type[Row], rows: Iterable[Row]) -> "DataFrame":
+    """The rows as a DataFrame, which has its columns even when there is no row."""
     with imports_uninterrupted():
         import pandas as pd
 
@@ -49,22 +50,18 @@ def as_frame(row_type: type[Row], rows: Iterable[Row]) -> "DataFrame":
 
 
 def as_records(row_type: type[Row], rows: Iterable[Row]) -> list[dict[str, Any]]:
+    """The rows as dictionaries of their public columns, ready for JSON."""
     names = column_names(row_type)
     return [{name: getattr(row, name) for name in names} for row in rows]
 
 
 def _dtypes(row_type: type) -> dict[str, str | None]:
     """Each public column's dtype, or None where pandas infers it."""
-    dtypes = {}
-    for name, annotation in get_type_hints(row_type, include_extras=True).items():
-        marks = getattr(annotation, "__metadata__", ())
-        if _NOT_A_COLUMN not in marks:
-            overrides = (mark.name for mark in marks if isinstance(mark, _Dtype))
-            dtypes[name] = next(overrides, _DTYPES.get(annotation))
-    return dtypes
-
-
-RowsOfRun = Callable[[Index], Iterator[Row]]
+    return {
+        name: _DTYPES.get(annotation)
+        for name, annotation in get_type_hints(row_type, include_extras=True).items()
+        if _NOT_A_COLUMN not in getattr(annotation, "__metadata__", ())
+    }
 
 
 @dataclass(frozen=True)
@@ -76,9 +73,11 @@ class Table(Generic[Row]):
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The names of the public columns, in order."""
         return column_names(self.row_type)
 
     def frame(self, index: Index) -> "DataFrame":
+        """This table of a run, as a DataFrame."""
         return as_frame(self.row_type, self.rows(index))
 
     def records(self, index: Index) -> list[dict[str, Any]]:
@@ -90,7 +89,7 @@ TABLES: dict[str, Table[Any]] = {}
 
 
 def run_table(name: str, row_type: type[Row]) -> Callable[[RowsOfRun[Row]], RowsOfRun[Row]]:
-    """Lists the decorated function in `TABLES`."""
+    """A decorator that registers a function's rows in `TABLES`, under `name`."""
 
     def register(rows: RowsOfRun[Row]) -> RowsOfRun[Row]:
         TABLES[name] = Table(row_type, rows)

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from explorer.analysis.index import Index
 from explorer.analysis.state import buffers
-from explorer.analysis.tables.rows import run_table
+from explorer.analysis.tables.rows import row_from, run_table
 
 
 @dataclass(frozen=True, kw_only=True)
 class StateRow:
-    """`shared` is None unless several methods have it."""
+    """A mutated buffer or a frozen attribute. `shared` is None unless several methods have it."""
 
     name: str
     kind: str
@@ -27,6 +29,7 @@ class StateRow:
 
 @run_table("state", StateRow)
 def state_rows(index: Index) -> Iterator[StateRow]:
+    """The rows of `run.state`."""
     record = index.record
     at_fault = record.calls.at_fault if record.calls else ()
     apart = {holders[0].state for holders in record.unshared_state()}
@@ -62,9 +65,8 @@ def state_rows(index: Index) -> Iterator[StateRow]:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class StepRow:
-    """`ok` is None for a step that was not compared, as none after the first wrong one is."""
+class StepRow(Struct, frozen=True, kw_only=True):
+    """One step of a sequence. `ok` is None if it was not compared, as after a wrong step."""
 
     step: int
     method: str
@@ -79,17 +81,17 @@ class StepRow:
 
 @run_table("steps", StepRow)
 def step_rows(index: Index) -> Iterator[StepRow]:
+    """The rows of `run.steps`."""
     calls = index.record.calls
     for number, step in enumerate(calls.steps if calls else ()):
         checks = [each for each in (*index.step_checks, *index.own_checks) if each.step == number]
         verdicts = {check.ok for check in checks}
         errors = [check.max_abs_error for check in checks if check.max_abs_error is not None]
         ours, eagers = step.token, step.eager_token
-        yield StepRow(
+        yield row_from(
+            StepRow,
+            step,
             step=number,
-            method=step.method,
-            label=step.label,
-            inputs=step.inputs,
             ok=False if False in verdicts else verdicts == {True} or None,
             max_abs_error=max(errors, default=None),
             token=ours.text if ours else None,
