@@ -1,4 +1,4 @@
-"""Sorts the ops left on the CPU into causes. Each op belongs to exactly one."""
+"""Groups the non-delegated ops by cause. Each op belongs to exactly one."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ _SPECIFIC_FIRST = ("weight", "limit", "dtype", "argument", "option", "other", "g
 
 @dataclass(frozen=True)
 class Cause:
-    """One reason that some ops are on the CPU.
+    """One reason that some ops are not delegated.
 
     Attributes:
         lead: The op whose line to look at.
         named: The op that the message starts with.
-        evidence: The partitioner's own words and checks, or the pieces left.
+        evidence: The partitioner's own words and checks, or the decomposed ops not delegated.
     """
 
     kind: Kind
@@ -34,15 +34,17 @@ class Cause:
 
     @property
     def op_ids(self) -> tuple[int, ...]:
+        """The ids of the ops that this cause explains."""
         return tuple(op.id for op in self.ops)
 
 
-def telling_refusal(index: Index, op: Op) -> Refusal:
+def _most_specific_refusal(index: Index, op: Op) -> Refusal:
     return min(index.refusals_of[op.id], key=lambda each: _SPECIFIC_FIRST.index(each.obstacle))
 
 
 @once_for_each_run
 def causes(index: Index) -> list[Cause]:
+    """The causes of all the run's non-delegated ops."""
     weight_makers, fragmented = _weight_makers(index), _fragmented_calls(index)
     groups: dict[tuple[Kind, object], list[Op]] = defaultdict(list)
     for op in index.cpu_ops:
@@ -54,7 +56,7 @@ def _group(
     index: Index, op: Op, weight_makers: dict[int, int], fragmented: set[int]
 ) -> tuple[Kind, object]:
     """The op's kind of cause, and what it shares with the others of the same cause."""
-    refusal = telling_refusal(index, op)
+    refusal = _most_specific_refusal(index, op)
     if op.id in weight_makers:
         maker = index.record.ops[weight_makers[op.id]]
         return "constant_weight", (index.origin_op(maker), maker.site.file, maker.site.line)
@@ -75,18 +77,19 @@ def _fragmented_calls(index: Index) -> set[int]:
 
 
 def _is_fragmented(index: Index, pieces: list[Op]) -> bool:
-    """Whether a call's pieces run in several places, with more than one of them on the CPU."""
+    """Whether a call's ops run in several places, with more than one of them not delegated."""
     if all(piece.constant for piece in pieces):
-        return False  # Folding them is the better cure.
+        return False  # Folding them is the better fix.
     declined = sum(piece.id not in index.partition_of for piece in pieces)
     return len(pieces) > 2 and declined > 1 and len({index.place(op.id) for op in pieces}) > 1
 
 
 def _weight_makers(index: Index) -> dict[int, int]:
-    """Each op declined for a foldable weight, and each op behind that weight, to its last maker."""
+    """Maps each op declined for a foldable weight, and each op that computes that weight, to the
+    op that finally produces the weight."""
     ops, found = index.record.ops, {}
     for op in index.cpu_ops:
-        refusal = telling_refusal(index, op)
+        refusal = _most_specific_refusal(index, op)
         maker = refusal.cause_op_id
         if refusal.obstacle == "weight" and maker is not None and ops[maker].constant:
             found[op.id], waiting = maker, [maker]
@@ -98,7 +101,10 @@ def _weight_makers(index: Index) -> dict[int, int]:
 
 
 def rough_work(op: Op) -> float:
-    """A rough size for ranking: operations, plus elements moved (few, for a gather)."""
+    """An op's estimated cost, for ranking: its FLOPs plus the elements that it moves.
+
+    The elements read are capped, since a gather reads few of its input's.
+    """
     return op.flops + (op.out_bytes + min(op.in_bytes, max(op.out_bytes, 4 * op.flops))) / 4
 
 
@@ -108,36 +114,36 @@ def _cause(index: Index, kind: Kind, ops: list[Op]) -> Cause:
 
     candidates = [op for op in ops if not op.constant] or ops
     lead = max(candidates, key=weight)
-    named, refusal, evidence = lead, telling_refusal(index, lead), index.reason(lead.id) or ""
-    subject = f"{units.short_op(lead.op)} at {lead.site.describe()}"
+    named, subject = lead, lead.describe()
+    refusal, evidence = _most_specific_refusal(index, lead), index.reason(lead.id) or ""
     if kind == "constant_weight":
         maker = index.record.ops[refusal.cause_op_id] if refusal.cause_op_id is not None else lead
         how = units.short_op(index.origin_op(maker) or maker.op)
-        more = _so_do(len(candidates) - 1, "similar op")
+        more = _likewise(len(candidates) - 1, "similar op")
         message = (
-            f"{subject} stays on the CPU: its weight is computed at run time from constants "
+            f"{subject} is not delegated: its weight is computed at run time from constants "
             f"alone, by {how} at {maker.site.describe()}.{more}"
         )
         lead = maker if maker.site.file else lead
     elif kind == "decomposition":
         message = _fragmenting_message(index, ops, lead)
         pieces = tally(op.op for op in ops if op.origin == lead.origin)
-        evidence = f"One call leaves these on the CPU: {pieces}."
+        evidence = f"In one call, these ops are not delegated: {pieces}."
     elif kind == "constant_work":
         message = (
             f"{subject} computes the same value on every call, from constants alone."
-            f"{_so_do(len(ops) - 1, 'more op')}"
+            f"{_likewise(len(ops) - 1, 'more op')}"
         )
     else:
-        more = _so_do(len(ops) - 1, "similar op")
-        message = f"{subject} stays on the CPU: {_meaning(index, refusal)}.{more}"
+        more = _likewise(len(ops) - 1, "similar op")
+        message = f"{subject} is not delegated: {_meaning(index, refusal)}.{more}"
     return Cause(kind, message, ops, lead, refusal, named, evidence)
 
 
-def _so_do(number: int, noun: str) -> str:
+def _likewise(number: int, noun: str) -> str:
     if not number:
         return ""
-    return f" So {'does' if number == 1 else 'do'} {units.count(number, noun)}."
+    return f" The same holds for {units.count(number, noun)}."
 
 
 def _meaning(index: Index, refusal: Refusal) -> str:
@@ -145,15 +151,15 @@ def _meaning(index: Index, refusal: Refusal) -> str:
     label = index.record.labels.get(refusal.partitioner.partition("#")[0])
     backend = label.title if label else refusal.partitioner
     if refusal.kind == "unknown":
-        return f"{backend} left it, and the reason is not known"
+        return f"{backend} declined it, and the reason is not known"
     if refusal.obstacle == "no_support":
-        return f"{backend} does not support this op"
+        return f"{backend} does not support it"
     if refusal.obstacle not in ("argument", "other"):
         return refusal.detail or f"{backend} says “{refusal.words}”"
     if refusal.values:
-        return f"{backend} does not take it with {refusal.values}"
+        return f"{backend} does not support it with {refusal.values}"
     if refusal.obstacle == "argument":
-        return f"{backend} does not take it with these arguments"
+        return f"{backend} does not support it with these arguments"
     return f"{backend} says “{refusal.words}”" if refusal.words else f"{backend} declined it"
 
 
@@ -164,6 +170,6 @@ def _fragmenting_message(index: Index, ops: list[Op], lead: Op) -> str:
     subject = f"{units.short_op(index.origin_op(lead) or '')} at {lead.site.describe()}"
     across = f" across its {len(calls)} calls" if len(calls) > 1 else ""
     return (
-        f"{subject} is broken into smaller ops, and {len(ops):,} of them{across} stay on the CPU. "
-        f"The others are spread over {units.count(len(partitions), 'partition')}."
+        f"{subject} is decomposed into smaller ops, and {len(ops):,} of them{across} are not "
+        f"delegated. The others are spread over {units.count(len(partitions), 'partition')}."
     )

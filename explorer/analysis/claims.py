@@ -5,7 +5,7 @@ from typing import Literal
 
 from explorer.analysis import evidence
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.analysis.quantization import scores, shortfall, why_not_judged
+from explorer.analysis.quantization import SQNR, scores, shortfall, sqnr_clause, why_not_judged
 from explorer.record.graph import quantisation_role
 from explorer.record.measurements import Check
 from explorer.record.quantization import Quantization, worst_sqnr
@@ -34,7 +34,7 @@ class Claim:
 
 @once_for_each_run
 def claims(index: Index) -> dict[ClaimName, Claim]:
-    """By name. A claim that does not apply to this model is left out."""
+    """The run's claims, by name. A claim that does not apply to this model is left out."""
     record = index.record
     runs = _runs(index)
     matches = _matches(index, runs)
@@ -72,7 +72,7 @@ def _lowers(record: Record) -> Claim:
     if record.is_bare:
         return Claim("lowers", "yes", "the file holds a program")
     if record.failure and record.failure.cause == "not_written":
-        return Claim("lowers", "yes", "a program was emitted, and could not be written")
+        return Claim("lowers", "yes", "a program was emitted, but could not be written")
     if record.failure and record.failure.stage not in _MEASURING_STAGES:
         return Claim("lowers", "no", f"{record.failure.stage} failed: {record.failure.summary}")
     if record.stage("emit").status == "ok":
@@ -93,7 +93,7 @@ def _runs(index: Index) -> Claim:
         return Claim("runs", "no", why)
     failure = record.failure
     if record.is_wrong_in_simulation:
-        return Claim("runs", "unchecked", "no runtime here has its backend")
+        return Claim("runs", "unchecked", "no runtime here has the program's backend")
     if failure and failure.stage in _MEASURING_STAGES and (failure.stage != "verify" or not checks):
         return Claim("runs", "no", failure.headline)
     if not checks or record.stage("verify").status not in ("ok", "failed"):
@@ -114,17 +114,16 @@ def _matches(index: Index, runs: Claim) -> Claim:
     if record.failure and record.is_wrong_in_simulation:
         return Claim("matches", "no", f"simulated in eager: {record.failure.headline}")
     if runs.status != "yes":
-        return Claim(
-            "matches", "unchecked", "it does not run" if runs.status == "no" else runs.detail
-        )
+        reason = "the program does not run" if runs.status == "no" else runs.detail
+        return Claim("matches", "unchecked", reason)
     given = [check for check in checks if not check.generated]
     if left_out := [check for check in given if check.ok is None]:
         share = f"{len(left_out)} of {units.count(len(given), 'output')}"
         return Claim("matches", "unchecked", f"{share} not compared: {left_out[0].detail}")
     error = f"largest error {units.number(max(check.max_abs_error or 0 for check in given))}"
     if record.reference.kind == "stand_in":
-        stood_in = f"the exported graph stood in, since {record.reference.why}"
-        return Claim("matches", "unchecked", f"{stood_in}; against that, {error}")
+        stood_in = f"the exported graph stood in for the model, since {record.reference.why}"
+        return Claim("matches", "unchecked", f"{stood_in}; {error} against that graph")
     if why := evidence.why_unproven(index):
         return Claim("matches", "unchecked", why)
     against = f"{error} against {_REFERENCES[record.reference.kind]}"
@@ -145,13 +144,13 @@ def _accuracy(record: Record, runs: Claim) -> Claim | None:
         return None
     found = record.quantization
     if found is None or not found.accuracy:
-        detail = "the model is quantised, and was not compared with its float form"
+        detail = "the model is quantised, but was not compared with the float model"
         if found and not found.has_float:
-            detail += "; pass that as reference"
+            detail += "; pass the float model as reference"
         return Claim("accuracy", "unchecked", detail)
     sqnr = worst_sqnr(found.accuracy)
-    figures = [] if sqnr is None else [f"{units.decibels(sqnr)} against float"]
-    figure = ", ".join((*figures, *(f"{name} {value}" for name, value in scores(found).items())))
+    figures = [] if sqnr is None else [sqnr_clause(sqnr, found.min_sqnr_db)]
+    figure = "; ".join((*figures, *(f"{name} is {value}" for name, value in scores(found).items())))
     if not found.can_be_judged:
         return Claim("accuracy", "unchecked", why_not_judged(found))
     if missed := shortfall(found, found.conclusive):
@@ -161,24 +160,26 @@ def _accuracy(record: Record, runs: Claim) -> Claim | None:
     if sqnr is None and found.min_metric is None:
         agreement = min(each.top1_agreement or 0 for each in found.accuracy)
         is_yes = agreement == 1 and runs.status == "yes"
-        detail = f"no output has an SQNR; {units.percent(agreement)} of values equal float's"
+        equal = f"{units.percent(agreement)} of the values equal the float model's"
+        detail = f"no output has a {SQNR}; {equal}"
         return Claim("accuracy", "yes" if is_yes else "unchecked", detail)
     if not found.measured or runs.status != "yes":
-        return Claim("accuracy", "unchecked", f"{figure} in eager; the program's own is not known")
-    return Claim("accuracy", "yes", f"{figure}, on {units.count(found.input_count, 'input')}")
+        detail = f"the program's own accuracy is not known; simulated in eager, {figure}"
+        return Claim("accuracy", "unchecked", detail)
+    return Claim("accuracy", "yes", f"on {units.count(found.input_count, 'input')}, {figure}")
 
 
 def _whose_loss(found: Quantization) -> str:
+    """A further sentence on whether quantising or the backend lost the accuracy."""
     in_eager = worst_sqnr(found.simulated)
     if not found.measured:
-        return ", simulated in eager"
+        return ". This was simulated in eager"
     if in_eager is None:
         return ""
     if shortfall(found, found.simulated):
         return ". The quantised graph falls short in eager too, so the loss is from quantising"
-    return (
-        f". In eager the quantised graph has {units.decibels(in_eager)}; the backend loses the rest"
-    )
+    figure = units.decibels(in_eager)
+    return f". In eager the quantised graph's SQNR is {figure}, so the drop comes from the backend"
 
 
 def _state(index: Index, matches: Claim) -> Claim | None:
@@ -209,7 +210,7 @@ def _state(index: Index, matches: Claim) -> Claim | None:
     error = max((check.max_abs_error or 0 for check in calls.checks), default=0)
     detail = f"{len(calls.steps)} calls on one loaded program; largest error {units.number(error)}"
     if frozen := [f"self.{each.name}" for each in calls.attributes]:
-        detail += f"; export freezes {units.listing(frozen, 3)}, which did not matter to them"
+        detail += f"; export freezes {units.listing(frozen, 3)}, which did not affect these calls"
     return Claim("state", "yes", detail)
 
 
@@ -221,7 +222,7 @@ def is_wrong(index: Index) -> bool:
 
 @dataclass(frozen=True)
 class Pace:
-    """The speed against eager's of one method, or of the steps with one label.
+    """The program's speed against eager's, for one method or for the steps with one label.
 
     Attributes:
         keeps_up: Whether it is no slower. None where the samples do not show which.
@@ -235,6 +236,7 @@ class Pace:
 
     @property
     def is_slower(self) -> bool:
+        """Whether the timings show the program to be slower, beyond noise."""
         return self.keeps_up is False
 
     def __str__(self) -> str:
@@ -252,7 +254,7 @@ class Pace:
 
 @once_for_each_run
 def worst_pace(index: Index) -> Pace | None:
-    """The method that does worst against eager, of those that both were timed on."""
+    """The pace of the method that does worst against eager, among those timed in both."""
     record = index.record
     eager = {each.subject: each for each in record.timings if each.contender == "eager"}
     in_float = record.quantization and record.quantization.has_float
@@ -275,9 +277,8 @@ def _speed(index: Index) -> Claim:
     own = {each.subject for each in record.timings if each.contender == record.contender}
     eager = {each.subject for each in record.timings if each.contender == "eager"}
     if pace is None or own - eager:
-        return Claim("speed", "unchecked", "eager was not timed beside it")
+        return Claim("speed", "unchecked", "eager was not timed alongside the program")
     if record.quantization and not record.quantization.has_float:
-        return Claim(
-            "speed", "unchecked", "eager only simulates integers; pass the float model as reference"
-        )
+        why = "eager only simulates the quantised arithmetic; pass the float model as reference"
+        return Claim("speed", "unchecked", why)
     return Claim("speed", "yes" if pace.keeps_up else "unchecked", str(pace))

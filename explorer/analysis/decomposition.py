@@ -1,4 +1,4 @@
-"""What became of each ATen call, and on whose say."""
+"""What each ATen call became in the edge graph, and who decided that."""
 
 import functools
 from collections import Counter, defaultdict
@@ -26,7 +26,7 @@ class Decomposition(Struct, frozen=True, kw_only=True):
         pieces: The edge ops that it became.
         note: Why it was not kept whole, where a partitioner asked for that.
         by_backend: For an AOTI backend, its ops after the backend's own table and passes.
-        by_inductor: Its ops after Inductor's decompositions in turn.
+        by_inductor: Its ops after Inductor's decompositions as well.
     """
 
     call: AtenCall
@@ -39,8 +39,8 @@ class Decomposition(Struct, frozen=True, kw_only=True):
 
 
 @functools.lru_cache(maxsize=4096)
-def same_op(before: str, after: str) -> bool:
-    """Whether the edge op is the ATen op, but for functional or copying form."""
+def _same_op(before: str, after: str) -> bool:
+    """Whether the edge op is the ATen op, or its functional or `_copy` form."""
     first, second = units.short_op(before), units.short_op(after)
     second = _RENAMED.get(second, second)
     return first.removesuffix("_copy").rstrip("_") == second.removesuffix("_copy").rstrip("_")
@@ -48,7 +48,7 @@ def same_op(before: str, after: str) -> bool:
 
 @once_for_each_run
 def decompositions(index: Index) -> list[Decomposition]:
-    """One for each ATen call, once the edge graph exists."""
+    """What became of each ATen call. It is empty until the edge graph exists."""
     return list(_decompositions(index))
 
 
@@ -89,10 +89,10 @@ def _lowered_to(pieces: list[Op], nodes_by_op: dict[int, list[InductorNode]]) ->
 
 
 def _decide(call: AtenCall, pieces: list[Op]) -> tuple[Decision, str | None]:
-    """The decision, and who took it."""
+    """What became of a call, and who decided that."""
     if not pieces:
         return "removed", None
-    whole = next((op for op in pieces if same_op(call.op, op.op)), None)
+    whole = next((op for op in pieces if _same_op(call.op, op.op)), None)
     # A call that is kept may still gain a copy or a cast beside it.
     if whole and (len(pieces) == 1 or (call.kept_by and whole.op == call.op)):
         if call.core:

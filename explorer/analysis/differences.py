@@ -1,10 +1,10 @@
-"""Where two programs' bytes and time differ, by what the files alone can tell."""
+"""Where two programs differ in size and in time. It needs no pairing of their ops."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from explorer.analysis.index import Index
+from explorer.analysis.index import CPU, Index
 from explorer.analysis.pairing import Pairing
 from explorer.util import units
 
@@ -15,7 +15,7 @@ _LEAST_SHARE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class ByteChangeRow:
-    """The bytes of one section that one kind of op reads."""
+    """The bytes in one section of the file that one kind of op reads, in each run."""
 
     section: str
     read_by: str
@@ -25,7 +25,7 @@ class ByteChangeRow:
 
 
 def byte_change_rows(pairing: Pairing) -> Iterator[ByteChangeRow]:
-    """The largest change first."""
+    """The file's bytes by section and by the op that reads them, the largest change first."""
     if not (pairing.a.record.program and pairing.b.record.program):
         return
     a, b = (_bytes(each, by_op=_name_ops_alike(pairing)) for each in (pairing.a, pairing.b))
@@ -36,18 +36,23 @@ def byte_change_rows(pairing: Pairing) -> Iterator[ByteChangeRow]:
 
 
 def _name_ops_alike(pairing: Pairing) -> bool:
-    """A file names a delegate's ops as the backend does, and a lowering as ATen does."""
+    """Whether both runs name ops alike. A bare `.pte` uses the backend's names, and not ATen's."""
     return pairing.a.record.is_bare == pairing.b.record.is_bare
 
 
 def _bytes(index: Index, *, by_op: bool) -> Counter[tuple[str, str]]:
     found: Counter[tuple[str, str]] = Counter()
     for part in index.record.program.parts if index.record.program else ():
-        reader = index.place(part.op_ids[0]) or "" if part.op_ids else ""
+        place = index.place(part.op_ids[0]) or "" if part.op_ids else ""
+        reader = "non-delegated ops" if place == CPU else place
         if by_op and part.op_ids and part.section != "delegate blobs":
-            reader = f"{units.short_op(index.record.ops[part.op_ids[0]].op)} on {reader}"
+            reader = _op_at(units.short_op(index.record.ops[part.op_ids[0]].op), place)
         found[part.section, reader] += part.bytes
     return found
+
+
+def _op_at(op: str, place: str) -> str:
+    return f"non-delegated {op}" if place == CPU else f"{op} on {place}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +68,12 @@ class KindChangeRow:
 
     @property
     def growth_ms(self) -> float:
+        """How much longer these ops take in run b."""
         return (self.b_time_ms or 0) - (self.a_time_ms or 0)
 
 
 def kind_change_rows(pairing: Pairing) -> list[KindChangeRow]:
-    """The largest change in time first, and then in number."""
+    """The ops by kind and place, the largest change in time first, and then in number."""
     if not _name_ops_alike(pairing):
         return []
     a, b = _kinds(pairing.a), _kinds(pairing.b)
@@ -95,6 +101,7 @@ def _kinds(index: Index) -> dict[tuple[str, str], list[int]]:
 
 
 def of_bytes(pairing: Pairing) -> str:
+    """A sentence on where the files' sizes differ most, or an empty string."""
     rows = list(byte_change_rows(pairing))[:_MOST_NAMED]
     named = [
         f"{row.section}{f' for {row.read_by}' if row.read_by else ''}, "
@@ -106,9 +113,10 @@ def of_bytes(pairing: Pairing) -> str:
 
 
 def of_time(pairing: Pairing) -> str:
+    """A sentence on which kinds of op differ most in time, or an empty string."""
     rows = kind_change_rows(pairing)[:_MOST_NAMED]
     named = [
-        f"{row.op} on {row.runs_on}, {_time_in(row.a_time_ms, row.a_ops)} → "
+        f"{_op_at(row.op, row.runs_on)}, {_time_in(row.a_time_ms, row.a_ops)} → "
         f"{_time_in(row.b_time_ms, row.b_ops)}"
         for row in rows
         if abs(row.growth_ms) > _LEAST_SHARE * abs(rows[0].growth_ms)

@@ -13,7 +13,7 @@ _NOT_IN_THE_RUNTIME = {"VulkanBackend": ("quantized_decomposed.dequantize_per_ch
 
 
 def absent_calls(index: Index) -> list[DelegateNode]:
-    """The calls in delegates on which loading aborts. They are known with no runtime at hand."""
+    """The calls in delegates that their runtime lacks, so that loading the program aborts."""
     absent = {e.id: _NOT_IN_THE_RUNTIME.get(e.backend_class, ()) for e in index.record.partitions}
     calls = index.record.delegate_nodes
     return [each for each in calls if each.kind in absent.get(each.partition, ())]
@@ -29,7 +29,7 @@ def why_unproven(index: Index) -> str | None:
         if all(check.vacuous for check in checks):
             words = " or ".join(dict.fromkeys(check.vacuous for check in checks))
             return f"output {output} of {method} is {words} on every input, which proves nothing"
-    # The exported graph takes the two for one input, just as the program does.
+    # The exported graph treats a repeated tensor as one input, just as the program does.
     repeated = next((each for each in index.record.inputs if each.same_as), None)
     if repeated and index.record.reference.kind != "model":
         names = f"`{repeated.same_as}` and `{repeated.name}`"
@@ -43,7 +43,7 @@ def why_unproven(index: Index) -> str | None:
 
 
 def what_was_tried(index: Index) -> Iterator[str]:
-    """Phrases for a `matches` that is yes: the inputs, the sizes, and what was left out."""
+    """Phrases for a passing `matches` claim: the inputs and sizes tried, and those left out."""
     record = index.record
     compared = {(check.method, check.input) for check in index.own_checks if check.ok}
     tried = [each for each in record.generated if (each.method, each.number) in compared]
@@ -61,9 +61,9 @@ def what_was_tried(index: Index) -> Iterator[str]:
     if excused := next((e for e in index.own_checks if e.ok and e.detail), None):
         yield f"in output {excused.output} on {excused.input_name}, {excused.detail}"
     if large := [each.purpose for each in record.generated if each.is_too_large]:
-        yield f"no time or memory for {units.listing(large, 3)}"
+        yield f"no time or memory to try {units.listing(large, 3)}"
     if skipped := len(record.generated) - len(tried) - len(large):
-        yield f"eager could not judge {units.count(skipped, 'more generated input')}"
+        yield f"{units.count(skipped, 'more generated input')} could not be compared with eager"
     yield from map(str, record.cut_outputs)
 
 

@@ -6,11 +6,11 @@ from explorer.record.run import Gap, Record
 
 
 def gaps(index: Index) -> list[Gap]:
-    """Those that capture noted; then any stage that finished and left nothing, without one."""
+    """All the run's gaps: those recorded, stages that finished with no data, and broken rules."""
     record = index.record
     noted = {gap.stage for gap in record.gaps}
     silent = [
-        Gap(stage, what, "the stage finished, and the record does not hold it.")
+        Gap(stage, what, "the stage finished, but this was not recorded.")
         for stage, what in _missing(index).items()
         if record.stage(stage).status == "ok" and stage not in noted
     ]
@@ -32,6 +32,6 @@ def _missing(index: Index) -> dict[str, str]:
 
 
 def _lost_its_ops(record: Record) -> bool:
-    """A model can have no ops, but then its program has no call either."""
+    """Whether the program calls a delegate though no op was recorded. A model may have no ops."""
     instructions = record.program.instructions if record.program else ()
     return not record.ops and any(each.kind == "delegate" for each in instructions)

@@ -15,7 +15,7 @@ from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement
 from explorer.analysis.pairing import Pairing
-from explorer.analysis.quantization import shortfall, why_not_judged
+from explorer.analysis.quantization import shortfall, sqnr_clause, why_not_judged
 from explorer.record.quantization import worst_metric
 from explorer.util import units
 
@@ -36,6 +36,8 @@ _STAGES_RELIED_ON = ("export", "quantize", "decompose", "tag", "emit", "verify")
 
 @dataclass(frozen=True)
 class Result:
+    """One check of the gate: its name, whether it passed, and the figures or the reason."""
+
     check: str
     ok: bool
     detail: str
@@ -44,7 +46,11 @@ class Result:
 def results(
     index: Index, limits: dict[str, float], baseline: Index | None, *, latency: bool
 ) -> Iterator[Result]:
-    """`limits` are by figure. Each is a most, but those of `sqnr_db` and `metric` are a least."""
+    """Check a run against limits and, if given, a baseline.
+
+    `limits` are by figure. Each is a maximum, except those of `sqnr_db` and `metric`, which are
+    minimums.
+    """
     yield _stages(index, has_figures_to_judge=bool(limits or baseline))
     yield from _unverified(index)
     for gap in gaps(index):
@@ -79,7 +85,7 @@ def _stages(index: Index, *, has_figures_to_judge: bool) -> Result:
 
 
 def _unverified(index: Index) -> Iterator[Result]:
-    """Fails a program that cannot load, or that was run here and shown nothing of."""
+    """Fails a program that cannot load, or whose verification here proved nothing."""
     verify, claimed = index.record.stage("verify"), claims(index)
     if claimed["runs"].status == "no" and not index.record.failure:
         yield Result("runs", False, claimed["runs"].detail)
@@ -95,7 +101,7 @@ def _unverified(index: Index) -> Iterator[Result]:
 
 
 def _accuracy(index: Index, *, has_own_limit: bool) -> Iterator[Result]:
-    """Bad calibration can be seen with no float model."""
+    """Fails low or unproven accuracy, and bad calibration, which shows with no float model."""
     claim = claims(index).get("accuracy")
     if claim and claim.status == "no" and not has_own_limit:
         yield Result("accuracy", False, claim.detail)
@@ -119,7 +125,7 @@ def _at_least_sqnr(check: str, index: Index, least: float, against: str) -> Resu
         return Result(check, False, f"{missed} ({against})")
     if (sqnr := summary.figures(index).sqnr_db) is None:
         return Result(check, False, f"not known: {claim.detail} ({against})")
-    return Result(check, True, f"{_number(sqnr)} ({against})")
+    return Result(check, True, f"{sqnr_clause(sqnr, least)} ({against})")
 
 
 def _at_least_metric(index: Index, least: float) -> Result:
@@ -132,10 +138,10 @@ def _at_least_metric(index: Index, least: float) -> Result:
 
 
 def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:
-    """A figure of a stage that the baseline never went through is not asked about."""
+    """Checks each figure against the baseline's, except for stages that the baseline never ran."""
     old = summary.figures(baseline)
     if all(getattr(old, figure) is None for figure in _STAGE_OF_FIGURE):
-        yield Result("baseline", False, "it holds no figure to compare with")
+        yield Result("baseline", False, "the baseline has no figure to compare with")
         return
     for figure, growth in _ALLOWED_GROWTH.items():
         check, before = f"{figure} against baseline", getattr(old, figure)
@@ -147,7 +153,7 @@ def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:
         against = f"baseline {_number(old.sqnr_db)}"
         least = old.sqnr_db - _ALLOWED_LOSS_DB
         yield _at_least_sqnr("sqnr_db against baseline", index, least, against)
-    # Against its own graph, a quantised model is off by a whole step or by nothing.
+    # Against its own graph, a quantised model's error is zero or a whole quantisation step.
     if (error := old.max_abs_error) is not None and summary.figures(index).sqnr_db is None:
         limit = max(_ERROR_FLOOR, _ERROR_GROWTH * error)
         check = "max_abs_error against baseline"

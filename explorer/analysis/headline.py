@@ -1,6 +1,5 @@
 """A run's verdict in a few sentences, which say no more than its claims do."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,34 +8,38 @@ from explorer.analysis.claims import claims, worst_pace
 from explorer.analysis.findings import findings
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
-from explorer.analysis.quantization import scores, shortfall
+from explorer.analysis.quantization import scores, shortfall, sqnr_clause
 from explorer.record.measurements import OF_A_STEP
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import STATE_CAUSES, Record
 from explorer.util import units
 
 Tone = Literal["good", "warning", "error", "plain"]
-_MATCHES = {
-    "model": "It lowers, runs and matches eager.",
-    "quantized": "It lowers, runs and matches the quantised graph.",
-    "program": "It lowers, runs and matches the exported graph.",
+_REFERENCES = {
+    "model": "eager",
+    "quantized": "the quantised graph",
+    "program": "the exported graph",
 }
-_STOOD_IN = "It lowers, runs and matches the exported graph, which stood in for the model."
+_STAND_IN = "the exported graph, which stood in for the model"
 _LEFT_UNCHECKED = {
     "state": "Its state across calls was not checked.",
-    "accuracy": "It is quantised, and its accuracy against float was not checked.",
+    "accuracy": "It is quantised, and its accuracy against the float model was not checked.",
 }
 
 
 @dataclass(frozen=True)
 class Headline:
-    """Its tone is good only where every claim is a yes, and nothing is missing or worth doing."""
+    """A verdict in words, and its tone.
+
+    The tone is good only where every claim is a yes, with no gap and no finding worth acting on.
+    """
 
     tone: Tone
     text: str
 
 
 def headline(index: Index) -> Headline:
+    """The run's verdict: what failed or what was shown, then any concerns."""
     record, claimed = index.record, claims(index)
     if running := record.stages_that_are("running"):
         return Headline("plain", f"Working on {running[0].stage}…")
@@ -49,13 +52,9 @@ def headline(index: Index) -> Headline:
     accuracy = claimed.get("accuracy")
     if accuracy and accuracy.status == "no" and not failed and record.quantization:
         missed = shortfall(record.quantization, record.quantization.conclusive)
-        sentences = [f"Quantised, it is not accurate enough: {missed}.", *sentences]
+        sentences = [f"The quantised model is not accurate enough: {missed}.", *sentences]
     concerns = _concerns(index, count_findings=not (failed or interrupted))
     text = " ".join((*sentences, *concerns))
-    if record.is_bare:
-        text = re.sub(r"^It lowers(?:,| and) runs", "It runs", text).replace(
-            "It lowers", "It was read"
-        )
     if failed or (accuracy and accuracy.status == "no"):
         return Headline("error", text)
     if concerns or interrupted:
@@ -65,28 +64,32 @@ def headline(index: Index) -> Headline:
     return Headline("plain", text)
 
 
+def _it_lowers(record: Record) -> str:
+    return "It was read" if record.is_bare else "It lowers"
+
+
 def _what_failed(index: Index) -> str:
-    """With no failure, the run was interrupted while it sought the first wrong op."""
-    record, failure = index.record, index.record.failure
+    """The sentence for a failed run. One interrupted while seeking a wrong op has no failure."""
+    record, failure, lowers = index.record, index.record.failure, _it_lowers(index.record)
     if failure is None and evidence.absent_calls(index):
-        return "It lowers, and its backend's runtime cannot load it."
+        return f"{lowers}, but its backend's runtime cannot load it."
     if failure and failure.cause == "size_guard":
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "does not run"
-        return f"It lowers for the example's size, and {goes} at other sizes."
+        return f"{lowers} for the example's size, but {goes} at other sizes."
     if failure and failure.cause in STATE_CAUSES:
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "stops running"
-        return f"One call is right, and in a sequence it {goes} at {failure.step}."
+        return f"One call is right, but in a sequence of calls it {goes} at {failure.step}."
     if record.is_wrong_in_simulation:
-        return "It lowers; it was not run on this machine. Simulated in eager, it is wrong."
+        return f"{lowers}; it was not run on this machine. Simulated in eager, it is wrong."
     if check := evidence.failed_on_generated(index):
         goes = "gives wrong numbers" if check.ran else "does not run"
-        return f"It passes on the example, and {goes} on an input that the explorer made up."
+        return f"It passes on the example, but {goes} on an input that the explorer made up."
     if failure is None or failure.kind == "wrong_numbers":
-        return "It runs, and gives wrong numbers."
+        return "It runs, but gives wrong numbers."
     if failure.cause == "not_written":
-        return "It lowers, and the program could not be written."
+        return f"{lowers}, but the program could not be written."
     if failure.kind == "input" and any(each.input == 0 for each in record.mismatches):
-        return "It lowers, and the example input makes a program that does not work."
+        return f"{lowers}, but the program exported from this example input does not work."
     if failure.kind == "input":
         of_a_step = any(each.input == OF_A_STEP for each in record.mismatches)
         return f"It fails on one of the {'steps' if of_a_step else 'check inputs'}."
@@ -97,23 +100,23 @@ def _what_failed(index: Index) -> str:
 
 
 def _what_was_shown(index: Index) -> list[str]:
-    record, claimed = index.record, claims(index)
+    record, claimed, lowers = index.record, claims(index), _it_lowers(index.record)
     if claimed["lowers"].status != "yes":
         done = record.stages_that_are("ok")
         return [f"No failure as far as {done[-1].stage}." if done else "Not started."]
     if claimed["runs"].status != "yes":
         if index.own_checks:
-            return ["It lowers; some of its methods were not run."]
+            return [f"{lowers}; some of its methods were not run."]
         if record.stage("verify").status == "unavailable":
-            return ["It lowers; it was not run on this machine.", *_in_simulation(record)]
-        return ["It lowers; it was not run."]
+            return [f"{lowers}; it was not run on this machine.", *_in_simulation(record)]
+        return [f"{lowers}; it was not run."]
     sentences = [_how_it_compares(index), *(f"{each}." for each in record.cut_outputs[:1])]
     unchecked = [claim.claim for claim in claimed.values() if claim.status == "unchecked"]
     sentences += (text for name, text in _LEFT_UNCHECKED.items() if name in unchecked)
     if record.quantization and not record.quantization.can_be_judged:
-        sentences.append("That needs real check_inputs which did not calibrate it.")
+        sentences.append("Checking accuracy needs real check_inputs not used for calibration.")
     if (state := claimed.get("state")) and state.status == "yes" and index.record.calls:
-        sentences.append(f"That holds over {len(index.record.calls.steps)} calls in a row.")
+        sentences.append(f"Its state is right over {len(index.record.calls.steps)} calls in a row.")
     if (accuracy := claimed.get("accuracy")) and accuracy.status == "yes":
         sentences += accuracy_in_words(record)
     if claimed["speed"].status == "unchecked":
@@ -121,18 +124,19 @@ def _what_was_shown(index: Index) -> list[str]:
         if (pace := worst_pace(index)) and pace.keeps_up is None:
             sentences.append("Its timings do not show whether it is slower than eager.")
         elif is_timed_alone:
-            sentences.append("It was timed, with no model beside it.")
+            sentences.append("It was timed, but there is no model to compare its speed with.")
         else:
             sentences.append("Its speed was not checked.")
     return sentences
 
 
 def accuracy_in_words(record: Record) -> list[str]:
-    """A sentence with the SQNR and any scores, if there is a figure."""
+    """Sentences that give the SQNR and any scores. There are none if no SQNR is known."""
     if (found := record.quantization) is None or (sqnr := worst_sqnr(found.accuracy)) is None:
         return []
-    others = "".join(f", and {name} is {value}" for name, value in scores(found).items())
-    return [f"It has {units.decibels(sqnr)} against float{others}."]
+    others = (f"{name} is {value}" for name, value in scores(found).items())
+    clauses = (sqnr_clause(sqnr, found.min_sqnr_db), *others)
+    return [f"{clause[0].upper()}{clause[1:]}." for clause in clauses]
 
 
 def _in_simulation(record: Record) -> list[str]:
@@ -144,13 +148,16 @@ def _in_simulation(record: Record) -> list[str]:
 
 def _how_it_compares(index: Index) -> str:
     compared = [check.ok is not None for check in index.own_checks if not check.generated]
+    is_bare = index.record.is_bare
+    runs = "It runs" if is_bare else "It lowers and runs"
     if not any(compared):
-        return "It lowers and runs; its outputs could not be compared."
+        return f"{runs}; its outputs could not be compared."
     if not all(compared):
-        return "It lowers and runs; only some of its outputs could be compared, and those match."
+        return f"{runs}; only some of its outputs could be compared, and those match."
     if why := evidence.why_unproven(index):
-        return f"It lowers and runs; {why}."
-    return _MATCHES.get(index.record.reference.kind, _STOOD_IN)
+        return f"{runs}; {why}."
+    reference = _REFERENCES.get(index.record.reference.kind, _STAND_IN)
+    return f"It {'runs' if is_bare else 'lowers, runs'} and matches {reference}."
 
 
 def _concerns(index: Index, *, count_findings: bool) -> list[str]:

@@ -14,22 +14,27 @@ from explorer.record.measurements import Check, Event, Profile
 from explorer.record.program import Instruction
 from explorer.record.run import Record
 
+# The place of an op that is not delegated.
 CPU = "cpu"
 _Result = TypeVar("_Result")
 _Key = TypeVar("_Key")
 
 
 class Index:
+    """A record, with look-ups that are built on first use. The record must not change."""
+
     def __init__(self, record: Record) -> None:
         self.record = record
         self.results: dict[Callable[..., Any], Any] = {}
 
     @cached_property
     def partition_of(self) -> dict[int, Partition]:
-        return {op_id: p for p in self.record.partitions for op_id in p.op_ids}
+        """The partition of each delegated op, by op id."""
+        return self.record.partitions_by_op()
 
     @cached_property
     def refusals_of(self) -> dict[int, list[Refusal]]:
+        """The partitioners' refusals of each op, by op id."""
         found: dict[int, list[Refusal]] = {}
         for refusal in self.record.refusals:
             found.setdefault(refusal.op_id, []).append(refusal)
@@ -46,6 +51,7 @@ class Index:
 
     @cached_property
     def ops_by_stack(self) -> dict[tuple[Frame, ...], list[int]]:
+        """The ids of the ops that each Python stack produced."""
         found: dict[tuple[Frame, ...], list[int]] = {}
         for op in self.record.ops:
             found.setdefault(op.site.frames, []).append(op.id)
@@ -53,7 +59,7 @@ class Index:
 
     @cached_property
     def cpu_ops(self) -> list[Op]:
-        """Ops that were tagged for no delegate. Before tagging, none is known to be."""
+        """The ops that are not delegated. It is empty before tagging."""
         return [op for op in self.record.ops if self.place(op.id) == CPU]
 
     @cached_property
@@ -69,17 +75,17 @@ class Index:
 
     @cached_property
     def own_checks(self) -> list[Check]:
-        """Of the program itself, and not of the undelegated one that a search ran."""
+        """The checks of the program itself, without those of a search's non-delegated one."""
         return [each for each in self.record.checks if each.contender == self.record.contender]
 
     @cached_property
     def generated(self) -> dict[tuple[str, int], GeneratedInput]:
-        """By method and number."""
+        """The generated inputs, by method and number."""
         return {(each.method, each.number): each for each in self.record.generated}
 
     @cached_property
     def replayed_passes(self) -> dict[tuple[str, str, int], ReplayedPass]:
-        """By partition, name and turn."""
+        """The results in eager after each pass, by partition, pass name and turn."""
         steps = self.record.replay.passes if self.record.replay else ()
         return {(each.partition, each.name, each.turn): each for each in steps}
 
@@ -89,33 +95,38 @@ class Index:
         return dict.fromkeys(self.refusals_of, CPU) | delegated
 
     def place(self, op_id: int) -> str | None:
+        """The backend that runs an op, `CPU` if it is not delegated, or None before tagging."""
         return self._places.get(op_id)
 
     def origin_op(self, op: Op) -> str | None:
+        """The name of the ATen op that an edge op came from, if it is known."""
         return None if op.origin is None else self.record.aten[op.origin].op
 
     def reason(self, op_id: int) -> str | None:
-        """Why the op is on the CPU: each partitioner's reason, in turn."""
+        """Why the op is not delegated: each partitioner's reason, in order."""
         refusals = [] if op_id in self.partition_of else self.refusals_of.get(op_id, [])
         if len(refusals) > 1:
             return " | ".join(f"{each.partitioner}: {each.reason}" for each in refusals)
         return refusals[0].reason if refusals else None
 
     def reason_kind(self, op_id: int) -> str | None:
-        """The best-founded kind among the op's reasons."""
+        """The best basis among the op's reasons: `reported`, `derived` or `unknown`."""
         refusals = [] if op_id in self.partition_of else self.refusals_of.get(op_id, [])
         kinds = {each.kind for each in refusals}
         return next((kind for kind in ("reported", "derived", "unknown") if kind in kinds), None)
 
     def first_site(self, op_ids: Sequence[int]) -> Site:
+        """The site of the first of these ops, or an empty one."""
         return self.record.ops[op_ids[0]].site if op_ids else Site()
 
     def site_of(self, method: str, work: Event | Instruction) -> Site:
+        """The site of an event or an instruction. A write-back has the site of the write."""
         if work.writes_back and not work.op_ids:
             return self.record.site_of_write(method, work.writes_back, None)
         return self.first_site(work.op_ids)
 
     def source_text(self, site: Site) -> str:
+        """The text of a site's source line, or an empty string."""
         return self.record.sources.get(site.file or "", {}).get(site.line or 0, "").strip()
 
     @property
@@ -126,7 +137,7 @@ class Index:
 
     @cached_property
     def profiles(self) -> list[Profile]:
-        """One for each method or label. A device's, where one was joined, replaces the host's."""
+        """The latest profile of each method or label. A device's replaces the host's."""
         joined = {each.method for each in self.record.profiles if not each.on_host}
         kept = (p for p in self.record.profiles if not (p.on_host and p.method in joined))
         latest = {(profile.method, profile.label): profile for profile in kept}
@@ -135,7 +146,7 @@ class Index:
 
     @cached_property
     def by_label(self) -> dict[str, "Index"]:
-        """Where labelled steps were profiled: the run, with the times of each profile alone."""
+        """An index for each labelled profile, with only its times. Empty if there are none."""
         if len(self.profiles) < 2 or not any(profile.label for profile in self.profiles):
             return {}
         names = [profile.name for profile in self.profiles]
@@ -148,10 +159,12 @@ class Index:
 
     @cached_property
     def step_checks(self) -> tuple[Check, ...]:
+        """The comparisons with eager along the sequence of calls."""
         return self.record.calls.checks if self.record.calls else ()
 
     @cached_property
     def total_ms(self) -> float:
+        """The time of one call, summed over the profiles. It is 0 if there are none."""
         return sum(profile.total_ms for profile in self.profiles)
 
     @cached_property
@@ -175,21 +188,24 @@ class Index:
 
     @property
     def op_ms(self) -> dict[int, float]:
+        """The time of each profiled op, by op id. A kernel's ops share its time equally."""
         return self._op_times[0]
 
     def time_kind(self, op_id: int) -> str | None:
-        """`shared` is an equal share of a kernel that does several ops' work."""
+        """How an op's time is known: `measured`, `shared` with a kernel's other ops, or None."""
         if op_id not in self.op_ms:
             return None
         return "shared" if op_id in self._op_times[1] else "measured"
 
     def ms(self, op_ids: Iterable[int]) -> float | None:
+        """The summed time of these ops, or None if none was profiled."""
         known = self.op_ms
         times = [known[op_id] for op_id in op_ids if op_id in known]
         return sum(times) if times else None
 
     @cached_property
     def partition_ms(self) -> dict[str, float]:
+        """The time of each partition's delegate call, by partition id."""
         events = (event for profile in self.profiles for event in profile.events)
         return _summed((e.partition, e.ms) for e in events if e.kind == "delegate" and e.partition)
 
@@ -202,6 +218,7 @@ class Index:
 
     @cached_property
     def kernel_ms(self) -> dict[tuple[str | None, int | None], float]:
+        """The time of each AOTI kernel, by partition id and position in the partition."""
         events = (event for profile in self.profiles for event in profile.events)
         return _summed(((e.partition, e.kernel), e.ms) for e in events if e.kind == "kernel")
 
@@ -214,7 +231,7 @@ def _summed(times: Iterable[tuple[_Key, float]]) -> dict[_Key, float]:
 
 
 def once_for_each_run(function: Callable[[Index], _Result]) -> Callable[[Index], _Result]:
-    """Keep a function's result with the index, for the several views that ask for it."""
+    """Cache a function's result on the index, for the several views that ask for it."""
 
     @wraps(function)
     def cached(index: Index) -> _Result:

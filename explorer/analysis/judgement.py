@@ -9,6 +9,7 @@ from explorer.analysis import differences, summary
 from explorer.analysis.claims import ClaimName, claims
 from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pairing
+from explorer.analysis.quantization import SQNR
 from explorer.analysis.tables.comparison import TimingChangeRow, timing_change_rows
 from explorer.record.measurements import Check
 from explorer.record.quantization import worst_sqnr
@@ -16,7 +17,7 @@ from explorer.record.run import ALL_STAGES
 from explorer.util import units
 
 Outcome = Literal["better", "worse", "mixed", "same", "unknown"]
-# What b is, by one figure.
+# How run b compares with run a on one figure.
 Direction = Literal["better", "worse", "same", "unknown"]
 _IN_ORDER: tuple[ClaimName, ...] = ("lowers", "runs", "matches")
 _UNCHECKED = {
@@ -25,9 +26,15 @@ _UNCHECKED = {
     "matches": "was not compared with the model",
 }
 _FIGURES = ("cpu_ops", "partitions", "file_bytes", "arena_bytes", "max_abs_error", "ops")
-_NAMES = {"cpu_ops": "CPU ops", "file_bytes": "file", "arena_bytes": "arena", "sqnr_db": "SQNR"}
+_NAMES = {
+    "cpu_ops": "ops not delegated",
+    "file_bytes": "file",
+    "arena_bytes": "arena",
+    "sqnr_db": f"{SQNR}, where higher is better,",
+}
 _NOTABLE_SHARE, _NOTABLE_BYTES, _NOTABLE_DB = 0.02, 4096, 1.0
-# Other programs can take half the cores, and a thread pool that loses one waits for it.
+# The slow-down that a busy machine can explain: other programs may take half the cores, and a
+# thread pool waits for its slowest thread.
 _MOST_LOST_TO_LOAD = 4.0
 _LEADS: dict[Outcome, str] = {
     "better": "Better",
@@ -51,6 +58,8 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class SummaryRow:
+    """A row of a comparison's `summary`: one figure in both runs."""
+
     figure: str
     a: int | float | str | None
     b: int | float | str | None
@@ -73,7 +82,7 @@ class Judgement:
 
     @cached_property
     def latencies(self) -> list[Change]:
-        """One for each method that both runs timed."""
+        """The change in latency of each method that both runs timed."""
         return [
             _latency_change(
                 "median_ms" if at == 0 else f"median_ms of {row.label or row.method}", row
@@ -83,6 +92,7 @@ class Judgement:
 
     @cached_property
     def figures(self) -> list[Change]:
+        """The changes in SQNR, counts, sizes and largest error."""
         old, new = summary.figures(self.pairing.a), summary.figures(self.pairing.b)
         found = [_figure_change(name, getattr(old, name), getattr(new, name)) for name in _FIGURES]
         sqnrs = [_sqnr(index) for index in (self.pairing.a, self.pairing.b)]
@@ -90,16 +100,22 @@ class Judgement:
 
     @property
     def b_was_run(self) -> bool:
+        """Whether it is known if run b's program runs."""
         return claims(self.pairing.b)["runs"].status != "unchecked"
 
     def summary_rows(self) -> Iterator[SummaryRow]:
+        """The result, the latencies and the other figures, as rows."""
         for each in (self.result, *self.latencies, *self.figures):
             change = "" if each.direction == "same" else each.direction
             yield SummaryRow(figure=each.figure, a=each.a, b=each.b, change=change, note=each.text)
 
     @cached_property
     def outcome(self) -> Outcome:
-        """Running and being right come first. Counts of ops decide only where nothing was timed."""
+        """How run b compares as a whole.
+
+        Lowering, running and being right come first. The count of non-delegated ops decides only
+        where nothing was timed.
+        """
         if self.result.direction != "same":
             return self.result.direction
         deciding = [c for c in self.figures if not (self.latencies and c.figure == "cpu_ops")]
@@ -112,7 +128,7 @@ class Judgement:
         return "same"
 
     def reasons(self) -> list[str]:
-        """Where the size and the time differ, for each that clearly does."""
+        """Sentences on where the size and the time differ, for each that clearly does."""
         decided = ("better", "worse")
         is_resized = any(c.figure == "file_bytes" and c.direction in decided for c in self.figures)
         is_retimed = any(change.direction in decided for change in self.latencies)
@@ -123,6 +139,7 @@ class Judgement:
         return list(filter(None, found))
 
     def verdict(self) -> str:
+        """The outcome in words, with the changes that decided it."""
         result, parts = self.result, []
         if result.a != result.b:
             parts.append(f"{result.a} → {result.b}")
@@ -140,7 +157,7 @@ class Judgement:
         for name, own in (("a", cuts[0] - cuts[1]), ("b", cuts[1] - cuts[0])):
             text += "".join(f" In run {name}, {each}." for each in sorted(own, key=str))
         if self.outcome != "unknown" and not self.b_was_run and not self.pairing.b.record.failure:
-            return f"{text} Run b was not run, so its numbers and speed are unchecked."
+            return f"{text} Run b was not executed, so its numbers and speed are unchecked."
         return text
 
 
@@ -149,7 +166,7 @@ def _compare_results(a: Index, b: Index) -> tuple[Direction, str]:
         if index.record.interrupted or index.record.stages_that_are("running"):
             return "unknown", f"run {name} did not finish"
         if not index.record.failure and not index.record.stages_that_are("ok"):
-            return "unknown", f"run {name} holds no stage"
+            return "unknown", f"run {name} finished no stage"
     for claim in _IN_ORDER:
         before, after = claims(a)[claim].status, claims(b)[claim].status
         if before == after == "no":
@@ -173,7 +190,7 @@ def _compare_results(a: Index, b: Index) -> tuple[Direction, str]:
 
 
 def _compare_states(a: Index, b: Index) -> tuple[Direction, str] | None:
-    """A model with no state has no claim, and nothing to get wrong."""
+    """Compares the `state` claims; None if they decide nothing. A stateless model cannot fail."""
     before, after = (
         claim.status if (claim := claims(each).get("state")) else None for each in (a, b)
     )
@@ -187,19 +204,19 @@ def _compare_states(a: Index, b: Index) -> tuple[Direction, str] | None:
     steps = [len(each.record.calls.steps) if each.record.calls else 0 for each in (a, b)]
     failed_at = max(check.step or 0 for check in a.step_checks)
     if after == "unchecked" or (after == "yes" and steps[1] <= failed_at):
-        return "unknown", "run b was not taken to the step that run a failed at"
+        return "unknown", "run b did not reach the step at which run a failed"
     return "better", "right across calls"
 
 
 def _compare_accuracy(a: Index, b: Index) -> tuple[Direction, str]:
-    """A float model is accurate. Where neither was run, its figure in eager stands in."""
+    """Compares accuracy. A float model counts as accurate, and an unrun one goes by eager."""
     before, after = _is_accurate(a), _is_accurate(b)
     if before == after:
         return "same", ""
     if after is None:
-        return "unknown", "run b was not compared with its float form"
+        return "unknown", "run b was not compared with the float model"
     if before is None:
-        return ("same", "") if after else ("unknown", "run a was not compared with its float form")
+        return ("same", "") if after else ("unknown", "run a was not compared with the float model")
     return ("better", "accurate enough") if after else ("worse", "not accurate enough")
 
 
@@ -239,7 +256,8 @@ def _failed_at(index: Index) -> int:
 
 
 def _got_past_the_failure(a: Index, b: Index) -> bool:
-    """Whether a finished the stage in which b failed. Upstream checks `tag` again later on."""
+    """Whether run a finished the stage in which run b failed. `tag` and `verify` never count."""
+    # Upstream checks the tagging again after preprocess.
     failure = b.record.failure
     if failure is None or failure.stage in ("tag", "verify"):
         return False
@@ -247,7 +265,7 @@ def _got_past_the_failure(a: Index, b: Index) -> bool:
 
 
 def _inputs(checks: Iterable[Check]) -> set[tuple[str, int | None]]:
-    """Generated inputs count as one, since each run chooses its own sizes."""
+    """The inputs that were checked. Generated ones count as one, since each run makes its own."""
     return {(check.method, None if check.generated else check.input) for check in checks}
 
 

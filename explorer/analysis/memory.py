@@ -20,6 +20,7 @@ class Peak:
 
     @property
     def bytes(self) -> int:
+        """The bytes that are live at the peak. Overlapping tensors count once."""
         return _covered(self.live)
 
 
@@ -45,7 +46,7 @@ def bounding_axes(
 
 
 def _peak(arena: Arena, own: list[PlannedTensor]) -> Peak:
-    # Older runs list a view beside its base, with the same place and lifetime.
+    # Some saved runs list a view beside its base. Their `memory` table keeps both rows.
     bases: dict[tuple[int, int, int, int], PlannedTensor] = {}
     for tensor in own:
         bases.setdefault((tensor.offset, tensor.bytes, tensor.first, tensor.last), tensor)

@@ -14,15 +14,22 @@ from explorer.record.run import Record
 from explorer.util import units
 from explorer.util.ratios import Ratio
 
-_ENDINGS = {"budget": "The budget ran out first.", "interrupted": "The search was interrupted."}
+_ENDINGS = {
+    "budget": "The time budget ran out first.",
+    "interrupted": "The search was interrupted.",
+}
 _UNTIMED = (
-    "It cannot run here, so nothing was verified or timed: this goes by ops delegated and bytes."
+    "The program cannot run here, so nothing was verified or timed: candidates were judged by the "
+    "ops delegated and by size."
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialRow:
-    """`speedup` is over the baseline, and `gain` over the best before it, each timed in turn."""
+    """One trial of a search.
+
+    `speedup` is over the baseline, and `gain` over the best trial before it, each timed in turn.
+    """
 
     fixes: list[str]
     outcome: str
@@ -41,7 +48,7 @@ class TrialRow:
 
 
 def in_brief(fixes: Iterable[str]) -> list[str]:
-    """A list of layers to leave in float can fill a page."""
+    """The fixes' names, with a `keep_float` of several modules shortened to their count."""
     return [
         f"keep_float for {fix.count(',') + 1} modules"
         if fix.startswith("keep_float:") and "," in fix
@@ -55,20 +62,24 @@ def _ratio(timed: InTurn | None) -> Ratio | None:
 
 
 def _baseline_ms(search: Search) -> float | None:
-    """From the race that the best ran, or else from the last."""
+    """The baseline's median when timed in turn with the best trial, or else with the last one."""
     best = [] if search.best is None else [search.trials[search.best]]
-    races = (each.against_baseline for each in (*best, *reversed(search.trials)))
-    if race := next(filter(None, races), None):
-        return timing.median(race.before)
+    timings = (each.against_baseline for each in (*best, *reversed(search.trials)))
+    if timed := next(filter(None, timings), None):
+        return timing.median(timed.before)
     return summary.figures(Index(search.trials[search.best or 0].record)).median_ms
 
 
 def trial_rows(search: Search) -> Iterator[TrialRow]:
-    """Each median is the baseline's over its speed-up, so that those of separate races compare."""
+    """A row for each trial.
+
+    Each median is the baseline's divided by the trial's speed-up, so that trials that were timed at
+    different moments compare.
+    """
     baseline_ms = _baseline_ms(search)
     kept = (at for at, each in enumerate(search.trials) if each.outcome == "kept")
-    was_cured = search.trials[0].record.failure is not None
-    first_right = next(kept, None) if was_cured else 0
+    baseline_failed = search.trials[0].record.failure is not None
+    first_right = next(kept, None) if baseline_failed else 0
     for at, trial in enumerate(search.trials):
         figures, found = summary.figures(Index(trial.record)), trial.record.quantization
         ratio = (
@@ -88,17 +99,18 @@ def trial_rows(search: Search) -> Iterator[TrialRow]:
             added=list(trial.added),
             gain=gain.value if gain else None,
             cpu_ops=figures.cpu_ops,
-            detail=trial.record.failure.headline if trial.record.failure else "",
+            detail=trial.record.failure.summary if trial.record.failure else "",
             is_best=at == search.best,
         )
 
 
 def verdict(search: Search) -> Headline:
+    """The search's result in words: what it gained, and what it left unchecked."""
     ending = [_ENDINGS[search.ending]] if search.ending in _ENDINGS else []
     baseline = search.trials[0]
     if search.best is None:
         lead = headline(Index(baseline.record)).text
-        return Headline("error", " ".join(("No program that is right was found.", *ending, lead)))
+        return Headline("error", " ".join(("No correct program was found.", *ending, lead)))
     best = search.trials[search.best]
     doubts = [*ending, *_doubts(search, best.record)]
     if search.best == 0:
@@ -109,14 +121,14 @@ def verdict(search: Search) -> Headline:
 
 
 def _doubts(search: Search, best: Record) -> Iterator[str]:
-    """What was not shown of the best program, or of the candidates."""
+    """Sentences on what was left unchecked, in the best program or among the candidates."""
     claimed = claims(Index(best))
     if not best.timings:
         yield _UNTIMED
     else:
         for claim in claimed.values():
             if claim.status == "unchecked" and claim.claim != "speed":
-                yield f"Its claim `{claim.claim}` was not checked: {claim.detail}."
+                yield f"The claim `{claim.claim}` was not checked: {claim.detail}."
     unjudged = (each.record for each in search.trials if each.outcome == "not judged")
     if record := next(unjudged, None):
         why = claims(Index(record))["accuracy"].detail
@@ -134,7 +146,7 @@ def _nothing_gained(search: Search) -> str:
     if not outcomes:
         if search.ending == "finished":
             return "Nothing helps: no fix applies to what this model spends its time on."
-        return "No fix was tried to the end." if search.trials[1:] else "No fix was tried."
+        return "No trial of a fix finished." if search.trials[1:] else "No fix was tried."
     if search.ending != "finished" or "not judged" in outcomes:
         return f"No gain was shown by the {candidates} tried so far."
     return f"Nothing helped: of {candidates}, none beat the model as it is."
@@ -145,10 +157,10 @@ def _what_it_gave(baseline: Trial, best: Trial) -> str:
     fixes = units.listing(in_brief(added), 8)
     if baseline.record.failure:
         return f"With {fixes} it no longer fails."
-    if race := best.against_baseline:
-        before, ratio = timing.median(race.before), timing.paired_ratio(race.before, race.after)
+    if timed := best.against_baseline:
+        before, ratio = timing.median(timed.before), timing.paired_ratio(timed.before, timed.after)
         times = f"{units.duration(before)} → {units.duration(before / ratio.value)}"
         return f"With {fixes}: {times}, {ratio}."
     old, new = (summary.figures(Index(each.record)) for each in (baseline, best))
     sizes = f"{units.size(old.file_bytes or 0)} → {units.size(new.file_bytes or 0)}"
-    return f"With {fixes}: {old.cpu_ops} → {new.cpu_ops} ops on the CPU, and {sizes}."
+    return f"With {fixes}: {old.cpu_ops} → {new.cpu_ops} ops not delegated; file {sizes}."

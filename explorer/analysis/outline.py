@@ -24,7 +24,7 @@ class Group:
     """Some ops that can be drawn as one box. Its `parts` are groups, or ops by their ids.
 
     Attributes:
-        stays_folded: It opens only when asked, as a repeat of an earlier block does.
+        stays_folded: Whether it opens only on request, as a repeat of an earlier block does.
     """
 
     label: str
@@ -35,9 +35,11 @@ class Group:
 
     @cached_property
     def op_ids(self) -> list[int]:
+        """The ids of all the ops inside, at any depth, in order."""
         return sorted(itertools.chain.from_iterable(map(_op_ids, self.parts)))
 
     def descendants(self) -> Iterator["Group"]:
+        """The groups inside, at any depth, each before its own parts."""
         for part in self.parts:
             if isinstance(part, Group):
                 yield part
@@ -49,6 +51,7 @@ def _op_ids(part: Group | int) -> list[int]:
 
 
 def by_module(index: Index) -> Group:
+    """The ops grouped by the modules that they came from."""
     several_methods = len({op.method for op in index.record.ops}) > 1
 
     @cache
@@ -66,13 +69,13 @@ def by_module(index: Index) -> Group:
 
 
 def by_partition(index: Index) -> Group:
-    """Each partition, and each run of ops between them."""
+    """The ops grouped by partition, with a group for each run of non-delegated ops."""
     places: dict[int, str] = {}
     runs = itertools.groupby(index.record.ops, lambda op: op.id in index.partition_of)
     for number, (is_delegated, ops) in enumerate(runs):
         for op in ops:
-            on_cpu = f"CPU run {number // 2 + 1}"
-            places[op.id] = index.partition_of[op.id].id if is_delegated else on_cpu
+            between = f"not delegated {number // 2 + 1}"
+            places[op.id] = index.partition_of[op.id].id if is_delegated else between
     outliner = _Outliner(index.record.ops, index)
     members: dict[str, list[Group | int]] = defaultdict(list)
     for piece in outliner.pieces(lambda op: places[op.id]):
@@ -84,7 +87,7 @@ def by_partition(index: Index) -> Group:
 
 
 def opened_at_first(root: Group, ops: Sequence[Op]) -> list[Group]:
-    """The largest groups are opened, for as long as the picture stays readable."""
+    """The groups to show open at first: the largest, as long as the picture stays readable."""
 
     @cache
     def read_by(box: Group | int) -> set[int]:
@@ -115,7 +118,7 @@ def opened_at_first(root: Group, ops: Sequence[Op]) -> list[Group]:
 
 
 def _ranks(boxes: list[Group | int], feeds: Callable[[Group | int, Group | int], bool]) -> int:
-    """The longest chain of boxes."""
+    """The length of the longest chain of boxes."""
     in_order = sorted(boxes, key=lambda box: _op_ids(box)[-1])
     ranks: dict[Group | int, int] = {}
     for box in in_order:
@@ -130,7 +133,7 @@ class _Outliner:
         self._hosts = quantise_hosts(index)
 
     def pieces(self, apart: Callable[[Op], object]) -> list[Group | int]:
-        """One for each ATen call, with its quantise ops. Ops that `apart` tells apart stay so."""
+        """One piece for each ATen call and its quantise ops, split wherever `apart` differs."""
         calls: dict[object, list[int]] = defaultdict(list)
         for op in self._ops:
             host, side = op, apart(op)
@@ -148,7 +151,7 @@ class _Outliner:
         return Group(name, self.few(list(op_ids)), where, stays_folded=True)
 
     def lead(self, part: Group | int) -> Op:
-        """Its first op that is not folded into another."""
+        """The part's first op, passing over quantise ops that are drawn with another op."""
         op_ids = _op_ids(part)
         if not self._hosts:
             return self._ops[op_ids[0]]
@@ -172,7 +175,7 @@ class _Outliner:
         return self.few(self._with_runs(self._with_repeats(parts), prefix))
 
     def _with_repeats(self, parts: list[Group | int]) -> list[Group | int]:
-        """Of numbered modules that are built alike, the first stands for the rest."""
+        """The parts, with repeats of a numbered module folded into one group after the first."""
         found: list[Group | int] = []
         for _, run in itertools.groupby(parts, self._build):
             first, *rest = run
@@ -196,7 +199,7 @@ class _Outliner:
         return tuple((op.op, op.site.module_type) for op in ops if not op.constant) or part
 
     def _with_runs(self, parts: list[Group | int], prefix: _Path) -> list[Group | int]:
-        """Among modules, a run of ops that belong to none of them is one group."""
+        """The parts, with each run of ops between submodules gathered into one group."""
 
         def is_loose(part: Group | int) -> bool:
             return not (isinstance(part, Group) and (part.is_module or part.label[-1].isdigit()))
@@ -222,7 +225,7 @@ class _Outliner:
         return [self._named(self.few(chunk)) if len(chunk) > 1 else chunk[0] for chunk in chunks]
 
     def _named(self, parts: list[Group | int]) -> Group:
-        """After its first and last parts, if they have names; otherwise after its heaviest op."""
+        """A group named after its first and last parts, or else after its heaviest op."""
         group, (first, *_, last) = Group("", parts), parts
         if isinstance(first, Group) and isinstance(last, Group) and not (first.note or last.note):
             group.label = f"{first.label.partition(' … ')[0]} … {last.label.rpartition(' … ')[2]}"
@@ -234,13 +237,13 @@ class _Outliner:
 
 
 def _tail(path: Sequence[str]) -> str:
-    """A module's name; from the first numbered block around it, since those repeat their names."""
+    """A module's short name. It keeps any numbered block, since such blocks repeat their names."""
     numbered = next((at for at, name in enumerate(path) if name.isdigit()), len(path))
     return ".".join(path[max(0, numbered - 1) :])
 
 
 def _module(path: _Path, parts: list[Group | int]) -> Group | int:
-    """A module that holds one thing is that thing. A numbered one keeps its name."""
+    """A module's group, or its only part. A numbered module with one submodule keeps its name."""
     if len(parts) == 1:
         [only] = parts
         if not (isinstance(only, Group) and only.is_module and path[-1].isdigit()):
@@ -251,7 +254,7 @@ def _module(path: _Path, parts: list[Group | int]) -> Group | int:
 
 @once_for_each_run
 def quantise_hosts(index: Index) -> dict[int, int]:
-    """For each quantise op, the op that it is drawn with: the maker of its value, or its reader."""
+    """The op that each quantise op is drawn with: the producer of its value, or its reader."""
     ops = index.record.ops
     converting = [op for op in ops if op.converts]
     is_converting = {op.id for op in converting}

@@ -42,14 +42,17 @@ _STRICTEST_FIRST = (_by_module_and_source, _by_module, _by_source_and_shape)
 
 
 class Pairing:
-    """Two runs, and which of their calls are the same. `in_turn` has any methods timed in turn."""
+    """Two runs, with their ATen calls paired.
+
+    `in_turn` holds the timings of any methods that were timed in turn.
+    """
 
     def __init__(self, a: Index, b: Index, in_turn: Sequence[InTurn] = ()) -> None:
         self.a, self.b, self.in_turn = a, b, in_turn
 
     @property
     def has_calls(self) -> bool:
-        """A bare `.pte` has none to pair."""
+        """Whether both runs have ATen calls to pair, which a bare `.pte` does not."""
         return not (self.a.record.is_bare or self.b.record.is_bare)
 
     @cached_property
@@ -73,7 +76,7 @@ class Pairing:
         return in_b + [Pair(a=call, b=None) for call in unmatched.values()]
 
     def without_source(self) -> "Pairing":
-        """The same pairs, between records that no longer hold the text that they were made by."""
+        """A copy with the same pairs, whose records have no source text."""
         a, b = (Index(without_source(each.record)) for each in (self.a, self.b))
         copy = Pairing(a, b, self.in_turn)
         copy.pairs = self.pairs

@@ -1,4 +1,4 @@
-"""Replays a pass history: the graph around each pass, each op's fate, and like partitions."""
+"""Replays a pass history: the graph around each pass, its diff, and what it did to each op."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -47,7 +47,7 @@ def replay(history: PassHistory) -> Iterator[tuple[PassRun, Graph, Graph]]:
 
 
 def in_eager(index: Index, history: PassHistory) -> list[ReplayedPass | None]:
-    """For each of the history's passes, what running the graph after it showed."""
+    """The result of running the graph in eager after each of a history's passes, if any."""
     found, turns = [], Counter[str]()
     for run in history.passes:
         found.append(
@@ -73,6 +73,7 @@ def _apply(run: PassRun, graph: Graph) -> Graph:
 
 
 def text(line: Line) -> str:
+    """A node as one line of a listing, with its metadata after a `#`."""
     value = f": {line.value}" if line.value else ""
     call = f"{line.target}({line.args})" if line.args else line.target
     meta = "; ".join(map("=".join, line.meta))
@@ -80,7 +81,10 @@ def text(line: Line) -> str:
 
 
 def diff(before: Graph, after: Graph) -> list[Row]:
-    """Lines are matched by key, so a node that was only renamed is no change."""
+    """The changed lines between two graphs, with some context.
+
+    Lines are matched by key, so a node that was only renamed is no change.
+    """
     gone: dict[str | None, list[Line]] = defaultdict(list)
     anchor = None
     for key, line in before.items():
@@ -110,14 +114,14 @@ def diff(before: Graph, after: Graph) -> list[Row]:
 
 
 def ops_of(index: Index, history: PassHistory, ids: Sequence[int]) -> Sequence[int]:
-    """Before the edge graph exists, a line stands for ATen calls."""
+    """The op ids for a line's `ids`, which are of ATen calls before the edge graph exists."""
     if history.stage != "decompose":
         return ids
     return [op.id for call in ids for op in index.pieces_of[call]]
 
 
 def fates(index: Index) -> dict[int, list[Fate]]:
-    """For each op, what each pass did to it after it was numbered."""
+    """What each pass did to each op, by op id, from the edge graph on."""
     found: dict[int, list[Fate]] = defaultdict(list)
     for history in (each for each in index.record.histories if each.stage != "decompose"):
         for run, before, after in replay(history):
@@ -144,7 +148,7 @@ def _effects(run: PassRun, before: Graph, after: Graph) -> Iterator[_Effect]:
         if old.target != line.target:
             yield _Effect(line.ids, f"became {line.target}")
         elif len(line.ids) > len(old.ids):
-            yield _Effect(old.ids, "given other ops' work")
+            yield _Effect(old.ids, "fused with other ops")
         elif old.value != line.value:
             yield _Effect(line.ids, f"retyped as {line.value}")
         elif old.meta != line.meta:
@@ -167,7 +171,7 @@ def _removal_words(line: Line, replacement: Line | None, before: Graph) -> str:
 
 
 def alike(histories: Iterable[PassHistory]) -> list[list[PassHistory]]:
-    """Partitions with the same ops, wired the same way, that the same passes changed alike."""
+    """The histories grouped by equal graphs that the same passes changed in the same way."""
     groups: dict[object, list[PassHistory]] = defaultdict(list)
     for history in histories:
         effects = tuple((r.name, r.status, len(r.added), len(r.removed)) for r in history.passes)

@@ -1,4 +1,4 @@
-"""A quantised model's layers as ops, and whether its accuracy is enough."""
+"""A quantised model's layers as edge ops, and its accuracy in words."""
 
 import math
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from explorer.record.graph import Op, Site
 from explorer.record.quantization import LOST_DB, TOP1, Accuracy, Layer, Quantization, worst_metric
 from explorer.util import units
 
+SQNR = "signal-to-quantisation-noise ratio (SQNR)"
 _UNFIT = {
     "calibration": "also calibrated the model",
     "maybe_calibration": "may have calibrated the model",
@@ -33,6 +34,7 @@ class PlacedLayer:
 
 @once_for_each_run
 def placed_layers(index: Index) -> list[PlacedLayer]:
+    """The run's layers, each with its source line and its edge ops."""
     record, found = index.record, []
     for number, layer in enumerate(record.quantization.layers if record.quantization else ()):
         call = record.aten[layer.aten_ids[0]]
@@ -46,7 +48,7 @@ def precisions(index: Index) -> list[str | None]:
     """What each op computes in, such as `int8` or `int8 x int4`, for an input and a weight."""
     record = index.record
     if record.quantization is None and any(op.quantisation for op in record.ops):
-        return [None] * len(record.ops)  # It was saved before layers were recorded.
+        return [None] * len(record.ops)  # The run was saved before layers were recorded.
     found = [_in_its_partition(index, op) for op in record.ops]
     for placed in placed_layers(index):
         layer, ops = placed.layer, [record.ops[op_id] for op_id in placed.op_ids]
@@ -58,7 +60,10 @@ def precisions(index: Index) -> list[str | None]:
 
 
 def _fused(index: Index, ops: list[Op]) -> bool:
-    """Whether one delegate has these with their dequantise ops. Inductor only fuses the floats."""
+    """Whether one delegate holds these ops with their dequantise ops, and so computes in integers.
+
+    Inductor does not: it computes in float between the conversions.
+    """
     if not index.tagging_is_known:
         return True
     read = {source for op in ops for source in op.inputs}
@@ -83,6 +88,7 @@ def _in_its_partition(index: Index, op: Op) -> str | None:
 
 @once_for_each_run
 def _passing_on(index: Index) -> set[int]:
+    """The ops outside any layer that sit between a dequantise op and a quantise op."""
     ops = index.record.ops
     in_layers = {op_id for each in placed_layers(index) for op_id in each.op_ids}
     rounded = {op.inputs[0] for op in ops if op.quantisation == "quantize" and op.inputs}
@@ -96,7 +102,7 @@ def _passing_on(index: Index) -> set[int]:
 
 
 def shortfall(found: Quantization, outputs: tuple[Accuracy, ...]) -> str | None:
-    """In words, how these outputs miss what is asked of them; None if they do not."""
+    """How these outputs miss the required accuracy, in words; None if they do not."""
     if found.misses_metric(outputs):
         figure, least = (
             metric_text(found, each) for each in (worst_metric(outputs), found.min_metric)
@@ -107,27 +113,46 @@ def shortfall(found: Quantization, outputs: tuple[Accuracy, ...]) -> str | None:
     known = [each for each in outputs if each.sqnr_db is not None]
     if found.misses_sqnr(outputs):
         worst = min(known, key=lambda each: each.sqnr_db or 0)
-        figure, least = units.decibels(worst.sqnr_db or 0), units.decibels(found.min_sqnr_db)
-        return f"{_name(worst, outputs)} has {figure} against float, where {least} is needed"
+        which = f" of {_name(worst, outputs)}" if len(outputs) > 1 else ""
+        return sqnr_clause(worst.sqnr_db or 0, found.min_sqnr_db, which)
+    least_db = min(LOST_DB, found.min_sqnr_db)
     for each in known:
         sqnr = each.worst_channel_sqnr_db
-        if each.worst_channel and sqnr is not None and sqnr < min(LOST_DB, found.min_sqnr_db):
+        if each.worst_channel and sqnr is not None and sqnr < least_db:
             axis, at = each.worst_channel
             channel = f"channel {at} on axis {axis} of {_name(each, outputs)}"
-            return f"{channel} is lost, with {units.decibels(sqnr)} against float"
+            return f"{channel} is lost: {sqnr_clause(sqnr, least_db, ' of that channel')}"
     return None
 
 
+def sqnr_clause(sqnr_db: float, least_db: float | None, whose: str = "") -> str:
+    """An SQNR as a reader first meets it: spelled out, with which way is better and what passes.
+
+    Args:
+        whose: Words such as ` of output 1`, where it is not the model's as a whole.
+    """
+    figure = units.decibels(sqnr_db)
+    return f"the {SQNR}{whose} against the float model is {figure}; {what_passes(least_db)}"
+
+
+def what_passes(least_db: float | None) -> str:
+    """How to read an SQNR, such as `higher is better, and 20 dB is required`."""
+    required = "" if least_db is None else f", and {units.decibels(least_db)} is required"
+    return f"higher is better{required}"
+
+
 def metric_name(found: Quantization) -> str:
+    """The metric as messages name it."""
     return "top-1 agreement" if found.metric_name == TOP1 else "your metric"
 
 
 def metric_text(found: Quantization, value: float | None) -> str:
+    """A value of the metric as messages give it."""
     return _share(value or 0) if found.metric_name == TOP1 else units.number(value or 0)
 
 
 def _share(value: float) -> str:
-    """With a decimal where it has one, since 98.6% must not read as the 99% that it misses."""
+    """A percentage, rounded down to a decimal so that 98.6% does not read as the 99% it misses."""
     return f"{math.floor(1000 * value + 1e-6) / 10:g}%"
 
 

@@ -26,10 +26,10 @@ _OPTIONS = {
     "preprocess": (_LLM, _OPTIMIZED),
     "torchao": ("EXECUTORCH_BUILD_KERNELS_TORCHAO",),
 }
-# CMake reads an empty list as all kernels. Every runtime has this one, so it selects none.
+# CMake reads an empty list as all kernels. Every runtime has this one, so listing it adds none.
 _NO_KERNEL = "aten::sym_size.int"
-# Left alone, the registry shrinks to the list, and overflows at start if a preset links any other
-# library. This holds all of upstream's at once, about 300 kernels, and takes 12 kB.
+# By default the kernel registry shrinks to the list, and overflows at start if a preset links any
+# other library. This size holds all of upstream's kernels, about 300, and takes 12 kB.
 _REGISTRY_SLOTS = 512
 
 
@@ -49,11 +49,13 @@ class SelectiveBuild:
 
     @property
     def flags(self) -> str:
+        """All the CMake flags, quoted for a shell."""
         listed = f"-DEXECUTORCH_SELECT_OPS_LIST={self.operator_list}"
         return shlex.join((listed, *self.other_flags))
 
 
 def selective_build(index: Index) -> SelectiveBuild:
+    """The CMake flags and the notes for building a runtime for this program."""
     names = [row.name for row in operator_rows(index)]
     needs = {name: _OPTIONS.get(name, _OPTIONS.get(name.partition("::")[0])) for name in names}
     options = sorted({option for own in needs.values() for option in own or ()})
@@ -61,15 +63,15 @@ def selective_build(index: Index) -> SelectiveBuild:
     notes = []
     if not names:
         notes.append(
-            f"The program calls no kernel. An empty list would select them all, so it has "
-            f"{_NO_KERNEL}, which every runtime holds."
+            f"The program calls no kernel. An empty list would select them all, so the list names "
+            f"{_NO_KERNEL}, which every runtime includes."
         )
     if _LLM in options:
         notes.append("Link the library custom_ops as a whole archive, for the LLM kernels.")
     if custom:
         notes.append(f"Link the library that registers {units.listing(custom)}.")
     if delegates := sorted({each.backend_class for each in index.record.partitions}):
-        notes.append(f"Also turn on the build of {units.listing(delegates)}, and link it.")
+        notes.append(f"Also build and link {units.listing(delegates)}.")
     return SelectiveBuild(
         ",".join(names) or _NO_KERNEL,
         (f"-DMAX_KERNEL_NUM={_REGISTRY_SLOTS + len(custom)}", *(f"-D{o}=ON" for o in options)),

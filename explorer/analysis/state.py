@@ -9,7 +9,7 @@ from explorer.record.graph import Constant
 
 @dataclass(frozen=True)
 class Buffer:
-    """One buffer of the model, as each method that has it holds it."""
+    """One mutated buffer of the model, with its `Constant` in each method that has it."""
 
     holders: list[Constant]
     # By method. It is None where a delegate holds the buffer, or nothing was emitted.
@@ -17,30 +17,34 @@ class Buffer:
 
     @property
     def name(self) -> str:
+        """The buffer's name in the first method that writes to it."""
         return self.writers[0].name
 
     @property
     def bytes(self) -> int:
+        """The size of one copy of the buffer."""
         return self.holders[0].bytes
 
     @property
     def writers(self) -> list[Constant]:
+        """The buffer's `Constant` in each method that writes to it."""
         return [each for each in self.holders if each.kind == "mutated buffer"]
 
     @property
     def op_ids(self) -> tuple[int, ...]:
-        """Those that write to it."""
+        """The ids of the ops that write to the buffer."""
         ids = (op_id for each in self.writers for op_id in (each.written_by, *each.updates))
         return tuple(dict.fromkeys(op_id for op_id in ids if op_id is not None))
 
     @property
     def most_copied(self) -> int | None:
-        """On one call of the method that copies most."""
+        """The bytes copied to update the buffer, in one call of the method that copies most."""
         return max((each for each in self.copied_bytes.values() if each is not None), default=None)
 
 
 @once_for_each_run
 def buffers(index: Index) -> list[Buffer]:
+    """The buffers that any method mutates."""
     groups: dict[object, list[Constant]] = defaultdict(list)
     for each in index.record.constants:
         if each.state is not None or each.kind == "mutated buffer":
@@ -54,7 +58,7 @@ def buffers(index: Index) -> list[Buffer]:
 
 
 def _copied(index: Index, buffer: Constant) -> int | None:
-    """An update that is not in place copies the whole, and so does writing the result back."""
+    """The bytes copied in one call: the whole buffer for each functional update and write-back."""
     program = index.record.program
     if program is None or buffer.partition or buffer.state is None:
         return None
@@ -71,7 +75,7 @@ def _is_in_place(kernel: str) -> bool:
 
 
 def tokens_equal(index: Index) -> tuple[int, int] | None:
-    """How many of a language model's tokens are eager's, and of how many."""
+    """How many of a language model's tokens equal eager's, and how many there are."""
     steps = index.record.calls.steps if index.record.calls else ()
     pairs = [(step.token, step.eager_token) for step in steps if step.token and step.eager_token]
     return (sum(ours.id == eagers.id for ours, eagers in pairs), len(pairs)) if pairs else None

@@ -12,7 +12,7 @@ from explorer.record.run import Record
 
 @dataclass(frozen=True, kw_only=True)
 class Figures:
-    """Each is None where the run did not get far enough to know it, or did not observe it."""
+    """A run's main figures. Each is None where the run did not reach or observe it."""
 
     ops: int | None
     cpu_ops: int | None
@@ -27,11 +27,12 @@ class Figures:
 
 
 def timing_of(record: Record, contender: str) -> Timing | None:
-    """For the first method or label."""
+    """A contender's timing on the first method or label."""
     return next((each for each in record.timings if each.contender == contender), None)
 
 
 def figures(index: Index) -> Figures:
+    """The run's main figures, as the gate, comparisons and sweeps use them."""
     record, program = index.record, index.record.program
     # A generated input has a scale of its own, so its error counts only where it is wrong.
     checks = (e for e in (*index.own_checks, *index.step_checks) if not (e.generated and e.ok))

@@ -1,4 +1,4 @@
-"""Timing statistics, what limits a kernel, and timed events as a Chrome trace."""
+"""Reads timings: their statistics, a kernel's roofline bound, and events as a Chrome trace."""
 
 import statistics
 from dataclasses import dataclass
@@ -10,18 +10,51 @@ from explorer.record.measurements import Event, Peaks, Profile, Timing
 from explorer.util import ratios
 from explorer.util.ratios import Ratio
 
+Limit = Literal["arithmetic", "memory", "neither"]
+# The peaks are those of a large matrix product and a large copy, which few kernels come close to.
+_NEAR_PEAK = 0.3
 _NOISY_SPREAD, _NOISY_DRIFT = 0.5, 0.3
 
 
+@dataclass(frozen=True)
+class Bound:
+    """A kernel's estimated rates, each as a share of the machine's peak."""
+
+    arithmetic: float
+    memory: float
+
+    @property
+    def limit(self) -> Limit:
+        """The resource that the kernel comes closest to exhausting, or `neither`."""
+        if max(self.arithmetic, self.memory) < _NEAR_PEAK:
+            return "neither"
+        return "arithmetic" if self.arithmetic >= self.memory else "memory"
+
+    def __str__(self) -> str:
+        if self.limit == "arithmetic":
+            return f"It is compute-bound, at about {self.arithmetic:.0%} of this machine's peak."
+        if self.limit == "neither":
+            return (
+                f"It reaches about {self.arithmetic:.0%} of this machine's peak FLOP/s and "
+                f"{self.memory:.0%} of its memory bandwidth, so it is bound by neither."
+            )
+        if self.memory > 1:
+            return "It is memory-bound, on data that is in the cache."
+        return f"It is memory-bound, at about {self.memory:.0%} of this machine's bandwidth."
+
+
 def median(timing: Timing) -> float:
+    """The median latency, in milliseconds."""
     return statistics.median(timing.samples_ms)
 
 
 def tokens_per_second(timing: Timing) -> float | None:
+    """A language model's rate at the median latency, or None for another model."""
     return 1000 * timing.tokens / median(timing) if timing.tokens else None
 
 
 def percentile(timing: Timing, fraction: float) -> float:
+    """The sample at this `fraction` of the sorted latencies."""
     ordered = sorted(timing.samples_ms)
     return ordered[round(fraction * (len(ordered) - 1))]
 
@@ -37,42 +70,12 @@ def is_noisy(timing: Timing) -> bool:
 
 
 def paired_ratio(above: Timing, below: Timing) -> Ratio:
-    """For timings whose rounds alternated in one process."""
+    """The speed-up of `below` over `above`, for two programs that were timed in turn."""
     return ratios.of_pairs(above.round_medians, below.round_medians)
 
 
-Limit = Literal["arithmetic", "memory", "neither"]
-# The peaks are those of a large product and a large copy, which few kernels come close to.
-_NEAR_PEAK = 0.3
-
-
-@dataclass(frozen=True)
-class Bound:
-    """A kernel's estimated rates, each as a share of the machine's peak."""
-
-    arithmetic: float
-    memory: float
-
-    @property
-    def limit(self) -> Limit:
-        if max(self.arithmetic, self.memory) < _NEAR_PEAK:
-            return "neither"
-        return "arithmetic" if self.arithmetic >= self.memory else "memory"
-
-    def __str__(self) -> str:
-        if self.limit == "arithmetic":
-            return f"Arithmetic bounds it, at about {self.arithmetic:.0%} of this machine's peak."
-        if self.limit == "neither":
-            return (
-                f"It reaches about {self.arithmetic:.0%} of this machine's peak arithmetic and "
-                f"{self.memory:.0%} of its bandwidth, so neither bounds it."
-            )
-        if self.memory > 1:
-            return "Moving data bounds it, and that data is in the cache."
-        return f"Memory bounds it, at about {self.memory:.0%} of this machine's bandwidth."
-
-
 def bound(kernel: Kernel, ms: float | None, peaks: Peaks | None) -> Bound | None:
+    """A kernel's rates as shares of the machine's peaks. None if its time or those are unknown."""
     if not ms or not peaks or min(peaks.gflops, peaks.gbytes_per_second) <= 0:
         return None
     return Bound(
@@ -82,7 +85,7 @@ def bound(kernel: Kernel, ms: float | None, peaks: Peaks | None) -> Bound | None
 
 
 def starts(profile: Profile) -> list[float]:
-    """Where to draw each event. Medians may overlap, so they are laid end to end."""
+    """The start time at which to draw each event. Medians may overlap, so they go end to end."""
     placed: list[float] = []
     # Where the next event inside each parent begins.
     next_start: dict[int | None, float] = {None: 0.0}
@@ -95,7 +98,7 @@ def starts(profile: Profile) -> list[float]:
 
 
 def chrome_trace(index: Index) -> dict[str, Any]:
-    """A trace with one process for each profile."""
+    """The timed events in Chrome's trace format, with one process for each profile."""
     events = []
     for pid, profile in enumerate(index.record.profiles, 1):
         events.append(_process_name(profile, pid))

@@ -23,13 +23,13 @@ def accuracy(lowered):
 @pytest.mark.parametrize(
     ("lowered", "status", "words"),
     [
-        (Lowered().quantised(30, 30), "yes", "30 dB against float"),
+        (Lowered().quantised(30, 30), "yes", "against the float model is 30 dB"),
         (Lowered().quantised(5, 5), "no", "the loss is from quantising"),
-        (Lowered().quantised(5, 30), "no", "the backend loses the rest"),
+        (Lowered().quantised(5, 30), "no", "the drop comes from the backend"),
         (Lowered("emit").quantised(in_eager=5), "no", "simulated"),
-        (Lowered("emit").quantised(in_eager=30), "unchecked", "the program's own is not known"),
+        (Lowered("emit").quantised(in_eager=30), "unchecked", "own accuracy is not known"),
         (Lowered("emit").quantised(in_eager=15, one_dynamic_scale=True), "unchecked", "15 dB"),
-        (Lowered().quantised(), "unchecked", "pass that as reference"),
+        (Lowered().quantised(), "unchecked", "pass the float model as reference"),
     ],
 )
 def test_the_claim_says_whose_loss_it_is(lowered, status, words):
@@ -76,9 +76,9 @@ def test_the_gate_holds_accuracy(tmp_path, monkeypatch, lowered, flags, status):
 @pytest.mark.parametrize(
     ("other", "words"),
     [
-        (Layer((1,), True), "loses most of the 1 layer measured."),
-        (Layer((1,), True, alone_sqnr_db=30), "loses most."),
-        (Layer((1,), False), "loses most."),
+        (Layer((1,), True), "loses the most accuracy of the 1 layer measured."),
+        (Layer((1,), True, alone_sqnr_db=30), "loses the most accuracy."),
+        (Layer((1,), False), "loses the most accuracy."),
     ],
 )
 def test_a_ranking_that_was_cut_short_says_so(other, words):
@@ -87,6 +87,17 @@ def test_a_ranking_that_was_cut_short_says_so(other, words):
     lowered.set(quantization=dataclasses.replace(found, layers=(*found.layers, other)))
     (message,) = lowered.run().findings.query("kind == 'lossy_layers'").message
     assert words in message
+
+
+@pytest.mark.parametrize(("db", "kinds"), [(32.6, 0), (5, 1)])
+def test_the_verdict_the_claim_and_a_finding_each_explain_sqnr(db, kinds):
+    lowered = Lowered().quantised(db, db, alone_sqnr_db=db)
+    messages = list(lowered.run().findings.message)
+    assert len(messages) == kinds
+    for text in (repr(lowered.run()).splitlines()[0], accuracy(lowered).detail, *messages):
+        assert "signal-to-quantisation-noise ratio (SQNR)" in text
+        assert f"{db} dB" in text
+        assert "higher is better, and 20 dB is required" in text
 
 
 def test_only_a_quantised_run_has_the_stage_and_it_is_saved_in_its_place(tmp_path):

@@ -62,7 +62,7 @@ def test_an_empty_record_claims_nothing():
 def test_a_quantised_model_compared_with_itself_has_its_accuracy_unchecked():
     lowered = Lowered(ops=QUANTISED)
     assert claims(lowered.run())["accuracy"] == "unchecked"
-    assert "accuracy against float was not checked" in summary(lowered).verdict
+    assert "accuracy against the float model was not checked" in summary(lowered).verdict
     assert summary(lowered).tone == "plain"
 
 

@@ -67,27 +67,27 @@ def test_a_tensor_that_is_most_of_the_arena_is_named(arena, expected):
     assert found(lowered.set(program=program)) == expected
 
 
-def on_the_cpu(ms):
+def not_delegated(ms):
     events = event("op", ms, 0), event("delegate", 100 - ms, 1)
     return Lowered(on_cpu=[0]).profiled(100, *events)
 
 
 @pytest.mark.parametrize(("ms", "severity"), [(0.5, "info"), (5, "warning")])
 def test_what_costs_under_a_hundredth_is_no_warning(ms, severity):
-    lowered = on_the_cpu(ms).change("refusals", 0, obstacle="limit")
+    lowered = not_delegated(ms).change("refusals", 0, obstacle="limit")
     assert list(lowered.run().findings.severity) == [severity]
 
 
 @pytest.mark.parametrize(("dtype", "says_float32"), [("int64", False), ("float64", True)])
 def test_only_floats_are_told_to_become_float32(dtype, says_float32):
-    lowered = on_the_cpu(30).change("refusals", 0, obstacle="dtype")
+    lowered = not_delegated(30).change("refusals", 0, obstacle="dtype")
     [advice] = lowered.change("ops", 0, out_dtype=dtype).run().findings.advice
     assert ("float32" in advice) == says_float32
 
 
 @pytest.mark.parametrize(("ms", "expected"), [(0.1, []), (2, ["expand_powers"])])
 def test_a_fix_is_tried_only_for_a_cost_that_could_be_measured(ms, expected):
-    lowered = on_the_cpu(ms).set(
+    lowered = not_delegated(ms).set(
         cures={"expand_powers": FixEffect((0,), "Products.")}, scripts={"": "", "expand_powers": ""}
     )
     assert choices.worth_trying(lowered.record) == expected
@@ -115,5 +115,5 @@ DRIFT = [10, 15, 11, 14, 10, 15, 12, 13, 10, 15]
     ],
 )
 def test_a_candidate_is_kept_if_quicker_or_smaller_and_never_if_slower(factor, file, outcome):
-    race = in_turn(DRIFT, [ms * factor for ms in DRIFT])
-    assert choices.by_time(Lowered().record, Lowered().file(file).record, race, race) == outcome
+    timed = in_turn(DRIFT, [ms * factor for ms in DRIFT])
+    assert choices.by_time(Lowered().record, Lowered().file(file).record, timed, timed) == outcome

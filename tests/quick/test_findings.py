@@ -53,10 +53,10 @@ def test_advice_speaks_of_a_fix_only_where_it_is_offered(build, fix):
     assert "fix" not in without.advice[0]
 
 
-def test_a_fix_that_is_on_and_did_not_cure_is_reported_and_not_offered_again():
+def test_a_fix_that_is_on_and_did_not_help_is_reported_and_not_offered_again():
     found = constant_work().set(fixes=("fold_constants",)).run().findings
     assert found.fix.isna().all()
-    assert found.advice[0] == "fold_constants is already applied, and did not cure this."
+    assert found.advice[0] == "fold_constants is already applied, but did not solve this."
 
 
 def test_findings_are_ranked_by_measured_cost_and_a_cheap_op_is_left_out():
@@ -65,6 +65,14 @@ def test_findings_are_ranked_by_measured_cost_and_a_cheap_op_is_left_out():
     found = lowered.profiled(10, *events).run().findings
     assert list(found.line) == [2, 1]
     assert list(found.cost_share) == pytest.approx([0.6, 0.2])
+
+
+def test_a_risk_to_the_results_comes_before_a_warning_that_costs_nearly_all_the_time():
+    lowered = Lowered(on_cpu=[0]).profiled(10, event("op", 9, 0), event("delegate", 1, 1))
+    found = lowered.set(passes_to_skip=("NoSuchPass",)).run().findings
+    assert list(found.kind) == ["pass_not_found", "costly_cpu_op"]
+    assert list(found.severity) == ["warning", "warning"]
+    assert found.message[1] == "linear at net.py:1 is not delegated: xnnpack does not support it."
 
 
 @pytest.mark.expects_gaps

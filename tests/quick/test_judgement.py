@@ -5,7 +5,7 @@ import gzip
 import re
 
 import pytest
-from records import Lowered
+from records import Lowered, event
 
 import explorer
 from explorer.cli import main
@@ -64,7 +64,7 @@ def test_wrong_numbers_are_worse_however_fast_and_small():
     assert compare(Lowered(), Lowered(ms=0.01).file(10).wrong()).outcome == "worse"
 
 
-def test_leaving_out_the_input_that_failed_is_no_cure():
+def test_leaving_out_the_input_that_failed_is_no_improvement():
     a = Lowered()
     a.record.checks += (Check("forward", 1, "xnnpack", 0, False, 1.0),)
     assert compare(a.failed("verify", kind="wrong_numbers"), Lowered()).outcome == "unknown"
@@ -74,7 +74,14 @@ def test_of_two_runs_that_were_not_run_the_better_is_not_green_and_says_why():
     compared = compare(Lowered("tag", on_cpu=[1]), Lowered("tag"))
     assert compared.outcome == "better"
     assert compared._page().summary.tone == "plain"
-    assert "Run b was not run" in compared.verdict
+    assert "Run b was not executed" in compared.verdict
+
+
+def test_a_comparison_names_an_op_that_no_backend_took_as_not_delegated():
+    a = Lowered(on_cpu=[0], ms=9).profiled(9, event("op", 8, 0), event("delegate", 1, 1))
+    compared = compare(a, Lowered().profiled(1, event("delegate", 1, 0, 1)))
+    assert "ops not delegated -1" in compared.verdict
+    assert "non-delegated linear, 8 ms in 1 op → none" in repr(compared)
 
 
 @pytest.mark.expects_gaps

@@ -30,9 +30,9 @@ def timed(*launches, ops=("convolution", "relu"), threads=4, scripts=(), **codeg
 @pytest.mark.parametrize(
     ("work", "limit", "words"),
     [
-        ({"flops": 400 * MB}, "arithmetic", "Arithmetic bounds it, at about 80%"),
-        ({"bytes_moved": 30 * MB}, "memory", "Memory bounds it, at about 60%"),
-        ({"flops": 5 * MB}, "neither", "neither bounds it"),
+        ({"flops": 400 * MB}, "arithmetic", "compute-bound, at about 80%"),
+        ({"bytes_moved": 30 * MB}, "memory", "memory-bound, at about 60%"),
+        ({"flops": 5 * MB}, "neither", "bound by neither"),
     ],
 )
 def test_a_costly_kernel_is_named_with_what_bounds_it(work, limit, words):

@@ -1,4 +1,7 @@
-"""Findings: errors first, then by cost. Rules look at the graph, never at a model's names."""
+"""Findings: errors first, then by cost. Rules look at the graph, never at a model's names.
+
+To add a finding, write a function from an `Index` to its findings, and list it in `RULES`.
+"""
 
 import traceback
 from collections.abc import Callable, Iterable
@@ -8,7 +11,6 @@ from explorer.analysis.findings import (
     calibration,
     errors,
     kernels,
-    largest,
     precision,
     size,
     speed,
@@ -19,44 +21,45 @@ from explorer.analysis.index import Index, once_for_each_run
 from explorer.record.run import Gap
 
 Rule = Callable[[Index], Iterable[Finding]]
-# Each rule, with the stage whose data it reads and what it looks for.
+# Each rule, with the stage whose data it reads and what it looks for; a gap names those two if the
+# rule raises. Findings that rank alike keep this order.
 RULES: tuple[tuple[Rule, str, str], ...] = (
-    (arguments.find, "export", "the inputs"),
+    (arguments.unsuitable_inputs, "export", "the inputs"),
     (arguments.unserved_sizes, "export", "dynamic sizes"),
     (calibration.scale_findings, "quantize", "calibration"),
-    (precision.find, "quantize", "quantised layers"),
-    (errors.find, "verify", "errors"),
+    (precision.layer_findings, "quantize", "quantised layers"),
+    (errors.failure_finding, "verify", "errors"),
+    (errors.unstored_state, "verify", "the starting values of buffers"),
+    (errors.training_mode, "verify", "training mode"),
     (precision.float16_loss, "verify", "the loss in float16"),
     (state.unshared, "emit", "state that methods share"),
     (state.cache_copies, "emit", "copies of a cache"),
     (state.all_logits, "tag", "a language model's head"),
-    (speed.cpu_causes, "tag", "ops on the CPU"),
+    (speed.non_delegated_ops, "tag", "ops not delegated"),
     (speed.data_only_partitions, "tag", "partitions that only move data"),
     (speed.layout_conversions, "preprocess", "layout conversions"),
-    (arguments.absent_ops, "tag", "ops to keep on the CPU"),
+    (arguments.absent_ops, "tag", "the ops that `keep_on_cpu` names"),
+    (errors.missing_delegate_op, "preprocess", "ops that a delegate's runtime lacks"),
     (arguments.ignored_arguments, "preprocess", "options and skipped passes"),
-    (kernels.find, "codegen", "kernels"),
-    (largest.delegated_constant_work, "benchmark", "constant work in the delegates"),
-    (largest.delegated_time, "benchmark", "time in the delegates"),
-    (largest.file_bytes, "emit", "large constants"),
-    (largest.arena_bytes, "emit", "large tensors"),
+    (kernels.costly_kernels, "codegen", "kernels"),
+    (kernels.relaid_weights, "codegen", "the layout of weights"),
+    (speed.delegated_constant_work, "benchmark", "constant work in the delegates"),
+    (speed.delegated_time, "benchmark", "time in the delegates"),
+    (size.large_constants, "emit", "large constants"),
+    (size.large_tensors, "emit", "large tensors"),
     (size.inflated_arenas, "emit", "the arena"),
     (size.duplicated_weights, "emit", "weights stored twice"),
 )
 _SEVERITIES = ("error", "warning", "info")
-# These have no cost to measure, and matter more than any that has.
-_ALTER_RESULTS = (
-    "training_mode", "input_repeated", "input_example_order", "pass_not_found", "unshared_state",
-    "float16_overflow", "float16_loss", "size_guard", "axis_capped",
-)  # fmt: skip
 
 
 def findings(index: Index) -> list[Finding]:
+    """The findings of every rule, by severity and then by cost."""
     return _applied(index)[0]
 
 
 def broken_rules(index: Index) -> list[Gap]:
-    """A rule that raises loses its own findings, and nothing else."""
+    """A gap for each rule that raised. Such a rule loses its own findings, and nothing else."""
     return _applied(index)[1]
 
 
@@ -77,4 +80,4 @@ def _applied(index: Index) -> tuple[list[Finding], list[Gap]]:
 
 def _rank(finding: Finding) -> tuple[int, float]:
     share = finding.cost.share if finding.cost else 0.0
-    return _SEVERITIES.index(finding.severity), -1.0 if finding.kind in _ALTER_RESULTS else -share
+    return _SEVERITIES.index(finding.severity), -1.0 if finding.ranks_first else -share

@@ -4,80 +4,11 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from explorer.analysis import evidence
-from explorer.analysis.findings.finding import Finding, Remedy
+from explorer.analysis.findings.finding import Advice, Finding
 from explorer.analysis.index import Index
 from explorer.record.generated import SizeGuard
-from explorer.record.graph import Site
 from explorer.record.measurements import input_name
 from explorer.util import units
-
-
-def absent_ops(index: Index) -> Iterator[Finding]:
-    """`keep_on_cpu` counts an op as exported, or else as decomposed."""
-    record = index.record
-    lists = (fix.partition(":")[2] for fix in record.fixes if fix.startswith("keep_on_cpu:"))
-    for kept in (each.strip() for listed in lists for each in listed.split(",") if record.ops):
-        fix, (name, _, number) = f"keep_on_cpu:{kept}", kept.partition("#")
-        calls = max(sum(call.op == name for call in each) for each in (record.aten, record.ops))
-        if calls < int(number or 1):
-            yield Finding(
-                kind="idle_fix",
-                severity="warning",
-                message=f"{fix} moved nothing: the model has {units.count(calls, 'such op')}.",
-                remedy=Remedy("`run.ops` lists its ops."),
-            )
-
-
-def _unloadable(index: Index) -> Iterator[Finding]:
-    record = index.record
-    if not (calls := evidence.absent_calls(index)):
-        return
-    op_ids = tuple(dict.fromkeys(op_id for call in calls for op_id in call.op_ids))
-    sites = (record.ops[op_id].site for op_id in op_ids)
-    site = next((each for each in sites if each.file), Site())
-    yield Finding(
-        kind="missing_delegate_op",
-        severity="error",
-        message=(
-            f"The program will abort on load: {calls[0].partition} calls {calls[0].kind}, which "
-            "Vulkan's runtime does not have."
-        ),
-        remedy=Remedy(
-            "It is left where Vulkan cannot fuse a quantised layer, as with dynamic int8. Quantise "
-            "with `int8` or `8da4w`, leave that layer in float, or lower it to XNNPACK."
-        ),
-        op_ids=op_ids,
-        file=site.file,
-        line=site.line,
-    )
-
-
-def ignored_arguments(index: Index) -> Iterator[Finding]:
-    record = index.record
-    yield from _unloadable(index)
-    for option, why in record.idle_options.items():
-        yield Finding(
-            kind="idle_option",
-            severity="info",
-            message=f"The option {option} does not change the lowering: {why}.",
-            remedy=Remedy(),
-        )
-    if record.stage("preprocess").status not in ("ok", "skipped"):
-        return
-    histories = (each for each in record.histories if each.stage == "preprocess")
-    names = {run.name for each in histories for run in each.passes if run.status != "between"}
-    skipped = {name.lower() for name in record.skipped_passes}
-    for name in record.passes_to_skip:
-        if record.stage("preprocess").reached and name.lower() not in skipped:
-            near = difflib.get_close_matches(name, names, 1)
-            yield Finding(
-                kind="pass_not_found",
-                severity="warning",
-                message=f"Nothing was skipped for {name}: preprocess has no pass of that name.",
-                remedy=Remedy(f"Did you mean {near[0]}?" if near else "`run.passes` lists them."),
-            )
-
 
 _ADVICE = {
     "bound": "Give the axis a maximum when you export: `torch.export.Dim('length', max=...)`.",
@@ -90,11 +21,12 @@ _ADVICE = {
         "Call `.contiguous()` on the example: most kernels take only contiguous or channels-last "
         "tensors."
     ),
-    "repeated": "Export with a tensor of its own for each input: `.clone()` one of them.",
+    "repeated": "Export with a separate tensor for each input: `.clone()` one of them.",
 }
 
 
-def find(index: Index) -> Iterator[Finding]:
+def unsuitable_inputs(index: Index) -> Iterator[Finding]:
+    """Inputs that differ from the exported ones, and examples that mislead export."""
     record = index.record
     for mismatch in {(each.kind, each.symbol): each for each in record.mismatches}.values():
         name = input_name(mismatch.input, generated=mismatch.generated)
@@ -102,7 +34,8 @@ def find(index: Index) -> Iterator[Finding]:
             kind=f"input_{mismatch.kind}",
             severity="error",
             message=f"In {name}, {mismatch.message}.",
-            remedy=Remedy(_ADVICE[mismatch.kind]),
+            advice=Advice(_ADVICE[mismatch.kind]),
+            ranks_first=mismatch.kind in ("repeated", "example_order"),
         )
     blamed = {each.kind for each in record.mismatches}
     for each in record.inputs:
@@ -110,7 +43,7 @@ def find(index: Index) -> Iterator[Finding]:
             yield _warning(
                 "repeated",
                 f"The example passes one tensor twice, as `{each.same_as}` and `{each.name}`. "
-                "Export takes them for one input, so the program is wrong whenever they differ.",
+                "Export treats them as one input, so the program is wrong whenever they differ.",
             )
         if each.has_unusual_order and "example_order" not in blamed:
             yield _warning(
@@ -128,9 +61,10 @@ def unserved_sizes(index: Index) -> Iterator[Finding]:
             kind="size_guard",
             severity="warning",
             message=f"{guard} At other sizes it may be wrong, with no error.",
-            remedy=Remedy(for_guard(guard)),
+            advice=Advice(for_guard(guard)),
             file=guard.file,
             line=guard.line,
+            ranks_first=True,
         )
     capped = {
         (each.method, axis.symbol): f"`{each.name}.shape[{axis.index}]` over {axis.bound}"
@@ -146,18 +80,67 @@ def unserved_sizes(index: Index) -> Iterator[Finding]:
                 f"The program refuses {units.listing(sorted(set(capped.values())))}: a dynamic "
                 "axis with no maximum is capped at the example's length."
             ),
-            remedy=Remedy(_ADVICE["bound"]),
+            advice=Advice(_ADVICE["bound"]),
+            ranks_first=True,
         )
 
 
 def for_guard(guard: SizeGuard) -> str:
-    """What to do about a guard."""
-    cure = "In place of a branch on the size, use `torch.cond`, or choose with `torch.where`."
+    """Advice on how to remove a size guard, or to stay within it."""
+    advice = "In place of a branch on the size, use `torch.cond`, or choose with `torch.where`."
     if re.search(r"trunc|floor|ceil|round", guard.condition):
-        cure = "Keep the size symbolic: write `size // 2` in place of `int(size / 2)`."
-    return f"{cure} Or declare only the sizes that are served, and keep the app to them."
+        advice = "Keep the size symbolic: write `size // 2` in place of `int(size / 2)`."
+    return f"{advice} Or declare only the valid sizes, and have the app pass no others."
 
 
 def _warning(kind: str, message: str) -> Finding:
-    remedy = Remedy(_ADVICE[kind])
-    return Finding(kind=f"input_{kind}", severity="warning", message=message, remedy=remedy)
+    return Finding(
+        kind=f"input_{kind}",
+        severity="warning",
+        message=message,
+        advice=Advice(_ADVICE[kind]),
+        ranks_first=True,
+    )
+
+
+def absent_ops(index: Index) -> Iterator[Finding]:
+    """The ops that `keep_on_cpu` names and the model lacks, both as exported and as decomposed."""
+    record = index.record
+    lists = (fix.partition(":")[2] for fix in record.fixes if fix.startswith("keep_on_cpu:"))
+    for kept in (each.strip() for listed in lists for each in listed.split(",") if record.ops):
+        fix, (name, _, number) = f"keep_on_cpu:{kept}", kept.partition("#")
+        calls = max(sum(call.op == name for call in each) for each in (record.aten, record.ops))
+        if calls < int(number or 1):
+            yield Finding(
+                kind="idle_fix",
+                severity="warning",
+                message=f"{fix} had no effect: the model has {units.count(calls, 'such op')}.",
+                advice=Advice("`run.ops` lists the model's ops."),
+            )
+
+
+def ignored_arguments(index: Index) -> Iterator[Finding]:
+    """Options that change nothing, and passes to skip that do not exist."""
+    record = index.record
+    for option, why in record.idle_options.items():
+        yield Finding(
+            kind="idle_option",
+            severity="info",
+            message=f"The option {option} does not change the lowering: {why}.",
+            advice=Advice(),
+        )
+    if record.stage("preprocess").status not in ("ok", "skipped"):
+        return
+    histories = (each for each in record.histories if each.stage == "preprocess")
+    names = {run.name for each in histories for run in each.passes if run.status != "between"}
+    skipped = {name.lower() for name in record.skipped_passes}
+    for name in record.passes_to_skip:
+        if record.stage("preprocess").reached and name.lower() not in skipped:
+            near = difflib.get_close_matches(name, names, 1)
+            yield Finding(
+                kind="pass_not_found",
+                severity="warning",
+                message=f"Nothing was skipped for {name}: preprocess has no pass of that name.",
+                advice=Advice(f"Did you mean {near[0]}?" if near else "`run.passes` lists them."),
+                ranks_first=True,
+            )

@@ -1,17 +1,17 @@
-"""Findings about a quantised model's scales: where they came from, and what they leave."""
+"""Findings about a quantised model's scales: how they were calibrated, and what they lose."""
 
 from collections.abc import Iterator
 
-from explorer.analysis.findings.finding import Finding, Remedy, Severity
+from explorer.analysis.findings.finding import Advice, Finding, Severity
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.analysis.quantization import PlacedLayer, placed_layers, shortfall
+from explorer.analysis.quantization import SQNR, PlacedLayer, placed_layers, shortfall
 from explorer.record.quantization import Span
 from explorer.util import units
 
 BAD_CALIBRATION = ("never_calibrated", "calibration_mismatch")
 # A histogram observer clips a little by design.
 _MUCH_CLIPPED = 0.05
-# Values in so small a part of the range have lost over three of their bits.
+# Values in so small a part of the range lose over three bits of precision.
 _LITTLE_USED = 0.1
 _MANY_CHANNELS = 0.2
 _FAR_SMALLER, _LITTLE_LEFT_DB = 1 / 32, 15.0
@@ -26,7 +26,7 @@ def at_layers(
     kind: str,
     severity: Severity,
     message: str,
-    cure: Remedy,
+    advice: Advice,
     layers: list[PlacedLayer],
     evidence: str = "",
 ) -> Finding:
@@ -35,7 +35,7 @@ def at_layers(
         kind=kind,
         severity=severity,
         message=message,
-        remedy=cure,
+        advice=advice,
         op_ids=tuple(dict.fromkeys(op_id for each in layers for op_id in each.op_ids)),
         file=layers[0].site.file,
         line=layers[0].site.line,
@@ -44,10 +44,12 @@ def at_layers(
 
 
 def likewise(others: int) -> str:
+    """A sentence, with a leading space, on how many more layers have the same fault."""
     return f" The same holds for {units.count(others, 'more layer')}." if others else ""
 
 
-def severity_by_accuracy(index: Index) -> Severity:
+def _severity_by_accuracy(index: Index) -> Severity:
+    """An error where accuracy is too low, a note where it is enough, and otherwise a warning."""
     found = index.record.quantization
     if found is None or not found.conclusive:
         return "warning"
@@ -58,7 +60,10 @@ def severity_by_accuracy(index: Index) -> Severity:
 
 @once_for_each_run
 def scale_findings(index: Index) -> list[Finding]:
-    """Each of the first two accounts for whatever the later ones would say."""
+    """Findings about calibration and scales.
+
+    Missing or mismatched calibration is reported alone, since it accounts for the other faults.
+    """
     worst = list(_never_calibrated(index)) or list(_other_data(index))
     return worst or [*_mixed_scales(index), *_on_the_example(index)]
 
@@ -72,11 +77,11 @@ def _never_calibrated(index: Index) -> Iterator[Finding]:
             f"scales mean nothing.{likewise(len(unset) - 1)}"
         )
         evidence = "Each has a scale of 1 and a zero point of 0, which an observer starts with."
-        yield at_layers("never_calibrated", "error", message, Remedy(_CALIBRATE), unset, evidence)
+        yield at_layers("never_calibrated", "error", message, Advice(_CALIBRATE), unset, evidence)
 
 
 def _used_shares(layers: list[PlacedLayer]) -> dict[tuple[float, float], float]:
-    """How much of each range the values use. Several tensors may share one."""
+    """How much of each quantisation range the values use. Several tensors may share a range."""
     used: dict[tuple[float, float], float] = {}
     for span in (span for each in layers for span in each.layer.spans):
         if span.limits and (width := span.limits[1] - span.limits[0]) > 0:
@@ -103,17 +108,17 @@ def _other_data(index: Index) -> Iterator[Finding]:
     assert span.limits is not None
     effect = f"{units.percent(span.clipped_share)} of its values are clipped"
     if span.clipped_share <= _MUCH_CLIPPED:
-        effect = f"they use {units.percent(used[span.limits])} of that"
+        effect = f"its values use {units.percent(used[span.limits])} of that range"
     more = (
         f" The ranges of {units.count(len(off) - 1, 'later layer')} are off too." if off[1:] else ""
     )
     message = (
-        f"The model was calibrated on other data than it sees. The {span.role} of {off[0]} runs "
+        f"The calibration data does not match the model's inputs. The {span.role} of {off[0]} runs "
         f"from {_between(span.low, span.high)}; calibration set its range to "
         f"{_between(*span.limits)}, and {effect}.{more}"
     )
-    severity = severity_by_accuracy(index)
-    yield at_layers("calibration_mismatch", severity, message, Remedy(_LIKE_THE_REAL), off)
+    severity = _severity_by_accuracy(index)
+    yield at_layers("calibration_mismatch", severity, message, Advice(_LIKE_THE_REAL), off)
 
 
 def _between(low: float, high: float) -> str:
@@ -125,13 +130,13 @@ def _size(span: Span) -> float:
 
 
 def _mixed_scales(index: Index) -> Iterator[Finding]:
-    """Only the first layer of each kind, since later ones inherit its values."""
-    layers, severity = placed_layers(index), severity_by_accuracy(index)
+    """One finding, of the first kind that applies, since later layers inherit the fault."""
+    layers, severity = placed_layers(index), _severity_by_accuracy(index)
     for explain in (_small_beside_large, _lost_channels, _lost_weights):
         if hit := [(each, *said) for each in layers if (said := explain(each))]:
-            _, message, advice = hit[0]
+            _, message, text = hit[0]
             message += likewise(len(hit) - 1)
-            yield at_layers("mixed_scales", severity, message, Remedy(advice), [h[0] for h in hit])
+            yield at_layers("mixed_scales", severity, message, Advice(text), [h[0] for h in hit])
             return
 
 
@@ -148,10 +153,10 @@ def _small_beside_large(placed: PlacedLayer) -> tuple[str, str] | None:
         return None
     message = (
         f"{placed} puts values of very different size under one scale: one input reaches "
-        f"{units.number(_size(large))} and another {units.number(_size(small))}, which is left "
-        f"with {units.decibels(small.sqnr_db)}."
+        f"{units.number(_size(large))} and another {units.number(_size(small))}, whose {SQNR} is "
+        f"then only {units.decibels(small.sqnr_db)}; higher is better."
     )
-    return message, "Return the parts apart, or bring them to a like size before they are joined."
+    return message, "Return the parts separately, or rescale them to a similar size before joining."
 
 
 def _lost_channels(placed: PlacedLayer) -> tuple[str, str] | None:
@@ -163,7 +168,7 @@ def _lost_channels(placed: PlacedLayer) -> tuple[str, str] | None:
         f"largest reach {units.number(_size(span))}, and {units.percent(span.lost_share)} of its "
         "channels are rounded away."
     )
-    return message, "Leave this layer in float, or bring its channels to a like size."
+    return message, "Leave this layer in float, or rescale its channels to a similar size."
 
 
 def _lost_weights(placed: PlacedLayer) -> tuple[str, str] | None:
@@ -174,7 +179,7 @@ def _lost_weights(placed: PlacedLayer) -> tuple[str, str] | None:
         f"The weight of {placed} has channels of very different size under one scale, and "
         f"{units.percent(layer.weight_lost_share)} of them are rounded away."
     )
-    return message, "Give each channel a scale of its own: `is_per_channel=True`."
+    return message, "Give each channel its own scale: `is_per_channel=True`."
 
 
 def _on_the_example(index: Index) -> Iterator[Finding]:
@@ -183,6 +188,6 @@ def _on_the_example(index: Index) -> Iterator[Finding]:
         yield Finding(
             kind="calibrated_on_example",
             severity="info",
-            message="The example alone calibrated the model, so other inputs may fare worse.",
-            remedy=Remedy("Pass real inputs as `calibration`, and others as `check_inputs`."),
+            message="Only the example was used for calibration, so other inputs may fare worse.",
+            advice=Advice("Pass real inputs as `calibration`, and others as `check_inputs`."),
         )

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from explorer.analysis import evidence
 from explorer.analysis.findings.arguments import for_guard
-from explorer.analysis.findings.finding import Finding, Remedy, remedy, rewrite_for
+from explorer.analysis.findings.finding import Advice, Finding, advice_for, rewrite_for
 from explorer.analysis.findings.precision import cause_of_failure
 from explorer.analysis.findings.state import AGAINST_A_RESET, MAKE_IT_A_BUFFER, to_share_state
 from explorer.analysis.index import Index
-from explorer.record.graph import Op, Suggestion, short_path
+from explorer.record.graph import Op, Site, Suggestion, short_path
 from explorer.record.run import STATE_CAUSES, Failure, Record
 from explorer.util import units
 
 _WITH_A_KERNEL = {
     "sort": "`topk` with k set to the whole length gives the same values and indices",
-    "median": "`topk` of half the length gives it as its last value",
-    "kthvalue": "`topk` with `largest=False` gives it as its last value",
+    "median": "`topk` of half the length gives the median as its last value",
+    "kthvalue": "`topk` with `largest=False` gives the k-th value as its last",
 }
 _STORE_STATE = Suggestion(
     by_hand="Add `InitializedMutableBufferPass` to the passes of your `ExecutorchBackendConfig`.",
@@ -25,7 +25,7 @@ _STORE_STATE = Suggestion(
 _NO_GRAD = Suggestion(
     by_hand="Export and lower under `torch.no_grad()`.",
     fix="no_grad",
-    advice="The fix lowers it under `torch.no_grad()`.",
+    advice="The fix lowers the model under `torch.no_grad()`.",
 )
 _NEEDS_OUT_VARIANT = "Register an out variant for the op, or write it with ops that have one."
 _NEEDS_KERNEL = "Write that line with other ops, or link a kernel for it into your runtime."
@@ -35,11 +35,12 @@ _NEEDS_FALLBACK = (
 )
 _REPORT_IT = "Write that line with other ops. `explorer.reduce` writes a script for a bug report."
 _SEARCH_ON = (
-    "The search for its line ran out of time. Raise `search_seconds`, or use `explorer.reduce`."
+    "The search for the failing line ran out of time. Raise `search_seconds`, or use "
+    "`explorer.reduce`."
 )
 _TRIED: dict[str | None, str] = {
     "cures": " (tried: the failure is gone)",
-    "fails otherwise": " (tried: this failure is gone, and another follows)",
+    "fails otherwise": " (tried: this failure is gone, but another follows)",
 }
 _NEEDS_FIXED_AXIS = (
     "Export that axis at a fixed length and pad the input, or write this line so that it does not "
@@ -47,17 +48,46 @@ _NEEDS_FIXED_AXIS = (
 )
 
 
-def find(index: Index) -> Iterator[Finding]:
+def failure_finding(index: Index) -> Iterator[Finding]:
+    """The run's failure as a finding. A failure that an input caused has a rule of its own."""
+    if (failure := index.record.failure) and failure.kind != "input":
+        yield _from_failure(index, failure)
+
+
+def unstored_state(index: Index) -> Iterator[Finding]:
+    """Mutated buffers whose starting values the file lacks, in a run that was not verified."""
+    if (lost := _lost_state(index)) and not index.record.checks:
+        advice = advice_for(index, _STORE_STATE)
+        yield Finding(kind="buffer_state", severity="warning", message=lost, advice=advice)
+
+
+def missing_delegate_op(index: Index) -> Iterator[Finding]:
+    """Calls in a delegate that its runtime lacks, so that the program aborts on load."""
     record = index.record
-    if record.failure and record.failure.kind != "input":
-        yield _from_failure(index, record.failure)
-    if (lost := _lost_state(index)) and not record.checks:
-        cure = remedy(index, _STORE_STATE)
-        yield Finding(kind="buffer_state", severity="warning", message=lost, remedy=cure)
-    yield from _training_mode(index)
+    if not (calls := evidence.absent_calls(index)):
+        return
+    op_ids = tuple(dict.fromkeys(op_id for call in calls for op_id in call.op_ids))
+    sites = (record.ops[op_id].site for op_id in op_ids)
+    site = next((each for each in sites if each.file), Site())
+    yield Finding(
+        kind="missing_delegate_op",
+        severity="error",
+        message=(
+            f"The program will abort on load: {calls[0].partition} calls {calls[0].kind}, which "
+            "Vulkan's runtime does not have."
+        ),
+        advice=Advice(
+            "This op remains where Vulkan cannot fuse a quantised layer, as with dynamic int8. "
+            "Quantise with `int8` or `8da4w`, leave that layer in float, or lower it to XNNPACK."
+        ),
+        op_ids=op_ids,
+        file=site.file,
+        line=site.line,
+    )
 
 
-def _training_mode(index: Index) -> Iterator[Finding]:
+def training_mode(index: Index) -> Iterator[Finding]:
+    """Ops that were exported in training mode, such as a dropout that drops."""
     if calls := [call for call in index.record.aten if call.training]:
         site = calls[0].site
         yield Finding(
@@ -67,18 +97,19 @@ def _training_mode(index: Index) -> Iterator[Finding]:
                 f"The model is in training mode: {units.short_op(calls[0].op)} at "
                 f"{site.describe()} behaves as it does in training."
             ),
-            remedy=Remedy(
+            advice=Advice(
                 "Call `model.eval()` before exporting, and pass `training=self.training` to "
                 "functional calls."
             ),
             op_ids=tuple(op.id for call in calls for op in index.pieces_of[call.id]),
             file=site.file,
             line=site.line,
+            ranks_first=True,
         )
 
 
 def _lost_state(index: Index) -> str | None:
-    """Words for the buffers whose starting values are not in the file."""
+    """A sentence on the buffers whose starting values are not in the file."""
     record = index.record
     if not record.program:
         return None
@@ -103,29 +134,29 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         name = units.short_op(failure.op)
         place = where if name in failure.named_ops else f"{name} at {where}"
         message = f"{message.rstrip('.')} ({place})."
-    cure = remedy(index, _advice(index, failure, op))
-    if op and cure.fix is None and failure.cause not in STATE_CAUSES:
-        cure = rewrite_for(index, [op.id]) or cure
+    advice = advice_for(index, _suggestion(index, failure, op))
+    if op and advice.fix is None and failure.cause not in STATE_CAUSES:
+        advice = rewrite_for(index, [op.id]) or advice
     if cause := cause_of_failure(index):
-        cure = Remedy(
-            f"This follows from how it is quantised. {cause.remedy.advice}", cause.remedy.fix
-        )
+        text = f"This follows from how the model is quantised. {cause.advice.text}"
+        advice = Advice(text, cause.advice.fix)
     if made_up := evidence.failed_on_generated(index):
         given = f"`run.generated_input()` gives the made-up input ({made_up.input_name})."
-        cure = Remedy(f"{cure.advice} {given}".strip(), cure.fix)
+        advice = Advice(f"{advice.text} {given}".strip(), advice.fix)
         if not made_up.ran and failure.cause != "size_guard":
             purpose = index.generated[made_up.method, made_up.input].purpose
-            message += f" The input was made up, with {purpose}; eager takes it."
-    raised = failure.as_raised if failure.explanation else ""
+            message += f" The input was made up, with {purpose}; eager accepts it."
+    raised = failure.message if failure.explanation else ""
     return Finding(
         kind=_kind(failure),
         severity="error",
         message=message,
-        remedy=cure,
+        advice=advice,
         op_ids=_ops_at_fault(index, failure, op),
         file=failure.file,
         line=failure.line,
         evidence="\n\n".join(filter(None, (reduction_sentence(index.record), raised))),
+        ranks_first=failure.cause in ("unshared_state", "size_guard"),
     )
 
 
@@ -135,14 +166,14 @@ def _where(failure: Failure, op: Op | None) -> str | None:
     return failure.file and f"{short_path(failure.file)}:{failure.line}"
 
 
-def _advice(index: Index, failure: Failure, op: Op | None) -> Suggestion:
-    """What is known of the cause comes first, and any way around the backend after it."""
+def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
+    """The failure's own advice, then any fix that avoids the backend; or else advice by cause."""
     known = failure.suggestion
     if known and op and not known.fix and failure.cause in ("backend_limit", "faulty_pass"):
         around = _keep_on_cpu(index, op)
         if around.fix in index.record.scripts:
             return Suggestion(known.by_hand, around.fix, f"{known.by_hand} {around.advice}")
-    return known or _suggestion(index, failure, op)
+    return known or _by_cause(index, failure, op)
 
 
 def _message(index: Index, failure: Failure) -> str:
@@ -175,7 +206,7 @@ def _ops_at_fault(index: Index, failure: Failure, op: Op | None) -> tuple[int, .
     return (op.id,)
 
 
-def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
+def _by_cause(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     if failure.cause == "frozen_attribute":
         return MAKE_IT_A_BUFFER
     if failure.cause == "unshared_state":
@@ -190,15 +221,13 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
         return _for_wrong_numbers(index, op)
     if failure.kind == "missing_out_variant":
         if op and op.quantisation:
-            advice = "The fix fuses it into a quantised op, and loads the kernels for those."
+            text = "The fix fuses it into a quantised op, and loads the quantised kernels."
             if any(_is_padded(each) and op.id in each.inputs for each in index.cpu_ops):
-                advice += (
-                    " It drops `padding_idx`, which stops that and means nothing at inference."
-                )
-            return Suggestion(_NEEDS_OUT_VARIANT, "fuse_quantization", advice)
+                text += " It drops `padding_idx`, which blocks fusion and is unused in inference."
+            return Suggestion(_NEEDS_OUT_VARIANT, "fuse_quantization", text)
         return Suggestion(_NEEDS_OUT_VARIANT)
     if failure.cause == "not_written":
-        return Suggestion("Make room there, or give `pte` another path.")
+        return Suggestion("Free some disk space, or give `pte` another path.")
     if failure.kind == "missing_kernel":
         return _for_missing_kernel(op)
     if failure.kind == "missing_fallback":
@@ -230,36 +259,37 @@ def _for_wrong_numbers(index: Index, op: Op | None) -> Suggestion:
 
 def _for_missing_kernel(op: Op | None) -> Suggestion:
     if op and op.quantisation:
-        advice = "The fix loads ExecuTorch's quantised kernels."
-        return Suggestion(_NEEDS_KERNEL, "fuse_quantization", advice)
+        text = "The fix loads ExecuTorch's quantised kernels."
+        return Suggestion(_NEEDS_KERNEL, "fuse_quantization", text)
     if op and (other := _WITH_A_KERNEL.get(units.short_op(op.op))):
         return Suggestion(f"Change that line: {other}.")
     return Suggestion(_NEEDS_KERNEL)
 
 
 def _keep_on_cpu(index: Index, op: Op) -> Suggestion:
-    fix, came = next(reversed(index.record.tried_fixes.items()), (f"keep_on_cpu:{op.op}", None))
-    if came == "fails alike":
-        return Suggestion(f"Keeping the op on the CPU was tried, and fails alike. {_REPORT_IT}")
+    fix, outcome = next(reversed(index.record.tried_fixes.items()), (f"keep_on_cpu:{op.op}", None))
+    if outcome == "fails alike":
+        return Suggestion(f"Not delegating the op was tried, and fails the same way. {_REPORT_IT}")
     kinds = "these kinds" if "," in fix else "this kind"
     return Suggestion(
-        by_hand="Have the partitioner leave this op, or write that line with other ops.",
+        by_hand="Have the partitioner skip this op, or write that line with other ops.",
         fix=fix,
-        advice=f"The fix keeps {kinds} of op on the CPU{_TRIED.get(came, '')}.",
+        advice=f"The fix stops {kinds} of op from being delegated{_TRIED.get(outcome, '')}.",
     )
 
 
 def reduction_sentence(record: Record, *, names_ops: bool = True) -> str:
+    """A sentence on the smallest set of ops that reproduces the failure, if one was sought."""
     if (found := record.reduction) is None:
         return ""
     effort = f"{units.count(found.attempts, 'lowering')}, {units.number(found.seconds)} s"
     if not found.aten_ids:
-        ending = "in no part of the graph" if found.finished else "before `search_seconds` ran out"
-        return f"The failure was {'' if found.finished else 'not '}found again {ending} ({effort})."
+        ending = "in any part of the graph" if found.finished else "before `search_seconds` ran out"
+        return f"The failure was not reproduced {ending} ({effort})."
     calls = [record.aten[each] for each in found.aten_ids]
     names = units.listing([f"{units.short_op(c.op)} at {c.site.describe()}" for c in calls], 5)
     share = f"{len(calls):,} of {units.count(len(record.aten), 'op')}"
-    more = "" if found.finished else " Fewer may do: `search_seconds` ran out."
+    more = "" if found.finished else " Fewer ops may be enough: `search_seconds` ran out."
     return (
         f"The same failure remains in {share} ({effort}){f': {names}' if names_ops else ''}.{more}"
     )

@@ -1,4 +1,4 @@
-"""One thing worth acting on, with its cost and what to do about it."""
+"""A finding, and the helpers with which rules give it advice and a cost."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -6,63 +6,32 @@ from typing import Any, Literal
 
 from explorer.analysis.causes import rough_work
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.record.graph import Suggestion
+from explorer.record.graph import Op, Suggestion
 from explorer.util import units
 
+Severity = Literal["error", "warning", "info"]
+# The fix that changes what the program returns, and so is offered only by its own finding.
+LAST_LOGITS = "last_logits"
 FOLD_CONSTANTS = Suggestion(
-    by_hand="Compute it once, before exporting, and keep it in a buffer.",
+    by_hand="Compute the value once, before exporting, and keep it in a buffer.",
     fix="fold_constants",
-    advice="The fix computes it once, at export time.",
+    advice="The fix computes the value once, at export time.",
 )
 
 
 @dataclass(frozen=True)
-class Remedy:
-    advice: str = ""
+class Advice:
+    """What to do about a finding, in words, with the name of a fix where one is offered."""
+
+    text: str = ""
     fix: str | None = None
-
-
-def remedy(index: Index, suggestion: Suggestion) -> Remedy:
-    """The suggestion's fix if the run holds the code for it, and otherwise what to do by hand."""
-    record = index.record
-    if suggestion.fix and suggestion.fix in record.scripts:
-        return Remedy(suggestion.advice, suggestion.fix)
-    if suggestion.fix in record.fixes:
-        return Remedy(f"{suggestion.fix} is already applied, and did not cure this.")
-    return Remedy(suggestion.by_hand)
-
-
-def rewrite_for(index: Index, op_ids: Collection[int], least_share: float = 0.5) -> Remedy | None:
-    """The rewrite that does away with most of these ops, by their time or else their number."""
-
-    def weight(ids: Collection[int]) -> float:
-        return (index.ms(ids) or 0) if index.ms(op_ids) else len(ids)
-
-    covered = {fix: set(op_ids) & set(cure.op_ids) for fix, cure in index.record.cures.items()}
-    # It changes what the program returns, so only its own finding offers it.
-    covered.pop("last_logits", None)
-    best = max(covered, key=lambda fix: weight(covered[fix]), default=None)
-    if best and covered[best] and weight(covered[best]) >= least_share * weight(op_ids):
-        return Remedy(index.record.cures[best].advice, best)
-    return None
-
-
-def backend_on_offer(index: Index) -> tuple[str, str] | None:
-    """The fix that adds a backend to this run, and that backend's title."""
-    for fix in index.record.scripts:
-        name, _, backend = fix.partition(":")
-        if name == "add_backend":
-            label = index.record.labels.get(backend)
-            return fix, label.title if label else backend
-    return None
-
-
-Severity = Literal["error", "warning", "info"]
 
 
 @dataclass(frozen=True)
 class Cost:
-    """`ms` is None for an estimate, which is only a share of the model's work.
+    """The time that a finding costs, as a share of the whole.
+
+    `ms` is None for an estimate, which is only a share of the model's work.
 
     With a `label`, it is the cost in one of those steps.
     """
@@ -86,18 +55,81 @@ class Finding:
     Attributes:
         named_op_id: The op that the message names, if that is not the first of `op_ids`.
         evidence: What the message rests on, in the partitioner's or the code's own terms.
+        ranks_first: Whether it comes before the others of its severity, whatever they cost. It is
+            for a risk to the results, which has no cost to measure.
     """
 
     kind: str
     severity: Severity
     message: str
-    remedy: Remedy
+    advice: Advice
     op_ids: tuple[int, ...] = ()
     file: str | None = None
     line: int | None = None
     cost: Cost | None = None
     named_op_id: int | None = None
     evidence: str = ""
+    ranks_first: bool = False
+
+
+def at_op(
+    op: Op,
+    kind: str,
+    severity: Severity,
+    message: str,
+    advice: Advice,
+    op_ids: tuple[int, ...],
+    cost: Cost | None = None,
+) -> Finding:
+    """A finding about `op_ids`, at the source line of `op`, which its message names."""
+    return Finding(
+        kind=kind,
+        severity=severity,
+        message=message,
+        advice=advice,
+        op_ids=op_ids,
+        file=op.site.file,
+        line=op.site.line,
+        cost=cost,
+        named_op_id=op.id,
+    )
+
+
+def advice_for(index: Index, suggestion: Suggestion) -> Advice:
+    """The advice with its fix if the run can offer that fix, and otherwise what to do by hand."""
+    record = index.record
+    if suggestion.fix and suggestion.fix in record.scripts:
+        return Advice(suggestion.advice, suggestion.fix)
+    if suggestion.fix in record.fixes:
+        return Advice(f"{suggestion.fix} is already applied, but did not solve this.")
+    return Advice(suggestion.by_hand)
+
+
+def rewrite_for(index: Index, op_ids: Collection[int], least_share: float = 0.5) -> Advice | None:
+    """The fix that rewrites most of these ops, by their time or else their number.
+
+    It is None unless that comes to `least_share` of them.
+    """
+
+    def weight(ids: Collection[int]) -> float:
+        return (index.ms(ids) or 0) if index.ms(op_ids) else len(ids)
+
+    covered = {fix: set(op_ids) & set(each.op_ids) for fix, each in index.record.cures.items()}
+    covered.pop(LAST_LOGITS, None)
+    best = max(covered, key=lambda fix: weight(covered[fix]), default=None)
+    if best and covered[best] and weight(covered[best]) >= least_share * weight(op_ids):
+        return Advice(index.record.cures[best].advice, best)
+    return None
+
+
+def backend_on_offer(index: Index) -> tuple[str, str] | None:
+    """The fix that adds a backend to this run, and that backend's title."""
+    for fix in index.record.scripts:
+        name, _, backend = fix.partition(":")
+        if name == "add_backend":
+            label = index.record.labels.get(backend)
+            return fix, label.title if label else backend
+    return None
 
 
 @once_for_each_run
@@ -112,16 +144,19 @@ class Costs:
         self._index = index
 
     def measured(self, ms: float) -> Cost:
+        """The cost of a measured time."""
         return Cost(min(1.0, ms / self._index.total_ms), ms)
 
     def estimated(self, work: float) -> Cost:
+        """The cost of an amount of `rough_work`."""
         return Cost(min(1.0, work / _all_work(self._index)))
 
     def of_ops(self, op_ids: tuple[int, ...]) -> Cost:
-        """Where steps were timed apart, in the one of which they take most."""
+        """The cost of these ops, in the kind of step where their share is largest."""
         return max(self.in_each_step(op_ids), key=lambda cost: cost.share)
 
     def in_each_step(self, op_ids: tuple[int, ...]) -> list[Cost]:
+        """The cost of these ops in each kind of step that was profiled apart, or in the call."""
         index = self._index
         if index.total_ms <= 0:
             return [self.estimated(sum(rough_work(index.record.ops[op_id]) for op_id in op_ids))]

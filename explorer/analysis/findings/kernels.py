@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from explorer.analysis import timing
-from explorer.analysis.findings.finding import Cost, Costs, Finding, Remedy, Severity, remedy
+from explorer.analysis.findings.finding import (
+    Advice,
+    Cost,
+    Costs,
+    Finding,
+    Severity,
+    advice_for,
+    at_op,
+)
 from explorer.analysis.index import Index
 from explorer.record.codegen import Codegen, Kernel
 from explorer.record.graph import Op, Suggestion
@@ -20,11 +28,11 @@ _LIBRARY_CALLS = ("mm", "linear", "conv", "attention")
 _FREEZE = Suggestion(
     by_hand="Set Inductor's `freezing`, or convert the model to channels-last before exporting.",
     fix="inductor:freezing=true",
-    advice="The fix lays the weights out once, and folds batch norms and activations in.",
+    advice="The fix converts the weights' layout once, and folds in batch norms and activations.",
 )
 _BY_LIMIT = {
     "arithmetic": "Only less arithmetic makes it much faster: smaller sizes, or lower precision.",
-    "memory": "Fewer bytes make it faster: a narrower dtype, or a larger batch for each weight.",
+    "memory": "Move fewer bytes: use a narrower dtype, or a larger batch to reuse each weight.",
     "neither": "Look at its code for costly functions, such as exp or erf, or for short loops.",
 }
 
@@ -37,8 +45,8 @@ class _Launch:
     lead: Op
 
 
-def find(index: Index) -> Iterator[Finding]:
-    """A launch is in one finding at most."""
+def costly_kernels(index: Index) -> Iterator[Finding]:
+    """The AOTI kernels that take much of the time, and why. Each is in one finding at most."""
     if index.total_ms <= 0:
         return
     groups: dict[tuple[str, object], list[_Launch]] = defaultdict(list)
@@ -55,7 +63,6 @@ def find(index: Index) -> Iterator[Finding]:
         is_wanted = kind != "costly_kernel" or plain <= _MOST_COSTLY_KERNELS
         if is_wanted and cost.share >= least and _ms(launches) >= _NEGLIGIBLE_MS:
             yield _finding(index, kind, launches, cost)
-    yield from _relaid_weights(index)
 
 
 def _launches(index: Index) -> Iterator[_Launch]:
@@ -89,23 +96,14 @@ def _finding(index: Index, kind: str, launches: list[_Launch], cost: Cost) -> Fi
     slowest = max(launches, key=lambda launch: launch.ms)
     lead = slowest.lead
     times = f", launched {len(launches)} times," if len(launches) > 1 else ""
-    subject = f"{units.short_op(lead.op)} at {lead.site.describe()}{times}"
+    subject = f"{lead.describe()}{times}"
     bound = timing.bound(slowest.kernel, slowest.ms, index.record.peaks)
-    message, advice = _words(kind, subject, slowest, bound)
+    message, text = _words(kind, subject, slowest, bound)
     severity: Severity = "warning"
     if kind == "costly_kernel" or cost.share < _COSTLY_SHARE:
         severity = "info"
-    return Finding(
-        kind=kind,
-        severity=severity,
-        message=message,
-        remedy=Remedy(advice),
-        op_ids=tuple(dict.fromkeys(op_id for each in launches for op_id in each.kernel.op_ids)),
-        file=lead.site.file,
-        line=lead.site.line,
-        cost=cost,
-        named_op_id=lead.id,
-    )
+    op_ids = tuple(dict.fromkeys(op_id for each in launches for op_id in each.kernel.op_ids))
+    return at_op(lead, kind, severity, message, Advice(text), op_ids, cost)
 
 
 def _words(kind: str, subject: str, launch: _Launch, bound: timing.Bound | None) -> tuple[str, str]:
@@ -115,7 +113,7 @@ def _words(kind: str, subject: str, launch: _Launch, bound: timing.Bound | None)
         moved = units.size(kernel.bytes_moved or 0)
         return (
             f"The kernel for {subject} computes nothing: it only copies, moving {moved}.",
-            "Make the value in the layout that the next op takes, or drop the transpose or join.",
+            "Produce the value in the layout that the next op takes, or drop the transpose or cat.",
         )
     if kind == "costly_fallback":
         return (
@@ -128,7 +126,7 @@ def _words(kind: str, subject: str, launch: _Launch, bound: timing.Bound | None)
             advice = "Remove the Inductor option cpp.simdlen."
         return f"The loop for {subject} uses no SIMD instructions.", advice
     if kind == "single_thread_kernel":
-        advice = "Inductor splits only outer axes that are long enough, and independent."
+        advice = "Inductor parallelises only outer axes that are long enough and independent."
         if "cpp.threads" in options:
             advice = "Remove the Inductor option cpp.threads."
         return f"The loop for {subject} runs on one thread.", advice
@@ -138,7 +136,7 @@ def _words(kind: str, subject: str, launch: _Launch, bound: timing.Bound | None)
     if bound.limit == "neither" and kernel.kind == "fallback":
         return (
             f"{message} {bound}",
-            "A library call this far from both is short of work or threads.",
+            "A library call this far below both peaks has too little work or too few threads.",
         )
     return f"{message} {bound}", _BY_LIMIT[bound.limit]
 
@@ -153,8 +151,13 @@ def _relaid_bytes(launch: _Launch) -> int:
     return 2 * sum(each.bytes for each in copied) if kernel.kind == "generated" else 0
 
 
-def _relaid_weights(index: Index) -> Iterator[Finding]:
-    """The time is a kernel's, shared by bytes among the loops in it."""
+def relaid_weights(index: Index) -> Iterator[Finding]:
+    """Convolution weights that are copied to another layout on every call.
+
+    The cost is each kernel's time, in proportion to the bytes that the copy moves.
+    """
+    if index.total_ms <= 0:
+        return
     launches = list(_launches(index))
     convolutions = [each for each in launches if units.short_op(each.lead.op).startswith("conv")]
     moved = [(launch, size) for launch in launches if (size := _relaid_bytes(launch))]
@@ -164,17 +167,10 @@ def _relaid_weights(index: Index) -> Iterator[Finding]:
         return
     lead = max(convolutions, key=lambda launch: launch.ms).lead
     copied = units.size(sum(size for _, size in moved) // 2)
-    yield Finding(
-        kind="relaid_weights",
-        severity="warning",
-        message=(
-            f"{copied} of weights are copied to another layout on every call, for convolutions "
-            f"such as the one at {lead.site.describe()}."
-        ),
-        remedy=remedy(index, _FREEZE),
-        op_ids=tuple(dict.fromkeys(launch.lead.id for launch in convolutions)),
-        file=lead.site.file,
-        line=lead.site.line,
-        cost=cost,
-        named_op_id=lead.id,
+    message = (
+        f"{copied} of weights are copied to another layout on every call, for convolutions such as "
+        f"the one at {lead.site.describe()}."
     )
+    op_ids = tuple(dict.fromkeys(launch.lead.id for launch in convolutions))
+    advice = advice_for(index, _FREEZE)
+    yield at_op(lead, "relaid_weights", "warning", message, advice, op_ids, cost)

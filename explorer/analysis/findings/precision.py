@@ -9,60 +9,35 @@ from explorer.analysis.findings.calibration import (
     likewise,
     scale_findings,
 )
-from explorer.analysis.findings.finding import Finding, Remedy, Severity, remedy, rewrite_for
+from explorer.analysis.findings.finding import (
+    LAST_LOGITS,
+    Advice,
+    Finding,
+    Severity,
+    advice_for,
+    rewrite_for,
+)
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.quantization import (
+    SQNR,
     PlacedLayer,
     metric_name,
     metric_text,
     placed_layers,
     shortfall,
+    sqnr_clause,
+    what_passes,
 )
 from explorer.record.graph import Suggestion
 from explorer.record.quantization import Objection, Quantization, Recovery, worst_sqnr
 from explorer.util import units
 
-_IN_FLOAT32 = "or lower it without `force_fp16`"
-
-
-def float16_loss(index: Index) -> Iterator[Finding]:
-    record = index.record
-    if (replay := record.replay) is None or replay.precision is None:
-        return
-    if replay.overflow:
-        op = record.ops[replay.overflow.op_id]
-        yield Finding(
-            kind="float16_overflow",
-            severity="warning",
-            message=(
-                f"{units.short_op(op.op)} at {op.site.describe()} overflows float16: it reaches "
-                f"{units.number(replay.overflow.size)}, and the largest is 65,504. Simulated in "
-                "eager, the outputs are then wrong."
-            ),
-            remedy=Remedy(f"Scale that value down before this line, {_IN_FLOAT32}."),
-            op_ids=(op.id,),
-            file=op.site.file,
-            line=op.site.line,
-        )
-        return
-    is_wrong = any(check.ok is False for check in replay.checks)
-    known = [check.sqnr_db for check in replay.checks if check.sqnr_db is not None]
-    if known or is_wrong:
-        figure = f"has {units.decibels(min(known))} against eager" if known else "is wrong"
-        beyond = ", which is more loss than rounding should cost" if known and is_wrong else ""
-        yield Finding(
-            kind="float16_loss",
-            severity="warning" if is_wrong else "info",
-            message=f"Simulated in float16, the worst output {figure}{beyond}.",
-            remedy=Remedy(f"This is an estimate. Check it on a device, {_IN_FLOAT32}."),
-        )
-
-
+_IN_FLOAT32 = "or lower the model without `force_fp16`"
 _LARGE_SHARE, _LARGE_BYTES = 0.1, 64_000
 _BACKEND_LOSS_DB = 3.0
 _NAMED = 3
 _NO_SUBSET = (
-    "No part of the model can be left in float to mend that. Try `int8_dynamic`, more bits, or "
+    "Leaving some layers in float does not recover the accuracy. Try `int8_dynamic`, more bits, or "
     "quantisation-aware training."
 )
 _FOR_A_WEIGHT = {
@@ -73,24 +48,63 @@ _FOR_A_WEIGHT = {
 }
 
 
+def float16_loss(index: Index) -> Iterator[Finding]:
+    """The overflow or the loss of accuracy in float16, as simulated in eager."""
+    record = index.record
+    if (replay := record.replay) is None or replay.precision is None:
+        return
+    if replay.overflow:
+        op = record.ops[replay.overflow.op_id]
+        yield Finding(
+            kind="float16_overflow",
+            severity="warning",
+            message=(
+                f"{op.describe()} overflows float16: it reaches "
+                f"{units.number(replay.overflow.size)}, and float16 ends at 65,504. Simulated in "
+                "eager, the outputs are then wrong."
+            ),
+            advice=Advice(f"Scale that value down before this line, {_IN_FLOAT32}."),
+            op_ids=(op.id,),
+            file=op.site.file,
+            line=op.site.line,
+            ranks_first=True,
+        )
+        return
+    is_wrong = any(check.ok is False for check in replay.checks)
+    known = [check.sqnr_db for check in replay.checks if check.sqnr_db is not None]
+    if known or is_wrong:
+        figure = "is wrong"
+        if known:
+            figure = f"has a {SQNR} of {units.decibels(min(known))} against eager; higher is better"
+        beyond = ". That is more loss than rounding explains" if known and is_wrong else ""
+        yield Finding(
+            kind="float16_loss",
+            severity="warning" if is_wrong else "info",
+            message=f"Simulated in float16, the worst output {figure}{beyond}.",
+            advice=Advice(f"This is an estimate. Check it on a device, {_IN_FLOAT32}."),
+            ranks_first=True,
+        )
+
+
 @once_for_each_run
 def scheme_findings(index: Index) -> list[Finding]:
+    """Layers that are quantised in a way that the backend does not support."""
     objected: dict[Objection, list[PlacedLayer]] = defaultdict(list)
     for each in placed_layers(index):
         if each.layer.objection:
             objected[each.layer.objection].append(each)
     found = []
     for objection, layers in objected.items():
-        lead = f"{layers[0]} is quantised in a way that the backend does not take"
+        lead = f"{layers[0]} is quantised in a way that the backend does not support"
         message = f"{lead}: {objection.why}.{likewise(len(layers) - 1)}"
         severity: Severity = "error" if index.record.failure else "warning"
-        cure = remedy(index, objection.suggestion)
-        found.append(at_layers("unsupported_scheme", severity, message, cure, layers))
+        advice = advice_for(index, objection.suggestion)
+        found.append(at_layers("unsupported_scheme", severity, message, advice, layers))
     return found
 
 
 def cause_of_failure(index: Index) -> Finding | None:
-    """The finding that accounts for a failure after quantising, which no other fix would cure."""
+    """The finding about quantisation that explains a later failure, if there is one."""
     failure = index.record.failure
     if failure is None or failure.stage in ("export", "quantize"):
         return None
@@ -99,7 +113,8 @@ def cause_of_failure(index: Index) -> Finding | None:
     return next((each for each in causes if failure.op_id in (None, *each.op_ids)), None)
 
 
-def find(index: Index) -> Iterator[Finding]:
+def layer_findings(index: Index) -> Iterator[Finding]:
+    """Layers that are unsupported, left in float or lossy, and accuracy that the backend loses."""
     if (found := index.record.quantization) is None:
         return
     yield from scheme_findings(index)
@@ -113,19 +128,20 @@ def _lost_by_the_backend(index: Index, found: Quantization) -> Iterator[Finding]
     in_eager, measured = worst_sqnr(found.simulated), worst_sqnr(found.measured)
     if in_eager is None or measured is None or index.record.failure:
         return
-    # The two figures would be of different positions.
-    if "last_logits" in index.record.fixes:
+    # The two figures would cover different positions. Not every saved run has `cut_outputs`.
+    if LAST_LOGITS in index.record.fixes:
         return
     if in_eager - measured >= _BACKEND_LOSS_DB and shortfall(found, found.measured):
         yield Finding(
             kind="backend_loss",
             severity="error",
             message=(
-                f"The program has {units.decibels(measured)} against float, where its quantised "
-                f"graph has {units.decibels(in_eager)} in eager. The backend loses the difference."
+                f"In the program, {sqnr_clause(measured, found.min_sqnr_db)}. In eager the "
+                f"quantised graph's is {units.decibels(in_eager)}, so the drop comes from the "
+                "backend."
             ),
-            remedy=Remedy(
-                "Pass a tight `tolerance`, to find the first op that departs from eager."
+            advice=Advice(
+                "Pass a tight `tolerance`, to find the first op that differs from eager."
             ),
         )
 
@@ -145,26 +161,27 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     is_partial = len(measured) < sum(each.layer.quantized for each in layers)
     among = f" of the {units.count(len(measured), 'layer')} measured" if is_partial else ""
     message = (
-        f"{ranked[0]} loses most{among}. With it alone quantised the output has "
-        f"{units.decibels(ranked[0].layer.alone_sqnr_db or 0)} against float, and with every "
-        f"layer {units.decibels(now)}, both in eager."
+        f"{ranked[0]} loses the most accuracy{among}. In eager, the {SQNR} against the float model "
+        f"is {units.decibels(ranked[0].layer.alone_sqnr_db or 0)} with only that layer quantised, "
+        f"and {units.decibels(now)} with every layer; {what_passes(found.min_sqnr_db)}."
     )
-    evidence = "\n".join(("With one layer quantised at a time, in eager:", *figures))
-    cure = _keep_float(index, recoveries.pop(0)) if recoveries else Remedy(_NO_SUBSET)
+    evidence = "\n".join(("SQNR with one layer quantised at a time, in eager:", *figures))
+    advice = _keep_float(index, recoveries.pop(0)) if recoveries else Advice(_NO_SUBSET)
     severity: Severity = "error" if is_short else "info"
-    yield at_layers("lossy_layers", severity, message, cure, ranked, evidence)
+    yield at_layers("lossy_layers", severity, message, advice, ranked, evidence)
     for further in recoveries:
-        message = f"More layers in float would raise it to {units.decibels(further.sqnr_db)}."
+        message = f"More layers in float would raise the SQNR to {units.decibels(further.sqnr_db)}."
         yield at_layers("lossy_layers", "info", message, _keep_float(index, further), ranked)
 
 
-def _keep_float(index: Index, recovery: Recovery) -> Remedy:
-    layers, gives = units.count(recovery.layers, "layer"), units.decibels(recovery.sqnr_db)
+def _keep_float(index: Index, recovery: Recovery) -> Advice:
+    layers = units.count(recovery.layers, "layer")
+    gives = f"an SQNR of {units.decibels(recovery.sqnr_db)}"
     if recovery.metric is not None and (found := index.record.quantization):
         gives += f" and {metric_name(found)} of {metric_text(found, recovery.metric)}"
     by_hand = f"Leave {units.listing(list(recovery.modules), 8)} in float, for {gives} in eager."
-    advice = f"The fix leaves {layers} in float, which gives {gives} in eager."
-    return remedy(index, Suggestion(by_hand, recovery.fix, advice))
+    text = f"The fix leaves {layers} in float, which gives {gives} in eager."
+    return advice_for(index, Suggestion(by_hand, recovery.fix, text))
 
 
 def _left_in_float(index: Index, found: Quantization) -> Iterator[Finding]:
@@ -176,7 +193,7 @@ def _left_in_float(index: Index, found: Quantization) -> Iterator[Finding]:
             kind="nothing_quantized",
             severity="warning",
             message=f"{found.scheme} quantised no layer of this model. {has}",
-            remedy=Remedy("Choose another scheme. `8da4w` takes only `nn.Linear`."),
+            advice=Advice("Choose another scheme. `8da4w` quantises only `nn.Linear`."),
         )
         return
     # A layer that is called twice has its weight once.
@@ -195,9 +212,9 @@ def _left_in_float(index: Index, found: Quantization) -> Iterator[Finding]:
                 f"float: {members[0].layer.weight_name}{others}, read by {members[0]}. "
                 f"{reason[0].upper()}{reason[1:]}."
             )
-            by_hand = Remedy(_FOR_A_WEIGHT.get(op, "Use a scheme that takes this layer."))
-            cure = rewrite_for(index, members[0].op_ids, least_share=0) or by_hand
+            by_hand = Advice(_FOR_A_WEIGHT.get(op, "Use a scheme that quantises this layer."))
+            advice = rewrite_for(index, members[0].op_ids, least_share=0) or by_hand
             if op == "embedding":
-                advice = "The fix stores it as int8, with a scale for each row."
-                cure = remedy(index, Suggestion(by_hand.advice, "quantize_embeddings", advice))
-            yield at_layers("float_weight", "warning", message, cure, members)
+                text = "The fix stores it as int8, with a scale for each row."
+                advice = advice_for(index, Suggestion(by_hand.text, "quantize_embeddings", text))
+            yield at_layers("float_weight", "warning", message, advice, members)

@@ -1,31 +1,97 @@
 """Findings about bytes, in memory and on disk."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import memory
-from explorer.analysis.findings.finding import Finding, Remedy
+from explorer.analysis.findings.finding import (
+    FOLD_CONSTANTS,
+    Advice,
+    Finding,
+    advice_for,
+    at_op,
+    rewrite_for,
+)
 from explorer.analysis.index import Index
 from explorer.util import units
 
-_INFLATION, _LARGE_ARENA = 8, 2**20
+_MOST_OF_THE_BYTES, _LARGE_SHARE, _LARGE_BYTES = 0.4, 0.05, 2**20
+# Where no more than this share of a constant is read, folding would shrink the file.
+_CORNER = 0.25
+_INFLATION = 8
 _DUPLICATED_SHARE = 0.02
 
 
+def large_constants(index: Index) -> Iterator[Finding]:
+    """Constants that are much of the file, or of which only a small part is read."""
+    record = index.record
+    if record.program is None:
+        return
+    total = record.program.file_bytes
+    stored: dict[str, int] = defaultdict(int)
+    for part in record.program.parts:
+        stored.update({name: max(stored[name], part.bytes) for name in part.names})
+    for constant in (each for each in record.constants if each.op_ids and each.name in stored):
+        # A delegate may store it in a narrower dtype.
+        size = min(constant.bytes, stored[constant.name])
+        if size < max(_LARGE_BYTES, _LARGE_SHARE * total):
+            continue
+        readers = [record.ops[op_id] for op_id in constant.op_ids]
+        read = sum(op.out_bytes for op in readers)
+        lead = f"{constant.name} is {units.size(size)} of the {units.size(total)} file"
+        if all(op.is_constant_work for op in readers) and read <= _CORNER * constant.bytes:
+            message = f"{lead}, and {readers[0].describe()} reads only {units.size(read)} of it."
+            advice = advice_for(index, FOLD_CONSTANTS)
+            yield at_op(
+                readers[0], "corner_of_a_constant", "warning", message, advice, constant.op_ids
+            )
+        elif size >= _MOST_OF_THE_BYTES * total and not record.quantization:
+            advice = Advice(
+                "Quantise it, or make it smaller."
+                if constant.kind == "parameter" or record.is_bare
+                else "Compute it in the model, or store it in a narrower dtype."
+            )
+            message = f"{lead}. It is read by {readers[0].describe()}."
+            yield at_op(readers[0], "large_weight", "info", message, advice, constant.op_ids)
+
+
+def large_tensors(index: Index) -> Iterator[Finding]:
+    """A static tensor that is much of its arena. `inflated_arenas` covers dynamic ones."""
+    for peak in memory.peaks(index):
+        tensor = max(peak.live, key=lambda each: each.bytes, default=None)
+        if tensor is None or tensor.op_id is None or tensor.symbols:
+            continue
+        if tensor.bytes >= max(_LARGE_BYTES, _MOST_OF_THE_BYTES * peak.arena.bytes):
+            op = index.record.ops[tensor.op_id]
+            message = (
+                f"{op.describe()} produces {units.tensor(tensor.dtype, tensor.shape)}, which is "
+                f"{units.size(tensor.bytes)} of the {units.size(peak.arena.bytes)} arena."
+            )
+            readers = [each.id for each in index.record.ops if op.id in each.inputs]
+            advice = rewrite_for(index, [op.id, *readers], least_share=0) or Advice(
+                "The tensor is in the arena because it passes between a delegate and a "
+                "non-delegated op, or is an output. Make it smaller, or have one delegate both "
+                "produce and read it."
+            )
+            yield at_op(
+                op, "large_tensor", "warning" if advice.fix else "info", message, advice, (op.id,)
+            )
+
+
 def inflated_arenas(index: Index) -> Iterator[Finding]:
+    """Arenas that a dynamic axis's bound makes far larger than the example needs."""
     record = index.record
     for peak in memory.peaks(index):
         needed = sum(t.bytes if t.example_bytes is None else t.example_bytes for t in peak.live)
         dynamic = [tensor for tensor in peak.live if tensor.symbols]
-        if peak.arena.bytes < max(_LARGE_ARENA, _INFLATION * needed) or not dynamic:
+        if peak.arena.bytes < max(_LARGE_BYTES, _INFLATION * needed) or not dynamic:
             continue
         bounds = [
             f"axis {axis.index} of `{name}` (bound {axis.bound}, example {axis.example})"
             for name, axis in memory.bounding_axes(record, peak.arena.method, dynamic)
         ]
         op_ids = tuple(dict.fromkeys(t.op_id for t in dynamic if t.op_id is not None))
-        makers = [
-            f"{units.short_op(record.ops[i].op)} at {record.ops[i].site.describe()}" for i in op_ids
-        ]
+        makers = [record.ops[op_id].describe() for op_id in op_ids]
         site = index.first_site(op_ids)
         yield Finding(
             kind="dynamic_arena",
@@ -37,7 +103,7 @@ def inflated_arenas(index: Index) -> Iterator[Finding]:
                 f"{units.listing(makers, 3) or 'the inputs'}, up to "
                 f"{units.size(dynamic[0].bytes)} each."
             ),
-            remedy=Remedy(
+            advice=Advice(
                 "Lower `max` in the axis's `Dim` to the largest size that you will really pass."
             ),
             op_ids=op_ids,
@@ -47,6 +113,7 @@ def inflated_arenas(index: Index) -> Iterator[Finding]:
 
 
 def duplicated_weights(index: Index) -> Iterator[Finding]:
+    """Weights that the file stores more than once."""
     if not (program := index.record.program):
         return
     copies = sorted((p for p in program.parts if p.same_as is not None), key=lambda p: -p.bytes)
@@ -66,9 +133,9 @@ def duplicated_weights(index: Index) -> Iterator[Finding]:
         kind="duplicated_weights",
         severity="warning",
         message=f"{message}, for {units.listing(readers)}." if readers else f"{message}.",
-        remedy=Remedy(
-            "A weight that a delegate and a CPU op both read is stored for each. Keep both ops on "
-            "one side, or quantise it."
+        advice=Advice(
+            "A weight that both a delegate and a non-delegated op read is stored once for each. "
+            "Delegate both ops or neither, or quantise the weight."
         ),
         op_ids=op_ids,
         file=site.file,

@@ -1,4 +1,4 @@
-"""Findings about time: what stays on the CPU, and what the delegates spend on moving data."""
+"""Findings about time: ops that are not delegated, and costly work inside the delegates."""
 
 import dataclasses
 from collections import defaultdict
@@ -8,28 +8,33 @@ from dataclasses import dataclass
 from explorer.analysis.causes import Cause, causes, rough_work
 from explorer.analysis.findings.finding import (
     FOLD_CONSTANTS,
+    LAST_LOGITS,
+    Advice,
     Cost,
     Costs,
     Finding,
-    Remedy,
     Severity,
+    advice_for,
+    at_op,
     backend_on_offer,
-    remedy,
     rewrite_for,
 )
 from explorer.analysis.findings.precision import scheme_findings
 from explorer.analysis.findings.state import copied_caches
 from explorer.analysis.index import Index
-from explorer.record.graph import Suggestion
+from explorer.record.graph import Op, Suggestion
+from explorer.record.measurements import Event
 from explorer.record.passes import Conversion
 from explorer.util import units
 
-# A cause is reported when it costs this share of the whole, or explains this many CPU ops.
+# A cause is reported when it costs this share of the whole, or explains this many ops.
 _NOTABLE_SHARE, _COSTLY_SHARE, _MANY_OPS = 0.03, 0.10, 6
 # What costs less is at most a note.
 _LEAST_SHARE = 0.01
 # On a model this quick, copies and single ops are lost in the cost of making the call.
 _NEGLIGIBLE_MS, _NEGLIGIBLE_WORK = 0.02, 1000
+# A delegated line is named when it takes this share of the time, and at least this long.
+_MOST_OF_THE_TIME, _SHORTEST_MS = 0.3, 1.0
 _KINDS = {
     "constant_weight": "constant_weight",
     "constant_work": "constant_work",
@@ -37,50 +42,62 @@ _KINDS = {
     "cpu_op": "costly_cpu_op",
 }
 _SIMPLIFY_ATTENTION = Suggestion(
-    by_hand="Write the attention as two products and a softmax.",
+    by_hand="Write the attention as two matrix products and a softmax.",
     fix="simplify_attention",
-    advice="Most of these guard against rows masked whole. The fix finds those from the mask.",
+    advice=(
+        "Most of these ops only handle fully masked rows. The fix finds those rows from the mask "
+        "instead."
+    ),
 )
 _ON_INTEGERS = (
-    "The backend takes no integers or booleans here. Indices and positions must stay so; compute "
-    "them outside the model if they cost too much."
+    "The backend does not support integers or booleans here. Indices and positions must stay "
+    "integers; compute them outside the model if they cost too much."
 )
 _BY_OBSTACLE = {
     "dtype": "Convert that value to float32 where it is made, if the model allows.",
     "weight": "Make the weight a parameter, or apply the part that varies to the input.",
-    "argument": "Change the call on that line, so that the backend takes it.",
+    "argument": "Change the call on that line, so that the backend supports it.",
     "limit": "Shorten that axis, or process it in pieces.",
     "option": "Remove the option that excludes it.",
 }
 
 
-def cpu_causes(index: Index) -> Iterator[Finding]:
+@dataclass
+class _Spent:
+    """What a partition spends, in milliseconds or else in rough work."""
+
+    converting: float = 0.0
+    computing: float = 0.0
+
+
+def non_delegated_ops(index: Index) -> Iterator[Finding]:
+    """The causes of non-delegated ops that are costly, numerous or have a fix."""
     record, costs = index.record, Costs(index)
     if index.cpu_ops and not record.backends:
         yield _no_delegate(index, costs)
         return
-    # A file gives no count of arithmetic, so only a measured cost means anything.
+    # A bare `.pte` gives no FLOP counts, so only a measured cost means anything.
     if record.is_bare and not index.total_ms:
         return
     failed_op = record.failure.op_id if record.failure else None
     explained = {op_id for finding in scheme_findings(index) for op_id in finding.op_ids}
     explained.update(op_id for cache in copied_caches(index) for op_id in cache.op_ids)
     if {"fuse_quantization", "quantize_embeddings"} & set(record.fixes):
-        # They fuse or fold these after tagging.
+        # Those fixes fuse or fold these ops after tagging.
         explained.update(op.id for op in record.ops if op.converts and op.constant)
-    # The user asked for these.
+    # The user asked for these ops not to be delegated.
     asked = (each for each in record.refusals if each.obstacle == "option")
     if any(fix.startswith("keep_on_cpu:") for fix in record.fixes):
         explained.update(each.op_id for each in asked)
     for cause in (each for each in causes(index) if not explained.issuperset(each.op_ids)):
         cost = costs.of_ops(cause.op_ids)
-        severity = _severity(cause, cost, is_curable=bool(rewrite_for(index, cause.op_ids)))
+        severity = _severity(cause, cost, has_fix=bool(rewrite_for(index, cause.op_ids)))
         if failed_op not in cause.op_ids and severity:
             yield Finding(
                 kind=_kind(cause, severity),
                 severity=severity,
                 message=cause.message,
-                remedy=_remedy(index, cause),
+                advice=_advice(index, cause),
                 op_ids=cause.op_ids,
                 file=cause.lead.site.file,
                 line=cause.lead.site.line,
@@ -92,24 +109,17 @@ def cpu_causes(index: Index) -> Iterator[Finding]:
 
 def _no_delegate(index: Index, costs: Costs) -> Finding:
     heaviest = max(causes(index), key=lambda cause: costs.of_ops(cause.op_ids).share)
-    site, cure = heaviest.lead.site, Remedy("Give the lowering a partitioner.")
+    advice = Advice("Give the lowering a partitioner.")
     if offer := backend_on_offer(index):
         fix, title = offer
-        cure = Remedy(f"The fix adds {title}.", fix)
-    return Finding(
-        kind="costly_cpu_op",
-        severity="warning",
-        message=(
-            "No delegate is used, so every op runs on ExecuTorch's own kernels. The heaviest is "
-            f"{units.short_op(heaviest.lead.op)} at {site.describe()}."
-        ),
-        remedy=cure,
-        op_ids=heaviest.op_ids,
-        file=site.file,
-        line=site.line,
-        cost=None if index.record.is_bare and not index.total_ms else costs.of_ops(heaviest.op_ids),
-        named_op_id=heaviest.lead.id,
+        advice = Advice(f"The fix adds {title}.", fix)
+    lead, op_ids = heaviest.lead, heaviest.op_ids
+    message = (
+        "No delegate is used, so every op runs on ExecuTorch's own kernels. The heaviest is "
+        f"{lead.describe()}."
     )
+    cost = None if index.record.is_bare and not index.total_ms else costs.of_ops(op_ids)
+    return at_op(lead, "costly_cpu_op", "warning", message, advice, op_ids, cost)
 
 
 def _kind(cause: Cause, severity: Severity) -> str:
@@ -118,14 +128,14 @@ def _kind(cause: Cause, severity: Severity) -> str:
     return _KINDS.get(cause.kind) or f"{cause.refusal.obstacle}_blocks_delegation"
 
 
-def _severity(cause: Cause, cost: Cost, *, is_curable: bool) -> Severity | None:
+def _severity(cause: Cause, cost: Cost, *, has_fix: bool) -> Severity | None:
     worth_a_warning: Severity = "warning" if cost.share >= _LEAST_SHARE else "info"
     if cause.kind == "constant_weight" or cause.refusal.obstacle == "limit":
         return worth_a_warning
     many = sum(op.out_shape is not None for op in cause.ops) >= _MANY_OPS
     if _is_costly(cause, cost) or (many and cause.kind == "decomposition"):
         return worth_a_warning
-    return "info" if many or is_curable else None
+    return "info" if many or has_fix else None
 
 
 def _is_costly(cause: Cause, cost: Cost) -> bool:
@@ -138,31 +148,31 @@ def _is_costly(cause: Cause, cost: Cost) -> bool:
     return cost.ms >= _NEGLIGIBLE_MS
 
 
-def _remedy(index: Index, cause: Cause) -> Remedy:
+def _advice(index: Index, cause: Cause) -> Advice:
     if index.record.is_bare:
-        return Remedy("Explore the model itself for the reason, the line and any fix.")
+        return Advice("Explore the original model to get the reason, the line and any fix.")
     if cause.kind == "constant_weight":
-        advice = f"{FOLD_CONSTANTS.advice} The op can then be delegated."
-        return remedy(index, dataclasses.replace(FOLD_CONSTANTS, advice=advice))
+        text = "The fix computes the weight once, at export time. The op can then be delegated."
+        return advice_for(index, dataclasses.replace(FOLD_CONSTANTS, advice=text))
     if cause.kind == "constant_work":
-        return remedy(index, FOLD_CONSTANTS)
+        return advice_for(index, FOLD_CONSTANTS)
     if cause.kind == "decomposition" and "scaled_dot_product" in (
         index.origin_op(cause.lead) or ""
     ):
-        return remedy(index, _SIMPLIFY_ATTENTION)
+        return advice_for(index, _SIMPLIFY_ATTENTION)
     if rewrite := rewrite_for(index, cause.op_ids):
         return rewrite
     suggestion = cause.refusal.suggestion
     if offer := backend_on_offer(index):
         fix, title = offer
-        advice = f"The fix offers what is left to {title}."
-        return Remedy(f"{advice} {suggestion.by_hand}" if suggestion else advice, fix)
+        text = f"The fix offers the non-delegated ops to {title}."
+        return Advice(f"{text} {suggestion.by_hand}" if suggestion else text, fix)
     if suggestion:
-        return remedy(index, suggestion)
+        return advice_for(index, suggestion)
     if cause.refusal.obstacle == "dtype" and not _is_about_floats(index, cause):
-        return Remedy(_ON_INTEGERS)
-    otherwise = "Write that line with ops that the backend takes."
-    return Remedy(_BY_OBSTACLE.get(cause.refusal.obstacle, otherwise))
+        return Advice(_ON_INTEGERS)
+    otherwise = "Write that line with ops that the backend supports."
+    return Advice(_BY_OBSTACLE.get(cause.refusal.obstacle, otherwise))
 
 
 def _is_about_floats(index: Index, cause: Cause) -> bool:
@@ -172,6 +182,7 @@ def _is_about_floats(index: Index, cause: Cause) -> bool:
 
 
 def data_only_partitions(index: Index) -> Iterator[Finding]:
+    """Partitions that hold nothing but views and copies."""
     record, costs = index.record, Costs(index)
     idle = [p for p in record.partitions if all(record.ops[op_id].moves_data for op_id in p.op_ids)]
     op_ids = tuple(op_id for partition in idle for op_id in partition.op_ids)
@@ -187,9 +198,9 @@ def data_only_partitions(index: Index) -> Iterator[Finding]:
             f"{len(idle)} of {len(record.partitions)} partitions only move data, such as "
             f"{idle[0].id} at {site.describe()}."
         ),
-        remedy=Remedy(
-            "They are views and copies cut off by CPU ops on each side; delegating those ops "
-            "merges them."
+        advice=Advice(
+            "These partitions hold views and copies between non-delegated ops. Delegating those "
+            "ops would merge them with their neighbours."
         ),
         op_ids=op_ids,
         file=site.file,
@@ -198,16 +209,11 @@ def data_only_partitions(index: Index) -> Iterator[Finding]:
     )
 
 
-@dataclass
-class _Spent:
-    """What a partition spends, in milliseconds or else in rough work."""
-
-    converting: float = 0.0
-    computing: float = 0.0
-
-
 def layout_conversions(index: Index) -> Iterator[Finding]:
-    """By measured time where the conversions were timed, otherwise by bytes against work."""
+    """Partitions whose layout conversions cost more than their ops.
+
+    The cost is the measured time where the conversions were timed, and otherwise an estimate.
+    """
     record, costs = index.record, Costs(index)
     conversions: dict[str, list[Conversion]] = defaultdict(list)
     for conversion in record.conversions:
@@ -234,11 +240,11 @@ def layout_conversions(index: Index) -> Iterator[Finding]:
         message=(
             "Layout conversions cost more than the ops that they serve in "
             f"{units.count(len(wasteful), 'partition')}: {moved} is copied around ops such as "
-            f"{units.short_op(op.op)} at {op.site.describe()}."
+            f"{op.describe()}."
         ),
-        remedy=Remedy(
-            "Each partition converts at its edges. Delegate the ops between them, or export with "
-            "channels-last inputs."
+        advice=Advice(
+            "Each partition converts the layout of its inputs and outputs. Delegate the ops "
+            "between the partitions, or export with channels-last inputs."
         ),
         op_ids=op_ids,
         file=op.site.file,
@@ -267,3 +273,55 @@ def _work_spent(index: Index, conversions: dict[str, list[Conversion]]) -> dict[
         for partition in index.record.partitions
         if partition.id in conversions
     }
+
+
+def _delegated_kernels(index: Index) -> Iterator[tuple[Op, Event]]:
+    """Each timed kernel in a delegate, with its main op. AOTInductor's have their own rules."""
+    for event in index.finest_events if not index.record.codegen else ():
+        if event.kind == "kernel":
+            yield max((index.record.ops[op_id] for op_id in event.op_ids), key=rough_work), event
+
+
+def _summed(index: Index, kernels: list[tuple[Op, Event]]) -> tuple[Op, tuple[int, ...], Cost]:
+    slowest, _ = max(kernels, key=lambda kernel: kernel[1].ms)
+    op_ids = tuple(dict.fromkeys(op_id for _, event in kernels for op_id in event.op_ids))
+    if index.by_label:
+        return slowest, op_ids, Costs(index).of_ops(op_ids)
+    return slowest, op_ids, Costs(index).measured(sum(event.ms for _, event in kernels))
+
+
+def delegated_constant_work(index: Index) -> Iterator[Finding]:
+    """Delegated ops that compute the same value on every call, at a measured cost."""
+    if kernels := [(op, e) for op, e in _delegated_kernels(index) if op.is_constant_work]:
+        op, op_ids, cost = _summed(index, kernels)
+        if cost.share >= _NOTABLE_SHARE:
+            message = f"{op.describe()} is delegated, but computes the same value on every call."
+            advice = advice_for(index, FOLD_CONSTANTS)
+            yield at_op(op, "constant_work", "warning", message, advice, op_ids, cost)
+
+
+def delegated_time(index: Index) -> Iterator[Finding]:
+    """The delegated op and source line whose kernels take longest, if that is much of the time."""
+    by_line = defaultdict(list)
+    for op, event in _delegated_kernels(index):
+        if not op.is_constant_work:
+            by_line[op.op, op.site.frames[-1:]].append((op, event))
+    kernels = max(by_line.values(), key=lambda own: sum(e.ms for _, e in own), default=[])
+    if not kernels:
+        return
+    op, op_ids, cost = _summed(index, kernels)
+    if cost.share >= _MOST_OF_THE_TIME and (cost.ms or 0) >= _SHORTEST_MS:
+        count = len({each.id for each, _ in kernels})
+        calls = f", over its {count} calls" if count > 1 else ""
+        message = f"{op.describe()} is delegated, and takes much of the time{calls}."
+        advice = rewrite_for(index, op_ids) or _to_do_less(index, op)
+        yield at_op(op, "costly_delegated_op", "info", message, advice, op_ids, cost)
+
+
+def _to_do_less(index: Index, op: Op) -> Advice:
+    if (head := index.record.cures.get(LAST_LOGITS)) and op.id in head.op_ids:
+        return Advice("Run it on fewer positions, or quantise its weight to fewer bits.")
+    has_weight = any(op.id in each.op_ids for each in index.record.constants)
+    if has_weight and "quantize" not in index.record.stages:
+        return Advice("To make it faster, quantise it or give it a smaller input.")
+    return Advice("Only a smaller input or a smaller layer makes it quicker.")
