@@ -231,7 +231,7 @@ def seventeen_axes(x):
     return x.sum(0)  # at fault
 
 
-@fault(floats(3, 8, 8), cause="batch axis", cure="CPU")
+@fault(floats(3, 8, 8), cause="batch axis", cure="from being delegated")
 def unbatched_pooling(x):
     y = x.sigmoid()
     return functional.avg_pool2d(y, 2, count_include_pad=False)  # at fault

@@ -192,7 +192,7 @@ def test_each_side_of_a_comparison_imports_the_files_beside_it(folder, capsys):
             "import torch, its_layers\ndef build(): return its_layers.net, torch.ones(2)"
         )
     assert main(["compare", "a/model.py", "b/model.py", "--until", "tag"]) == 0
-    assert "CPU ops +1" in capsys.readouterr().out
+    assert "ops not delegated +1" in capsys.readouterr().out
 
 
 def test_no_source_leaves_no_folder_in_a_real_failure(folder, capsys):

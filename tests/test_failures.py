@@ -31,7 +31,7 @@ def test_a_fault_is_answered(name):
     assert run.failure.file != __file__
     if run.failure.kind == "error":
         assert run.failure.explanation.rstrip(".") in found.message
-        assert run.failure.as_raised in found.evidence
+        assert run.failure.message in found.evidence
 
 
 @pytest.mark.parametrize(

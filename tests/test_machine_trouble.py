@@ -57,7 +57,7 @@ def test_a_pte_that_cannot_be_written_is_a_failure_but_not_of_lowering(tmp_path)
         run = explore(
             nn.Linear(256, 256), torch.ones(1, 256), backend="portable", pte=tmp_path / "m.pte"
         )
-    assert "It lowers, and the program could not be written." in repr(run)
+    assert "It lowers, but the program could not be written." in repr(run)
     assert run.failure.step == "writing m.pte"
     assert "no" not in set(run.claims.status)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

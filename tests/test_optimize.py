@@ -174,7 +174,7 @@ def test_the_command_stops_at_its_budget_and_writes_what_it_has(tmp_path, monkey
     flags = ["--budget", "0", "--pte", "m.pte", "--script", "lower.py", "--json"]
     assert main(["optimize", f"{case('weight_norm_conv').__file__}:build", *flags]) == 0
     printed = json.loads(capsys.readouterr().out)
-    assert printed["verdict"] == "No fix was tried. The budget ran out first."
+    assert printed["verdict"] == "No fix was tried. The time budget ran out first."
     program = torch.export.export(*case("weight_norm_conv").build()[:2])
     assert pasted((tmp_path / "lower.py").read_text(), program) == (tmp_path / "m.pte").read_bytes()
     assert (tmp_path / "optimized.html").exists()

@@ -197,7 +197,7 @@ def test_a_backends_fault_is_told_from_loss_by_quantising():
     )
     claims = run.claims.set_index("claim")
     assert list(claims.status[["matches", "accuracy"]]) == ["no", "no"]
-    assert "the backend loses the rest" in claims.detail["accuracy"]
+    assert "the drop comes from the backend" in claims.detail["accuracy"]
     assert "lossy_layers" not in set(run.findings[run.findings.severity == "error"].kind)
 
 

@@ -29,7 +29,7 @@ def tagger():
             "self.hidden(x)",
             "prepare_pt2e",
         ),
-        ("quant_detector_concat", "build", "mixed_scales", "torch.cat", "Return the parts apart"),
+        ("quant_detector_concat", "build", "mixed_scales", "torch.cat", "parts separately"),
         (
             "quant_dynamic_per_tensor",
             "build",
@@ -79,7 +79,7 @@ def test_keep_float_holds_for_a_config_by_name():
 @pytest.mark.filterwarnings("ignore")
 def test_eager_mode_quantisation_is_named():
     run = explore_case("quant_eager_mode")
-    assert "eager-mode" in run.failure.headline
+    assert "eager-mode" in run.failure.explanation
     assert "PT2E" in run.findings.advice[0]
 
 

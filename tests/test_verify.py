@@ -162,7 +162,7 @@ def test_a_channels_last_input_is_blamed_where_the_runtime_gets_it_wrong():
 def test_export_names_the_specialised_axis_and_its_line():
     failure = explore_case("lstm_dynamic_length").failure
     assert failure.stage == "export"
-    assert "`steps` was specialised to 5" in failure.message
+    assert "`steps` was specialised to 5" in failure.explanation
     assert failure.line == line_of(case("lstm_dynamic_length"), "self.rnn(frames)")
 
 

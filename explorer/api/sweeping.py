@@ -154,7 +154,7 @@ def _row(point: Point, result: PointResult | None) -> SweepRow:
 def _outcome(result: PointResult) -> tuple[str, str]:
     """A point's status, and the reason for it."""
     if result.record and (failure := result.record.failure):
-        return "failed", f"{failure.stage}: {failure.headline}"
+        return "failed", f"{failure.stage}: {failure.summary}"
     if result.record and (stage := unfinished_stage(result.record)):
         return stage.status, f"{stage.stage}: {stage.detail}"
     return "ok" if result.record and not result.error else "failed", result.error.partition("\n")[0]

@@ -110,7 +110,7 @@ def is_same_error(one: Failure, other: Failure) -> bool:
 
 
 def gist(failure: Failure) -> str:
-    return without_numbers(failure.as_raised.partition("\n")[0])[:_GIST]
+    return without_numbers(failure.message.partition("\n")[0])[:_GIST]
 
 
 def without_numbers(text: str) -> str:

@@ -24,12 +24,12 @@ _SUGGESTED = re.compile(r"^\s*(\w+ = .*)$", re.MULTILINE)
 
 def explained(failure: Failure, workload: Workload, export: Export) -> Failure | None:
     """`export` tries another form of the workload."""
-    raised = failure.as_raised
+    raised = failure.message
     if _OF_ONE.search(raised) and (found := _example_of_one(failure, workload, export)):
         return found
     if match := SPECIALISED.search(raised):
         lead = f"`{match[1]}` was specialised to {match[2]}: the model needs that axis fixed."
-        return failure.restated(lead, "specialised_axis", None).led_by_explanation()
+        return failure.restated(lead, "specialised_axis", None)
     if "Constraints violated" not in raised:
         return None
     return failure.restated(_rule(raised), "violated_dim", _other_dims(raised, workload, export))

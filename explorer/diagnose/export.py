@@ -32,7 +32,7 @@ def _own_error(failure: Failure, workload: Workload) -> Failure | None:
 def _at_the_models_edge(record: Record, failure: Failure, workload: Workload) -> Failure:
     """An output that cannot be flattened, at its `return`; such an input, at `forward`."""
     assert workload.module is not None
-    if " in output" in failure.as_raised:
+    if " in output" in failure.message:
         return exporting.at_frame(record, failure, _returning_line(workload))
     code = getattr(inspect.unwrap(workload.module.forward), "__code__", None)
     if code is None or source.in_library(code.co_filename):
@@ -97,8 +97,7 @@ def explained(case: Case) -> Failure | None:
         for other, its_recipe, lead, advice in _other_ways(workload, recipe):
             if run(other, its_recipe, "decompose").stage("decompose").status == "ok":
                 known = f" {in_family.explanation}" if cause else ""
-                found = failure.restated(lead + known, "other_export", advice, in_family.named_ops)
-                return found.led_by_explanation()
+                return failure.restated(lead + known, "other_export", advice, in_family.named_ops)
     return failure
 
 

@@ -262,7 +262,7 @@ def explained(failure: Failure) -> Failure:
         lead = f"One call did not finish within {failure.stopped_after:g} s, and was stopped."
         return failure.restated(lead, "hung", _IF_TOO_SLOW)
     for family in _BY_STAGE.get(failure.stage, _IN_LOWERING):
-        if match := re.search(family.pattern, failure.as_raised, re.DOTALL):
+        if match := re.search(family.pattern, failure.message, re.DOTALL):
             found = match.groupdict("")
             op = found.get("op") or units.short_op(failure.op or "")
             found["op"] = f"`{op}`" if op else "an op"

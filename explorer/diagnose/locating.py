@@ -65,7 +65,7 @@ def _at_first_wrong_op(
         search = OpSearch(case, symptom.method, symptom.inputs)
         found = search.first_wrong(symptom.judge, symptom.expected, wrong_undelegated)
         record.divergence = found
-        partition = next((p.id for p in record.partitions if found.op_id in p.op_ids), None)
+        partition = holder.id if (holder := record.partition_of(found.op_id)) else None
         message = f"{found.note} {failure.message}"
         failure = dataclasses.replace(failure, message=message, partition=partition)
         failure = record.failure_at(failure, found.op_id)

@@ -169,4 +169,4 @@ def _suspects(record: Record, failure: Failure) -> set[int]:
     if failure.line:
         here = (failure.file, failure.line)
         return {call.id for call in record.aten if (call.site.file, call.site.line) == here}
-    return {call.id for call in record.aten if names_op(failure.as_raised, call.op)}
+    return {call.id for call in record.aten if names_op(failure.message, call.op)}

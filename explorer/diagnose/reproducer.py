@@ -72,7 +72,7 @@ def why_unconfirmed(script: str, small: Record, timeout: float) -> str | None:
 
 
 def _sign(failure: Failure) -> str:
-    said = _ERRORS_NAME.sub("", failure.as_raised.partition("\n")[0])
+    said = _ERRORS_NAME.sub("", failure.message.partition("\n")[0])
     # An `assert` with no message is known by its code.
     said = re.sub(r"^`(.*)` in \w+$", r"\1", said)
     return _SIGNS.get(failure.kind) or without_numbers(said)[:_SIGN_LENGTH]
@@ -205,7 +205,7 @@ class _Writing:
         record, failure = self._case.record, self._failure
         versions = (f"{name} {record.versions.get(name)}" for name in ("executorch", "torch"))
         system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
-        what = f"{failure.stage} fails in {failure.step}: {failure.as_raised.splitlines()[0]}"
+        what = f"{failure.stage} fails in {failure.step}: {failure.message.splitlines()[0]}"
         if failure.kind == "wrong_numbers":
             after = f", from {failure.step} on" if failure.cause == "faulty_pass" else ""
             what = f"The lowered program's results differ from eager's{after}."

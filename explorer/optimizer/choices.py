@@ -35,7 +35,7 @@ def worth_trying(record: Record) -> list[str]:
     shares: dict[str, float] = {}
     is_timed = index.total_ms > 0
     for finding in findings(index):
-        if fix := finding.remedy.fix:
+        if fix := finding.advice.fix:
             share = finding.cost.share if finding.cost and finding.severity != "error" else 1.0
             shares[fix] = shares.get(fix, 0.0) + share
     on_cpu = {op.id for op in index.cpu_ops}

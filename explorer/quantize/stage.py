@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -50,14 +49,12 @@ def add_lowering(record: Record, backends: Sequence[Backend]) -> None:
 
 def _troubled_calls(record: Record) -> set[int | None]:
     """The ATen calls that no partitioner took whole, or at which the run failed."""
-    held: dict[str, set[int]] = defaultdict(set)
-    for partition in record.partitions:
-        held[partition.id].update(partition.op_ids)
-    op_ids = {refusal.op_id for refusal in record.refusals}.difference(*held.values())
+    holders = record.partitions_by_op()
+    op_ids = {refusal.op_id for refusal in record.refusals}.difference(holders)
     if (failure := record.failure) and failure.op_id is not None:
         op_ids.add(failure.op_id)
     if failure and failure.stage == "preprocess":
-        op_ids |= held[failure.partition or ""]
+        op_ids.update(op_id for op_id, each in holders.items() if each.id == failure.partition)
     return {op.origin for op in record.ops if op.id in op_ids}
 
 
@@ -183,7 +180,5 @@ def explain_eager_mode(record: Record, workload: Workload) -> None:
             "`quantize_dynamic`, which ExecuTorch cannot lower."
         )
         record.revise_failure(
-            dataclasses.replace(
-                failure.restated(lead, None, _USE_PT2E).led_by_explanation(), module=name
-            )
+            dataclasses.replace(failure.restated(lead, None, _USE_PT2E), module=name)
         )

@@ -55,7 +55,7 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
     failure = index.record.failure
     if failure and failure.stage == stage.stage:
         traceback = code(failure.traceback.strip(), "text", copy=True)
-        raised = code(failure.as_raised if _is_folded(failure) else "", "text", copy=True)
+        raised = code(failure.message if _is_folded(failure) else "", "text", copy=True)
         return [
             _failure(index.record, failure),
             *_fewest_ops(index),
@@ -110,7 +110,7 @@ def _failure(record: Record, failure: Failure) -> FailureBlock:
     return FailureBlock(
         message=failure.explanation
         if _is_folded(failure)
-        else "\n".join(filter(None, (failure.explanation, failure.as_raised))),
+        else "\n".join(filter(None, (failure.explanation, failure.message))),
         facts=[(name, value) for name, value in facts.items() if value],
         ops=[] if failure.op_id is None else [failure.op_id],
     )

@@ -117,11 +117,11 @@ def _pace(record: Record, own: Timing) -> Stat:
 
 
 def _card(index: Index, finding: Finding) -> schema.Finding:
-    fix = finding.remedy.fix
+    fix = finding.advice.fix
     return schema.Finding(
         severity=finding.severity,
         message=finding.message,
-        advice=finding.remedy.advice,
+        advice=finding.advice.text,
         cost=str(finding.cost) if finding.cost else None,
         source=line_text(index.record, finding.file, finding.line),
         where=file_and_line(finding.file, finding.line),

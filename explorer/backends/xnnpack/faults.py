@@ -18,13 +18,13 @@ _AS_MUL_AND_ADD = Suggestion(
 def known_fault(record: Record, failure: Failure, ops: list[Op]) -> Failure | None:
     """`ops` are those of the partitions that it may be in, with the failure's own first."""
     deep = next((op for op in ops if _rank(op) > _MOST_AXES), None)
-    if deep and "xnn_status_unsupported_parameter" in failure.as_raised:
+    if deep and "xnn_status_unsupported_parameter" in failure.message:
         lead = f"A tensor has {_rank(deep)} axes, and XNNPACK holds at most {_MOST_AXES}."
         return record.failure_at(failure.restated(lead, "backend_limit", _FEWER_AXES), deep.id)
     if failure.op_id is None:
         return None
     op = record.ops[failure.op_id]
-    if "non-NHWC" in failure.as_raised and _rank(op) == 3:
+    if "non-NHWC" in failure.message and _rank(op) == 3:
         name = units.short_op(op.op)
         lead = (
             f"`{name}` is given an image with no batch axis, and XNNPACK can change the layout "
