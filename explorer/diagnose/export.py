@@ -56,8 +56,7 @@ def explained(case: Case) -> Failure | None:
         for other, its_recipe, lead, advice in _other_ways(workload, recipe):
             if run(other, its_recipe, "decompose").stage("decompose").status == "ok":
                 known = f" {in_family.explanation}" if cause else ""
-                found = failure.restated(lead + known, "other_export", advice, in_family.named_ops)
-                return found.led_by_explanation()
+                return failure.restated(lead + known, "other_export", advice, in_family.named_ops)
     return failure
 
 
@@ -109,7 +108,7 @@ def _own_error(failure: Failure, workload: Workload) -> Failure | None:
 def _at_model_boundary(record: Record, failure: Failure, workload: Workload) -> Failure:
     """Place a failure to flatten: an output's at its `return`, and an input's at `forward`."""
     assert workload.module is not None
-    if " in output" in failure.as_raised:
+    if " in output" in failure.message:
         return exporting.at_frame(record, failure, _returning_line(workload))
     code = getattr(inspect.unwrap(workload.module.forward), "__code__", None)
     if code is None or source.in_library(code.co_filename):

@@ -184,7 +184,7 @@ class _ScriptWriter:
         record, failure = self._case.record, self._failure
         versions = (f"{name} {record.versions.get(name)}" for name in ("executorch", "torch"))
         system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
-        what = f"{failure.stage} fails in {failure.step}: {failure.as_raised.splitlines()[0]}"
+        what = f"{failure.stage} fails in {failure.step}: {failure.message.splitlines()[0]}"
         if failure.kind == "wrong_numbers":
             after = f", from {failure.step} on" if failure.cause == "faulty_pass" else ""
             what = f"The lowered program's results differ from eager's{after}."
@@ -288,7 +288,7 @@ def why_unconfirmed(script: str, small: Record, timeout: float) -> str | None:
 
 def _expected_output(failure: Failure) -> str:
     """Text that the script must print for its failure to count as this one."""
-    headline = failure.as_raised.partition("\n")[0]
+    headline = failure.message.partition("\n")[0]
     # An error with no message is described by its line of code, which any traceback prints too.
     code = (line for line in _RAISING_LINE.findall(failure.traceback) if line in headline)
     said = next(code, None) or _ERRORS_NAME.sub("", headline)
