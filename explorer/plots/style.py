@@ -21,6 +21,12 @@ NEUTRAL, ALARM, PEAK = "#8d939c", "#d55e00", "#9b6bff"
 # apart. Backends bring their own colours, in a record's labels.
 BUILT_IN = {CPU: "#e69f00", "portable": "#e69f00", "eager": NEUTRAL, "torch.compile": "#7a68b3"}
 _SPARE = ("#7a68b3", "#44aa99", "#999933", "#aa4499")
+Spec = dict[str, Any]
+_LONGEST_LABEL, _SHORTEST_RANGE = 44, 50
+# A figure cannot know the notebook's theme, and this grey can be read on both.
+_INK, _GRID = "#7f8791", "rgba(127,135,145,0.25)"
+BYTE_TICKS = {"tickformat": "~s", "ticksuffix": "B"}
+_CLEAR = "rgba(0,0,0,0)"
 
 
 class Palette:
@@ -39,12 +45,10 @@ class Palette:
         return _SPARE[zlib.crc32(backend.encode(errors="replace")) % len(_SPARE)]
 
 
-Spec = dict[str, Any]
-_LONGEST_LABEL, _SHORTEST_RANGE = 44, 50
-# A figure cannot know the notebook's theme, and this grey can be read on both.
-_INK, _GRID = "#7f8791", "rgba(127,135,145,0.25)"
-BYTE_TICKS = {"tickformat": "~s", "ticksuffix": "B"}
-_CLEAR = "rgba(0,0,0,0)"
+def faded(colour: str, opacity: float) -> str:
+    """A `#rrggbb` colour at this opacity."""
+    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
+    return f"rgba({red},{green},{blue},{opacity})"
 
 
 def text(*lines: str) -> str:

@@ -1,16 +1,17 @@
 """The single HTML file. Its content security policy allows no network request at all."""
 
 import base64
+import functools
+import gzip
 import hashlib
 import html
+import importlib.util
 import re
 import string
 from pathlib import Path
 
-from explorer.report import assets
 from explorer.util.files import StrPath, write_atomically
-from explorer.views.page import packed
-from explorer.views.schema import Page
+from explorer.views.schema import Page, packed
 
 _TEMPLATE = Path(__file__).with_name("report.html")
 # Every release's reports have these in their first lines. Later templates must keep them.
@@ -19,19 +20,20 @@ _OPENING = re.compile(
     re.DOTALL,
 )
 _OPENING_BYTES = 2**14
+STATIC = Path(__file__).parents[1] / "static"
 
 
 def write(page: Page, fallback: str, path: StrPath) -> Path:
     """Write the page as a report. `fallback` is HTML to show until the script has run, if ever."""
-    script = assets.text("main.js")
+    script = bundled("main.js")
     document = string.Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
         title=html.escape(page.title),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        style=assets.text("main.css"),
+        style=bundled("main.css"),
         fallback=fallback,
         page=base64.b64encode(packed(page)).decode(),
-        plotly=base64.b64encode(assets.plotly()).decode(),
-        licences=html.escape(assets.text("LICENSES.txt")),
+        plotly=base64.b64encode(plotly_js()).decode(),
+        licences=html.escape(bundled("LICENSES.txt")),
         script=script,
     )
     return write_atomically(path, document.encode(errors="replace"))
@@ -41,3 +43,23 @@ def is_report(path: Path) -> bool:
     """Whether `write` made this file."""
     with path.open("rb") as file:
         return bool(_OPENING.match(file.read(_OPENING_BYTES)))
+
+
+@functools.cache
+def bundled(name: str) -> str:
+    """A file of the front end's bundle."""
+    if not (STATIC / name).exists():
+        raise RuntimeError(
+            "the front end is not built: install the package, or run `python hatch_build.py`"
+        )
+    return (STATIC / name).read_text(encoding="utf-8")
+
+
+@functools.cache
+def plotly_js() -> bytes:
+    """plotly.js, gzipped. The package is only located, since importing it is slow."""
+    spec = importlib.util.find_spec("plotly")
+    if spec is None or spec.origin is None:
+        raise RuntimeError("plotly is not installed: `pip install plotly`")
+    script = Path(spec.origin).parent / "package_data" / "plotly.min.js"
+    return gzip.compress(script.read_bytes(), compresslevel=5, mtime=0)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Generic, TypeVar
 
-from explorer.plots.style import Spec
+from explorer.plots.style import BUILT_IN, Palette, Spec
+from explorer.record.run import Record
 from explorer.views.schema import (
     Block,
     Cell,
@@ -15,13 +16,50 @@ from explorer.views.schema import (
     FoldedBlock,
     NoteBlock,
     Ops,
+    Page,
     PlotBlock,
+    Step,
+    Summary,
     Tab,
     TableBlock,
     Tone,
 )
 
 _Item = TypeVar("_Item")
+Row = TypeVar("Row")
+_FACETS = ("backend", "status")
+_MOST_FACET_VALUES = 12
+# No column is made wider than this many characters need.
+_LONGEST_SAMPLE = 120
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    """A column of a page's table.
+
+    Attributes:
+        kind: How the front end formats, aligns and filters its cells.
+        read: Gives a row's cell.
+        shown: False leaves it out. So does having nothing in any cell.
+        key: It answers the table's question, as a time always does. Put it near the front.
+        tags: Gives what a row is filtered by, where one cell stands for several values.
+    """
+
+    heading: str
+    kind: CellKind
+    read: Callable[[Row], Cell]
+    _: KW_ONLY
+    shown: bool = True
+    key: bool = False
+    tags: Callable[[Row], list[str]] | None = None
+
+
+@dataclass(frozen=True)
+class NamedValue:
+    """A row of a table that only lists names and their values."""
+
+    name: str
+    value: str
 
 
 def present(items: Iterable[_Item | None]) -> list[_Item]:
@@ -67,34 +105,6 @@ def code(
         return None
     lines = text.split("\n")
     return CodeBlock(title=title, language=language, lines=lines, ops=ops or {}, copy=copy)
-
-
-Row = TypeVar("Row")
-_FACETS = ("backend", "status")
-_MOST_FACET_VALUES = 12
-# No column is made wider than this many characters need.
-_LONGEST_SAMPLE = 120
-
-
-@dataclass(frozen=True)
-class Column(Generic[Row]):
-    """A column of a page's table.
-
-    Attributes:
-        kind: How the front end formats, aligns and filters its cells.
-        read: Gives a row's cell.
-        shown: False leaves it out. So does having nothing in any cell.
-        key: It answers the table's question, as a time always does. Put it near the front.
-        tags: Gives what a row is filtered by, where one cell stands for several values.
-    """
-
-    heading: str
-    kind: CellKind
-    read: Callable[[Row], Cell]
-    _: KW_ONLY
-    shown: bool = True
-    key: bool = False
-    tags: Callable[[Row], list[str]] | None = None
 
 
 def table(
@@ -147,13 +157,24 @@ def _header(column: Column[Row], cells: list[Cell], rows: list[Row]) -> ColumnHe
     )
 
 
-@dataclass(frozen=True)
-class NamedValue:
-    """A row of a table that only lists names and their values."""
-
-    name: str
-    value: str
-
-
 def named_values(pairs: Iterable[tuple[str, str]]) -> list[NamedValue]:
     return [NamedValue(name, value) for name, value in pairs]
+
+
+def page_colours(palette: Palette, backends: Iterable[str] = ()) -> dict[str, str]:
+    """A colour for these backends, and for the names that any page may use."""
+    return {name: palette.colour(name) for name in sorted({*BUILT_IN, *backends})}
+
+
+def backend_names(record: Record) -> set[str]:
+    """Every name that a run's backends go by."""
+    in_partitions = (partition.backend for partition in record.partitions)
+    return {record.contender, *record.backends, *in_partitions}
+
+
+def tabbed_page(
+    *, title: str, step: str, summary: Summary, tabs: Iterable[Tab | None], colours: dict[str, str]
+) -> Page:
+    """A page of one step, for what has no stages."""
+    steps = [Step(name=step, tabs=present(tabs))]
+    return Page(title=title, summary=summary, steps=steps, start=step, colours=colours)

@@ -29,9 +29,19 @@ from explorer.analysis.tables.comparison import (
 from explorer.plots.figures.times import time_changes_figure
 from explorer.plots.style import Palette
 from explorer.util import units
-from explorer.views.blocks import Column, choice, folded, note, plot, tab, table
+from explorer.views.blocks import (
+    Column,
+    backend_names,
+    choice,
+    folded,
+    note,
+    page_colours,
+    plot,
+    tab,
+    tabbed_page,
+    table,
+)
 from explorer.views.lineage import with_ops
-from explorer.views.page import backend_names, page_colours, tabbed_page
 from explorer.views.schema import Page, Stat, Summary, Tab, TableBlock, Tone
 from explorer.views.words import file_and_line, op_label, recipe_name
 

@@ -4,8 +4,7 @@ from explorer.analysis.tables.compiling import EntryRow
 from explorer.plots.style import Palette
 from explorer.record.eager import Trial
 from explorer.util import units
-from explorer.views.blocks import Column, code, present, tab, table
-from explorer.views.page import page_colours, tabbed_page
+from explorer.views.blocks import Column, code, page_colours, present, tab, tabbed_page, table
 from explorer.views.schema import FollowBlock, FollowItem, Page, Summary, Tab
 from explorer.views.words import match_or_wrong
 

@@ -12,15 +12,16 @@ from explorer.util.collector import without_collections
 from explorer.views.blocks import (
     Column,
     NamedValue,
+    backend_names,
     code,
     folded,
     named_values,
     note,
+    page_colours,
     present,
     table,
 )
 from explorer.views.lineage import with_ops
-from explorer.views.page import backend_names, page_colours
 from explorer.views.schema import Block, FailureBlock, Page, Step, TableBlock, Tone
 from explorer.views.source import line_text
 from explorer.views.stages import PANELS
@@ -29,6 +30,9 @@ from explorer.views.words import file_and_line, location, op_label
 
 _MOST_GAPS = 5
 _TONES: dict[str, Tone] = {"failed": "error", "unavailable": "warning", "interrupted": "warning"}
+_MOST_LOG_LINES = 20_000
+# A page with no failure opens on the first of these that has something to show.
+_MOST_TELLING = ("quantize", "codegen", "tag")
 
 
 def status_step(stage: Stage) -> Step:
@@ -123,11 +127,6 @@ def _gaps(index: Index, stage: Stage) -> list[Block | None]:
         *(note(str(gap), "warning") for gap in own[:_MOST_GAPS]),
         folded("The explorer's own traceback", code(tracebacks, "text", copy=True)),
     ]
-
-
-_MOST_LOG_LINES = 20_000
-# A page with no failure opens on the first of these that has something to show.
-_MOST_TELLING = ("quantize", "codegen", "tag")
 
 
 @without_collections()

@@ -4,10 +4,13 @@
 together. Those that a page has by the thousand are written as arrays, without field names.
 """
 
+import gzip
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
+
+from explorer.record.etrun import encode_json
 
 Ops = Sequence[int]
 Cell = str | int | float | bool | None
@@ -15,6 +18,7 @@ Tone = Literal["good", "warning", "error", "plain"]
 CellKind = Literal[
     "text", "path", "code", "backend", "status", "int", "number", "bytes", "ms", "percent"
 ]
+_LARGE_BYTES = 20 * 2**20
 
 
 class ColumnHeader(Struct, frozen=True, kw_only=True):
@@ -367,3 +371,10 @@ class Page(Struct, frozen=True, kw_only=True, rename="camel"):
     compact: bool = False
     files: Sequence[SourceFile] = ()
     footer: Sequence[Block] = ()
+
+
+def packed(page: Page) -> bytes:
+    """The page as gzipped JSON, which is how both hosts carry it."""
+    document = encode_json(page)
+    # Level 3 takes half the time of 5, and a tenth more room.
+    return gzip.compress(document, compresslevel=3 if len(document) > _LARGE_BYTES else 5, mtime=0)

@@ -14,6 +14,10 @@ from explorer.util import units
 _SMALLEST_ERROR = 1e-9
 # With fewer ops than this, plotly would put ticks between them.
 _FEW_OPS = 12
+_BLUE, _GREEN = "#0072b2", "#009e73"
+# With no error at all, a layer would flatten the rest of the plot.
+_HIGHEST_DB = 80.0
+_FEW_LAYERS = 12
 
 
 def errors_figure(index: Index) -> Spec | None:
@@ -63,18 +67,14 @@ def _hover_text(index: Index, probe: Probe) -> str:
     return style.text(op.op, op.site.describe(), result)
 
 
-_BLUE, _GREEN = "#0072b2", "#009e73"
-# With no error at all, a layer would flatten the rest of the plot.
-_HIGHEST_DB = 80.0
-_FEW_LAYERS = 12
-
-
 def layer_errors_figure(index: Index) -> Spec | None:
     layers = placed_layers(index)
     traces = [
-        _trace(layers, "accumulated", lambda each: each.accumulated_sqnr_db, _BLUE, "circle"),
-        _trace(layers, "its own", lambda each: each.local_sqnr_db, NEUTRAL, "diamond-open"),
-        _trace(layers, "the output, with it alone", lambda each: each.alone_sqnr_db, ALARM, "x"),
+        _layer_trace(layers, "accumulated", lambda each: each.accumulated_sqnr_db, _BLUE, "circle"),
+        _layer_trace(layers, "its own", lambda each: each.local_sqnr_db, NEUTRAL, "diamond-open"),
+        _layer_trace(
+            layers, "the output, with it alone", lambda each: each.alone_sqnr_db, ALARM, "x"
+        ),
     ]
     traces[0]["mode"] = "lines+markers"
     if not (drawn := [trace for trace in traces if trace["x"]]):
@@ -89,7 +89,7 @@ def layer_errors_figure(index: Index) -> Spec | None:
     )
 
 
-def _trace(
+def _layer_trace(
     layers: list[PlacedLayer],
     name: str,
     read: Callable[[Layer], float | None],

@@ -27,6 +27,14 @@ class _Link:
     place: str | None
 
 
+@dataclass(kw_only=True)
+class _PassTotal:
+    name: str
+    backend: str | None
+    ms: float = 0.0
+    ops_after: int = 0
+
+
 def flow_figure(index: Index) -> Spec | None:
     nodes: dict[_Node, list[int]] = defaultdict(list)
     links: dict[_Link, list[int]] = defaultdict(list)
@@ -78,27 +86,14 @@ def _sankey(nodes: dict[_Node, list[int]], links: dict[_Link, list[int]], palett
             "source": [numbers[link.source] for link in links],
             "target": [numbers[link.target] for link in links],
             "value": [len(ids) for ids in links.values()],
-            "color": [_faded(palette.colour(link.place)) for link in links],
+            "color": [style.faded(palette.colour(link.place), 0.35) for link in links],
             "customdata": [style.ids(ids) for ids in links.values()],
         },
     }
 
 
-def _faded(colour: str) -> str:
-    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
-    return f"rgba({red}, {green}, {blue}, 0.35)"
-
-
-@dataclass(kw_only=True)
-class _Total:
-    name: str
-    backend: str | None
-    ms: float = 0.0
-    ops_after: int = 0
-
-
 def passes_figure(index: Index, stage: str) -> Spec | None:
-    totals = _totals(index, stage)
+    totals = _pass_totals(index, stage)
     if not totals:
         return None
     palette = Palette(index.record)
@@ -129,10 +124,10 @@ def passes_figure(index: Index, stage: str) -> Spec | None:
     )
 
 
-def _totals(index: Index, stage: str) -> list[_Total]:
+def _pass_totals(index: Index, stage: str) -> list[_PassTotal]:
     """One for each backend's pass. A pass that runs twice on a graph has two."""
     backends = {partition.id: partition.backend for partition in index.record.partitions}
-    totals: dict[tuple[str | None, str, int], _Total] = {}
+    totals: dict[tuple[str | None, str, int], _PassTotal] = {}
     for history in (each for each in index.record.histories if each.stage == stage):
         backend = backends.get(history.partition or "")
         times_run: Counter[str] = Counter()
@@ -144,7 +139,7 @@ def _totals(index: Index, stage: str) -> list[_Total]:
                 continue
             times_run[run.name] += 1
             key = (backend, run.name, times_run[run.name])
-            total = totals.setdefault(key, _Total(name=run.name, backend=backend))
+            total = totals.setdefault(key, _PassTotal(name=run.name, backend=backend))
             total.ms += run.seconds * 1000
             total.ops_after += ops
     return list(totals.values())

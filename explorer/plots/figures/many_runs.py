@@ -12,6 +12,12 @@ from explorer.plots.style import NEUTRAL, Palette, Spec
 from explorer.util import units
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "star")
+TRIAL_AXES = {"file_bytes": "file size", "sqnr_db": "SQNR against float, dB"}
+_TRIAL_MARKERS = {
+    "best": ("#009e73", "star", 16),
+    "baseline": (NEUTRAL, "square", 10),
+    "others": ("#0072b2", "circle", 9),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +54,7 @@ def sweep_figure(rows: Sequence[SweepRow], axis: SweepAxis) -> Spec | None:
         return None
     palette = sweep_palette(rows)
     traces = [
-        _trace(sorted(points, key=axis.read), axis, palette, _SYMBOLS[number % len(_SYMBOLS)])
+        _sweep_trace(sorted(points, key=axis.read), axis, palette, _SYMBOLS[number % len(_SYMBOLS)])
         for number, points in enumerate(series.values())
     ]
     return style.figure(
@@ -59,7 +65,7 @@ def sweep_figure(rows: Sequence[SweepRow], axis: SweepAxis) -> Spec | None:
     )
 
 
-def _trace(points: list[SweepRow], axis: SweepAxis, palette: Palette, symbol: str) -> Spec:
+def _sweep_trace(points: list[SweepRow], axis: SweepAxis, palette: Palette, symbol: str) -> Spec:
     first = points[0]
     return {
         "type": "scatter",
@@ -71,16 +77,8 @@ def _trace(points: list[SweepRow], axis: SweepAxis, palette: Palette, symbol: st
     }
 
 
-TRIAL_AXES = {"file_bytes": "file size", "sqnr_db": "SQNR against float, dB"}
-_LOOKS = {
-    "best": ("#009e73", "star", 16),
-    "baseline": (NEUTRAL, "square", 10),
-    "others": ("#0072b2", "circle", 9),
-}
-
-
 def trials_figure(rows: Sequence[TrialRow], against: str) -> Spec | None:
-    groups: dict[str, list[TrialRow]] = {name: [] for name in _LOOKS}
+    groups: dict[str, list[TrialRow]] = {name: [] for name in _TRIAL_MARKERS}
     for row in rows:
         if row.median_ms is not None and getattr(row, against) is not None:
             kind = "baseline" if row.outcome == "baseline" else "others"
@@ -98,7 +96,7 @@ def trials_figure(rows: Sequence[TrialRow], against: str) -> Spec | None:
 
 
 def _trial_trace(name: str, rows: list[TrialRow], against: str) -> Spec:
-    colour, symbol, size = _LOOKS[name]
+    colour, symbol, size = _TRIAL_MARKERS[name]
     return {
         "type": "scatter",
         "mode": "markers",

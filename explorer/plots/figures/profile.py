@@ -14,6 +14,8 @@ from explorer.plots.style import NEUTRAL, Palette, Spec
 from explorer.record.measurements import Event, Peaks
 from explorer.util import units
 
+_MOST_SPANS = 600
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Point:
@@ -21,6 +23,15 @@ class _Point:
     ms: float
     flops_per_byte: float
     gflops: float
+
+
+class _Span(Struct, frozen=True, kw_only=True):
+    method: str
+    lane: str
+    place: str
+    start_ms: float
+    event: Event
+    launch: int | None
 
 
 def roofline_figure(index: Index) -> Spec | None:
@@ -34,7 +45,10 @@ def roofline_figure(index: Index) -> Spec | None:
     backends = {partition.id: partition.backend for partition in index.record.partitions}
     colour = Palette(index.record).colour(backends.get(points[0].kernel.partition))
     return style.figure(
-        [_roof(peaks, points), *(_trace(kind, each, colour) for kind, each in by_kind.items())],
+        [
+            _roof(peaks, points),
+            *(_kernel_trace(kind, each, colour) for kind, each in by_kind.items()),
+        ],
         380,
         xaxis=style.axis("FLOPs for each byte (estimated)", type="log", dtick=1),
         yaxis=style.axis("GFLOP/s (estimated FLOPs, measured time)", type="log", dtick=1),
@@ -68,7 +82,7 @@ def _roof(peaks: Peaks, points: list[_Point]) -> Spec:
     }
 
 
-def _trace(kind: str, points: list[_Point], colour: str) -> Spec:
+def _kernel_trace(kind: str, points: list[_Point], colour: str) -> Spec:
     symbol = "circle" if kind == "generated" else "diamond-open"
     return {
         "type": "scatter",
@@ -83,18 +97,6 @@ def _trace(kind: str, points: list[_Point], colour: str) -> Spec:
         "customdata": [style.ids(point.kernel.op_ids) for point in points],
         "marker": {"color": colour, "size": 9, "symbol": symbol},
     }
-
-
-_MOST_SPANS = 600
-
-
-class _Span(Struct, frozen=True, kw_only=True):
-    method: str
-    lane: str
-    place: str
-    start_ms: float
-    event: Event
-    launch: int | None
 
 
 def timeline_figure(index: Index) -> Spec | None:

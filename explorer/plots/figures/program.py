@@ -13,6 +13,25 @@ from explorer.record.program import PlannedTensor
 from explorer.util import units
 
 _MOST_TENSORS = 600
+_MOST_PARTS = 40
+
+
+@dataclass(frozen=True)
+class _Series:
+    name: str
+    colour: str
+
+
+_STORED_TWICE, _OTHER = _Series("stored twice", ALARM), _Series("other", NEUTRAL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Segment:
+    series: _Series
+    row: int
+    name: str
+    bytes: int
+    op_ids: Sequence[int] = ()
 
 
 def arena_figure(index: Index, peak: Peak) -> Spec:
@@ -46,13 +65,8 @@ def _tensor_trace(place: str | None, tensors: list[PlannedTensor], palette: Pale
         ],
         customdata=[style.ids([t.op_id]) for t in tensors],
         # A thin tensor is nothing but its outline, so that has the strong colour.
-        marker={"color": _faded(colour), "line": {"width": 1.2, "color": colour}},
+        marker={"color": style.faded(colour, 0.5), "line": {"width": 1.2, "color": colour}},
     )
-
-
-def _faded(colour: str) -> str:
-    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
-    return f"rgba({red},{green},{blue},0.5)"
 
 
 def _peak_line(step: int) -> Spec:
@@ -68,27 +82,6 @@ def _peak_line(step: int) -> Spec:
     }
 
 
-_MOST_PARTS = 40
-
-
-@dataclass(frozen=True)
-class _Series:
-    name: str
-    colour: str
-
-
-_STORED_TWICE, _OTHER = _Series("stored twice", ALARM), _Series("other", NEUTRAL)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Segment:
-    series: _Series
-    row: int
-    name: str
-    bytes: int
-    op_ids: Sequence[int] = ()
-
-
 def file_size_figure(index: Index) -> Spec | None:
     if index.record.program is None:
         return None
@@ -101,7 +94,7 @@ def file_size_figure(index: Index) -> Spec | None:
         for name, parts in sections.items()
     ]
     return style.figure(
-        [_trace(series, segments) for series, segments in by_series.items()],
+        [_series_trace(series, segments) for series, segments in by_series.items()],
         90 + 30 * len(names),
         barmode="stack",
         showlegend=True,
@@ -140,7 +133,7 @@ def _series(index: Index, palette: Palette, part: FilePartRow) -> _Series:
     return _OTHER
 
 
-def _trace(series: _Series, segments: list[_Segment]) -> Spec:
+def _series_trace(series: _Series, segments: list[_Segment]) -> Spec:
     return style.bars(
         name=style.text(series.name),
         y=[segment.row for segment in segments],

@@ -15,6 +15,28 @@ from explorer.record.measurements import Timing
 from explorer.util import units
 
 _MOST_POINTS = 200
+GROUPINGS = ("op", "module", "backend")
+_MOST_BARS, _MOST_SEGMENTS = 14, 600
+# Less than this is what rounding leaves of a difference of sums.
+_SMALLEST_MS = 1e-9
+_OpsByPlace = dict[str, list[int]]
+_MOST_CHANGED_OPS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Segment:
+    row: int
+    name: str
+    ms: float
+    op_ids: Sequence[int] = ()
+
+
+@dataclass
+class _OpTotal:
+    op: str
+    a_ms: float = 0.0
+    b_ms: float = 0.0
+    b_op_ids: list[int] = field(default_factory=list)
 
 
 def latency_figure(index: Index) -> Spec | None:
@@ -56,22 +78,6 @@ def _time_axis(samples_ms: list[float]) -> Spec:
     return style.axis(title, rangemode="tozero")
 
 
-GROUPINGS = ("op", "module", "backend")
-_MOST_BARS, _MOST_SEGMENTS = 14, 600
-# Less than this is what rounding leaves of a difference of sums.
-_SMALLEST_MS = 1e-9
-
-_OpsByPlace = dict[str, list[int]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Segment:
-    row: int
-    name: str
-    ms: float
-    op_ids: Sequence[int] = ()
-
-
 def time_by_figure(index: Index, by: str) -> Spec | None:
     if not index.profiles:
         return None
@@ -90,7 +96,10 @@ def time_by_figure(index: Index, by: str) -> Spec | None:
             by_place[""].append(_Segment(row=len(names), name=name, ms=ms))
             names.append(name)
     return style.figure(
-        [_trace(index, place, segments[:_MOST_SEGMENTS]) for place, segments in by_place.items()],
+        [
+            _place_trace(index, place, segments[:_MOST_SEGMENTS])
+            for place, segments in by_place.items()
+        ],
         90 + 22 * len(names),
         barmode="stack",
         showlegend=True,
@@ -138,7 +147,7 @@ def _time_outside_ops(index: Index) -> dict[str, float]:
     }
 
 
-def _trace(index: Index, place: str, segments: list[_Segment]) -> Spec:
+def _place_trace(index: Index, place: str, segments: list[_Segment]) -> Spec:
     total_ms = index.total_ms or 1
     return style.bars(
         name=style.text(place),
@@ -155,21 +164,10 @@ def _trace(index: Index, place: str, segments: list[_Segment]) -> Spec:
     )
 
 
-_MOST_CHANGED_OPS = 12
-
-
-@dataclass
-class _Total:
-    op: str
-    a_ms: float = 0.0
-    b_ms: float = 0.0
-    b_op_ids: list[int] = field(default_factory=list)
-
-
 def time_changes_figure(pairing: Pairing, rows: Iterable[OpChangeRow]) -> Spec | None:
     if not (pairing.a.op_ms and pairing.b.op_ms):
         return None
-    totals = sorted(_totals(rows), key=lambda total: -max(total.a_ms, total.b_ms))[
+    totals = sorted(_op_totals(rows), key=lambda total: -max(total.a_ms, total.b_ms))[
         :_MOST_CHANGED_OPS
     ]
 
@@ -196,11 +194,11 @@ def time_changes_figure(pairing: Pairing, rows: Iterable[OpChangeRow]) -> Spec |
     )
 
 
-def _totals(rows: Iterable[OpChangeRow]) -> list[_Total]:
-    totals: dict[str, _Total] = {}
+def _op_totals(rows: Iterable[OpChangeRow]) -> list[_OpTotal]:
+    totals: dict[str, _OpTotal] = {}
     for row in rows:
         op = units.short_op(row.origin_op)
-        total = totals.setdefault(op, _Total(op))
+        total = totals.setdefault(op, _OpTotal(op))
         total.a_ms += row.a_time_ms or 0
         total.b_ms += row.b_time_ms or 0
         total.b_op_ids += row.b_op_ids

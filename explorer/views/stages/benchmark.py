@@ -7,9 +7,9 @@ from explorer.plots.figures.times import GROUPINGS, latency_figure, time_by_figu
 from explorer.record.measurements import Figure, Profile
 from explorer.util import units
 from explorer.views.blocks import Column, choice, note, plot, present, tab, table
-from explorer.views.breakdown import breakdown
 from explorer.views.schema import Tab, TableBlock
 from explorer.views.stages.codegen import KERNEL_KEYS
+from explorer.views.stages.emit import breakdown_tab
 from explorer.views.words import file_and_line, first_location, op_tally
 
 _CPU_KERNELS = (
@@ -37,7 +37,7 @@ def _for_each_step(name: str, by_label: dict[str, list[Tab]]) -> Tab | None:
 
 def _of_ops(index: Index) -> list[Tab | None]:
     return [
-        breakdown(index, "time"),
+        breakdown_tab(index, "time"),
         *(
             _time_by(index, by)
             for by in GROUPINGS

@@ -36,7 +36,36 @@ from explorer.views.words import first_location, location, op_tally, yes_no
 KERNEL_KEYS = "kernel"
 
 
-def kernel_panes(index: Index) -> PanesBlock:
+@dataclass(frozen=True)
+class _StepRow:
+    partition: str
+    step: Step
+
+
+@dataclass(frozen=True)
+class _BlobRow:
+    partition: str
+    blob: Blob
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    kernels = list(kernel_rows(index))
+    fallbacks = [row for row in kernels if row.kind == "fallback"]
+    leading = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
+    if not all(row.supported for row in fallbacks):
+        # A missing fallback fails the stage, so the panel opens on it.
+        leading.reverse()
+    record = index.record
+    return [
+        *leading,
+        _unsafe_for_cuda_graphs(index),
+        _steps(record),
+        _options(record),
+        tab("Blobs and weights", _blobs(record), _weights(record)),
+    ]
+
+
+def _kernel_panes(index: Index) -> PanesBlock:
     record = index.record
     panes: list[Block | None] = [
         _chosen_kernel(index),
@@ -131,23 +160,6 @@ def preview_note(index: Index) -> NoteBlock | None:
     )
 
 
-def tabs(index: Index) -> list[Tab | None]:
-    kernels = list(kernel_rows(index))
-    fallbacks = [row for row in kernels if row.kind == "fallback"]
-    leading = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
-    if not all(row.supported for row in fallbacks):
-        # A missing fallback fails the stage, so the panel opens on it.
-        leading.reverse()
-    record = index.record
-    return [
-        *leading,
-        _unsafe_for_cuda_graphs(index),
-        _steps(record),
-        _options(record),
-        tab("Blobs and weights", _blobs(record), _weights(record)),
-    ]
-
-
 def _has_several_partitions(record: Record) -> bool:
     return len(record.codegen) > 1
 
@@ -178,7 +190,7 @@ def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
         Column("code", "text", _traits),
     ]
     kernels = table(rows, columns, ops=lambda row: row.op_ids, keys=KERNEL_KEYS, short=True)
-    return tab("Kernels", kernels, kernel_panes(index))
+    return tab("Kernels", kernels, _kernel_panes(index))
 
 
 def _traits(row: KernelRow) -> str | None:
@@ -226,12 +238,6 @@ def _unsafe_for_cuda_graphs(index: Index) -> Tab | None:
     return tab("Unsafe for CUDA graphs", table(unsafe, columns, ops=lambda node: node.op_ids))
 
 
-@dataclass(frozen=True)
-class _StepRow:
-    partition: str
-    step: Step
-
-
 def _steps(record: Record) -> Tab | None:
     rows = [_StepRow(each.partition, step) for each in record.codegen for step in each.steps]
     several = _has_several_partitions(record)
@@ -254,12 +260,6 @@ def _options(record: Record) -> Tab | None:
         table(named_values(changed), [option, change], title="Changed for the preview"),
         table(named_values(passed), [option, value], title="Passed to Inductor"),
     )
-
-
-@dataclass(frozen=True)
-class _BlobRow:
-    partition: str
-    blob: Blob
 
 
 def _blobs(record: Record) -> TableBlock | None:

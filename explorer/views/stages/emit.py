@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.memory import Peak, bounding_axes, peaks
 from explorer.analysis.selective_build import selective_build
 from explorer.analysis.tables.program import (
@@ -15,15 +15,27 @@ from explorer.analysis.tables.program import (
     method_rows,
     operator_rows,
 )
+from explorer.plots.figures.breakdown import MEASURES, breakdown_figure
 from explorer.plots.figures.program import arena_figure, file_size_figure
 from explorer.record.program import Instruction, Program
 from explorer.util import units
-from explorer.views.blocks import Column, NamedValue, code, named_values, note, plot, tab, table
-from explorer.views.breakdown import breakdown
+from explorer.views.blocks import (
+    Column,
+    NamedValue,
+    choice,
+    code,
+    named_values,
+    note,
+    plot,
+    tab,
+    table,
+)
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Block, Ops, Tab, TableBlock
-from explorer.views.state import state_tab
+from explorer.views.stages.verify import state_tab
 from explorer.views.words import file_and_line, first_location, location
+
+_BREAKDOWN_NOTE = "Frames are modules. Ops have their backend's colour, and fused ops are one cell."
 
 
 def tabs(index: Index) -> list[Tab | None]:
@@ -35,7 +47,7 @@ def tabs(index: Index) -> list[Tab | None]:
         _file(index, program),
         _memory(index, program),
         state_tab(index),
-        breakdown(index, "file"),
+        breakdown_tab(index, "file"),
         _methods(index),
         _instructions(index, program),
         _operators(index),
@@ -172,3 +184,20 @@ def _instructions(index: Index, program: Program) -> Tab | None:
 def _line_of(index: Index, row: Instruction) -> str | None:
     site = index.site_of(row.method, row)
     return first_location(index, row.op_ids) or file_and_line(site.file, site.line)
+
+
+@once_for_each_run
+def _breakdowns(index: Index) -> dict[str, Tab | None]:
+    return {
+        name: tab(measure.title, plot(breakdown_figure(index, measure)))
+        for name, measure in MEASURES.items()
+    }
+
+
+def breakdown_tab(index: Index, first: str) -> Tab | None:
+    """It opens on the measure `first`, and is left out without that."""
+    tabs = _breakdowns(index)
+    if tabs[first] is None:
+        return None
+    others = (each for name, each in tabs.items() if name != first)
+    return tab("Breakdown", choice("What to divide", tabs[first], *others), note(_BREAKDOWN_NOTE))

@@ -33,8 +33,43 @@ from explorer.views.schema import (
 from explorer.views.source import source_listing
 from explorer.views.words import has_several_methods, location, module_name, op_label, op_tally
 
+_BASIS_OF_REASONS = (
+    "Words in quotes are the partitioner's own (reported). "
+    "The rest was established from its registry and checks (derived)."
+)
 
-def graph(index: Index) -> GraphBlock:
+
+@dataclass(frozen=True, kw_only=True)
+class _OpGroup:
+    name: str | None
+    op_ids: list[int]
+    on_cpu: int
+    time_ms: float | None
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    if not index.record.partitions and not index.record.refusals:
+        return []
+    every_op = list(op_rows(index))
+    converts = [op.converts for op in index.record.ops]
+    ops = [row for row in every_op if not converts[row.id]]
+    converting = [row for row in every_op if converts[row.id]]
+    return [
+        _causes(index),
+        _ops(index, "Ops", ops),
+        _partitions(index),
+        _refusals(index),
+        None if index.record.is_bare else _by_module(index, ops),
+        _by_op(index, every_op),
+        None if index.record.is_bare else _by_reason(index, every_op),
+        tab("Source", source_listing(index)),
+        tab("Graph", _graph(index)),
+        _constants(index),
+        _ops(index, "Quantise ops", converting) if converting else None,
+    ]
+
+
+def _graph(index: Index) -> GraphBlock:
     roots = {"module": outline.by_module(index), "partition": outline.by_partition(index)}
     return GraphBlock(foldings=[_folding(index, name, root) for name, root in roots.items()])
 
@@ -50,12 +85,6 @@ def _folding(index: Index, name: str, root: outline.Group) -> Folding:
         parents=[parents[op.id] for op in index.record.ops],
         opened=[places[group] for group in outline.opened_at_first(root, index.record.ops)],
     )
-
-
-_BASIS_OF_REASONS = (
-    "Words in quotes are the partitioner's own (reported). "
-    "The rest was established from its registry and checks (derived)."
-)
 
 
 def strip(index: Index) -> StripBlock | None:
@@ -77,28 +106,6 @@ def strip(index: Index) -> StripBlock | None:
         for (place, name), run in itertools.groupby(op_ids, place_and_name)
     ]
     return StripBlock(title="Execution order" if executed else "Graph order", runs=runs)
-
-
-def tabs(index: Index) -> list[Tab | None]:
-    if not index.record.partitions and not index.record.refusals:
-        return []
-    every_op = list(op_rows(index))
-    converts = [op.converts for op in index.record.ops]
-    ops = [row for row in every_op if not converts[row.id]]
-    converting = [row for row in every_op if converts[row.id]]
-    return [
-        _causes(index),
-        _ops(index, "Ops", ops),
-        _partitions(index),
-        _refusals(index),
-        None if index.record.is_bare else _by_module(index, ops),
-        _by_op(index, every_op),
-        None if index.record.is_bare else _by_reason(index, every_op),
-        tab("Source", source_listing(index)),
-        tab("Graph", graph(index)),
-        _constants(index),
-        _ops(index, "Quantise ops", converting) if converting else None,
-    ]
 
 
 def _causes(index: Index) -> Tab | None:
@@ -174,14 +181,6 @@ def _refusals(index: Index) -> Tab | None:
         Column("basis", "status", lambda row: row.reason_kind),
     ]
     return tab("Refusals", table(refusal_rows(index), columns, ops=lambda row: (row.op_id,)))
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OpGroup:
-    name: str | None
-    op_ids: list[int]
-    on_cpu: int
-    time_ms: float | None
 
 
 def _grouped(

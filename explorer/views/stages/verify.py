@@ -1,5 +1,7 @@
 """The `verify` panel: each output against eager, and the search for the first wrong op."""
 
+import json
+
 from explorer.analysis.index import Index
 from explorer.analysis.tables.measurements import (
     GeneratedRow,
@@ -7,14 +9,22 @@ from explorer.analysis.tables.measurements import (
     generated_rows,
     numerics_rows,
 )
+from explorer.analysis.tables.state import StateRow, StepRow, state_rows, step_rows
 from explorer.plots.figures.errors import errors_figure
 from explorer.record.measurements import Probe
 from explorer.record.run import STATE_CAUSES
+from explorer.util import units
 from explorer.views.blocks import Column, note, plot, tab, table
 from explorer.views.schema import Tab
 from explorer.views.stages.quantize import accuracy_tab
-from explorer.views.state import state_tab, steps_tab
-from explorer.views.words import has_several_methods, location, match_or_wrong, op_label
+from explorer.views.words import (
+    file_and_line,
+    has_several_methods,
+    location,
+    match_or_wrong,
+    op_label,
+    yes_no,
+)
 
 _HOW_SEARCHED = {
     "probe": "Each op's result was exposed and compared with eager.",
@@ -32,7 +42,7 @@ _GENERATED = (
 
 def tabs(index: Index) -> list[Tab | None]:
     single = [_outputs(index), accuracy_tab(index), _generated(index)]
-    across, failure = [steps_tab(index), state_tab(index)], index.record.failure
+    across, failure = [_steps(index), state_tab(index)], index.record.failure
     is_one_call_wrong = failure and failure.cause not in STATE_CAUSES
     ordered = [*single, *across] if is_one_call_wrong or not across[0] else [*across, *single]
     return [*ordered, _error_along_the_graph(index)]
@@ -112,3 +122,61 @@ def _error_along_the_graph(index: Index) -> Tab | None:
         plot(errors_figure(index)),
         table(divergence.probes, columns, ops=lambda probe: (probe.op_id,), short=True),
     )
+
+
+def _steps(index: Index) -> Tab | None:
+    if (calls := index.record.calls) is None:
+        return None
+    columns: list[Column[StepRow]] = [
+        Column("step", "int", lambda row: row.step),
+        Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
+        Column("label", "text", lambda row: row.label),
+        Column("result", "status", lambda row: match_or_wrong(row.ok) or "not compared", key=True),
+        Column("largest error", "number", lambda row: row.max_abs_error, key=True),
+        Column("next token", "code", lambda row: _quoted(row.token)),
+        Column("eager's", "code", lambda row: _quoted(row.eager_token)),
+        Column("same token", "status", lambda row: yes_no(row.same_token)),
+        Column("inputs", "code", lambda row: row.inputs),
+    ]
+    text = "The steps ran in order, on one loaded program and on one copy of the model."
+    if not calls.given:
+        text += " They are the example, with its floats scaled; `calls=` takes your own."
+    if calls.steps[0].token:
+        text += " Each was given the token that the float model chose in eager."
+    return tab("Steps", note(text), table(step_rows(index), columns))
+
+
+def _quoted(token: str | None) -> str | None:
+    """A token's spaces are part of it."""
+    return None if token is None else json.dumps(token, ensure_ascii=False)
+
+
+def state_tab(index: Index) -> Tab | None:
+    rows = sorted(state_rows(index), key=lambda row: (not row.at_fault, -(row.bytes or 0)))
+    several = has_several_methods(index)
+    columns: list[Column[StateRow]] = [
+        Column("name", "path", lambda row: row.name),
+        Column("kind", "status", lambda row: row.kind),
+        Column("at fault", "status", lambda row: "wrong" if row.at_fault else None, key=True),
+        Column("size", "bytes", lambda row: row.bytes, key=True),
+        Column("copied on a call", "bytes", lambda row: row.copied_bytes, key=True),
+        Column("written at", "path", lambda row: file_and_line(row.file, row.line)),
+        Column("written by", "text", lambda row: ", ".join(row.written_by)),
+        Column("read by", "text", lambda row: ", ".join(row.read_by), shown=several),
+        Column("one copy", "status", lambda row: yes_no(row.shared)),
+    ]
+    return tab("State", note(_state_totals(rows)), table(rows, columns, ops=lambda row: row.op_ids))
+
+
+def _state_totals(rows: list[StateRow]) -> str:
+    sizes = [row.bytes for row in rows if row.bytes is not None]
+    sentences = []
+    if sizes:
+        sentences.append(
+            f"The state is {units.size(sum(sizes))}, in {units.count(len(sizes), 'buffer')}."
+        )
+    if copied := sum(row.copied_bytes or 0 for row in rows):
+        sentences.append(f"Up to {units.size(copied)} is copied on each call to keep it.")
+    if len(sizes) < len(rows):
+        sentences.append("The program keeps a frozen attribute's first value for good.")
+    return " ".join(sentences)

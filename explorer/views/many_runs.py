@@ -3,19 +3,58 @@
 from collections.abc import Iterator
 
 from explorer.analysis.optimization import TrialRow, in_brief, trial_rows, verdict
-from explorer.plots.figures.many_runs import trials_figure
+from explorer.analysis.tables.sweep import SweepRow
+from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure, sweep_palette, trials_figure
 from explorer.plots.style import Palette
 from explorer.record.optimization import Search
 from explorer.util import units
-from explorer.views.blocks import Column, code, note, plot, tab, table
-from explorer.views.page import page_colours, tabbed_page
+from explorer.views.blocks import Column, code, note, page_colours, plot, tab, tabbed_page, table
 from explorer.views.schema import Page, Stat, Summary, Tab
 from explorer.views.words import recipe_name
 
-_HOW = (
+_TRIALS_NOTE = (
     "Each trial adds to the best before it. Gain is over that one, and speed-up over the baseline; "
     "all three were timed in alternate calls."
 )
+
+
+def sweep_page(rows: list[SweepRow]) -> Page:
+    plots = [
+        tab(f"Latency against {axis.name}", plot(sweep_figure(rows, axis)))
+        for axis in SWEEP_AXES.values()
+    ]
+    return tabbed_page(
+        title="Sweep",
+        step="Sweep",
+        summary=_sweep_summary(rows),
+        tabs=[_points(rows), *plots],
+        colours=page_colours(sweep_palette(rows), (row.backend for row in rows)),
+    )
+
+
+def _sweep_summary(rows: list[SweepRow]) -> Summary:
+    failed = sum(row.status != "ok" for row in rows)
+    points = units.count(len(rows), "point")
+    verdict = f"{failed} of {points} failed or did not finish." if failed else f"{points} finished."
+    return Summary(tone="warning" if failed else "plain", verdict=verdict)
+
+
+def _points(rows: list[SweepRow]) -> Tab | None:
+    columns: list[Column[SweepRow]] = [
+        Column("model", "text", lambda row: row.model),
+        Column("backend", "backend", lambda row: row.backend),
+        Column("options", "code", lambda row: row.options),
+        Column("size", "number", lambda row: row.size),
+        Column("status", "status", lambda row: row.status),
+        Column("median", "ms", lambda row: row.median_ms),
+        Column("eager", "ms", lambda row: row.eager_ms),
+        Column("CPU ops", "int", lambda row: row.cpu_ops),
+        Column("partitions", "int", lambda row: row.partitions),
+        Column("file", "bytes", lambda row: row.file_bytes),
+        Column("largest error", "number", lambda row: row.max_abs_error),
+        Column("detail", "text", lambda row: row.detail),
+    ]
+    return tab("Points", table(rows, columns))
 
 
 def search_page(search: Search) -> Page:
@@ -26,7 +65,7 @@ def search_page(search: Search) -> Page:
         subtitle=f"{recipe_name(baseline)}; {trials}",
         tone=said.tone,
         verdict=said.text,
-        stats=list(_stats(rows[0], rows[search.best])) if search.best else [],
+        stats=list(_search_stats(rows[0], rows[search.best])) if search.best else [],
     )
     tabs = [
         _trials(rows),
@@ -40,7 +79,7 @@ def search_page(search: Search) -> Page:
     )
 
 
-def _stats(before: TrialRow, after: TrialRow) -> Iterator[Stat]:
+def _search_stats(before: TrialRow, after: TrialRow) -> Iterator[Stat]:
     figures = (
         ("Latency on host", before.median_ms, after.median_ms, units.duration),
         ("File size", before.file_bytes, after.file_bytes, units.size),
@@ -74,4 +113,4 @@ def _trials(rows: list[TrialRow]) -> Tab | None:
         Column("note", "text", lambda row: row.detail),
     ]
     was_timed = any(row.gain for row in rows)
-    return tab("Trials", table(rows, columns), note(_HOW) if was_timed else None)
+    return tab("Trials", table(rows, columns), note(_TRIALS_NOTE) if was_timed else None)
