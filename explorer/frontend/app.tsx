@@ -4,7 +4,7 @@ import { Blocks } from "./blocks/blocks.tsx";
 import { selectionOf, type View, ViewContext } from "./context.ts";
 import { Detail } from "./detail.tsx";
 import { duration } from "./format.ts";
-import type { Ops, Page, Step } from "./page.ts";
+import type { Ops, Page, StageView } from "./page.ts";
 import type { Place } from "./place.ts";
 import { Top } from "./summary.tsx";
 import { Tabs } from "./tabs.tsx";
@@ -26,19 +26,19 @@ const MARKS: Record<string, string> = {
   running: "●",
 };
 
-function stepNote(step: Step): string {
-  if (step.status === "ok") return step.seconds > 0 ? duration(step.seconds * 1000) : "done";
-  return step.reached ? step.status : step.detail;
+function stageNote(stage: StageView): string {
+  if (stage.status === "ok") return stage.seconds > 0 ? duration(stage.seconds * 1000) : "done";
+  return stage.reached ? stage.status : stage.detail;
 }
 
-function StepLabel({ step }: { step: Step }) {
+function StageLabel({ stage }: { stage: StageView }) {
   return (
-    <span data-status={step.status} title={step.detail}>
+    <span data-status={stage.status} title={stage.detail}>
       <b>
-        <i aria-hidden="true">{MARKS[step.status]}</i>
-        {step.name}
+        <i aria-hidden="true">{MARKS[stage.status]}</i>
+        {stage.name}
       </b>
-      <small>{stepNote(step)}</small>
+      <small>{stageNote(stage)}</small>
     </span>
   );
 }
@@ -56,8 +56,8 @@ function App({ host }: { host: Host }) {
   };
 
   const named = (name: string | null) => page.steps.find((each) => each.name === name);
-  const step = named(place.step) ?? named(page.start) ?? page.steps[0];
-  const tab = step.tabs.find((each) => each.name === place.tabs[step.name]) ?? step.tabs[0];
+  const stage = named(place.stage) ?? named(page.start) ?? page.steps[0];
+  const tab = stage.tabs.find((each) => each.name === place.tabs[stage.name]) ?? stage.tabs[0];
   return (
     <ViewContext.Provider value={view}>
       <div
@@ -72,22 +72,22 @@ function App({ host }: { host: Host }) {
             class="etx-steps"
             label="Stages"
             names={page.steps.map((each) => each.name)}
-            current={step.name}
-            onChoose={(name) => go({ step: name })}
-            draw={(at) => <StepLabel step={page.steps[at]} />}
+            current={stage.name}
+            onChoose={(name) => go({ stage: name })}
+            draw={(at) => <StageLabel stage={page.steps[at]} />}
           />
         )}
         <div class={page.ops.length ? "etx-body" : ""}>
-          <section class="etx-panel" role="tabpanel" aria-label={step.name} key={step.name}>
-            <Blocks blocks={step.lead} />
-            {step.tabs.length > 1 && (
+          <section class="etx-panel" role="tabpanel" aria-label={stage.name} key={stage.name}>
+            <Blocks blocks={stage.lead} />
+            {stage.tabs.length > 1 && (
               <Tabs
                 class="etx-tabs"
-                label={`Views of ${step.name}`}
-                names={step.tabs.map((each) => each.name)}
+                label={`Views of ${stage.name}`}
+                names={stage.tabs.map((each) => each.name)}
                 current={tab.name}
                 onChoose={(name) =>
-                  go({ step: step.name, tabs: { ...place.tabs, [step.name]: name } })}
+                  go({ stage: stage.name, tabs: { ...place.tabs, [stage.name]: name } })}
               />
             )}
             {tab && <Blocks key={tab.name} blocks={tab.blocks} />}

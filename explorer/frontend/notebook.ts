@@ -29,7 +29,7 @@ async function askForPlotly(model: Model, channel: Model) {
 export async function render({ model, el }: { model: Model; el: HTMLElement }) {
   const channel = await model.widget_manager.get_model(model.get("_channel_id"));
   let page: Page | null = null;
-  let place: Place = { step: null, tabs: {}, selection: selectionOf(channel.get("selection")) };
+  let place: Place = { stage: null, tabs: {}, selection: selectionOf(channel.get("selection")) };
   let tries: View["tries"];
 
   const plotly = () => {

@@ -181,7 +181,7 @@ export interface Tab {
   blocks: Block[];
 }
 
-export interface Step {
+export interface StageView {
   name: string;
   stage: string | null;
   status: string;
@@ -248,7 +248,7 @@ export interface SourceFile {
 export interface Page {
   title: string;
   summary: Summary | null;
-  steps: Step[];
+  steps: StageView[];
   start: string;
   colours: Record<string, string>;
   ops: Op[];

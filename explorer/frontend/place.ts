@@ -4,9 +4,9 @@ import { type Selection, selectionOf } from "./context.ts";
 import type { Ops, Page } from "./page.ts";
 
 export interface Place {
-  /** Null for the step that the page opens on. */
-  step: string | null;
-  /** The chosen tab of each step. */
+  /** Null for the stage that the page opens on. */
+  stage: string | null;
+  /** The chosen tab of each stage. */
   tabs: Record<string, string>;
   selection: Selection;
 }
@@ -29,21 +29,22 @@ function writeOps(ops: Ops): string {
   return spans.map(([first, last]) => first === last ? first : `${first}-${last}`).join(",");
 }
 
-export function addressOf({ step, tabs, selection }: Place, page: Page): string {
-  const stage = step ?? page.start;
+export function addressOf(place: Place, page: Page): string {
+  const { tabs, selection } = place;
+  const stage = place.stage ?? page.start;
   const parts = { stage, tab: tabs[stage], ops: writeOps(selection.ops), row: selection.key };
   const given = Object.entries(parts).filter((part): part is [string, string] => !!part[1]);
   return `#${new URLSearchParams(given)}`.replaceAll("%2C", ",").replaceAll("%3A", ":");
 }
 
-/** Other steps keep the `tabs` that they had. */
+/** Other stages keep the `tabs` that they had. */
 export function placeAt(address: string, page: Page, tabs: Place["tabs"]): Place {
   const parts = new URLSearchParams(address.slice(1));
-  const step = parts.get("stage") ?? page.start;
+  const stage = parts.get("stage") ?? page.start;
   const ops = readOps(parts.get("ops") ?? "", page.opCount);
   return {
-    step,
-    tabs: { ...tabs, [step]: parts.get("tab") ?? "" },
+    stage,
+    tabs: { ...tabs, [stage]: parts.get("tab") ?? "" },
     selection: selectionOf(ops, parts.get("row") ?? undefined),
   };
 }

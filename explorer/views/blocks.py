@@ -18,7 +18,7 @@ from explorer.views.schema import (
     Ops,
     Page,
     PlotBlock,
-    Step,
+    StageView,
     Summary,
     Tab,
     TableBlock,
@@ -173,8 +173,8 @@ def backend_names(record: Record) -> set[str]:
 
 
 def tabbed_page(
-    *, title: str, step: str, summary: Summary, tabs: Iterable[Tab | None], colours: dict[str, str]
+    *, title: str, name: str, summary: Summary, tabs: Iterable[Tab | None], colours: dict[str, str]
 ) -> Page:
     """A page of one step, for what has no stages."""
-    steps = [Step(name=step, tabs=present(tabs))]
-    return Page(title=title, summary=summary, steps=steps, start=step, colours=colours)
+    view = StageView(name=name, tabs=present(tabs))
+    return Page(title=title, summary=summary, steps=[view], start=name, colours=colours)

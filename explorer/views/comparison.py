@@ -123,7 +123,7 @@ def _page(title: str, judgement: Judgement, tabs: list[Tab | None]) -> Page:
         verdict=judgement.verdict(),
     )
     colours = page_colours(Palette(a, b), {*a.backends, *backend_names(b)})
-    return tabbed_page(title=title, step="comparison", summary=summary, tabs=tabs, colours=colours)
+    return tabbed_page(title=title, name="comparison", summary=summary, tabs=tabs, colours=colours)
 
 
 def _tone(judgement: Judgement) -> Tone:

@@ -14,7 +14,7 @@ _TITLE = "Eager kernel cache"
 def eager_cache_page(entries: list[EntryRow], trials: list[Trial]) -> Page:
     return tabbed_page(
         title=_TITLE,
-        step=_TITLE,
+        name=_TITLE,
         summary=_summary(entries),
         tabs=[_trials(trials), _kernels(entries)],
         colours=page_colours(Palette()),

@@ -25,7 +25,7 @@ def sweep_page(rows: list[SweepRow]) -> Page:
     ]
     return tabbed_page(
         title="Sweep",
-        step="Sweep",
+        name="Sweep",
         summary=_sweep_summary(rows),
         tabs=[_points(rows), *plots],
         colours=page_colours(sweep_palette(rows), (row.backend for row in rows)),
@@ -75,7 +75,7 @@ def search_page(search: Search) -> Page:
     ]
     colours = page_colours(Palette(baseline))
     return tabbed_page(
-        title=baseline.title, step="Search", summary=summary, tabs=tabs, colours=colours
+        title=baseline.title, name="Search", summary=summary, tabs=tabs, colours=colours
     )
 
 

@@ -30,7 +30,7 @@ def as_markdown(page: Page) -> str:
         values = [f"{each.value} ({each.note})" if each.note else each.value for each in stats]
         blocks.append(table([[each.label for each in stats], values]))
     blocks.append(_list(map(text, static.claim_lines(summary))))
-    if not any(step.stage for step in page.steps):
+    if not any(view.stage for view in page.steps):
         blocks += (*_notes(page), table(static.rows(page)))
     blocks.append(
         "\n".join(
@@ -82,7 +82,7 @@ def _list(lines: Iterable[str]) -> str:
 
 
 def _notes(page: Page) -> Iterator[str]:
-    blocks = (block for step in page.steps for tab in step.tabs[:1] for block in tab.blocks)
+    blocks = (block for view in page.steps for tab in view.tabs[:1] for block in tab.blocks)
     return (text(block.text) for block in blocks if isinstance(block, NoteBlock))
 
 

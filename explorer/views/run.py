@@ -22,7 +22,7 @@ from explorer.views.blocks import (
     table,
 )
 from explorer.views.lineage import with_ops
-from explorer.views.schema import Block, FailureBlock, Page, Step, TableBlock, Tone
+from explorer.views.schema import Block, FailureBlock, Page, StageView, TableBlock, Tone
 from explorer.views.source import line_text
 from explorer.views.stages import PANELS
 from explorer.views.summary import run_summary
@@ -35,9 +35,9 @@ _MOST_LOG_LINES = 20_000
 _MOST_TELLING = ("quantize", "codegen", "tag")
 
 
-def status_step(stage: Stage) -> Step:
-    """A step with no panel."""
-    return Step(
+def _status_view(stage: Stage) -> StageView:
+    """A view with no panel."""
+    return StageView(
         name=stage.stage,
         stage=stage.stage,
         status=stage.status,
@@ -47,12 +47,12 @@ def status_step(stage: Stage) -> Step:
     )
 
 
-def stage_step(index: Index, stage: Stage) -> Step:
+def _stage_view(index: Index, stage: Stage) -> StageView:
     panel = PANELS[stage.stage]
     lead = [*_result(index, stage), *_gaps(index, stage)]
     if panel.lead:
         lead.append(panel.lead(index))
-    return replace(status_step(stage), lead=present(lead), tabs=present(panel.tabs(index)))
+    return replace(_status_view(stage), lead=present(lead), tabs=present(panel.tabs(index)))
 
 
 def _result(index: Index, stage: Stage) -> list[Block | None]:
@@ -133,11 +133,11 @@ def _gaps(index: Index, stage: Stage) -> list[Block | None]:
 def run_page(index: Index) -> Page:
     """The summary, every stage's panel and the footer."""
     record = index.record
-    steps = [stage_step(index, stage) for stage in record.stages.values()]
+    views = [_stage_view(index, stage) for stage in record.stages.values()]
     return replace(
-        with_ops(_page(record, steps), index),
+        with_ops(_page(record, views), index),
         summary=run_summary(index),
-        start=_opening_step(record, steps),
+        start=_opening_stage(record, views),
         footer=_footer(record),
     )
 
@@ -145,31 +145,31 @@ def run_page(index: Index) -> Page:
 def stage_page(index: Index, stage: str) -> Page:
     """One stage's panel, with no summary."""
     absent = Stage(stage, detail="the model is not quantised", reached=True)
-    step = stage_step(index, index.record.stages.get(stage, absent))
-    return with_ops(_page(index.record, [step]), index)
+    view = _stage_view(index, index.record.stages.get(stage, absent))
+    return with_ops(_page(index.record, [view]), index)
 
 
 def run_outline(index: Index) -> Page:
     """The summary and the stages' statuses, without their panels."""
-    steps = [status_step(stage) for stage in index.record.stages.values()]
-    return replace(_page(index.record, steps), summary=run_summary(index))
+    views = [_status_view(stage) for stage in index.record.stages.values()]
+    return replace(_page(index.record, views), summary=run_summary(index))
 
 
-def _page(record: Record, steps: list[Step]) -> Page:
+def _page(record: Record, views: list[StageView]) -> Page:
     colours = page_colours(Palette(record), backend_names(record))
-    return Page(title=record.title, steps=steps, start=steps[0].name, colours=colours)
+    return Page(title=record.title, steps=views, start=views[0].name, colours=colours)
 
 
-def _opening_step(record: Record, steps: list[Step]) -> str:
+def _opening_stage(record: Record, views: list[StageView]) -> str:
     if record.failure:
         return record.failure.stage
     if record.is_bare:
         return "emit"
-    with_tabs = [step.name for step in steps if step.tabs]
+    with_tabs = [view.name for view in views if view.tabs]
     for name in _MOST_TELLING:
         if name in with_tabs:
             return name
-    return with_tabs[-1] if with_tabs else steps[0].name
+    return with_tabs[-1] if with_tabs else views[0].name
 
 
 def _footer(record: Record) -> list[Block]:

@@ -253,7 +253,7 @@ class Tab(Struct, frozen=True, kw_only=True):
     blocks: list[Block]
 
 
-class Step(Struct, frozen=True, kw_only=True):
+class StageView(Struct, frozen=True, kw_only=True):
     """A panel of the page.
 
     Attributes:
@@ -363,7 +363,7 @@ class Page(Struct, frozen=True, kw_only=True, rename="camel"):
 
     title: str
     summary: Summary | None = None
-    steps: list[Step]
+    steps: list[StageView]
     start: str
     colours: dict[str, str]
     ops: Sequence[Op] = ()

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from explorer.util import units
-from explorer.views.schema import Cell, Finding, Page, Step, Summary, TableBlock
+from explorer.views.schema import Cell, Finding, Page, StageView, Summary, TableBlock
 
 _MOST_FINDINGS, _MOST_GAPS, _MOST_ROWS = 5, 5, 12
 _WRITERS: dict[str, Callable[[float], str]] = {
@@ -23,8 +23,8 @@ def as_text(page: Page) -> str:
     lines = [f"{page.title} ({summary.subtitle}): {summary.verdict}"]
     if summary.chosen:
         lines.append(f"chosen: {summary.chosen}")
-    for step in _stages(page):
-        lines.append(f"  {step.name:<11}{step.status:<12}{_duration(step):>8}  {step.detail}")
+    for view in _stages(page):
+        lines.append(f"  {view.name:<11}{view.status:<12}{_duration(view):>8}  {view.detail}")
     if _stages(page) and summary.stats:
         lines.append(_stats_line(summary))
     lines += claim_lines(summary)
@@ -47,12 +47,12 @@ def as_html(page: Page) -> str:
     return f"<div>{''.join(parts)}</div>"
 
 
-def _stages(page: Page) -> list[Step]:
-    return [step for step in page.steps if step.stage]
+def _stages(page: Page) -> list[StageView]:
+    return [view for view in page.steps if view.stage]
 
 
-def _duration(step: Step) -> str:
-    return units.duration(step.seconds * 1000) if step.status == "ok" and step.seconds else ""
+def _duration(view: StageView) -> str:
+    return units.duration(view.seconds * 1000) if view.status == "ok" and view.seconds else ""
 
 
 def _stats_line(summary: Summary) -> str:
@@ -92,8 +92,8 @@ def _summary_html(summary: Summary) -> Iterator[str]:
 
 def rows(page: Page) -> list[Sequence[Cell]]:
     if stages := _stages(page):
-        return [(step.name, step.status, _duration(step), step.detail) for step in stages]
-    for block in (block for step in page.steps for tab in step.tabs for block in tab.blocks):
+        return [(view.name, view.status, _duration(view), view.detail) for view in stages]
+    for block in (block for view in page.steps for tab in view.tabs for block in tab.blocks):
         if isinstance(block, TableBlock):
             return [
                 [column.name for column in block.columns],
