@@ -1,14 +1,12 @@
-/**
- * The page, as `explorer/views/schema.py` declares it. A test holds the two together.
- * The front end draws it, and computes nothing about it.
- */
+// deno-fmt-ignore-file
+// The page's types. Do not edit: they are declared and documented in `explorer/views/schema.py`,
+// and `python tests/make_page_ts.py` writes this file from that one.
 
 export type Ops = number[];
 export type Cell = string | number | boolean | null;
 export type Tone = "good" | "warning" | "error" | "plain";
-export type CellKind =
-  | ("text" | "path" | "code" | "backend" | "status")
-  | ("int" | "number" | "bytes" | "ms" | "percent");
+export type CellKind = "text" | "path" | "code" | "backend" | "status" | "int" | "number" | "bytes" | "ms" | "percent";
+export type Block = TableBlock | CodeBlock | PassesBlock | StripBlock | FollowBlock | FailureBlock | NoteBlock | PlotBlock | FoldedBlock | PanesBlock | GraphBlock | ChoiceBlock;
 
 export interface ColumnHeader {
   name: string;
@@ -36,17 +34,15 @@ export interface CodeBlock {
   language: string;
   lines: string[];
   ops: Record<number, Ops>;
-  /** Null marks a heading. Without it, lines count from 1. */
-  numbers?: (number | null)[];
-  margin?: Record<number, [string, number][]>;
-  /** Lines that only call the code that the ops come from. */
-  callers?: number[];
+  numbers?: (number | null)[] | null;
+  margin?: Record<number, [string, number][]> | null;
+  callers?: number[] | null;
   copy?: boolean;
 }
 
 export type DiffRow = [sign: "=" | "+" | "-" | "~" | "…", text: string, ops: Ops, after?: string];
+
 export type PassCounts = [added: number, removed: number, changed: number];
-export type PassDoc = [summary: string, rest: string, location: string];
 
 export interface PassError {
   status: "match" | "wrong" | "unchecked";
@@ -78,15 +74,12 @@ export interface PassGroup {
   members: Member[];
 }
 
+export type PassDoc = [summary: string, rest: string, location: string];
+
 export interface PassesBlock {
   type: "passes";
   groups: PassGroup[];
   info: Record<string, PassDoc>;
-}
-
-export interface Figure {
-  data: Record<string, unknown>[];
-  layout: Record<string, unknown> & { height: number };
 }
 
 export type StripRun = [place: string | null, name: string, ops: Ops];
@@ -128,7 +121,7 @@ export interface NoteBlock {
 export interface PlotBlock {
   type: "plot";
   title: string;
-  figure: Figure;
+  figure: Record<string, unknown>;
 }
 
 export interface FoldedBlock {
@@ -161,20 +154,6 @@ export interface ChoiceBlock {
   label: string;
   tabs: Tab[];
 }
-
-export type Block =
-  | TableBlock
-  | CodeBlock
-  | PassesBlock
-  | StripBlock
-  | FollowBlock
-  | FailureBlock
-  | NoteBlock
-  | PlotBlock
-  | FoldedBlock
-  | PanesBlock
-  | GraphBlock
-  | ChoiceBlock;
 
 export interface Tab {
   name: string;
@@ -225,6 +204,7 @@ export interface Summary {
 }
 
 export type StoryLine = [stage: string, text: string, cause?: number];
+
 export type OpFrame = [file: number, line: number];
 
 export interface Op {

@@ -2,6 +2,12 @@
 
 import { unpacked } from "./payload.ts";
 
+/** What the page reads of a `PlotBlock`'s figure, which is a plain dictionary in Python. */
+export type Figure = {
+  data: Record<string, unknown>[];
+  layout: Record<string, unknown> & { height: number };
+};
+
 export interface Plotly {
   react(element: HTMLElement, data: unknown, layout: unknown, config: unknown): Promise<unknown>;
   purge(element: HTMLElement): void;

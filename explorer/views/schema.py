@@ -1,7 +1,8 @@
-"""The page, as the front end receives it.
+"""The types of a page, which Python builds and the front end draws.
 
-`frontend/page.ts` declares the same types under the same names, and a test holds the two
-together. Those that a page has by the thousand are written as arrays, without field names.
+After changing one, run `python tests/make_page_ts.py`, which writes `frontend/page.ts` from this
+module. Saved notebooks hold pages as JSON, so keep the keys. Structs that a page has by the
+thousand are written as arrays, without field names.
 """
 
 import gzip

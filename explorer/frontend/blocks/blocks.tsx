@@ -6,6 +6,7 @@ import { Graph } from "../graph/graph.tsx";
 import { withCode } from "../highlight.tsx";
 import { useKept } from "../hooks.ts";
 import type { Block, ChoiceBlock, FailureBlock } from "../page.ts";
+import type { Figure } from "../plotly.ts";
 import { Tabs } from "../tabs.tsx";
 import { Code } from "./code.tsx";
 import { Follow } from "./follow.tsx";
@@ -34,7 +35,7 @@ function One({ block, height }: { block: Block; height?: number }) {
     case "code":
       return <Code block={block} maxHeight={height} />;
     case "plot":
-      return <Plot title={block.title} figure={block.figure} />;
+      return <Plot title={block.title} figure={block.figure as Figure} />;
     case "strip":
       return <Strip block={block} />;
     case "passes":

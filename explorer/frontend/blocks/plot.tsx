@@ -1,9 +1,9 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { touches, useView, type View } from "../context.ts";
 import { useKept, useWidth } from "../hooks.ts";
-import type { Figure, Page } from "../page.ts";
+import type { Page } from "../page.ts";
 import { readOps } from "../place.ts";
-import type { Plotly } from "../plotly.ts";
+import type { Figure, Plotly } from "../plotly.ts";
 
 interface Click {
   points: { customdata?: string }[];
