@@ -1,3 +1,5 @@
+/** The whole page: its summary, the row of stages, one stage's tabs and the detail pane. */
+
 import { render } from "preact";
 import { useMemo } from "preact/hooks";
 import { Blocks } from "./blocks/blocks.tsx";

@@ -23,7 +23,7 @@ export function Button({ children, onClick, label, primary, unable }: Props) {
   );
 }
 
-/** Steps round several things. */
+/** Previous and Next buttons, which wrap around. Nothing is drawn for a single item. */
 export function Arrows(
   { noun, at, of, go }: { noun: string; at: number; of: number; go(at: number): void },
 ) {

@@ -18,7 +18,7 @@ export interface View {
   selection: Selection;
   select(ops: Ops, key?: string): void;
   plotly(): Promise<Plotly>;
-  /** Lowers again with a fix. Without it, findings have no button for that. */
+  /** Lowers again with a fix. If absent, findings have no Try it button. */
   tries?: { busy: boolean; start(fix: string): void };
 }
 

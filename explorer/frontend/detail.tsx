@@ -55,7 +55,7 @@ export function Detail() {
     const isOurs = pane.current!.closest(".etx")!.matches(":focus-within");
     if (ids.length && isOurs) pane.current!.scrollIntoView({ block: "nearest" });
   }, [selection]);
-  // The button that does this leaves the page, and would take the focus with it.
+  // The clicked button is removed with the old selection, so the pane takes the focus first.
   const replace = (ops: Ops) => {
     pane.current!.focus({ preventScroll: true });
     select(ops);

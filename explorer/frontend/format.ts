@@ -1,3 +1,5 @@
+/** Numbers and table cells as text, written as `explorer/util/units.py` writes them. */
+
 import type { Cell, CellKind, ColumnHeader } from "./page.ts";
 
 const whole = new Intl.NumberFormat("en-US");

@@ -1,3 +1,5 @@
+/** Decodes the gzipped base64 in which a page and plotly.js arrive. */
+
 export function unpacked(data: BufferSource | Blob): Response {
   const stream = new Blob([data]).stream().pipeThrough(new DecompressionStream("gzip"));
   return new Response(stream);

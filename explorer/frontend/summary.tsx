@@ -1,3 +1,5 @@
+/** The top of the page: the verdict, the claims, the tiles and the findings. */
+
 import { useState } from "preact/hooks";
 import { Fold } from "./blocks/blocks.tsx";
 import { Button } from "./buttons.tsx";
@@ -9,7 +11,7 @@ import type { Claim, Finding, Summary } from "./page.ts";
 const SHOWN_AT_FIRST = 3;
 const CLAIM_MARKS: Record<string, string> = { yes: "✓", no: "✕", unchecked: "?", gaps: "!" };
 
-/** A fix that lists modules can be very long. Its code gives all of it. */
+/** A fix's name, shortened: one that lists modules can be very long, and its code has them all. */
 const brief = (fix: string) => fix.length > 60 ? `${fix.slice(0, 59)}…` : fix;
 
 function FindingCard({ finding }: { finding: Finding }) {
@@ -57,7 +59,7 @@ function FindingCard({ finding }: { finding: Finding }) {
   );
 }
 
-/** One short row. Choosing a claim shows its evidence, or why there is none. */
+/** The row of claims. Choosing a claim shows its evidence, or why there is none. */
 function Claims({ claims, gaps }: { claims: Claim[]; gaps: string[] }) {
   const [chosen, setChosen] = useState<string | null>(null);
   const items = claims.map(({ name, status, detail }) => ({

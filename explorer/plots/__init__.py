@@ -43,24 +43,24 @@ def _index_of(run: Any) -> Index:
 
 
 def decompositions(run: _HasIndex) -> "Figure":
-    """The flow from ATen ops to their pieces to the backends."""
+    """A Sankey diagram from ATen ops to the edge ops that they became, and on to the backends."""
     return style.as_figure(flow_figure(_index_of(run)), "No op was decomposed.")
 
 
 def passes(run: _HasIndex, stage: str = "preprocess") -> "Figure":
-    """Op count and time by pass, summed over the partitions."""
+    """Each pass's time and the op count after it, summed over the partitions."""
     if stage not in ("decompose", "preprocess", "emit"):
         raise ValueError(f"stage must be 'decompose', 'preprocess' or 'emit', not {stage!r}")
     return style.as_figure(passes_figure(_index_of(run), stage), "No pass ran.")
 
 
 def file_size(run: _HasIndex) -> "Figure":
-    """The bytes of each section, down to the tensor."""
+    """The bytes of each section of the program's files, down to the tensor."""
     return style.as_figure(file_size_figure(_index_of(run)), "No program was emitted.")
 
 
 def memory(run: _HasIndex, method: str | None = None) -> "Figure":
-    """The largest arena: offset against lifetime."""
+    """The memory plan of the largest arena: each tensor's offset against its lifetime."""
     index = _index_of(run)
     peaks = [peak for peak in plans.peaks(index) if method in (None, peak.arena.method)]
     largest = max(peaks, key=lambda peak: peak.arena.bytes, default=None)
@@ -75,12 +75,12 @@ def errors(run: _HasIndex) -> "Figure":
 
 
 def latency(run: _HasIndex) -> "Figure":
-    """The distribution of each contender's samples."""
+    """The distribution of latency of each contender, such as the program and eager."""
     return style.as_figure(latency_figure(_index_of(run)), "Nothing was timed.")
 
 
 def timings(run: _HasIndex, by: str = "op") -> "Figure":
-    """Time by `op`, `module` or `backend`, with the unaccounted rest."""
+    """Time by `op`, `module` or `backend`, with the time that no op accounts for."""
     if by not in GROUPINGS:
         raise ValueError(f"by must be 'op', 'module' or 'backend', not {by!r}")
     return style.as_figure(time_by_figure(_index_of(run), by), "No op was timed.")
@@ -94,7 +94,11 @@ def breakdown(run: _HasIndex, of: str = "time") -> "Figure":
 
 
 def quantization(run: _HasIndex, layer: int | None = None) -> "Figure":
-    """The error along the graph; or for a row of `run.quantization`, its input and its range."""
+    """Each layer's signal-to-quantisation-noise ratio (SQNR); higher is better.
+
+    With `layer`, a row number of `run.quantization`, it is a histogram of that layer's input
+    against the quantised range.
+    """
     if layer is None:
         why = "No layer was compared with its float form."
         return style.as_figure(layer_errors_figure(_index_of(run)), why)
@@ -106,10 +110,10 @@ def quantization(run: _HasIndex, layer: int | None = None) -> "Figure":
 
 
 def timeline(run: _HasIndex) -> "Figure":
-    """One call, instruction by instruction."""
+    """A timeline of one profiled call, instruction by instruction."""
     return style.as_figure(timeline_figure(_index_of(run)), "No op was timed.")
 
 
 def roofline(run: _HasIndex) -> "Figure":
-    """AOTI kernels against this machine's measured peaks."""
+    """A roofline plot of AOTI kernels against this machine's measured peaks."""
     return style.as_figure(roofline_figure(_index_of(run)), "No AOTI kernel was timed.")

@@ -57,12 +57,15 @@ def text(*lines: str) -> str:
 
 
 def label(name: str) -> str:
-    """A name for an axis. A long one keeps its end, where the names of modules differ."""
+    """A name shortened for an axis. It keeps its end, where the names of modules differ."""
     return text(name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}")
 
 
 def ids(op_ids: Iterable[int | None], item: str | None = None) -> str:
-    """A mark's `customdata`, such as `3,7-9`. It may end in the item to follow: `@kernel:4`."""
+    """A mark's op ids as its `customdata`, such as `3,7-9`.
+
+    `item` names the item of a `FollowBlock` that the mark shows, and is appended: `@kernel:4`.
+    """
     spans: list[list[int]] = []
     for op_id in (each for each in op_ids if each is not None):
         if spans and spans[-1][-1] == op_id - 1:
@@ -77,7 +80,7 @@ def ids(op_ids: Iterable[int | None], item: str | None = None) -> str:
 
 
 def axis(title: str = "", **rest: Any) -> Spec:
-    """Its numbers are written out, since plotly's `20k` of milliseconds reads as another unit."""
+    """An axis with its numbers written out, since plotly's `20k` of ms reads as another unit."""
     numbers = {"exponentformat": "none", "separatethousands": True}
     return {"title": {"text": title}, "automargin": True, "zeroline": False, **numbers, **rest}
 
@@ -98,6 +101,7 @@ def bars(**properties: Any) -> Spec:
 
 
 def figure(data: list[Spec], height: int = 340, **layout: Any) -> Spec:
+    """A figure's specification: these traces, with the layout that all plots share."""
     legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0, "traceorder": "normal"}
     margin = {"l": 10, "r": 16, "t": 30, "b": 10}
     return {
@@ -113,7 +117,7 @@ def figure(data: list[Spec], height: int = 340, **layout: Any) -> Spec:
 
 
 def as_figure(spec: Spec | None, why_empty: str) -> "Figure":
-    """A plotly `Figure`, which says `why_empty` where there is nothing to draw."""
+    """A specification as a plotly `Figure`, which says `why_empty` if there is none."""
     with imports_uninterrupted():
         from plotly.graph_objects import Figure
 

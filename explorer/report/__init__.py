@@ -1,4 +1,7 @@
-"""The single HTML file. Its content security policy allows no network request at all."""
+"""Writes a page as one HTML file, and reads the front end's bundle, which notebooks use too.
+
+A report's content security policy allows no network request at all.
+"""
 
 import base64
 import functools
@@ -40,14 +43,14 @@ def write(page: Page, fallback: str, path: StrPath) -> Path:
 
 
 def is_report(path: Path) -> bool:
-    """Whether `write` made this file."""
+    """Whether this file is a report, as `write` makes them."""
     with path.open("rb") as file:
         return bool(_OPENING.match(file.read(_OPENING_BYTES)))
 
 
 @functools.cache
 def bundled(name: str) -> str:
-    """A file of the front end's bundle."""
+    """The text of a file of the front end's bundle, such as `main.js`."""
     if not (STATIC / name).exists():
         raise RuntimeError(
             "the front end is not built: install the package, or run `python hatch_build.py`"

@@ -1,4 +1,4 @@
-"""The samples' source, which the explorer shows as it would a user's."""
+"""The sample models. The explorer shows this file's source as it would a user's."""
 
 from collections.abc import Callable
 
@@ -10,6 +10,8 @@ Sample = tuple[nn.Module, tuple[Tensor, ...]]
 
 
 class SmallCNN(nn.Module):
+    """Two convolutions, a batch norm and a linear classifier."""
+
     def __init__(self) -> None:
         super().__init__()
         self.stem = nn.Conv2d(3, 16, 3, padding=1, bias=False)
@@ -18,6 +20,7 @@ class SmallCNN(nn.Module):
         self.head = nn.Linear(32, 10)
 
     def forward(self, image: Tensor) -> Tensor:
+        """The scores of ten classes for each image."""
         features = functional.relu(self.norm(self.stem(image)))
         features = functional.relu(self.body(features))
         pooled = features.mean((2, 3), keepdim=True)
@@ -26,6 +29,8 @@ class SmallCNN(nn.Module):
 
 
 class TransformerBlock(nn.Module):
+    """A pre-norm transformer layer: self-attention, then a feed-forward network."""
+
     def __init__(self, width: int = 128, heads: int = 4) -> None:
         super().__init__()
         self.heads = heads
@@ -34,9 +39,11 @@ class TransformerBlock(nn.Module):
         self.widen, self.narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def split_heads(self, tokens: Tensor) -> Tensor:
+        """Reshape to (batch, heads, length, head width)."""
         return tokens.reshape(tokens.size(0), tokens.size(1), self.heads, -1).transpose(1, 2)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """Transform a (batch, length, width) sequence."""
         normed = self.attention_norm(tokens)
         query = self.split_heads(self.query(normed))
         key = self.split_heads(self.key(normed))
@@ -49,7 +56,7 @@ class TransformerBlock(nn.Module):
 
 
 class Vocoder(nn.Module):
-    """Its middle convolution is weight-normalised, as those of many speech models are."""
+    """Three 1-D convolutions. The middle one is weight-normalised, as in many speech models."""
 
     def __init__(self, channels: int = 48) -> None:
         super().__init__()
@@ -59,6 +66,7 @@ class Vocoder(nn.Module):
         self.project = nn.Conv1d(channels, 1, 3, padding=1)
 
     def forward(self, mel: Tensor) -> Tensor:
+        """A waveform with one sample for each frame of the spectrogram."""
         hidden = functional.relu(self.lift(mel))
         weight = self.gain * self.direction / self.direction.norm(dim=(1, 2), keepdim=True)
         hidden = functional.relu(functional.conv1d(hidden, weight, padding=3))
@@ -77,10 +85,10 @@ def cnn(side: int = 64) -> Sample:
 
 
 def transformer_block(length: int = 32) -> Sample:
-    """One transformer layer, whose attention breaks into pieces."""
+    """One transformer layer, whose attention decomposes into ops that are not all delegated."""
     return _sample(TransformerBlock, 1, length, 128)
 
 
 def slow_vocoder(frames: int = 800) -> Sample:
-    """A model with one costly op that falls back to the CPU."""
+    """A model with one costly convolution that XNNPACK does not take."""
     return _sample(Vocoder, 1, 16, frames)

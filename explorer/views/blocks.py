@@ -1,4 +1,7 @@
-"""Builds tabs, tables and the small blocks. An empty one is None, and is left out."""
+"""Builders for the parts of a page: tables, tabs, small blocks and colours.
+
+A builder with nothing to show returns None, which the builder around it leaves out.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -40,9 +43,10 @@ class Column(Generic[Row]):
     Attributes:
         kind: How the front end formats, aligns and filters its cells.
         read: Gives a row's cell.
-        shown: False leaves it out. So does having nothing in any cell.
-        key: It answers the table's question, as a time always does. Put it near the front.
-        tags: Gives what a row is filtered by, where one cell stands for several values.
+        shown: False leaves the column out. A column of empty cells is left out too.
+        key: Whether the column answers the table's question, and so must be in view. A time
+            always does. Put such columns near the front.
+        tags: Gives the values that a row is filtered by, where one cell stands for several.
     """
 
     heading: str
@@ -63,11 +67,12 @@ class NamedValue:
 
 
 def present(items: Iterable[_Item | None]) -> list[_Item]:
+    """The items that are not None."""
     return [item for item in items if item is not None]
 
 
 def tab(name: str, *blocks: Block | None) -> Tab | None:
-    """A tab of these blocks. It needs more than notes to be worth showing."""
+    """A tab of these blocks, or None if they are only notes."""
     kept: list[Block] = present(blocks)
     if all(isinstance(block, NoteBlock) for block in kept):
         return None
@@ -75,19 +80,23 @@ def tab(name: str, *blocks: Block | None) -> Tab | None:
 
 
 def note(text: str, tone: Tone = "plain") -> NoteBlock | None:
+    """A paragraph, or None if the text is empty."""
     return NoteBlock(text=text, tone=tone) if text else None
 
 
 def plot(figure: Spec | None, title: str = "") -> PlotBlock | None:
+    """A plot, or None if there is no figure."""
     return PlotBlock(title=title, figure=figure) if figure else None
 
 
 def folded(summary: str, *blocks: Block | None) -> FoldedBlock | None:
+    """A collapsed section that holds these blocks, or None if there are none."""
     kept: list[Block] = present(blocks)
     return FoldedBlock(summary=summary, blocks=kept) if kept else None
 
 
 def choice(label: str, *tabs: Tab | None) -> ChoiceBlock | None:
+    """A switch between these tabs inside a tab, or None if there are none."""
     kept: list[Tab] = present(tabs)
     return ChoiceBlock(label=label, tabs=kept) if kept else None
 
@@ -100,7 +109,7 @@ def code(
     ops: Mapping[int, Ops] | None = None,
     copy: bool = False,
 ) -> CodeBlock | None:
-    """A listing. `ops` maps a line's position to the ops that it stands for."""
+    """A listing, or None if the text is empty. `ops` maps a line's position to its ops."""
     if not text:
         return None
     lines = text.split("\n")
@@ -158,11 +167,12 @@ def _header(column: Column[Row], cells: list[Cell], rows: list[Row]) -> ColumnHe
 
 
 def named_values(pairs: Iterable[tuple[str, str]]) -> list[NamedValue]:
+    """The rows of a table of names and values."""
     return [NamedValue(name, value) for name, value in pairs]
 
 
 def page_colours(palette: Palette, backends: Iterable[str] = ()) -> dict[str, str]:
-    """A colour for these backends, and for the names that any page may use."""
+    """The colours of these backends, and of the labels that any page may use."""
     return {name: palette.colour(name) for name in sorted({*BUILT_IN, *backends})}
 
 
@@ -175,6 +185,6 @@ def backend_names(record: Record) -> set[str]:
 def tabbed_page(
     *, title: str, name: str, summary: Summary, tabs: Iterable[Tab | None], colours: dict[str, str]
 ) -> Page:
-    """A page of one step, for what has no stages."""
+    """A page with one set of tabs, for a result that has no stages."""
     view = StageView(name=name, tabs=present(tabs))
     return Page(title=title, summary=summary, steps=[view], start=name, colours=colours)

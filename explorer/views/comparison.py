@@ -81,7 +81,7 @@ def comparison_page(judgement: Judgement) -> Page:
 
 
 def brief_comparison_page(judgement: Judgement) -> Page:
-    """What was changed and what came of it, to stand above run b's page and use its detail pane."""
+    """A compact before-and-after page, which stands above run b's and uses its detail pane."""
     pairing = judgement.pairing
     changed = _changed_ops(list(op_change_rows(pairing)), short=True)
     details = choice("What changed", changed, _calls(pairing), _kernels(pairing, short=True))
@@ -127,7 +127,7 @@ def _page(title: str, judgement: Judgement, tabs: list[Tab | None]) -> Page:
 
 
 def _tone(judgement: Judgement) -> Tone:
-    """A program that was not run is never green."""
+    """The verdict's colour. A program that was not run is never green."""
     tone = _TONES[judgement.outcome]
     return "plain" if tone == "good" and not judgement.b_was_run else tone
 

@@ -12,6 +12,7 @@ _TITLE = "Eager kernel cache"
 
 
 def eager_cache_page(entries: list[EntryRow], trials: list[Trial]) -> Page:
+    """The page of the cached kernels, and of the attempts to compile more."""
     return tabbed_page(
         title=_TITLE,
         name=_TITLE,

@@ -1,4 +1,4 @@
-"""Each op's whole story, for the detail pane and the graph."""
+"""What each stage did with each op, for the detail pane and the graph."""
 
 import itertools
 from collections import defaultdict
@@ -18,8 +18,8 @@ from explorer.util import units
 from explorer.views.schema import CausedStoryLine, Op, OpFrame, Page, SourceFile, StoryLine
 from explorer.views.words import op_label
 
-# Lines of stories, each with the id of the op that it is about.
-_Told = Iterator[tuple[int, StoryLine]]
+# Lines of the detail pane, each with the id of the op that it is about.
+_LinesByOp = Iterator[tuple[int, StoryLine]]
 
 
 def with_ops(page: Page, index: Index) -> Page:
@@ -64,7 +64,7 @@ def _op(index: Index, op: graph.Op, frames: list[OpFrame], story: list[StoryLine
 def _stories(index: Index) -> defaultdict[int, list[StoryLine]]:
     record = index.record
     pass_fates = fates(index)
-    told = itertools.chain(
+    lines = itertools.chain(
         _quantize(index),
         _export_and_decompose(index),
         _tag(index),
@@ -75,14 +75,14 @@ def _stories(index: Index) -> defaultdict[int, list[StoryLine]]:
         _benchmark(index),
     )
     stories = defaultdict(list)
-    for op_id, line in told:
+    for op_id, line in lines:
         stories[op_id].append(line)
     for story in stories.values():
         story.sort(key=lambda line: ALL_STAGES.index(line.stage))
     return stories
 
 
-def _quantize(index: Index) -> _Told:
+def _quantize(index: Index) -> _LinesByOp:
     for row in layer_rows(index):
         text = f"{row.reason}; computes in {precisions(index)[row.op_ids[0]]}" if row.op_ids else ""
         if row.local_sqnr_db is not None:
@@ -91,7 +91,7 @@ def _quantize(index: Index) -> _Told:
             yield op_id, StoryLine(stage="quantize", text=text)
 
 
-def _export_and_decompose(index: Index) -> _Told:
+def _export_and_decompose(index: Index) -> _LinesByOp:
     for each in decompositions(index):
         decision = _decision(each)
         if each.note:
@@ -111,7 +111,7 @@ def _decision(each: Decomposition) -> str:
     return f"decomposed by {each.decided_by} into {tally(op.op for op in each.pieces)}"
 
 
-def _tag(index: Index) -> _Told:
+def _tag(index: Index) -> _LinesByOp:
     for refusal in index.record.refusals:
         yield refusal.op_id, _refusal_line(refusal)
     for op_id, partition in index.partition_of.items():
@@ -128,7 +128,7 @@ def _refusal_line(refusal: Refusal) -> StoryLine:
     return CausedStoryLine(stage="tag", text=text, cause=refusal.cause_op_id)
 
 
-def _preprocess(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
+def _preprocess(record: Record, pass_fates: dict[int, list[Fate]]) -> _LinesByOp:
     for op_id, op_fates in pass_fates.items():
         for fate in op_fates:
             if fate.stage == "preprocess":
@@ -139,7 +139,7 @@ def _preprocess(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
             yield op_id, StoryLine(stage="preprocess", text=text)
 
 
-def _codegen(record: Record) -> _Told:
+def _codegen(record: Record) -> _LinesByOp:
     lowered_to = defaultdict(list)
     for node in (node for codegen in record.codegen for node in codegen.post_grad):
         for op_id in node.op_ids:
@@ -154,7 +154,7 @@ def _codegen(record: Record) -> _Told:
             yield op_id, StoryLine(stage="codegen", text=text)
 
 
-def _emit(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
+def _emit(record: Record, pass_fates: dict[int, list[Fate]]) -> _LinesByOp:
     for op_id, op_fates in pass_fates.items():
         for fate in op_fates:
             if fate.stage == "emit" and not fate.metadata_only:
@@ -168,7 +168,7 @@ def _emit(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
             yield tensor.op_id, StoryLine(stage="emit", text=text)
 
 
-def _verify(record: Record) -> _Told:
+def _verify(record: Record) -> _LinesByOp:
     if record.divergence is None:
         return
     for probe in record.divergence.probes:
@@ -178,7 +178,7 @@ def _verify(record: Record) -> _Told:
         yield probe.op_id, StoryLine(stage="verify", text=text)
 
 
-def _benchmark(index: Index) -> _Told:
+def _benchmark(index: Index) -> _LinesByOp:
     for op_id, ms in index.op_ms.items():
         basis = "an equal share of its kernel" if index.time_kind(op_id) == "shared" else "measured"
         yield op_id, StoryLine(stage="benchmark", text=f"{units.duration(ms)} ({basis})")

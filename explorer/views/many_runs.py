@@ -1,4 +1,4 @@
-"""The page for a search: its trials, what each kept fix gave, and the code."""
+"""The pages for results that hold many runs: a sweep, and the search of `optimize`."""
 
 from collections.abc import Iterator
 
@@ -19,6 +19,7 @@ _TRIALS_NOTE = (
 
 
 def sweep_page(rows: list[SweepRow]) -> Page:
+    """The page of a sweep: a table of its points, and plots of their latency."""
     plots = [
         tab(f"Latency against {axis.name}", plot(sweep_figure(rows, axis)))
         for axis in SWEEP_AXES.values()
@@ -58,6 +59,7 @@ def _points(rows: list[SweepRow]) -> Tab | None:
 
 
 def search_page(search: Search) -> Page:
+    """The page of a search: its trials, what each fix gained, and the best lowering's code."""
     rows, said, baseline = list(trial_rows(search)), verdict(search), search.trials[0].record
     script = "" if search.best is None else search.trials[search.best].record.scripts.get("", "")
     trials = f"{units.count(len(rows) - 1, 'trial')} in {units.duration(search.seconds * 1000)}"

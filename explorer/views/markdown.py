@@ -17,7 +17,7 @@ _CODE_OR_ACTIVE = re.compile(
 
 
 def as_markdown(page: Page) -> str:
-    """The verdict, the figures, the claims and the first findings; or else the first table."""
+    """The verdict, figures, claims and first findings; with no stages, the first table too."""
     summary = page.summary
     assert summary is not None
     blocks = [
@@ -44,12 +44,12 @@ def as_markdown(page: Page) -> str:
 
 
 def text(words: str) -> str:
-    """Inert within a line: whatever could be markup, a link or a mention is put in a code span."""
+    """Text that is safe in a line of Markdown: possible markup, links and mentions become code."""
     return _CODE_OR_ACTIVE.sub(lambda found: _span(found[1] or found[0]), static.printable(words))
 
 
 def table(rows: Sequence[Sequence[Cell]]) -> str:
-    """The first row is its head."""
+    """A Markdown table, with the first row as its heading."""
     if not rows:
         return ""
     cells = [[_cell(each) for each in row] for row in rows]
@@ -59,6 +59,7 @@ def table(rows: Sequence[Sequence[Cell]]) -> str:
 
 
 def listing(code: str, language: str) -> str:
+    """A fenced code block, which no backticks in the code can close."""
     fence = "``" + _ticks_beyond(code)
     return f"{fence}{language}\n{code.rstrip()}\n{fence}"
 

@@ -31,6 +31,7 @@ _DECADES = 8
 
 
 def pass_list(index: Index, stage: str) -> PassesBlock | None:
+    """The passes of a stage, grouped by graph, or None if no pass ran."""
     record = index.record
     histories = [each for each in record.histories if each.stage == stage and each.passes]
     if not histories:
@@ -47,7 +48,7 @@ def pass_list(index: Index, stage: str) -> PassesBlock | None:
 
 
 def _doc(info: PassInfo) -> PassDoc:
-    """The first sentence is shown, and the rest is folded."""
+    """A pass's docstring, split into the first sentence, which is shown, and the folded rest."""
     first, _, later = info.doc.strip().partition("\n\n")
     sentence, *rest = re.split(r"(?<=[a-z)`]\.) (?=[A-Z])", " ".join(first.split()), maxsplit=1)
     return PassDoc(
@@ -100,7 +101,7 @@ def _error(step: ReplayedPass) -> PassError:
         words = f"Its results were not checked: {step.detail}."
         return PassError(status="unchecked", height=0, label="not checked", words=words)
     error = step.relative_error
-    # A wrong shape or a NaN has no size.
+    # A wrong shape or a NaN has no numeric error, and gets a full bar.
     size = 1.0 if error is None and not step.ok else error or 0
     height = 1 + math.log10(min(max(size, 10**-_DECADES), 1)) / _DECADES
     label = f"{size:.0e}" if size else "0"
@@ -117,11 +118,11 @@ def _error(step: ReplayedPass) -> PassError:
 
 
 class _Rows:
-    """Writes one history's rows. Most lines are shown several times, and are written once."""
+    """Builds the diff rows of one graph's passes, once for each line however often it is shown."""
 
     def __init__(self, index: Index, history: PassHistory) -> None:
         self._index, self._history = index, history
-        # By the line's id: the history keeps every line alive.
+        # Keyed by `id(line)`, which is safe because the history keeps every line alive.
         self._written: dict[int, DiffRow] = {}
 
     def unchanged(self, line: Line) -> DiffRow:

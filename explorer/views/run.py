@@ -32,11 +32,11 @@ _MOST_GAPS = 5
 _TONES: dict[str, Tone] = {"failed": "error", "unavailable": "warning", "interrupted": "warning"}
 _MOST_LOG_LINES = 20_000
 # A page with no failure opens on the first of these that has something to show.
-_MOST_TELLING = ("quantize", "codegen", "tag")
+_OPENING_STAGES = ("quantize", "codegen", "tag")
 
 
 def _status_view(stage: Stage) -> StageView:
-    """A view with no panel."""
+    """A stage's status, without its panel."""
     return StageView(
         name=stage.stage,
         stage=stage.stage,
@@ -62,7 +62,7 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
         raised = code(failure.as_raised if _is_folded(failure) else "", "text", copy=True)
         return [
             _failure(index.record, failure),
-            *_fewest_ops(index),
+            *_reduced_ops(index),
             folded("The error as it was raised", raised),
             folded("Full traceback", traceback),
         ]
@@ -71,7 +71,7 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
     return [note(_status_sentence(stage), _tone(index, stage))]
 
 
-def _fewest_ops(index: Index) -> list[Block | None]:
+def _reduced_ops(index: Index) -> list[Block | None]:
     record = index.record
     columns: list[Column[ReductionRow]] = [
         Column("op", "code", lambda row: op_label(row.op)),
@@ -98,7 +98,10 @@ def _tone(index: Index, stage: Stage) -> Tone:
 
 
 def _is_folded(failure: Failure) -> bool:
-    """Upstream's words give way to plain ones. Those for wrong numbers are our own, and stay."""
+    """Whether the raised error is folded away, with our explanation shown in its place.
+
+    The message for wrong numbers is our own, so it is never folded.
+    """
     return bool(failure.explanation) and failure.kind == "error"
 
 
@@ -166,7 +169,7 @@ def _opening_stage(record: Record, views: list[StageView]) -> str:
     if record.is_bare:
         return "emit"
     with_tabs = [view.name for view in views if view.tabs]
-    for name in _MOST_TELLING:
+    for name in _OPENING_STAGES:
         if name in with_tabs:
             return name
     return with_tabs[-1] if with_tabs else views[0].name
@@ -180,14 +183,14 @@ def _footer(record: Record) -> list[Block]:
     log = code("\n".join(lines), "text")
     return present(
         [
-            folded("Options, versions and machine", _set_up(record)),
+            folded("Options, versions and machine", _environment(record)),
             folded("This lowering as plain ExecuTorch code", script),
             folded(f"Upstream's log ({len(record.log):,} entries)", log),
         ]
     )
 
 
-def _set_up(record: Record) -> TableBlock | None:
+def _environment(record: Record) -> TableBlock | None:
     facts = {
         "created": record.created,
         **record.options,

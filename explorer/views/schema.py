@@ -23,12 +23,13 @@ _LARGE_BYTES = 20 * 2**20
 
 
 class ColumnHeader(Struct, frozen=True, kw_only=True):
-    """The head of a column.
+    """The heading of a table's column.
 
     Attributes:
-        longest: It sets the width.
-        facet: It offers a filter on its values; or on its `tags`, of which a row may have several.
-        key: It answers the table's question, so it must be in view.
+        longest: The longest cell, which sets the column's width.
+        facet: Whether the table offers a filter on the column's values, or else on its `tags`.
+        key: Whether the column answers the table's question, and so must be in view.
+        tags: For each row, the values that the filter matches, where one cell stands for several.
     """
 
     name: str
@@ -40,13 +41,13 @@ class ColumnHeader(Struct, frozen=True, kw_only=True):
 
 
 class TableBlock(Struct, tag="table", frozen=True, kw_only=True):
-    """A table.
+    """A table whose rows can be sorted, filtered and selected.
 
     Attributes:
         ops: For each row, the ops that choosing it selects.
         keys: Choosing a row also shows that item of the `FollowBlock` with the same `keys`.
         items: For each row, which item that is, if not the row's own number.
-        short: It leaves room for other blocks in its tab.
+        short: Whether the table is kept low, to leave room for other blocks in its tab.
     """
 
     title: str
@@ -59,13 +60,14 @@ class TableBlock(Struct, tag="table", frozen=True, kw_only=True):
 
 
 class CodeBlock(Struct, tag="code", frozen=True, kw_only=True, omit_defaults=True):
-    """A listing. Lines are referred to by their position in `lines`.
+    """A code listing. Lines are referred to by their position in `lines`.
 
     Attributes:
-        numbers: Each line's number, or None for a heading. Without it, lines count from 1.
-        margin: How many of a line's ops run on each backend.
+        ops: For each linked line, the ops that choosing it selects.
+        numbers: Each line's number, or None for a heading. By default, lines count from 1.
+        margin: How many of a line's ops run on each backend, or are not delegated.
         callers: The lines that only call the code that their ops come from.
-        copy: It has a button that copies it.
+        copy: Whether the listing has a Copy button.
     """
 
     title: str
@@ -79,23 +81,29 @@ class CodeBlock(Struct, tag="code", frozen=True, kw_only=True, omit_defaults=Tru
 
 
 class DiffRow(Struct, array_like=True, frozen=True, kw_only=True):
+    """A line of a graph's diff. The sign `…` stands for unchanged lines that are left out."""
+
     sign: Literal["=", "+", "-", "~", "…"]
     text: str
     ops: Ops
 
 
 class ChangedDiffRow(DiffRow, frozen=True, kw_only=True):
+    """A line of a diff that a pass changed from `text` to `after`."""
+
     after: str
 
 
 class PassCounts(Struct, array_like=True, frozen=True, kw_only=True):
+    """How many nodes a pass added, removed and changed."""
+
     added: int
     removed: int
     changed: int
 
 
 class PassError(Struct, frozen=True, kw_only=True):
-    """The results in eager after a pass. `height` is the error's, from 0 to 1 on a log scale."""
+    """The error of the graph in eager after a pass. `height` is from 0 to 1, on a log scale."""
 
     status: Literal["match", "wrong", "unchecked"]
     height: float
@@ -117,7 +125,7 @@ class Pass(Struct, frozen=True, kw_only=True):
 
 
 class Member(Struct, frozen=True, kw_only=True):
-    """A partition or a method, with the graph that went into its passes."""
+    """A partition or a method: the graph before its first pass, and its passes."""
 
     name: str
     ops: Ops
@@ -126,25 +134,29 @@ class Member(Struct, frozen=True, kw_only=True):
 
 
 class PassGroup(Struct, frozen=True, kw_only=True):
-    """Graphs that are alike, and that their passes changed alike."""
+    """Graphs with the same structure, which their passes changed in the same way."""
 
     label: str
     members: list[Member]
 
 
 class PassDoc(Struct, array_like=True, frozen=True, kw_only=True):
+    """A pass's docstring, as its first sentence and the rest, and where the pass is defined."""
+
     summary: str
     rest: str
     location: str
 
 
 class PassesBlock(Struct, tag="passes", frozen=True, kw_only=True):
+    """A stage's passes, with a diff for each."""
+
     groups: list[PassGroup]
     info: dict[str, PassDoc]
 
 
 class StripRun(Struct, array_like=True, frozen=True, kw_only=True):
-    """Consecutive ops in one partition, or on the CPU."""
+    """Consecutive ops that are in one partition, or are not delegated."""
 
     place: str | None
     name: str
@@ -152,23 +164,27 @@ class StripRun(Struct, array_like=True, frozen=True, kw_only=True):
 
 
 class StripBlock(Struct, tag="strip", frozen=True, kw_only=True):
+    """A bar of all the ops in order, coloured by backend."""
+
     title: str
     runs: list[StripRun]
 
 
 class FollowItem(Struct, frozen=True, kw_only=True):
+    """One kernel or layer of a `FollowBlock`: its ops, its time and the blocks that show it."""
+
     ops: Ops
     ms: float | None = None
     blocks: list["Block"]
 
 
 class FollowBlock(Struct, tag="follow", frozen=True, kw_only=True):
-    """Shows the one item that the selection is about.
+    """A pane that follows the selection: it shows the kernel or layer of the selected ops.
 
     Attributes:
-        keys: What an item is called.
+        keys: What an item is called, such as `kernel`.
         first, first_label: The item to show while nothing is selected, and what to call it.
-        unrelated: What to say of a selection that has no item.
+        unrelated: The message for a selection that has no item.
     """
 
     keys: str
@@ -179,27 +195,37 @@ class FollowBlock(Struct, tag="follow", frozen=True, kw_only=True):
 
 
 class FailureBlock(Struct, tag="failure", frozen=True, kw_only=True):
+    """A stage's error message, with named facts such as the op and the line."""
+
     message: str
     facts: list[tuple[str, str]]
     ops: Ops
 
 
 class NoteBlock(Struct, tag="note", frozen=True, kw_only=True):
+    """A paragraph of text, coloured by its tone."""
+
     text: str
     tone: Tone
 
 
 class PlotBlock(Struct, tag="plot", frozen=True, kw_only=True):
+    """A plotly figure, given as its `data` and `layout`."""
+
     title: str
     figure: dict[str, Any]
 
 
 class FoldedBlock(Struct, tag="folded", frozen=True, kw_only=True):
+    """Blocks that stay hidden until the user opens their `summary`."""
+
     summary: str
     blocks: list["Block"]
 
 
 class PanesBlock(Struct, tag="panes", frozen=True, kw_only=True):
+    """Blocks laid out side by side, two to a row."""
+
     blocks: list["Block"]
 
 
@@ -212,7 +238,12 @@ class GraphGroup(Struct, array_like=True, frozen=True, kw_only=True):
 
 
 class Folding(Struct, frozen=True, kw_only=True):
-    """One way to nest the ops. `parents` has each op's group, and `opened` those open at first."""
+    """One way to nest the graph's ops in groups, such as by module.
+
+    Attributes:
+        parents: For each op, the position of its group, or -1.
+        opened: The groups that are expanded at first.
+    """
 
     name: str
     groups: list[GraphGroup]
@@ -250,16 +281,18 @@ Block = (
 
 
 class Tab(Struct, frozen=True, kw_only=True):
+    """A named list of blocks."""
+
     name: str
     blocks: list[Block]
 
 
 class StageView(Struct, frozen=True, kw_only=True):
-    """A panel of the page.
+    """One stage's view: its status in the row of stages, and the tabs of its panel.
 
     Attributes:
-        stage: The stage that it shows. None on a page that is not about one run.
-        lead: What stands above its tabs.
+        stage: The stage's name. None for the only view of a page that is not about one run.
+        lead: The blocks above the tabs.
     """
 
     name: str
@@ -288,19 +321,23 @@ class Finding(Struct, frozen=True, kw_only=True):
 
 
 class Stat(Struct, array_like=True, frozen=True, kw_only=True):
+    """A tile with one headline figure."""
+
     label: str
     value: str
     note: str
 
 
 class Claim(Struct, frozen=True, kw_only=True):
+    """A claim's badge. `detail` gives the evidence, or why there is none."""
+
     name: str
     status: Literal["yes", "no", "unchecked"]
     detail: str
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    """The top of the page."""
+    """The top of the page: the verdict, the claims, the headline figures and the findings."""
 
     subtitle: str = ""
     chosen: str = ""
@@ -313,14 +350,14 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 class StoryLine(Struct, array_like=True, frozen=True, kw_only=True):
-    """Something that a stage did with an op."""
+    """One thing that a stage did with an op, as a line of the detail pane."""
 
     stage: str
     text: str
 
 
 class CausedStoryLine(StoryLine, frozen=True, kw_only=True):
-    """A line that points to another op, whose id is `cause`."""
+    """A line of the detail pane that links to another op, whose id is `cause`."""
 
     cause: int
 
@@ -347,6 +384,8 @@ class Op(Struct, frozen=True, kw_only=True):
 
 
 class SourceFile(Struct, frozen=True, kw_only=True):
+    """The recorded lines of one source file, by line number."""
+
     name: str
     path: str
     lines: dict[int, str]
@@ -356,9 +395,10 @@ class Page(Struct, frozen=True, kw_only=True, rename="camel"):
     """Everything that one widget or report shows.
 
     Attributes:
-        start: The name of the step that it opens on.
+        steps: The view of each stage, in order.
+        start: The name of the view that the page opens on.
         ops: Empty on a page that has no detail pane.
-        compact: It stands above another page, and takes little room.
+        compact: Whether the page is drawn small, to stand above another page.
         op_count: How many ops can be selected, whether or not the page holds them.
     """
 
@@ -375,7 +415,7 @@ class Page(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def packed(page: Page) -> bytes:
-    """The page as gzipped JSON, which is how both hosts carry it."""
+    """The page as gzipped JSON, the form in which a notebook and a report carry it."""
     document = encode_json(page)
     # Level 3 takes half the time of 5, and a tenth more room.
     return gzip.compress(document, compresslevel=3 if len(document) > _LARGE_BYTES else 5, mtime=0)

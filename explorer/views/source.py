@@ -1,4 +1,4 @@
-"""The model's source, with each line's ops and their fate in the margin."""
+"""The model's source listing, with a margin that says where each line's ops run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -23,12 +23,15 @@ class _Line:
 
 
 def line_text(record: Record, file: str | None, line: int | None) -> str:
-    """The text of a source line, or nothing if the run does not hold it."""
+    """The text of a source line, or an empty string if the run does not hold it."""
     return record.sources.get(file or "", {}).get(line or 0, "").strip()
 
 
 def source_listing(index: Index, title: str = "") -> CodeBlock | None:
-    """Every function that an op came from. A line that calls a module stands for all its ops."""
+    """A listing of every function that an op came from.
+
+    A line that calls a module is linked to all of that module's ops.
+    """
     listing = _listing(index)
     return listing and replace(listing, title=title)
 

@@ -60,7 +60,7 @@ def _stats_line(summary: Summary) -> str:
 
 
 def claim_lines(summary: Summary) -> Iterator[str]:
-    """The claims in a row; then why each was left unchecked, and the gaps."""
+    """One line of claims, then lines for why any was not checked, and for the gaps."""
     if summary.claims:
         yield "claims: " + ", ".join(f"{each.name} {each.status}" for each in summary.claims)
     unchecked: dict[str, list[str]] = defaultdict(list)
@@ -91,6 +91,7 @@ def _summary_html(summary: Summary) -> Iterator[str]:
 
 
 def rows(page: Page) -> list[Sequence[Cell]]:
+    """The rows of a static summary's table: the stages' statuses, or else the first table's top."""
     if stages := _stages(page):
         return [(view.name, view.status, _duration(view), view.detail) for view in stages]
     for block in (block for view in page.steps for tab in view.tabs for block in tab.blocks):

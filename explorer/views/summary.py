@@ -21,10 +21,11 @@ from explorer.views.schema import CodeBlock, Stat, Summary
 from explorer.views.source import line_text
 from explorer.views.words import file_and_line, recipe_name
 
-_MOST_STEPS = 3
+_MOST_LATENCY_TILES = 3
 
 
 def run_summary(index: Index) -> Summary:
+    """The verdict, claims, tiles and finding cards of a run."""
     verdict = headline(index)
     return Summary(
         subtitle=recipe_name(index.record),
@@ -64,8 +65,8 @@ def _stats(index: Index) -> Iterator[Stat]:
         if not found.can_be_judged:
             basis += ", not held out"
         yield Stat(label="SQNR against float", value=units.decibels(sqnr), note=basis)
-    elif unlike := _without_a_distance(index):
-        yield Stat(label="Outputs", value="wrong", note=unlike.detail)
+    elif mismatch := _unmeasurable_mismatch(index):
+        yield Stat(label="Outputs", value="wrong", note=mismatch.detail)
     elif known.max_abs_error is not None:
         wrong = is_wrong(index)
         note = "outside tolerance" if wrong else "within tolerance"
@@ -79,12 +80,12 @@ def _stats(index: Index) -> Iterator[Stat]:
     yield from _state_stats(index)
     record = index.record
     own = [each for each in record.timings if each.contender == record.contender]
-    labelled = [each for each in own if each.label][:_MOST_STEPS]
-    yield from (_pace(record, each) for each in labelled or own[:1])
+    labelled = [each for each in own if each.label][:_MOST_LATENCY_TILES]
+    yield from (_latency(record, each) for each in labelled or own[:1])
 
 
-def _without_a_distance(index: Index) -> Check | None:
-    """A wrong output whose fault no error measures, as with another shape or a NaN."""
+def _unmeasurable_mismatch(index: Index) -> Check | None:
+    """The first wrong output that has no numeric error to show, as with a wrong shape or a NaN."""
     wrong = (e for e in (*index.own_checks, *index.step_checks) if e.ran and e.ok is False)
     return next((each for each in wrong if each.max_abs_error is None or each.nan_mismatches), None)
 
@@ -100,7 +101,7 @@ def _state_stats(index: Index) -> Iterator[Stat]:
         yield Stat(label="Tokens", value=f"{tokens[0]} of {tokens[1]}", note=f"equal {note}")
 
 
-def _pace(record: Record, own: Timing) -> Stat:
+def _latency(record: Record, own: Timing) -> Stat:
     def written(each: Timing) -> str:
         rate = timing.tokens_per_second(each)
         return f"{units.number(rate)} tokens/s" if rate else units.duration(timing.median(each))
@@ -125,7 +126,7 @@ def _card(index: Index, finding: Finding) -> schema.Finding:
         cost=str(finding.cost) if finding.cost else None,
         source=line_text(index.record, finding.file, finding.line),
         where=file_and_line(finding.file, finding.line),
-        # The detail pane opens on the first.
+        # The detail pane opens on the first op, so the one that the message names leads.
         ops=sorted(finding.op_ids, key=lambda op_id: op_id != finding.named_op_id),
         evidence=finding.evidence,
         fix=fix,

@@ -1,4 +1,4 @@
-"""How the page names ops, source lines and results."""
+"""The words that the page uses for ops, source lines, backends and results."""
 
 import functools
 from collections.abc import Iterable
@@ -12,6 +12,7 @@ from explorer.views.schema import Ops
 
 @functools.lru_cache(maxsize=4096)
 def op_label(op: str) -> str:
+    """An op's name without `aten.` and `.default`."""
     return op.removeprefix("aten.").removesuffix(".default")
 
 
@@ -22,6 +23,7 @@ def op_tally(index: Index, op_ids: Iterable[int]) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def file_and_line(file: str | None, line: int | None) -> str | None:
+    """`model.py:42`, or None with no file."""
     return f"{short_path(file)}:{line}" if file else None
 
 
@@ -35,10 +37,12 @@ def location(site: Site) -> str:
 
 
 def first_location(index: Index, op_ids: Ops) -> str | None:
+    """The `location` of the first of these ops, or None if there are none."""
     return location(index.first_site(op_ids)) if op_ids else None
 
 
 def module_name(path: str) -> str:
+    """A module's path, or a label for the top module, whose path is empty."""
     return path or "(top module)"
 
 
@@ -51,19 +55,20 @@ def recipe_name(record: Record) -> str:
 
 
 def has_several_methods(index: Index) -> bool:
-    """Whether a row's method is worth naming."""
+    """Whether the model has several methods, so that tables need a column for the method."""
     calls = index.record.aten or index.record.ops
     return bool(calls) and calls[0].method != calls[-1].method
 
 
 def yes_no(value: bool | None) -> str | None:
+    """A boolean as a table's cell."""
     if value is None:
         return None
     return "yes" if value else "no"
 
 
 def match_or_wrong(ok: bool | None) -> str | None:
-    """The result of a comparison with eager."""
+    """The result of a comparison with eager, as a table's cell."""
     if ok is None:
         return None
     return "matches" if ok else "wrong"

@@ -1,4 +1,4 @@
-/** The cells of a table. Each is shortened where it says least, and holds all of its text. */
+/** The cells of a table. A long one hides its least informative part, but keeps all its text. */
 
 import { colourOf, useView } from "../context.ts";
 import { cellText, isNumeric } from "../format.ts";
@@ -6,7 +6,7 @@ import type { Cell, ColumnHeader } from "../page.ts";
 
 // Kernels and nodes that are named alike differ in a number at the end.
 const TELLING_END = /[_.]?\d{1,5}$|.{0,4}$/;
-// A start that a whole family of names has, which is given up first.
+// A prefix that many names share, which is hidden first.
 const FAMILY =
   /^(aoti_torch_[a-z]+_|(cpp|triton_[a-z]+)_fused_|quantized_decomposed[._]|aten(::|_))/;
 const NARROWEST = 40;

@@ -1,3 +1,5 @@
+/** A code listing whose lines select ops, and follow the selection. */
+
 import { useMemo, useRef, useState } from "preact/hooks";
 import { Button } from "../buttons.tsx";
 import { colourOf, touches, useView } from "../context.ts";

@@ -24,7 +24,7 @@ const csvOf = ({ columns, rows }: TableBlock, shown: number[]) =>
     ...shown.map((row) => rows[row].map((cell, at) => field(cell, columns[at].kind))),
   ]) + "\n";
 
-/** It has the rows that are `shown`, in their order. */
+/** Links that copy and download the rows that are `shown`, in their order. */
 export function CsvLinks({ block, shown }: { block: TableBlock; shown: number[] }) {
   const [copied, setCopied] = useState<number[] | null>(null);
   const copy = () =>

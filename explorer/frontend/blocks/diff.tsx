@@ -1,3 +1,5 @@
+/** The diff of a graph across one pass, unified or side by side. */
+
 import { diffWordsWithSpace } from "diff";
 import { useMemo } from "preact/hooks";
 import { touches, useView } from "../context.ts";

@@ -1,3 +1,5 @@
+/** A stage's list of passes, beside the diff of the chosen one. */
+
 import { useEffect, useMemo } from "preact/hooks";
 import { type Selection, touches, useView } from "../context.ts";
 import { duration } from "../format.ts";

@@ -1,3 +1,5 @@
+/** A plotly figure whose marks select ops, and follow the selection. */
+
 import { useEffect, useRef, useState } from "preact/hooks";
 import { touches, useView, type View } from "../context.ts";
 import { useKept, useWidth } from "../hooks.ts";

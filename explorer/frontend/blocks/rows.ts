@@ -36,7 +36,7 @@ export const termsOf = (query: string) => plain(query).replace(/\s+/g, " ").matc
 export const textsOf = ({ rows, columns }: TableBlock) =>
   rows.map((row) => plain(row.map((cell, at) => cellText(cell, columns[at].kind)).join("\t")));
 
-/** What a filter on column `at` knows this row by. */
+/** The values of this row that a filter on column `at` matches. */
 export const tagsOf = ({ rows, columns }: TableBlock, row: number, at: number): string[] =>
   columns[at].tags?.[row] ?? [String(rows[row][at] ?? "")];
 

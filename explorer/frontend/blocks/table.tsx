@@ -1,3 +1,5 @@
+/** A table that can be searched, filtered and sorted, and whose rows select ops. */
+
 import { useMemo, useRef } from "preact/hooks";
 import { itemOf, touches, useView } from "../context.ts";
 import { count, isNumeric } from "../format.ts";

@@ -21,7 +21,7 @@ const TYPICAL: Partial<Record<CellKind, string>> = {
 
 export interface Need {
   least: number;
-  /** With this much, no cell is shortened. */
+  /** The width at which no cell is shortened. */
   whole: number;
   key: boolean;
 }

@@ -52,7 +52,7 @@ export interface Times {
 interface Props {
   box: Box;
   centre: Point;
-  /** With these, it is coloured by its time. */
+  /** If given, the box is coloured by its time. */
   times?: Times;
   onOpen(): void;
   onChoose(): void;

@@ -1,1 +1,1 @@
-"""One module a figure. Each gives a plotly specification, or None with nothing to draw."""
+"""Builders of plotly figures as plain dictionaries. One with nothing to draw returns None."""

@@ -17,7 +17,7 @@ from explorer.util import units
 _SMALLEST_SHARE = 0.001
 _MOST_CELLS = 600
 _FRAME = "#4b5561"
-# Some ops, or none, and the amount that is theirs.
+# Op ids, which may be empty, and the amount that those ops share.
 _Piece = tuple[tuple[int, ...], float]
 
 
@@ -31,7 +31,7 @@ class _Cell:
 
 @dataclass(frozen=True)
 class Measure:
-    """Something that can be divided among the ops."""
+    """A quantity that can be divided among the ops: time, file bytes or planned memory."""
 
     title: str
     whole: str
@@ -45,7 +45,7 @@ def _time(index: Index) -> list[_Piece]:
 
 
 def _file(index: Index) -> list[_Piece]:
-    """The weights, by the ops that read them. A delegate's code is in no op."""
+    """The file's bytes, by the ops that read them. A delegate's code belongs to no op."""
     record = index.record
     if record.program is None:
         return []
@@ -78,6 +78,7 @@ MEASURES = {
 
 
 def breakdown_figure(index: Index, measure: Measure) -> Spec | None:
+    """A treemap of this measure, by module and down to the op."""
     root = _tree(index, measure)
     if root.value <= 0:
         return None
@@ -114,7 +115,7 @@ def breakdown_figure(index: Index, measure: Measure) -> Spec | None:
 
 
 def _label(cell: _Cell, measure: Measure) -> str:
-    """Plotly gives a frame no text but its label."""
+    """A cell's label. A frame's includes its amount, since plotly gives a frame no other text."""
     if cell.inside:
         return style.text(f"{cell.label}  {measure.written(cell.value)}")
     return style.text(*cell.label.split("\n"))
@@ -125,7 +126,7 @@ def _own_share(cell: _Cell, drawn: dict[int, str]) -> float:
 
 
 def _tree(index: Index, measure: Measure) -> _Cell:
-    """What ops share, as a fused kernel's time, is one cell where the heaviest of them is."""
+    """The nested cells. A shared amount, as of a fused kernel, goes with its heaviest op."""
     root, ops = _Cell(measure.whole), index.record.ops
     hosts = outline.quantise_hosts(index)
     for op_ids, amount in measure.pieces(index):
@@ -159,12 +160,12 @@ def _steps(ops: list[Op]) -> list[tuple[object, str]]:
 
 @functools.lru_cache(maxsize=4096)
 def _module_steps(path: str) -> tuple[tuple[str, str], ...]:
-    """A list of layers takes no frame of its own."""
+    """The frames around a module's ops. A list of layers takes no frame of its own."""
     return tuple((name, name) for name in re.split(r"\.(?!\d)", path)) if path else ()
 
 
 def _join_wrappers(cell: _Cell) -> None:
-    """A module that holds one thing takes no frame of its own."""
+    """Merge each module that holds only one cell with that cell, to save a frame."""
     while len(cell.inside) == 1:
         ((key, only),) = cell.inside.items()
         cell.label += f".{only.label}" if isinstance(key, str) else f"\n{only.label}"

@@ -21,6 +21,7 @@ _FEW_LAYERS = 12
 
 
 def errors_figure(index: Index) -> Spec | None:
+    """The relative error at each op that the search for the first wrong op checked."""
     divergence = index.record.divergence
     if not divergence or not divergence.probes:
         return None
@@ -54,7 +55,7 @@ def _probe_trace(index: Index, probes: list[Probe], *, name: str, colour: str, s
 
 
 def _height(probe: Probe) -> float:
-    """The relative error, or 1 for a result that is wrong in a way that has no size."""
+    """The relative error, or 1 for a result with no numeric error, such as a wrong shape."""
     if probe.relative_error is None or (probe.relative_error == 0 and not probe.ok):
         return 1.0
     return max(probe.relative_error, _SMALLEST_ERROR)
@@ -68,6 +69,7 @@ def _hover_text(index: Index, probe: Probe) -> str:
 
 
 def layer_errors_figure(index: Index) -> Spec | None:
+    """Each layer's accumulated, local and alone SQNR, in graph order."""
     layers = placed_layers(index)
     traces = [
         _layer_trace(layers, "accumulated", lambda each: each.accumulated_sqnr_db, _BLUE, "circle"),
@@ -111,7 +113,10 @@ def _layer_trace(
 
 
 def span_figure(span: Span) -> Spec:
-    """On a log scale, since it is the few largest values that set a range or are clipped."""
+    """A histogram of a layer's float input or output, with the quantised range shaded.
+
+    Counts are on a log scale, since the few largest values set the range or are clipped.
+    """
     low, high = span.edges
     width = (high - low) / max(1, len(span.counts))
     centres = [low + (at + 0.5) * width for at in range(len(span.counts))]

@@ -1,4 +1,4 @@
-"""Figures of the lowering: where each op's pieces go, and what each pass takes."""
+"""Figures of the lowering: what ops decompose into, and how long each pass takes."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -36,6 +36,7 @@ class _PassTotal:
 
 
 def flow_figure(index: Index) -> Spec | None:
+    """A Sankey diagram from ATen ops to their edge ops, and on to where those run."""
     nodes: dict[_Node, list[int]] = defaultdict(list)
     links: dict[_Link, list[int]] = defaultdict(list)
     routes: dict[tuple[str, str, str | None], list[int]] = defaultdict(list)
@@ -59,7 +60,7 @@ def flow_figure(index: Index) -> Spec | None:
 
 
 def _most_decomposed(index: Index) -> list[Decomposition]:
-    """The calls of the ATen ops that gave the most pieces."""
+    """The calls of the ATen ops that decomposed into the most edge ops."""
     calls = [each for each in decompositions(index) if each.decision == "decomposed"]
     pieces = Counter(each.call.op for each in calls for _ in each.pieces)
     shown = {op for op, _ in pieces.most_common(_MOST_FLOWS)}
@@ -93,6 +94,7 @@ def _sankey(nodes: dict[_Node, list[int]], links: dict[_Link, list[int]], palett
 
 
 def passes_figure(index: Index, stage: str) -> Spec | None:
+    """Bars of each pass's time, and of the op count after it, summed over the stage's graphs."""
     totals = _pass_totals(index, stage)
     if not totals:
         return None
@@ -125,7 +127,7 @@ def passes_figure(index: Index, stage: str) -> Spec | None:
 
 
 def _pass_totals(index: Index, stage: str) -> list[_PassTotal]:
-    """One for each backend's pass. A pass that runs twice on a graph has two."""
+    """The totals of each backend's passes. A pass that runs twice on a graph has two."""
     backends = {partition.id: partition.backend for partition in index.record.partitions}
     totals: dict[tuple[str | None, str, int], _PassTotal] = {}
     for history in (each for each in index.record.histories if each.stage == stage):

@@ -42,10 +42,12 @@ SWEEP_AXES = {
 
 
 def sweep_palette(rows: Sequence[SweepRow]) -> Palette:
+    """The colours of the backends in a sweep."""
     return Palette(*(row.record for row in rows if row.record))
 
 
 def sweep_figure(rows: Sequence[SweepRow], axis: SweepAxis) -> Spec | None:
+    """Latency against `axis`, with a series for each model, backend and set of options."""
     series = defaultdict(list)
     for row in rows:
         if row.median_ms is not None and axis.read(row) is not None:
@@ -78,6 +80,7 @@ def _sweep_trace(points: list[SweepRow], axis: SweepAxis, palette: Palette, symb
 
 
 def trials_figure(rows: Sequence[TrialRow], against: str) -> Spec | None:
+    """Each trial's latency against a column of `TRIAL_AXES`, marking the baseline and the best."""
     groups: dict[str, list[TrialRow]] = {name: [] for name in _TRIAL_MARKERS}
     for row in rows:
         if row.median_ms is not None and getattr(row, against) is not None:

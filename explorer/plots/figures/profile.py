@@ -35,6 +35,7 @@ class _Span(Struct, frozen=True, kw_only=True):
 
 
 def roofline_figure(index: Index) -> Spec | None:
+    """Each timed AOTI kernel's FLOP rate against its arithmetic intensity, under the peaks."""
     peaks = index.record.peaks
     points = list(_points(index))
     if not peaks or not points or min(peaks.gflops, peaks.gbytes_per_second) <= 0:
@@ -100,6 +101,7 @@ def _kernel_trace(kind: str, points: list[_Point], colour: str) -> Spec:
 
 
 def timeline_figure(index: Index) -> Spec | None:
+    """The events of one profiled call end to end, in lanes for instructions and for kernels."""
     spans = list(_spans(index))
     if not spans:
         return None

@@ -35,6 +35,7 @@ class _Segment:
 
 
 def arena_figure(index: Index, peak: Peak) -> Spec:
+    """An arena's tensors as boxes of offset against lifetime, with a line at the peak."""
     by_place = defaultdict(list)
     for tensor in sorted(peak.tensors, key=lambda tensor: -tensor.bytes)[:_MOST_TENSORS]:
         place = None if tensor.op_id is None else index.place(tensor.op_id)
@@ -83,6 +84,7 @@ def _peak_line(step: int) -> Spec:
 
 
 def file_size_figure(index: Index) -> Spec | None:
+    """A stacked bar for each section of the program's files, with a segment for each part."""
     if index.record.program is None:
         return None
     sections = _sections(list(file_part_rows(index)))

@@ -17,7 +17,7 @@ from explorer.util import units
 _MOST_POINTS = 200
 GROUPINGS = ("op", "module", "backend")
 _MOST_BARS, _MOST_SEGMENTS = 14, 600
-# Less than this is what rounding leaves of a difference of sums.
+# A difference of sums that is smaller than this is rounding error.
 _SMALLEST_MS = 1e-9
 _OpsByPlace = dict[str, list[int]]
 _MOST_CHANGED_OPS = 12
@@ -40,6 +40,7 @@ class _OpTotal:
 
 
 def latency_figure(index: Index) -> Spec | None:
+    """A box plot of each contender's latency samples."""
     timings = index.record.timings
     if not timings:
         return None
@@ -79,6 +80,7 @@ def _time_axis(samples_ms: list[float]) -> Spec:
 
 
 def time_by_figure(index: Index, by: str) -> Spec | None:
+    """Bars of one profiled call's time by op, module or backend, slowest first."""
     if not index.profiles:
         return None
     groups = _slowest_first(index, by)
@@ -131,7 +133,7 @@ def _group_name(op: Op, place: str, by: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _module_group(module: str) -> str:
-    """Layers that differ only in their number are one bar."""
+    """A module's path with `*` for each number, so that repeated layers share a bar."""
     path = module.split(".")
     if len(path) == 1:
         return module or "(top module)"
@@ -165,6 +167,7 @@ def _place_trace(index: Index, place: str, segments: list[_Segment]) -> Spec:
 
 
 def time_changes_figure(pairing: Pairing, rows: Iterable[OpChangeRow]) -> Spec | None:
+    """The time of the slowest ATen ops in run a, beside their time in run b."""
     if not (pairing.a.op_ms and pairing.b.op_ms):
         return None
     totals = sorted(_op_totals(rows), key=lambda total: -max(total.a_ms, total.b_ms))[

@@ -20,7 +20,7 @@ from explorer.views.stages import (
 
 @dataclass(frozen=True)
 class Panel:
-    """How to draw a stage. `lead` gives a block to stand above its tabs."""
+    """The functions that build a stage's panel. `lead` gives a block to show above its tabs."""
 
     tabs: Callable[[Index], list[Tab | None]]
     lead: Callable[[Index], Block | None] | None = None

@@ -12,7 +12,7 @@ from explorer.views.stages.codegen import KERNEL_KEYS
 from explorer.views.stages.emit import breakdown_tab
 from explorer.views.words import file_and_line, first_location, op_tally
 
-_CPU_KERNELS = (
+_RUNTIME_KERNELS = (
     "CPU ops ran on this runtime's kernels. The wheel has the optimized ones; a default CMake "
     "build has only the slower portable ones."
 )
@@ -20,9 +20,10 @@ _BY_SOURCE = ("module", "line")
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `benchmark` stage. With labelled steps, each has a choice of step."""
     if not index.by_label:
-        return [_end_to_end(index), *_of_ops(index)]
-    by_label = {label: present(_of_ops(own)) for label, own in index.by_label.items()}
+        return [_end_to_end(index), *_profile_tabs(index)]
+    by_label = {label: present(_profile_tabs(own)) for label, own in index.by_label.items()}
     names = dict.fromkeys(each.name for own in by_label.values() for each in own)
     return [_end_to_end(index), *(_for_each_step(name, by_label) for name in names)]
 
@@ -35,7 +36,8 @@ def _for_each_step(name: str, by_label: dict[str, list[Tab]]) -> Tab | None:
     return tab(name, choice("Step", *own))
 
 
-def _of_ops(index: Index) -> list[Tab | None]:
+def _profile_tabs(index: Index) -> list[Tab | None]:
+    """The tabs that divide one profiled call among its ops."""
     return [
         breakdown_tab(index, "time"),
         *(
@@ -71,7 +73,7 @@ def _end_to_end(index: Index) -> Tab | None:
     threads = units.count(rows[0].threads, "thread")
     host = f"Host timings on {cpu} with {threads}, without instrumentation. A phone will differ."
     if index.cpu_ops:
-        host += f" {_CPU_KERNELS}"
+        host += f" {_RUNTIME_KERNELS}"
     return tab("End to end", note(host), table(rows, columns), plot(latency_figure(index)))
 
 
@@ -127,7 +129,7 @@ def _timeline(index: Index) -> Tab | None:
             item=lambda row: row.launch,
             short=True,
         ),
-        _figures(index),
+        _delegate_figures(index),
     )
 
 
@@ -135,7 +137,7 @@ def _event_name(row: EventRow) -> str:
     return f"{row.name} to {row.writes_back}" if row.writes_back else row.name
 
 
-def _figures(index: Index) -> TableBlock | None:
+def _delegate_figures(index: Index) -> TableBlock | None:
     columns: list[Column[Figure]] = [
         Column("partition", "text", lambda row: row.partition),
         Column("event", "code", lambda row: row.name),

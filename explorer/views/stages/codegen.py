@@ -49,6 +49,7 @@ class _BlobRow:
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `codegen` stage, which only AOTI backends have."""
     kernels = list(kernel_rows(index))
     fallbacks = [row for row in kernels if row.kind == "fallback"]
     leading = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
@@ -149,7 +150,7 @@ def _wrapper(record: Record) -> CodeBlock | None:
 
 
 def preview_note(index: Index) -> NoteBlock | None:
-    """A warning, where the code was generated for a GPU that is not there."""
+    """A warning if the code was generated for a GPU that this machine does not have."""
     gpu = next((each.preview for each in index.record.codegen if each.preview), None)
     if gpu is None:
         return None
@@ -165,7 +166,7 @@ def _has_several_partitions(record: Record) -> bool:
 
 
 def _kernel_location(row: KernelRow) -> str | None:
-    """Every line, led by the one that does the work. A file is named once."""
+    """The kernel's source lines, led by the one with most of the work. A file is named once."""
     if not row.lines:
         return location(row.site) if row.site else None
     file = row.lines[0].rpartition(":")[0]
@@ -187,13 +188,13 @@ def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
         Column("bound by", "status", lambda row: row.bound),
         Column("bytes (est.)", "bytes", lambda row: row.bytes_moved),
         Column("FLOPs (est.)", "number", lambda row: row.flops),
-        Column("code", "text", _traits),
+        Column("code", "text", _code_traits),
     ]
     kernels = table(rows, columns, ops=lambda row: row.op_ids, keys=KERNEL_KEYS, short=True)
     return tab("Kernels", kernels, _kernel_panes(index))
 
 
-def _traits(row: KernelRow) -> str | None:
+def _code_traits(row: KernelRow) -> str | None:
     traits = {
         "SIMD": row.vectorised,
         "threads": row.threaded,

@@ -1,4 +1,4 @@
-"""The `decompose` panel: what each ATen op became, and on whose request."""
+"""The `decompose` panel: what each ATen op became, and what decided that."""
 
 import functools
 from collections import Counter, defaultdict
@@ -27,7 +27,7 @@ class _Route(Struct, frozen=True, kw_only=True):
 
 
 class _Calls(Struct, frozen=True, kw_only=True):
-    """One or more calls that took the same route."""
+    """One or more ATen calls that were decomposed in the same way."""
 
     route: _Route
     rows: list[DecompositionRow]
@@ -46,6 +46,7 @@ def _calls(index: Index, route: _Route, rows: list[DecompositionRow]) -> _Calls:
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `decompose` stage."""
     single_calls = [_calls(index, _route(row), [row]) for row in decomposition_rows(index)]
     return [
         _by_op(index, single_calls),

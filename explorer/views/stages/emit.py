@@ -1,4 +1,4 @@
-"""The `emit` panel: the file's bytes, the memory plan and the instructions."""
+"""The `emit` panel: the file's bytes, the memory plan, the instructions and the operators."""
 
 from collections import defaultdict
 
@@ -39,6 +39,7 @@ _BREAKDOWN_NOTE = "Frames are modules. Ops have their backend's colour, and fuse
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `emit` stage. Only its passes are shown if no program was emitted."""
     passes = tab("Passes", pass_list(index, "emit"))
     program = index.record.program
     if program is None:
@@ -195,7 +196,7 @@ def _breakdowns(index: Index) -> dict[str, Tab | None]:
 
 
 def breakdown_tab(index: Index, first: str) -> Tab | None:
-    """It opens on the measure `first`, and is left out without that."""
+    """The tab of treemaps by module, opening on the measure `first`; None if that is missing."""
     tabs = _breakdowns(index)
     if tabs[first] is None:
         return None

@@ -16,6 +16,7 @@ from explorer.views.words import file_and_line, has_several_methods, module_name
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `export` stage."""
     return [_graph(index), _inputs(index), _modules(index), tab("Source", source_listing(index))]
 
 

@@ -16,6 +16,7 @@ _MOST_SHEET_TABS = 2
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `preprocess` stage."""
     sheets_by_title = defaultdict(list)
     for sheet in index.record.sheets:
         sheets_by_title[sheet.title].append(sheet)
@@ -54,7 +55,7 @@ class _SheetRow(Struct, frozen=True, kw_only=True):
 
 
 def _sheets(sheets: list[Sheet]) -> Tab | None:
-    """One table for all partitions. Where every partition has the same rows, they stand once."""
+    """One of the backend's tables, for all partitions. Rows that all of them share appear once."""
     first = sheets[0]
     sheets = [sheet for sheet in sheets if sheet.columns == first.columns]
     if not any(first.op_ids) and all(sheet.rows == first.rows for sheet in sheets):

@@ -1,4 +1,4 @@
-"""The `quantize` panel: what each layer lost, and the outputs against the float model's."""
+"""The `quantize` panel: each layer's error, and the outputs against the float model's."""
 
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import PlacedLayer, placed_layers, why_not_judged
@@ -19,6 +19,7 @@ _COLUMNS = (
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `quantize` stage. A model that is not quantised has none."""
     if index.record.quantization is None:
         return []
     rows = list(layer_rows(index))
@@ -26,6 +27,7 @@ def tabs(index: Index) -> list[Tab | None]:
 
 
 def caveat(index: Index) -> Block | None:
+    """A note that says why some figures are missing, if any are."""
     if (found := index.record.quantization) is None:
         return None
     if not found.has_float:
@@ -33,7 +35,7 @@ def caveat(index: Index) -> Block | None:
     return note(found.caveat and f"Some figures are missing: {found.caveat}.", "warning")
 
 
-def _named(
+def _layer_table(
     rows: list[LayerRow], columns: list[Column[LayerRow]], *, short: bool
 ) -> TableBlock | None:
     names: list[Column[LayerRow]] = [
@@ -53,7 +55,7 @@ def _named(
 
 
 def _loss(placed: PlacedLayer) -> tuple[bool, float, float]:
-    """Sorts the layer that loses most, or clips most, to the front."""
+    """A sort key that puts first the layer with the lowest SQNR alone, then the most clipping."""
     layer = placed.layer
     return layer.alone_sqnr_db is None, layer.alone_sqnr_db or 0, -(layer.clipped_share or 0)
 
@@ -74,7 +76,7 @@ def _errors(index: Index, rows: list[LayerRow]) -> Tab | None:
         "Error by layer",
         figure and note(_COLUMNS),
         figure,
-        _named(sorted(measured, key=lambda row: _loss(row.placed)), columns, short=True),
+        _layer_table(sorted(measured, key=lambda row: _loss(row.placed)), columns, short=True),
         _ranges(index),
     )
 
@@ -114,10 +116,11 @@ def _schemes(rows: list[LayerRow]) -> Tab | None:
         Column("weight", "status", lambda row: row.weight_dtype),
         Column("size", "bytes", lambda row: row.weight_bytes or None),
     ]
-    return tab("Layers", _named(rows, columns, short=False))
+    return tab("Layers", _layer_table(rows, columns, short=False))
 
 
 def accuracy_tab(index: Index) -> Tab | None:
+    """The tab that compares each output with the float model's. `verify` shows it too."""
     rows = list(accuracy_rows(index))
     was_run = any(row.source == "measured" for row in rows)
     columns: list[Column[AccuracyRow]] = [

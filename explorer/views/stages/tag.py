@@ -1,4 +1,4 @@
-"""The `tag` panel: the partitions, and why each other op stays on the CPU."""
+"""The `tag` panel: the partitions, and why each other op is not delegated."""
 
 import itertools
 from collections import defaultdict
@@ -43,11 +43,12 @@ _BASIS_OF_REASONS = (
 class _OpGroup:
     name: str | None
     op_ids: list[int]
-    on_cpu: int
+    not_delegated: int
     time_ms: float | None
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `tag` stage. There are none before any op has been tagged."""
     if not index.record.partitions and not index.record.refusals:
         return []
     every_op = list(op_rows(index))
@@ -88,7 +89,7 @@ def _folding(index: Index, name: str, root: outline.Group) -> Folding:
 
 
 def strip(index: Index) -> StripBlock | None:
-    """The ops in order, in runs that are coloured by backend."""
+    """The bar of all ops in order, coloured by backend; None if nothing is delegated."""
     record = index.record
     if not record.partitions:
         return None
@@ -154,7 +155,9 @@ def _partitions(index: Index) -> Tab | None:
         Column("backend", "backend", lambda row: row.backend),
         Column("ops", "int", lambda row: row.ops),
         Column("time", "ms", lambda row: row.time_ms),
-        Column("holds", "text", lambda row: op_tally(index, _own(index, row.op_ids))),
+        Column(
+            "holds", "text", lambda row: op_tally(index, _without_quantise_ops(index, row.op_ids))
+        ),
         Column("bytes in", "bytes", lambda row: row.input_bytes),
         Column("bytes out", "bytes", lambda row: row.output_bytes),
         Column("constants", "bytes", lambda row: row.constant_bytes),
@@ -162,8 +165,8 @@ def _partitions(index: Index) -> Tab | None:
     return tab("Partitions", table(partition_rows(index), columns, ops=lambda row: row.op_ids))
 
 
-def _own(index: Index, op_ids: list[int]) -> list[int]:
-    """Without the quantise ops, unless there is nothing else."""
+def _without_quantise_ops(index: Index, op_ids: list[int]) -> list[int]:
+    """These ops without the quantise ops, unless there is nothing else."""
     return [op_id for op_id in op_ids if not index.record.ops[op_id].converts] or op_ids
 
 
@@ -186,24 +189,28 @@ def _refusals(index: Index) -> Tab | None:
 def _grouped(
     index: Index, ops: Iterable[OpRow], name_of: Callable[[OpRow], str | None]
 ) -> list[_OpGroup]:
-    """The ops that share a name. The group with the most on the CPU comes first."""
+    """The ops grouped by `name_of`. The group with most non-delegated ops comes first."""
     members = defaultdict(list)
     for row in ops:
         members[name_of(row)].append(row)
     groups = []
     for name, rows in members.items():
         op_ids = [row.id for row in rows]
-        on_cpu = sum(row.place == CPU for row in rows)
-        groups.append(_OpGroup(name=name, op_ids=op_ids, on_cpu=on_cpu, time_ms=index.ms(op_ids)))
-    return sorted(groups, key=lambda group: -group.on_cpu)
+        not_delegated = sum(row.place == CPU for row in rows)
+        groups.append(
+            _OpGroup(
+                name=name, op_ids=op_ids, not_delegated=not_delegated, time_ms=index.ms(op_ids)
+            )
+        )
+    return sorted(groups, key=lambda group: -group.not_delegated)
 
 
 def _delegation_table(groups: list[_OpGroup], name: Column[_OpGroup]) -> TableBlock | None:
     columns: list[Column[_OpGroup]] = [
         name,
         Column("ops", "int", lambda group: len(group.op_ids)),
-        Column("on the CPU", "int", lambda group: group.on_cpu),
-        Column("delegated", "percent", lambda group: 1 - group.on_cpu / len(group.op_ids)),
+        Column("on the CPU", "int", lambda group: group.not_delegated),
+        Column("delegated", "percent", lambda group: 1 - group.not_delegated / len(group.op_ids)),
         Column("time", "ms", lambda group: group.time_ms),
     ]
     return table(groups, columns, ops=lambda group: group.op_ids)

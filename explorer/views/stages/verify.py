@@ -1,4 +1,4 @@
-"""The `verify` panel: each output against eager, and the search for the first wrong op."""
+"""The `verify` panel: outputs and state against eager, and the search for the first wrong op."""
 
 import json
 
@@ -41,6 +41,7 @@ _GENERATED = (
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `verify` stage. A sequence of calls leads, unless a single call is wrong."""
     single = [_outputs(index), accuracy_tab(index), _generated(index)]
     across, failure = [_steps(index), state_tab(index)], index.record.failure
     is_one_call_wrong = failure and failure.cause not in STATE_CAUSES
@@ -147,11 +148,12 @@ def _steps(index: Index) -> Tab | None:
 
 
 def _quoted(token: str | None) -> str | None:
-    """A token's spaces are part of it."""
+    """A token in quotes, so that its spaces show."""
     return None if token is None else json.dumps(token, ensure_ascii=False)
 
 
 def state_tab(index: Index) -> Tab | None:
+    """The tab of the buffers and attributes that the model keeps between calls."""
     rows = sorted(state_rows(index), key=lambda row: (not row.at_fault, -(row.bytes or 0)))
     several = has_several_methods(index)
     columns: list[Column[StateRow]] = [
