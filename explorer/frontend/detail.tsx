@@ -8,13 +8,16 @@ import { highlighted } from "./highlight.tsx";
 import type { Op, Ops } from "./page.ts";
 
 const AROUND = [-2, -1, 0, 1, 2];
-const HINT = "Select a row, a line or a mark to see its source and follow it through every stage.";
+const HINT =
+  "Select a row, a source line or a point in a plot to see that op's source and what each stage did with it.";
 
 function Excerpt({ op }: { op: Op }) {
   const { page } = useView();
   const [depth, setDepth] = useState(op.frames.length - 1);
   if (depth < 0) {
-    return <p class="etx-note">It has no source line outside torch; its module places it.</p>;
+    return (
+      <p class="etx-note">This op has no source line outside torch, so only its module is known.</p>
+    );
   }
   const [file, line] = op.frames[depth];
   const { lines, path } = page.files[file];
@@ -92,7 +95,7 @@ function Selected({ ids, select }: { ids: Ops; select(ops: Ops): void }) {
         <div>
           <h3>
             <i class="etx-dot" style={{ background: colourOf(page, op.place) }} />
-            {op.op} <span class="etx-faint">#{ids[at]}{op.place && `, on ${op.place}`}</span>
+            {op.op} <span class="etx-faint">#{ids[at]}{op.place && ` · ${op.place}`}</span>
           </h3>
           {op.module && <p class="etx-note">in {op.module}</p>}
           <p class="etx-note etx-mono">{op.call}</p>

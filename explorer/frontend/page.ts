@@ -200,6 +200,7 @@ export interface Summary {
   claims: Claim[];
   gaps: string[];
   stats: Stat[];
+  legend: string;
   findings: Finding[];
 }
 

@@ -121,6 +121,7 @@ export function Top({ title, summary }: { title: string; summary: Summary }) {
           ))}
         </dl>
       )}
+      {summary.legend && <p class="etx-faint">{summary.legend}</p>}
       <ol class="etx-findings">
         {(all ? findings : urgent).map((finding) => (
           <FindingCard key={finding.message} finding={finding} />

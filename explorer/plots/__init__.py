@@ -71,7 +71,9 @@ def memory(run: _HasIndex, method: str | None = None) -> "Figure":
 
 def errors(run: _HasIndex) -> "Figure":
     """Error along the graph, from the search for the first wrong op."""
-    return style.as_figure(errors_figure(_index_of(run)), "No op was probed.")
+    return style.as_figure(
+        errors_figure(_index_of(run)), "No op was checked: the search for a wrong op did not run."
+    )
 
 
 def latency(run: _HasIndex) -> "Figure":
@@ -90,7 +92,9 @@ def breakdown(run: _HasIndex, of: str = "time") -> "Figure":
     """A treemap of the `time`, the `file` or the planned `memory`, by module and down to the op."""
     if of not in MEASURES:
         raise ValueError(f"of must be 'time', 'file' or 'memory', not {of!r}")
-    return style.as_figure(breakdown_figure(_index_of(run), MEASURES[of]), "It was not measured.")
+    return style.as_figure(
+        breakdown_figure(_index_of(run), MEASURES[of]), f"The run has no {of} to break down."
+    )
 
 
 def quantization(run: _HasIndex, layer: int | None = None) -> "Figure":
@@ -106,7 +110,9 @@ def quantization(run: _HasIndex, layer: int | None = None) -> "Figure":
     if not 0 <= layer < len(layers):
         raise ValueError(f"there is no layer {layer}: this run has {len(layers)}")
     spans = layers[layer].layer.spans
-    return style.as_figure(span_figure(spans[0]) if spans else None, "Its input is not quantised.")
+    return style.as_figure(
+        span_figure(spans[0]) if spans else None, "This layer's input is not quantised."
+    )
 
 
 def timeline(run: _HasIndex) -> "Figure":

@@ -7,7 +7,7 @@ validators to load. Each mark's `customdata` holds its op ids.
 import html
 import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from explorer.analysis.index import CPU
 from explorer.record.run import Record
@@ -16,10 +16,16 @@ from explorer.util.interrupts import imports_uninterrupted
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+NOT_DELEGATED = "not delegated"
 NEUTRAL, ALARM, PEAK = "#8d939c", "#d55e00", "#9b6bff"
 # The orange is Okabe and Ito's, whose palette readers with any common colour blindness can tell
 # apart. Backends bring their own colours, in a record's labels.
-BUILT_IN = {CPU: "#e69f00", "portable": "#e69f00", "eager": NEUTRAL, "torch.compile": "#7a68b3"}
+BUILT_IN = {
+    NOT_DELEGATED: "#e69f00",
+    "portable": "#e69f00",
+    "eager": NEUTRAL,
+    "torch.compile": "#7a68b3",
+}
 _SPARE = ("#7a68b3", "#44aa99", "#999933", "#aa4499")
 Spec = dict[str, Any]
 _LONGEST_LABEL, _SHORTEST_RANGE = 44, 50
@@ -27,6 +33,7 @@ _LONGEST_LABEL, _SHORTEST_RANGE = 44, 50
 _INK, _GRID = "#7f8791", "rgba(127,135,145,0.25)"
 BYTE_TICKS = {"tickformat": "~s", "ticksuffix": "B"}
 _CLEAR = "rgba(0,0,0,0)"
+_Place = TypeVar("_Place", bound=str | None)
 
 
 class Palette:
@@ -40,9 +47,17 @@ class Palette:
         """A backend's colour. `a+b` has that of `a`, and a name with no label gets a spare one."""
         if not backend:
             return NEUTRAL
-        if known := self._colours.get(backend.partition("+")[0]):
+        if known := self._colours.get(place_label(backend).partition("+")[0]):
             return known
         return _SPARE[zlib.crc32(backend.encode(errors="replace")) % len(_SPARE)]
+
+
+def place_label(place: _Place) -> _Place | str:
+    """Where an op runs, as a page or a plot shows it: a backend's name, or `not delegated`.
+
+    The tables' own word, `cpu`, would mislead beside XNNPACK, which is a CPU backend too.
+    """
+    return NOT_DELEGATED if place == CPU else place
 
 
 def faded(colour: str, opacity: float) -> str:
@@ -82,7 +97,8 @@ def ids(op_ids: Iterable[int | None], item: str | None = None) -> str:
 def axis(title: str = "", **rest: Any) -> Spec:
     """An axis with its numbers written out, since plotly's `20k` of ms reads as another unit."""
     numbers = {"exponentformat": "none", "separatethousands": True}
-    return {"title": {"text": title}, "automargin": True, "zeroline": False, **numbers, **rest}
+    heading = {"text": title, "standoff": 8}
+    return {"title": heading, "automargin": True, "zeroline": False, **numbers, **rest}
 
 
 def categories(names: list[str]) -> Spec:

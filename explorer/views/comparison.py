@@ -1,6 +1,6 @@
 """The pages for a comparison. Selecting a row selects its ops in run b."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from explorer.analysis.differences import (
     byte_change_rows,
     kind_change_rows,
 )
+from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement, SummaryRow
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables.comparison import (
@@ -27,7 +28,7 @@ from explorer.analysis.tables.comparison import (
     timing_change_rows,
 )
 from explorer.plots.figures.times import time_changes_figure
-from explorer.plots.style import Palette
+from explorer.plots.style import Palette, place_label
 from explorer.util import units
 from explorer.views.blocks import (
     Column,
@@ -42,8 +43,15 @@ from explorer.views.blocks import (
     table,
 )
 from explorer.views.lineage import with_ops
-from explorer.views.schema import Page, Stat, Summary, Tab, TableBlock, Tone
-from explorer.views.words import file_and_line, op_label, recipe_name
+from explorer.views.schema import Ops, Page, Stat, Summary, Tab, TableBlock, Tone
+from explorer.views.words import (
+    count_by_place,
+    file_and_line,
+    op_label,
+    places_text,
+    recipe_name,
+    sqnr_legend,
+)
 
 _TONES: dict[str, Tone] = {
     "better": "good",
@@ -54,7 +62,7 @@ _TONES: dict[str, Tone] = {
 }
 _FIGURE_NAMES = {
     "median_ms": "latency",
-    "cpu_ops": "ops on the CPU",
+    "cpu_ops": "ops not delegated",
     "file_bytes": "file size",
     "arena_bytes": "arena",
     "max_abs_error": "largest error",
@@ -68,8 +76,8 @@ def comparison_page(judgement: Judgement) -> Page:
     ops = list(op_change_rows(pairing))
     tabs = [
         _summary_tab(judgement),
-        _changed_ops(ops, short=False),
-        tab("All ops", _ops_table(ops, short=False)),
+        _changed_ops(pairing, ops, short=False),
+        tab("All ops", _ops_table(pairing, ops, short=False)),
         _bytes(pairing),
         _kinds(pairing),
         _partitions(pairing),
@@ -83,7 +91,7 @@ def comparison_page(judgement: Judgement) -> Page:
 def brief_comparison_page(judgement: Judgement) -> Page:
     """A compact before-and-after page, which stands above run b's and uses its detail pane."""
     pairing = judgement.pairing
-    changed = _changed_ops(list(op_change_rows(pairing)), short=True)
+    changed = _changed_ops(pairing, list(op_change_rows(pairing)), short=True)
     details = choice("What changed", changed, _calls(pairing), _kernels(pairing, short=True))
     # With nothing timed, what matters is which ops moved.
     shown = folded("What changed", details) if pairing.b.record.timings else details
@@ -150,6 +158,7 @@ def _summary_tab(judgement: Judgement) -> Tab | None:
         "Summary",
         *map(note, judgement.reasons()),
         table(known, figures),
+        note(sqnr_legend()) if any(row.figure == "sqnr_db" for row in known) else None,
         table(option_change_rows(judgement.pairing), options, title="What differs in the set-up"),
     )
 
@@ -168,25 +177,41 @@ def _figure_text(figure: str, value: float | str | None) -> str:
     return units.number(value) if figure == "max_abs_error" else f"{value:,}"
 
 
-def _changed_ops(ops: list[OpChangeRow], *, short: bool) -> Tab | None:
+def _changed_ops(pairing: Pairing, ops: list[OpChangeRow], *, short: bool) -> Tab | None:
     changed = [row for row in ops if row.change != "same"]
-    return tab(f"Changed ops ({len(changed):,})", _ops_table(changed, short=short))
+    return tab(f"Changed ops ({len(changed):,})", _ops_table(pairing, changed, short=short))
 
 
-def _ops_table(rows: list[OpChangeRow], *, short: bool) -> TableBlock | None:
+def _ops_table(pairing: Pairing, rows: list[OpChangeRow], *, short: bool) -> TableBlock | None:
     columns: list[Column[OpChangeRow]] = [
         Column("ATen op", "code", lambda row: op_label(row.origin_op)),
         Column("time (a)", "ms", lambda row: row.a_time_ms),
         Column("time (b)", "ms", lambda row: row.b_time_ms),
         Column("change", "status", lambda row: row.change, key=True),
-        Column("on (a)", "backend", lambda row: row.a_placement),
-        Column("on (b)", "backend", lambda row: row.b_placement),
+        _backend_column("backend (a)", pairing.a, lambda row: row.a_op_ids),
+        _backend_column("backend (b)", pairing.b, lambda row: row.b_op_ids),
         Column("module", "path", lambda row: row.module),
         Column("line", "path", lambda row: file_and_line(row.file, row.line)),
-        Column("into (a)", "text", lambda row: row.a_into if row.a_into != row.b_into else None),
-        Column("into (b)", "text", lambda row: row.b_into if row.a_into != row.b_into else None),
+        Column(
+            "edge ops (a)", "text", lambda row: row.a_into if row.a_into != row.b_into else None
+        ),
+        Column(
+            "edge ops (b)", "text", lambda row: row.b_into if row.a_into != row.b_into else None
+        ),
     ]
     return table(rows, columns, ops=lambda row: row.b_op_ids, short=short)
+
+
+def _backend_column(
+    heading: str, index: Index, ops: Callable[[OpChangeRow], Ops]
+) -> Column[OpChangeRow]:
+    def places(row: OpChangeRow) -> dict[str, int]:
+        counts = sorted(count_by_place(index, ops(row)).items())
+        return dict(counts) or ({"not tagged": len(ops(row))} if ops(row) else {})
+
+    return Column(
+        heading, "backend", lambda row: places_text(places(row)), tags=lambda row: list(places(row))
+    )
 
 
 def _bytes(pairing: Pairing) -> Tab | None:
@@ -203,7 +228,7 @@ def _bytes(pairing: Pairing) -> Tab | None:
 def _kinds(pairing: Pairing) -> Tab | None:
     columns: list[Column[KindChangeRow]] = [
         Column("op", "code", lambda row: row.op),
-        Column("runs on", "backend", lambda row: row.runs_on),
+        Column("backend", "backend", lambda row: place_label(row.runs_on)),
         Column("time (a)", "ms", lambda row: row.a_time_ms),
         Column("time (b)", "ms", lambda row: row.b_time_ms),
         Column("ops in a", "int", lambda row: row.a_ops),
@@ -220,11 +245,11 @@ def _partitions(pairing: Pairing) -> Tab | None:
         Column("backend", "backend", lambda row: row.backend),
         Column("a", "text", lambda row: row.a),
         Column("b", "text", lambda row: row.b),
-        Column("holds", "text", lambda row: row.origins),
+        Column("ATen ops", "text", lambda row: row.origins),
     ]
     return tab(
         "Partitions",
-        note("Two partitions are the same if they hold pieces of the same ATen calls."),
+        note("Two partitions count as the same if their ops come from the same ATen calls."),
         table(partition_change_rows(pairing), columns, ops=lambda row: row.b_op_ids),
     )
 

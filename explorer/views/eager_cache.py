@@ -26,7 +26,7 @@ def _summary(entries: list[EntryRow]) -> Summary:
     if not entries:
         return Summary(tone="plain", verdict="The cache is empty.")
     ops = {entry.op for entry in entries}
-    held = f"{units.count(len(entries), 'kernel')} of {units.count(len(ops), 'op')}"
+    held = f"{units.count(len(entries), 'kernel')} for {units.count(len(ops), 'op')}"
     if broken := sum(entry.status != "ok" for entry in entries):
         return Summary(tone="warning", verdict=f"{held}; {broken} cannot be used.")
     return Summary(tone="plain", verdict=f"{held}.")
@@ -40,7 +40,7 @@ def _kernels(entries: list[EntryRow]) -> Tab | None:
         Column("status", "status", lambda row: row.status, key=True),
         Column("device", "text", lambda row: row.device),
         Column("arguments", "text", lambda row: "; ".join(row.arguments)),
-        Column("library", "bytes", lambda row: row.library_bytes),
+        Column("library size", "bytes", lambda row: row.library_bytes),
         Column("note", "text", lambda row: row.detail),
     ]
     sources = [
@@ -60,12 +60,12 @@ def _trials(trials: list[Trial]) -> Tab | None:
     columns: list[Column[Trial]] = [
         Column("op", "code", lambda row: row.op),
         Column("status", "status", lambda row: row.status, key=True),
-        Column("kernel", "ms", lambda row: row.kernel_ms),
-        Column("eager", "ms", lambda row: row.eager_ms),
+        Column("kernel time", "ms", lambda row: row.kernel_ms),
+        Column("eager time", "ms", lambda row: row.eager_ms),
         Column("against eager", "status", lambda row: match_or_wrong(row.ok)),
         Column("arguments", "text", lambda row: row.arguments),
         Column("options", "code", lambda row: row.options),
         Column("largest error", "number", lambda row: row.max_abs_error),
         Column("note", "text", lambda row: row.detail),
     ]
-    return tab("Compiled here", table(trials, columns))
+    return tab("Compile attempts", table(trials, columns))

@@ -11,6 +11,7 @@ from explorer.analysis.index import Index
 from explorer.analysis.passes import Fate, fates
 from explorer.analysis.quantization import precisions
 from explorer.analysis.tables.quantization import layer_rows
+from explorer.plots.style import place_label
 from explorer.record import graph
 from explorer.record.graph import Refusal, short_path
 from explorer.record.run import ALL_STAGES, Record
@@ -53,7 +54,7 @@ def _op(index: Index, op: graph.Op, frames: list[OpFrame], story: list[StoryLine
         call=f"{op.name}: {units.tensor(op.out_dtype, op.out_shape)} = {label}({op.call})",
         module=op.site.module,
         frames=frames,
-        place=index.place(op.id),
+        place=place_label(index.place(op.id)),
         partition=partition.id if partition else None,
         inputs=inputs,
         ms=index.op_ms.get(op.id),
@@ -86,7 +87,7 @@ def _quantize(index: Index) -> _LinesByOp:
     for row in layer_rows(index):
         text = f"{row.reason}; computes in {precisions(index)[row.op_ids[0]]}" if row.op_ids else ""
         if row.local_sqnr_db is not None:
-            text += f", with an SQNR of its own of {units.decibels(row.local_sqnr_db)}"
+            text += f"; local SQNR {units.decibels(row.local_sqnr_db)} (higher is better)"
         for op_id in row.op_ids:
             yield op_id, StoryLine(stage="quantize", text=text)
 
@@ -103,11 +104,11 @@ def _export_and_decompose(index: Index) -> _LinesByOp:
 
 def _decision(each: Decomposition) -> str:
     if each.decision == "kept":
-        return f"kept whole, because {each.decided_by} asked"
+        return f"not decomposed, because {each.decided_by} asked to keep it"
     if each.decision == "core":
         return "already Core ATen"
     if each.decision == "unchanged":
-        return "left whole: nothing decomposes it"
+        return "not Core ATen, but has no decomposition"
     return f"decomposed by {each.decided_by} into {tally(op.op for op in each.pieces)}"
 
 
@@ -145,7 +146,7 @@ def _codegen(record: Record) -> _LinesByOp:
         for op_id in node.op_ids:
             lowered_to[op_id].append(node.op)
     for op_id, pieces in lowered_to.items():
-        yield op_id, StoryLine(stage="codegen", text=f"Inductor's graph has it as {tally(pieces)}")
+        yield op_id, StoryLine(stage="codegen", text=f"lowered by Inductor to {tally(pieces)}")
     for kernel in (kernel for codegen in record.codegen for kernel in codegen.kernels):
         text = f"{kernel.kind} kernel {kernel.name}"
         if kernel.supported is False:
@@ -174,11 +175,12 @@ def _verify(record: Record) -> _LinesByOp:
     for probe in record.divergence.probes:
         text = "matches eager" if probe.ok else "wrong"
         if probe.max_abs_error is not None:
-            text += f", off by {units.number(probe.max_abs_error)}"
+            text += f", largest error {units.number(probe.max_abs_error)}"
         yield probe.op_id, StoryLine(stage="verify", text=text)
 
 
 def _benchmark(index: Index) -> _LinesByOp:
     for op_id, ms in index.op_ms.items():
-        basis = "an equal share of its kernel" if index.time_kind(op_id) == "shared" else "measured"
+        is_shared = index.time_kind(op_id) == "shared"
+        basis = "an equal share of a fused kernel's time" if is_shared else "measured"
         yield op_id, StoryLine(stage="benchmark", text=f"{units.duration(ms)} ({basis})")

@@ -10,11 +10,11 @@ from explorer.record.optimization import Search
 from explorer.util import units
 from explorer.views.blocks import Column, code, note, page_colours, plot, tab, tabbed_page, table
 from explorer.views.schema import Page, Stat, Summary, Tab
-from explorer.views.words import recipe_name
+from explorer.views.words import recipe_name, sqnr_legend
 
 _TRIALS_NOTE = (
-    "Each trial adds to the best before it. Gain is over that one, and speed-up over the baseline; "
-    "all three were timed in alternate calls."
+    "Each trial adds fixes to the best earlier trial. Gain is its speed-up over that trial, and "
+    "speed-up is over the baseline. The programs were timed in turn, with their calls interleaved."
 )
 
 
@@ -45,13 +45,13 @@ def _points(rows: list[SweepRow]) -> Tab | None:
         Column("model", "text", lambda row: row.model),
         Column("backend", "backend", lambda row: row.backend),
         Column("options", "code", lambda row: row.options),
-        Column("size", "number", lambda row: row.size),
+        Column("input size", "number", lambda row: row.size),
         Column("status", "status", lambda row: row.status),
         Column("median", "ms", lambda row: row.median_ms),
         Column("eager", "ms", lambda row: row.eager_ms),
-        Column("CPU ops", "int", lambda row: row.cpu_ops),
+        Column("ops not delegated", "int", lambda row: row.cpu_ops),
         Column("partitions", "int", lambda row: row.partitions),
-        Column("file", "bytes", lambda row: row.file_bytes),
+        Column("file size", "bytes", lambda row: row.file_bytes),
         Column("largest error", "number", lambda row: row.max_abs_error),
         Column("detail", "text", lambda row: row.detail),
     ]
@@ -86,7 +86,7 @@ def _search_stats(before: TrialRow, after: TrialRow) -> Iterator[Stat]:
         ("Latency on host", before.median_ms, after.median_ms, units.duration),
         ("File size", before.file_bytes, after.file_bytes, units.size),
         ("Arena", before.arena_bytes, after.arena_bytes, units.size),
-        ("Ops on the CPU", before.cpu_ops, after.cpu_ops, units.number),
+        ("Ops not delegated", before.cpu_ops, after.cpu_ops, units.number),
     )
     for label, old, new, written in figures:
         if new is not None:
@@ -102,17 +102,23 @@ def _interval(row: TrialRow) -> str | None:
 
 def _trials(rows: list[TrialRow]) -> Tab | None:
     columns: list[Column[TrialRow]] = [
-        Column("adds", "code", lambda row: ", ".join(in_brief(row.added)) or "nothing"),
+        Column("fixes added", "code", lambda row: ", ".join(in_brief(row.added)) or "nothing"),
         Column("outcome", "status", lambda row: row.outcome, key=True),
         Column("median", "ms", lambda row: row.median_ms),
         Column("gain", "number", lambda row: row.gain, key=True),
         Column("speed-up", "number", lambda row: row.speedup, key=True),
         Column("95% interval", "text", _interval),
         Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
-        Column("file", "bytes", lambda row: row.file_bytes),
+        Column("file size", "bytes", lambda row: row.file_bytes),
         Column("arena", "bytes", lambda row: row.arena_bytes),
-        Column("CPU ops", "int", lambda row: row.cpu_ops),
+        Column("ops not delegated", "int", lambda row: row.cpu_ops),
         Column("note", "text", lambda row: row.detail),
     ]
     was_timed = any(row.gain for row in rows)
-    return tab("Trials", table(rows, columns), note(_TRIALS_NOTE) if was_timed else None)
+    has_sqnr = any(row.sqnr_db is not None for row in rows)
+    return tab(
+        "Trials",
+        table(rows, columns),
+        note(_TRIALS_NOTE) if was_timed else None,
+        note(sqnr_legend()) if has_sqnr else None,
+    )

@@ -60,7 +60,7 @@ def _label(group: list[PassHistory]) -> str:
     first = group[0]
     if not first.partition:
         return first.method
-    more = f" and {len(group) - 1} alike" if len(group) > 1 else ""
+    more = f" and {len(group) - 1} like it" if len(group) > 1 else ""
     ops = tally(line.target for line in first.start if line.is_op)
     return f"{first.partition}{more}: {ops}"[:_LONGEST_LABEL]
 
@@ -98,22 +98,22 @@ def _pass(run: PassRun, rows: list[DiffRow], replayed: ReplayedPass | None) -> P
 
 def _error(step: ReplayedPass) -> PassError:
     if step.ok is None:
-        words = f"Its results were not checked: {step.detail}."
+        words = f"The outputs after this pass were not checked: {step.detail}."
         return PassError(status="unchecked", height=0, label="not checked", words=words)
     error = step.relative_error
     # A wrong shape or a NaN has no numeric error, and gets a full bar.
     size = 1.0 if error is None and not step.ok else error or 0
     height = 1 + math.log10(min(max(size, 10**-_DECADES), 1)) / _DECADES
     label = f"{size:.0e}" if size else "0"
-    verdict = "match those before the first pass" if step.ok else "are wrong"
+    verdict = "match those from before the first pass" if step.ok else "are wrong"
     figure = step.detail or (
-        f"the largest error is {units.number(size)} x their RMS" if size else "they are equal"
+        f"the largest error is {units.number(size)} times their RMS" if size else "they are equal"
     )
     return PassError(
         status="match" if step.ok else "wrong",
         height=height,
         label=label,
-        words=f"Run in eager after this pass, the partition's results {verdict}: {figure}.",
+        words=f"After this pass, the partition's outputs in eager {verdict}: {figure}.",
     )
 
 
@@ -143,7 +143,7 @@ class _Rows:
             return replace(before, sign="-")
         if after:
             return replace(after, sign="+")
-        return DiffRow(sign="…", text=f"{row.left_out} unchanged", ops=())
+        return DiffRow(sign="…", text=units.count(row.left_out, "unchanged line"), ops=())
 
     def _ops(self, ids: tuple[int, ...]) -> Ops:
         return passes.ops_of(self._index, self._history, ids) if ids else ()

@@ -185,7 +185,7 @@ def _footer(record: Record) -> list[Block]:
         [
             folded("Options, versions and machine", _environment(record)),
             folded("This lowering as plain ExecuTorch code", script),
-            folded(f"Upstream's log ({len(record.log):,} entries)", log),
+            folded(f"Log of torch and ExecuTorch ({len(record.log):,} entries)", log),
         ]
     )
 

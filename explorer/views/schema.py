@@ -337,7 +337,12 @@ class Claim(Struct, frozen=True, kw_only=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    """The top of the page: the verdict, the claims, the headline figures and the findings."""
+    """The top of the page: the verdict, the claims, the headline figures and the findings.
+
+    Attributes:
+        chosen: What the explorer chose for a model that was given by name.
+        legend: A line under the tiles that explains a term in them.
+    """
 
     subtitle: str = ""
     chosen: str = ""
@@ -346,6 +351,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     claims: Sequence[Claim] = ()
     gaps: Sequence[str] = ()
     stats: Sequence[Stat] = ()
+    legend: str = ""
     findings: Sequence[Finding] = ()
 
 

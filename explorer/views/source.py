@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from explorer.analysis.index import Index, once_for_each_run
+from explorer.plots.style import place_label
 from explorer.record.graph import short_path
 from explorer.record.run import Record
 from explorer.views.schema import CodeBlock, Ops
@@ -48,7 +49,7 @@ def _listing(index: Index) -> CodeBlock | None:
         lines=[line.text.replace("\n", " ") for line in lines],
         ops=ops,
         numbers=[line.number for line in lines],
-        margin={at: _count_by_place(index, op_ids) for at, op_ids in ops.items()},
+        margin={at: _margin(index, op_ids) for at, op_ids in ops.items()},
         callers=[at for at, line in enumerate(lines) if line.only_calls],
     )
 
@@ -77,5 +78,6 @@ def _ops_under_each_line(index: Index) -> dict[tuple[str, int], list[int]]:
     return {file_and_line: sorted(op_ids) for file_and_line, op_ids in found.items()}
 
 
-def _count_by_place(index: Index, op_ids: Ops) -> list[tuple[str, int]]:
-    return [(place or "", count) for place, count in Counter(map(index.place, op_ids)).items()]
+def _margin(index: Index, op_ids: Ops) -> list[tuple[str, int]]:
+    counts = Counter(map(index.place, op_ids))
+    return [(place_label(place or ""), count) for place, count in counts.items()]

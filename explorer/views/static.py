@@ -56,7 +56,8 @@ def _duration(view: StageView) -> str:
 
 
 def _stats_line(summary: Summary) -> str:
-    return "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
+    line = "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
+    return f"{line}. {summary.legend}" if summary.legend else line
 
 
 def claim_lines(summary: Summary) -> Iterator[str]:
@@ -76,8 +77,8 @@ def claim_lines(summary: Summary) -> Iterator[str]:
 
 def _finding_text(finding: Finding) -> str:
     cost = f" Cost: {finding.cost}." if finding.cost else ""
-    remedy = f"Fix: {finding.fix}" if finding.fix else finding.advice
-    return f"{finding.severity}: {finding.message}{cost} {remedy}".rstrip()
+    action = f"Fix: {finding.fix}" if finding.fix else finding.advice
+    return f"{finding.severity}: {finding.message}{cost} {action}".rstrip()
 
 
 def _summary_html(summary: Summary) -> Iterator[str]:

@@ -19,7 +19,7 @@ from explorer.views import schema
 from explorer.views.blocks import code
 from explorer.views.schema import CodeBlock, Stat, Summary
 from explorer.views.source import line_text
-from explorer.views.words import file_and_line, recipe_name
+from explorer.views.words import file_and_line, recipe_name, sqnr_legend
 
 _MOST_LATENCY_TILES = 3
 
@@ -38,6 +38,7 @@ def run_summary(index: Index) -> Summary:
         ],
         gaps=[f"{gap.stage}: {gap}" for gap in gaps(index)],
         stats=list(_stats(index)),
+        legend=_legend(index.record),
         findings=[_card(index, finding) for finding in findings(index)],
     )
 
@@ -46,24 +47,22 @@ def _stats(index: Index) -> Iterator[Stat]:
     known = summary.figures(index)
     ops = sum(not op.converts for op in index.record.ops)
     if index.record.is_bare:
-        left = f"{units.count(len(index.cpu_ops), 'op')} on the CPU"
+        left = _not_delegated(len(index.cpu_ops))
         yield Stat(label="Delegates", value=f"{len(index.record.partitions):,}", note=left)
     elif ops and known.ops and known.cpu_ops is not None:
-        on_cpu = sum(not op.converts for op in index.cpu_ops)
-        share = f"{ops - on_cpu:,} of {units.count(ops, 'op')}"
-        yield Stat(label="Delegated", value=f"{100 * (ops - on_cpu) // ops}%", note=share)
-        left = f"{units.count(on_cpu, 'op')} on the CPU"
-        if known.cpu_ops > on_cpu:
-            left += f", and {units.count(known.cpu_ops - on_cpu, 'quantise op')}"
+        declined = sum(not op.converts for op in index.cpu_ops)
+        share = f"{ops - declined:,} of {units.count(ops, 'op')}"
+        yield Stat(label="Delegated", value=f"{100 * (ops - declined) // ops}%", note=share)
+        left = _not_delegated(declined, known.cpu_ops - declined)
         yield Stat(label="Partitions", value=f"{known.partitions:,}", note=left)
     if program := index.record.program:
         size = units.size(program.file_bytes)
         yield Stat(label="File size", value=size, note=program.describe_arenas())
     found = index.record.quantization
     if found and (sqnr := worst_sqnr(found.accuracy)) is not None:
-        basis = "measured" if found.measured else "simulated"
+        basis = "measured" if found.measured else "simulated in eager"
         if not found.can_be_judged:
-            basis += ", not held out"
+            basis += ", no held-out input"
         yield Stat(label="SQNR against float", value=units.decibels(sqnr), note=basis)
     elif mismatch := _unmeasurable_mismatch(index):
         yield Stat(label="Outputs", value="wrong", note=mismatch.detail)
@@ -73,7 +72,7 @@ def _stats(index: Index) -> Iterator[Stat]:
         yield Stat(label="Largest error", value=units.number(known.max_abs_error), note=note)
     if found:
         basis = f"on {units.count(found.input_count, 'input')}"
-        basis += "" if found.can_be_judged else ", not held out"
+        basis += "" if found.can_be_judged else ", no held-out input"
         yield from (
             Stat(label=n.capitalize(), value=v, note=basis) for n, v in scores(found).items()
         )
@@ -82,6 +81,19 @@ def _stats(index: Index) -> Iterator[Stat]:
     own = [each for each in record.timings if each.contender == record.contender]
     labelled = [each for each in own if each.label][:_MOST_LATENCY_TILES]
     yield from (_latency(record, each) for each in labelled or own[:1])
+
+
+def _not_delegated(ops: int, quantise_ops: int = 0) -> str:
+    counts = ((ops, "op"), (quantise_ops, "quantise op"))
+    named = [units.count(number, noun) for number, noun in counts if number > 0]
+    return f"{' and '.join(named)} not delegated" if named else "all ops delegated"
+
+
+def _legend(record: Record) -> str:
+    found = record.quantization
+    if found is None or worst_sqnr(found.accuracy) is None:
+        return ""
+    return sqnr_legend(found.min_sqnr_db)
 
 
 def _unmeasurable_mismatch(index: Index) -> Check | None:
@@ -94,11 +106,13 @@ def _state_stats(index: Index) -> Iterator[Stat]:
     tokens = tokens_equal(index)
     if kept := buffers(index):
         size, copied = sum(each.bytes for each in kept), sum(each.most_copied or 0 for each in kept)
-        note = f"{units.size(copied)} copied a call" if copied else units.count(len(kept), "buffer")
+        note = (
+            f"{units.size(copied)} copied per call" if copied else units.count(len(kept), "buffer")
+        )
         yield Stat(label="Cache" if tokens else "State", value=units.size(size), note=note)
     if tokens:
         note = "the float model's" if index.record.quantization else "eager's"
-        yield Stat(label="Tokens", value=f"{tokens[0]} of {tokens[1]}", note=f"equal {note}")
+        yield Stat(label="Tokens", value=f"{tokens[0]} of {tokens[1]}", note=f"same as {note}")
 
 
 def _latency(record: Record, own: Timing) -> Stat:

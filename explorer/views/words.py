@@ -1,12 +1,15 @@
 """The words that the page uses for ops, source lines, backends and results."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable
 
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
+from explorer.plots.style import place_label
 from explorer.record.graph import Site, short_path
 from explorer.record.run import Record
+from explorer.util import units
 from explorer.views.schema import Ops
 
 
@@ -19,6 +22,29 @@ def op_label(op: str) -> str:
 def op_tally(index: Index, op_ids: Iterable[int]) -> str:
     """These ops' names with their counts."""
     return tally(index.record.ops[op_id].op for op_id in op_ids)
+
+
+def count_by_place(index: Index, op_ids: Iterable[int]) -> dict[str, int]:
+    """How many of these ops run on each backend, or are not delegated. Empty before tagging."""
+    return _counted(tuple(map(index.place, op_ids)))
+
+
+@functools.lru_cache(maxsize=64)
+def _counted(places: tuple[str | None, ...]) -> dict[str, int]:
+    return Counter(place_label(place) for place in places if place)
+
+
+def places_text(counts: dict[str, int]) -> str:
+    """The only place in these counts; or if there are several, each with its count."""
+    if len(counts) == 1:
+        return next(iter(counts))
+    return ", ".join(f"{name} ×{count}" for name, count in counts.items())
+
+
+def sqnr_legend(min_sqnr_db: float | None = None) -> str:
+    """The sentence that spells out SQNR, with the level that passes if there is one."""
+    required = "" if min_sqnr_db is None else f", and {units.decibels(min_sqnr_db)} is required"
+    return f"SQNR is the signal-to-quantisation-noise ratio: higher is better{required}."
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,8 +1,10 @@
-"""Each public panel and plot, on saved runs."""
+"""Each public panel and plot, and the labels that they share, on saved runs."""
 
 import gzip
 import json
+import re
 
+import msgspec
 import pytest
 import traitlets
 from records import Lowered, event
@@ -63,7 +65,7 @@ def test_the_breakdown_draws_a_fused_kernel_as_one_cell_in_its_heaviest_ops_modu
     assert dict(zip(cells.labels[1:], cells.values[1:], strict=True)) == {
         "layer1<br>linear<br>+ relu": 6,
         "layer2<br>tanh": 3,
-        "in no op": 1,
+        "not tied to an op": 1,
     }
 
 
@@ -73,3 +75,24 @@ def test_a_mask_selects_the_ops_where_it_is_true():
     assert run.selection == [0, 2]
     with pytest.raises(traitlets.TraitError, match="each of the 3 ops"):
         run.selection = [True, False]
+
+
+def test_an_op_that_no_delegate_took_is_labelled_not_delegated_and_stays_orange(saved):
+    run = explorer.load(saved["xnnpack"])
+    page = run._page()
+    assert [op.place == "not delegated" for op in page.ops] == list(run.ops.backend.isna())
+    assert page.colours["not delegated"] == "#e69f00"
+    bars = {trace.name: trace.marker.color for trace in plots.timings(run, "backend").data}
+    assert bars["not delegated"] == "#e69f00"
+    compared = explorer.compare(run, explorer.load(saved["aoti"]))._page()
+    shown = msgspec.json.encode([page.steps, compared.steps]).decode()
+    assert not re.findall(r'"(?:cpu|CPU)"|\bcpu [\d×]', shown)
+
+
+def test_sqnr_is_spelled_out_with_its_direction_and_pass_mark_wherever_its_tile_is_shown():
+    legend = "signal-to-quantisation-noise ratio: higher is better, and 20 dB is required"
+    run = Lowered().quantised(30, 30).run()
+    assert all(
+        legend in each for each in (run._page().summary.legend, repr(run), run.to_markdown())
+    )
+    assert not Lowered().run()._page().summary.legend

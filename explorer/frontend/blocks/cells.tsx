@@ -83,7 +83,7 @@ export function HeadCell({ column, sign, width, whole, onSort, onResize }: HeadP
       <button type="button" onClick={onSort} onKeyDown={onKeyDown}>{column.name}</button>
       <span
         class="etx-grip"
-        title="Drag to resize, or double-click to fit. From the heading: Shift and an arrow."
+        title="Drag to resize, or double-click to fit. By keyboard: Shift and an arrow on the heading."
         onPointerDown={(event) => event.currentTarget.setPointerCapture(event.pointerId)}
         onPointerMove={(event) => {
           const grip = event.currentTarget;

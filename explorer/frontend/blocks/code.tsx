@@ -79,7 +79,7 @@ function Lines({ block, maxHeight }: { block: CodeBlock; maxHeight: number }) {
         </div>
       );
     }
-    const fates = margin?.[index] ?? [];
+    const places = margin?.[index] ?? [];
     return (
       <div
         class={`etx-line${ops[index] ? " etx-linked" : ""}${
@@ -92,10 +92,12 @@ function Lines({ block, maxHeight }: { block: CodeBlock; maxHeight: number }) {
         {margin && (
           <span
             class="etx-margin"
-            title={fates.map(([on, n]) => `${count(n, "op")}${on && ` on ${on}`}`).join(", ")}
+            title={places.map(([place, n]) => `${place && `${place}: `}${count(n, "op")}`).join(
+              ", ",
+            )}
           >
-            {fates.map(([on, n]) => (
-              <b key={on} style={{ borderColor: colourOf(page, on) }}>{n}</b>
+            {places.map(([place, n]) => (
+              <b key={place} style={{ borderColor: colourOf(page, place) }}>{n}</b>
             ))}
           </span>
         )}

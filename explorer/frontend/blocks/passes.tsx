@@ -17,7 +17,9 @@ const changes = (pass: Pass, selection: Selection) =>
   pass.rows.some((row) => row[0] !== "=" && touches(selection, row[2]));
 
 const whyNoDiff = (pass: Pass) =>
-  skipped(pass) ? "This pass was skipped. ExecuTorch would run it." : "This pass changed nothing.";
+  skipped(pass)
+    ? "This pass was skipped, although ExecuTorch normally runs it."
+    : "This pass changed nothing.";
 
 function opening(members: Member[]): Member {
   return members.find((member) => member.passes.some(broke)) ??
@@ -97,7 +99,7 @@ export function Passes({ block }: { block: PassesBlock }) {
         {at === INPUT
           ? (
             <>
-              <i>The graph going in</i>
+              <i>Graph before the passes</i>
               {replayed && <span class="etx-faint etx-pass-heading">error in eager</span>}
             </>
           )
@@ -105,7 +107,7 @@ export function Passes({ block }: { block: PassesBlock }) {
             <>
               <span title={passes[at].name}>
                 {changes(passes[at], selection) && (
-                  <i class="etx-dot etx-touched" title="changes the selection" />
+                  <i class="etx-dot etx-touched" title="This pass changes the selected ops" />
                 )}
                 {passes[at].name}
               </span>
@@ -126,7 +128,7 @@ export function Passes({ block }: { block: PassesBlock }) {
       <div class="etx-tools">
         {members.length > 1 && (
           <select
-            aria-label="Group of like partitions"
+            aria-label="Group of similar partitions"
             value={block.groups.indexOf(group)}
             onChange={(event) => open(block.groups[Number(event.currentTarget.value)].members[0])}
           >
@@ -158,7 +160,7 @@ export function Passes({ block }: { block: PassesBlock }) {
             disabled={crashed >= 0}
             onChange={() => setAll(!all)}
           />
-          {hidden} unchanged
+          show {hidden} unchanged
         </label>
         <label>
           <input type="checkbox" checked={split} onChange={() => setSplit(!split)} />
@@ -176,12 +178,12 @@ export function Passes({ block }: { block: PassesBlock }) {
           row={drawPass}
         />
         <div>
-          <h4>{pass?.name ?? `The graph going into ${member.name}`}</h4>
+          <h4>{pass?.name ?? `Graph of ${member.name} before the passes`}</h4>
           {location && <p class="etx-note etx-mono">{location}</p>}
           {summary && <p class="etx-note">{summary}</p>}
           {rest && (
             <details key={pass.definition}>
-              <summary>The rest of its description</summary>
+              <summary>Rest of the docstring</summary>
               <pre class="etx-note etx-mono">{rest}</pre>
             </details>
           )}
@@ -189,7 +191,7 @@ export function Passes({ block }: { block: PassesBlock }) {
             <p class="etx-note" data-tone={isWrong(pass) ? "error" : "plain"}>{pass.error.words}</p>
           )}
           {pass && broke(pass) && (
-            <p class="etx-note">It did not finish. This is the graph that it was given.</p>
+            <p class="etx-note">This pass did not finish. Below is its input graph.</p>
           )}
           {pass && !pass.rows.length ? <p class="etx-note">{whyNoDiff(pass)}</p> : (
             <Diff

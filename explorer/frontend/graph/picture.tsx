@@ -36,7 +36,7 @@ function Legend({ byTime }: { byTime: boolean }) {
       {byTime
         ? (
           <span>
-            <i class="etx-dot etx-heat" />the stronger, the slower
+            <i class="etx-dot etx-heat" />a stronger colour means slower
           </span>
         )
         : places.map((place) => (

@@ -9,7 +9,7 @@ import type { Box } from "./fold.ts";
 export const BOX_HEIGHT = 36;
 const [LONGEST_LABEL, LONGEST_NOTE] = [36, 26];
 const OPENER_WIDTH = 22;
-// For the time and its share, which take the place of the count when boxes are coloured by time.
+// Room under the label for the op count, the backend, "not delegated", or a time and its share.
 const TIME_CHARACTERS = 13;
 
 export const timeOf = (page: Page, ops: Ops) =>

@@ -151,7 +151,7 @@ def _tree(index: Index, measure: Measure) -> _Cell:
 def _steps(ops: list[Op]) -> list[tuple[object, str]]:
     """The key and the label of each cell on the way to these ops."""
     if not ops:
-        return [(None, "in no op")]
+        return [(None, "not tied to an op")]
     lead, *others = ops
     more = f"\n+ {units.short_op(others[0].op)}" if len(others) == 1 else f"\n+ {len(others)} more"
     label = units.short_op(lead.op) + (more if others else "")

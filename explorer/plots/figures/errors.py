@@ -34,7 +34,7 @@ def errors_figure(index: Index) -> Spec | None:
     x_axis = style.axis("op, in graph order")
     if len(index.record.ops) < _FEW_OPS:
         x_axis["dtick"] = 1
-    y_axis = style.axis("largest error / RMS of the value", type="log", tickformat="~g")
+    y_axis = style.axis("largest error / RMS of the output", type="log", tickformat="~g")
     heights = [_height(probe) for probe in divergence.probes]
     y_axis["dtick"] = "D2" if max(heights) < 100 * min(heights) else 1
     return style.figure(traces, 300, showlegend=True, xaxis=x_axis, yaxis=y_axis)
@@ -64,7 +64,7 @@ def _height(probe: Probe) -> float:
 def _hover_text(index: Index, probe: Probe) -> str:
     op = index.record.ops[probe.op_id]
     error = probe.max_abs_error
-    result = "wrong shape or NaN" if error is None else f"off by {units.number(error)}"
+    result = "wrong shape or NaN" if error is None else f"largest error {units.number(error)}"
     return style.text(op.op, op.site.describe(), result)
 
 
@@ -73,10 +73,8 @@ def layer_errors_figure(index: Index) -> Spec | None:
     layers = placed_layers(index)
     traces = [
         _layer_trace(layers, "accumulated", lambda each: each.accumulated_sqnr_db, _BLUE, "circle"),
-        _layer_trace(layers, "its own", lambda each: each.local_sqnr_db, NEUTRAL, "diamond-open"),
-        _layer_trace(
-            layers, "the output, with it alone", lambda each: each.alone_sqnr_db, ALARM, "x"
-        ),
+        _layer_trace(layers, "local", lambda each: each.local_sqnr_db, NEUTRAL, "diamond-open"),
+        _layer_trace(layers, "alone (model output)", lambda each: each.alone_sqnr_db, ALARM, "x"),
     ]
     traces[0]["mode"] = "lines+markers"
     if not (drawn := [trace for trace in traces if trace["x"]]):
@@ -87,7 +85,7 @@ def layer_errors_figure(index: Index) -> Spec | None:
         260,
         showlegend=True,
         xaxis=style.axis("layer, in graph order", **ticks),
-        yaxis=style.axis("SQNR, dB"),
+        yaxis=style.axis("SQNR, dB<br>(higher is better)"),
     )
 
 
@@ -143,5 +141,5 @@ def span_figure(span: Span) -> Spec:
         margin={"l": 10, "r": 16, "t": 6, "b": 10},
         shapes=[band] if span.limits else [],
         xaxis=style.axis("float value", range=[min(low, least) - margin, max(high, most) + margin]),
-        yaxis=style.axis("values", type="log", dtick=1, tickformat=",d"),
+        yaxis=style.axis("count", type="log", dtick=1, tickformat=",d"),
     )

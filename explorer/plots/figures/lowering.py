@@ -46,7 +46,7 @@ def flow_figure(index: Index) -> Spec | None:
     for (origin_op, piece_op, place), op_ids in routes.items():
         origin = _Node("origin", units.short_op(origin_op))
         piece = _Node("piece", units.short_op(piece_op))
-        end = _Node("place", place or "not tagged yet")
+        end = _Node("place", style.place_label(place or "not tagged yet"))
         for node in (origin, piece, end):
             nodes[node] = sorted(nodes[node] + op_ids)
         for source, target in ((origin, piece), (piece, end)):

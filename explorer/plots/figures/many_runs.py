@@ -12,7 +12,10 @@ from explorer.plots.style import NEUTRAL, Palette, Spec
 from explorer.util import units
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "star")
-TRIAL_AXES = {"file_bytes": "file size", "sqnr_db": "SQNR against float, dB"}
+TRIAL_AXES = {
+    "file_bytes": "file size",
+    "sqnr_db": "signal-to-quantisation-noise ratio (SQNR) against float, dB; higher is better",
+}
 _TRIAL_MARKERS = {
     "best": ("#009e73", "star", 16),
     "baseline": (NEUTRAL, "square", 10),

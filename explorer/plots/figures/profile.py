@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from explorer.analysis import timing
-from explorer.analysis.index import CPU, Index
+from explorer.analysis.index import Index
 from explorer.analysis.tables.compiling import KernelRow, kernel_rows
 from explorer.plots import style
-from explorer.plots.style import NEUTRAL, Palette, Spec
+from explorer.plots.style import NEUTRAL, NOT_DELEGATED, Palette, Spec
 from explorer.record.measurements import Event, Peaks
 from explorer.util import units
 
@@ -51,7 +51,7 @@ def roofline_figure(index: Index) -> Spec | None:
             *(_kernel_trace(kind, each, colour) for kind, each in by_kind.items()),
         ],
         380,
-        xaxis=style.axis("FLOPs for each byte (estimated)", type="log", dtick=1),
+        xaxis=style.axis("FLOPs per byte (estimated)", type="log", dtick=1),
         yaxis=style.axis("GFLOP/s (estimated FLOPs, measured time)", type="log", dtick=1),
     )
 
@@ -111,9 +111,9 @@ def timeline_figure(index: Index) -> Spec | None:
     by_place = defaultdict(list)
     for span in shown:
         by_place[span.place].append(span)
-    title = "ms; each event's median, laid end to end"
+    title = "ms, with each event's median time laid end to end"
     if len(spans) > _MOST_SPANS:
-        title += f"; the {_MOST_SPANS} longest"
+        title += f" (only the {_MOST_SPANS} longest)"
     palette = Palette(index.record)
     return style.figure(
         [_lane_trace(place, each, lanes, palette) for place, each in by_place.items()],
@@ -132,7 +132,7 @@ def _spans(index: Index) -> Iterator[_Span]:
             lane = "instructions" if event.parent is None else "kernels"
             if len(index.profiles) > 1:
                 lane += f" of {profile.name}"
-            place = backends.get(event.partition or "", CPU)
+            place = backends.get(event.partition or "", NOT_DELEGATED)
             yield _Span(
                 method=profile.name,
                 lane=lane,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from explorer.analysis.index import Index
+from explorer.analysis.index import CPU, Index
 from explorer.analysis.memory import Peak
 from explorer.analysis.tables.program import FilePartRow, file_part_rows
 from explorer.plots import style
@@ -41,21 +41,23 @@ def arena_figure(index: Index, peak: Peak) -> Spec:
         place = None if tensor.op_id is None else index.place(tensor.op_id)
         by_place[place].append(tensor)
     palette = Palette(index.record)
-    cut = f"; the {_MOST_TENSORS} largest tensors" if len(peak.tensors) > _MOST_TENSORS else ""
+    cut = (
+        f"; only the {_MOST_TENSORS} largest are shown" if len(peak.tensors) > _MOST_TENSORS else ""
+    )
     return style.figure(
         [_tensor_trace(place, tensors, palette) for place, tensors in by_place.items()],
         barmode="overlay",
         showlegend=True,
         shapes=[_peak_line(peak.step)],
-        xaxis=style.axis(f"step of the plan (the dotted line is the peak{cut})"),
-        yaxis=style.axis("offset", rangemode="tozero", **style.BYTE_TICKS),
+        xaxis=style.axis(f"step of the memory plan (the dotted line is the peak{cut})"),
+        yaxis=style.axis("offset in the arena", rangemode="tozero", **style.BYTE_TICKS),
     )
 
 
 def _tensor_trace(place: str | None, tensors: list[PlannedTensor], palette: Palette) -> Spec:
     colour = palette.colour(place)
     return style.bars(
-        name=style.text(f"written by {place}" if place else "inputs and buffers"),
+        name=style.text(f"written by {_ops_on(place)}" if place else "inputs and buffers"),
         base=[t.first for t in tensors],
         x=[t.last - t.first + 1 for t in tensors],
         y=[t.offset + t.bytes / 2 for t in tensors],
@@ -68,6 +70,10 @@ def _tensor_trace(place: str | None, tensors: list[PlannedTensor], palette: Pale
         # A thin tensor is nothing but its outline, so that has the strong colour.
         marker={"color": style.faded(colour, 0.5), "line": {"width": 1.2, "color": colour}},
     )
+
+
+def _ops_on(place: str) -> str:
+    return "non-delegated ops" if place == CPU else place
 
 
 def _peak_line(step: int) -> Spec:
@@ -131,7 +137,7 @@ def _series(index: Index, palette: Palette, part: FilePartRow) -> _Series:
     if part.duplicate_of:
         return _STORED_TWICE
     if part.op_ids and (place := index.place(part.op_ids[0])):
-        return _Series(f"read by {place}", palette.colour(place))
+        return _Series(f"read by {_ops_on(place)}", palette.colour(place))
     return _OTHER
 
 

@@ -114,7 +114,7 @@ def _slowest_first(index: Index, by: str) -> dict[str, _OpsByPlace]:
     """The timed ops of each group."""
     groups: dict[str, _OpsByPlace] = defaultdict(lambda: defaultdict(list))
     for op_id in index.op_ms:
-        place = index.place(op_id) or CPU
+        place = style.place_label(index.place(op_id) or CPU)
         groups[_group_name(index.record.ops[op_id], place, by)][place].append(op_id)
 
     def total_ms(name: str) -> float:

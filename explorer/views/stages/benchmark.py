@@ -4,6 +4,7 @@ from explorer.analysis.index import Index
 from explorer.analysis.tables.measurements import BenchmarkRow, EventRow, benchmark_rows, event_rows
 from explorer.plots.figures.profile import roofline_figure, timeline_figure
 from explorer.plots.figures.times import GROUPINGS, latency_figure, time_by_figure
+from explorer.plots.style import place_label
 from explorer.record.measurements import Figure, Profile
 from explorer.util import units
 from explorer.views.blocks import Column, choice, note, plot, present, tab, table
@@ -13,8 +14,8 @@ from explorer.views.stages.emit import breakdown_tab
 from explorer.views.words import file_and_line, first_location, op_tally
 
 _RUNTIME_KERNELS = (
-    "CPU ops ran on this runtime's kernels. The wheel has the optimized ones; a default CMake "
-    "build has only the slower portable ones."
+    "Non-delegated ops ran on this runtime's kernels. ExecuTorch's pip wheel has the optimized "
+    "kernels; a default CMake build has only the slower portable ones."
 )
 _BY_SOURCE = ("module", "line")
 
@@ -60,7 +61,7 @@ def _end_to_end(index: Index) -> Tab | None:
         Column("step", "text", lambda row: row.label),
         Column("contender", "backend", lambda row: row.contender),
         Column("median", "ms", lambda row: row.median_ms),
-        Column("tokens a second", "number", lambda row: row.tokens_per_second, key=True),
+        Column("tokens/s", "number", lambda row: row.tokens_per_second, key=True),
         Column("against eager", "text", _against_eager, key=True),
         Column("note", "text", _remarks),
         Column("load", "ms", lambda row: row.load_ms),
@@ -71,7 +72,7 @@ def _end_to_end(index: Index) -> Tab | None:
     ]
     cpu = index.record.machine.get("cpu") or "this machine"
     threads = units.count(rows[0].threads, "thread")
-    host = f"Host timings on {cpu} with {threads}, without instrumentation. A phone will differ."
+    host = f"Host timings on {cpu} with {threads}, with profiling off. A phone will differ."
     if index.cpu_ops:
         host += f" {_RUNTIME_KERNELS}"
     return tab("End to end", note(host), table(rows, columns), plot(latency_figure(index)))
@@ -114,7 +115,7 @@ def _timeline(index: Index) -> Tab | None:
             lambda row: first_location(index, row.op_ids) or file_and_line(row.file, row.line),
         ),
         Column("kind", "status", lambda row: row.kind),
-        Column("runs on", "backend", lambda row: row.place),
+        Column("backend", "backend", lambda row: place_label(row.place)),
         Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
     ]
     return tab(
@@ -146,13 +147,15 @@ def _delegate_figures(index: Index) -> TableBlock | None:
         Column("unit", "text", lambda row: row.unit),
     ]
     figures = (figure for profile in index.profiles for figure in profile.figures)
-    return table(figures, columns, title="Also logged by delegates, and not added up", short=True)
+    return table(
+        figures, columns, title="Other events that delegates logged, not counted above", short=True
+    )
 
 
 def _roofline(index: Index) -> Tab | None:
     return tab(
         "Roofline",
-        note("A kernel whose data stays in cache can sit above the sloping part."),
+        note("A kernel whose data stays in cache can sit above the memory-bandwidth line."),
         plot(roofline_figure(index)),
     )
 

@@ -90,7 +90,7 @@ def _chosen_kernel(index: Index) -> FollowBlock:
         items=items,
         first=slowest,
         first_label="The slowest kernel" if index.kernel_ms else "The first kernel",
-        unrelated="The selection has no kernel of its own: it is a view, or was folded away.",
+        unrelated="No kernel computes the selected ops: they are views, or were folded away.",
     )
 
 
@@ -100,7 +100,9 @@ def _kernel(kernel: Kernel, ms: float | None, node_texts: dict[str, str]) -> Fol
     blocks: list[Block | None] = [
         code(kernel.code, language, title=kernel.name),
         folded("Inductor's metadata", code(kernel.metadata, language)),
-        folded("Its graph fragment and buffers", code(fragment, "python"), _buffers(kernel)),
+        folded(
+            "This kernel's graph fragment and buffers", code(fragment, "python"), _buffers(kernel)
+        ),
     ]
     return FollowItem(ops=kernel.op_ids, ms=ms, blocks=present(blocks))
 
@@ -155,8 +157,8 @@ def preview_note(index: Index) -> NoteBlock | None:
     if gpu is None:
         return None
     return note(
-        f"Preview for an {gpu}: generated with a stand-in device. It is not compiled, not "
-        "autotuned and not timed, and where autotuning would choose, the real kernel may differ.",
+        f"Preview for an {gpu}: this code was generated for a stand-in device, and was not "
+        "compiled, autotuned or timed. A kernel that autotuning chooses may differ on a real GPU.",
         "warning",
     )
 
@@ -188,7 +190,7 @@ def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
         Column("bound by", "status", lambda row: row.bound),
         Column("bytes (est.)", "bytes", lambda row: row.bytes_moved),
         Column("FLOPs (est.)", "number", lambda row: row.flops),
-        Column("code", "text", _code_traits),
+        Column("code traits", "text", _code_traits),
     ]
     kernels = table(rows, columns, ops=lambda row: row.op_ids, keys=KERNEL_KEYS, short=True)
     return tab("Kernels", kernels, _kernel_panes(index))
@@ -247,7 +249,7 @@ def _steps(record: Record) -> Tab | None:
         Column("step", "text", lambda row: row.step.name),
         Column("time", "ms", lambda row: row.step.seconds * 1000),
     ]
-    return tab("Steps", table(rows, columns))
+    return tab("Compile steps", table(rows, columns))
 
 
 def _options(record: Record) -> Tab | None:
@@ -279,8 +281,8 @@ def _blobs(record: Record) -> TableBlock | None:
 def _weights(record: Record) -> TableBlock | None:
     readers = {constant.name: constant.op_ids for constant in record.constants}
     columns: list[Column[Weight]] = [
-        Column("in the model", "path", lambda weight: weight.source),
-        Column("in the library", "code", lambda weight: weight.name),
+        Column("name in the model", "path", lambda weight: weight.source),
+        Column("name in the library", "code", lambda weight: weight.name),
         Column("type", "code", lambda weight: weight.value),
         Column("size", "bytes", lambda weight: weight.bytes),
     ]

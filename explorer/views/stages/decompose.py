@@ -1,7 +1,6 @@
 """The `decompose` panel: what each ATen op became, and what decided that."""
 
-import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from msgspec import Struct
 
@@ -12,7 +11,7 @@ from explorer.plots.figures.lowering import flow_figure
 from explorer.views.blocks import Column, note, plot, tab, table
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Tab
-from explorer.views.words import location, op_label
+from explorer.views.words import count_by_place, location, op_label, places_text
 
 
 class _Route(Struct, frozen=True, kw_only=True):
@@ -32,7 +31,7 @@ class _Calls(Struct, frozen=True, kw_only=True):
     route: _Route
     rows: list[DecompositionRow]
     op_ids: list[int]
-    places: Counter[str]
+    places: dict[str, int]
 
     @property
     def first(self) -> DecompositionRow:
@@ -41,7 +40,7 @@ class _Calls(Struct, frozen=True, kw_only=True):
 
 def _calls(index: Index, route: _Route, rows: list[DecompositionRow]) -> _Calls:
     op_ids = [op_id for row in rows for op_id in row.op_ids]
-    places = _counted(tuple(map(index.place, op_ids)))
+    places = count_by_place(index, op_ids)
     return _Calls(route=route, rows=rows, op_ids=op_ids, places=places)
 
 
@@ -85,7 +84,7 @@ def _by_op(index: Index, single_calls: list[_Calls]) -> Tab | None:
 def _flow(index: Index) -> Tab | None:
     return tab(
         "Flow",
-        note("The decomposed ops with the most pieces, and where each piece runs."),
+        note("The ATen ops that decompose into the most edge ops, and where those run."),
         plot(flow_figure(index)),
     )
 
@@ -104,26 +103,16 @@ def _route_columns() -> list[Column[_Calls]]:
     return [
         Column("decision", "status", lambda calls: calls.route.decision),
         Column(
-            "runs on",
             "backend",
-            lambda calls: _places_text(calls.places),
+            "backend",
+            lambda calls: places_text(calls.places),
             key=True,
             tags=lambda calls: list(calls.places),
         ),
-        Column("into", "text", lambda calls: calls.route.into),
+        Column("edge ops", "text", lambda calls: calls.route.into),
         Column("decided by", "text", lambda calls: calls.route.decided_by),
-        Column("after the backend's table", "text", lambda calls: calls.route.backend_into),
+        Column(
+            "after the backend's decompositions", "text", lambda calls: calls.route.backend_into
+        ),
         Column("after Inductor", "text", lambda calls: calls.route.inductor_into),
     ]
-
-
-@functools.lru_cache(maxsize=64)
-def _counted(places: tuple[str | None, ...]) -> Counter[str]:
-    return Counter(filter(None, places))
-
-
-def _places_text(places: Counter[str]) -> str:
-    """With a count for each place, if there are several."""
-    if len(places) == 1:
-        return next(iter(places))
-    return ", ".join(f"{name} {count}" for name, count in places.items())

@@ -35,7 +35,10 @@ from explorer.views.schema import Block, Ops, Tab, TableBlock
 from explorer.views.stages.verify import state_tab
 from explorer.views.words import file_and_line, first_location, location
 
-_BREAKDOWN_NOTE = "Frames are modules. Ops have their backend's colour, and fused ops are one cell."
+_BREAKDOWN_NOTE = (
+    "Grey frames are modules, and cells are ops in their backend's colour; orange ones are not "
+    "delegated. Fused ops share one cell."
+)
 
 
 def tabs(index: Index) -> list[Tab | None]:
@@ -62,7 +65,7 @@ def _file(index: Index, program: Program) -> Tab | None:
     columns: list[Column[FilePartRow]] = [
         Column("file", "status", lambda row: row.file, shown=several_files),
         Column("section", "status", lambda row: row.section),
-        Column("holds", "path", lambda row: units.listing(row.names, 3)),
+        Column("contents", "path", lambda row: units.listing(row.names, 3)),
         Column("size", "bytes", lambda row: row.bytes, key=True),
         Column("share", "percent", lambda row: row.share),
         Column("duplicate of", "text", lambda row: row.duplicate_of),
@@ -120,11 +123,11 @@ def _tensors(index: Index, peak: Peak, rows: list[MemoryRow]) -> TableBlock | No
     live = set(peak.live)
     columns: list[Column[MemoryRow]] = [
         Column("tensor", "code", lambda row: row.name),
-        Column("planned as", "code", lambda row: units.tensor(row.dtype, row.shape)),
+        Column("planned type", "code", lambda row: units.tensor(row.dtype, row.shape)),
         Column("size", "bytes", lambda row: row.bytes, key=True),
-        Column("at the example", "bytes", lambda row: row.example_bytes),
+        Column("size for the example", "bytes", lambda row: row.example_bytes),
         Column("offset", "int", lambda row: row.offset),
-        Column("steps", "text", lambda row: f"{row.first} to {row.last}"),
+        Column("live steps", "text", lambda row: f"{row.first} to {row.last}"),
         Column("at the peak", "status", lambda row: "live" if row.tensor in live else None),
         Column("line", "path", lambda row: first_location(index, _writer(row))),
     ]
@@ -141,7 +144,7 @@ def _unplanned(program: Program) -> TableBlock | None:
         Column("what", "text", lambda row: row.name),
         Column("why", "text", lambda row: row.value),
     ]
-    return table(named_values(program.unplanned), columns, title="What the plan leaves out")
+    return table(named_values(program.unplanned), columns, title="Not in the memory plan")
 
 
 def _methods(index: Index) -> Tab | None:
@@ -159,7 +162,7 @@ def _operators(index: Index) -> Tab | None:
         Column("kernel", "code", lambda row: row.name),
         Column("calls", "int", lambda row: row.calls),
     ]
-    build, title = selective_build(index), "For a runtime with only these kernels, give CMake:"
+    build, title = selective_build(index), "CMake flags for a runtime with only these kernels"
     return tab(
         "Operators",
         code(build.flags, "text", title=title, copy=True),
@@ -201,4 +204,6 @@ def breakdown_tab(index: Index, first: str) -> Tab | None:
     if tabs[first] is None:
         return None
     others = (each for name, each in tabs.items() if name != first)
-    return tab("Breakdown", choice("What to divide", tabs[first], *others), note(_BREAKDOWN_NOTE))
+    return tab(
+        "Breakdown", choice("What to break down", tabs[first], *others), note(_BREAKDOWN_NOTE)
+    )

@@ -47,7 +47,7 @@ def _inputs(index: Index) -> Tab | None:
         Column("type", "code", lambda row: units.tensor(row.dtype, row.shape)),
         Column("dynamic axis", "int", lambda row: row.axis),
         Column("symbol", "code", lambda row: row.symbol),
-        Column("example", "int", lambda row: row.example),
+        Column("example size", "int", lambda row: row.example),
         Column("minimum", "int", lambda row: row.minimum),
         Column("effective bound", "int", lambda row: row.bound),
         Column("bound set by", "text", _bound_set_by),

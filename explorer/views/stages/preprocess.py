@@ -22,7 +22,7 @@ def tabs(index: Index) -> list[Tab | None]:
         sheets_by_title[sheet.title].append(sheet)
     sheets = [_sheets(each) for each in sheets_by_title.values()]
     if len(sheets) > _MOST_SHEET_TABS:
-        sheets = [tab("What it built", choice("Tables of the backend", *sheets))]
+        sheets = [tab("Backend tables", choice("Tables of the backend", *sheets))]
     return [
         tab("Passes", pass_list(index, "preprocess")),
         _time_by_pass(index),
@@ -33,16 +33,18 @@ def tabs(index: Index) -> list[Tab | None]:
 
 def _time_by_pass(index: Index) -> Tab | None:
     figure = passes_figure(index, "preprocess")
-    return tab("Time by pass", note("Summed over the partitions."), plot(figure))
+    return tab(
+        "Time by pass", note("Times and op counts are summed over the partitions."), plot(figure)
+    )
 
 
 def _inserted_copies(index: Index) -> Tab | None:
     columns: list[Column[Conversion]] = [
         Column("partition", "text", lambda row: row.partition),
         Column("kind", "status", lambda row: row.kind),
-        Column("what", "text", lambda row: row.description),
+        Column("description", "text", lambda row: row.description),
         Column("size", "bytes", lambda row: row.bytes),
-        Column("for", "text", lambda row: op_tally(index, row.op_ids)),
+        Column("inserted for", "text", lambda row: op_tally(index, row.op_ids)),
     ]
     copies = table(index.record.conversions, columns, ops=lambda row: row.op_ids)
     return tab("Inserted copies", copies)

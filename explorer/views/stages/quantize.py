@@ -8,13 +8,24 @@ from explorer.record.quantization import Span
 from explorer.util import units
 from explorer.views.blocks import Column, note, plot, present, tab, table
 from explorer.views.schema import Block, FollowBlock, FollowItem, PanesBlock, Tab, TableBlock
-from explorer.views.words import has_several_methods, location, module_name, op_label, yes_no
+from explorer.views.words import (
+    has_several_methods,
+    location,
+    module_name,
+    op_label,
+    sqnr_legend,
+    yes_no,
+)
 
 _LAYER_KEYS = "layer"
-_NO_FLOAT = "The float model is not known, so only ranges are measured. Pass it as reference."
-_COLUMNS = (
-    "SQNR in dB, in eager. Alone: the model's output, with only this layer quantised. Own: its "
-    "result from the float model's input. Accumulated: its result in the quantised model."
+_NO_FLOAT = (
+    "The float model is not known, so only value ranges are measured. Pass the float model as "
+    "reference= to measure the error."
+)
+_LAYER_LEGEND = (
+    f"{sqnr_legend()} Here it is against the float model, in eager. Alone: the model's output when "
+    "only this layer is quantised. Local: the layer's output, given the float model's input. "
+    "Accumulated: the layer's output in the fully quantised model."
 )
 
 
@@ -62,10 +73,10 @@ def _loss(placed: PlacedLayer) -> tuple[bool, float, float]:
 
 def _errors(index: Index, rows: list[LayerRow]) -> Tab | None:
     columns: list[Column[LayerRow]] = [
-        Column("alone", "number", lambda row: row.alone_sqnr_db, key=True),
-        Column("own", "number", lambda row: row.local_sqnr_db),
-        Column("accumulated", "number", lambda row: row.accumulated_sqnr_db),
-        Column("weight", "number", lambda row: row.weight_sqnr_db),
+        Column("alone (dB)", "number", lambda row: row.alone_sqnr_db, key=True),
+        Column("local (dB)", "number", lambda row: row.local_sqnr_db),
+        Column("accumulated (dB)", "number", lambda row: row.accumulated_sqnr_db),
+        Column("weight (dB)", "number", lambda row: row.weight_sqnr_db),
         Column("clipped", "percent", lambda row: row.clipped_share, key=True),
     ]
     measured = [row for row in rows if row.placed.layer.spans or row.local_sqnr_db is not None]
@@ -74,7 +85,7 @@ def _errors(index: Index, rows: list[LayerRow]) -> Tab | None:
     figure = plot(layer_errors_figure(index))
     return tab(
         "Error by layer",
-        figure and note(_COLUMNS),
+        note(_LAYER_LEGEND if figure else sqnr_legend()),
         figure,
         _layer_table(sorted(measured, key=lambda row: _loss(row.placed)), columns, short=True),
         _ranges(index),
@@ -87,8 +98,8 @@ def _ranges(index: Index) -> FollowBlock:
         keys=_LAYER_KEYS,
         items=[FollowItem(ops=each.op_ids, blocks=_range_plots(each)) for each in layers],
         first=min(layers, key=_loss).number,
-        first_label="The first layer of the table",
-        unrelated="The selection is in no layer.",
+        first_label="Value ranges of the table's first layer",
+        unrelated="The selected ops are not part of any layer.",
     )
 
 
@@ -101,7 +112,7 @@ def _range_plots(placed: PlacedLayer) -> list[Block]:
 
 
 def _title(span: Span) -> str:
-    sqnr = "" if span.sqnr_db is None else f", {units.decibels(span.sqnr_db)}"
+    sqnr = "" if span.sqnr_db is None else f", SQNR {units.decibels(span.sqnr_db)}"
     clipped = (
         f"{units.percent(span.clipped_share)} clipped" if span.limits else "scaled on each call"
     )
@@ -111,10 +122,10 @@ def _title(span: Span) -> str:
 def _schemes(rows: list[LayerRow]) -> Tab | None:
     columns: list[Column[LayerRow]] = [
         Column("quantised", "status", lambda row: yes_no(row.quantized), key=True),
-        Column("how, or why not", "text", lambda row: row.reason, key=True),
+        Column("scheme, or why not", "text", lambda row: row.reason, key=True),
         Column("input", "status", lambda row: row.activation_dtype),
         Column("weight", "status", lambda row: row.weight_dtype),
-        Column("size", "bytes", lambda row: row.weight_bytes or None),
+        Column("weight size", "bytes", lambda row: row.weight_bytes or None),
     ]
     return tab("Layers", _layer_table(rows, columns, short=False))
 
@@ -136,8 +147,13 @@ def accuracy_tab(index: Index) -> Tab | None:
     ]
     basis = "Simulated in eager: the program was not run."
     if was_run:
-        basis = "Measured on the program. What it has less than in eager, the backend lost."
+        basis = "Measured on the program. Any drop from the SQNR in eager comes from the backend."
     if not rows or (found := index.record.quantization) is None:
         return None
-    doubt = "" if found.can_be_judged else f"These figures decide nothing: {why_not_judged(found)}."
-    return tab("Against float", note(basis), note(doubt, "warning"), table(rows, columns))
+    doubt = f"These figures cannot decide the accuracy claim: {why_not_judged(found)}."
+    return tab(
+        "Accuracy against float",
+        note(f"{sqnr_legend(found.min_sqnr_db)} {basis}"),
+        None if found.can_be_judged else note(doubt, "warning"),
+        table(rows, columns),
+    )

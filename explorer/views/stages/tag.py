@@ -19,6 +19,7 @@ from explorer.analysis.tables.graph import (
     partition_rows,
     refusal_rows,
 )
+from explorer.plots.style import place_label
 from explorer.util import units
 from explorer.views.blocks import Column, note, tab, table
 from explorer.views.schema import (
@@ -34,8 +35,8 @@ from explorer.views.source import source_listing
 from explorer.views.words import has_several_methods, location, module_name, op_label, op_tally
 
 _BASIS_OF_REASONS = (
-    "Words in quotes are the partitioner's own (reported). "
-    "The rest was established from its registry and checks (derived)."
+    "Reasons in quotes are the partitioner's own words (basis: reported). The explorer worked "
+    "out the others from the partitioner's registry and checks (basis: derived)."
 )
 
 
@@ -100,7 +101,8 @@ def strip(index: Index) -> StripBlock | None:
 
     def place_and_name(op_id: int) -> tuple[str | None, str]:
         partition = index.partition_of.get(op_id)
-        return index.place(op_id), partition.id if partition else "CPU"
+        place = place_label(index.place(op_id))
+        return place, partition.id if partition else place or "not tagged"
 
     runs = [
         StripRun(place=place, name=name, ops=list(run))
@@ -112,7 +114,7 @@ def strip(index: Index) -> StripBlock | None:
 def _causes(index: Index) -> Tab | None:
     rows = sorted(cause_rows(index), key=lambda row: (-(row.time_ms or 0), -len(row.op_ids)))
     columns: list[Column[CauseRow]] = [
-        Column("why ops stay on the CPU", "text", lambda row: row.message, key=True),
+        Column("why ops are not delegated", "text", lambda row: row.message, key=True),
         Column("ops", "int", lambda row: len(row.op_ids)),
         Column("time", "ms", lambda row: row.time_ms),
     ]
@@ -131,12 +133,12 @@ def _ops(index: Index, name: str, ops: list[OpRow]) -> Tab | None:
         Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
         Column("op", "code", lambda row: op_label(row.op)),
         Column("time", "ms", lambda row: row.time_ms),
-        Column("runs on", "backend", lambda row: row.place, key=True),
+        Column("backend", "backend", lambda row: place_label(row.place), key=True),
         Column("reason", "text", lambda row: row.reason, key=True, shown=has_reasons),
         Column("precision", "status", lambda row: row.precision, shown=is_mixed),
         Column("module", "path", lambda row: row.module),
-        Column("output", "code", lambda row: units.tensor(row.out_dtype, row.out_shape)),
         Column("line", "path", lambda row: location(row.site)),
+        Column("output", "code", lambda row: units.tensor(row.out_dtype, row.out_shape)),
         Column("branch", "text", lambda row: row.branch),
         Column("partition", "text", lambda row: row.partition),
         Column("basis", "status", lambda row: row.reason_kind, shown=has_reasons),
@@ -156,7 +158,9 @@ def _partitions(index: Index) -> Tab | None:
         Column("ops", "int", lambda row: row.ops),
         Column("time", "ms", lambda row: row.time_ms),
         Column(
-            "holds", "text", lambda row: op_tally(index, _without_quantise_ops(index, row.op_ids))
+            "contents",
+            "text",
+            lambda row: op_tally(index, _without_quantise_ops(index, row.op_ids)),
         ),
         Column("bytes in", "bytes", lambda row: row.input_bytes),
         Column("bytes out", "bytes", lambda row: row.output_bytes),
@@ -179,7 +183,7 @@ def _refusals(index: Index) -> Tab | None:
         Column("#", "int", lambda row: row.op_id),
         Column("op", "code", lambda row: op_label(row.op)),
         Column("declined by", "status", lambda row: row.partitioner),
-        Column("runs on", "backend", lambda row: row.place),
+        Column("backend", "backend", lambda row: place_label(row.place)),
         Column("reason", "text", lambda row: row.reason),
         Column("basis", "status", lambda row: row.reason_kind),
     ]
@@ -209,7 +213,7 @@ def _delegation_table(groups: list[_OpGroup], name: Column[_OpGroup]) -> TableBl
     columns: list[Column[_OpGroup]] = [
         name,
         Column("ops", "int", lambda group: len(group.op_ids)),
-        Column("on the CPU", "int", lambda group: group.not_delegated),
+        Column("not delegated", "int", lambda group: group.not_delegated),
         Column("delegated", "percent", lambda group: 1 - group.not_delegated / len(group.op_ids)),
         Column("time", "ms", lambda group: group.time_ms),
     ]
@@ -245,7 +249,7 @@ def _constants(index: Index) -> Tab | None:
         Column("kind", "status", lambda row: row.kind),
         Column("size", "bytes", lambda row: row.bytes, key=True),
         Column("tagged for", "text", lambda row: row.partition or "not tagged"),
-        Column("readers", "int", lambda row: len(row.op_ids)),
+        Column("ops that read it", "int", lambda row: len(row.op_ids)),
         Column("note", "text", lambda row: None if row.op_ids else "unused"),
     ]
     return tab("Constants", table(constant_rows(index), columns, ops=lambda row: row.op_ids))

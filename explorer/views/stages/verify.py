@@ -11,11 +11,12 @@ from explorer.analysis.tables.measurements import (
 )
 from explorer.analysis.tables.state import StateRow, StepRow, state_rows, step_rows
 from explorer.plots.figures.errors import errors_figure
+from explorer.plots.style import place_label
 from explorer.record.measurements import Probe
 from explorer.record.run import STATE_CAUSES
 from explorer.util import units
 from explorer.views.blocks import Column, note, plot, tab, table
-from explorer.views.schema import Tab
+from explorer.views.schema import NoteBlock, Tab
 from explorer.views.stages.quantize import accuracy_tab
 from explorer.views.words import (
     file_and_line,
@@ -23,20 +24,26 @@ from explorer.views.words import (
     location,
     match_or_wrong,
     op_label,
+    sqnr_legend,
     yes_no,
 )
 
 _HOW_SEARCHED = {
-    "probe": "Each op's result was exposed and compared with eager.",
-    "bisect": "The graph was cut short at these ops.",
+    "probe": "Each op's output was made an output of the program, and compared with eager.",
+    "bisect": "The graph was cut off after each of these ops, run, and compared with eager.",
 }
 _SIMULATED = (
-    "Simulated rows ran each delegate's graph in eager, after its backend's passes. They cannot "
-    "see shaders or serialisation. The pass list in preprocess has the error after each pass."
+    "Simulated rows come from running each delegate's graph in eager, after its backend's passes. "
+    "They do not check shaders or serialisation. The preprocess stage shows the error after each "
+    "pass."
 )
 _GENERATED = (
-    "The explorer made these up, to look beyond the example. In Python, "
-    "run.generated_input(number) gives one."
+    "The explorer generated these inputs, to test values and sizes that the example does not. "
+    "In Python, run.generated_input(number) returns one."
+)
+_SQNR = (
+    f"{sqnr_legend()} Here the noise is any difference from eager. The tolerance decides whether "
+    "an output matches."
 )
 
 
@@ -65,11 +72,17 @@ def _outputs(index: Index) -> Tab | None:
         Column("tolerance", "text", lambda row: row.tolerance),
         Column("note", "text", _note),
     ]
+    rows = list(numerics_rows(index))
     return tab(
         "Outputs",
         note(_SIMULATED if index.record.simulated_checks else ""),
-        table(numerics_rows(index), columns),
+        _sqnr_note(rows),
+        table(rows, columns),
     )
+
+
+def _sqnr_note(rows: list[NumericsRow] | list[GeneratedRow]) -> NoteBlock | None:
+    return note(_SQNR) if any(row.sqnr_db is not None for row in rows) else None
 
 
 def _note(row: NumericsRow) -> str:
@@ -81,14 +94,14 @@ def _generated(index: Index) -> Tab | None:
     columns: list[Column[GeneratedRow]] = [
         Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
         Column("input", "int", lambda row: row.input),
-        Column("tries", "code", lambda row: row.purpose, key=True),
+        Column("what it tests", "code", lambda row: row.purpose, key=True),
         Column("result", "status", lambda row: match_or_wrong(row.ok) or "skipped", key=True),
         Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
-        Column("made of", "text", lambda row: row.values),
+        Column("values", "text", lambda row: row.values),
         Column("note", "text", lambda row: row.detail),
     ]
-    rows = table(generated_rows(index), columns)
-    return tab("Generated inputs", note(_GENERATED), rows) if rows else None
+    rows = list(generated_rows(index))
+    return tab("Generated inputs", note(_GENERATED), _sqnr_note(rows), table(rows, columns))
 
 
 def _input(row: NumericsRow) -> str:
@@ -113,7 +126,7 @@ def _error_along_the_graph(index: Index) -> Tab | None:
         Column("#", "int", lambda probe: probe.op_id),
         Column("op", "code", lambda probe: op_label(ops[probe.op_id].op)),
         Column("line", "path", lambda probe: location(ops[probe.op_id].site)),
-        Column("runs on", "backend", lambda probe: index.place(probe.op_id)),
+        Column("backend", "backend", lambda probe: place_label(index.place(probe.op_id))),
         Column("result", "status", lambda probe: match_or_wrong(probe.ok)),
         Column("largest error", "number", lambda probe: probe.max_abs_error),
     ]
@@ -135,15 +148,15 @@ def _steps(index: Index) -> Tab | None:
         Column("result", "status", lambda row: match_or_wrong(row.ok) or "not compared", key=True),
         Column("largest error", "number", lambda row: row.max_abs_error, key=True),
         Column("next token", "code", lambda row: _quoted(row.token)),
-        Column("eager's", "code", lambda row: _quoted(row.eager_token)),
+        Column("eager's token", "code", lambda row: _quoted(row.eager_token)),
         Column("same token", "status", lambda row: yes_no(row.same_token)),
         Column("inputs", "code", lambda row: row.inputs),
     ]
     text = "The steps ran in order, on one loaded program and on one copy of the model."
     if not calls.given:
-        text += " They are the example, with its floats scaled; `calls=` takes your own."
+        text += " Their inputs are the example with its floats scaled; pass calls= to use your own."
     if calls.steps[0].token:
-        text += " Each was given the token that the float model chose in eager."
+        text += " Each step was given the token that the float model chose in eager."
     return tab("Steps", note(text), table(step_rows(index), columns))
 
 
@@ -161,11 +174,11 @@ def state_tab(index: Index) -> Tab | None:
         Column("kind", "status", lambda row: row.kind),
         Column("at fault", "status", lambda row: "wrong" if row.at_fault else None, key=True),
         Column("size", "bytes", lambda row: row.bytes, key=True),
-        Column("copied on a call", "bytes", lambda row: row.copied_bytes, key=True),
+        Column("copied per call", "bytes", lambda row: row.copied_bytes, key=True),
         Column("written at", "path", lambda row: file_and_line(row.file, row.line)),
         Column("written by", "text", lambda row: ", ".join(row.written_by)),
         Column("read by", "text", lambda row: ", ".join(row.read_by), shown=several),
-        Column("one copy", "status", lambda row: yes_no(row.shared)),
+        Column("shared by methods", "status", lambda row: yes_no(row.shared)),
     ]
     return tab("State", note(_state_totals(rows)), table(rows, columns, ops=lambda row: row.op_ids))
 
@@ -178,7 +191,9 @@ def _state_totals(rows: list[StateRow]) -> str:
             f"The state is {units.size(sum(sizes))}, in {units.count(len(sizes), 'buffer')}."
         )
     if copied := sum(row.copied_bytes or 0 for row in rows):
-        sentences.append(f"Up to {units.size(copied)} is copied on each call to keep it.")
+        sentences.append(f"Up to {units.size(copied)} is copied on each call to update it.")
     if len(sizes) < len(rows):
-        sentences.append("The program keeps a frozen attribute's first value for good.")
+        sentences.append(
+            "A frozen attribute never changes in the program: it keeps its first value."
+        )
     return " ".join(sentences)
