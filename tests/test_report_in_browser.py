@@ -71,7 +71,7 @@ def test_a_table_sorts_filters_and_searches(show, saved):
     page.get_by_role("button", name="#").click()
     page.get_by_role("button", name="#").click()
     expect(column(page, 1).first).to_have_text(str(len(run.ops) - 1))
-    page.get_by_label("Filter by runs on").select_option("cpu")
+    page.get_by_label("Filter by backend").select_option("not delegated")
     expect(column(page, 1)).to_have_text(
         [str(each) for each in run.ops[run.ops.backend.isna()].id][::-1]
     )
@@ -91,8 +91,9 @@ def test_search_matches_what_is_shown_and_a_filter_finds_ops_that_are_split(show
         page.get_by_label("Search the table").fill(typed)
         expect(column(page, 1)).to_have_text(ids)
     go(page, "decompose", "Every call")
-    page.get_by_label("Filter by runs on").select_option("cpu")
-    expect(page.locator(".etx-panel .etx-row", has_text="xnnpack 1, cpu 2")).to_be_visible()
+    page.get_by_label("Filter by backend").select_option("not delegated")
+    split = page.locator(".etx-panel .etx-row", has_text="xnnpack ×1, not delegated ×2")
+    expect(split).to_be_visible()
 
 
 def test_one_selection_follows_an_op_through_the_panels(show, saved):

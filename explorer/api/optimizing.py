@@ -21,7 +21,7 @@ from explorer.plots.figures.many_runs import TRIAL_AXES, trials_figure
 from explorer.record.optimization import Search
 from explorer.record.redact import without_source
 from explorer.views import static
-from explorer.views.optimization import search_page
+from explorer.views.many_runs import search_page
 from explorer.views.schema import Page
 
 if TYPE_CHECKING:

@@ -24,8 +24,8 @@ from explorer.record.redact import without_source
 from explorer.sources import forms
 from explorer.util.files import StrPath
 from explorer.util.interrupts import imports_uninterrupted
+from explorer.views.many_runs import sweep_page
 from explorer.views.schema import Page
-from explorer.views.sweep import sweep_page
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -2,10 +2,10 @@
 
 import argparse
 
+from explorer import report
 from explorer.backends.base import Ability
 from explorer.capture.log_capture import silenced
 from explorer.devices import machine
-from explorer.report import assets
 
 
 def doctor(_: argparse.Namespace) -> int:
@@ -37,7 +37,7 @@ def _versions() -> Ability:
 
 
 def _reports() -> Ability:
-    if (assets.STATIC / "main.js").exists():
+    if (report.STATIC / "main.js").exists():
         return Ability(True, "the front end is built")
     return Ability(False, "the front end is missing: install the package again")
 

@@ -18,11 +18,10 @@ import ipywidgets as widgets
 import numpy as np
 import traitlets
 
+from explorer import report
 from explorer.panels import kernel
-from explorer.report import assets
 from explorer.views import static
-from explorer.views.page import packed
-from explorer.views.schema import Page
+from explorer.views.schema import Page, packed
 
 
 def as_text(data: bytes) -> str:
@@ -54,7 +53,7 @@ class PlotlyCarrier(widgets.Widget):
 
     def fill(self) -> None:
         """Called after the first page is shown, so that the page does not wait for it."""
-        self.script = as_text(assets.plotly())
+        self.script = as_text(report.plotly_js())
 
 
 class OpIds(traitlets.List):  # type: ignore[type-arg]
@@ -143,8 +142,8 @@ class PageWidget(anywidget.AnyWidget):
         on_try: Called with a finding's fix. With None, findings have no button for it.
     """
 
-    _esm = assets.text("main.js")
-    _css = assets.text("main.css")
+    _esm = report.bundled("main.js")
+    _css = report.bundled("main.css")
     _channel_id = traitlets.Unicode().tag(sync=True)
     _plotly_id = traitlets.Unicode(PlotlyCarrier.ID).tag(sync=True)
     # The front end gives its element this class once it has drawn, which hides the snapshot.
