@@ -7,7 +7,7 @@ validators to load. Each mark's `customdata` holds its op ids.
 import html
 import zlib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from explorer.analysis.index import CPU
 from explorer.record.run import Record
@@ -16,11 +16,24 @@ from explorer.util.interrupts import imports_uninterrupted
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+NOT_DELEGATED = "not delegated"
 NEUTRAL, ALARM, PEAK = "#8d939c", "#d55e00", "#9b6bff"
 # The orange is Okabe and Ito's, whose palette readers with any common colour blindness can tell
 # apart. Backends bring their own colours, in a record's labels.
-BUILT_IN = {CPU: "#e69f00", "portable": "#e69f00", "eager": NEUTRAL, "torch.compile": "#7a68b3"}
+BUILT_IN = {
+    NOT_DELEGATED: "#e69f00",
+    "portable": "#e69f00",
+    "eager": NEUTRAL,
+    "torch.compile": "#7a68b3",
+}
 _SPARE = ("#7a68b3", "#44aa99", "#999933", "#aa4499")
+Spec = dict[str, Any]
+_LONGEST_LABEL, _SHORTEST_RANGE = 44, 50
+# A figure cannot know the notebook's theme, and this grey can be read on both.
+_INK, _GRID = "#7f8791", "rgba(127,135,145,0.25)"
+BYTE_TICKS = {"tickformat": "~s", "ticksuffix": "B"}
+_CLEAR = "rgba(0,0,0,0)"
+_Place = TypeVar("_Place", bound=str | None)
 
 
 class Palette:
@@ -34,17 +47,23 @@ class Palette:
         """A backend's colour. `a+b` has that of `a`, and a name with no label gets a spare one."""
         if not backend:
             return NEUTRAL
-        if known := self._colours.get(backend.partition("+")[0]):
+        if known := self._colours.get(place_label(backend).partition("+")[0]):
             return known
         return _SPARE[zlib.crc32(backend.encode(errors="replace")) % len(_SPARE)]
 
 
-Spec = dict[str, Any]
-_LONGEST_LABEL, _SHORTEST_RANGE = 44, 50
-# A figure cannot know the notebook's theme, and this grey can be read on both.
-_INK, _GRID = "#7f8791", "rgba(127,135,145,0.25)"
-BYTE_TICKS = {"tickformat": "~s", "ticksuffix": "B"}
-_CLEAR = "rgba(0,0,0,0)"
+def place_label(place: _Place) -> _Place | str:
+    """Where an op runs, as a page or a plot shows it: a backend's name, or `not delegated`.
+
+    The tables' own word, `cpu`, would mislead beside XNNPACK, which is a CPU backend too.
+    """
+    return NOT_DELEGATED if place == CPU else place
+
+
+def faded(colour: str, opacity: float) -> str:
+    """A `#rrggbb` colour at this opacity."""
+    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
+    return f"rgba({red},{green},{blue},{opacity})"
 
 
 def text(*lines: str) -> str:
@@ -53,12 +72,15 @@ def text(*lines: str) -> str:
 
 
 def label(name: str) -> str:
-    """A name for an axis. A long one keeps its end, where the names of modules differ."""
+    """A name shortened for an axis. It keeps its end, where the names of modules differ."""
     return text(name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}")
 
 
 def ids(op_ids: Iterable[int | None], item: str | None = None) -> str:
-    """A mark's `customdata`, such as `3,7-9`. It may end in the item to follow: `@kernel:4`."""
+    """A mark's op ids as its `customdata`, such as `3,7-9`.
+
+    `item` names the item of a `FollowBlock` that the mark shows, and is appended: `@kernel:4`.
+    """
     spans: list[list[int]] = []
     for op_id in (each for each in op_ids if each is not None):
         if spans and spans[-1][-1] == op_id - 1:
@@ -73,9 +95,10 @@ def ids(op_ids: Iterable[int | None], item: str | None = None) -> str:
 
 
 def axis(title: str = "", **rest: Any) -> Spec:
-    """Its numbers are written out, since plotly's `20k` of milliseconds reads as another unit."""
+    """An axis with its numbers written out, since plotly's `20k` of ms reads as another unit."""
     numbers = {"exponentformat": "none", "separatethousands": True}
-    return {"title": {"text": title}, "automargin": True, "zeroline": False, **numbers, **rest}
+    heading = {"text": title, "standoff": 8}
+    return {"title": heading, "automargin": True, "zeroline": False, **numbers, **rest}
 
 
 def categories(names: list[str]) -> Spec:
@@ -94,6 +117,7 @@ def bars(**properties: Any) -> Spec:
 
 
 def figure(data: list[Spec], height: int = 340, **layout: Any) -> Spec:
+    """A figure's specification: these traces, with the layout that all plots share."""
     legend = {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0, "traceorder": "normal"}
     margin = {"l": 10, "r": 16, "t": 30, "b": 10}
     return {
@@ -109,7 +133,7 @@ def figure(data: list[Spec], height: int = 340, **layout: Any) -> Spec:
 
 
 def as_figure(spec: Spec | None, why_empty: str) -> "Figure":
-    """A plotly `Figure`, which says `why_empty` where there is nothing to draw."""
+    """A specification as a plotly `Figure`, which says `why_empty` if there is none."""
     with imports_uninterrupted():
         from plotly.graph_objects import Figure
 

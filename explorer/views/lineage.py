@@ -1,4 +1,4 @@
-"""Each op's whole story, for the detail pane and the graph."""
+"""What each stage did with each op, for the detail pane and the graph."""
 
 import itertools
 from collections import defaultdict
@@ -11,6 +11,7 @@ from explorer.analysis.index import Index
 from explorer.analysis.passes import Fate, fates
 from explorer.analysis.quantization import precisions
 from explorer.analysis.tables.quantization import layer_rows
+from explorer.plots.style import place_label
 from explorer.record import graph
 from explorer.record.graph import Refusal, short_path
 from explorer.record.run import ALL_STAGES, Record
@@ -18,8 +19,8 @@ from explorer.util import units
 from explorer.views.schema import CausedStoryLine, Op, OpFrame, Page, SourceFile, StoryLine
 from explorer.views.words import op_label
 
-# Lines of stories, each with the id of the op that it is about.
-_Told = Iterator[tuple[int, StoryLine]]
+# Lines of the detail pane, each with the id of the op that it is about.
+_LinesByOp = Iterator[tuple[int, StoryLine]]
 
 
 def with_ops(page: Page, index: Index) -> Page:
@@ -53,7 +54,7 @@ def _op(index: Index, op: graph.Op, frames: list[OpFrame], story: list[StoryLine
         call=f"{op.name}: {units.tensor(op.out_dtype, op.out_shape)} = {label}({op.call})",
         module=op.site.module,
         frames=frames,
-        place=index.place(op.id),
+        place=place_label(index.place(op.id)),
         partition=partition.id if partition else None,
         inputs=inputs,
         ms=index.op_ms.get(op.id),
@@ -64,7 +65,7 @@ def _op(index: Index, op: graph.Op, frames: list[OpFrame], story: list[StoryLine
 def _stories(index: Index) -> defaultdict[int, list[StoryLine]]:
     record = index.record
     pass_fates = fates(index)
-    told = itertools.chain(
+    lines = itertools.chain(
         _quantize(index),
         _export_and_decompose(index),
         _tag(index),
@@ -75,23 +76,23 @@ def _stories(index: Index) -> defaultdict[int, list[StoryLine]]:
         _benchmark(index),
     )
     stories = defaultdict(list)
-    for op_id, line in told:
+    for op_id, line in lines:
         stories[op_id].append(line)
     for story in stories.values():
         story.sort(key=lambda line: ALL_STAGES.index(line.stage))
     return stories
 
 
-def _quantize(index: Index) -> _Told:
+def _quantize(index: Index) -> _LinesByOp:
     for row in layer_rows(index):
         text = f"{row.reason}; computes in {precisions(index)[row.op_ids[0]]}" if row.op_ids else ""
         if row.local_sqnr_db is not None:
-            text += f", with an SQNR of its own of {units.decibels(row.local_sqnr_db)}"
+            text += f"; local SQNR {units.decibels(row.local_sqnr_db)} (higher is better)"
         for op_id in row.op_ids:
             yield op_id, StoryLine(stage="quantize", text=text)
 
 
-def _export_and_decompose(index: Index) -> _Told:
+def _export_and_decompose(index: Index) -> _LinesByOp:
     for each in decompositions(index):
         decision = _decision(each)
         if each.note:
@@ -103,15 +104,15 @@ def _export_and_decompose(index: Index) -> _Told:
 
 def _decision(each: Decomposition) -> str:
     if each.decision == "kept":
-        return f"kept whole, because {each.decided_by} asked"
+        return f"not decomposed, because {each.decided_by} asked to keep it"
     if each.decision == "core":
         return "already Core ATen"
     if each.decision == "unchanged":
-        return "left whole: nothing decomposes it"
+        return "not Core ATen, but has no decomposition"
     return f"decomposed by {each.decided_by} into {tally(op.op for op in each.pieces)}"
 
 
-def _tag(index: Index) -> _Told:
+def _tag(index: Index) -> _LinesByOp:
     for refusal in index.record.refusals:
         yield refusal.op_id, _refusal_line(refusal)
     for op_id, partition in index.partition_of.items():
@@ -128,7 +129,7 @@ def _refusal_line(refusal: Refusal) -> StoryLine:
     return CausedStoryLine(stage="tag", text=text, cause=refusal.cause_op_id)
 
 
-def _preprocess(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
+def _preprocess(record: Record, pass_fates: dict[int, list[Fate]]) -> _LinesByOp:
     for op_id, op_fates in pass_fates.items():
         for fate in op_fates:
             if fate.stage == "preprocess":
@@ -139,13 +140,13 @@ def _preprocess(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
             yield op_id, StoryLine(stage="preprocess", text=text)
 
 
-def _codegen(record: Record) -> _Told:
+def _codegen(record: Record) -> _LinesByOp:
     lowered_to = defaultdict(list)
     for node in (node for codegen in record.codegen for node in codegen.post_grad):
         for op_id in node.op_ids:
             lowered_to[op_id].append(node.op)
     for op_id, pieces in lowered_to.items():
-        yield op_id, StoryLine(stage="codegen", text=f"Inductor's graph has it as {tally(pieces)}")
+        yield op_id, StoryLine(stage="codegen", text=f"lowered by Inductor to {tally(pieces)}")
     for kernel in (kernel for codegen in record.codegen for kernel in codegen.kernels):
         text = f"{kernel.kind} kernel {kernel.name}"
         if kernel.supported is False:
@@ -154,7 +155,7 @@ def _codegen(record: Record) -> _Told:
             yield op_id, StoryLine(stage="codegen", text=text)
 
 
-def _emit(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
+def _emit(record: Record, pass_fates: dict[int, list[Fate]]) -> _LinesByOp:
     for op_id, op_fates in pass_fates.items():
         for fate in op_fates:
             if fate.stage == "emit" and not fate.metadata_only:
@@ -168,17 +169,18 @@ def _emit(record: Record, pass_fates: dict[int, list[Fate]]) -> _Told:
             yield tensor.op_id, StoryLine(stage="emit", text=text)
 
 
-def _verify(record: Record) -> _Told:
+def _verify(record: Record) -> _LinesByOp:
     if record.divergence is None:
         return
     for probe in record.divergence.probes:
         text = "matches eager" if probe.ok else "wrong"
         if probe.max_abs_error is not None:
-            text += f", off by {units.number(probe.max_abs_error)}"
+            text += f", largest error {units.number(probe.max_abs_error)}"
         yield probe.op_id, StoryLine(stage="verify", text=text)
 
 
-def _benchmark(index: Index) -> _Told:
+def _benchmark(index: Index) -> _LinesByOp:
     for op_id, ms in index.op_ms.items():
-        basis = "an equal share of its kernel" if index.time_kind(op_id) == "shared" else "measured"
+        is_shared = index.time_kind(op_id) == "shared"
+        basis = "an equal share of a fused kernel's time" if is_shared else "measured"
         yield op_id, StoryLine(stage="benchmark", text=f"{units.duration(ms)} ({basis})")

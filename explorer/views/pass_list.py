@@ -31,6 +31,7 @@ _DECADES = 8
 
 
 def pass_list(index: Index, stage: str) -> PassesBlock | None:
+    """The passes of a stage, grouped by graph, or None if no pass ran."""
     record = index.record
     histories = [each for each in record.histories if each.stage == stage and each.passes]
     if not histories:
@@ -47,7 +48,7 @@ def pass_list(index: Index, stage: str) -> PassesBlock | None:
 
 
 def _doc(info: PassInfo) -> PassDoc:
-    """The first sentence is shown, and the rest is folded."""
+    """A pass's docstring, split into the first sentence, which is shown, and the folded rest."""
     first, _, later = info.doc.strip().partition("\n\n")
     sentence, *rest = re.split(r"(?<=[a-z)`]\.) (?=[A-Z])", " ".join(first.split()), maxsplit=1)
     return PassDoc(
@@ -59,7 +60,7 @@ def _label(group: list[PassHistory]) -> str:
     first = group[0]
     if not first.partition:
         return first.method
-    more = f" and {len(group) - 1} alike" if len(group) > 1 else ""
+    more = f" and {len(group) - 1} like it" if len(group) > 1 else ""
     ops = tally(line.target for line in first.start if line.is_op)
     return f"{first.partition}{more}: {ops}"[:_LONGEST_LABEL]
 
@@ -97,31 +98,31 @@ def _pass(run: PassRun, rows: list[DiffRow], replayed: ReplayedPass | None) -> P
 
 def _error(step: ReplayedPass) -> PassError:
     if step.ok is None:
-        words = f"Its results were not checked: {step.detail}."
+        words = f"The outputs after this pass were not checked: {step.detail}."
         return PassError(status="unchecked", height=0, label="not checked", words=words)
     error = step.relative_error
-    # A wrong shape or a NaN has no size.
+    # A wrong shape or a NaN has no numeric error, and gets a full bar.
     size = 1.0 if error is None and not step.ok else error or 0
     height = 1 + math.log10(min(max(size, 10**-_DECADES), 1)) / _DECADES
     label = f"{size:.0e}" if size else "0"
-    verdict = "match those before the first pass" if step.ok else "are wrong"
+    verdict = "match those from before the first pass" if step.ok else "are wrong"
     figure = step.detail or (
-        f"the largest error is {units.number(size)} x their RMS" if size else "they are equal"
+        f"the largest error is {units.number(size)} times their RMS" if size else "they are equal"
     )
     return PassError(
         status="match" if step.ok else "wrong",
         height=height,
         label=label,
-        words=f"Run in eager after this pass, the partition's results {verdict}: {figure}.",
+        words=f"After this pass, the partition's outputs in eager {verdict}: {figure}.",
     )
 
 
 class _Rows:
-    """Writes one history's rows. Most lines are shown several times, and are written once."""
+    """Builds the diff rows of one graph's passes, once for each line however often it is shown."""
 
     def __init__(self, index: Index, history: PassHistory) -> None:
         self._index, self._history = index, history
-        # By the line's id: the history keeps every line alive.
+        # Keyed by `id(line)`, which is safe because the history keeps every line alive.
         self._written: dict[int, DiffRow] = {}
 
     def unchanged(self, line: Line) -> DiffRow:
@@ -142,7 +143,7 @@ class _Rows:
             return replace(before, sign="-")
         if after:
             return replace(after, sign="+")
-        return DiffRow(sign="…", text=f"{row.left_out} unchanged", ops=())
+        return DiffRow(sign="…", text=units.count(row.left_out, "unchanged line"), ops=())
 
     def _ops(self, ids: tuple[int, ...]) -> Ops:
         return passes.ops_of(self._index, self._history, ids) if ids else ()

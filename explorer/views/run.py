@@ -12,16 +12,17 @@ from explorer.util.collector import without_collections
 from explorer.views.blocks import (
     Column,
     NamedValue,
+    backend_names,
     code,
     folded,
     named_values,
     note,
+    page_colours,
     present,
     table,
 )
 from explorer.views.lineage import with_ops
-from explorer.views.page import backend_names, page_colours
-from explorer.views.schema import Block, FailureBlock, Page, Step, TableBlock, Tone
+from explorer.views.schema import Block, FailureBlock, Page, StageView, TableBlock, Tone
 from explorer.views.source import line_text
 from explorer.views.stages import PANELS
 from explorer.views.summary import run_summary
@@ -29,11 +30,14 @@ from explorer.views.words import file_and_line, location, op_label
 
 _MOST_GAPS = 5
 _TONES: dict[str, Tone] = {"failed": "error", "unavailable": "warning", "interrupted": "warning"}
+_MOST_LOG_LINES = 20_000
+# A page with no failure opens on the first of these that has something to show.
+_OPENING_STAGES = ("quantize", "codegen", "tag")
 
 
-def status_step(stage: Stage) -> Step:
-    """A step with no panel."""
-    return Step(
+def _status_view(stage: Stage) -> StageView:
+    """A stage's status, without its panel."""
+    return StageView(
         name=stage.stage,
         stage=stage.stage,
         status=stage.status,
@@ -43,12 +47,12 @@ def status_step(stage: Stage) -> Step:
     )
 
 
-def stage_step(index: Index, stage: Stage) -> Step:
+def _stage_view(index: Index, stage: Stage) -> StageView:
     panel = PANELS[stage.stage]
     lead = [*_result(index, stage), *_gaps(index, stage)]
     if panel.lead:
         lead.append(panel.lead(index))
-    return replace(status_step(stage), lead=present(lead), tabs=present(panel.tabs(index)))
+    return replace(_status_view(stage), lead=present(lead), tabs=present(panel.tabs(index)))
 
 
 def _result(index: Index, stage: Stage) -> list[Block | None]:
@@ -58,7 +62,7 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
         raised = code(failure.message if _is_folded(failure) else "", "text", copy=True)
         return [
             _failure(index.record, failure),
-            *_fewest_ops(index),
+            *_reduced_ops(index),
             folded("The error as it was raised", raised),
             folded("Full traceback", traceback),
         ]
@@ -67,7 +71,7 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
     return [note(_status_sentence(stage), _tone(index, stage))]
 
 
-def _fewest_ops(index: Index) -> list[Block | None]:
+def _reduced_ops(index: Index) -> list[Block | None]:
     record = index.record
     columns: list[Column[ReductionRow]] = [
         Column("op", "code", lambda row: op_label(row.op)),
@@ -94,7 +98,10 @@ def _tone(index: Index, stage: Stage) -> Tone:
 
 
 def _is_folded(failure: Failure) -> bool:
-    """Upstream's words give way to plain ones. Those for wrong numbers are our own, and stay."""
+    """Whether the raised error is folded away, with our explanation shown in its place.
+
+    The message for wrong numbers is our own, so it is never folded.
+    """
     return bool(failure.explanation) and failure.kind == "error"
 
 
@@ -125,20 +132,15 @@ def _gaps(index: Index, stage: Stage) -> list[Block | None]:
     ]
 
 
-_MOST_LOG_LINES = 20_000
-# A page with no failure opens on the first of these that has something to show.
-_MOST_TELLING = ("quantize", "codegen", "tag")
-
-
 @without_collections()
 def run_page(index: Index) -> Page:
     """The summary, every stage's panel and the footer."""
     record = index.record
-    steps = [stage_step(index, stage) for stage in record.stages.values()]
+    views = [_stage_view(index, stage) for stage in record.stages.values()]
     return replace(
-        with_ops(_page(record, steps), index),
+        with_ops(_page(record, views), index),
         summary=run_summary(index),
-        start=_opening_step(record, steps),
+        start=_opening_stage(record, views),
         footer=_footer(record),
     )
 
@@ -146,31 +148,31 @@ def run_page(index: Index) -> Page:
 def stage_page(index: Index, stage: str) -> Page:
     """One stage's panel, with no summary."""
     absent = Stage(stage, detail="the model is not quantised", reached=True)
-    step = stage_step(index, index.record.stages.get(stage, absent))
-    return with_ops(_page(index.record, [step]), index)
+    view = _stage_view(index, index.record.stages.get(stage, absent))
+    return with_ops(_page(index.record, [view]), index)
 
 
 def run_outline(index: Index) -> Page:
     """The summary and the stages' statuses, without their panels."""
-    steps = [status_step(stage) for stage in index.record.stages.values()]
-    return replace(_page(index.record, steps), summary=run_summary(index))
+    views = [_status_view(stage) for stage in index.record.stages.values()]
+    return replace(_page(index.record, views), summary=run_summary(index))
 
 
-def _page(record: Record, steps: list[Step]) -> Page:
+def _page(record: Record, views: list[StageView]) -> Page:
     colours = page_colours(Palette(record), backend_names(record))
-    return Page(title=record.title, steps=steps, start=steps[0].name, colours=colours)
+    return Page(title=record.title, steps=views, start=views[0].name, colours=colours)
 
 
-def _opening_step(record: Record, steps: list[Step]) -> str:
+def _opening_stage(record: Record, views: list[StageView]) -> str:
     if record.failure:
         return record.failure.stage
     if record.is_bare:
         return "emit"
-    with_tabs = [step.name for step in steps if step.tabs]
-    for name in _MOST_TELLING:
+    with_tabs = [view.name for view in views if view.tabs]
+    for name in _OPENING_STAGES:
         if name in with_tabs:
             return name
-    return with_tabs[-1] if with_tabs else steps[0].name
+    return with_tabs[-1] if with_tabs else views[0].name
 
 
 def _footer(record: Record) -> list[Block]:
@@ -181,14 +183,14 @@ def _footer(record: Record) -> list[Block]:
     log = code("\n".join(lines), "text")
     return present(
         [
-            folded("Options, versions and machine", _set_up(record)),
+            folded("Options, versions and machine", _environment(record)),
             folded("This lowering as plain ExecuTorch code", script),
-            folded(f"Upstream's log ({len(record.log):,} entries)", log),
+            folded(f"Log of torch and ExecuTorch ({len(record.log):,} entries)", log),
         ]
     )
 
 
-def _set_up(record: Record) -> TableBlock | None:
+def _environment(record: Record) -> TableBlock | None:
     facts = {
         "created": record.created,
         **record.options,

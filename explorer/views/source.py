@@ -1,4 +1,4 @@
-"""The model's source, with each line's ops and their fate in the margin."""
+"""The model's source listing, with a margin that says where each line's ops run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from explorer.analysis.index import Index, once_for_each_run
+from explorer.plots.style import place_label
 from explorer.record.graph import short_path
 from explorer.record.run import Record
 from explorer.views.schema import CodeBlock, Ops
@@ -23,12 +24,15 @@ class _Line:
 
 
 def line_text(record: Record, file: str | None, line: int | None) -> str:
-    """The text of a source line, or nothing if the run does not hold it."""
+    """The text of a source line, or an empty string if the run does not hold it."""
     return record.sources.get(file or "", {}).get(line or 0, "").strip()
 
 
 def source_listing(index: Index, title: str = "") -> CodeBlock | None:
-    """Every function that an op came from. A line that calls a module stands for all its ops."""
+    """A listing of every function that an op came from.
+
+    A line that calls a module is linked to all of that module's ops.
+    """
     listing = _listing(index)
     return listing and replace(listing, title=title)
 
@@ -45,7 +49,7 @@ def _listing(index: Index) -> CodeBlock | None:
         lines=[line.text.replace("\n", " ") for line in lines],
         ops=ops,
         numbers=[line.number for line in lines],
-        margin={at: _count_by_place(index, op_ids) for at, op_ids in ops.items()},
+        margin={at: _margin(index, op_ids) for at, op_ids in ops.items()},
         callers=[at for at, line in enumerate(lines) if line.only_calls],
     )
 
@@ -74,5 +78,6 @@ def _ops_under_each_line(index: Index) -> dict[tuple[str, int], list[int]]:
     return {file_and_line: sorted(op_ids) for file_and_line, op_ids in found.items()}
 
 
-def _count_by_place(index: Index, op_ids: Ops) -> list[tuple[str, int]]:
-    return [(place or "", count) for place, count in Counter(map(index.place, op_ids)).items()]
+def _margin(index: Index, op_ids: Ops) -> list[tuple[str, int]]:
+    counts = Counter(map(index.place, op_ids))
+    return [(place_label(place or ""), count) for place, count in counts.items()]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from explorer.util import units
-from explorer.views.schema import Cell, Finding, Page, Step, Summary, TableBlock
+from explorer.views.schema import Cell, Finding, Page, StageView, Summary, TableBlock
 
 _MOST_FINDINGS, _MOST_GAPS, _MOST_ROWS = 5, 5, 12
 _WRITERS: dict[str, Callable[[float], str]] = {
@@ -23,8 +23,8 @@ def as_text(page: Page) -> str:
     lines = [f"{page.title} ({summary.subtitle}): {summary.verdict}"]
     if summary.chosen:
         lines.append(f"chosen: {summary.chosen}")
-    for step in _stages(page):
-        lines.append(f"  {step.name:<11}{step.status:<12}{_duration(step):>8}  {step.detail}")
+    for view in _stages(page):
+        lines.append(f"  {view.name:<11}{view.status:<12}{_duration(view):>8}  {view.detail}")
     if _stages(page) and summary.stats:
         lines.append(_stats_line(summary))
     lines += claim_lines(summary)
@@ -47,20 +47,21 @@ def as_html(page: Page) -> str:
     return f"<div>{''.join(parts)}</div>"
 
 
-def _stages(page: Page) -> list[Step]:
-    return [step for step in page.steps if step.stage]
+def _stages(page: Page) -> list[StageView]:
+    return [view for view in page.steps if view.stage]
 
 
-def _duration(step: Step) -> str:
-    return units.duration(step.seconds * 1000) if step.status == "ok" and step.seconds else ""
+def _duration(view: StageView) -> str:
+    return units.duration(view.seconds * 1000) if view.status == "ok" and view.seconds else ""
 
 
 def _stats_line(summary: Summary) -> str:
-    return "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
+    line = "; ".join(f"{stat.label}: {stat.value} ({stat.note})" for stat in summary.stats)
+    return f"{line}. {summary.legend}" if summary.legend else line
 
 
 def claim_lines(summary: Summary) -> Iterator[str]:
-    """The claims in a row; then why each was left unchecked, and the gaps."""
+    """One line of claims, then lines for why any was not checked, and for the gaps."""
     if summary.claims:
         yield "claims: " + ", ".join(f"{each.name} {each.status}" for each in summary.claims)
     unchecked: dict[str, list[str]] = defaultdict(list)
@@ -76,8 +77,8 @@ def claim_lines(summary: Summary) -> Iterator[str]:
 
 def _finding_text(finding: Finding) -> str:
     cost = f" Cost: {finding.cost}." if finding.cost else ""
-    remedy = f"Fix: {finding.fix}" if finding.fix else finding.advice
-    return f"{finding.severity}: {finding.message}{cost} {remedy}".rstrip()
+    action = f"Fix: {finding.fix}" if finding.fix else finding.advice
+    return f"{finding.severity}: {finding.message}{cost} {action}".rstrip()
 
 
 def _summary_html(summary: Summary) -> Iterator[str]:
@@ -91,9 +92,10 @@ def _summary_html(summary: Summary) -> Iterator[str]:
 
 
 def rows(page: Page) -> list[Sequence[Cell]]:
+    """The rows of a static summary's table: the stages' statuses, or else the first table's top."""
     if stages := _stages(page):
-        return [(step.name, step.status, _duration(step), step.detail) for step in stages]
-    for block in (block for step in page.steps for tab in step.tabs for block in tab.blocks):
+        return [(view.name, view.status, _duration(view), view.detail) for view in stages]
+    for block in (block for view in page.steps for tab in view.tabs for block in tab.blocks):
         if isinstance(block, TableBlock):
             return [
                 [column.name for column in block.columns],

@@ -9,7 +9,7 @@ const MONO = 'ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", mono
 const PADDING = 18;
 const DOT = 15;
 const PROSE = 420;
-const NARROWEST: Partial<Record<CellKind, number>> = { code: 185, path: 145 };
+const NARROWEST: Partial<Record<CellKind, number>> = { code: 185, path: 145, backend: 130 };
 const NARROWEST_TEXT = 120;
 const NARROWEST_PROSE = 200;
 const TYPICAL: Partial<Record<CellKind, string>> = {
@@ -21,7 +21,7 @@ const TYPICAL: Partial<Record<CellKind, string>> = {
 
 export interface Need {
   least: number;
-  /** With this much, no cell is shortened. */
+  /** The width at which no cell is shortened. */
   whole: number;
   key: boolean;
 }

@@ -14,9 +14,14 @@ from explorer.util import units
 _SMALLEST_ERROR = 1e-9
 # With fewer ops than this, plotly would put ticks between them.
 _FEW_OPS = 12
+_BLUE, _GREEN = "#0072b2", "#009e73"
+# With no error at all, a layer would flatten the rest of the plot.
+_HIGHEST_DB = 80.0
+_FEW_LAYERS = 12
 
 
 def errors_figure(index: Index) -> Spec | None:
+    """The relative error at each op that the search for the first wrong op checked."""
     divergence = index.record.divergence
     if not divergence or not divergence.probes:
         return None
@@ -29,7 +34,7 @@ def errors_figure(index: Index) -> Spec | None:
     x_axis = style.axis("op, in graph order")
     if len(index.record.ops) < _FEW_OPS:
         x_axis["dtick"] = 1
-    y_axis = style.axis("largest error / RMS of the value", type="log", tickformat="~g")
+    y_axis = style.axis("largest error / RMS of the output", type="log", tickformat="~g")
     heights = [_height(probe) for probe in divergence.probes]
     y_axis["dtick"] = "D2" if max(heights) < 100 * min(heights) else 1
     return style.figure(traces, 300, showlegend=True, xaxis=x_axis, yaxis=y_axis)
@@ -50,7 +55,7 @@ def _probe_trace(index: Index, probes: list[Probe], *, name: str, colour: str, s
 
 
 def _height(probe: Probe) -> float:
-    """The relative error, or 1 for a result that is wrong in a way that has no size."""
+    """The relative error, or 1 for a result with no numeric error, such as a wrong shape."""
     if probe.relative_error is None or (probe.relative_error == 0 and not probe.ok):
         return 1.0
     return max(probe.relative_error, _SMALLEST_ERROR)
@@ -59,22 +64,17 @@ def _height(probe: Probe) -> float:
 def _hover_text(index: Index, probe: Probe) -> str:
     op = index.record.ops[probe.op_id]
     error = probe.max_abs_error
-    result = "wrong shape or NaN" if error is None else f"off by {units.number(error)}"
+    result = "wrong shape or NaN" if error is None else f"largest error {units.number(error)}"
     return style.text(op.op, op.site.describe(), result)
 
 
-_BLUE, _GREEN = "#0072b2", "#009e73"
-# With no error at all, a layer would flatten the rest of the plot.
-_HIGHEST_DB = 80.0
-_FEW_LAYERS = 12
-
-
 def layer_errors_figure(index: Index) -> Spec | None:
+    """Each layer's accumulated, local and alone SQNR, in graph order."""
     layers = placed_layers(index)
     traces = [
-        _trace(layers, "accumulated", lambda each: each.accumulated_sqnr_db, _BLUE, "circle"),
-        _trace(layers, "its own", lambda each: each.local_sqnr_db, NEUTRAL, "diamond-open"),
-        _trace(layers, "the output, with it alone", lambda each: each.alone_sqnr_db, ALARM, "x"),
+        _layer_trace(layers, "accumulated", lambda each: each.accumulated_sqnr_db, _BLUE, "circle"),
+        _layer_trace(layers, "local", lambda each: each.local_sqnr_db, NEUTRAL, "diamond-open"),
+        _layer_trace(layers, "alone (model output)", lambda each: each.alone_sqnr_db, ALARM, "x"),
     ]
     traces[0]["mode"] = "lines+markers"
     if not (drawn := [trace for trace in traces if trace["x"]]):
@@ -85,11 +85,11 @@ def layer_errors_figure(index: Index) -> Spec | None:
         260,
         showlegend=True,
         xaxis=style.axis("layer, in graph order", **ticks),
-        yaxis=style.axis("SQNR, dB"),
+        yaxis=style.axis("SQNR, dB<br>(higher is better)"),
     )
 
 
-def _trace(
+def _layer_trace(
     layers: list[PlacedLayer],
     name: str,
     read: Callable[[Layer], float | None],
@@ -111,7 +111,10 @@ def _trace(
 
 
 def span_figure(span: Span) -> Spec:
-    """On a log scale, since it is the few largest values that set a range or are clipped."""
+    """A histogram of a layer's float input or output, with the quantised range shaded.
+
+    Counts are on a log scale, since the few largest values set the range or are clipped.
+    """
     low, high = span.edges
     width = (high - low) / max(1, len(span.counts))
     centres = [low + (at + 0.5) * width for at in range(len(span.counts))]
@@ -138,5 +141,5 @@ def span_figure(span: Span) -> Spec:
         margin={"l": 10, "r": 16, "t": 6, "b": 10},
         shapes=[band] if span.limits else [],
         xaxis=style.axis("float value", range=[min(low, least) - margin, max(high, most) + margin]),
-        yaxis=style.axis("values", type="log", dtick=1, tickformat=",d"),
+        yaxis=style.axis("count", type="log", dtick=1, tickformat=",d"),
     )

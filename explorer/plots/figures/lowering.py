@@ -1,4 +1,4 @@
-"""Figures of the lowering: where each op's pieces go, and what each pass takes."""
+"""Figures of the lowering: what ops decompose into, and how long each pass takes."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -27,7 +27,16 @@ class _Link:
     place: str | None
 
 
+@dataclass(kw_only=True)
+class _PassTotal:
+    name: str
+    backend: str | None
+    ms: float = 0.0
+    ops_after: int = 0
+
+
 def flow_figure(index: Index) -> Spec | None:
+    """A Sankey diagram from ATen ops to their edge ops, and on to where those run."""
     nodes: dict[_Node, list[int]] = defaultdict(list)
     links: dict[_Link, list[int]] = defaultdict(list)
     routes: dict[tuple[str, str, str | None], list[int]] = defaultdict(list)
@@ -37,7 +46,7 @@ def flow_figure(index: Index) -> Spec | None:
     for (origin_op, piece_op, place), op_ids in routes.items():
         origin = _Node("origin", units.short_op(origin_op))
         piece = _Node("piece", units.short_op(piece_op))
-        end = _Node("place", place or "not tagged yet")
+        end = _Node("place", style.place_label(place or "not tagged yet"))
         for node in (origin, piece, end):
             nodes[node] = sorted(nodes[node] + op_ids)
         for source, target in ((origin, piece), (piece, end)):
@@ -51,7 +60,7 @@ def flow_figure(index: Index) -> Spec | None:
 
 
 def _most_decomposed(index: Index) -> list[Decomposition]:
-    """The calls of the ATen ops that gave the most pieces."""
+    """The calls of the ATen ops that decomposed into the most edge ops."""
     calls = [each for each in decompositions(index) if each.decision == "decomposed"]
     pieces = Counter(each.call.op for each in calls for _ in each.pieces)
     shown = {op for op, _ in pieces.most_common(_MOST_FLOWS)}
@@ -78,27 +87,15 @@ def _sankey(nodes: dict[_Node, list[int]], links: dict[_Link, list[int]], palett
             "source": [numbers[link.source] for link in links],
             "target": [numbers[link.target] for link in links],
             "value": [len(ids) for ids in links.values()],
-            "color": [_faded(palette.colour(link.place)) for link in links],
+            "color": [style.faded(palette.colour(link.place), 0.35) for link in links],
             "customdata": [style.ids(ids) for ids in links.values()],
         },
     }
 
 
-def _faded(colour: str) -> str:
-    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
-    return f"rgba({red}, {green}, {blue}, 0.35)"
-
-
-@dataclass(kw_only=True)
-class _Total:
-    name: str
-    backend: str | None
-    ms: float = 0.0
-    ops_after: int = 0
-
-
 def passes_figure(index: Index, stage: str) -> Spec | None:
-    totals = _totals(index, stage)
+    """Bars of each pass's time, and of the op count after it, summed over the stage's graphs."""
+    totals = _pass_totals(index, stage)
     if not totals:
         return None
     palette = Palette(index.record)
@@ -129,10 +126,10 @@ def passes_figure(index: Index, stage: str) -> Spec | None:
     )
 
 
-def _totals(index: Index, stage: str) -> list[_Total]:
-    """One for each backend's pass. A pass that runs twice on a graph has two."""
+def _pass_totals(index: Index, stage: str) -> list[_PassTotal]:
+    """The totals of each backend's passes. A pass that runs twice on a graph has two."""
     backends = {partition.id: partition.backend for partition in index.record.partitions}
-    totals: dict[tuple[str | None, str, int], _Total] = {}
+    totals: dict[tuple[str | None, str, int], _PassTotal] = {}
     for history in (each for each in index.record.histories if each.stage == stage):
         backend = backends.get(history.partition or "")
         times_run: Counter[str] = Counter()
@@ -144,7 +141,7 @@ def _totals(index: Index, stage: str) -> list[_Total]:
                 continue
             times_run[run.name] += 1
             key = (backend, run.name, times_run[run.name])
-            total = totals.setdefault(key, _Total(name=run.name, backend=backend))
+            total = totals.setdefault(key, _PassTotal(name=run.name, backend=backend))
             total.ms += run.seconds * 1000
             total.ops_after += ops
     return list(totals.values())

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from explorer.analysis import timing
-from explorer.analysis.index import CPU, Index
+from explorer.analysis.index import Index
 from explorer.analysis.tables.compiling import KernelRow, kernel_rows
 from explorer.plots import style
-from explorer.plots.style import NEUTRAL, Palette, Spec
+from explorer.plots.style import NEUTRAL, NOT_DELEGATED, Palette, Spec
 from explorer.record.measurements import Event, Peaks
 from explorer.util import units
+
+_MOST_SPANS = 600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,17 @@ class _Point:
     gflops: float
 
 
+class _Span(Struct, frozen=True, kw_only=True):
+    method: str
+    lane: str
+    place: str
+    start_ms: float
+    event: Event
+    launch: int | None
+
+
 def roofline_figure(index: Index) -> Spec | None:
+    """Each timed AOTI kernel's FLOP rate against its arithmetic intensity, under the peaks."""
     peaks = index.record.peaks
     points = list(_points(index))
     if not peaks or not points or min(peaks.gflops, peaks.gbytes_per_second) <= 0:
@@ -34,9 +46,12 @@ def roofline_figure(index: Index) -> Spec | None:
     backends = {partition.id: partition.backend for partition in index.record.partitions}
     colour = Palette(index.record).colour(backends.get(points[0].kernel.partition))
     return style.figure(
-        [_roof(peaks, points), *(_trace(kind, each, colour) for kind, each in by_kind.items())],
+        [
+            _roof(peaks, points),
+            *(_kernel_trace(kind, each, colour) for kind, each in by_kind.items()),
+        ],
         380,
-        xaxis=style.axis("FLOPs for each byte (estimated)", type="log", dtick=1),
+        xaxis=style.axis("FLOPs per byte (estimated)", type="log", dtick=1),
         yaxis=style.axis("GFLOP/s (estimated FLOPs, measured time)", type="log", dtick=1),
     )
 
@@ -68,7 +83,7 @@ def _roof(peaks: Peaks, points: list[_Point]) -> Spec:
     }
 
 
-def _trace(kind: str, points: list[_Point], colour: str) -> Spec:
+def _kernel_trace(kind: str, points: list[_Point], colour: str) -> Spec:
     symbol = "circle" if kind == "generated" else "diamond-open"
     return {
         "type": "scatter",
@@ -85,19 +100,8 @@ def _trace(kind: str, points: list[_Point], colour: str) -> Spec:
     }
 
 
-_MOST_SPANS = 600
-
-
-class _Span(Struct, frozen=True, kw_only=True):
-    method: str
-    lane: str
-    place: str
-    start_ms: float
-    event: Event
-    launch: int | None
-
-
 def timeline_figure(index: Index) -> Spec | None:
+    """The events of one profiled call end to end, in lanes for instructions and for kernels."""
     spans = list(_spans(index))
     if not spans:
         return None
@@ -107,9 +111,9 @@ def timeline_figure(index: Index) -> Spec | None:
     by_place = defaultdict(list)
     for span in shown:
         by_place[span.place].append(span)
-    title = "ms; each event's median, laid end to end"
+    title = "ms, with each event's median time laid end to end"
     if len(spans) > _MOST_SPANS:
-        title += f"; the {_MOST_SPANS} longest"
+        title += f" (only the {_MOST_SPANS} longest)"
     palette = Palette(index.record)
     return style.figure(
         [_lane_trace(place, each, lanes, palette) for place, each in by_place.items()],
@@ -128,7 +132,7 @@ def _spans(index: Index) -> Iterator[_Span]:
             lane = "instructions" if event.parent is None else "kernels"
             if len(index.profiles) > 1:
                 lane += f" of {profile.name}"
-            place = backends.get(event.partition or "", CPU)
+            place = backends.get(event.partition or "", NOT_DELEGATED)
             yield _Span(
                 method=profile.name,
                 lane=lane,

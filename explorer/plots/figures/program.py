@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from explorer.analysis.index import Index
+from explorer.analysis.index import CPU, Index
 from explorer.analysis.memory import Peak
 from explorer.analysis.tables.program import FilePartRow, file_part_rows
 from explorer.plots import style
@@ -13,61 +13,6 @@ from explorer.record.program import PlannedTensor
 from explorer.util import units
 
 _MOST_TENSORS = 600
-
-
-def arena_figure(index: Index, peak: Peak) -> Spec:
-    by_place = defaultdict(list)
-    for tensor in sorted(peak.tensors, key=lambda tensor: -tensor.bytes)[:_MOST_TENSORS]:
-        place = None if tensor.op_id is None else index.place(tensor.op_id)
-        by_place[place].append(tensor)
-    palette = Palette(index.record)
-    cut = f"; the {_MOST_TENSORS} largest tensors" if len(peak.tensors) > _MOST_TENSORS else ""
-    return style.figure(
-        [_tensor_trace(place, tensors, palette) for place, tensors in by_place.items()],
-        barmode="overlay",
-        showlegend=True,
-        shapes=[_peak_line(peak.step)],
-        xaxis=style.axis(f"step of the plan (the dotted line is the peak{cut})"),
-        yaxis=style.axis("offset", rangemode="tozero", **style.BYTE_TICKS),
-    )
-
-
-def _tensor_trace(place: str | None, tensors: list[PlannedTensor], palette: Palette) -> Spec:
-    colour = palette.colour(place)
-    return style.bars(
-        name=style.text(f"written by {place}" if place else "inputs and buffers"),
-        base=[t.first for t in tensors],
-        x=[t.last - t.first + 1 for t in tensors],
-        y=[t.offset + t.bytes / 2 for t in tensors],
-        width=[t.bytes for t in tensors],
-        hoverinfo="text",
-        hovertext=[
-            style.text(t.name, units.tensor(t.dtype, t.shape), units.size(t.bytes)) for t in tensors
-        ],
-        customdata=[style.ids([t.op_id]) for t in tensors],
-        # A thin tensor is nothing but its outline, so that has the strong colour.
-        marker={"color": _faded(colour), "line": {"width": 1.2, "color": colour}},
-    )
-
-
-def _faded(colour: str) -> str:
-    red, green, blue = bytes.fromhex(colour.removeprefix("#"))
-    return f"rgba({red},{green},{blue},0.5)"
-
-
-def _peak_line(step: int) -> Spec:
-    middle = step + 0.5
-    return {
-        "type": "line",
-        "x0": middle,
-        "x1": middle,
-        "y0": 0,
-        "y1": 1,
-        "yref": "paper",
-        "line": {"dash": "dot", "color": PEAK, "width": 2.5},
-    }
-
-
 _MOST_PARTS = 40
 
 
@@ -89,7 +34,63 @@ class _Segment:
     op_ids: Sequence[int] = ()
 
 
+def arena_figure(index: Index, peak: Peak) -> Spec:
+    """An arena's tensors as boxes of offset against lifetime, with a line at the peak."""
+    by_place = defaultdict(list)
+    for tensor in sorted(peak.tensors, key=lambda tensor: -tensor.bytes)[:_MOST_TENSORS]:
+        place = None if tensor.op_id is None else index.place(tensor.op_id)
+        by_place[place].append(tensor)
+    palette = Palette(index.record)
+    cut = (
+        f"; only the {_MOST_TENSORS} largest are shown" if len(peak.tensors) > _MOST_TENSORS else ""
+    )
+    return style.figure(
+        [_tensor_trace(place, tensors, palette) for place, tensors in by_place.items()],
+        barmode="overlay",
+        showlegend=True,
+        shapes=[_peak_line(peak.step)],
+        xaxis=style.axis(f"step of the memory plan (the dotted line is the peak{cut})"),
+        yaxis=style.axis("offset in the arena", rangemode="tozero", **style.BYTE_TICKS),
+    )
+
+
+def _tensor_trace(place: str | None, tensors: list[PlannedTensor], palette: Palette) -> Spec:
+    colour = palette.colour(place)
+    return style.bars(
+        name=style.text(f"written by {_ops_on(place)}" if place else "inputs and buffers"),
+        base=[t.first for t in tensors],
+        x=[t.last - t.first + 1 for t in tensors],
+        y=[t.offset + t.bytes / 2 for t in tensors],
+        width=[t.bytes for t in tensors],
+        hoverinfo="text",
+        hovertext=[
+            style.text(t.name, units.tensor(t.dtype, t.shape), units.size(t.bytes)) for t in tensors
+        ],
+        customdata=[style.ids([t.op_id]) for t in tensors],
+        # A thin tensor is nothing but its outline, so that has the strong colour.
+        marker={"color": style.faded(colour, 0.5), "line": {"width": 1.2, "color": colour}},
+    )
+
+
+def _ops_on(place: str) -> str:
+    return "non-delegated ops" if place == CPU else place
+
+
+def _peak_line(step: int) -> Spec:
+    middle = step + 0.5
+    return {
+        "type": "line",
+        "x0": middle,
+        "x1": middle,
+        "y0": 0,
+        "y1": 1,
+        "yref": "paper",
+        "line": {"dash": "dot", "color": PEAK, "width": 2.5},
+    }
+
+
 def file_size_figure(index: Index) -> Spec | None:
+    """A stacked bar for each section of the program's files, with a segment for each part."""
     if index.record.program is None:
         return None
     sections = _sections(list(file_part_rows(index)))
@@ -101,7 +102,7 @@ def file_size_figure(index: Index) -> Spec | None:
         for name, parts in sections.items()
     ]
     return style.figure(
-        [_trace(series, segments) for series, segments in by_series.items()],
+        [_series_trace(series, segments) for series, segments in by_series.items()],
         90 + 30 * len(names),
         barmode="stack",
         showlegend=True,
@@ -136,11 +137,11 @@ def _series(index: Index, palette: Palette, part: FilePartRow) -> _Series:
     if part.duplicate_of:
         return _STORED_TWICE
     if part.op_ids and (place := index.place(part.op_ids[0])):
-        return _Series(f"read by {place}", palette.colour(place))
+        return _Series(f"read by {_ops_on(place)}", palette.colour(place))
     return _OTHER
 
 
-def _trace(series: _Series, segments: list[_Segment]) -> Spec:
+def _series_trace(series: _Series, segments: list[_Segment]) -> Spec:
     return style.bars(
         name=style.text(series.name),
         y=[segment.row for segment in segments],

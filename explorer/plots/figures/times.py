@@ -15,9 +15,32 @@ from explorer.record.measurements import Timing
 from explorer.util import units
 
 _MOST_POINTS = 200
+GROUPINGS = ("op", "module", "backend")
+_MOST_BARS, _MOST_SEGMENTS = 14, 600
+# A difference of sums that is smaller than this is rounding error.
+_SMALLEST_MS = 1e-9
+_OpsByPlace = dict[str, list[int]]
+_MOST_CHANGED_OPS = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Segment:
+    row: int
+    name: str
+    ms: float
+    op_ids: Sequence[int] = ()
+
+
+@dataclass
+class _OpTotal:
+    op: str
+    a_ms: float = 0.0
+    b_ms: float = 0.0
+    b_op_ids: list[int] = field(default_factory=list)
 
 
 def latency_figure(index: Index) -> Spec | None:
+    """A box plot of each contender's latency samples."""
     timings = index.record.timings
     if not timings:
         return None
@@ -56,23 +79,8 @@ def _time_axis(samples_ms: list[float]) -> Spec:
     return style.axis(title, rangemode="tozero")
 
 
-GROUPINGS = ("op", "module", "backend")
-_MOST_BARS, _MOST_SEGMENTS = 14, 600
-# Less than this is what rounding leaves of a difference of sums.
-_SMALLEST_MS = 1e-9
-
-_OpsByPlace = dict[str, list[int]]
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Segment:
-    row: int
-    name: str
-    ms: float
-    op_ids: Sequence[int] = ()
-
-
 def time_by_figure(index: Index, by: str) -> Spec | None:
+    """Bars of one profiled call's time by op, module or backend, slowest first."""
     if not index.profiles:
         return None
     groups = _slowest_first(index, by)
@@ -90,7 +98,10 @@ def time_by_figure(index: Index, by: str) -> Spec | None:
             by_place[""].append(_Segment(row=len(names), name=name, ms=ms))
             names.append(name)
     return style.figure(
-        [_trace(index, place, segments[:_MOST_SEGMENTS]) for place, segments in by_place.items()],
+        [
+            _place_trace(index, place, segments[:_MOST_SEGMENTS])
+            for place, segments in by_place.items()
+        ],
         90 + 22 * len(names),
         barmode="stack",
         showlegend=True,
@@ -103,7 +114,7 @@ def _slowest_first(index: Index, by: str) -> dict[str, _OpsByPlace]:
     """The timed ops of each group."""
     groups: dict[str, _OpsByPlace] = defaultdict(lambda: defaultdict(list))
     for op_id in index.op_ms:
-        place = index.place(op_id) or CPU
+        place = style.place_label(index.place(op_id) or CPU)
         groups[_group_name(index.record.ops[op_id], place, by)][place].append(op_id)
 
     def total_ms(name: str) -> float:
@@ -122,7 +133,7 @@ def _group_name(op: Op, place: str, by: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _module_group(module: str) -> str:
-    """Layers that differ only in their number are one bar."""
+    """A module's path with `*` for each number, so that repeated layers share a bar."""
     path = module.split(".")
     if len(path) == 1:
         return module or "(top module)"
@@ -138,7 +149,7 @@ def _time_outside_ops(index: Index) -> dict[str, float]:
     }
 
 
-def _trace(index: Index, place: str, segments: list[_Segment]) -> Spec:
+def _place_trace(index: Index, place: str, segments: list[_Segment]) -> Spec:
     total_ms = index.total_ms or 1
     return style.bars(
         name=style.text(place),
@@ -155,21 +166,11 @@ def _trace(index: Index, place: str, segments: list[_Segment]) -> Spec:
     )
 
 
-_MOST_CHANGED_OPS = 12
-
-
-@dataclass
-class _Total:
-    op: str
-    a_ms: float = 0.0
-    b_ms: float = 0.0
-    b_op_ids: list[int] = field(default_factory=list)
-
-
 def time_changes_figure(pairing: Pairing, rows: Iterable[OpChangeRow]) -> Spec | None:
+    """The time of the slowest ATen ops in run a, beside their time in run b."""
     if not (pairing.a.op_ms and pairing.b.op_ms):
         return None
-    totals = sorted(_totals(rows), key=lambda total: -max(total.a_ms, total.b_ms))[
+    totals = sorted(_op_totals(rows), key=lambda total: -max(total.a_ms, total.b_ms))[
         :_MOST_CHANGED_OPS
     ]
 
@@ -196,11 +197,11 @@ def time_changes_figure(pairing: Pairing, rows: Iterable[OpChangeRow]) -> Spec |
     )
 
 
-def _totals(rows: Iterable[OpChangeRow]) -> list[_Total]:
-    totals: dict[str, _Total] = {}
+def _op_totals(rows: Iterable[OpChangeRow]) -> list[_OpTotal]:
+    totals: dict[str, _OpTotal] = {}
     for row in rows:
         op = units.short_op(row.origin_op)
-        total = totals.setdefault(op, _Total(op))
+        total = totals.setdefault(op, _OpTotal(op))
         total.a_ms += row.a_time_ms or 0
         total.b_ms += row.b_time_ms or 0
         total.b_op_ids += row.b_op_ids

@@ -4,25 +4,27 @@ from explorer.analysis.index import Index
 from explorer.analysis.tables.measurements import BenchmarkRow, EventRow, benchmark_rows, event_rows
 from explorer.plots.figures.profile import roofline_figure, timeline_figure
 from explorer.plots.figures.times import GROUPINGS, latency_figure, time_by_figure
+from explorer.plots.style import place_label
 from explorer.record.measurements import Figure, Profile
 from explorer.util import units
 from explorer.views.blocks import Column, choice, note, plot, present, tab, table
-from explorer.views.breakdown import breakdown
 from explorer.views.schema import Tab, TableBlock
 from explorer.views.stages.codegen import KERNEL_KEYS
+from explorer.views.stages.emit import breakdown_tab
 from explorer.views.words import file_and_line, first_location, op_tally
 
-_CPU_KERNELS = (
-    "CPU ops ran on this runtime's kernels. The wheel has the optimized ones; a default CMake "
-    "build has only the slower portable ones."
+_RUNTIME_KERNELS = (
+    "Non-delegated ops ran on this runtime's kernels. ExecuTorch's pip wheel has the optimized "
+    "kernels; a default CMake build has only the slower portable ones."
 )
 _BY_SOURCE = ("module", "line")
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `benchmark` stage. With labelled steps, each has a choice of step."""
     if not index.by_label:
-        return [_end_to_end(index), *_of_ops(index)]
-    by_label = {label: present(_of_ops(own)) for label, own in index.by_label.items()}
+        return [_end_to_end(index), *_profile_tabs(index)]
+    by_label = {label: present(_profile_tabs(own)) for label, own in index.by_label.items()}
     names = dict.fromkeys(each.name for own in by_label.values() for each in own)
     return [_end_to_end(index), *(_for_each_step(name, by_label) for name in names)]
 
@@ -35,9 +37,10 @@ def _for_each_step(name: str, by_label: dict[str, list[Tab]]) -> Tab | None:
     return tab(name, choice("Step", *own))
 
 
-def _of_ops(index: Index) -> list[Tab | None]:
+def _profile_tabs(index: Index) -> list[Tab | None]:
+    """The tabs that divide one profiled call among its ops."""
     return [
-        breakdown(index, "time"),
+        breakdown_tab(index, "time"),
         *(
             _time_by(index, by)
             for by in GROUPINGS
@@ -58,7 +61,7 @@ def _end_to_end(index: Index) -> Tab | None:
         Column("step", "text", lambda row: row.label),
         Column("contender", "backend", lambda row: row.contender),
         Column("median", "ms", lambda row: row.median_ms),
-        Column("tokens a second", "number", lambda row: row.tokens_per_second, key=True),
+        Column("tokens/s", "number", lambda row: row.tokens_per_second, key=True),
         Column("against eager", "text", _against_eager, key=True),
         Column("note", "text", _remarks),
         Column("load", "ms", lambda row: row.load_ms),
@@ -69,9 +72,9 @@ def _end_to_end(index: Index) -> Tab | None:
     ]
     cpu = index.record.machine.get("cpu") or "this machine"
     threads = units.count(rows[0].threads, "thread")
-    host = f"Host timings on {cpu} with {threads}, without instrumentation. A phone will differ."
+    host = f"Host timings on {cpu} with {threads}, with profiling off. A phone will differ."
     if index.cpu_ops:
-        host += f" {_CPU_KERNELS}"
+        host += f" {_RUNTIME_KERNELS}"
     return tab("End to end", note(host), table(rows, columns), plot(latency_figure(index)))
 
 
@@ -112,7 +115,7 @@ def _timeline(index: Index) -> Tab | None:
             lambda row: first_location(index, row.op_ids) or file_and_line(row.file, row.line),
         ),
         Column("kind", "status", lambda row: row.kind),
-        Column("runs on", "backend", lambda row: row.place),
+        Column("backend", "backend", lambda row: place_label(row.place)),
         Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
     ]
     return tab(
@@ -127,7 +130,7 @@ def _timeline(index: Index) -> Tab | None:
             item=lambda row: row.launch,
             short=True,
         ),
-        _figures(index),
+        _delegate_figures(index),
     )
 
 
@@ -135,7 +138,7 @@ def _event_name(row: EventRow) -> str:
     return f"{row.name} to {row.writes_back}" if row.writes_back else row.name
 
 
-def _figures(index: Index) -> TableBlock | None:
+def _delegate_figures(index: Index) -> TableBlock | None:
     columns: list[Column[Figure]] = [
         Column("partition", "text", lambda row: row.partition),
         Column("event", "code", lambda row: row.name),
@@ -144,13 +147,15 @@ def _figures(index: Index) -> TableBlock | None:
         Column("unit", "text", lambda row: row.unit),
     ]
     figures = (figure for profile in index.profiles for figure in profile.figures)
-    return table(figures, columns, title="Also logged by delegates, and not added up", short=True)
+    return table(
+        figures, columns, title="Other events that delegates logged, not counted above", short=True
+    )
 
 
 def _roofline(index: Index) -> Tab | None:
     return tab(
         "Roofline",
-        note("A kernel whose data stays in cache can sit above the sloping part."),
+        note("A kernel whose data stays in cache can sit above the memory-bandwidth line."),
         plot(roofline_figure(index)),
     )
 

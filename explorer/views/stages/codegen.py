@@ -36,7 +36,37 @@ from explorer.views.words import first_location, location, op_tally, yes_no
 KERNEL_KEYS = "kernel"
 
 
-def kernel_panes(index: Index) -> PanesBlock:
+@dataclass(frozen=True)
+class _StepRow:
+    partition: str
+    step: Step
+
+
+@dataclass(frozen=True)
+class _BlobRow:
+    partition: str
+    blob: Blob
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `codegen` stage, which only AOTI backends have."""
+    kernels = list(kernel_rows(index))
+    fallbacks = [row for row in kernels if row.kind == "fallback"]
+    leading = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
+    if not all(row.supported for row in fallbacks):
+        # A missing fallback fails the stage, so the panel opens on it.
+        leading.reverse()
+    record = index.record
+    return [
+        *leading,
+        _unsafe_for_cuda_graphs(index),
+        _steps(record),
+        _options(record),
+        tab("Blobs and weights", _blobs(record), _weights(record)),
+    ]
+
+
+def _kernel_panes(index: Index) -> PanesBlock:
     record = index.record
     panes: list[Block | None] = [
         _chosen_kernel(index),
@@ -60,7 +90,7 @@ def _chosen_kernel(index: Index) -> FollowBlock:
         items=items,
         first=slowest,
         first_label="The slowest kernel" if index.kernel_ms else "The first kernel",
-        unrelated="The selection has no kernel of its own: it is a view, or was folded away.",
+        unrelated="No kernel computes the selected ops: they are views, or were folded away.",
     )
 
 
@@ -70,7 +100,9 @@ def _kernel(kernel: Kernel, ms: float | None, node_texts: dict[str, str]) -> Fol
     blocks: list[Block | None] = [
         code(kernel.code, language, title=kernel.name),
         folded("Inductor's metadata", code(kernel.metadata, language)),
-        folded("Its graph fragment and buffers", code(fragment, "python"), _buffers(kernel)),
+        folded(
+            "This kernel's graph fragment and buffers", code(fragment, "python"), _buffers(kernel)
+        ),
     ]
     return FollowItem(ops=kernel.op_ids, ms=ms, blocks=present(blocks))
 
@@ -120,32 +152,15 @@ def _wrapper(record: Record) -> CodeBlock | None:
 
 
 def preview_note(index: Index) -> NoteBlock | None:
-    """A warning, where the code was generated for a GPU that is not there."""
+    """A warning if the code was generated for a GPU that this machine does not have."""
     gpu = next((each.preview for each in index.record.codegen if each.preview), None)
     if gpu is None:
         return None
     return note(
-        f"Preview for an {gpu}: generated with a stand-in device. It is not compiled, not "
-        "autotuned and not timed, and where autotuning would choose, the real kernel may differ.",
+        f"Preview for an {gpu}: this code was generated for a stand-in device, and was not "
+        "compiled, autotuned or timed. A kernel that autotuning chooses may differ on a real GPU.",
         "warning",
     )
-
-
-def tabs(index: Index) -> list[Tab | None]:
-    kernels = list(kernel_rows(index))
-    fallbacks = [row for row in kernels if row.kind == "fallback"]
-    leading = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
-    if not all(row.supported for row in fallbacks):
-        # A missing fallback fails the stage, so the panel opens on it.
-        leading.reverse()
-    record = index.record
-    return [
-        *leading,
-        _unsafe_for_cuda_graphs(index),
-        _steps(record),
-        _options(record),
-        tab("Blobs and weights", _blobs(record), _weights(record)),
-    ]
 
 
 def _has_several_partitions(record: Record) -> bool:
@@ -153,7 +168,7 @@ def _has_several_partitions(record: Record) -> bool:
 
 
 def _kernel_location(row: KernelRow) -> str | None:
-    """Every line, led by the one that does the work. A file is named once."""
+    """The kernel's source lines, led by the one with most of the work. A file is named once."""
     if not row.lines:
         return location(row.site) if row.site else None
     file = row.lines[0].rpartition(":")[0]
@@ -175,13 +190,13 @@ def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
         Column("bound by", "status", lambda row: row.bound),
         Column("bytes (est.)", "bytes", lambda row: row.bytes_moved),
         Column("FLOPs (est.)", "number", lambda row: row.flops),
-        Column("code", "text", _traits),
+        Column("code traits", "text", _code_traits),
     ]
     kernels = table(rows, columns, ops=lambda row: row.op_ids, keys=KERNEL_KEYS, short=True)
-    return tab("Kernels", kernels, kernel_panes(index))
+    return tab("Kernels", kernels, _kernel_panes(index))
 
 
-def _traits(row: KernelRow) -> str | None:
+def _code_traits(row: KernelRow) -> str | None:
     traits = {
         "SIMD": row.vectorised,
         "threads": row.threaded,
@@ -226,12 +241,6 @@ def _unsafe_for_cuda_graphs(index: Index) -> Tab | None:
     return tab("Unsafe for CUDA graphs", table(unsafe, columns, ops=lambda node: node.op_ids))
 
 
-@dataclass(frozen=True)
-class _StepRow:
-    partition: str
-    step: Step
-
-
 def _steps(record: Record) -> Tab | None:
     rows = [_StepRow(each.partition, step) for each in record.codegen for step in each.steps]
     several = _has_several_partitions(record)
@@ -240,7 +249,7 @@ def _steps(record: Record) -> Tab | None:
         Column("step", "text", lambda row: row.step.name),
         Column("time", "ms", lambda row: row.step.seconds * 1000),
     ]
-    return tab("Steps", table(rows, columns))
+    return tab("Compile steps", table(rows, columns))
 
 
 def _options(record: Record) -> Tab | None:
@@ -254,12 +263,6 @@ def _options(record: Record) -> Tab | None:
         table(named_values(changed), [option, change], title="Changed for the preview"),
         table(named_values(passed), [option, value], title="Passed to Inductor"),
     )
-
-
-@dataclass(frozen=True)
-class _BlobRow:
-    partition: str
-    blob: Blob
 
 
 def _blobs(record: Record) -> TableBlock | None:
@@ -278,8 +281,8 @@ def _blobs(record: Record) -> TableBlock | None:
 def _weights(record: Record) -> TableBlock | None:
     readers = {constant.name: constant.op_ids for constant in record.constants}
     columns: list[Column[Weight]] = [
-        Column("in the model", "path", lambda weight: weight.source),
-        Column("in the library", "code", lambda weight: weight.name),
+        Column("name in the model", "path", lambda weight: weight.source),
+        Column("name in the library", "code", lambda weight: weight.name),
         Column("type", "code", lambda weight: weight.value),
         Column("size", "bytes", lambda weight: weight.bytes),
     ]

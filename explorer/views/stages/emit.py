@@ -1,8 +1,8 @@
-"""The `emit` panel: the file's bytes, the memory plan and the instructions."""
+"""The `emit` panel: the file's bytes, the memory plan, the instructions and the operators."""
 
 from collections import defaultdict
 
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.memory import Peak, bounding_axes, peaks
 from explorer.analysis.selective_build import selective_build
 from explorer.analysis.tables.program import (
@@ -15,18 +15,34 @@ from explorer.analysis.tables.program import (
     method_rows,
     operator_rows,
 )
+from explorer.plots.figures.breakdown import MEASURES, breakdown_figure
 from explorer.plots.figures.program import arena_figure, file_size_figure
 from explorer.record.program import Instruction, Program
 from explorer.util import units
-from explorer.views.blocks import Column, NamedValue, code, named_values, note, plot, tab, table
-from explorer.views.breakdown import breakdown
+from explorer.views.blocks import (
+    Column,
+    NamedValue,
+    choice,
+    code,
+    named_values,
+    note,
+    plot,
+    tab,
+    table,
+)
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Block, Ops, Tab, TableBlock
-from explorer.views.state import state_tab
+from explorer.views.stages.verify import state_tab
 from explorer.views.words import file_and_line, first_location, location
+
+_BREAKDOWN_NOTE = (
+    "Grey frames are modules, and cells are ops in their backend's colour; orange ones are not "
+    "delegated. Fused ops share one cell."
+)
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `emit` stage. Only its passes are shown if no program was emitted."""
     passes = tab("Passes", pass_list(index, "emit"))
     program = index.record.program
     if program is None:
@@ -35,7 +51,7 @@ def tabs(index: Index) -> list[Tab | None]:
         _file(index, program),
         _memory(index, program),
         state_tab(index),
-        breakdown(index, "file"),
+        breakdown_tab(index, "file"),
         _methods(index),
         _instructions(index, program),
         _operators(index),
@@ -49,7 +65,7 @@ def _file(index: Index, program: Program) -> Tab | None:
     columns: list[Column[FilePartRow]] = [
         Column("file", "status", lambda row: row.file, shown=several_files),
         Column("section", "status", lambda row: row.section),
-        Column("holds", "path", lambda row: units.listing(row.names, 3)),
+        Column("contents", "path", lambda row: units.listing(row.names, 3)),
         Column("size", "bytes", lambda row: row.bytes, key=True),
         Column("share", "percent", lambda row: row.share),
         Column("duplicate of", "text", lambda row: row.duplicate_of),
@@ -107,11 +123,11 @@ def _tensors(index: Index, peak: Peak, rows: list[MemoryRow]) -> TableBlock | No
     live = set(peak.live)
     columns: list[Column[MemoryRow]] = [
         Column("tensor", "code", lambda row: row.name),
-        Column("planned as", "code", lambda row: units.tensor(row.dtype, row.shape)),
+        Column("planned type", "code", lambda row: units.tensor(row.dtype, row.shape)),
         Column("size", "bytes", lambda row: row.bytes, key=True),
-        Column("at the example", "bytes", lambda row: row.example_bytes),
+        Column("size for the example", "bytes", lambda row: row.example_bytes),
         Column("offset", "int", lambda row: row.offset),
-        Column("steps", "text", lambda row: f"{row.first} to {row.last}"),
+        Column("live steps", "text", lambda row: f"{row.first} to {row.last}"),
         Column("at the peak", "status", lambda row: "live" if row.tensor in live else None),
         Column("line", "path", lambda row: first_location(index, _writer(row))),
     ]
@@ -128,7 +144,7 @@ def _unplanned(program: Program) -> TableBlock | None:
         Column("what", "text", lambda row: row.name),
         Column("why", "text", lambda row: row.value),
     ]
-    return table(named_values(program.unplanned), columns, title="What the plan leaves out")
+    return table(named_values(program.unplanned), columns, title="Not in the memory plan")
 
 
 def _methods(index: Index) -> Tab | None:
@@ -146,7 +162,7 @@ def _operators(index: Index) -> Tab | None:
         Column("kernel", "code", lambda row: row.name),
         Column("calls", "int", lambda row: row.calls),
     ]
-    build, title = selective_build(index), "For a runtime with only these kernels, give CMake:"
+    build, title = selective_build(index), "CMake flags for a runtime with only these kernels"
     return tab(
         "Operators",
         code(build.flags, "text", title=title, copy=True),
@@ -172,3 +188,22 @@ def _instructions(index: Index, program: Program) -> Tab | None:
 def _line_of(index: Index, row: Instruction) -> str | None:
     site = index.site_of(row.method, row)
     return first_location(index, row.op_ids) or file_and_line(site.file, site.line)
+
+
+@once_for_each_run
+def _breakdowns(index: Index) -> dict[str, Tab | None]:
+    return {
+        name: tab(measure.title, plot(breakdown_figure(index, measure)))
+        for name, measure in MEASURES.items()
+    }
+
+
+def breakdown_tab(index: Index, first: str) -> Tab | None:
+    """The tab of treemaps by module, opening on the measure `first`; None if that is missing."""
+    tabs = _breakdowns(index)
+    if tabs[first] is None:
+        return None
+    others = (each for name, each in tabs.items() if name != first)
+    return tab(
+        "Breakdown", choice("What to break down", tabs[first], *others), note(_BREAKDOWN_NOTE)
+    )

@@ -1,4 +1,4 @@
-"""The `quantize` panel: what each layer lost, and the outputs against the float model's."""
+"""The `quantize` panel: each layer's error, and the outputs against the float model's."""
 
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import PlacedLayer, placed_layers, why_not_judged
@@ -8,17 +8,29 @@ from explorer.record.quantization import Span
 from explorer.util import units
 from explorer.views.blocks import Column, note, plot, present, tab, table
 from explorer.views.schema import Block, FollowBlock, FollowItem, PanesBlock, Tab, TableBlock
-from explorer.views.words import has_several_methods, location, module_name, op_label, yes_no
+from explorer.views.words import (
+    has_several_methods,
+    location,
+    module_name,
+    op_label,
+    sqnr_legend,
+    yes_no,
+)
 
 _LAYER_KEYS = "layer"
-_NO_FLOAT = "The float model is not known, so only ranges are measured. Pass it as reference."
-_COLUMNS = (
-    "SQNR in dB, in eager. Alone: the model's output, with only this layer quantised. Own: its "
-    "result from the float model's input. Accumulated: its result in the quantised model."
+_NO_FLOAT = (
+    "The float model is not known, so only value ranges are measured. Pass the float model as "
+    "reference= to measure the error."
+)
+_LAYER_LEGEND = (
+    f"{sqnr_legend()} Here it is against the float model, in eager. Alone: the model's output when "
+    "only this layer is quantised. Local: the layer's output, given the float model's input. "
+    "Accumulated: the layer's output in the fully quantised model."
 )
 
 
 def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `quantize` stage. A model that is not quantised has none."""
     if index.record.quantization is None:
         return []
     rows = list(layer_rows(index))
@@ -26,6 +38,7 @@ def tabs(index: Index) -> list[Tab | None]:
 
 
 def caveat(index: Index) -> Block | None:
+    """A note that says why some figures are missing, if any are."""
     if (found := index.record.quantization) is None:
         return None
     if not found.has_float:
@@ -33,7 +46,7 @@ def caveat(index: Index) -> Block | None:
     return note(found.caveat and f"Some figures are missing: {found.caveat}.", "warning")
 
 
-def _named(
+def _layer_table(
     rows: list[LayerRow], columns: list[Column[LayerRow]], *, short: bool
 ) -> TableBlock | None:
     names: list[Column[LayerRow]] = [
@@ -53,17 +66,17 @@ def _named(
 
 
 def _loss(placed: PlacedLayer) -> tuple[bool, float, float]:
-    """Sorts the layer that loses most, or clips most, to the front."""
+    """A sort key that puts first the layer with the lowest SQNR alone, then the most clipping."""
     layer = placed.layer
     return layer.alone_sqnr_db is None, layer.alone_sqnr_db or 0, -(layer.clipped_share or 0)
 
 
 def _errors(index: Index, rows: list[LayerRow]) -> Tab | None:
     columns: list[Column[LayerRow]] = [
-        Column("alone", "number", lambda row: row.alone_sqnr_db, key=True),
-        Column("own", "number", lambda row: row.local_sqnr_db),
-        Column("accumulated", "number", lambda row: row.accumulated_sqnr_db),
-        Column("weight", "number", lambda row: row.weight_sqnr_db),
+        Column("alone (dB)", "number", lambda row: row.alone_sqnr_db, key=True),
+        Column("local (dB)", "number", lambda row: row.local_sqnr_db),
+        Column("accumulated (dB)", "number", lambda row: row.accumulated_sqnr_db),
+        Column("weight (dB)", "number", lambda row: row.weight_sqnr_db),
         Column("clipped", "percent", lambda row: row.clipped_share, key=True),
     ]
     measured = [row for row in rows if row.placed.layer.spans or row.local_sqnr_db is not None]
@@ -72,9 +85,9 @@ def _errors(index: Index, rows: list[LayerRow]) -> Tab | None:
     figure = plot(layer_errors_figure(index))
     return tab(
         "Error by layer",
-        figure and note(_COLUMNS),
+        note(_LAYER_LEGEND if figure else sqnr_legend()),
         figure,
-        _named(sorted(measured, key=lambda row: _loss(row.placed)), columns, short=True),
+        _layer_table(sorted(measured, key=lambda row: _loss(row.placed)), columns, short=True),
         _ranges(index),
     )
 
@@ -85,8 +98,8 @@ def _ranges(index: Index) -> FollowBlock:
         keys=_LAYER_KEYS,
         items=[FollowItem(ops=each.op_ids, blocks=_range_plots(each)) for each in layers],
         first=min(layers, key=_loss).number,
-        first_label="The first layer of the table",
-        unrelated="The selection is in no layer.",
+        first_label="Value ranges of the table's first layer",
+        unrelated="The selected ops are not part of any layer.",
     )
 
 
@@ -99,7 +112,7 @@ def _range_plots(placed: PlacedLayer) -> list[Block]:
 
 
 def _title(span: Span) -> str:
-    sqnr = "" if span.sqnr_db is None else f", {units.decibels(span.sqnr_db)}"
+    sqnr = "" if span.sqnr_db is None else f", SQNR {units.decibels(span.sqnr_db)}"
     clipped = (
         f"{units.percent(span.clipped_share)} clipped" if span.limits else "scaled on each call"
     )
@@ -109,15 +122,16 @@ def _title(span: Span) -> str:
 def _schemes(rows: list[LayerRow]) -> Tab | None:
     columns: list[Column[LayerRow]] = [
         Column("quantised", "status", lambda row: yes_no(row.quantized), key=True),
-        Column("how, or why not", "text", lambda row: row.reason, key=True),
+        Column("scheme, or why not", "text", lambda row: row.reason, key=True),
         Column("input", "status", lambda row: row.activation_dtype),
         Column("weight", "status", lambda row: row.weight_dtype),
-        Column("size", "bytes", lambda row: row.weight_bytes or None),
+        Column("weight size", "bytes", lambda row: row.weight_bytes or None),
     ]
-    return tab("Layers", _named(rows, columns, short=False))
+    return tab("Layers", _layer_table(rows, columns, short=False))
 
 
 def accuracy_tab(index: Index) -> Tab | None:
+    """The tab that compares each output with the float model's. `verify` shows it too."""
     rows = list(accuracy_rows(index))
     was_run = any(row.source == "measured" for row in rows)
     columns: list[Column[AccuracyRow]] = [
@@ -133,8 +147,13 @@ def accuracy_tab(index: Index) -> Tab | None:
     ]
     basis = "Simulated in eager: the program was not run."
     if was_run:
-        basis = "Measured on the program. What it has less than in eager, the backend lost."
+        basis = "Measured on the program. Any drop from the SQNR in eager comes from the backend."
     if not rows or (found := index.record.quantization) is None:
         return None
-    doubt = "" if found.can_be_judged else f"These figures decide nothing: {why_not_judged(found)}."
-    return tab("Against float", note(basis), note(doubt, "warning"), table(rows, columns))
+    doubt = f"These figures cannot decide the accuracy claim: {why_not_judged(found)}."
+    return tab(
+        "Accuracy against float",
+        note(f"{sqnr_legend(found.min_sqnr_db)} {basis}"),
+        None if found.can_be_judged else note(doubt, "warning"),
+        table(rows, columns),
+    )

@@ -1,4 +1,4 @@
-"""The `tag` panel: the partitions, and why each other op stays on the CPU."""
+"""The `tag` panel: the partitions, and why each other op is not delegated."""
 
 import itertools
 from collections import defaultdict
@@ -19,6 +19,7 @@ from explorer.analysis.tables.graph import (
     partition_rows,
     refusal_rows,
 )
+from explorer.plots.style import place_label
 from explorer.util import units
 from explorer.views.blocks import Column, note, tab, table
 from explorer.views.schema import (
@@ -33,8 +34,44 @@ from explorer.views.schema import (
 from explorer.views.source import source_listing
 from explorer.views.words import has_several_methods, location, module_name, op_label, op_tally
 
+_BASIS_OF_REASONS = (
+    "Reasons in quotes are the partitioner's own words (basis: reported). The explorer worked "
+    "out the others from the partitioner's registry and checks (basis: derived)."
+)
 
-def graph(index: Index) -> GraphBlock:
+
+@dataclass(frozen=True, kw_only=True)
+class _OpGroup:
+    name: str | None
+    op_ids: list[int]
+    not_delegated: int
+    time_ms: float | None
+
+
+def tabs(index: Index) -> list[Tab | None]:
+    """The tabs of the `tag` stage. There are none before any op has been tagged."""
+    if not index.record.partitions and not index.record.refusals:
+        return []
+    every_op = list(op_rows(index))
+    converts = [op.converts for op in index.record.ops]
+    ops = [row for row in every_op if not converts[row.id]]
+    converting = [row for row in every_op if converts[row.id]]
+    return [
+        _causes(index),
+        _ops(index, "Ops", ops),
+        _partitions(index),
+        _refusals(index),
+        None if index.record.is_bare else _by_module(index, ops),
+        _by_op(index, every_op),
+        None if index.record.is_bare else _by_reason(index, every_op),
+        tab("Source", source_listing(index)),
+        tab("Graph", _graph(index)),
+        _constants(index),
+        _ops(index, "Quantise ops", converting) if converting else None,
+    ]
+
+
+def _graph(index: Index) -> GraphBlock:
     roots = {"module": outline.by_module(index), "partition": outline.by_partition(index)}
     return GraphBlock(foldings=[_folding(index, name, root) for name, root in roots.items()])
 
@@ -52,14 +89,8 @@ def _folding(index: Index, name: str, root: outline.Group) -> Folding:
     )
 
 
-_BASIS_OF_REASONS = (
-    "Words in quotes are the partitioner's own (reported). "
-    "The rest was established from its registry and checks (derived)."
-)
-
-
 def strip(index: Index) -> StripBlock | None:
-    """The ops in order, in runs that are coloured by backend."""
+    """The bar of all ops in order, coloured by backend; None if nothing is delegated."""
     record = index.record
     if not record.partitions:
         return None
@@ -70,7 +101,8 @@ def strip(index: Index) -> StripBlock | None:
 
     def place_and_name(op_id: int) -> tuple[str | None, str]:
         partition = index.partition_of.get(op_id)
-        return index.place(op_id), partition.id if partition else "CPU"
+        place = place_label(index.place(op_id))
+        return place, partition.id if partition else place or "not tagged"
 
     runs = [
         StripRun(place=place, name=name, ops=list(run))
@@ -79,32 +111,10 @@ def strip(index: Index) -> StripBlock | None:
     return StripBlock(title="Execution order" if executed else "Graph order", runs=runs)
 
 
-def tabs(index: Index) -> list[Tab | None]:
-    if not index.record.partitions and not index.record.refusals:
-        return []
-    every_op = list(op_rows(index))
-    converts = [op.converts for op in index.record.ops]
-    ops = [row for row in every_op if not converts[row.id]]
-    converting = [row for row in every_op if converts[row.id]]
-    return [
-        _causes(index),
-        _ops(index, "Ops", ops),
-        _partitions(index),
-        _refusals(index),
-        None if index.record.is_bare else _by_module(index, ops),
-        _by_op(index, every_op),
-        None if index.record.is_bare else _by_reason(index, every_op),
-        tab("Source", source_listing(index)),
-        tab("Graph", graph(index)),
-        _constants(index),
-        _ops(index, "Quantise ops", converting) if converting else None,
-    ]
-
-
 def _causes(index: Index) -> Tab | None:
     rows = sorted(cause_rows(index), key=lambda row: (-(row.time_ms or 0), -len(row.op_ids)))
     columns: list[Column[CauseRow]] = [
-        Column("why ops stay on the CPU", "text", lambda row: row.message, key=True),
+        Column("why ops are not delegated", "text", lambda row: row.message, key=True),
         Column("ops", "int", lambda row: len(row.op_ids)),
         Column("time", "ms", lambda row: row.time_ms),
     ]
@@ -123,12 +133,12 @@ def _ops(index: Index, name: str, ops: list[OpRow]) -> Tab | None:
         Column("method", "status", lambda row: row.method, shown=has_several_methods(index)),
         Column("op", "code", lambda row: op_label(row.op)),
         Column("time", "ms", lambda row: row.time_ms),
-        Column("runs on", "backend", lambda row: row.place, key=True),
+        Column("backend", "backend", lambda row: place_label(row.place), key=True),
         Column("reason", "text", lambda row: row.reason, key=True, shown=has_reasons),
         Column("precision", "status", lambda row: row.precision, shown=is_mixed),
         Column("module", "path", lambda row: row.module),
-        Column("output", "code", lambda row: units.tensor(row.out_dtype, row.out_shape)),
         Column("line", "path", lambda row: location(row.site)),
+        Column("output", "code", lambda row: units.tensor(row.out_dtype, row.out_shape)),
         Column("branch", "text", lambda row: row.branch),
         Column("partition", "text", lambda row: row.partition),
         Column("basis", "status", lambda row: row.reason_kind, shown=has_reasons),
@@ -147,7 +157,11 @@ def _partitions(index: Index) -> Tab | None:
         Column("backend", "backend", lambda row: row.backend),
         Column("ops", "int", lambda row: row.ops),
         Column("time", "ms", lambda row: row.time_ms),
-        Column("holds", "text", lambda row: op_tally(index, _own(index, row.op_ids))),
+        Column(
+            "contents",
+            "text",
+            lambda row: op_tally(index, _without_quantise_ops(index, row.op_ids)),
+        ),
         Column("bytes in", "bytes", lambda row: row.input_bytes),
         Column("bytes out", "bytes", lambda row: row.output_bytes),
         Column("constants", "bytes", lambda row: row.constant_bytes),
@@ -155,8 +169,8 @@ def _partitions(index: Index) -> Tab | None:
     return tab("Partitions", table(partition_rows(index), columns, ops=lambda row: row.op_ids))
 
 
-def _own(index: Index, op_ids: list[int]) -> list[int]:
-    """Without the quantise ops, unless there is nothing else."""
+def _without_quantise_ops(index: Index, op_ids: list[int]) -> list[int]:
+    """These ops without the quantise ops, unless there is nothing else."""
     return [op_id for op_id in op_ids if not index.record.ops[op_id].converts] or op_ids
 
 
@@ -169,42 +183,38 @@ def _refusals(index: Index) -> Tab | None:
         Column("#", "int", lambda row: row.op_id),
         Column("op", "code", lambda row: op_label(row.op)),
         Column("declined by", "status", lambda row: row.partitioner),
-        Column("runs on", "backend", lambda row: row.place),
+        Column("backend", "backend", lambda row: place_label(row.place)),
         Column("reason", "text", lambda row: row.reason),
         Column("basis", "status", lambda row: row.reason_kind),
     ]
     return tab("Refusals", table(refusal_rows(index), columns, ops=lambda row: (row.op_id,)))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _OpGroup:
-    name: str | None
-    op_ids: list[int]
-    on_cpu: int
-    time_ms: float | None
-
-
 def _grouped(
     index: Index, ops: Iterable[OpRow], name_of: Callable[[OpRow], str | None]
 ) -> list[_OpGroup]:
-    """The ops that share a name. The group with the most on the CPU comes first."""
+    """The ops grouped by `name_of`. The group with most non-delegated ops comes first."""
     members = defaultdict(list)
     for row in ops:
         members[name_of(row)].append(row)
     groups = []
     for name, rows in members.items():
         op_ids = [row.id for row in rows]
-        on_cpu = sum(row.place == CPU for row in rows)
-        groups.append(_OpGroup(name=name, op_ids=op_ids, on_cpu=on_cpu, time_ms=index.ms(op_ids)))
-    return sorted(groups, key=lambda group: -group.on_cpu)
+        not_delegated = sum(row.place == CPU for row in rows)
+        groups.append(
+            _OpGroup(
+                name=name, op_ids=op_ids, not_delegated=not_delegated, time_ms=index.ms(op_ids)
+            )
+        )
+    return sorted(groups, key=lambda group: -group.not_delegated)
 
 
 def _delegation_table(groups: list[_OpGroup], name: Column[_OpGroup]) -> TableBlock | None:
     columns: list[Column[_OpGroup]] = [
         name,
         Column("ops", "int", lambda group: len(group.op_ids)),
-        Column("on the CPU", "int", lambda group: group.on_cpu),
-        Column("delegated", "percent", lambda group: 1 - group.on_cpu / len(group.op_ids)),
+        Column("not delegated", "int", lambda group: group.not_delegated),
+        Column("delegated", "percent", lambda group: 1 - group.not_delegated / len(group.op_ids)),
         Column("time", "ms", lambda group: group.time_ms),
     ]
     return table(groups, columns, ops=lambda group: group.op_ids)
@@ -239,7 +249,7 @@ def _constants(index: Index) -> Tab | None:
         Column("kind", "status", lambda row: row.kind),
         Column("size", "bytes", lambda row: row.bytes, key=True),
         Column("tagged for", "text", lambda row: row.partition or "not tagged"),
-        Column("readers", "int", lambda row: len(row.op_ids)),
+        Column("ops that read it", "int", lambda row: len(row.op_ids)),
         Column("note", "text", lambda row: None if row.op_ids else "unused"),
     ]
     return tab("Constants", table(constant_rows(index), columns, ops=lambda row: row.op_ids))
