@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from explorer.backends.calls import evaluate
+from torch.utils import _pytree as pytree
+
+from explorer.backends.calls import UserObject, evaluate
 from explorer.capture import targets
 from explorer.capture.keeping import would_decompose_alike
 from explorer.capture.log_capture import silenced
@@ -20,7 +22,7 @@ class Checkpoint:
 
     def serves(self, recipe: Recipe) -> bool:
         """Whether this edge graph is the one that `recipe` would give."""
-        if _before_tagging(recipe) != _before_tagging(self.recipe):
+        if _key(recipe) != _key(self.recipe):
             return False
         artefacts = self.observation.artefacts
         if not artefacts.requests or targets.DECOMPOSE_FOR_PARTITIONERS.problem():
@@ -48,14 +50,18 @@ class Checkpoint:
         return observation
 
 
-def _before_tagging(recipe: Recipe) -> tuple[Any, ...]:
-    """All of a recipe that can change the edge graph, but for what its partitioners keep whole."""
-    own_objects = (recipe.compile_config, recipe.transform_passes)
-    return (
-        [choice.backend.name for choice in recipe.choices],
-        [each and id(each.value) for each in own_objects],
-        recipe.modules,
-        recipe.rewrites,
-        recipe.quantizing,
-        recipe.extra_passes,
-    )
+def _key(recipe: Recipe) -> dict[str, Any]:
+    """All of a recipe that can change the edge graph, but for the ops its partitioners keep whole.
+
+    A new field of `Recipe` is part of the key unless it is marked otherwise there.
+    """
+    key = {name: _comparable(value) for name, value in recipe.edge_graph_fields().items()}
+    # Options reach the edge graph only through the ops kept whole, which `serves` asks about.
+    return key | {"choices": [choice.backend.name for choice in recipe.choices]}
+
+
+def _comparable(value: Any) -> Any:
+    """The value with each object of the user's as its `id`, since `==` fails on tensors."""
+    if isinstance(value, UserObject):
+        return value.name, pytree.tree_map(id, value.value)
+    return tuple(map(_comparable, value)) if isinstance(value, tuple) else value

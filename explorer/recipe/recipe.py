@@ -23,6 +23,8 @@ from explorer.recipe.shared_state import DeclareSharedState, with_shared_state_m
 Entry = Literal["to_edge_transform_and_lower", "to_edge"]
 # The kernels' library links against the runtime's, which must be loaded first.
 QUANTIZED_KERNELS = ("executorch.extension.pybindings.portable_lib", "executorch.kernels.quantized")
+# Marks a field of `Recipe` that cannot change the edge graph. `lower/reuse.py` compares the rest.
+_KEEPS_EDGE_GRAPH = {"keeps_edge_graph": True}
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,9 @@ class BackendChoice:
     """One partitioner: a backend's own, made from options, or one that the user made.
 
     Attributes:
-        kept_on_cpu: Ops that it is to leave alone.
-        methods: The methods that it is for; None for all.
+        given: The user's partitioner, in place of the backend's own.
+        kept_on_cpu: The ops that the partitioner must not delegate.
+        methods: The methods to partition; None for all.
     """
 
     backend: Backend
@@ -41,6 +44,7 @@ class BackendChoice:
     methods: tuple[str, ...] | None = None
 
     def partitioner(self, method: str) -> Call | UserObject | None:
+        """The partitioner for a method, not yet made; None if the method gets none."""
         if self.methods is not None and method not in self.methods:
             return None
         made = self.given or self.backend.partitioner(self.options, method)
@@ -59,7 +63,7 @@ class Transform:
 
 @dataclass(frozen=True)
 class ToBackend:
-    """A call of `to_backend`, with these places in `Recipe.choices`."""
+    """A call of `to_backend`, with the partitioners at these indices of `Recipe.choices`."""
 
     choices: tuple[int, ...]
 
@@ -77,57 +81,63 @@ class Recipe:
     """Everything about a lowering but the model.
 
     Attributes:
-        choices: The partitioners, in turn. The entry call gets those that no later call does.
-        entry, entry_extras, later_calls: The route that a watched script took. `explore` always
-            makes one call of `to_edge_transform_and_lower`.
+        choices: The partitioners, in order. The entry call gets those that no later call does.
+        entry, entry_extras, later_calls: The first call, its further keywords, and the calls on
+            its result. Only a watched script has another entry than `to_edge_transform_and_lower`.
         skipped_passes: The names of passes that the backends are not to run.
         quantizing: How the model is quantised first, if it is.
         strict: The mode of every export; None for torch's default.
         fixes: The fixes applied, as they are spelled. The remaining fields are what they added.
         rewrites: Functions from an exported program to another.
         extra_passes: Run on the edge graph, after the user's.
+        emit_settings, emit_passes: Added to the `ExecutorchBackendConfig`.
         modules: Imported first, for the kernels that they register.
-        folds: Some step folds constants, and must first be told of state that methods share.
+        folds: Whether a pass folds constants. State that methods share is then marked first.
         emits_without_grad: `to_executorch` is called under `no_grad`.
     """
 
     choices: tuple[BackendChoice, ...]
     compile_config: UserObject | None = None
     transform_passes: UserObject | None = None
-    backend_config: UserObject | None = None
+    backend_config: UserObject | None = field(default=None, metadata=_KEEPS_EDGE_GRAPH)
     entry: Entry = "to_edge_transform_and_lower"
     entry_extras: tuple[UserObject, ...] = ()
     later_calls: tuple[Transform | ToBackend, ...] = ()
-    skipped_passes: tuple[str, ...] = ()
+    skipped_passes: tuple[str, ...] = field(default=(), metadata=_KEEPS_EDGE_GRAPH)
     quantizing: Quantizing | None = None
     strict: bool | None = None
-    fixes: tuple[str, ...] = ()
+    fixes: tuple[str, ...] = field(default=(), metadata=_KEEPS_EDGE_GRAPH)
     rewrites: tuple[Any, ...] = ()
     extra_passes: tuple[Call, ...] = ()
-    emit_settings: dict[str, Any] = field(default_factory=dict)
-    emit_passes: tuple[Call, ...] = ()
+    emit_settings: dict[str, Any] = field(default_factory=dict, metadata=_KEEPS_EDGE_GRAPH)
+    emit_passes: tuple[Call, ...] = field(default=(), metadata=_KEEPS_EDGE_GRAPH)
     modules: tuple[str, ...] = ()
-    emits_without_grad: bool = False
+    emits_without_grad: bool = field(default=False, metadata=_KEEPS_EDGE_GRAPH)
     folds: bool = False
+
+    def edge_graph_fields(self) -> dict[str, Any]:
+        """The fields that may change the edge graph: all but those marked as keeping it."""
+        fields = (each for each in dataclasses.fields(self) if each.metadata != _KEEPS_EDGE_GRAPH)
+        return {each.name: getattr(self, each.name) for each in fields}
 
     @property
     def backends(self) -> list[Backend]:
-        """Each once, in turn."""
+        """The partitioners' backends, each once, in order."""
         return list({choice.backend.name: choice.backend for choice in self.choices}.values())
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of the backends that delegate."""
+        """The names of the backends that delegate."""
         return tuple(backend.name for backend in self.backends if backend.name != "portable")
 
     @property
     def may_need_kernels(self) -> bool:
-        """Whether it can itself be the reason that quantise ops stay on the CPU."""
+        """Whether the recipe itself may leave quantise ops not delegated, which need kernels."""
         return bool(self.quantizing) or any(choice.kept_on_cpu for choice in self.choices)
 
     @property
     def runs_users_code(self) -> bool:
-        """Whether it may hold a pass or a partitioner that is neither upstream's nor ours."""
+        """Whether the recipe may hold a pass or partitioner that is neither upstream's nor ours."""
         own = (self.transform_passes, self.backend_config, self.later_calls)
         options = pytree.tree_leaves([choice.options for choice in self.choices])
         modules = (type(backend).__module__ for backend in self.backends)
@@ -138,6 +148,7 @@ class Recipe:
         )
 
     def options_shown(self) -> dict[str, str]:
+        """The options and configs that were given, as text for `Record.options`."""
         shown = {
             f"{choice.backend.name}.{name}": json.dumps(value, default=lambda _: "…", skipkeys=True)
             for choice in self.choices
@@ -154,7 +165,7 @@ class Recipe:
         return shown | {each.name: _described(each.value) for each in given if each}
 
     def idle_options(self) -> dict[str, str]:
-        """Those given that do not change the lowering, each with the reason."""
+        """The given options that do not change the lowering, each with the reason."""
         return {
             f"{choice.backend.name}.{option.name}": option.no_effect
             for choice in self.choices
@@ -164,6 +175,7 @@ class Recipe:
         }
 
     def without_delegates(self) -> "Recipe":
+        """This recipe with no partitioner, and with its passes kept."""
         transforms = tuple(call for call in self.later_calls if isinstance(call, Transform))
         return dataclasses.replace(self, choices=(), later_calls=transforms)
 
@@ -176,7 +188,7 @@ class Recipe:
         return made
 
     def entry_partitioners(self, methods: Sequence[str]) -> dict[str, list[Any]]:
-        """The list that the entry call gets for each method."""
+        """The partitioners that the entry call gets for each method."""
         later = {at for c in self.later_calls if isinstance(c, ToBackend) for at in c.choices}
         own = [choice for at, choice in enumerate(self.choices) if at not in later]
         return {method: _partitioners(own, method) for method in methods}
@@ -210,7 +222,7 @@ class Recipe:
         return [self._manager_call(call, methods) for call in calls]
 
     def with_state_marked(self, programs: Programs) -> Programs:
-        """The programs, with what folding must know of the other methods. It is the first step."""
+        """The programs with their shared state marked, if the recipe folds constants."""
         return with_shared_state_marked(programs) if self.folds else programs
 
     def emit_config(self) -> Call | UserObject | None:
@@ -227,7 +239,10 @@ class Recipe:
         return Call(ExecutorchBackendConfig, (), settings)
 
     def _folds_shared_state_in_emit(self) -> bool:
-        """Where state is not shared, a method that only reads a buffer has a constant anyway."""
+        """Whether `to_executorch` folds constants while methods share their buffers.
+
+        Where they do not share them, a buffer that a method only reads is a constant anyway.
+        """
         config = evaluate(self.emit_config())
         if not (config and config.do_quant_fusion_and_const_prop):
             return False
@@ -235,7 +250,7 @@ class Recipe:
         return any(getattr(each, "share_mutable_buffers", False) for each in planners)
 
     def _entry_runs_extra_passes(self, methods: Sequence[str]) -> bool:
-        """They come after the user's passes, and before any partitioner."""
+        """Whether the entry call can run `extra_passes`: after the user's, before partitioning."""
         if self.entry == "to_edge":
             return False
         return not self.later_calls or any(self.entry_partitioners(methods).values())
@@ -263,7 +278,7 @@ def more_passes(passes: Any, extra: list[Any], methods: list[str]) -> Any:
 
 
 def _described(value: Any) -> str:
-    """A config's fields that are not at their default; a pass's name."""
+    """A short text for a config (its fields that are not at their default) or for passes."""
     if value is None:
         return "defaults"
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
