@@ -28,6 +28,7 @@ __all__ = [
     "reduce", "samples", "sweep", "watch",
 ]  # fmt: skip
 
+# The module that defines each name. A name that is not here is a subpackage.
 _HOMES = {
     "api.comparing": ("Comparison", "compare"),
     "api.eager": ("EagerCache", "eager_cache"),

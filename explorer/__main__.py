@@ -1,3 +1,5 @@
+"""`python -m explorer`: the same as the `et-explorer` command."""
+
 import sys
 
 from explorer.cli import main

@@ -1,4 +1,4 @@
-"""Errors, by whose fault they are. Any other that leaves the explorer is its own."""
+"""The errors for a wrong call and for a fault of the machine. Any other is the explorer's bug."""
 
 import difflib
 from collections.abc import Iterable
@@ -9,23 +9,27 @@ class WrongCall(Exception):
 
 
 class WrongValue(WrongCall, ValueError):
-    pass
+    """An argument has a value that cannot be used."""
 
 
 class WrongType(WrongCall, TypeError):
-    pass
+    """An argument has a type that cannot be used."""
+
+
+class UnknownArgument(WrongType, WrongValue):
+    """A function was given a keyword that it does not have."""
 
 
 class MissingFile(WrongCall, FileNotFoundError):
-    pass
+    """A file to read, or the folder to write in, does not exist."""
 
 
 class FolderGiven(WrongCall, IsADirectoryError):
-    pass
+    """A path names a folder where a file is needed."""
 
 
 class NotPermitted(WrongCall, PermissionError):
-    pass
+    """The user has no permission for a path."""
 
 
 class MachineFault(Exception):
@@ -33,7 +37,7 @@ class MachineFault(Exception):
 
 
 def matching(what: str, given: object, choices: Iterable[str]) -> str:
-    """The one of `choices` that was meant, in any letter case."""
+    """The choice that `given` names, in any letter case. Raises `WrongValue` if it names none."""
     names = list(choices)
     if given in names:
         return str(given)
@@ -44,7 +48,7 @@ def matching(what: str, given: object, choices: Iterable[str]) -> str:
 
 
 def unknown(what: str, given: object, choices: Iterable[str]) -> WrongValue:
-    """The error for a name that is not one of `choices`, with the nearest that is."""
+    """The error for a name that is not one of `choices`. Its message offers the nearest choice."""
     names = list(choices)
     close = difflib.get_close_matches(str(given).lower(), names, 1)
     hint = f" Did you mean {close[0]!r}?" if close else ""

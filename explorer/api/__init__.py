@@ -1,1 +1,1 @@
-"""The thin public layer."""
+"""The public functions and their results. They check arguments, and leave the work to others."""

@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
 
 def compare(a: Run | StrPath, b: Run | StrPath) -> "Comparison":
-    """What changed from run `a` to run `b`. Either may be the path of an `.etrun` or a `.pte`.
+    """Say what changed from run `a` to run `b`, and whether `b` is better.
 
-    A `.pte` is run, which runs its code.
+    Either may be the path of an `.etrun` or a `.pte`. A `.pte` is run, which runs its code.
     """
     for name, run in (("a", a), ("b", b)):
         if not isinstance(run, Run | str | os.PathLike):
@@ -48,7 +48,7 @@ def _as_run(given: Run | StrPath) -> Run:
 
 
 class Comparison(Shown):
-    """What `compare` returns. `a` and `b` are the two runs."""
+    """The result of `compare`: the differences between the runs `a` and `b`."""
 
     def __init__(self, a: Run, b: Run, _in_turn: Sequence[InTurn] = ()) -> None:
         self.a, self.b = a, b
@@ -68,7 +68,7 @@ class Comparison(Shown):
 
     @property
     def summary(self) -> "DataFrame":
-        """The result, latency, CPU ops, partitions, bytes and error of each."""
+        """Each run's result, latency, ops not delegated, partitions, bytes and error."""
         return as_frame(SummaryRow, self._judgement.summary_rows())
 
     @property
@@ -98,12 +98,12 @@ class Comparison(Shown):
 
     @property
     def bytes(self) -> "DataFrame":
-        """One row for each section of the files and kind of op that reads it."""
+        """One row for each section of the files and each kind of op that reads it."""
         return as_frame(differences.ByteChangeRow, differences.byte_change_rows(self._pairing))
 
     @property
     def kinds(self) -> "DataFrame":
-        """One row for each kind of op and place that it runs, with its number and time."""
+        """One row for each kind of op and where it runs, with its count and time."""
         return as_frame(differences.KindChangeRow, differences.kind_change_rows(self._pairing))
 
     @property

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 
 
 def eager_cache(device: str | None = None, ops: Iterable[Any] = ()) -> "EagerCache":
-    """The cache under `TORCHINDUCTOR_CACHE_DIR`, for one device type or all.
+    """Open Inductor's cache of single-op kernels, for one device type or all.
+
+    The cache is the one under `TORCHINDUCTOR_CACHE_DIR`.
 
     A backend from `register_aoti_compile_backend` cannot list its ops: name them in `ops`.
     """
@@ -31,7 +33,7 @@ def eager_cache(device: str | None = None, ops: Iterable[Any] = ()) -> "EagerCac
 
 
 class EagerCache(Shown):
-    """What `eager_cache` returns: the cached kernels, and ways to add and remove them."""
+    """The kernels in Inductor's eager cache, with methods to add and remove them."""
 
     def __init__(self, device: str | None, ops: Iterable[Any]) -> None:
         with silenced():
@@ -109,7 +111,7 @@ class EagerCache(Shown):
     def compile_op(
         self, run: Run, op_id: int, *, options: Mapping[str, Any] | None = None
     ) -> Trial:
-        """`compile` for one of a run's ops, on made-up values of the shapes that it has there."""
+        """Compile one of a run's ops as `compile` does, on made-up values of the op's shapes."""
         op, checked = _op_of(run, op_id), _checked(options)
         try:
             call = self._call_of(op)
@@ -152,7 +154,7 @@ class EagerCache(Shown):
         return len(chosen)
 
     def remove_op(self, run: Run, op_id: int) -> int:
-        """`remove` for what `compile_op` made."""
+        """Delete the entry that `compile_op` made for this op. Returns how many there were."""
         return self._remove_call(self._call_of(_op_of(run, op_id)))
 
     def _remove_call(self, call: "CachedCall") -> int:

@@ -1,21 +1,19 @@
 """`optimize`: tries the fixes that apply, and keeps those that prove a gain."""
 
-import concurrent.futures
 import dataclasses
-import inspect
-import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from explorer.analysis import optimization as results
 from explorer.analysis.tables.rows import as_frame
-from explorer.api.exploring import explore
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
 from explorer.api.shown import Shown
+from explorer.arguments.declared import Arguments, OptimizeArguments, arguments_of
+from explorer.arguments.signatures import takes
 from explorer.errors import WrongValue, unknown
-from explorer.pipeline.preparing import model_files, prepare
+from explorer.pipeline.preparing import model_files, prepare_from
 from explorer.plots import style
 from explorer.plots.figures.many_runs import TRIAL_AXES, trials_figure
 from explorer.record.optimization import Search
@@ -28,64 +26,51 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
 
+    from explorer.optimizer.points import Point
+    from explorer.recipe.recipe import Recipe
     from explorer.sources.calibration import Calibration
-
-DEFAULT_BUDGET_SECONDS = 600.0
-# A sweep's point has these apart from its other arguments, or does without them.
-_NOT_SENT = ("model", "args", "backend", "options", "pte")
+    from explorer.sources.workload import Workload
 
 
-def optimize(
-    model: Any,
-    *positional: Any,
-    min_sqnr_db: float | None = None,
-    budget_seconds: float = DEFAULT_BUDGET_SECONDS,
-    executor: concurrent.futures.Executor | None = None,
-    **keywords: Any,
-) -> "Optimization":
-    """Find the quickest program that the fixes can make. It takes `explore`'s arguments.
+@takes(OptimizeArguments, "optimize")
+def optimize(arguments: OptimizeArguments) -> "Optimization":
+    """Find the quickest program that the fixes can make.
 
     Each candidate is verified, and timed in turn with the baseline. Ctrl-C keeps the best so far.
-
-    Args:
-        min_sqnr_db: With it or `min_metric`, quantisation is tried too. Without, the numbers stay.
-        budget_seconds: No candidate is begun that would end later than this.
-        executor: Where candidates are lowered, as for `sweep`. They are timed here.
-        keywords: `pte` gets the best program.
+    With `min_sqnr_db` or `min_metric`, quantisation is tried too; without, the numbers are kept.
+    `pte` gets the best program.
     """
-    if not isinstance(budget_seconds, int | float) or not 0 <= budget_seconds <= math.inf:
-        raise WrongValue(f"budget_seconds must be a number of seconds, not {budget_seconds!r}")
-    arguments = dict(inspect.signature(explore).bind(model, *positional, **keywords).arguments)
-    if arguments.pop("until", None):
-        raise WrongValue("optimize runs every stage, and takes no until")
-    shows_progress = arguments.pop("progress", True)
-    arguments["min_sqnr_db"] = min_sqnr_db
-    experiment, recipe = prepare(**arguments)
-    if executor and any(backend.runtime() for backend in recipe.backends):
+    experiment, recipe = prepare_from(arguments)
+    arguments.refuse_unused(quantizes=bool(recipe.quantizing) or arguments.has_accuracy_goal)
+    if arguments.executor and any(backend.runtime() for backend in recipe.backends):
         raise WrongValue(f"{recipe.names[0]}'s programs cannot be sent from an executor")
 
     from explorer.optimizer.candidates import Lowerer, OnExecutor
-    from explorer.optimizer.points import Point
     from explorer.optimizer.search import Searcher
 
-    with ProgressLine(shows_progress) as line:
+    with ProgressLine(arguments.progress) as line:
         lowerer = Lowerer(experiment, recipe, line)
-        if executor:
-            sent = {name: value for name, value in arguments.items() if name not in _NOT_SENT}
-            # Schemes that the search itself tries are lowered here.
-            if not recipe.quantizing:
-                sent.pop("calibration", None)
-            elif _has_generator(sent.get("calibration")):
-                sent["calibration"] = _batches(experiment.workload.calibration)
-            source, backend = (model, arguments.get("args")), arguments.get("backend", "xnnpack")
-            title, options = experiment.workload.title, arguments.get("options")
-            lowerer = OnExecutor(
-                lowerer, executor, Point(title, source, backend, options, None, sent)
-            )
+        if arguments.executor:
+            baseline = _as_point(arguments, experiment.workload, recipe)
+            lowerer = OnExecutor(lowerer, arguments.executor, baseline)
         searcher = Searcher(
-            lowerer, budget_seconds, quantizes=experiment.settings.has_accuracy_goal
+            lowerer, arguments.budget_seconds, quantizes=arguments.has_accuracy_goal
         )
-        return Optimization(searcher.run(experiment.pte), tuple(model_files(model)))
+        return Optimization(searcher.run(experiment.pte), tuple(model_files(arguments.model)))
+
+
+def _as_point(arguments: Arguments, workload: "Workload", recipe: "Recipe") -> "Point":
+    """The baseline as a sweep's point, which an executor can lower with further fixes."""
+    from explorer.optimizer.points import Point
+
+    sent = {each.name: getattr(arguments, each.name) for each in arguments_of("sweep")}
+    # Schemes that the search itself tries are lowered here.
+    if not recipe.quantizing:
+        del sent["calibration"]
+    elif _has_generator(arguments.calibration):
+        sent["calibration"] = _batches(workload.calibration)
+    source = (arguments.model, arguments.args)
+    return Point(workload.title, source, arguments.backend, arguments.options, None, sent)
 
 
 def _has_generator(calibration: Any) -> bool:
@@ -101,7 +86,7 @@ def _batches(calibration: Mapping[str, "Calibration"]) -> dict[str, list[Any]]:
 
 
 class Optimization(Shown):
-    """What `optimize` returns.
+    """The result of `optimize`: every trial, and the best program.
 
     Attributes:
         runs: One for each trial, with the baseline first.
@@ -113,15 +98,17 @@ class Optimization(Shown):
 
     @property
     def baseline(self) -> Run:
+        """The run of the model as it was given."""
         return self.runs[0]
 
     @property
     def best(self) -> Run | None:
-        """The baseline, if nothing helped. None if neither that nor any candidate is right."""
+        """The best run: the baseline if nothing helped, and None if no program is correct."""
         return None if self._search.best is None else self.runs[self._search.best]
 
     @property
     def verdict(self) -> str:
+        """What the search gained, in words."""
         return results.verdict(self._search).text
 
     @property
@@ -132,15 +119,15 @@ class Optimization(Shown):
     def script(self) -> str:
         """Plain ExecuTorch code that makes the best program."""
         if self.best is None:
-            raise WrongValue("no program that is right was found, so there is no code for one")
+            raise WrongValue("no program passed verification, so there is no script")
         return self.best.script()
 
     def plot(self, against: str = "file_bytes") -> "Figure":
-        """Latency against `file_bytes` or `sqnr_db`."""
+        """Plot latency against `file_bytes`, or `sqnr_db` (signal-to-quantisation-noise ratio)."""
         if against not in TRIAL_AXES:
             raise unknown("column to plot against:", against, TRIAL_AXES)
         figure = trials_figure(list(results.trial_rows(self._search)), against)
-        return style.as_figure(figure, "No trial has both figures.")
+        return style.as_figure(figure, "No trial has both a latency and this figure.")
 
     def _for_sharing(self, source: bool) -> "Optimization":
         if source:

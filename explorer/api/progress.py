@@ -11,8 +11,10 @@ _FASTEST_UPDATE, _FASTEST_IN_A_LOG = 0.2, 10.0
 
 
 class ProgressLine:
+    """A progress callback that keeps one line up to date. Leaving its block clears the line."""
+
     def __init__(self, enabled: bool) -> None:
-        # Taken now, because upstream's noise is diverted from it later.
+        # Held from the start, since `sys.stderr` is redirected while ExecuTorch runs.
         self._stream = sys.stderr if enabled else None
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         self._in_notebook = hasattr(shell, "kernel")
@@ -27,7 +29,7 @@ class ProgressLine:
             self._draw("")
 
     def __call__(self, record: Record, activity: str) -> None:
-        # A failure is looked into while its stage stands as failed.
+        # While a failure is diagnosed, its stage is marked as failed and none as running.
         stages = record.stages_that_are("running") or record.stages_that_are("failed")
         running = [stage.stage for stage in stages]
         if not self._stream or not running or not activity:

@@ -1,16 +1,16 @@
 """`reduce`: a failure as one short script, for a bug report."""
 
 import html
-import inspect
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from explorer.analysis.findings.errors import reduction_sentence
-from explorer.api.exploring import explore
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
+from explorer.arguments.declared import ReduceArguments
+from explorer.arguments.signatures import takes
 from explorer.errors import WrongValue
-from explorer.pipeline.preparing import checked_stage, model_files, prepare
+from explorer.pipeline.preparing import model_files, prepare_from
 from explorer.util import units
 from explorer.util.files import StrPath, check_writable, with_checksum, write_atomically
 from explorer.util.paths import without_paths
@@ -21,34 +21,32 @@ if TYPE_CHECKING:
     from explorer.diagnose.reproducer import Reproducer
 
 
-def reduce(model: Any, *positional: Any, search_seconds: float = 600, **keywords: Any) -> "Reduced":
+@takes(ReduceArguments, "reduce")
+def reduce(arguments: ReduceArguments) -> "Reduced":
     """Cut a failing model down to the fewest ops that fail in the same way, as a script.
 
-    It takes `explore`'s arguments, and goes no further than `verify`.
+    It goes no further than `verify`, so the arguments for timing have no effect.
     """
-    arguments = inspect.signature(explore).bind(model, *positional, **keywords).arguments
-    until, shows_progress = arguments.pop("until", None), arguments.pop("progress", True)
-    last = "verify" if (stage := checked_stage(until)) == "benchmark" else stage
-    if search_seconds == 0:
-        raise WrongValue("reduce is a search, so search_seconds cannot be 0")
-    experiment, recipe = prepare(**arguments, search_seconds=search_seconds)
+    last = "verify" if arguments.last_stage == "benchmark" else arguments.last_stage
+    experiment, recipe = prepare_from(arguments)
+    arguments.refuse_unused(quantizes=bool(recipe.quantizing))
 
     from explorer.pipeline import reduction
 
-    with ProgressLine(shows_progress) as line:
+    with ProgressLine(arguments.progress) as line:
         record, found = reduction.run(experiment, recipe, last, line)
-    return Reduced(Run(record)._made_from(*model_files(model)), found)
+    return Reduced(Run(record)._made_from(*model_files(arguments.model)), found)
 
 
 class Reduced:
-    """What `reduce` returns.
+    """The result of `reduce`: a script that reproduces a failure, or the reason that there is none.
 
     Attributes:
         original: The whole model's run. Its `reduction` has the ops that are left, and their lines.
-        run: The small model's; None where there is no reproducer, and `verdict` then says why.
+        run: The small model's run; None where there is no reproducer, and `verdict` then says why.
         script: The reproducer's text, or None.
-        confirmed: The script was run, and failed in the same way.
-        own_tensors: The names of the tensors in it that come from your model or your inputs.
+        confirmed: Whether the script was run, and failed in the same way.
+        own_tensors: The names of the script's tensors that come from your model or your inputs.
     """
 
     def __init__(self, original: Run, found: "Reproducer | str") -> None:
@@ -61,6 +59,7 @@ class Reduced:
 
     @property
     def verdict(self) -> str:
+        """In words: what is left, whether the script is confirmed, and whose data it holds."""
         if isinstance(found := self._found, str):
             return f"There is no reproducer: {found.rstrip('.')}."
         ran = "The script was run, and fails in the same way."
@@ -68,9 +67,8 @@ class Reduced:
             ran = f"The script is not confirmed: {found.doubt.rstrip('.')}."
         data = "It holds none of your weights or inputs."
         if self.own_tensors:
-            data = (
-                f"The failure needs your own values, so it holds {units.listing(self.own_tensors)}."
-            )
+            names = units.listing(self.own_tensors)
+            data = f"The failure needs your own values, so the script holds {names}."
         return f"{reduction_sentence(self.original._index.record)} {ran} {data}"
 
     def save(self, path: StrPath) -> Path:

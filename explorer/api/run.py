@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class _Table:
-    """The table in `TABLES` that has this attribute's name.
+    """A descriptor for the table in `TABLES` that has the attribute's name.
 
     It is a new DataFrame on each use, so that changing one changes nothing else.
     """
@@ -40,7 +40,10 @@ class _Table:
 
 
 class Run(Shown):
-    """What `explore`, `watch` and `load` return. In a notebook it shows as the stepper."""
+    """The record of one lowering, from `explore`, `watch` or `load`, with a table for each part.
+
+    In a notebook it shows as the stepper.
+    """
 
     stages = _Table("stage")
     claims = _Table("claim that applies to the model: yes, no or unchecked")
@@ -48,7 +51,7 @@ class Run(Shown):
     inputs = _Table("input, or dynamic axis of one")
     ops = _Table("operator call in the edge graph")
     refusals = _Table("op and partitioner that declined it")
-    causes = _Table("cause of ops staying on the CPU")
+    causes = _Table("cause of ops not being delegated")
     partitions = _Table("delegate")
     constants = _Table("parameter, buffer or constant tensor")
     quantization = _Table("layer of a quantised model")
@@ -67,7 +70,7 @@ class Run(Shown):
     steps = _Table("step of the sequence of calls")
     benchmarks = _Table("contender, and method or label")
     events = _Table("timed instruction or kernel")
-    reduction = _Table("op among the fewest in which the failure remains")
+    reduction = _Table("op of the smallest graph that still fails")
     findings = _Table("thing worth acting on")
 
     def __init__(self, record: Record) -> None:
@@ -83,11 +86,12 @@ class Run(Shown):
 
     @property
     def failure(self) -> Failure | None:
+        """The failure that ended the run, or None."""
         return self._index.record.failure
 
     @property
     def log(self) -> str:
-        """What upstream logged, warned and printed."""
+        """The text that torch and ExecuTorch logged, warned and printed."""
         return "\n".join(self._index.record.log)
 
     @property
@@ -99,7 +103,7 @@ class Run(Shown):
 
     @cached_property
     def _shared(self) -> Any:
-        from explorer.panels.widget import SharedSelection
+        from explorer.notebook.selection import SharedSelection
 
         return SharedSelection(len(self._index.record.ops))
 
@@ -153,14 +157,6 @@ class Run(Shown):
         check_writable(path, "path", (each for each in self._inputs if each != self._saved_at))
         return etrun.write(self._for_sharing(source)._index.record, path)
 
-    def to_html(self, path: StrPath, *, source: bool = True) -> Path:
-        """Write the notebook's interface as one file that works offline."""
-        return Shown.to_html(self._for_sharing(source), path)
-
-    def to_markdown(self, *, source: bool = True) -> str:
-        """A short summary, for a pull request or a CI job."""
-        return Shown.to_markdown(self._for_sharing(source))
-
     def to_trace(self, path: StrPath) -> Path:
         """Write the timed events as a Chrome trace, for Perfetto."""
         if not self._index.record.profiles:
@@ -183,7 +179,7 @@ class Run(Shown):
 
         Args:
             method: The only method to take calls of. By default, each that the dump holds.
-            calls: The calls to take, by their place in the dump.
+            calls: The calls to take, by their index in the dump.
             time_scale: The runtime's tick: "ns", "us", "ms", "s", or the clock's rate in hertz.
             delegate_time_scale: The same, for a delegate that logs on a clock of its own.
         """
@@ -216,10 +212,9 @@ class Run(Shown):
         return run_outline(self._index)
 
     def _widget(self) -> Any:
-        with imports_uninterrupted():
-            from explorer.panels import Stepper
-
-        return Stepper(self)
+        widget = super()._widget()
+        widget.share_selection(self._shared)
+        return widget
 
 
 def load(path: StrPath) -> Run:

@@ -1,4 +1,4 @@
-"""What every result shares: it shows in a notebook, prints, and writes itself as a report."""
+"""The base of every result, which shows it in a notebook, prints it and writes its report."""
 
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from explorer.views.schema import Page
 
 
 class Shown:
-    """A result that has a page. A subclass gives `_page`."""
+    """A result that can be shown as a page. A subclass implements `_page`."""
 
-    # The files that it was made from, which nothing that it writes may replace.
+    # The files that the result was made from. None of its outputs may replace one.
     _inputs: tuple[Path, ...] = ()
 
     def _page(self) -> Page:
@@ -27,12 +27,12 @@ class Shown:
 
     def _widget(self) -> Any:
         with imports_uninterrupted():
-            from explorer.panels.widget import PageWidget
+            from explorer.notebook.widget import PageWidget
 
         return PageWidget(self._page())
 
     def _for_sharing(self, source: bool) -> "Shown":
-        """Itself; or without `source`, a result with no source text and no absolute path.
+        """This result; or without `source`, a copy with no source text and no absolute path.
 
         A subclass whose page shows source text must override this.
         """
@@ -49,7 +49,7 @@ class Shown:
         return report.write(page, static.as_html(page), path)
 
     def to_markdown(self, *, source: bool = True) -> str:
-        """A short summary, for a pull request or a CI job."""
+        """A short summary in Markdown, for a pull request or a CI job."""
         return markdown.as_markdown(self._for_sharing(source)._outline())
 
     def __repr__(self) -> str:

@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import dataclasses
-import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from explorer.analysis.index import Index
 from explorer.analysis.tables.rows import as_frame
 from explorer.analysis.tables.sweep import SweepRow
-from explorer.api.exploring import explore
 from explorer.api.run import Run
 from explorer.api.shown import Shown
+from explorer.arguments import Arguments
+from explorer.arguments.signatures import passes_on
 from explorer.capture.log_capture import silenced
 from explorer.errors import WrongType, matching, unknown
 from explorer.optimizer import sweeping
 from explorer.optimizer.points import Point, PointResult, unfinished_stage
-from explorer.pipeline.preparing import checked_stage
 from explorer.plots import style
 from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure
 from explorer.record.redact import without_source
@@ -31,9 +30,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from plotly.graph_objects import Figure
 
-_SET_BY_THE_SWEEP = ("model", "args", "backend", "options", "pte", "progress")
 
-
+@passes_on("sweep")
 def sweep(
     models: Mapping[str, Any],
     backends: Sequence[Any] = ("xnnpack",),
@@ -45,18 +43,23 @@ def sweep(
     progress: bool = True,
     **arguments: Any,
 ) -> "Sweep":
-    """Explore every combination. A point that fails does not stop the others.
+    """Explore every combination of model, backend, options and size. Each is called a point.
+
+    A point that fails does not stop the others. The arguments after `progress` go to `explore`.
 
     Args:
-        models: Names to `(model, args)`, or to a function that returns that. With `sizes`, the
-            function is called with each size.
+        models: By name: `(model, args)`, "hf:NAME", or a function that returns either.
+        backends: Each is given as `explore`'s `backend` is.
         options: A list of option dicts to try, or `{backend: list}`.
+        sizes: Each model's function is called with each of these.
         folder: Each finished point is saved here, and is not run again. A point is known by its
             model's name, so use another name or folder after editing a model.
         executor: Where points run; local processes by default.
-        arguments: Passed on to `explore`.
+        progress: Whether to show a progress bar.
     """
-    _check_arguments(arguments)
+    checked = Arguments(None, **arguments)
+    # Only a point's own recipe can tell whether a fix quantises.
+    checked.refuse_unused(quantizes=checked.quantize is not None or bool(checked.fixes))
     points = list(_points(models, backends, options, sizes, arguments))
     saved = None if folder is None else Path(folder).expanduser()
     if saved:
@@ -74,15 +77,6 @@ def sweep(
             bar.update(len(points) - total + done - bar.n)
 
         return Sweep(points, sweeping.run_points(points, saved, executor, report))
-
-
-def _check_arguments(arguments: dict[str, Any]) -> None:
-    valid = [
-        name for name in inspect.signature(explore).parameters if name not in _SET_BY_THE_SWEEP
-    ]
-    if strangers := [name for name in arguments if name not in valid]:
-        raise unknown("argument", strangers[0], valid)
-    checked_stage(arguments.get("until"))
 
 
 def _points(
@@ -161,14 +155,14 @@ def _outcome(result: PointResult) -> tuple[str, str]:
 
 
 class Sweep(Shown):
-    """What `sweep` returns."""
+    """The result of `sweep`: a row and a run for each point."""
 
     def __init__(self, points: list[Point], results: list[PointResult | None]) -> None:
         self._points, self._results = points, results
 
     @property
     def runs(self) -> list[Run | None]:
-        """One for each row of the table; None where the point gave no run."""
+        """One run for each row of the table; None where the point gave no run."""
         return [Run(each.record) if each and each.record else None for each in self._results]
 
     def _rows(self) -> list[SweepRow]:
@@ -180,7 +174,7 @@ class Sweep(Shown):
         return as_frame(SweepRow, self._rows())
 
     def plot(self, against: str = "size") -> "Figure":
-        """Latency against the input's `size`, or against `file_bytes`."""
+        """Plot latency against the input's `size`, or against `file_bytes`."""
         if against not in SWEEP_AXES:
             raise unknown("column to plot against:", against, list(SWEEP_AXES))
         figure = sweep_figure(self._rows(), SWEEP_AXES[against])

@@ -1,47 +1,41 @@
 """`watch`: records the user's own lowering code, unchanged."""
 
-import dataclasses
 import warnings
 from typing import TYPE_CHECKING, Any
 
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
-from explorer.arguments import Settings
+from explorer.arguments import Arguments
+from explorer.arguments.signatures import passes_on
 from explorer.capture.log_capture import silenced
 from explorer.devices import machine
-from explorer.errors import unknown
-from explorer.pipeline.preparing import checked_settings, checked_stage
 
 if TYPE_CHECKING:
     from explorer.capture.watcher import Watcher
 
-_SETTINGS = [each.name for each in dataclasses.fields(Settings) if each.name != "always_ranks"]
 
-
-def watch(until: str | None = None, *, progress: bool = True, **settings: Any) -> "Watch":
+@passes_on("watch")
+def watch(until: str | None = None, **arguments: Any) -> "Watch":
     """Record each lowering inside a `with` block; verify and benchmark them when it ends.
 
-    The block's own code always runs in full: `until` only leaves out `verify` or `benchmark`.
-    `settings` are the arguments of `explore` that say how to measure and judge, such as
-    `tolerance`, `timeout`, `threads` and `metric`.
+    Args:
+        until: "emit" or "verify", to leave out the later stages. The block always runs in full.
     """
-    if strangers := [name for name in settings if name not in _SETTINGS]:
-        raise unknown("argument of watch:", strangers[0], ("until", "progress", *_SETTINGS))
-    return Watch(checked_stage(until), progress, settings)
+    return Watch(Arguments(None, until=until, **arguments))
 
 
 class Watch:
-    """What `watch` returns: the context manager, and then its runs."""
+    """The context manager that `watch` returns, which holds the runs that it has recorded."""
 
-    def __init__(self, until: str, progress: bool, settings: dict[str, Any]) -> None:
-        self._until, self._progress = until, progress
-        self._settings = checked_settings(**settings)
+    def __init__(self, arguments: Arguments) -> None:
+        self._until, self._progress = arguments.last_stage, arguments.progress
+        self._settings = arguments.settings
         self._watcher: Watcher | None = None
         self._finished: list[Run] = []
 
     @property
     def runs(self) -> list[Run]:
-        """One for each lowering, in order."""
+        """One run for each lowering, in order."""
         under_way = self._watcher.observations if self._watcher else []
         return [*self._finished, *(Run(each.record.copy()) for each in under_way)]
 

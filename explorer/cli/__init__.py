@@ -13,9 +13,13 @@ _OWN_FAULT = 70
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0; 1 when a stage or a check failed; 2 for a wrong call; 70 for a fault of ours."""
+    """Run a command line, and return its exit status.
+
+    That is 0; 1 when a stage or a check failed; 2 for a wrong call; 70 for a fault in the explorer;
+    or 130 after Ctrl-C.
+    """
     arguments = parser().parse_args(argv)
-    from explorer.cli import commands, doctor, optimizing, reducing, script, user_code
+    from explorer.cli import commands, doctor, script, user_code
 
     handlers = {
         "demo": commands.demo,
@@ -23,8 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         "compare": commands.compare,
         "check": commands.check,
         "operators": commands.operators,
-        "optimize": optimizing.optimize,
-        "reduce": reducing.reduce,
+        "optimize": commands.optimize,
+        "reduce": commands.reduce,
         "watch": script.watch,
         "doctor": doctor.doctor,
     }

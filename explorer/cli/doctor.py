@@ -9,7 +9,7 @@ from explorer.report import assets
 
 
 def doctor(_: argparse.Namespace) -> int:
-    """Exits 1 if runs would be incomplete, or could not be shown."""
+    """Print what works here. The status is 1 if runs would be incomplete or could not be shown."""
     needed = {"reports": _reports()}
     backends: dict[str, Ability] = {}
     try:

@@ -1,4 +1,4 @@
-"""Where a command writes. A name that the user did not type replaces only the explorer's files."""
+"""The files that a command writes. A default name replaces only a file that the explorer wrote."""
 
 import argparse
 import dataclasses
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from explorer import report
+from explorer.cli.flags import Given
 from explorer.errors import WrongCall, WrongValue
 from explorer.record import etrun
 from explorer.util.files import check_writable, is_stream, real_path
@@ -20,6 +21,7 @@ class Output:
     """A file that a command will write.
 
     Attributes:
+        is_typed: Whether the user gave the name. It then replaces any file that is not `taken`.
         is_ours: Whether the explorer wrote the file at a path, so that a re-run may replace it.
         taken: The command's inputs and other outputs.
     """
@@ -46,6 +48,7 @@ class Output:
         return dataclasses.replace(self, flag=f"lowering {number}", path=path, is_typed=False)
 
     def write(self, save: Callable[[Path], Path]) -> Path:
+        """Call `save` with the checked path, and say on standard error where the file went."""
         path = self.checked()
         try:
             save(path)
@@ -87,19 +90,21 @@ def destinations(
     return page, output("--save", save, None, _is_saved_run, [*taken, *paths_of(page)])
 
 
-def program_path(flags: argparse.Namespace, taken: Iterable[Path]) -> Path | None:
-    """The checked value of `--pte`."""
-    if not flags.pte:
-        return None
-    return check_writable(flags.pte, "--pte", [*taken, *_scripts_among(flags.pte)]).absolute()
+def with_pte_checked(given: Given, taken: Iterable[Path]) -> Given:
+    """The arguments with `--pte`, if it was typed, as an absolute path that may be written."""
+    if not (typed := given.get("pte")):
+        return given
+    path = check_writable(typed, "--pte", [*taken, *_scripts_among(typed)])
+    return given | {"pte": path.absolute()}
 
 
 def paths_of(*outputs: Output | None) -> list[Path]:
+    """The paths that these outputs would be written to now."""
     return [each.checked() for each in outputs if each]
 
 
 def _scripts_among(*names: str | None) -> list[Path]:
-    """The Python files that exist. Which ones a model imports is not known until it has run."""
+    """The names that are existing Python files, any of which the model may turn out to import."""
     paths = map(real_path, filter(None, names))
     return [path for path in paths if path.suffix == ".py" and path.exists()]
 

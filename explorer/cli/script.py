@@ -10,12 +10,14 @@ from pathlib import Path
 
 from explorer.api import watching
 from explorer.cli import commands, outputs, user_code
-from explorer.cli.targets import watch_settings
+from explorer.cli.flags import given_by
+from explorer.cli.targets import with_functions_loaded
 from explorer.errors import MissingFile, WrongValue
 from explorer.util.files import real_path
 
 
 def watch(flags: argparse.Namespace) -> int:
+    """Run the script, and report on each lowering. The script's own failing status is kept."""
     command = flags.module + flags.script if flags.module is not None else flags.script
     command = command[1:] if command[:1] == ["--"] else command
     if not command:
@@ -28,14 +30,14 @@ def watch(flags: argparse.Namespace) -> int:
     inputs = [real_path(each.rpartition("=")[2] or each) for each in command]
     inputs += user_code.module_files(command[0]) if as_module else []
     page, saved = outputs.destinations(flags, "report.html", inputs)
-    settings = watch_settings(flags)
+    arguments = with_functions_loaded(given_by(flags), None)
     sys.argv, sys.path[0] = (
         command,
         os.getcwd() if as_module else str(Path(command[0]).resolve().parent),
     )
     if as_module and importlib.util.find_spec(command[0].partition(".")[0]) is None:
         raise WrongValue(f"there is no module {command[0]}")
-    watched, status = watching.watch(flags.until, **settings), 0
+    watched, status = watching.watch(**arguments), 0
     try:
         with watched:
             if as_module:

@@ -1,36 +1,35 @@
-"""From a TARGET on the command line to a run."""
+"""Turns a TARGET and the given flags into a call of `explore`, `optimize` or `reduce`."""
 
-import argparse
 import inspect
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from explorer.api.exploring import FOR_A_PTE, explore
+from explorer.api.exploring import explore
 from explorer.api.run import Run, load
+from explorer.arguments.declared import arguments_of
 from explorer.backends import registry
 from explorer.cli import user_code
+from explorer.cli.flags import Given
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
 from explorer.pipeline.preparing import is_pte
 from explorer.sources import forms
 from explorer.util.files import real_path
 
-_OF_A_MODEL = ("calibration", "check_inputs", "calls", "reference", "metric")
-# The flags that say how to measure and judge, each with its argument's name.
-SETTINGS = {
-    name: name
-    for name in (
-        "timeout", "threads", "tolerance", "benchmark_seconds", "contenders", "profile",
-        "generated_inputs", "min_metric", "search_seconds",
-    )
-} | {"min_sqnr": "min_sqnr_db"}  # fmt: skip
+# Any other target brings its own inputs and weights.
+_ONLY_FOR_A_PTE = {"args", "data"}
 _Result = TypeVar("_Result")
 
 
+def is_saved_run(target: str) -> bool:
+    """Whether a target names an `.etrun`."""
+    return target.endswith(".etrun")
+
+
 def files_of(target: str) -> list[Path]:
-    """The file that a target names, found without running any of it."""
-    if _is_hub_name(target):
+    """The files that a target names, found without running any of it."""
+    if forms.is_name(target):
         return []
     if is_pte(target):
         return [real_path(target), *map(real_path, real_path(target).parent.glob("*.ptd"))]
@@ -40,116 +39,91 @@ def files_of(target: str) -> list[Path]:
     return [real_path(where)] if where.endswith(".py") else user_code.module_files(where)
 
 
-def _is_hub_name(target: str) -> bool:
-    """`hf:build` was a target before names were, and still is where `hf.py` is at hand."""
-    is_function = target.partition(":")[2].isidentifier() and Path("hf.py").is_file()
-    return forms.is_name(target) and not is_function
-
-
-def run_of(target: str, flags: argparse.Namespace, **more: Any) -> Run:
-    """`more` are further arguments of `explore`."""
-    if target.endswith(".etrun"):
+def run_of(target: str, given: Given) -> Run:
+    """Open a saved run, or explore any other target with these arguments."""
+    if is_saved_run(target):
         return load(target)
-    if is_pte(target):
-        return _opened(target, flags, more)
-    return called_on(explore, target, flags, until=flags.until, **more)
-
-
-def _opened(target: str, flags: argparse.Namespace, more: dict[str, Any]) -> Run:
-    """A model that it is compared with may need flags that mean nothing for it."""
+    if not is_pte(target):
+        return called_on(explore, target, given)
     with user_code.output_on_stderr():
-        arguments = _arguments(flags) | _from_functions(flags, None, ("inputs", *_OF_A_MODEL))
-        arguments["args"] = arguments.pop("inputs", arguments.get("args"))
-        if flags.command == "compare":
-            arguments = {name: value for name, value in arguments.items() if name in FOR_A_PTE}
-        return explore(target, until=flags.until, data=flags.data, **arguments, **more)
+        arguments = with_functions_loaded(_with_backends(given), None, takes_example=True)
+        return explore(target, **arguments)
 
 
-def called_on(
-    function: Callable[..., _Result], target: str, flags: argparse.Namespace, **more: Any
-) -> _Result:
+def suited_to(target: str, given: Given) -> Given:
+    """The arguments that apply to this target, where two targets share the flags."""
+    for_a_pte = {each.name for each in arguments_of(".pte")}
+    names = for_a_pte if is_pte(target) else given.keys() - _ONLY_FOR_A_PTE
+    return {name: value for name, value in given.items() if name in names}
+
+
+def called_on(function: Callable[..., _Result], target: str, given: Given) -> _Result:
     """Call `explore`, or a function with its arguments, on the model that a target gives."""
-    if is_pte(target):
-        raise WrongValue(f"{flags.command} lowers the model, which a .pte does not hold")
-    if flags.command != "compare" and (flags.inputs or flags.data):
-        raise WrongValue("--inputs and --data are for a .pte")
-    arguments = _arguments(flags) | more
+    if given.keys() & _ONLY_FOR_A_PTE:
+        raise WrongValue("--args (or --inputs) and --data are for a .pte")
+    given = _with_backends(given)
     with user_code.output_on_stderr():
-        if target.endswith(".pt2") or _is_hub_name(target):
-            return function(target, **arguments, **_from_functions(flags, None, _OF_A_MODEL))
+        if target.endswith(".pt2") or forms.is_name(target):
+            return function(target, **with_functions_loaded(given, None))
         where, name = _place_and_function(target)
         with user_code.as_under_python(where):
             model, args, shapes = _unpacked(target, _called(target, where, name))
-            arguments |= _from_functions(flags, where, _OF_A_MODEL)
+            arguments = with_functions_loaded(given, where)
             return function(model, args, dynamic_shapes=shapes, **arguments)
 
 
-def watch_settings(flags: argparse.Namespace) -> dict[str, Any]:
-    return _settings(flags) | _from_functions(flags, None, ("metric",))
-
-
-def _settings(flags: argparse.Namespace) -> dict[str, Any]:
-    given = ((name, getattr(flags, flag, None)) for flag, name in SETTINGS.items())
-    return {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in given
-        if value is not None
-    }
-
-
-def _from_functions(
-    flags: argparse.Namespace, beside: str | None, names: tuple[str, ...]
+def with_functions_loaded(
+    given: Given, beside: str | None, *, takes_example: bool = False
 ) -> dict[str, Any]:
-    """The arguments that a function of the user's gives. A bare name is one `beside` the model."""
-    found: dict[str, Any] = {}
-    for argument in names:
-        if not (target := getattr(flags, argument)):
+    """The arguments, with each name of a user's function replaced by what the function returns.
+
+    Args:
+        beside: The file or module in which a bare name is looked up.
+        takes_example: Whether the inputs that `reference` is built with are the default `args`.
+    """
+    found = dict(given)
+    for each in arguments_of("explore"):
+        if not (each.flag and each.flag.form == "function" and each.name in given):
             continue
-        if argument == "reference" and target.endswith(".pt2"):
-            found[argument] = target
+        name, typed = each.name, given[each.name]
+        if name == "reference" and typed.endswith(".pt2"):
             continue
-        if argument == "metric" and target.isidentifier():
-            found[argument] = _metric(target, beside)
+        if name == "metric" and typed.isidentifier():
+            found[name] = _metric(typed, beside)
             continue
-        target = f"{beside}:{target}" if beside and target.isidentifier() else target
-        where, name = _place_and_function(target)
+        target = f"{beside}:{typed}" if beside and typed.isidentifier() else typed
+        if not (":" in target or target.endswith(".py")):
+            raise WrongValue(f"{each.flag_names[0]} must be other.py:name here, not {typed!r}")
+        where, function = _place_and_function(target)
         with user_code.as_under_python(where):
-            found[argument] = made = _called(target, where, name, calls=argument != "metric")
-        if argument == "reference" and isinstance(made, tuple):
-            found[argument], example, _ = _unpacked(target, made)
-            if "inputs" in names:
-                found["args"] = example
+            found[name] = _called(target, where, function, calls=name != "metric")
+        if name == "reference" and isinstance(found[name], tuple):
+            found[name], example, _ = _unpacked(target, found[name])
+            if takes_example:
+                found.setdefault("args", example)
     return found
 
 
 def _metric(name: str, beside: str | None) -> Any:
-    """The function of that name `beside` the model; or else the name, for a metric of ours."""
+    """The function of that name `beside` the model; or else the name, for a built-in metric."""
     if beside is None:
         return name
     with user_code.as_under_python(beside):
         return _called(f"{beside}:{name}", beside, name, calls=False, otherwise=name)
 
 
-def _arguments(flags: argparse.Namespace) -> dict[str, Any]:
-    names = (flags.backend or "xnnpack").replace(",", "+").split("+")
+def _with_backends(given: Given) -> Given:
+    """The arguments with `a+b` as a list of backends, and their options sorted by backend."""
+    names = given["backend"].split("+") if "backend" in given else []
     for name in names:
         registry.named(name)
-    options: dict[str, Any] = dict(flags.option)
-    if len(names) > 1:
-        options = {}
-        for name, value in flags.option:
-            owner, _, option = name.partition(".")
-            options.setdefault(owner, {})[option] = value
-    return {
-        "backend": names if len(names) > 1 else names[0],
-        "options": options,
-        "fixes": flags.fix,
-        "skip_passes": flags.skip_pass,
-        "quantize": flags.quantize,
-        "constant_methods": dict(flags.constant_method) or None,
-        **{name: getattr(flags, name) for name in ("strict", "title", "length", "layers")},
-        **_settings(flags),
-    }
+    if len(names) < 2:
+        return given
+    options: dict[str, Any] = {}
+    for name, value in given.get("options", {}).items():
+        owner, _, option = name.partition(".")
+        options.setdefault(owner, {})[option] = value
+    return given | {"backend": names, "options": options}
 
 
 def _place_and_function(target: str) -> tuple[str, str]:
@@ -167,7 +141,10 @@ def _place_and_function(target: str) -> tuple[str, str]:
 def _called(
     target: str, where: str, name: str, *, calls: bool = True, otherwise: Any = None
 ) -> Any:
-    """What the function returns; or without `calls`, the function; or with none, `otherwise`."""
+    """Load the function `name` from a file or module, and return what calling it gives.
+
+    Without `calls`, return the function itself. Where it does not exist, return `otherwise`.
+    """
     try:
         with user_code.loaded_as_main(where) as module:
             function = getattr(module, name, None)

@@ -56,7 +56,7 @@ def as_under_python(where: str) -> Iterator[None]:
 
 
 def _forget(names: set[str], folder: Path) -> None:
-    """Only those that the folder itself holds: an environment may lie below it."""
+    """Unload those of these modules that are directly in the folder, and not in a venv below it."""
     own = {name for name in names if "." not in name and _is_in(sys.modules.get(name), folder)}
     for name in names:
         if name.partition(".")[0] in own:
@@ -82,7 +82,7 @@ def loaded_as_main(where: str) -> Iterator[ModuleType]:
 
 
 def _run_file(where: str) -> ModuleType:
-    """Under its own name, so that its `if __name__ == "__main__"` block does not run."""
+    """Run a file as a module of its own name, so that its `__main__` block does not run."""
     path = real_path(where)
     name = path.stem.replace(".", "_")
     while name in sys.modules:
@@ -99,7 +99,7 @@ def _run_file(where: str) -> ModuleType:
 
 @contextlib.contextmanager
 def output_on_stderr() -> Iterator[None]:
-    """Standard output is for the verdict, whatever subprocesses and native code write."""
+    """Send all output in the block to standard error, even that of subprocesses and native code."""
     _flush()
     real_stdout = os.dup(_STDOUT)
     os.dup2(_STDERR, _STDOUT)

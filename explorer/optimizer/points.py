@@ -10,17 +10,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from explorer.arguments import Arguments
 from explorer.backends import registry
 from explorer.devices.device import RunFailed
 from explorer.devices.host import pickling
 from explorer.devices.host.worker import Worker
 from explorer.devices.machine import MachineLock
 from explorer.errors import MachineFault
-from explorer.pipeline.preparing import checked_stage, prepare
+from explorer.pipeline.preparing import prepare_from
 from explorer.record.run import Record, Stage
 from explorer.sources import forms
 
-# A point is a whole lowering, and waits its turn to be timed.
+# The limit on one point, which is a whole lowering and also waits its turn to be timed.
 _SECONDS = 24 * 3600.0
 # This process's children that are at work on a point, each with the key of its `Batch`.
 _running: dict[Worker, uuid.UUID] = {}
@@ -29,7 +30,13 @@ _MEASURING = ("verify", "benchmark")
 
 @dataclass(frozen=True)
 class Point:
-    """One combination. `source` is `(model, args)` or a builder; `arguments` are `explore`'s."""
+    """One combination of a model, a backend, its options and a size.
+
+    Attributes:
+        source: `(model, args)`, `hf:NAME`, or a function that returns either.
+        arguments: Further arguments of `explore`.
+        keeps_program: Whether the result holds the emitted program.
+    """
 
     name: str
     source: Any
@@ -41,6 +48,7 @@ class Point:
 
     @property
     def backend_name(self) -> str:
+        """The backend's name, or several joined by `+`."""
         listed = self.backend if isinstance(self.backend, list | tuple) else [self.backend]
         return "+".join(map(_name_of, listed))
 
@@ -49,6 +57,7 @@ class Point:
         return " ".join(str(part) for part in parts if part)
 
     def built(self) -> Any:
+        """The source, or what it returns for this size if it is a function."""
         if not forms.is_builder(self.source):
             return self.source
         return self.source() if self.size is None else self.source(self.size)
@@ -60,13 +69,13 @@ def _name_of(backend: Any) -> str:
 
 @dataclass(frozen=True)
 class PointResult:
-    """What became of a point.
+    """The outcome of running one point.
 
     Attributes:
         error: Why there is no record, or why it could not be saved.
         timed: When its benchmark began and ended, in seconds since the epoch.
-        resumed: It was read from the sweep's folder.
-        program: What it emitted, if the point `keeps_program`.
+        resumed: Whether it was read from the sweep's folder.
+        program: The emitted program, if the point `keeps_program`.
     """
 
     record: Record | None
@@ -77,9 +86,9 @@ class PointResult:
 
 
 def unfinished_stage(record: Record) -> Stage | None:
-    """Where a run was cut short by Ctrl-C, by this machine or by a fault of the explorer's.
+    """The stage at which Ctrl-C, this machine or a fault of the explorer's cut a run short, if any.
 
-    A program that was emitted, and only has no runtime here, is finished: that leaves no gap.
+    A run whose program was emitted and only lacks a runtime here is finished. It has no gap.
     """
     has_gap = {gap.stage for gap in record.gaps}
     unavailable = (
@@ -97,10 +106,11 @@ class Batch:
         self._executor, self._key = executor, uuid.uuid4()
 
     def submit(self, point: Point) -> concurrent.futures.Future[PointResult]:
+        """Hand a point to the executor, which runs it in a child process."""
         return self._executor.submit(_attempt, pickling.dumps(point), self._key)
 
     def kill(self) -> None:
-        """End its points that this process is running, and no other batch's."""
+        """Kill the children of this process that run this batch's points, and no others."""
         for worker, key in _running.copy().items():
             if key == self._key:
                 worker.kill()
@@ -141,14 +151,12 @@ def _explore(pickled: bytes) -> PointResult:
 
         point: Point = pickle.loads(pickled)
         model, args, shapes = forms.unpacked(point.built())
-        arguments = {"dynamic_shapes": shapes, **point.arguments}
-        until = checked_stage(arguments.pop("until", None))
-        experiment, recipe = prepare(
-            model, args, backend=point.backend, options=point.options, **arguments
-        )
+        keywords = {"dynamic_shapes": shapes, **point.arguments}
+        arguments = Arguments(model, args, backend=point.backend, options=point.options, **keywords)
+        experiment, recipe = prepare_from(arguments)
         experiment.workload.title, experiment.timing_turn = point.name, alone
         experiment.keeps_programs = point.keeps_program
-        record = experiment.run(recipe, until)
+        record = experiment.run(recipe, arguments.last_stage)
         kept = last_program(experiment)
         program = kept and kept.packed()
     return PointResult(record, timed=(times[0], times[1]) if times else None, program=program)

@@ -15,7 +15,7 @@ from explorer.devices.host import pickling
 from explorer.optimizer.points import Batch, Point, PointResult, unfinished_stage
 from explorer.record import etrun
 
-# Told the point that has just finished, how many have, and how many are to run.
+# Called with the point that has just finished, how many have, and how many are to run.
 OnFinished = Callable[[Point, int, int], None]
 
 
@@ -25,7 +25,7 @@ def run_points(
     executor: concurrent.futures.Executor | None,
     on_finished: OnFinished,
 ) -> list[PointResult | None]:
-    """A result for each point; None for those that a Ctrl-C left unfinished."""
+    """Run the points that `folder` does not hold. A point that Ctrl-C cut short gives None."""
     files = [folder and folder / file_name(point) for point in points]
     results = [_resumed(file) if file else None for file in files]
     # A lowering takes about a gigabyte, and an AOTI build a core or two.
@@ -73,12 +73,12 @@ def _saved(result: PointResult, file: Path | None) -> PointResult:
     except etrun.RunFileError as error:
         return dataclasses.replace(result, error=str(error))
     except OSError as error:
-        return dataclasses.replace(result, error=f"it could not be saved: {error}")
+        return dataclasses.replace(result, error=f"the run could not be saved: {error}")
     return result
 
 
 def file_name(point: Point) -> str:
-    """Two points share a name only if they would be lowered and measured alike."""
+    """The name of a point's saved run, which only a point with the same settings shares."""
     parts = [point.name, point.backend, point.options, point.size, point.arguments]
     identity = json.dumps(_as_data([*parts, machine.versions()]))
     stem = re.sub(r"[^\w+]+", "-", f"{point.name} {point.backend_name}")[:60]
@@ -86,7 +86,7 @@ def file_name(point: Point) -> str:
 
 
 def _as_data(value: Any) -> Any:
-    """JSON's own types, with nothing left out: a `repr` shortens tensors and hides state."""
+    """The whole value in JSON's types, for hashing. A `repr` shortens tensors and hides state."""
     import torch
 
     if isinstance(value, bool | int | float | str | None):

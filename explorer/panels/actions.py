@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from explorer.errors import WrongCall
-from explorer.panels import kernel
+from explorer.notebook import kernel
 
 Action = Callable[[], Any]
 _DOUBLE_CLICK = timedelta(seconds=0.7)
@@ -17,7 +17,11 @@ _CLICK_SECONDS = 0.4
 
 
 class Actions:
-    """`status` is the line that tells the user what is going on."""
+    """A runner for the controls' actions, which ignores a click while another action is under way.
+
+    Attributes:
+        status: The line that tells the user what is going on.
+    """
 
     def __init__(self, first_words: str) -> None:
         self.status = widgets.HTML(first_words)
@@ -26,17 +30,24 @@ class Actions:
         self._last_click: datetime | None = None
 
     def button(self, label: str, action: Action, **look: Any) -> Any:
+        """A button that runs `action`. `look` is passed on to ipywidgets."""
         button = widgets.Button(description=label, layout={"width": "auto"}, **look)
         button.on_click(lambda _: self.clicked(action))
         return button
 
     def clicked(self, action: Action) -> None:
-        """A second click may wait in the kernel's queue until the first one's work is done."""
+        """Run the action of a click, unless that is the second of a double click.
+
+        The second may wait in the kernel's queue until the first one's work is done, so the two
+        are told apart by the times at which they were sent.
+        """
         earlier, self._last_click = self._last_click, kernel.when_asked()
         if not (earlier and self._last_click and self._last_click - earlier < _DOUBLE_CLICK):
             self._start(action)
 
     def unless_a_click_follows(self, action: Action) -> None:
+        """Run `action` after a moment, unless a click starts another action first."""
+
         def start_if_still_wanted() -> None:
             if self._waiting is action:
                 self._start(action)
@@ -57,7 +68,7 @@ class Actions:
             kernel.on_main_thread(work)
 
     def guarded(self, action: Action) -> None:
-        """An exception in a widget's callback would never reach the user."""
+        """Run `action`, and show any error in the status line, since a callback's would be lost."""
         try:
             action()
         except KeyboardInterrupt:
@@ -68,6 +79,7 @@ class Actions:
             self.say(f"{type(error).__name__}: {error}", alarm=True)
 
     def say(self, text: str, *, alarm: bool = False) -> None:
+        """Set the status line, in red with `alarm`. Empty text hides the line."""
         style = "color: var(--jp-error-color1, #bd2f16)" if alarm else ""
         self.status.value = text and f'<span style="{style}">{html.escape(text)}</span>'
         self.status.layout.display = None if text else "none"

@@ -17,7 +17,11 @@ MakeButton = Callable[[str, Callable[[], Any]], Any]
 
 
 class CacheControls:
-    """`selected` holds the run and the op to work on. `show` is told the cache, and what was done.
+    """The controls that compile the selected op into the eager kernel cache, and remove its kernel.
+
+    Args:
+        selected: Gives a block in which the run and the id of the selected op are held.
+        show: Called with the cache, and with a sentence on what was done.
 
     Attributes:
         box: The widget to show.
@@ -46,7 +50,7 @@ class CacheControls:
 
     @cached_property
     def _cache(self) -> EagerCache:
-        """One for all trials, so that each stands beside those before it."""
+        """One cache object for all trials, so that its page lists each beside the earlier ones."""
         return eager_cache()
 
     def _compile(self) -> None:

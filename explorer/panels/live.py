@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,19 +12,22 @@ import traitlets
 from explorer.analysis.index import Index
 from explorer.api.comparing import Comparison
 from explorer.api.eager import EagerCache
-from explorer.api.exploring import explore
-from explorer.api.optimizing import DEFAULT_BUDGET_SECONDS, Optimization
+from explorer.api.optimizing import Optimization
 from explorer.api.run import Run
+from explorer.arguments import checks
+from explorer.arguments.declared import Arguments, OptimizeArguments
+from explorer.arguments.signatures import init_takes
 from explorer.capture.stages import no_progress
 from explorer.devices.device import RunFailed
 from explorer.errors import MachineFault, WrongValue
+from explorer.notebook import kernel
+from explorer.notebook.selection import OpIds
+from explorer.notebook.widget import PageWidget, Snapshot
 from explorer.optimizer.interleaved import last_program, time_in_turn
-from explorer.panels import kernel
 from explorer.panels.actions import Actions
 from explorer.panels.cache_controls import CacheControls
 from explorer.panels.recipe_controls import NARROW, RecipeControls
-from explorer.panels.widget import OpIds, PageWidget, Snapshot
-from explorer.pipeline.preparing import checked_stage, prepare
+from explorer.pipeline.preparing import prepare_from
 from explorer.record.graph import Op
 from explorer.record.optimization import InTurn
 from explorer.record.run import ALL_STAGES, STAGES, Record
@@ -36,18 +38,17 @@ if TYPE_CHECKING:
     from explorer.backends.base import Backend
     from explorer.recipe.recipe import Recipe
 
-# Until a run has taken this long, the page of the run before says more than its own would.
+# The previous run's page stays up until a stage of the new run has taken this long.
 _WORTH_SHOWING_SECONDS = 0.05
 _NO_RUN = "<p>An Explorer that has not been run.</p>"
 
 
 class Explorer(widgets.VBox):
-    """Pick a backend and options, run to a stage, and try fixes. Takes `explore`'s arguments.
+    """A widget in which to pick a backend and options, run to a stage, and try fixes.
 
-    With `progress=False`, a run is shown only once it has ended.
+    It takes `explore`'s arguments. With `progress=False`, a run is shown only once it has ended.
 
     Attributes:
-        run: The latest run, or None before the first.
         runs: Every run so far.
         comparison: The latest run against the one before, after a fix or a change of options.
         selection: The ids of the selected ops; it can be read, set and observed.
@@ -55,13 +56,12 @@ class Explorer(widgets.VBox):
 
     selection = OpIds()
 
-    def __init__(self, model: Any, *positional: Any, **keywords: Any) -> None:
-        call = inspect.signature(explore).bind(model, *positional, **keywords)
-        call.apply_defaults()
-        arguments = dict(call.arguments)
-        until = checked_stage(arguments.pop("until"))
-        self._shows_progress = arguments.pop("progress")
-        self._experiment, self._recipe = prepare(**arguments)
+    @init_takes(Arguments, "Explorer")
+    def __init__(self, arguments: Arguments) -> None:
+        """Set the controls to `explore`'s arguments. Nothing is lowered until Run is pressed."""
+        # `calibration` and `pte` are never unused: the controls can quantise later, or run further.
+        self._shows_progress = arguments.progress
+        self._experiment, self._recipe = prepare_from(arguments)
         for calibration in self._experiment.workload.calibration.values():
             calibration.keep_for_later_runs()
         self._experiment.keeps_programs = True
@@ -76,7 +76,9 @@ class Explorer(widgets.VBox):
         self._status, self._say = self._actions.status, self._actions.say
         self._controls = RecipeControls(arguments, self._option_changed, self._skips_changed)
         live_class = f"etx-live-{uuid.uuid4().hex}"
-        super().__init__(self._parts(until), _dom_classes=["etx-explorer", live_class])
+        super().__init__(
+            self._parts(arguments.last_stage), _dom_classes=["etx-explorer", live_class]
+        )
         self._snapshot = Snapshot(live_class)
         self._show_beside(None)
         self._show_fixes()
@@ -119,10 +121,12 @@ class Explorer(widgets.VBox):
 
     @property
     def op_count(self) -> int:
+        """The number of ops on show, which bounds `selection`."""
         return self._stepper.op_count
 
     @property
     def run(self) -> Run | None:
+        """The latest run, or None before the first."""
         return self.runs[-1] if self.runs else None
 
     def start(
@@ -133,8 +137,8 @@ class Explorer(widgets.VBox):
         options: dict[str, Any] | None = None,
         skip_passes: Sequence[str] | None = None,
     ) -> Run:
-        """What the Run button does. The keyword arguments set the controls first."""
-        last = checked_stage(until or self._until.value)
+        """Lower the model, as the Run button does. The keywords set the controls first."""
+        last = checks.stage("until", until or self._until.value)
         if backend is not None:
             self._controls.set_backend(backend)
         if options is not None:
@@ -170,8 +174,8 @@ class Explorer(widgets.VBox):
         self._show_fixes()
         return self.comparison
 
-    def optimize(self, budget_seconds: float = DEFAULT_BUDGET_SECONDS) -> Optimization:
-        """What Optimise does; the best fixes stay on.
+    def optimize(self, budget_seconds: float = OptimizeArguments.budget_seconds) -> Optimization:
+        """Search for the best fixes and leave them on, as the Optimise button does.
 
         It quantises too, if `min_sqnr_db` or `min_metric` was given.
         """
@@ -208,7 +212,7 @@ class Explorer(widgets.VBox):
     def _lower(
         self, recipe: "Recipe", until: str, against: Run | None = None, earlier: Any = None
     ) -> Run:
-        """`earlier` is the program of `against`, to time the new one in turn with."""
+        """Run a recipe and show it, compared with `against`, whose program is `earlier`."""
         with self._busy():
             self._shown_progress, self.comparison, self._before_retag = None, None, None
             self._show_beside(None)
@@ -224,10 +228,10 @@ class Explorer(widgets.VBox):
         return run
 
     def _in_turn(self, earlier: Any) -> list[InTurn]:
-        """Without this, the two runs' own timings are compared."""
+        """Time `earlier` and the latest program in turn. If empty, each run's own times serve."""
         if earlier is None or (latest := last_program(self._experiment)) is None:
             return []
-        self._say("Timing the two in turn.")
+        self._say("Timing the program with the fix and without it, in turn.")
         try:
             return list(map(InTurn, *time_in_turn(self._experiment, [earlier, latest])))
         except (RunFailed, MachineFault, KeyboardInterrupt):
@@ -256,7 +260,7 @@ class Explorer(widgets.VBox):
         self._say(f"Working: {activity}. Interrupt the kernel to stop.")
 
     def _show(self, index: Index) -> None:
-        """An op keeps its id only while the edge graph stays the same."""
+        """Show a run. A new edge graph clears the selection, since its ops have other ids."""
         if index.record.ops != self._shown_ops:
             self._stepper.share_selection(None)
             self.selection = []
@@ -264,7 +268,7 @@ class Explorer(widgets.VBox):
         self._stepper.show(run_page(index))
 
     def _show_beside(self, page: Page | None) -> None:
-        """Above the stepper: a before and after, or the eager cache."""
+        """Show a comparison, a search or the eager cache above the stepper; for None, nothing."""
         self._changes.share_selection(None)
         self._changes.selection = []
         self._changes.show(page)
@@ -290,7 +294,7 @@ class Explorer(widgets.VBox):
     def _start_afresh(self, changed: str) -> None:
         dropped, self._fixes = self._fixes, ()
         self._show_fixes()
-        without = f" It starts without {', '.join(dropped)}." if dropped else ""
+        without = f" The next run starts without {', '.join(dropped)}." if dropped else ""
         self._say(f"Press Run to use this {changed}.{without}")
 
     def _option_changed(self, backend: "Backend", option: str) -> None:
@@ -301,7 +305,7 @@ class Explorer(widgets.VBox):
             self._actions.guarded(lambda: self._controls.recipe(self._fixes))
 
     def _skips_changed(self) -> None:
-        self._say("Press Run to lower it without the ticked passes.")
+        self._say("Press Run to lower the model without the ticked passes.")
 
     @contextlib.contextmanager
     def _selected_op(self) -> Iterator[tuple[Run, int]]:
@@ -351,7 +355,7 @@ def _differs_in_options(record: Record, recipe: "Recipe") -> bool:
 
 
 def _is_finished_run_of(record: Record, recipe: "Recipe") -> bool:
-    """Whether the record is this recipe taken as far as it goes, to compare a fix with."""
+    """Whether the record is a complete run of this recipe, and so a baseline for a fix."""
     made_with = (record.backends, record.options, record.fixes)
     if record.interrupted or made_with != (recipe.names, recipe.options_shown(), recipe.fixes):
         return False
@@ -359,7 +363,7 @@ def _is_finished_run_of(record: Record, recipe: "Recipe") -> bool:
 
 
 def _objection(comparison: Comparison) -> str | None:
-    """Why a fix should not stay on, given the run without it and the run with it."""
+    """The reason to turn a fix off again, from the runs without and with it; None to keep it."""
     if comparison.b._index.record.interrupted:
         return "was interrupted"
     if comparison.outcome == "worse":

@@ -1,17 +1,19 @@
-"""The controls for the backend, its options and the passes to skip."""
+"""`Explorer`'s controls for the backend, its options, the scheme and the passes to skip."""
 
+import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 
+from explorer.arguments import Arguments
 from explorer.backends import registry
 from explorer.backends.options import typed_value
 from explorer.errors import matching
-from explorer.panels import kernel
+from explorer.notebook import kernel
 from explorer.record.quantization import SCHEMES
 from explorer.record.run import Record
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from explorer.backends.options import Option
     from explorer.recipe.recipe import Recipe
 
+# The look of a dropdown in the top bar.
+NARROW = {"layout": {"width": "210px"}, "style": {"description_width": "initial"}}
 _EXAMPLES = {"ops": "aten.relu.default, …", "names": "name, …", "dict": '{"name": value}'}
 
 
@@ -79,7 +83,7 @@ class _Field:
 class OptionsForm(widgets.GridBox):
     """A control for each option of the chosen backends.
 
-    `on_change` is told the backend and the option that the user changed.
+    `on_change` is called with the backend and the option that the user changed.
     """
 
     children: Any
@@ -92,6 +96,7 @@ class OptionsForm(widgets.GridBox):
 
     @property
     def controls(self) -> list[Any]:
+        """Each option's control."""
         return [field.control for field in self._fields]
 
     def fill(self, backends: list["Backend"], given: dict[str, dict[str, Any]]) -> None:
@@ -123,7 +128,7 @@ class OptionsForm(widgets.GridBox):
         return _Field(backend=backend.name, option=option, control=control)
 
     def values(self) -> dict[str, dict[str, Any]]:
-        """What is not at its default, by backend. Options with no control stay as given."""
+        """The options that are not at their default, by backend. Those with no control stay."""
         found = {name: dict(options) for name, options in self._given.items()}
         for field in self._fields:
             options = found.setdefault(field.backend, {})
@@ -149,9 +154,11 @@ class SkipsForm(widgets.GridBox):
 
     @property
     def chosen(self) -> list[str]:
+        """The names of the ticked passes."""
         return [box.description for box in self.boxes if box.value]
 
     def fill(self, names: Iterable[str], chosen: Iterable[str]) -> None:
+        """Replace the boxes with one for each of `names` and `chosen`, and tick the latter."""
         old_children, ticked = self.children, {name.lower(): name for name in chosen}
         listed = ticked | {name.lower(): name for name in names}
         self.boxes = [
@@ -162,17 +169,19 @@ class SkipsForm(widgets.GridBox):
         ]
         for box in self.boxes:
             box.observe(lambda _: self._on_change(), "value")
-        self.children = self.boxes or [widgets.Label("Run to preprocess, to list its passes.")]
+        self.children = self.boxes or [
+            widgets.Label(
+                "The backend's passes are listed here after a run that reaches preprocess."
+            )
+        ]
         for child in old_children:
             kernel.close_whole(child)
 
 
-NARROW = {"layout": {"width": "210px"}, "style": {"description_width": "initial"}}
-_CONFIGS = ("compile_config", "transform_passes", "backend_config", "strict", "constant_methods")
-
-
 class RecipeControls:
-    """Starts at the backend and options among `explore`'s `arguments`, and keeps their configs.
+    """The controls that make a recipe, set at first to the caller's arguments.
+
+    An argument that has no control goes into every recipe as it was given.
 
     Attributes:
         dropdown, scheme, form, skips: The widgets to show.
@@ -180,23 +189,24 @@ class RecipeControls:
 
     def __init__(
         self,
-        arguments: Mapping[str, Any],
+        arguments: Arguments,
         on_option: Callable[["Backend", str], None],
         on_skips: Callable[[], None],
     ) -> None:
-        self._configs = {name: arguments.get(name) for name in _CONFIGS}
-        given = arguments["backend"]
-        choices = self._made(given).choices
+        self._uncontrolled = dataclasses.replace(
+            arguments, options=None, fixes=(), skip_passes=(), quantize=None
+        )
+        choices = self._recipe_with().choices
         first = "+".join(choice.backend.name for choice in choices)
         if any(choice.given for choice in choices):
             first += " (yours)"
-        self._backends = {**_on_offer(), first: given}
+        self._backends = {**_on_offer(), first: arguments.backend}
         self.dropdown = widgets.Dropdown(
             description="Backend", options=list(self._backends), value=first, **NARROW
         )
         self._schemes = {"no": None, **{name: name for name in SCHEMES}}
-        own = self._made(given, quantize=arguments["quantize"]).quantizing
-        self._schemes |= {own.name: arguments["quantize"]} if own else {}
+        own = self._recipe_with(quantize=arguments.quantize).quantizing
+        self._schemes |= {own.name: arguments.quantize} if own else {}
         self.scheme = widgets.Dropdown(
             description="Quantise",
             options=list(self._schemes),
@@ -205,8 +215,8 @@ class RecipeControls:
         )
         self.form = OptionsForm(on_option)
         self.skips = SkipsForm(on_skips)
-        self.set_options(arguments["options"])
-        self.set_skips(arguments["skip_passes"])
+        self.set_options(arguments.options)
+        self.set_skips(arguments.skip_passes)
 
     @property
     def inputs(self) -> list[Any]:
@@ -214,51 +224,51 @@ class RecipeControls:
         return [self.dropdown, self.scheme, *self.form.controls, *self.skips.boxes]
 
     def set_backend(self, name: str) -> None:
+        """Choose one of the dropdown's backends, in any letter case."""
         self.dropdown.value = matching("backend", name, self._backends)
 
     def set_options(self, options: Any) -> None:
         """Fill the form for the chosen backend, from `explore`'s `options`."""
-        choices = self._made(self._backends[self.dropdown.value], options).choices
+        choices = self._recipe_with(
+            backend=self._backends[self.dropdown.value], options=options
+        ).choices
         named = [choice for choice in choices if not choice.given]
         given = {choice.backend.name: choice.options for choice in named}
         self.form.fill([choice.backend for choice in named], given)
 
     def set_skips(self, passes: Any) -> None:
-        """From `explore`'s `skip_passes`."""
-        self.skips.fill([], self._made("portable", skipped=passes).skipped_passes)
+        """Tick these passes, which are given as for `explore`'s `skip_passes`."""
+        self.skips.fill([], self._recipe_with(skip_passes=passes).skipped_passes)
 
     def offer_passes(self, record: Record) -> None:
-        """A run that stopped before its passes leaves those of the last one on offer."""
+        """Offer a box for each preprocess pass of this run. If it ran none, the boxes stay."""
         histories = (each for each in record.histories if each.stage == "preprocess")
         runs = (run for each in histories for run in each.passes if run.status != "between")
         if names := [run.name for run in runs]:
             self.skips.fill(names, self.skips.chosen)
 
     def recipe(self, fixes: Sequence[str]) -> "Recipe":
+        """The recipe that the controls describe, with these fixes."""
         backend, by_name = self._backends[self.dropdown.value], self.form.values()
         options = (
             by_name if isinstance(backend, list | tuple) else next(iter(by_name.values()), None)
         )
-        quantize = self._schemes[self.scheme.value]
-        return self._made(backend, options, fixes, self.skips.chosen, quantize)
-
-    def _made(
-        self,
-        backend: Any,
-        options: Any = None,
-        fixes: Sequence[str] = (),
-        skipped: Any = (),
-        quantize: Any = None,
-    ) -> "Recipe":
-        from explorer.recipe.from_arguments import make_recipe
-
-        return make_recipe(
-            backend, options, fixes, skip_passes=skipped, quantize=quantize, **self._configs
+        return self._recipe_with(
+            backend=backend,
+            options=options,
+            fixes=fixes,
+            skip_passes=self.skips.chosen,
+            quantize=self._schemes[self.scheme.value],
         )
+
+    def _recipe_with(self, **changes: Any) -> "Recipe":
+        from explorer.recipe.from_arguments import recipe_from
+
+        return recipe_from(dataclasses.replace(self._uncontrolled, **changes))
 
 
 def _on_offer() -> dict[str, Any]:
-    """Each backend alone; then each that can share a program, before one that takes the rest."""
+    """The dropdown's entries: each backend alone, then pairs whose second takes the ops left."""
     backends = registry.installed().values()
     lasts = [each.name for each in backends if each.takes_leftovers]
     firsts = [e.name for e in backends if e.backend_id and not (e.runs_alone or e.takes_leftovers)]

@@ -1,9 +1,10 @@
 """A run, or one stage of it, as a widget."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from explorer.analysis.index import Index
-from explorer.panels.widget import PageWidget
+from explorer.api.run import Run
+from explorer.errors import WrongType
+from explorer.notebook.widget import PageWidget
 from explorer.views.run import run_page, stage_page
 
 
@@ -12,9 +13,10 @@ class Stepper(PageWidget):
 
     stage: ClassVar[str | None] = None
 
-    def __init__(self, run: Any) -> None:
-        if not isinstance(index := getattr(run, "_index", None), Index):
-            raise TypeError(f"a panel takes a Run, not {type(run).__name__}")
+    def __init__(self, run: Run) -> None:
+        if not isinstance(run, Run):
+            raise WrongType(f"a panel takes a Run, not {type(run).__name__}")
+        index = run._index
         super().__init__(stage_page(index, self.stage) if self.stage else run_page(index))
         self.share_selection(run._shared)
 
@@ -26,19 +28,19 @@ class Export(Stepper):
 
 
 class Quantization(Stepper):
-    """What each layer lost, and the outputs against the float model's."""
+    """The accuracy that each layer lost, and the outputs against the float model's."""
 
     stage = "quantize"
 
 
 class Decomposition(Stepper):
-    """What each ATen op became, and on whose request."""
+    """The edge ops that each ATen op became, and what decided that."""
 
     stage = "decompose"
 
 
 class Tagging(Stepper):
-    """The partitions, and why each other op stays on the CPU."""
+    """The partitions, and why each other op is not delegated."""
 
     stage = "tag"
 
@@ -68,6 +70,6 @@ class Verify(Stepper):
 
 
 class Benchmark(Stepper):
-    """Time end to end, and by op, module and kernel."""
+    """The latency end to end, and by op, module and kernel."""
 
     stage = "benchmark"

@@ -1,17 +1,16 @@
-"""From `explore`'s arguments for a `.pte` to its record."""
+"""The run of a `.pte` that comes with no model."""
 
 import dataclasses
-import os
 from pathlib import Path
 from typing import Any
 
-from explorer.arguments import Settings
+from explorer.arguments import Arguments, checks
 from explorer.capture.hooks import ONE_AT_A_TIME
 from explorer.capture.observation import Driver, Observation
 from explorer.capture.stages import Progress, StageReporter
 from explorer.devices import machine
 from explorer.diagnose import families
-from explorer.errors import WrongType, WrongValue
+from explorer.errors import WrongValue
 from explorer.fx.model_state import generators_restored
 from explorer.lower import observed
 from explorer.measure.bare import FileHarness, verify_file
@@ -24,31 +23,27 @@ from explorer.util import units
 _MADE_UP = "on made-up inputs"
 
 
-def run(
-    path: Path,
-    data: Any,
-    inputs: list[Any],
-    settings: Settings,
-    until: str,
-    progress: Progress,
-) -> tuple[Record, list[Path]]:
-    """Returns the record, and the `.ptd` files that were read.
-
-    `inputs` are `args`, `kwargs`, `check_inputs` and `reference`.
-    """
+def run(arguments: Arguments, progress: Progress) -> tuple[Record, list[Path]]:
+    """Read a `.pte`, and verify and time it if asked. Returns the record and the files read."""
+    path, settings, until = _absolute(arguments.model), arguments.settings, arguments.last_stage
     if "portable" in settings.contenders:
-        raise WrongValue("the contender portable needs a lowering, and a .pte has had its own")
-    record = machine.new_record(path.stem)
+        raise WrongValue("the contender portable needs the model: a .pte is already lowered")
+    data = list(dict.fromkeys(map(_absolute, checks.data_files("data", arguments.data))))
+    record = machine.new_record(arguments.title or path.stem)
     observation = Observation(StageReporter(record, progress), Driver())
     with ONE_AT_A_TIME, generators_restored():
         with observation.stages.working("emit", "reading the file"):
-            opened = reading.read(record, path, _paths(data))
+            opened = reading.read(record, path, data)
         if until in ("verify", "benchmark"):
             # A constant method has no instructions, and nothing to run.
             methods = {row.method for row in opened.contents.instructions}
             signatures = opened.contents.signatures.items()
             workload = FileWorkload(
-                {m: s for m, s in signatures if m in methods or s.names}, *inputs
+                {m: s for m, s in signatures if m in methods or s.names},
+                arguments.args,
+                arguments.kwargs,
+                arguments.check_inputs,
+                arguments.reference,
             )
             record.made_up = workload.made_up
             with (
@@ -58,17 +53,15 @@ def run(
             ):
                 results.measure(harness, until, lambda: verify_file(harness))
             _label(record)
-    return record, opened.data
+    return record, [path, *opened.data]
 
 
-def _paths(data: Any) -> list[Path]:
-    listed = data if isinstance(data, list | tuple) else [data]
-    if not all(isinstance(each, str | os.PathLike) for each in listed):
-        raise WrongType(f"data must be the path of a .ptd, or a list of them, not {data!r}")
-    return list(dict.fromkeys(Path(each).expanduser().absolute() for each in listed))
+def _absolute(path: Any) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 def _label(record: Record) -> None:
+    """Explain any failure, and mark each result that rests on made-up inputs."""
     if record.failure:
         record.revise_failure(families.explained(record.failure))
     if record.stage("verify").status == "unavailable":

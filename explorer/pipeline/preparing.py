@@ -1,4 +1,4 @@
-"""From `explore`'s arguments to an experiment and a recipe.
+"""Turns `explore`'s arguments into an experiment and a recipe.
 
 What can be checked before ExecuTorch's slow import is checked first.
 """
@@ -8,25 +8,22 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from explorer.arguments import Settings
+from explorer.arguments import Arguments
 from explorer.backends import registry
 from explorer.capture.log_capture import silenced
 from explorer.devices import machine
-from explorer.errors import WrongType, WrongValue, matching
-from explorer.record.run import ALL_STAGES, STAGES
+from explorer.errors import WrongValue
 from explorer.sources import forms
-from explorer.util.files import StrPath, check_writable, real_path
+from explorer.util.files import check_writable, real_path
 
 if TYPE_CHECKING:
     from explorer.pipeline.experiment import Experiment
     from explorer.recipe.recipe import Recipe
-
-
-def checked_stage(until: str | None) -> str:
-    return STAGES[-1] if until is None else matching("stage for until:", until, ALL_STAGES)
+    from explorer.sources.workload import Workload
 
 
 def is_pte(model: Any) -> bool:
+    """Whether a model is given as the path of a `.pte`."""
     return isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".pte"
 
 
@@ -40,88 +37,56 @@ def model_files(model: Any) -> list[Path]:
     return [real_path(file)] if file else []
 
 
-def checked_settings(contenders: Any = (), **settings: Any) -> Settings:
-    listed = (contenders,) if isinstance(contenders, str) else tuple(contenders)
-    return Settings(contenders=listed, **settings)
+def prepare(model: Any, args: Any = None, **arguments: Any) -> tuple["Experiment", "Recipe"]:
+    """Call `prepare_from` with arguments that are spelled as for `explore`."""
+    return prepare_from(Arguments(model, args, **arguments))
 
 
-def prepare(
-    model: Any,
-    args: Any = None,
-    kwargs: Any = None,
-    *,
-    backend: Any = "xnnpack",
-    options: Any = None,
-    dynamic_shapes: Any = None,
-    check_inputs: Any = (),
-    fixes: Any = (),
-    pte: StrPath | None = None,
-    compile_config: Any = None,
-    transform_passes: Any = None,
-    backend_config: Any = None,
-    skip_passes: Any = (),
-    quantize: Any = None,
-    calibration: Any = (),
-    reference: Any = None,
-    calls: Any = (),
-    strict: Any = None,
-    constant_methods: Any = None,
-    title: Any = None,
-    length: Any = None,
-    layers: Any = None,
-    data: Any = (),
-    **settings: Any,
-) -> tuple["Experiment", "Recipe"]:
-    if data:
-        raise WrongValue("data is for a model that is given as a .pte")
+def prepare_from(arguments: Arguments) -> tuple["Experiment", "Recipe"]:
+    """The experiment that holds the model and its settings, and the recipe to lower it with."""
+    model, backend, pte = arguments.model, arguments.backend, arguments.pte
     for name in backend if isinstance(backend, list | tuple) else [backend]:
         if isinstance(name, str):
             registry.named(name)
-    if not isinstance(title, str | None):
-        raise WrongType(f"title must be a string, not {title!r}")
-    _check_for_a_name(
-        model, {"args": args, "kwargs": kwargs, "dynamic_shapes": dynamic_shapes}, length, layers
-    )
-    measuring = checked_settings(**settings)
+    _refuse_those_for_another_form(arguments)
     target = None if pte is None else check_writable(pte, "pte", model_files(model)).absolute()
     machine.warn_about_pair()
     with silenced():
         from explorer.fx.model_state import generators_restored
         from explorer.pipeline.experiment import Experiment
-        from explorer.recipe.from_arguments import make_recipe
-        from explorer.sources.workload import Workload
+        from explorer.recipe.from_arguments import recipe_from
 
-        recipe = make_recipe(
-            backend,
-            options,
-            fixes,
-            compile_config=compile_config,
-            transform_passes=transform_passes,
-            backend_config=backend_config,
-            skip_passes=skip_passes,
-            quantize=quantize,
-            strict=strict,
-            constant_methods=constant_methods,
-        )
-        more = (check_inputs, calibration, reference, calls)
+        recipe = recipe_from(arguments)
         with generators_restored():
-            if forms.is_name(model):
-                workload = Workload.of_pretrained(forms.load(model, length, layers), *more)
-            else:
-                workload = Workload(model, args, kwargs, dynamic_shapes, *more)
-    if workload.module is None and strict is not None:
+            workload = _workload(arguments)
+    if workload.module is None and arguments.strict is not None:
         raise WrongValue("strict has no effect on a model that is already exported")
-    if both := [name for name in constant_methods or () if name in workload.inputs]:
+    if both := [name for name in arguments.constant_methods or () if name in workload.inputs]:
         raise WrongValue(f"constant_methods has {both[0]!r}, which is a method of the model")
-    workload.title = title or workload.title
-    return Experiment(workload, measuring, target), recipe
+    workload.title = arguments.title or workload.title
+    return Experiment(workload, arguments.settings, target), recipe
 
 
-def _check_for_a_name(model: Any, inputs: dict[str, Any], length: Any, layers: Any) -> None:
-    if not forms.is_name(model):
-        if length is not None or layers is not None:
-            raise WrongValue("length and layers are for a model that is given as hf:NAME")
-    elif given := [name for name, value in inputs.items() if value is not None]:
-        raise WrongValue(
-            f"{model} gets its own inputs. To give {given[0]}, load the model yourself and pass it."
-        )
+def _workload(arguments: Arguments) -> "Workload":
+    from explorer.sources.workload import Workload
+
+    model = arguments.model
+    more = (arguments.check_inputs, arguments.calibration, arguments.reference, arguments.calls)
+    if forms.is_name(model):
+        return Workload.of_pretrained(forms.load(model, arguments.length, arguments.layers), *more)
+    return Workload(model, arguments.args, arguments.kwargs, arguments.dynamic_shapes, *more)
+
+
+def _refuse_those_for_another_form(arguments: Arguments) -> None:
+    """Raise for an argument that suits only a model which is given in some other way."""
+    if arguments.data:
+        raise WrongValue("data is for a model that is given as a .pte")
+    if forms.is_name(arguments.model):
+        for name in ("args", "kwargs", "dynamic_shapes"):
+            if getattr(arguments, name) is not None:
+                raise WrongValue(
+                    f"{arguments.model} gets its own inputs. To give {name}, load the model "
+                    "yourself and pass it."
+                )
+    elif arguments.length or arguments.layers:
+        raise WrongValue("length and layers are for a model that is given as hf:NAME")

@@ -1,12 +1,13 @@
-"""A recipe from `explore`'s arguments, which are checked on the way."""
+"""Makes a recipe from `explore`'s arguments, with the checks that need ExecuTorch or a backend."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig
 from executorch.exir.backend.partitioner import Partitioner
 
+from explorer.arguments import Arguments
 from explorer.backends import registry
 from explorer.backends.calls import UserObject
 from explorer.errors import WrongType, WrongValue, matching
@@ -15,59 +16,27 @@ from explorer.recipe import quantizing
 from explorer.recipe.recipe import BackendChoice, Recipe
 
 
-def make_recipe(
-    backend: Any,
-    options: Any = None,
-    fixes: Any = (),
-    *,
-    compile_config: Any = None,
-    transform_passes: Any = None,
-    backend_config: Any = None,
-    skip_passes: Any = (),
-    quantize: Any = None,
-    strict: Any = None,
-    constant_methods: Any = None,
-) -> Recipe:
-    _check_config("compile_config", compile_config, EdgeCompileConfig)
-    _check_config("backend_config", backend_config, ExecutorchBackendConfig)
-    is_manager = hasattr(transform_passes, "passes")
-    if not (is_manager or isinstance(transform_passes, list | tuple | dict | None)):
-        raise WrongType(
-            "transform_passes must be a list of passes, a dict of lists or a pass manager, not "
-            f"{type(transform_passes).__name__}"
-        )
-    if not isinstance(strict, bool | None):
-        raise WrongType(f"strict must be True, False or None, not {strict!r}")
+def make_recipe(backend: Any, options: Any = None, **arguments: Any) -> Recipe:
+    """Call `recipe_from` with arguments that are spelled as for `explore`."""
+    return recipe_from(Arguments(None, backend=backend, options=options, **arguments))
+
+
+def recipe_from(arguments: Arguments) -> Recipe:
+    """The recipe that the lowering arguments describe, with their fixes applied."""
+    _check_config("compile_config", arguments.compile_config, EdgeCompileConfig)
+    _check_config("backend_config", arguments.backend_config, ExecutorchBackendConfig)
+    constants = dict(arguments.constant_methods or {})
     recipe = Recipe(
-        choices=_choices(backend, options),
-        compile_config=_if_given("compile_config", compile_config),
-        transform_passes=_if_given("transform_passes", transform_passes),
-        backend_config=_if_given("backend_config", backend_config),
-        skipped_passes=_pass_names(skip_passes),
-        strict=strict,
-        entry_extras=_constant_methods(constant_methods),
+        choices=_choices(arguments.backend, arguments.options),
+        compile_config=_if_given("compile_config", arguments.compile_config),
+        transform_passes=_if_given("transform_passes", arguments.transform_passes),
+        backend_config=_if_given("backend_config", arguments.backend_config),
+        skipped_passes=tuple(arguments.skip_passes),
+        strict=arguments.strict,
+        entry_extras=(UserObject("constant_methods", constants),) if constants else (),
     )
-    recipe = dataclasses.replace(recipe, quantizing=quantizing.chosen(quantize, recipe.backends))
-    if fixes is None:
-        return recipe
-    return known_fixes.applied(recipe, [fixes] if isinstance(fixes, str) else fixes)
-
-
-def _constant_methods(given: Any) -> tuple[UserObject, ...]:
-    if given is None:
-        return ()
-    if not (isinstance(given, Mapping) and all(isinstance(name, str) for name in given)):
-        raise WrongType(f"constant_methods must be a dict of values by name, not {given!r}")
-    return (UserObject("constant_methods", dict(given)),) if given else ()
-
-
-def _pass_names(given: Any) -> tuple[str, ...]:
-    """From names, or from the passes' classes or functions."""
-    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    names: list[Any] = [getattr(each, "__name__", each) for each in listed if each is not None]
-    if not all(isinstance(name, str) and name.strip() for name in names):
-        raise WrongType(f"skip_passes must be names from `run.passes`, not {given!r}")
-    return tuple(dict.fromkeys(name.strip() for name in names))
+    scheme = quantizing.chosen(arguments.quantize, recipe.backends)
+    return known_fixes.applied(dataclasses.replace(recipe, quantizing=scheme), arguments.fixes)
 
 
 def _check_config(name: str, config: Any, kind: type) -> None:
@@ -100,7 +69,7 @@ def _choices(backend: Any, options: Any) -> tuple[BackendChoice, ...]:
         )
     by_name = dict.fromkeys(names, options)
     if listed:
-        what = "key in options, which for a list is {backend: options}:"
+        what = "key in options, which for a list of backends is {backend: options}:"
         by_name = {matching(what, name, names): own for name, own in (options or {}).items()}
     return tuple(_choice(number, entry, by_name) for number, entry in enumerate(entries, 1))
 

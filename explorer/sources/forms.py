@@ -11,14 +11,19 @@ from explorer.errors import WrongType, WrongValue
 if TYPE_CHECKING:
     from explorer.sources.hub.loading import Pretrained
 
+PREFIX = "hf:"
+# The start of a model's page, as a browser shows it.
+PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
+_BARE_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.pt2)(?<!\.pte)(?<!\.py)(?<!\.etrun)")
+
 
 def is_builder(source: Any) -> bool:
-    """A function or a `functools.partial`. A module is callable too, and is not one."""
+    """Whether this is a function or a `functools.partial`, and not a module, which is callable."""
     return inspect.isroutine(source) or hasattr(source, "func")
 
 
 def unpacked(built: Any) -> tuple[Any, Any, Any]:
-    """The model, its inputs and its dynamic shapes."""
+    """The model, its inputs and its dynamic shapes, from what a builder returned."""
     if is_name(built):
         return built, None, None
     if not isinstance(built, tuple | list) or len(built) not in (2, 3):
@@ -26,12 +31,6 @@ def unpacked(built: Any) -> tuple[Any, Any, Any]:
             f"expected (model, args) or (model, args, dynamic_shapes), not {type(built).__name__}"
         )
     return built[0], built[1], built[2] if len(built) == 3 else None
-
-
-PREFIX = "hf:"
-# The start of a model's page, as a browser shows it.
-PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
-_BARE_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.pt2)(?<!\.pte)(?<!\.py)(?<!\.etrun)")
 
 
 def is_name(model: Any) -> bool:
@@ -48,10 +47,8 @@ def hint(text: str) -> str:
     return ""
 
 
-def load(model: str, length: Any, layers: Any) -> "Pretrained":
-    for name, value in (("length", length), ("layers", layers)):
-        if value is not None and (type(value) is not int or value < 1):
-            raise WrongValue(f"{name} must be a positive integer, not {value!r}")
+def load(model: str, length: int | None, layers: int | None) -> "Pretrained":
+    """Load a model that is given by name, with inputs for it. This imports transformers."""
     if importlib.util.find_spec("transformers") is None:
         raise WrongValue(
             f"{model} needs transformers. In the explorer's clone, run: "

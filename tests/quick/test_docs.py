@@ -1,6 +1,7 @@
-"""The manual's links lead somewhere, and the README lists every page."""
+"""The manual's links lead somewhere, its reference is current, and the README lists every page."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,9 @@ def test_every_link_has_its_file_and_heading(page):
 
 def test_the_readme_lists_every_page():
     assert set(PAGES) <= {ROOT / file for file, _, _ in links(ROOT / "README.md")}
+
+
+def test_the_reference_is_that_of_the_declared_arguments():
+    pages = runpy.run_path(str(ROOT / "docs/update_tables.py"))["pages"]()
+    stale = [page.name for page, text in pages.items() if page.read_text() != text]
+    assert not stale, "run `python docs/update_tables.py`"

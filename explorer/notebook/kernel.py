@@ -17,6 +17,7 @@ def _kernel() -> Any:
 
 
 def present() -> bool:
+    """Whether this process is a Jupyter kernel."""
     return _kernel() is not None
 
 
@@ -26,7 +27,7 @@ def _request() -> dict[str, Any]:
 
 
 def when_asked() -> datetime | None:
-    """When the front end sent the message that is being handled, by its own clock."""
+    """The time at which the front end sent the widget message being handled, by its own clock."""
     parent = _kernel().get_parent() if hasattr(_kernel(), "get_parent") else {}
     header = parent.get("header", {})
     sent = header.get("date") if header.get("msg_type") == "comm_msg" else None
@@ -42,7 +43,10 @@ def later(seconds: float, work: Callable[[], None]) -> None:
 
 
 def close_when_its_cell_reruns(widget: Any) -> None:
-    """A notebook saves every open widget, whether or not an output still shows it."""
+    """Have the widget closed when the cell that made it next makes a widget, in a later execution.
+
+    A notebook saves every open widget, whether or not an output still shows it.
+    """
     if not (request := _request()) or not (cell := request.get("metadata", {}).get("cellId")):
         return
     execution, widgets = _made.get(cell, ("", []))
@@ -54,6 +58,7 @@ def close_when_its_cell_reruns(widget: Any) -> None:
 
 
 def close_whole(widget: Any) -> None:
+    """Close a widget with its children, layout and style."""
     for part in (
         *getattr(widget, "children", ()),
         getattr(widget, "layout", None),

@@ -1,98 +1,27 @@
-"""The widget that mounts the front end on a page, with its selection and static summary.
+"""The widget that mounts the front end on a page, with a static summary beside it.
 
-anywidget ignores the kernel for good if its module takes 2 s to start, as on a busy machine. A
-plain widget has no such limit, so nothing that changes is kept in the anywidget itself.
+anywidget stops listening to the kernel for good if its module takes 2 s to start, as on a busy
+machine. A plain widget has no such limit, so all state that changes is kept in a plain `Channel`.
 
-A front end that knows widgets never falls back on another form of the same output. After a restart
-it would show only "model not found".
+JupyterLab never falls back from a widget to the HTML in the same output: after a restart it shows
+only "model not found". So the static summary is a separate output, a `Snapshot`.
 """
 
 import base64
-import operator
 import uuid
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import anywidget
 import ipywidgets as widgets
-import numpy as np
 import traitlets
 
-from explorer.panels import kernel
+from explorer.notebook import kernel
+from explorer.notebook.selection import OpIds
 from explorer.report import assets
 from explorer.views import static
 from explorer.views.page import packed
 from explorer.views.schema import Page
-
-
-def as_text(data: bytes) -> str:
-    """A notebook that saves a plain widget's state loses its bytes, and keeps its text."""
-    return base64.b64encode(data).decode()
-
-
-class Channel(widgets.Widget):
-    """One page's state. `tries` says whether findings have a button for their fix, and it works."""
-
-    page = traitlets.Unicode().tag(sync=True)
-    selection = traitlets.List(traitlets.Int()).tag(sync=True)
-    tries = traitlets.Enum(["none", "allowed", "waiting"], "none").tag(sync=True)
-
-
-class PlotlyCarrier(widgets.Widget):
-    """plotly.js, once for all pages. A notebook that saves its widgets' state then draws plots."""
-
-    # Always the same, so that a restarted kernel's carrier replaces the saved one.
-    ID = "executorch-explorer-plotly"
-    script = traitlets.Unicode().tag(sync=True)
-    _shared: ClassVar["PlotlyCarrier | None"] = None
-
-    @classmethod
-    def shared(cls) -> "PlotlyCarrier":
-        if cls._shared is None or cls._shared.comm is None:
-            cls._shared = cls(model_id=cls.ID)
-        return cls._shared
-
-    def fill(self) -> None:
-        """Called after the first page is shown, so that the page does not wait for it."""
-        self.script = as_text(assets.plotly())
-
-
-class OpIds(traitlets.List):  # type: ignore[type-arg]
-    """A list of op ids. One id, an array, a DataFrame's column or a mask over all ops will do."""
-
-    def validate(self, owner: Any, value: Any) -> Any:
-        given = list(value) if hasattr(value, "__iter__") else [value]
-        if any(isinstance(each, bool | np.bool_) for each in given):
-            return _masked(given, owner.op_count)
-        try:
-            ids = [operator.index(each) for each in given]
-        except TypeError:
-            raise traitlets.TraitError(f"selection must be op ids, not {value!r}") from None
-        if outside := [each for each in ids if not 0 <= each < owner.op_count]:
-            raise traitlets.TraitError(
-                f"there is no op {outside[0]}: this run has {owner.op_count}"
-            )
-        return ids
-
-
-def _masked(mask: list[Any], op_count: int) -> list[int]:
-    if len(mask) != op_count:
-        raise traitlets.TraitError(
-            f"a mask needs a value for each of the {op_count} ops, and has {len(mask)}; or give ids"
-        )
-    # A nullable column has NA where the question does not apply.
-    return [op_id for op_id, each in enumerate(mask) if isinstance(each, bool | np.bool_) and each]
-
-
-class SharedSelection(traitlets.HasTraits):
-    """The one selection that all the widgets of a run link to."""
-
-    selection = OpIds()
-
-    def __init__(self, op_count: int) -> None:
-        super().__init__()
-        self.op_count = op_count
-
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 # The first rule hides the summary while its widget is drawn. The second hides JupyterLab's error
@@ -105,14 +34,52 @@ _STYLE = (
 _REMARK = "<p><small>A saved summary. Run this cell to explore it.</small></p>"
 
 
+def _as_text(data: bytes) -> str:
+    """Bytes as base64, since a notebook saves a plain widget's text and drops its bytes."""
+    return base64.b64encode(data).decode()
+
+
+class Channel(widgets.Widget):
+    """The state of one page that is synced with the front end.
+
+    Attributes:
+        tries: Whether the findings' **Try it** buttons are absent, enabled or disabled.
+    """
+
+    page = traitlets.Unicode().tag(sync=True)
+    selection = traitlets.List(traitlets.Int()).tag(sync=True)
+    tries = traitlets.Enum(["none", "allowed", "waiting"], "none").tag(sync=True)
+
+
+class PlotlyCarrier(widgets.Widget):
+    """A widget that holds plotly.js once for all pages, so that a saved notebook can draw plots."""
+
+    # Always the same, so that a restarted kernel's carrier replaces the saved one.
+    ID = "executorch-explorer-plotly"
+    script = traitlets.Unicode().tag(sync=True)
+    _shared: ClassVar["PlotlyCarrier | None"] = None
+
+    @classmethod
+    def shared(cls) -> "PlotlyCarrier":
+        """The kernel's one carrier, made again if it was closed."""
+        if cls._shared is None or cls._shared.comm is None:
+            cls._shared = cls(model_id=cls.ID)
+        return cls._shared
+
+    def fill(self) -> None:
+        """Send plotly.js. It is called after the first page is shown, which then need not wait."""
+        self.script = _as_text(assets.plotly())
+
+
 class Snapshot:
-    """It is hidden while an element with the class `live_class` is on the page."""
+    """A widget's static summary, hidden while an element of class `live_class` is on the page."""
 
     def __init__(self, live_class: str) -> None:
         self._live_class = live_class
         self._display_id: str | None = None
 
     def display(self, widget: Any, html: str, text: str) -> None:
+        """Display the summary and then the widget; with no kernel, print `text`."""
         if not kernel.present():
             print(text)
             return
@@ -125,6 +92,7 @@ class Snapshot:
         PlotlyCarrier.shared().fill()
 
     def update(self, html: str, text: str) -> None:
+        """Replace the summary wherever it was displayed."""
         if self._display_id:
             from IPython.display import update_display
 
@@ -137,9 +105,10 @@ class Snapshot:
 
 
 class PageWidget(anywidget.AnyWidget):
-    """Shows a page, or nothing for None. `selection` holds the ids of its selected ops.
+    """A widget that shows a page, or nothing for None.
 
     Attributes:
+        selection: The ids of the selected ops.
         on_try: Called with a finding's fix. With None, findings have no button for it.
     """
 
@@ -159,14 +128,14 @@ class PageWidget(anywidget.AnyWidget):
         PlotlyCarrier.shared()
         self._link: Any = None
         first = self._pack(page)
-        self._channel = Channel(page=as_text(first))
+        self._channel = Channel(page=_as_text(first))
         super().__init__(
             _channel_id=self._channel.model_id,
             _live_class=f"etx-live-{uuid.uuid4().hex}",
             _page=first,
             layout={"width": "100%"},
         )
-        traitlets.dlink((self, "_page"), (self._channel, "page"), as_text)
+        traitlets.dlink((self, "_page"), (self._channel, "page"), _as_text)
         traitlets.link((self, "selection"), (self._channel, "selection"))
         self._channel.on_msg(lambda _, content, buffers: self._heard(content))
         kernel.close_when_its_cell_reruns(self)
@@ -183,18 +152,21 @@ class PageWidget(anywidget.AnyWidget):
         return packed(page) if page else b""
 
     def show(self, page: Page | None) -> None:
+        """Replace the page."""
         self._page = self._pack(page)
 
     def allow_tries(self, allowed: bool) -> None:
+        """Give findings a **Try it** button, and enable or disable it."""
         self._channel.tries = "allowed" if allowed else "waiting"
 
     def share_selection(self, shared: Any) -> None:
-        """Keep `selection` equal to `shared.selection`, or to nothing for None."""
+        """Link `selection` to a run's `SharedSelection`, or unlink it for None."""
         if self._link:
             self._link.unlink()
         self._link = shared and traitlets.link((shared, "selection"), (self, "selection"))
 
     def close(self) -> None:
+        """Close the widget and its channel."""
         self.share_selection(None)
         self._channel.close()
         super().close()

@@ -1,0 +1,1 @@
+"""The notebook host: a widget that mounts the front end on a page, as `report` does in a file."""
