@@ -171,7 +171,6 @@ def reopen_with_a_new_kernel(page):
 def test_a_page_that_starts_late_still_hears_the_kernel(page, lab, saved):
     """anywidget gives a module 2 s, and then ignores the kernel."""
     cell = f"""import explorer
-from explorer.panels.widget import PageWidget
 run = explorer.load({str(saved["xnnpack"])!r})
 class Late(explorer.panels.Stepper):
     _esm = "await new Promise((done) => setTimeout(done, 2500));" + str(run._widget()._esm)

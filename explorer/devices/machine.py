@@ -125,4 +125,4 @@ def warn_about_pair() -> None:
     problem = pair_problem(version("executorch"), version("torch"))
     if problem and problem not in _warned:
         _warned.add(problem)
-        warnings.warn(problem, RuntimeWarning, stacklevel=4)
+        warnings.warn(problem, RuntimeWarning, stacklevel=5)

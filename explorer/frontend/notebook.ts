@@ -1,4 +1,4 @@
-/** The host in a notebook. `panels/channel.py` says why the state is in widgets of its own. */
+/** The host in a notebook. `notebook/widget.py` says why the state is in widgets of its own. */
 
 import { show } from "./app.tsx";
 import { selectionOf, type View } from "./context.ts";

@@ -155,9 +155,10 @@ def test_an_ambiguous_size_gets_the_accepted_forms(folder, capsys, text):
     assert "25 MiB" in capsys.readouterr().err
 
 
-def test_a_count_takes_the_suffixes_that_it_was_released_with(folder, capsys):
-    assert main(["check", "r.etrun", "--max-cpu-ops", "1kB"]) == 0
-    assert "(limit 1,000)" in capsys.readouterr().out
+def test_a_count_is_not_a_size(folder, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["check", "r.etrun", "--max-cpu-ops", "1kB"])
+    assert "invalid limit value: '1kB'" in capsys.readouterr().err
 
 
 def test_a_file_that_is_no_input_is_replaced(folder):

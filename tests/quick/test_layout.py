@@ -14,10 +14,9 @@ RUNS_TORCH = [
     "kernel_cache", "optimizer", "pipeline", "diagnose", "measure", "quantize", "lower", "sources",
     "devices", "recipe", "backends", "capture", "fx",
 ]  # fmt: skip
-ONLY_READS = ["report", "views", "plots", "analysis"]
+ONLY_READS = ["notebook", "report", "views", "plots", "analysis"]
 GROUND = ["arguments", "record", "util", "errors"]
-# `Explorer` lives with the panels and drives runs, while a run shows itself as a panel.
-ABOVE_BOTH = ["cli", "api", "panels"]
+ABOVE_BOTH = ["cli", "panels", "api"]
 MODULES = [path for path in PACKAGE.glob("*/**/*.py") if "node_modules" not in path.parts]
 
 
@@ -38,13 +37,13 @@ def may_import(package):
         if package in tower:
             return {*tower[tower.index(package) :], *GROUND}
     if package in ABOVE_BOTH:
-        return {package, "api", "panels", *RUNS_TORCH, *ONLY_READS, *GROUND}
+        return {*ABOVE_BOTH[ABOVE_BOTH.index(package) :], *RUNS_TORCH, *ONLY_READS, *GROUND}
     return set(GROUND[GROUND.index(package) :]) if package in GROUND else {package}
 
 
 def test_every_package_has_its_place():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages == {*RUNS_TORCH, *ONLY_READS, *ABOVE_BOTH, "record", "util", "samples"}
+    assert packages == {*RUNS_TORCH, *ONLY_READS, *ABOVE_BOTH, *GROUND, "samples"} - {"errors"}
 
 
 def test_no_module_hides_a_public_function_once_it_is_imported():
