@@ -9,6 +9,8 @@ from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 import explorer
+from explorer.arguments import Arguments
+from explorer.pipeline import preparing
 
 ROOT = Path(__file__).parents[1]
 QUICK = {"benchmark_seconds": 0.3, "progress": False}
@@ -20,6 +22,10 @@ def case(name):
 
 def explore(model, args=None, until="emit", **arguments):
     return explorer.explore(model, args, until=until, **QUICK | arguments)
+
+
+def prepare(model, args=None, **arguments):
+    return preparing.prepare(Arguments(model, args, **arguments))
 
 
 @functools.cache

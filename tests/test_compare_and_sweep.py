@@ -8,7 +8,7 @@ import pytest
 import torch
 from executorch.exir.dialects._ops import ops as edge_ops
 from processes import wait_until
-from support import Apply, explore
+from support import Apply, explore, prepare
 from torch import nn
 
 import explorer
@@ -16,7 +16,6 @@ from explorer import samples
 from explorer.devices.host import pickling
 from explorer.optimizer.points import Batch, Point
 from explorer.optimizer.sweeping import file_name
-from explorer.pipeline.preparing import prepare
 from explorer.record.optimization import Search
 
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import explorer
 from explorer.cli import main
-from explorer.sources.forms import load
+from explorer.sources.hub import load
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 SMOL, GPT = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"

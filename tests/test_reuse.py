@@ -3,12 +3,11 @@
 import pytest
 import torch
 from processes import python
-from support import ROOT, Apply, case, statuses
+from support import ROOT, Apply, case, prepare, statuses
 from test_fixes import OFFERED
 from torch import nn
 
 import explorer
-from explorer.pipeline.preparing import prepare
 from explorer.recipe import fixes
 
 pytestmark = pytest.mark.usefixtures("shared_children")

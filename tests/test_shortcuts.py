@@ -12,6 +12,7 @@ import pytest
 import torch
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d
 from executorch.exir import to_edge_transform_and_lower
+from executorch.exir.backend import backend_api
 from executorch.exir.pass_base import ExportPass, PassResult
 from functorch.experimental import control_flow
 from hypothesis import example, given, settings
@@ -24,12 +25,16 @@ from torch.library import _scoped_library
 
 import explorer
 from explorer.analysis.tables import TABLES
+from explorer.backends import registry
 from explorer.backends.xnnpack import patterns
+from explorer.cli import main
 from explorer.devices import machine
 from explorer.lower import shortcuts
+from explorer.pipeline import checkup
 from explorer.recipe.from_arguments import make_recipe
 
 X = (torch.ones(2, 3),)
+GENERAL = {"composite_ops_once", "shared_history", "deferred_code", "no_graph_log"}
 pytestmark = pytest.mark.usefixtures("shared_children")
 
 
@@ -44,9 +49,9 @@ def tables(run):
 def check_alike(folder, model, args, backends, shapes=None):
     arguments = {"backend": backends or "portable", "dynamic_shapes": shapes}
     quick = explore(model, args, pte=folder / "m.pte", **arguments)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shortcuts, "are_safe", lambda: False)
-        slow = explore(model, args, **arguments)
+    slow = explore(model, args, shortcuts=False, **arguments)
+    assert set(quick.info["shortcuts"]) == GENERAL | {f"{name}_setup" for name in backends}
+    assert slow.info["shortcuts"] == ()
     plain = plain_edge(model, args, *backends, shapes=shapes).to_executorch().buffer
     assert (folder / "m.pte").read_bytes() == plain
     assert tables(quick) == tables(slow)
@@ -141,6 +146,7 @@ def test_they_are_taken_in_our_lowerings_on_known_versions_alone(count_compiles,
     frozen, plain = gc.get_freeze_count(), count_compiles(script)
     assert count_compiles(lambda: explore(nn.Linear(3, 3), X)) < plain / 3
     assert count_compiles(watched) >= plain
+    assert count_compiles(lambda: explore(nn.Linear(3, 3), X, shortcuts=False)) >= plain
     monkeypatch.setattr(machine, "PAIRS", {"0.1": "1.0"})
     with pytest.warns(RuntimeWarning, match="untested"):
         assert count_compiles(lambda: explore(nn.Linear(3, 3), X)) >= plain
@@ -152,7 +158,7 @@ def test_they_are_taken_in_our_lowerings_on_known_versions_alone(count_compiles,
 )
 def test_a_nightly_is_not_a_known_version(monkeypatch, torch_version, expected):
     monkeypatch.setattr(machine, "version", {"executorch": "1.5.1", "torch": torch_version}.get)
-    assert shortcuts.are_safe() is expected
+    assert shortcuts.versions_are_known() is expected
 
 
 @pytest.mark.both_pairs
@@ -276,3 +282,34 @@ def test_a_composite_op_that_is_registered_during_a_lowering_is_still_found():
         torch.ops.late  # noqa: B018
         found = export_utils._collect_all_valid_cia_ops()
         assert [op.name() for op in found - before] == ["late::twice"]
+
+
+def test_the_run_says_which_were_taken_on_its_page_and_when_it_is_saved(tmp_path, saved):
+    run = explore(nn.ReLU(), X, backend=partitioner("xnnpack"))
+    taken = ("xnnpack_setup", "composite_ops_once", "shared_history")
+    assert explorer.load(run.save(tmp_path / "r.etrun")).info["shortcuts"] == taken
+    assert ", ".join(taken) in repr(run._page())
+    assert explore(nn.ReLU(), X, "export").info["shortcuts"] == ()
+    assert explorer.load(saved["xnnpack"]).info["shortcuts"] is None
+
+
+def test_one_whose_function_has_changed_is_left_out_and_doctor_says_so(monkeypatch, capsys):
+    monkeypatch.delattr(backend_api, "_create_partitions_in_graph_module")
+    assert set(explore(nn.ReLU(), X, backend="portable").info["shortcuts"]) == GENERAL - {
+        "no_graph_log"
+    }
+    assert main(["doctor"]) == 1
+    assert "no_graph_log: _create_partitions_in_graph_module is gone" in capsys.readouterr().out
+
+
+@pytest.mark.both_pairs
+def test_doctor_tries_them_and_sees_one_that_changes_the_result(monkeypatch):
+    assert checkup.shortcuts().works
+
+    def spoil(hooks, kept):
+        hooks.set(nn.Softplus, "forward", lambda _, x: x.relu())
+
+    monkeypatch.setattr(type(registry.named("xnnpack")), "reuse_setup", staticmethod(spoil))
+    found = checkup.shortcuts()
+    assert not found.works
+    assert "change the .pte" in found.detail

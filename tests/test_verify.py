@@ -17,6 +17,7 @@ from support import (
     line_of,
     partitioner,
     plain_edge,
+    prepare,
     quantized,
     statuses,
 )
@@ -26,7 +27,6 @@ from explorer import plots, samples
 from explorer.fx.programs import user_outputs
 from explorer.measure.judge import Judge
 from explorer.measure.tolerance import ARITHMETIC, Tolerance
-from explorer.pipeline.preparing import prepare
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 

@@ -6,7 +6,7 @@ from explorer.arguments import Arguments
 from explorer.arguments.signatures import takes
 from explorer.capture.log_capture import silenced
 from explorer.errors import WrongValue
-from explorer.pipeline.preparing import is_pte, model_files, prepare_from
+from explorer.pipeline.preparing import is_pte, model_files, prepare
 from explorer.util.files import real_path
 
 
@@ -19,7 +19,7 @@ def explore(arguments: Arguments) -> Run:
     """
     if is_pte(arguments.model):
         return _run_of_pte(arguments)
-    experiment, recipe = prepare_from(arguments)
+    experiment, recipe = prepare(arguments)
     arguments.refuse_unused(quantizes=bool(recipe.quantizing))
     with ProgressLine(arguments.progress) as line:
         record = experiment.run(recipe, arguments.last_stage, line)

@@ -13,7 +13,7 @@ from explorer.api.shown import Shown
 from explorer.arguments.declared import Arguments, OptimizeArguments, arguments_of
 from explorer.arguments.signatures import takes
 from explorer.errors import WrongValue, unknown
-from explorer.pipeline.preparing import model_files, prepare_from
+from explorer.pipeline.preparing import model_files, prepare
 from explorer.plots import style
 from explorer.plots.figures.many_runs import TRIAL_AXES, trials_figure
 from explorer.record.optimization import Search
@@ -40,7 +40,7 @@ def optimize(arguments: OptimizeArguments) -> "Optimization":
     With `min_sqnr_db` or `min_metric`, quantisation is tried too; without, the numbers are kept.
     `pte` gets the best program.
     """
-    experiment, recipe = prepare_from(arguments)
+    experiment, recipe = prepare(arguments)
     arguments.refuse_unused(quantizes=bool(recipe.quantizing) or arguments.has_accuracy_goal)
     if arguments.executor and any(backend.runtime() for backend in recipe.backends):
         raise WrongValue(f"{recipe.names[0]}'s programs cannot be sent from an executor")

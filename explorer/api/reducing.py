@@ -10,7 +10,7 @@ from explorer.api.run import Run
 from explorer.arguments.declared import ReduceArguments
 from explorer.arguments.signatures import takes
 from explorer.errors import WrongValue
-from explorer.pipeline.preparing import model_files, prepare_from
+from explorer.pipeline.preparing import model_files, prepare
 from explorer.util import units
 from explorer.util.files import StrPath, check_writable, with_checksum, write_atomically
 from explorer.util.paths import without_paths
@@ -28,7 +28,7 @@ def reduce(arguments: ReduceArguments) -> "Reduced":
     It goes no further than `verify`, so the arguments for timing have no effect.
     """
     last = "verify" if arguments.last_stage == "benchmark" else arguments.last_stage
-    experiment, recipe = prepare_from(arguments)
+    experiment, recipe = prepare(arguments)
     arguments.refuse_unused(quantizes=bool(recipe.quantizing))
 
     from explorer.pipeline import reduction

@@ -96,10 +96,13 @@ class Run(Shown):
 
     @property
     def info(self) -> dict[str, Any]:
-        """The backends, options, fixes, skipped passes, library versions and machine."""
+        """The backends, options, fixes, skipped passes, shortcuts, versions and machine."""
         record = self._index.record.copy()
         names = ("title", "created", "backends", "options", "fixes", "versions", "machine")
-        return {name: getattr(record, name) for name in (*names, "skipped_passes", "chosen")}
+        return {
+            name: getattr(record, name)
+            for name in (*names, "skipped_passes", "chosen", "shortcuts")
+        }
 
     @cached_property
     def _shared(self) -> Any:

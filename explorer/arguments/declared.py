@@ -137,6 +137,15 @@ class _Measuring:
         flag=SWITCH,
         also_for=(".pte", "watch"),
     )
+    shortcuts: bool = argument(
+        True,
+        "Whether the explorer's own lowerings take the [shortcuts](performance.md#shortcuts) that "
+        "make them quicker; turn them off to rule them out as a cause.",
+        LOWERING,
+        check=checks.boolean,
+        flag=SWITCH,
+        also_for=("watch",),
+    )
     search_seconds: float = argument(
         60.0,
         "The time for all the searches that [place a failure]"

@@ -58,6 +58,7 @@ class Backend(Adapter):
         tagging_options: The names of the options that decide which ops are delegated.
         exact_options: The options that never change the outputs beyond rounding. `optimize` tries
             an offered `option:` fix only for one of these.
+        shortcut_targets: The upstream functions that `reuse_setup` relies on.
         can_keep_on_cpu: Whether the fix `keep_on_cpu` works for it.
         is_fallback: Whether to offer it for the ops that other backends do not delegate.
         runs_alone: Whether its programs cannot hold another backend's delegates.
@@ -81,6 +82,7 @@ class Backend(Adapter):
 
     tagging_options: tuple[str, ...] = ()
     exact_options: tuple[str, ...] = ()
+    shortcut_targets: tuple[Target, ...] = ()
     can_keep_on_cpu = False
     is_fallback = False
     runs_alone = False

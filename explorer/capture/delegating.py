@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from executorch.exir.backend.canonical_partitioners.all_node_partitioner import AllNodePartitioner
-from executorch.exir.program._fake_program import get_fake_program
 
 from explorer.capture import callers, pass_hooks, tagging, targets
 from explorer.capture.adapter import Adapter, Adapters, Preprocessing, backend_class_named
@@ -113,6 +112,8 @@ def whole_observed(
     backend.add_to(record)
     with stages.clock.running("tag"):
         with observing(record, "tag", "The tagging"):
+            from executorch.exir.program._fake_program import get_fake_program
+
             tagged = everything(get_fake_program(program))
             listener = Listener(record, backend.name, everything)
             tagging.record_tags(record, method, tagged, listener, adapters)

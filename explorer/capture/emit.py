@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from executorch.exir.passes.replace_view_copy_with_view_pass import _ViewSpec
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
@@ -85,7 +84,7 @@ class EmitRecorder:
                 self._unplanned.append((name, "the caller provides its memory"))
             return
         # A view shares its base's memory, so it is not planned separately.
-        if id(spec) in self._planned or isinstance(spec, _ViewSpec):
+        if id(spec) in self._planned or _is_view(spec):
             return
         op_id, example = _maker(node, spec)
         sizes = (size for size in getattr(example, "shape", ()) if not isinstance(size, int))
@@ -200,3 +199,9 @@ def _maker(node: Node, spec: Any) -> tuple[int | None, Any]:
         return marks.op_id(maker), pytree.tree_leaves(node.meta.get("val"))[position]
     values = pytree.tree_leaves(node.meta.get("val"))
     return next(iter(marks.served_op_ids(node)), None), values[position] if values else None
+
+
+def _is_view(spec: Any) -> bool:
+    from executorch.exir.passes.replace_view_copy_with_view_pass import _ViewSpec
+
+    return isinstance(spec, _ViewSpec)

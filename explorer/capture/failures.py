@@ -11,7 +11,7 @@ import traceback
 
 from torch.fx import Node
 
-from explorer.capture import callers, targets
+from explorer.capture import callers, source, targets
 from explorer.capture.hooks import Hooks
 from explorer.errors import MachineFault
 from explorer.fx import marks, nodes
@@ -51,6 +51,19 @@ def machine_fault(error: BaseException) -> str | None:
     if os.path.isdir(folder) and shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES:
         return f"the temp folder is full. {advice}"
     return None
+
+
+def lost_import(error: BaseException) -> str | None:
+    """The upstream name that the explorer's own code could not import, if that caused the error."""
+    innermost = causes(error)[0]
+    if not isinstance(innermost, ImportError):
+        return None
+    frames = traceback.extract_tb(innermost.__traceback__)
+    if not (frames and frames[-1].filename.startswith(source.PACKAGE_FOLDER)):
+        return None
+    return (
+        f"this version lacks a name that the explorer uses ({innermost}). Run `et-explorer doctor`."
+    )
 
 
 def describe(

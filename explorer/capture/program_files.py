@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from executorch.exir import schema
-from executorch.exir._serialize._flatbuffer_program import _flatbuffer_to_program
-from executorch.exir._serialize._program import _get_extended_header
 from executorch.exir.tensor import get_scalar_type
 from executorch.exir.version import EXECUTORCH_SCHEMA_VERSION
 from executorch.extension.flat_tensor.serialize import serialize as flat_tensor
@@ -90,6 +88,8 @@ class ProgramFile(DataFile):
 
 def open_program(path: Path) -> ProgramFile:
     """Read a `.pte`'s flatbuffer. Raises if the file is missing, damaged or of another format."""
+    from executorch.exir._serialize._flatbuffer_program import _flatbuffer_to_program
+
     whole = _identified(path, _PROGRAM)
     size, base = flatbuffer_span(whole.read(0, _HEAD), whole.size)
     _check_length(whole, size)
@@ -174,6 +174,8 @@ def _segments(whole: Extent, base: int, index: Any) -> list[Extent]:
 
 def flatbuffer_span(head: bytes, file_size: int) -> tuple[int, int]:
     """The size of a `.pte`'s flatbuffer and the offset of its segments, from its first bytes."""
+    from executorch.exir._serialize._program import _get_extended_header
+
     header = _get_extended_header(head)
     return (header.program_size, header.segment_base_offset) if header else (file_size, 0)
 

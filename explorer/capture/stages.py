@@ -147,14 +147,14 @@ class StageReporter:
     def give_up(self, stage: str, error: BaseException) -> None:
         """Mark a stage unavailable, for an error that is the machine's or the explorer's own."""
         gap = gap_from(stage, f"The rest of {stage}", error)
-        why = failures.machine_fault(error)
+        why = failures.machine_fault(error) or failures.lost_import(error)
         self.record.note_gap(dataclasses.replace(gap, detail=why or gap.detail))
         self.end(stage, why or f"the explorer itself failed: {error!r}", "unavailable")
         self.close_running("unavailable", f"not finished, because {stage} was not")
 
     def _fail(self, error: BaseException) -> None:
         record, at = self.record, self.position
-        if failures.machine_fault(error):
+        if failures.machine_fault(error) or failures.lost_import(error):
             self.give_up(at.stage, error)
             return
         failure = failures.describe(record, at.stage, at.step, error, at.partition)

@@ -18,8 +18,10 @@ def doctor(_: argparse.Namespace) -> int:
 
             backends = checkup.backends()
             needed["hooks"] = checkup.hooks()
+            needed["imports"] = checkup.imports()
+            needed["shortcuts"] = checkup.shortcuts()
     except Exception as error:
-        detail = f"ExecuTorch does not import ({error}). Saved runs still open."
+        detail = f"ExecuTorch does not work here ({error}). Saved runs still open."
         needed["lowering"] = Ability(False, detail)
     others = {"notebooks": _notebooks(), "sweeps": _sweeps()}
     for name, ability in {"versions": _versions(), **backends, **needed, **others}.items():

@@ -107,7 +107,7 @@ def _cpu_name() -> str:
 def new_record(title: str) -> Record:
     """An empty record of a run made here and now."""
     created = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-    return Record(title, created, versions(), describe())
+    return Record(title, created, versions(), describe(), shortcuts=())
 
 
 def pair_problem(executorch: str, torch: str) -> str | None:

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
-from torch.fx.node import _get_qualified_name
 
 from explorer.fx import nodes, quantized
 from explorer.fx.fingerprints import bytes_of
@@ -267,6 +266,8 @@ def _literal(value: Any, names: Mapping[Node, str] | None = None) -> str:
     if isinstance(value, torch.device):
         return f'torch.device("{value}")'
     if callable(value):
+        from torch.fx.node import _get_qualified_name
+
         return _get_qualified_name(nodes.aten_target(value)).removeprefix("_")
     return repr(value)
 

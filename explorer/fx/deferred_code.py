@@ -27,7 +27,7 @@ _LITERALS = {
 
 
 def recompile_later(module: GraphModule, recompile: Callable[[GraphModule], Any]) -> Any:
-    """In place of `recompile(module)`."""
+    """Arrange for `recompile(module)` to run when the module's code is first needed."""
     code = _Code(module, recompile)
     if type(module).__base__ is not GraphModule or not _surely_compiles(module.graph):
         return code.write()

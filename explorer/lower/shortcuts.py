@@ -1,6 +1,7 @@
 """Makes upstream's pipeline quicker, with the same result, in the lowerings that we drive.
 
-Each shortcut leans on upstream's private ways, so none is taken on a version that is not known.
+Each shortcut leans on upstream's private code. None is taken on a version that is not known, or
+where a function that it patches has changed.
 """
 
 import contextlib
@@ -9,45 +10,97 @@ import logging
 import re
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from torch.fx import GraphModule
 
+from explorer.backends.base import Backend
 from explorer.capture.hooks import Hooks
+from explorer.capture.targets import Target
 from explorer.devices import machine
 from explorer.fx.deferred_code import recompile_later
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 from explorer.util.collector import may_freeze
 
+_EXPORT_UTILS, _BACKEND_API = "torch._export.utils", "executorch.exir.backend.backend_api"
+_WALK_NAMESPACES = Target(_EXPORT_UTILS, "_collect_all_valid_cia_ops")
 # Each formats the whole graph, once for each partition, for a debug log.
-_LOGS_THE_GRAPH = ("_partition_and_lower_one_graph_module", "_create_partitions_in_graph_module")
-_WALKS_NAMESPACES = "_collect_all_valid_cia_ops"
+_LOG_THE_GRAPH = (
+    Target(_BACKEND_API, "_partition_and_lower_one_graph_module"),
+    Target(_BACKEND_API, "_create_partitions_in_graph_module"),
+)
+# What each backend set up in earlier lowerings of one model, by its name.
+Kept = Mapping[str, dict[Any, Any]]
 _RELEASE = re.compile(r"[\d.]+(post\d+)?(\+\w+)?")
 
 
-def are_safe() -> bool:
-    """Whether these are releases of a supported pair, and not nightlies."""
+@dataclass(frozen=True)
+class Shortcut:
+    """One way to make a lowering quicker.
+
+    Attributes:
+        install: Patches upstream until the hooks end.
+        targets: The upstream functions that it patches or relies on.
+        suits_users_code: Whether it is safe beside a pass, partitioner or backend of the user's.
+    """
+
+    name: str
+    install: Callable[[Hooks], None]
+    targets: tuple[Target, ...]
+    suits_users_code: bool = True
+
+    def problem(self) -> str | None:
+        """How the installed upstream differs from what this assumes, if it does."""
+        return next(filter(None, (target.problem() for target in self.targets)), None)
+
+
+def versions_are_known() -> bool:
+    """Whether ExecuTorch and torch are releases of a supported pair, and not nightlies."""
     versions = machine.version("executorch"), machine.version("torch")
     are_releases = all(_RELEASE.fullmatch(version) for version in versions)
     return are_releases and machine.pair_problem(*versions) is None
 
 
+def for_backends(backends: Iterable[Backend], kept: Kept | None = None) -> list[Shortcut]:
+    """Every shortcut for a lowering with these backends: theirs, and then the general ones."""
+
+    def own(backend: Backend) -> Shortcut:
+        earlier = {} if kept is None else kept[backend.name]
+        return Shortcut(
+            f"{backend.name}_setup",
+            lambda hooks: backend.reuse_setup(hooks, earlier),
+            backend.shortcut_targets,
+        )
+
+    with_one = (each for each in backends if type(each).reuse_setup is not Backend.reuse_setup)
+    return [*map(own, with_one), *_GENERAL]
+
+
 @contextlib.contextmanager
 def in_lowering(
-    recipe: Recipe, kept: Mapping[str, dict[Any, Any]] | None = None, record: Record | None = None
+    recipe: Recipe, kept: Kept | None = None, record: Record | None = None
 ) -> Iterator[None]:
-    """`kept` has what each backend set up in earlier lowerings of this model."""
+    """Take the shortcuts that suit this recipe inside the block, and name them in `record`."""
+    wanted = (
+        for_backends(recipe.backends, kept) if recipe.shortcuts and versions_are_known() else []
+    )
+    suited = [each for each in wanted if each.suits_users_code or not recipe.runs_users_code]
+    with taking(suited, record):
+        yield
+
+
+@contextlib.contextmanager
+def taking(shortcuts: Iterable[Shortcut], record: Record | None = None) -> Iterator[None]:
+    """Take each of these shortcuts that fits the installed upstream, inside the block."""
+    taken = [each for each in shortcuts if each.problem() is None]
     with Hooks(record, "tag") as hooks:
-        if are_safe():
-            for backend in recipe.backends:
-                backend.reuse_setup(hooks, {} if kept is None else kept[backend.name])
-            _list_composite_ops_once(hooks)
-            _share_provenance(hooks)
-            # Such a pass may run a module that it has edited and not recompiled, and get old code.
-            if not recipe.runs_users_code:
-                _defer_code(hooks)
+        for each in taken:
+            each.install(hooks)
+        if record:
+            record.shortcuts = tuple(each.name for each in taken)
         yield
 
 
@@ -63,7 +116,7 @@ def _list_composite_ops_once(hooks: Hooks) -> None:
         walk = sys._getframe(2)
         if walk is not last_walk:
             materialize()
-        if threading.get_ident() == thread and walk.f_code.co_name == _WALKS_NAMESPACES:
+        if threading.get_ident() == thread and walk.f_code.co_name == _WALK_NAMESPACES.name:
             last_walk = walk
 
     hooks.set(export_utils, "_materialize_cpp_cia_ops", once_for_each_walk)
@@ -83,20 +136,46 @@ def _defer_code(hooks: Hooks) -> None:
         is_ours = threading.get_ident() == thread
         return recompile_later(module, recompile) if is_ours else recompile(module)
 
+    hooks.set(GraphModule, "recompile", later)
+
+
+def _skip_graph_log(hooks: Hooks) -> None:
+    loggers = {target.name for target in _LOG_THE_GRAPH}
+
     def formatted(module: GraphModule, spec: str) -> str:
-        is_for_the_log = sys._getframe(1).f_code.co_name in _LOGS_THE_GRAPH
+        is_for_the_log = sys._getframe(1).f_code.co_name in loggers
         if is_for_the_log and not logging.root.isEnabledFor(logging.DEBUG):
             return ""
         return object.__format__(module, spec)
 
-    hooks.set(GraphModule, "recompile", later)
     hooks.set(GraphModule, "__format__", formatted)
 
 
+_GENERAL = (
+    Shortcut(
+        "composite_ops_once",
+        _list_composite_ops_once,
+        (Target(_EXPORT_UTILS, "_materialize_cpp_cia_ops"), _WALK_NAMESPACES),
+    ),
+    Shortcut("shared_history", _share_provenance, (Target("torch.fx.traceback", "NodeSource"),)),
+    # A user's pass may run a module that it has edited and not recompiled, and get the old code.
+    Shortcut(
+        "deferred_code",
+        _defer_code,
+        (
+            Target("torch.fx", "GraphModule.recompile"),
+            Target("torch.fx", "GraphModule._recompile_submodules"),
+        ),
+        suits_users_code=False,
+    ),
+    Shortcut("no_graph_log", _skip_graph_log, _LOG_THE_GRAPH, suits_users_code=False),
+)
+
+
 @contextlib.contextmanager
-def old_objects_set_aside() -> Iterator[None]:
-    """Python's full collections walk all that torch has loaded."""
-    if not may_freeze():
+def old_objects_set_aside(recipe: Recipe) -> Iterator[None]:
+    """Hide existing objects from the garbage collector, which would walk all that torch loaded."""
+    if not (recipe.shortcuts and may_freeze()):
         yield
         return
     gc.freeze()

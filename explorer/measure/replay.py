@@ -60,7 +60,7 @@ class _PartitionReplay:
         self.simulator, self.doubt = simulator, ""
         self.passes: list[ReplayedPass] = []
         self.built: ExportedProgram | None = None
-        self._run_passes(lowered)
+        self._run_passes(lowered, recipe)
         self._withdraw_unsure_blame()
 
     @property
@@ -68,14 +68,17 @@ class _PartitionReplay:
         """The first pass that changes the results, if any does."""
         return next((each for each in self.passes if each.ok is False), None)
 
-    def _run_passes(self, lowered: Any) -> None:
+    def _run_passes(self, lowered: Any, recipe: Recipe) -> None:
         def stop(call: Any) -> None:
             raise Stop
 
         upstream, specs = backend_class_named(lowered.backend_id), lowered.compile_specs
-        with Watcher.unobserved(), Hooks() as hooks, contextlib.suppress(Stop):
-            if shortcuts.are_safe():
-                registry.for_backend_class(lowered.backend_id).reuse_setup(hooks, {})
+        with (
+            Watcher.unobserved(),
+            shortcuts.in_lowering(recipe),
+            Hooks() as hooks,
+            contextlib.suppress(Stop),
+        ):
             self.simulator.catch_passes(hooks, self._replay)
             hooks.wrap(self.simulator.after_passes, stop)
             program = upstream.copy_exported_program_for_preprocess(self._original, specs)

@@ -67,7 +67,7 @@ class PlotlyCarrier(widgets.Widget):
 
     def fill(self) -> None:
         """Send plotly.js. It is called after the first page is shown, which then need not wait."""
-        self.script = _as_text(report.plotly())
+        self.script = _as_text(report.plotly_js())
 
 
 class Snapshot:

@@ -17,7 +17,7 @@ from explorer.devices.host import pickling
 from explorer.devices.host.worker import Worker
 from explorer.devices.machine import MachineLock
 from explorer.errors import MachineFault
-from explorer.pipeline.preparing import prepare_from
+from explorer.pipeline.preparing import prepare
 from explorer.record.run import Record, Stage
 from explorer.sources import forms
 
@@ -153,7 +153,7 @@ def _explore(pickled: bytes) -> PointResult:
         model, args, shapes = forms.unpacked(point.built())
         keywords = {"dynamic_shapes": shapes, **point.arguments}
         arguments = Arguments(model, args, backend=point.backend, options=point.options, **keywords)
-        experiment, recipe = prepare_from(arguments)
+        experiment, recipe = prepare(arguments)
         experiment.workload.title, experiment.timing_turn = point.name, alone
         experiment.keeps_programs = point.keeps_program
         record = experiment.run(recipe, arguments.last_stage)

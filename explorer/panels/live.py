@@ -27,7 +27,7 @@ from explorer.optimizer.interleaved import last_program, time_in_turn
 from explorer.panels.actions import Actions
 from explorer.panels.cache_controls import CacheControls
 from explorer.panels.recipe_controls import NARROW, RecipeControls
-from explorer.pipeline.preparing import prepare_from
+from explorer.pipeline.preparing import prepare
 from explorer.record.graph import Op
 from explorer.record.optimization import InTurn
 from explorer.record.run import ALL_STAGES, STAGES, Record
@@ -61,7 +61,7 @@ class Explorer(widgets.VBox):
         """Set the controls to `explore`'s arguments. Nothing is lowered until Run is pressed."""
         # `calibration` and `pte` are never unused: the controls can quantise later, or run further.
         self._shows_progress = arguments.progress
-        self._experiment, self._recipe = prepare_from(arguments)
+        self._experiment, self._recipe = prepare(arguments)
         for calibration in self._experiment.workload.calibration.values():
             calibration.keep_for_later_runs()
         self._experiment.keeps_programs = True

@@ -14,7 +14,6 @@ from explorer.backends import registry
 from explorer.backends.options import typed_value
 from explorer.errors import matching
 from explorer.notebook import kernel
-from explorer.record.quantization import SCHEMES
 from explorer.record.run import Record
 
 if TYPE_CHECKING:
@@ -204,7 +203,7 @@ class RecipeControls:
         self.dropdown = widgets.Dropdown(
             description="Backend", options=list(self._backends), value=first, **NARROW
         )
-        self._schemes = {"no": None, **{name: name for name in SCHEMES}}
+        self._schemes = {"no": None, **{name: name for name in registry.schemes()}}
         own = self._recipe_with(quantize=arguments.quantize).quantizing
         self._schemes |= {own.name: arguments.quantize} if own else {}
         self.scheme = widgets.Dropdown(

@@ -32,8 +32,12 @@ def run(arguments: Arguments, progress: Progress) -> tuple[Record, list[Path]]:
     record = machine.new_record(arguments.title or path.stem)
     observation = Observation(StageReporter(record, progress), Driver())
     with ONE_AT_A_TIME, generators_restored():
-        with observation.stages.working("emit", "reading the file"):
-            opened = reading.read(record, path, data)
+        try:
+            with observation.stages.working("emit", "reading the file"):
+                opened = reading.read(record, path, data)
+        except ImportError as error:
+            observation.stages.give_up("emit", error)
+            return record, [path, *data]
         if until in ("verify", "benchmark"):
             # A constant method has no instructions, and nothing to run.
             methods = {row.method for row in opened.contents.instructions}

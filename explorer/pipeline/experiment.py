@@ -72,7 +72,7 @@ class Experiment:
         with (
             ONE_AT_A_TIME,
             generators_restored(),
-            shortcuts.old_objects_set_aside(),
+            shortcuts.old_objects_set_aside(recipe),
             self.on_its_device() as device,
         ):
             if driver.wants("verify"):
@@ -132,7 +132,8 @@ class Experiment:
                 observation.record.add_stage("quantize")
                 if driver.wants("quantize"):
                     quantize_stage.run(observation, recipe, self.workload, self.settings)
-        with shortcuts.in_lowering(recipe, self._backend_setup, observation.record):
+        record = observation.record if driver.wants("decompose") else None
+        with shortcuts.in_lowering(recipe, self._backend_setup, record):
             observed.lower(observation, recipe, driver)
         preview.if_device_is_absent(observation, recipe, driver.until)
         if self.pte and observation.artefacts.emitted:

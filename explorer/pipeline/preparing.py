@@ -13,7 +13,7 @@ from explorer.backends import registry
 from explorer.capture.log_capture import silenced
 from explorer.devices import machine
 from explorer.errors import WrongValue
-from explorer.sources import forms
+from explorer.sources import forms, hub
 from explorer.util.files import check_writable, real_path
 
 if TYPE_CHECKING:
@@ -37,12 +37,7 @@ def model_files(model: Any) -> list[Path]:
     return [real_path(file)] if file else []
 
 
-def prepare(model: Any, args: Any = None, **arguments: Any) -> tuple["Experiment", "Recipe"]:
-    """Call `prepare_from` with arguments that are spelled as for `explore`."""
-    return prepare_from(Arguments(model, args, **arguments))
-
-
-def prepare_from(arguments: Arguments) -> tuple["Experiment", "Recipe"]:
+def prepare(arguments: Arguments) -> tuple["Experiment", "Recipe"]:
     """The experiment that holds the model and its settings, and the recipe to lower it with."""
     model, backend, pte = arguments.model, arguments.backend, arguments.pte
     for name in backend if isinstance(backend, list | tuple) else [backend]:
@@ -73,7 +68,7 @@ def _workload(arguments: Arguments) -> "Workload":
     model = arguments.model
     more = (arguments.check_inputs, arguments.calibration, arguments.reference, arguments.calls)
     if forms.is_name(model):
-        return Workload.of_pretrained(forms.load(model, arguments.length, arguments.layers), *more)
+        return Workload.of_pretrained(hub.load(model, arguments.length, arguments.layers), *more)
     return Workload(model, arguments.args, arguments.kwargs, arguments.dynamic_shapes, *more)
 
 

@@ -96,6 +96,7 @@ def finish(observation: Observation, settings: Settings, until: str, progress: P
     with ONE_AT_A_TIME, generators_restored(), observed.ending_in_the_record(observation):
         workload = Workload(dict(artefacts.programs))
         recipe = recipe_followed(artefacts.calls, list(artefacts.programs))
+        recipe = dataclasses.replace(recipe, shortcuts=settings.shortcuts)
         record.title, record.options = workload.title, recipe.options_shown()
         if "quantize" in record.stages:
             with observation.stages.working("quantize", "measuring the layers"):

@@ -8,9 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.exc import UserError
 from torch.export import Dim, ExportedProgram, ShapesCollection
-from torch.export.dynamic_shapes import _IntWrapper
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 from torchao.quantization import (
@@ -93,6 +91,8 @@ def exported_like(
     program: ExportedProgram, module: torch.nn.Module, strict: bool = False
 ) -> ExportedProgram:
     """Export a module with the example, the dynamic inputs and the guards that `program` has."""
+    from torch._dynamo.exc import UserError
+
     args, kwargs = program.example_inputs
     try:
         shapes = dynamic_shapes_of(program, module, by_name=True)
@@ -130,6 +130,8 @@ def dynamic_shapes_of(program: ExportedProgram, module: torch.nn.Module, by_name
     shapes = ShapesCollection()
     for at, value in enumerate(traced):
         if is_dynamic(value):
+            from torch.export.dynamic_shapes import _IntWrapper
+
             leaves[at] = _IntWrapper(leaves[at])
             shapes[leaves[at]] = Dim.AUTO(**bounds_of(program, value))
         elif isinstance(value, torch.Tensor):

@@ -33,6 +33,7 @@ def recipe_from(arguments: Arguments) -> Recipe:
         backend_config=_if_given("backend_config", arguments.backend_config),
         skipped_passes=tuple(arguments.skip_passes),
         strict=arguments.strict,
+        shortcuts=arguments.shortcuts,
         entry_extras=(UserObject("constant_methods", constants),) if constants else (),
     )
     scheme = quantizing.chosen(arguments.quantize, recipe.backends)

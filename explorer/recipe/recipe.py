@@ -87,6 +87,7 @@ class Recipe:
         skipped_passes: The names of passes that the backends are not to run.
         quantizing: How the model is quantised first, if it is.
         strict: The mode of every export; None for torch's default.
+        shortcuts: Whether upstream may be patched to be quicker.
         fixes: The fixes applied, as they are spelled. The remaining fields are what they added.
         rewrites: Functions from an exported program to another.
         extra_passes: Run on the edge graph, after the user's.
@@ -106,6 +107,7 @@ class Recipe:
     skipped_passes: tuple[str, ...] = field(default=(), metadata=_KEEPS_EDGE_GRAPH)
     quantizing: Quantizing | None = None
     strict: bool | None = None
+    shortcuts: bool = True
     fixes: tuple[str, ...] = field(default=(), metadata=_KEEPS_EDGE_GRAPH)
     rewrites: tuple[Any, ...] = ()
     extra_passes: tuple[Call, ...] = ()

@@ -8,8 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from executorch.exir.dialects.edge._ops import EdgeOpOverload
-from torch._ops import OpOverload
+import torch
 
 from explorer.backends.calls import Call, UserObject
 from explorer.fx.nodes import op_name
@@ -133,10 +132,10 @@ class Writer:
             return self._imported(value)
         if isinstance(value, enum.Enum):
             return f"{self._imported(type(value))}.{value.name}"
-        if isinstance(value, EdgeOpOverload):
+        if _is_edge_op(value):
             self.imports["from executorch.exir.dialects._ops import ops as exir_ops"] = None
             return f"exir_ops.edge.{op_name(value)}"
-        if isinstance(value, OpOverload):
+        if isinstance(value, torch._ops.OpOverload):
             self.imports["import torch"] = None
             return f"torch.ops.{value}"
         if isinstance(value, list):
@@ -152,7 +151,9 @@ class Writer:
             return list(map(self._made_anew, value))
         if isinstance(value, dict):
             return {key: self._made_anew(each) for key, each in value.items()}
-        if isinstance(value, int | float | str | enum.Enum | OpOverload | EdgeOpOverload | None):
+        if isinstance(
+            value, int | float | str | enum.Enum | torch._ops.OpOverload | None
+        ) or _is_edge_op(value):
             return value
         is_definition = inspect.isclass(value) or inspect.isfunction(value)
         defined = value if is_definition else type(value)
@@ -190,3 +191,9 @@ class Writer:
                 written = ast.get_source_segment(text, statement) or ""
                 self.definitions[re.sub(r"  # type: ignore.*", "", written)] = None
         return str(defined.__name__)
+
+
+def _is_edge_op(value: Any) -> bool:
+    from executorch.exir.dialects.edge._ops import EdgeOpOverload
+
+    return isinstance(value, EdgeOpOverload)

@@ -192,6 +192,7 @@ class Record:
         generated: The further inputs that verify made up.
         has_second_call: Whether a model with no state was also right on a second call.
         cut_outputs: The outputs of which a fix returns only a part.
+        shortcuts: The names of those that its lowering took. None in a run saved without them.
         tried_fixes: The outcome of each fix that was tried on the failure.
     """
 
@@ -244,6 +245,7 @@ class Record:
     size_guards: tuple[SizeGuard, ...] = ()
     has_second_call: bool = False
     cut_outputs: tuple[CutOutput, ...] = ()
+    shortcuts: tuple[str, ...] | None = None
 
     def add_stage(self, name: str) -> None:
         """Add a stage in its place in the order, unless the record already has it."""
@@ -274,6 +276,11 @@ class Record:
     def writes_buffers(self) -> bool:
         """Whether any method mutates a buffer."""
         return any(each.kind == "mutated buffer" for each in self.constants)
+
+    @property
+    def shortcuts_text(self) -> str:
+        """The shortcuts that were taken, for a table of settings."""
+        return "not recorded" if self.shortcuts is None else ", ".join(self.shortcuts) or "none"
 
     @property
     def skipped_passes(self) -> list[str]:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx._pytree import tree_flatten_spec
 from torch.utils import _pytree as pytree
 
 from explorer.devices.host import pickling
@@ -49,6 +48,8 @@ class EagerModel:
 
     def flat(self, method: str, inputs: Inputs) -> list[Any]:
         """The inputs in the order that the program takes them."""
+        from torch.fx._pytree import tree_flatten_spec
+
         try:
             return list(tree_flatten_spec(inputs, self.programs[method].call_spec.in_spec))
         except (KeyError, IndexError, RuntimeError, AssertionError):

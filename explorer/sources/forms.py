@@ -1,15 +1,11 @@
 """The forms in which a model is given: a tuple, a function that builds one, a name or a file."""
 
-import importlib.util
 import inspect
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from explorer.errors import WrongType, WrongValue
-
-if TYPE_CHECKING:
-    from explorer.sources.hub.loading import Pretrained
+from explorer.errors import WrongType
 
 PREFIX = "hf:"
 # The start of a model's page, as a browser shows it.
@@ -45,16 +41,3 @@ def hint(text: str) -> str:
     if is_saved_model or _BARE_NAME.fullmatch(text):
         return f". For a Hugging Face model, write {PREFIX}{text}"
     return ""
-
-
-def load(model: str, length: int | None, layers: int | None) -> "Pretrained":
-    """Load a model that is given by name, with inputs for it. This imports transformers."""
-    if importlib.util.find_spec("transformers") is None:
-        raise WrongValue(
-            f"{model} needs transformers. In the explorer's clone, run: "
-            'pip install ".[transformers]"'
-        )
-    from explorer.sources.hub import kinds
-
-    name = re.sub(f"(?i)^{PREFIX}", "", model.strip()).strip()
-    return kinds.set_up(name, length, layers)

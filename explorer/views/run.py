@@ -194,6 +194,7 @@ def _environment(record: Record) -> TableBlock | None:
     facts = {
         "created": record.created,
         **record.options,
+        "shortcuts": record.shortcuts_text,
         **record.versions,
         **{f"machine {name}": value for name, value in record.machine.items()},
     }

@@ -1,6 +1,5 @@
 """What each fix declares: that it is complete, true of its recipe, and what the manual says."""
 
-import dataclasses
 import re
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from explorer.recipe import fixes
 from explorer.recipe.fixes.fix import RewriteFix
 from explorer.recipe.quantizing import Quantizing
 from explorer.recipe.recipe import BackendChoice, Recipe
+from explorer.record import etrun
 from explorer.record.run import FixEffect
 
 ROOT = Path(__file__).parents[2]
@@ -111,6 +111,7 @@ def test_a_fix_that_cuts_outputs_is_not_offered_as_a_plain_rewrite(cuts):
     assert (rewrite_for(Index(record), [0]) is None) == cuts
 
 
-def test_a_run_saved_without_that_field_knows_that_last_logits_cuts_outputs():
-    reopened = dataclasses.replace(offering("last_logits", FixEffect((0,), "Advice.")))
+def test_a_run_saved_without_that_field_knows_that_last_logits_cuts_outputs(tmp_path):
+    record = offering("last_logits", FixEffect((0,), "Advice."))
+    reopened = etrun.read(etrun.write(record, tmp_path / "r.etrun"))
     assert reopened.cures["last_logits"].cuts_outputs

@@ -99,6 +99,23 @@ def test_only_the_tower_that_runs_torch_touches_it():
     assert private == []
 
 
+def test_no_module_that_every_run_loads_imports_a_private_upstream_name_at_its_top():
+    """Inside a function, a renamed one is a gap in the work that needs it."""
+    # Upstream's own guides tell users to import these.
+    usual = {"torch.utils._pytree", "executorch.exir.dialects._ops.ops"}
+    on_demand = ("backends/aoti", "backends/cuda/", "backends/inductor/", "kernel_cache/")
+    found = [
+        (str(path.relative_to(PACKAGE)), name)
+        for path in MODULES
+        if not str(path.relative_to(PACKAGE)).startswith(on_demand) and path.stem != "simulator"
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ImportFrom) and node.module.startswith(("torch", "executorch"))
+        for alias in node.names
+        if "._" in (name := f"{node.module}.{alias.name}") and name not in usual
+    ]
+    assert found == []
+
+
 def test_no_code_outside_a_backends_package_tests_for_its_name():
     names = {"xnnpack", "vulkan", "aoti", "cuda", "metal"}
     outside = (path for path in MODULES if package_of(path) not in ("backends", "record"))

@@ -46,7 +46,7 @@ class Vulkan(Backend):
         "texture_limits", "small_texture_limits", "require_dynamic_shapes", "skip_bool_tensors",
         "operator_blocklist", "operator_allowlist", "nn_module_blocklist", "nn_module_allowlist",
     )  # fmt: skip
-    hook_targets = targets.ALL
+    hook_targets, shortcut_targets = targets.ALL, targets.PATTERN_TARGETS
     can_keep_on_cpu = uses_gpu = True
     schemes = ("int8", "8da4w")
     withdrawn_schemes: ClassVar[dict[str, str]] = {

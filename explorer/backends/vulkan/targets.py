@@ -21,3 +21,10 @@ BUILD_GRAPH = Target(_BUILDER, "VkGraphBuilder.build_graph")
 STORE_WEIGHT = Target(_BUILDER, "VkGraphBuilder.maybe_add_constant_tensor", locals=("node",))
 
 ALL = targets_in(vars())
+
+
+# What the shortcut that exports its patterns once relies on. A change only turns that off.
+PATTERN_TARGETS = (
+    Target(f"{_PACKAGE}.patterns", "all_fusable_graph_patterns"),
+    Target(f"{_PACKAGE}.patterns.pattern_registry", "PatternEntry", ("get_graphs_fn",)),
+)

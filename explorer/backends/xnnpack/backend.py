@@ -44,7 +44,7 @@ class Xnnpack(Backend):
         "enable_bf16", "operator_blocklist", "configs",
     )  # fmt: skip
     exact_options = ("enable_bf16", "force_non_static_weights_for_f32_linear")
-    hook_targets = targets.ALL
+    hook_targets, shortcut_targets = targets.ALL, targets.PATTERN_TARGETS
     can_keep_on_cpu = is_fallback = scales_each_row = True
     schemes = ("int8", "int8_dynamic", "8da4w")
 

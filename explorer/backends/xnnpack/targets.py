@@ -21,3 +21,18 @@ STORE_WEIGHT = Target(
 )
 
 ALL = targets_in(vars())
+
+
+# What the shortcut in `patterns.py` relies on. A change in one only turns that off.
+PATTERN_TARGETS = (
+    Target(f"{_PACKAGE}.partition.graphs.bilinear_2d", "get_graphs_dict"),
+    Target(f"{_PACKAGE}.partition.graphs.sdpa", "get_graphs"),
+    Target(
+        f"{_PACKAGE}._passes.convert_to_upsample_bilinear2d",
+        "ConvertToUpsampleBilinear2d.call",
+        locals=("graph_module",),
+    ),
+    Target(
+        f"{_PACKAGE}._passes.convert_to_sdpa", "ConvertToSDPAPass.call", locals=("graph_module",)
+    ),
+)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
-from executorch.exir.passes.constant_prop_pass import _DEFAULT_SKIP_TARGETS, constant_prop_pass
+from executorch.exir.passes.constant_prop_pass import constant_prop_pass
 from torch.export import ExportedProgram
 
 from explorer.backends.calls import Call
@@ -21,6 +21,8 @@ class FoldConstants(ExportedProgramPassBase):
 
     def call(self, exported_program: ExportedProgram) -> ExportedProgramPassResult:
         """Run `constant_prop_pass`, leaving alone the buffers that another method writes to."""
+        from executorch.exir.passes.constant_prop_pass import _DEFAULT_SKIP_TARGETS
+
         full, skipped = exir_ops.edge.aten.full.default, set(_DEFAULT_SKIP_TARGETS)
         fills = [node for node in exported_program.graph.nodes if node.target == full]
         # By default `full` is not folded, since a large one would enlarge the file.
