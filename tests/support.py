@@ -62,7 +62,7 @@ def op_names(graph_module):
 
 
 def plain_placement(edge):
-    """The ops of each delegate, and those left on the CPU."""
+    """The ops of each delegate, and those that are not delegated."""
     top = edge.exported_program().graph_module
     delegates = [each for each in top.children() if isinstance(each, LoweredBackendModule)]
     return sorted(op_names(each.original_module.graph_module) for each in delegates), op_names(top)

@@ -214,7 +214,7 @@ class Arguments(_Measuring):
             form="function",
             alias="inputs",
             help="For a `.pte`: a function that returns the inputs to run it on.",
-            not_on=("demo", "optimize", "reduce", "operators"),
+            not_on=("demo", "optimize", "reduce"),
         ),
         also_for=(".pte",),
         not_for=("sweep",),
@@ -262,7 +262,7 @@ class Arguments(_Measuring):
         (),
         "Further inputs to verify, as argument tuples or keyword dicts, which get the example's "
         "other `kwargs`; by method where there are several.",
-        VERIFYING,
+        INPUTS,
         flag=Flag(
             "F", form="function", help="A function that returns a list of further inputs to verify."
         ),
@@ -367,7 +367,7 @@ class Arguments(_Measuring):
         (),
         "[`Step`s](state.md) or argument tuples, to run in order on one loaded program; a model "
         "with state gets a few by default.",
-        VERIFYING,
+        INPUTS,
         flag=Flag(
             "F",
             form="function",
@@ -385,7 +385,6 @@ class Arguments(_Measuring):
             form="function",
             help="A `.pt2`, or a function that builds a model: the float form of a quantised "
             "target, or the model that a `.pte` was made from.",
-            not_on=("demo",),
         ),
         also_for=(".pte",),
     )
@@ -394,7 +393,7 @@ class Arguments(_Measuring):
         "The run's name; by default the model's class, or its file's name.",
         THE_RUN,
         check=checks.text,
-        flag=Flag("TEXT", not_on=("operators",)),
+        flag=Flag("TEXT"),
         also_for=(".pte",),
     )
     progress: bool = argument(

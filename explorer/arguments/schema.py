@@ -32,7 +32,7 @@ class Group:
 INPUTS = Group("The model and its inputs")
 LOWERING = Group("Lowering")
 VERIFYING = Group("Verifying", no_flags_on=("operators",))
-ACCURACY = Group("Accuracy of a quantised model", no_flags_on=("operators",))
+ACCURACY = Group("Accuracy of a quantised model")
 TIMING = Group("Timing", no_flags_on=("reduce", "operators"))
 THE_RUN = Group("The run")
 GROUPS = (INPUTS, LOWERING, VERIFYING, ACCURACY, TIMING, THE_RUN)
