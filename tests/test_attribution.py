@@ -103,6 +103,7 @@ def xnnpack_calls(run):
     layers=st.lists(LAYER, min_size=2, max_size=4),
     linears=st.lists(st.sampled_from(list(ACTIVATIONS)), max_size=2),
 )
+@pytest.mark.slow
 def test_each_call_is_credited_with_the_ops_of_its_own_layer(backend, calls, layers, linears):
     model, args = generated(layers, linears)
     run = explore(model, args, "preprocess", backend=backend)

@@ -157,7 +157,9 @@ def test_the_guide_names_every_member_and_every_public_name():
 )
 def test_what_a_backend_pastes_into_a_script_needs_no_explorer(backend, options, scheme):
     options = options | {"operator_blocklist": ["aten.relu.default"]}
-    recipe = make_recipe(backend, options, ["keep_on_cpu:aten.sin.default#2"], quantize=scheme)
+    recipe = make_recipe(
+        backend, options, fixes=["keep_on_cpu:aten.sin.default#2"], quantize=scheme
+    )
     code = script(recipe, ["forward"])
     assert "explorer" not in code
     assert "class Call" not in code
@@ -180,6 +182,7 @@ def test_our_own_backends_are_declared_and_are_found_in_a_clone_with_no_metadata
     assert {entry.name: entry.value for entry in registry._entry_points()} == declared
 
 
+@pytest.mark.slow
 def test_doctor_lists_it_and_says_why_another_does_not_load(with_plugin):
     command = [sys.executable, "-m", "explorer", "doctor"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | with_plugin)

@@ -336,7 +336,7 @@ def test_weights_are_replaced_only_where_no_other_program_may_read_them(made, tm
     shared, beside, orphan = (tmp_path / name for name in ("shared", "beside", "orphan"))
     assert [saved(shared, name, old) for name in ("a.pte", "b.pte")] == [old, old]
     assert len(list(shared.glob("*.ptd"))) == 1
-    with pytest.warns(UserWarning, match=r"a\.pte are in a\.pte\._default"):
+    with pytest.warns(UserWarning, match=r"a\.pte were written to a\.pte\._default"):
         assert saved(shared, "a.pte", other) == old
     saved(beside, "a.pte", old)
     shutil.copy(made("xnnpack")[1], beside / "holds_its_weights.pte")

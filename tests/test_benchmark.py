@@ -84,6 +84,7 @@ def test_an_etdump_from_elsewhere_is_joined_and_a_foreign_one_refused(tmp_path):
         run.with_etdump(__file__)
 
 
+@pytest.mark.slow
 def test_torch_compile_can_be_a_contender():
     run = explore(
         nn.Linear(4, 4), torch.ones(1, 4), "benchmark", contenders=["torch.compile"], profile=False
@@ -92,6 +93,7 @@ def test_torch_compile_can_be_a_contender():
     assert run.events.empty
 
 
+@pytest.mark.slow
 def test_a_delegated_conv1d_is_offered_as_a_product_that_is_delegated_too(tmp_path):
     model, args = nn.Conv1d(128, 128, 3, 2, 1).eval(), (torch.randn(1, 128, 8000),)
     [costly] = (

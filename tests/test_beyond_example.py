@@ -163,7 +163,7 @@ def test_a_branch_on_the_length_is_found_from_its_guard(test, more, served):
     shapes = ({0: Dim.DYNAMIC(min=2, max=32)},)
     run = explore(Branching(test), torch.randn(12, 3), "verify", dynamic_shapes=shapes, **more)
     assert (run.failure.cause, run.failure.line) == ("size_guard", line_of(HERE, "self.test(x"))
-    assert f"only these sizes of `x.shape[0]`: {served}." in run.findings.message[0]
+    assert f"only for these sizes of `x.shape[0]`: {served}." in run.findings.message[0]
     assert not test(len(run.generated_input()["x"]))
 
 

@@ -37,6 +37,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_report_prints_only_json_and_times_a_class_from_the_target_file(folder):
     done = command("report", "model.py:build", "--json", "--save", "r.etrun", cwd=folder)
     assert done.returncode == 0
@@ -51,6 +52,7 @@ def test_a_failed_stage_exits_1_and_still_writes_the_report(folder):
     assert "specialised" in (folder / "r.html").read_text()
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_finished_stages(folder):
     arguments = [
         sys.executable,
@@ -172,6 +174,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_a_build_works_as_under_python_and_json_is_all_that_is_printed(folder):
     (folder / "script.py").write_text(SCRIPT)
     subprocess.run([sys.executable, "script.py"], check=True)

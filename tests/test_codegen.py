@@ -31,6 +31,7 @@ def built():
     return explore(*samples.transformer_block(8), None, backend="aoti")
 
 
+@pytest.mark.slow
 def test_the_built_library_matches_eager_and_every_kernel_has_ops_a_line_and_a_time(built):
     table = built.kernels
     assert set(statuses(built).values()) == {"ok"}
@@ -45,6 +46,7 @@ def test_the_built_library_matches_eager_and_every_kernel_has_ops_a_line_and_a_t
 
 
 @pytest.mark.both_pairs
+@pytest.mark.slow
 def test_kernels_are_the_launches_in_the_wrapper(built):
     (codegen,) = built._index.record.codegen
     lines = codegen.wrapper.splitlines()
@@ -64,6 +66,7 @@ def test_kernels_are_the_launches_in_the_wrapper(built):
     )
 
 
+@pytest.mark.slow
 def test_a_fused_kernel_lists_every_line_led_by_the_op_whose_result_it_writes(built):
     last, first_sum = line_of(models, "tokens + self.narrow"), line_of(models, "tokens + self.mix")
     kernel = built.kernels.iloc[-1]
@@ -140,6 +143,7 @@ def test_cudas_weights_are_listed_as_its_collector_stores_them(tmp_path):
 
 
 @pytest.mark.both_pairs
+@pytest.mark.slow
 def test_steps_blobs_weights_and_further_hops_are_recorded(built):
     (codegen,) = built._index.record.codegen
     assert {"move to device", "scheduling and fusion", "codegen", "C++ build", "packaging"} <= {
@@ -157,6 +161,7 @@ def test_steps_blobs_weights_and_further_hops_are_recorded(built):
     )
 
 
+@pytest.mark.slow
 def test_until_codegen_builds_nothing_and_records_the_same_on_a_warm_cache(built, monkeypatch):
     from torch._inductor.codecache import AotCodeCompiler
 
@@ -229,6 +234,7 @@ def test_with_no_compiler_codegen_says_how_to_get_one():
         (torch.bfloat16, {"inductor_options": {"max_fusion_size": 48}}),
     ],
 )
+@pytest.mark.slow
 def test_the_cuda_preview_writes_triton_and_leaves_this_process_alone(tmp_path, dtype, options):
     from torch.utils._triton import has_triton
 
@@ -311,6 +317,7 @@ def test_a_model_that_mutates_its_input_and_a_buffer_runs_at_another_size():
 
 
 @needs_preview
+@pytest.mark.slow
 def test_the_preview_marks_ops_that_are_unsafe_for_cuda_graphs():
     run = explore(
         Apply(lambda x: x.sin().index_put((x > 0,), x)), torch.ones(8), None, backend="cuda"

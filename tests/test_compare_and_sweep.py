@@ -96,6 +96,7 @@ def test_a_sweep_lowers_with_each_decomposition_table_and_resumes_each(tmp_path)
         assert into == [["aten.sin.default"], ["aten.cos.default"]]
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_bad_points_and_resumes_the_finished_ones(tmp_path):
     def build(size):
         if size == 3:
@@ -118,6 +119,7 @@ def test_a_sweep_survives_bad_points_and_resumes_the_finished_ones(tmp_path):
     assert "2 points" in second.to_html(tmp_path / "s.html").read_text()
 
 
+@pytest.mark.slow
 def test_timed_runs_on_a_dask_cluster_do_not_overlap():
     distributed = pytest.importorskip("distributed")
     options = [{"per_op_mode": False}, {"per_op_mode": True}]

@@ -135,6 +135,7 @@ def test_upstreams_own_blocklist_does_not_reach_into_a_fused_pattern():
     assert "rsqrt" not in str(edge.exported_program().graph)
 
 
+@pytest.mark.slow
 def test_aoti_runs_with_an_op_left_out_a_custom_pass_and_external_weights(tmp_path):
     entered = []
 

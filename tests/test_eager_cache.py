@@ -35,6 +35,7 @@ def index_file(compiled):
 
 
 @pytest.mark.both_pairs
+@pytest.mark.slow
 def test_a_compiled_op_is_checked_timed_and_seen_by_upstream(compiled):
     assert (compiled.status, compiled.ok) == (
         "compiled",
@@ -49,6 +50,7 @@ def test_a_compiled_op_is_checked_timed_and_seen_by_upstream(compiled):
     assert ours.arguments == ("float32[4] strides [1] on cpu",) * 2 + ("2",)
 
 
+@pytest.mark.slow
 def test_a_miss_names_the_field(compiled):
     cache = explorer.eager_cache()
     assert cache.lookup(ADD, ARGS, {"alpha": 2}).library == compiled.library
@@ -81,6 +83,7 @@ def test_an_unreadable_index_is_not_overwritten(index_file):
     assert index_file.read_text() == "[{"
 
 
+@pytest.mark.slow
 def test_hits_and_misses_are_those_of_the_real_dispatcher(compiled, tmp_path):
     library = tmp_path / "aoti_eager/aten/cpu/lib/one.so"
     library.parent.mkdir(parents=True)
@@ -93,6 +96,7 @@ def test_hits_and_misses_are_those_of_the_real_dispatcher(compiled, tmp_path):
     assert len(answers) - len(hits) > 10
 
 
+@pytest.mark.slow
 def test_options_build_a_cached_kernel_again_and_it_can_be_removed(compiled, tmp_path, monkeypatch):
     shutil.copytree(aoti_eager.aoti_eager_cache_dir("", ""), tmp_path / "aoti_eager")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
@@ -129,6 +133,7 @@ def test_a_file_that_the_dispatcher_does_not_read_is_marked(index_file):
     assert cache.lookup(ADD, ARGS, {"alpha": 2}).hit
 
 
+@pytest.mark.slow
 def test_reading_waits_for_upstreams_lock(compiled):
     reader = threading.Thread(target=lambda: explorer.eager_cache().table)
     with aoti_eager.aoti_eager_op_conf_lock("add.Tensor"):
@@ -138,6 +143,7 @@ def test_reading_waits_for_upstreams_lock(compiled):
     reader.join()
 
 
+@pytest.mark.slow
 def test_a_runs_op_is_compiled_or_refused_with_the_argument_at_fault(compiled, tmp_path):
     run = explore(
         Apply(
@@ -151,9 +157,10 @@ def test_a_runs_op_is_compiled_or_refused_with_the_argument_at_fault(compiled, t
     assert refused.status == "refused"
     assert "`stride` is a list of numbers" in refused.detail
     assert (cached.status, cached.ok) == ("hit", True)
-    assert "1 kernel of 1 op" in cache.to_html(tmp_path / "c.html").read_text()
+    assert "1 kernel for 1 op" in cache.to_html(tmp_path / "c.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_registered_backend_is_asked_instead(compiled, monkeypatch):
     asked = []
     entry = {"meta_info": [{"string_value": "mine"}], "kernel_path": "theirs.bin"}

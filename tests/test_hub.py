@@ -17,6 +17,8 @@ SMOL, GPT = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
 
 
 @pytest.mark.parametrize("name", [SMOL, GPT])
+@pytest.mark.slow
+@pytest.mark.network
 def test_a_language_model_says_what_transformers_generates(name, tmp_path, capsys):
     command = ["report", f"hf:{name}", "--layers", "2", "--length", "8", "--json"]
     saved = tmp_path / "r.etrun"
@@ -56,6 +58,7 @@ def test_a_language_model_says_what_transformers_generates(name, tmp_path, capsy
         ("openai/whisper-tiny", None, {"input_features": (1, 80, 3000)}),
     ],
 )
+@pytest.mark.network
 def test_an_encoder_gets_inputs_from_its_own_processor_and_says_so(name, length, shapes):
     run = explore(f"hf:{name}", until="export", layers=1, length=length)
     given = dict(zip(run.inputs.name, map(tuple, run.inputs["shape"]), strict=True))
@@ -78,6 +81,8 @@ def tiny(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
+@pytest.mark.network
 def test_a_folder_works_as_a_name_and_the_fixes_work_together_with_8da4w(tiny):
     fixes = ["last_logits", "write_in_place", "quantize_embeddings"]
     offered = explorer.Explorer(f"hf:{tiny}/", quantize="8da4w").start("quantize").findings
@@ -124,6 +129,7 @@ def test_last_logits_gives_the_models_last_position(backend, bias, scheme, tmp_p
     assert pasted(run.script(), exported) == (tmp_path / "m.pte").read_bytes()
 
 
+@pytest.mark.network
 def test_a_model_that_fails_only_with_its_cache_on_is_told_so(tiny):
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny)
     run = explore(model, (torch.ones(1, 4, dtype=torch.long),))
@@ -131,6 +137,8 @@ def test_a_model_that_fails_only_with_its_cache_on_is_told_so(tiny):
     assert model.config.use_cache
 
 
+@pytest.mark.slow
+@pytest.mark.network
 def test_a_model_that_fails_only_in_one_export_mode_is_told_so(tiny):
     run = explore(f"hf:{tiny}", until="decompose", strict=False)
     assert (run.failure.stage, "strict=True" in run.findings.advice[0]) == ("decompose", True)
@@ -145,6 +153,7 @@ def test_code_in_a_models_files_is_not_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.network
 def test_a_name_that_cannot_be_served_gets_a_clear_error(tiny, tmp_path, monkeypatch):
     def refused(name, words, **more):
         with pytest.raises((ValueError, FileNotFoundError), match=words):

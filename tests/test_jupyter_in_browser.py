@@ -21,6 +21,8 @@ SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.contextmanager
 def serving(folder, *command):

@@ -12,7 +12,13 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def marked(path):
+    downloads = any(sign in path.read_text() for sign in ("hf:", "from_pretrained"))
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.network] if downloads else [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", list(map(marked, NOTEBOOKS)))
 def test_the_notebook_runs_and_leaves_a_static_summary(path, tmp_path):
     notebook = nbformat.read(path, 4)
     NotebookClient(

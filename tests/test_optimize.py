@@ -170,6 +170,7 @@ def test_with_a_least_sqnr_it_quantises_a_product_with_a_stored_matrix():
     assert best.sqnr_db in [x for trace in result.plot("sqnr_db").data for x in trace.x]
 
 
+@pytest.mark.slow
 def test_candidates_can_be_lowered_on_an_executor(monkeypatch, tmp_path):
     lowered_here, run = [], Experiment.run
 

@@ -6,9 +6,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 from support import ROOT
 
 
+@pytest.mark.network
+@pytest.mark.slow
 def test_a_wheel_built_from_git_without_node_runs_the_demo(tmp_path):
     def run(*command, **settings):
         done = subprocess.run(

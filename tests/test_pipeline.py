@@ -89,6 +89,7 @@ def test_the_pte_is_byte_identical_to_the_plain_pipelines(tmp_path, sample, back
 
 @pytest.mark.wholly_plain
 @pytest.mark.both_pairs
+@pytest.mark.slow
 def test_the_pte_is_byte_identical_where_vulkan_traces_its_own_patterns(tmp_path):
     from executorch.backends.vulkan.patterns import RotaryEmbeddingPattern
 
@@ -122,6 +123,7 @@ def test_a_quantised_and_a_dynamic_model_are_byte_identical_too(tmp_path):
 
 
 @pytest.mark.parametrize("error", [None, RuntimeError("broken"), KeyboardInterrupt()])
+@pytest.mark.slow
 def test_no_hook_stays_installed(error):
     explore(*samples.cnn(8), backend=["vulkan", "xnnpack"])
     before = patched_surface()

@@ -134,6 +134,7 @@ def misses_and_false_alarms(seed):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_generated_models_give_no_miss_and_no_false_alarm(seed):
     assert misses_and_false_alarms(seed) == ([], [])
 

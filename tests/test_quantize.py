@@ -307,6 +307,7 @@ def small():
 
 
 @pytest.mark.both_pairs
+@pytest.mark.slow
 def test_watch_keeps_the_float_model_of_each_flow_and_changes_no_byte():
     def script():
         models = [quantized(small(), ARGS, DATA), with_torchao(Net(3))]

@@ -57,6 +57,7 @@ def imported(script):
         ("sort_kernel_missing", "aten.sort.default"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_among_a_hundred_ops_is_reduced_to_a_few(name, op):
     inner, args, _ = case(name).build()
     small = explorer.reduce(Buried(inner).eval(), args, progress=False)
@@ -87,6 +88,7 @@ def waves(x):
     return (z * 2).sin()
 
 
+@pytest.mark.slow
 def test_an_error_that_names_no_op_is_placed_by_experiment(show):
     run = explore(Apply(waves), (floats(3),), transform_passes=[DislikesSineOfCosine()])
     lines = [line_of(HERE, "y = x.cos()"), line_of(HERE, "z = y.sin()")]
@@ -105,6 +107,7 @@ def test_with_no_time_nothing_is_claimed(seconds):
     assert ("ran out" in run.findings.evidence[0]) == bool(seconds)
 
 
+@pytest.mark.slow
 def test_a_script_has_the_objects_that_the_failure_needs_and_no_others():
     small = explorer.reduce(
         Apply(waves),
@@ -128,6 +131,7 @@ class OnlyLargeValuesBreak(ExportPass):
         return super().call_operator(op, args, kwargs, meta)
 
 
+@pytest.mark.slow
 def test_the_users_values_are_held_only_where_needed_and_it_says_so():
     model = Apply(lambda linear, x: linear(x).relu(), nn.Linear(8, 8))
     passes = [OnlyLargeValuesBreak()]
@@ -148,6 +152,7 @@ def test_there_is_no_reproducer_without_a_graph_or_a_failure(tmp_path):
     assert "nothing failed" in fine.verdict
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_script_that_fails_in_the_runtime(tmp_path, capfd, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "repro.py").write_text("# a day of my work\n")

@@ -46,6 +46,7 @@ def ending(record, pte):
 
 
 @pytest.mark.parametrize("name", [*CASES, "kept_whole_and_not_taken"])
+@pytest.mark.slow
 def test_a_second_run_ends_as_the_first_and_every_fix_offered_works(tmp_path, name):
     module = case(name) if name in CASES else None
     model, args, shapes = module.build() if module else kept_whole_and_not_taken()
@@ -90,6 +91,7 @@ def test_a_fix_tried_after_a_run_ends_as_a_fresh_run_with_it(tmp_path, offered):
     assert ending(experiment.run(fixed, "emit"), pte) == expected
 
 
+@pytest.mark.slow
 def test_try_it_loads_the_kernels_that_a_fix_needs_in_a_new_process():
     code = """
 import json, explorer

@@ -65,6 +65,7 @@ def generated_model(names):
 @settings(max_examples=4)
 @given(generated.NAMES, st.sampled_from([["xnnpack"], ["vulkan"], []]))
 @example(["linear", "integer", "pool"], ["vulkan", "xnnpack"])
+@pytest.mark.slow
 def test_generated_models_get_the_same_pte_and_tables(tmp_path_factory, names, backends):
     check_alike(tmp_path_factory.mktemp("pte"), *generated_model(names), backends)
 
@@ -110,6 +111,7 @@ def attending(project, x):
     ],
     ids=["state", "state on vulkan", "control flow", "xnnpack's patterns"],
 )
+@pytest.mark.slow
 def test_so_do_models_with_state_control_flow_and_patterns(tmp_path, model, args, backend):
     check_alike(tmp_path, model, args, [backend])
 

@@ -286,6 +286,7 @@ def test_check_inputs_and_steps_may_name_their_inputs_and_each_label_is_timed():
     assert list(explorer.compare(run, run).timings.label) == ["long", "short"]
 
 
+@pytest.mark.slow
 def test_state_that_inductor_folds_is_found_and_cured_and_its_steps_are_profiled():
     model, args, _ = state_python_counter.build_fixed()
     calls = [Step(args, label="first"), Step(args, label="later"), Step(args, label="later")]

@@ -44,6 +44,7 @@ def reason(run, op):
     generated.NAMES,
     st.sampled_from([["xnnpack"], ["vulkan"], ["vulkan", "xnnpack"]]),
 )
+@pytest.mark.slow
 def test_generated_models_are_tagged_as_the_plain_pipeline_tags_them(names, backends):
     model, args = generated.model(names)
     run = explore(model, args, "tag", backend=backends)
@@ -193,6 +194,7 @@ def test_a_dynamic_axis_shows_its_effective_bound():
 
 
 @pytest.mark.parametrize("config", [{}, {"is_dynamic": True, "is_per_channel": True}])
+@pytest.mark.slow
 def test_a_pt2e_model_is_tagged_as_plainly_and_verifies(config):
     model, args = samples.transformer_block(4)
     model = quantized(model, args, **config)

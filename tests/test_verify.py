@@ -185,6 +185,7 @@ def test_a_child_that_hangs_is_stopped_and_leaves_no_process():
     assert workers() <= before
 
 
+@pytest.mark.slow
 def test_a_child_that_segfaults_is_a_failure():
     unchecked = {"inductor_options": {"assert_indirect_indexing": False}}
     run = explore(
@@ -240,7 +241,7 @@ def test_only_what_comes_after_a_quantise_op_gets_the_wide_tolerance():
     run = explore(model, x, "verify", transform_passes=[TwoPercentOff()])
     own = run.numerics[run.numerics.contender == "xnnpack"]
     assert list(own.ok) == [True, False]
-    assert list(own.tolerance.str.contains("SQNR")) == [True, False]
+    assert list(own.tolerance.str.contains("quantisation steps")) == [True, False]
     assert run.claims.set_index("claim").status["accuracy"] == "unchecked"
 
 

@@ -231,6 +231,7 @@ def test_explore_inside_watch_and_lowerings_after_it_are_not_recorded():
     assert len(inner.ops) == 1
 
 
+@pytest.mark.slow
 def test_the_command_reports_each_lowering_and_passes_on_the_exit_status(tmp_path):
     (tmp_path / "export_it.py").write_text(SCRIPT)
     for way in (["export_it.py"], ["-m", "export_it"]):

@@ -20,7 +20,8 @@ def as_text(page: Page) -> str:
     """The verdict, the stages' statuses, the claims and the first findings."""
     summary = page.summary
     assert summary is not None
-    lines = [f"{page.title} ({summary.subtitle}): {summary.verdict}"]
+    title = f"{page.title} ({summary.subtitle})" if summary.subtitle else page.title
+    lines = [f"{title}: {summary.verdict}"]
     if summary.chosen:
         lines.append(f"chosen: {summary.chosen}")
     for view in _stages(page):
