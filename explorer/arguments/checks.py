@@ -6,9 +6,11 @@ Each takes the argument's name and value, and returns the value in its one form.
 import math
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from explorer.errors import WrongType, WrongValue, matching
+from explorer.arguments.address import Address
+from explorer.errors import MissingFile, WrongType, WrongValue, matching
 from explorer.record.quantization import TOP1
 from explorer.record.run import ALL_STAGES
 
@@ -143,3 +145,25 @@ def data_files(name: str, value: Any) -> tuple[Any, ...]:
     are_paths = all(isinstance(each, str | os.PathLike) for each in paths)
     _require_type(are_paths, name, "the path of a .ptd, or a list of them", value)
     return paths
+
+
+def device(name: str, value: Any) -> str | None:
+    """A device's address, in its one spelling."""
+    return None if text(name, value) is None else str(Address.of(value))
+
+
+def file(name: str, value: Any) -> Path | None:
+    """The absolute path of a file that exists."""
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise WrongType(f"{name} must be a path, not {value!r}")
+    if not (path := Path(value).expanduser().absolute()).is_file():
+        raise MissingFile(f"{name}: there is no file at {path}")
+    return path
+
+
+def files(name: str, value: Any) -> tuple[Path, ...]:
+    """The absolute paths of files that exist, from one path or a list."""
+    listed = value if isinstance(value, list | tuple) else [value]
+    return tuple(dict.fromkeys(filter(None, (file(name, each) for each in listed))))

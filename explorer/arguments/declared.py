@@ -13,8 +13,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from explorer.arguments import checks
+from explorer.arguments.address import Address
 from explorer.arguments.schema import (
     ACCURACY,
+    DEVICE,
     INPUTS,
     LOWERING,
     REQUIRED,
@@ -34,6 +36,11 @@ from explorer.record.quantization import DEFAULT_MIN_SQNR_DB, SCHEMES, TOP1
 from explorer.record.run import ALL_STAGES, STAGES
 from explorer.util.files import StrPath
 
+_NEEDS_A_RUNNER = (
+    "an Android device needs runner, the path of an executor_runner that is built for it. "
+    "ExecuTorch's devtools/scripts/benchmark_android.sh builds one; see also "
+    "https://docs.pytorch.org/executorch/stable/using-executorch-building-from-source.html"
+)
 _SECONDS, _COUNT = Flag("SECONDS", float), Flag("N", int)
 
 
@@ -46,6 +53,33 @@ def decibels(typed: str) -> float:
 class _Measuring:
     """The arguments that say how a program is run, judged and timed."""
 
+    device: str | None = argument(
+        None,
+        "The [device](devices.md) to verify and time on: `local`, `ssh://[USER@]HOST[:PORT]`, `adb` "
+        "or `adb://SERIAL`; by default this machine's Python runtime.",
+        DEVICE,
+        check=checks.device,
+        flag=Flag("DEVICE"),
+        also_for=(".pte", "watch"),
+    )
+    runner: StrPath | None = argument(
+        None,
+        "Your own [`executor_runner`](devices.md#your-own-executor_runner), built for that device; "
+        "by default the explorer builds its own runner.",
+        DEVICE,
+        check=checks.file,
+        flag=Flag("FILE"),
+        also_for=(".pte", "watch"),
+    )
+    libraries: StrPath | Sequence[StrPath] = argument(
+        (),
+        "[Shared libraries](devices.md#further-backends-and-kernels) that register further backends "
+        "or kernels, to load into the runtime.",
+        DEVICE,
+        check=checks.files,
+        flag=Flag("FILE", form="repeated"),
+        also_for=(".pte", "watch"),
+    )
     generated_inputs: int = argument(
         3,
         "How many [further inputs](stages.md#generated-inputs) verify makes up, besides other "
@@ -160,6 +194,10 @@ class _Measuring:
     def __post_init__(self) -> None:
         for each in declared_in(type(self)):
             object.__setattr__(self, each.name, each.checked(getattr(self, each.name)))
+        if self.runner and not self.device:
+            raise WrongValue("runner needs a device, such as device='local'")
+        if self.device and Address.of(self.device).kind == "adb" and not self.runner:
+            raise WrongValue(_NEEDS_A_RUNNER)
         if (least := self.min_metric) is None:
             return
         if self.metric is None:

@@ -31,11 +31,12 @@ class Group:
 
 INPUTS = Group("The model and its inputs")
 LOWERING = Group("Lowering")
+DEVICE = Group("Where the program runs", no_flags_on=("operators",))
 VERIFYING = Group("Verifying", no_flags_on=("operators",))
 ACCURACY = Group("Accuracy of a quantised model")
 TIMING = Group("Timing", no_flags_on=("reduce", "operators"))
 THE_RUN = Group("The run")
-GROUPS = (INPUTS, LOWERING, VERIFYING, ACCURACY, TIMING, THE_RUN)
+GROUPS = (INPUTS, LOWERING, DEVICE, VERIFYING, ACCURACY, TIMING, THE_RUN)
 
 
 @dataclass(frozen=True)

@@ -143,6 +143,7 @@ class Timing:
         gpu_ms: A call's summed CUDA activity, with the L2 cache flushed. It is not a latency.
         label: The label of the steps that were timed; None for the method's example.
         tokens: How many tokens a language model takes in each of those steps.
+        peak_bytes: The runner's peak resident memory, on a device that reports it.
     """
 
     method: str
@@ -157,6 +158,7 @@ class Timing:
     gpu_ms: float | None = None
     label: str | None = None
     tokens: int | None = None
+    peak_bytes: int | None = None
 
     @property
     def subject(self) -> tuple[str, str | None]:
@@ -257,3 +259,20 @@ class Peaks:
 
     gflops: float
     gbytes_per_second: float
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """The device that a program ran on, where that was not the host's Python runtime.
+
+    Attributes:
+        name: Its address, such as `local` or `ssh://pi@board`.
+        system, cpu, cores: As in `Record.machine`. Empty if the device could not be reached.
+        runner: What ran the program there, in words.
+    """
+
+    name: str
+    system: str = ""
+    cpu: str = ""
+    cores: str = ""
+    runner: str = ""

@@ -22,6 +22,7 @@ from explorer.record.graph import (
 from explorer.record.measurements import (
     Check,
     CutOutput,
+    DeviceInfo,
     Divergence,
     InputMismatch,
     Peaks,
@@ -193,6 +194,8 @@ class Record:
         has_second_call: Whether a model with no state was also right on a second call.
         cut_outputs: The outputs of which a fix returns only a part.
         shortcuts: The names of those that its lowering took. None in a run saved without them.
+        device: Where it was verified and timed. None for the host's Python runtime.
+        libraries: The file names of the further libraries that were loaded into the runtime.
         tried_fixes: The outcome of each fix that was tried on the failure.
     """
 
@@ -246,6 +249,8 @@ class Record:
     has_second_call: bool = False
     cut_outputs: tuple[CutOutput, ...] = ()
     shortcuts: tuple[str, ...] | None = None
+    device: DeviceInfo | None = None
+    libraries: tuple[str, ...] = ()
 
     def add_stage(self, name: str) -> None:
         """Add a stage in its place in the order, unless the record already has it."""
