@@ -17,6 +17,7 @@ from explorer.capture.adapter import Preprocessing, SheetRow
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.targets import Target
 from explorer.errors import WrongValue
+from explorer.record.delegates import DelegateFault, Driver
 from explorer.record.graph import Op, Partition, Refusal, Suggestion
 from explorer.record.measurements import Event, Profile
 from explorer.record.passes import DelegateNode
@@ -29,11 +30,12 @@ if TYPE_CHECKING:
     from explorer.fx.marks import served_op_ids
 
 __all__ = [
-    "Ability", "Backend", "Blob", "BlobNode", "BlobTensor", "Call", "CannotRun", "DelegateNode",
-    "Event", "EventLabel", "Failure", "Hooks", "InductorBackend", "Layer", "Listener", "Objection",
-    "OnPass", "Op", "Option", "OwnRuntime", "Partition", "PassCall", "Preprocessing", "Profile",
-    "ReadBytes", "Record", "Refusal", "Runner", "SheetRow", "Simulator", "StandIn", "Suggestion",
-    "Target", "UpstreamCall", "UserObject", "WrongValue", "edge_op", "served_op_ids",
+    "Ability", "Backend", "Blob", "BlobNode", "BlobTensor", "Call", "CannotRun", "DelegateFault",
+    "DelegateNode", "Driver", "Event", "EventLabel", "Failure", "Hooks", "InductorBackend", "Layer",
+    "Listener", "Objection", "OnPass", "Op", "Option", "OwnRuntime", "Partition", "PassCall",
+    "Preprocessing", "Profile", "ReadBytes", "Record", "Refusal", "Runner", "SheetRow", "Simulator",
+    "StandIn", "Suggestion", "Target", "UpstreamCall", "UserObject", "WrongValue", "edge_op",
+    "served_op_ids",
 ]  # fmt: skip
 
 # The module of each name that needs torch.

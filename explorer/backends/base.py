@@ -16,6 +16,7 @@ from explorer.capture.adapter import Adapter
 from explorer.capture.hooks import Hooks
 from explorer.capture.targets import Target
 from explorer.errors import WrongType, unknown
+from explorer.record.delegates import Driver
 from explorer.record.passes import DelegateNode
 from explorer.record.quantization import Layer, Objection
 from explorer.record.run import Failure, Record
@@ -70,6 +71,8 @@ class Backend(Adapter):
         device: The torch device on which the eager model is timed against it.
         uses_gpu: Whether its delegates run on a GPU, whatever `device` is.
         runtime_modules: The modules to import before its programs are run.
+        runtime_environment: The variables that make its runtime log what `driver` reads.
+        why_unavailable: Why a runtime that has the backend may be unable to start it.
     """
 
     # Identity
@@ -153,6 +156,12 @@ class Backend(Adapter):
     device = "cpu"
     uses_gpu = False
     runtime_modules: tuple[str, ...] = ()
+    runtime_environment: ClassVar[dict[str, str]] = {}
+    why_unavailable = "it reports that it is not available on this device"
+
+    def driver(self, log: str) -> Driver | None:
+        """The driver that the backend runs on, read from what the runtime wrote as it started."""
+        return None
 
     def runtime(self) -> OwnRuntime | None:
         """The backend's own way to run a program, where ExecuTorch has no runtime for it."""
@@ -180,6 +189,10 @@ class Backend(Adapter):
 
     def explain_failure(self, failure: Failure) -> Failure:
         """The failure with what its message tells the backend. `known_fault` is asked first."""
+        return failure
+
+    def explain_file_failure(self, record: Record, failure: Failure) -> Failure:
+        """The failure of a `.pte` that came with no model, with what the backend knows of it."""
         return failure
 
     def simulator(self) -> Simulator | None:

@@ -5,10 +5,11 @@ Child processes import this module, so it stays light.
 
 import gc
 import importlib
+import os
 import statistics
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,14 +30,16 @@ _TURN_SECONDS, _MOST_CALLS_A_TURN = 0.002, 50
 
 @dataclass(frozen=True)
 class ChildSetup:
-    """What a child process needs: a thread count, and the code that registers ops."""
+    """What a child process needs: a thread count, the code that registers ops, and variables."""
 
     threads: int
     libraries: tuple[str, ...]
     modules: tuple[str, ...]
+    environment: dict[str, str] = field(default_factory=dict)
 
     def set_up(self) -> None:
         """Apply these settings to the current process."""
+        os.environ.update(self.environment)
         torch.set_num_threads(self.threads)
         torch.set_grad_enabled(False)
         for module in self.modules:

@@ -3,12 +3,14 @@
 import contextlib
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import cloudpickle
 import torch
 
+from explorer.backends import registry
 from explorer.backends.runtime import CannotRun, Runner
 from explorer.devices.device import (
     Device,
@@ -20,7 +22,7 @@ from explorer.devices.device import (
     Samples,
     WarmUp,
 )
-from explorer.devices.host import contenders, pte_runner
+from explorer.devices.host import contenders, libraries, pte_runner
 from explorer.devices.host.pte_runner import PteRunner, as_the_binding_takes
 from explorer.devices.host.worker import Worker
 from explorer.devices.program_files import ProgramFiles, PteFiles
@@ -39,10 +41,11 @@ class HostDevice(Device):
     Args:
         timeout: Seconds that one call may take.
         threads: None for torch's own count.
+        libraries: Shared libraries to load into the runtime, in each child that holds a program.
     """
 
-    def __init__(self, timeout: float, threads: int | None) -> None:
-        self.timeout, self._threads = timeout, threads
+    def __init__(self, timeout: float, threads: int | None, libraries: Sequence[Path] = ()) -> None:
+        self.timeout, self._threads, self._libraries = timeout, threads, tuple(libraries)
         self._workers: dict[str, Worker] = {}
         self._held: dict[Worker, object] = {}
         self._to_close = contextlib.ExitStack()
@@ -107,11 +110,32 @@ class HostDevice(Device):
         self._to_close.close()
 
     def _setup(self, modules: tuple[str, ...]) -> contenders.ChildSetup:
+        # A child outlives its program, and a driver reads its variables only once.
+        backends = registry.installed().values()
+        environment = dict(pair for each in backends for pair in each.runtime_environment.items())
         return contenders.ChildSetup(
-            self.threads, tuple(sorted(torch.ops.loaded_libraries)), modules
+            self.threads, tuple(sorted(torch.ops.loaded_libraries)), modules, environment
         )
 
-    def _opener(self, slot: str, key: object, *making: Any) -> Callable[[], Worker]:
+    def _load_libraries(self, worker: Worker, setup: contenders.ChildSetup) -> None:
+        """Load the libraries into a child's runtime. Raises `CannotRun` if one does not load."""
+        worker.hold(setup.set_up)
+        for path in self._libraries:
+            try:
+                problem = worker.call(libraries.load, path)
+            except RunFailed as error:
+                problem = f"it stopped the runtime. {_last_words(error)}"
+            if problem:
+                raise CannotRun(f"the library {path.name} does not load: {problem}.")
+        try:
+            worker.call(pte_runner.registered)
+        except RunFailed as error:
+            why = f"the runtime stopped while it started its backends. {_last_words(error)}."
+            raise CannotRun(why) from None
+
+    def _opener(
+        self, slot: str, key: object, kind: type, setup: contenders.ChildSetup, held: object
+    ) -> Callable[[], Worker]:
         """Have the slot's child hold an object, and return a function that gives that child.
 
         The function makes the object again if the child has died or holds another, as `key` shows.
@@ -121,7 +145,9 @@ class HostDevice(Device):
             worker = self._worker(slot)
             if self._held.get(worker) is not key:
                 self._held.pop(worker, None)
-                worker.hold(*making)
+                if self._libraries and kind is not contenders.Eager:
+                    self._load_libraries(worker, setup)
+                worker.hold(kind, setup, held)
                 self._held[worker] = key
             return worker
 
@@ -206,6 +232,12 @@ class _Program(_Timed):
         worker, taken = self._opened(), _taken_by(self._program, calls)
         with temporary_folder() as folder:
             return worker.ask("trace", taken, folder, timeout=len(calls) * worker.timeout)
+
+
+def _last_words(error: RunFailed) -> str:
+    """How a child ended, with the last line that it wrote."""
+    last_line = error.output.strip().rpartition("\n")[2]
+    return f"{error} {last_line}".strip(" .")
 
 
 def _runner(program: ProgramFiles) -> Runner | PteRunner:

@@ -1,8 +1,11 @@
 """Runs a `.pte` in ExecuTorch's Python runtime. Child processes import it, so it stays light."""
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Collection, Sequence
+import os
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +13,9 @@ from typing import Any
 import torch
 
 from explorer.devices.device import Dump, MethodCall, Registered
+
+# What the backends wrote as they started, which each does once in a process.
+_start_log: list[str] = []
 
 
 def runtime() -> Any:
@@ -27,7 +33,26 @@ def runtime_backends() -> set[str]:
 
 def registered() -> Registered:
     """The backends and kernels that the runtime has now."""
-    return Registered(runtime_backends(), set(runtime()._get_operator_names()))
+    with _noting_errors(_start_log):
+        available = runtime_backends()
+    unavailable = frozenset(runtime()._get_registered_backend_names()) - available
+    kernels = set(runtime()._get_operator_names())
+    return Registered(available, kernels, unavailable, "".join(_start_log))
+
+
+@contextlib.contextmanager
+def _noting_errors(log: list[str]) -> Iterator[None]:
+    """Append to `log` what native code writes to standard error inside the block."""
+    with tempfile.TemporaryFile() as file:
+        original = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+        file.seek(0)
+        log.append(file.read().decode(errors="replace"))
 
 
 def as_the_binding_takes(value: Any) -> Any:
