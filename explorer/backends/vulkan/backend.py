@@ -1,6 +1,7 @@
 """The `Backend` for Vulkan."""
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,9 +10,10 @@ from explorer.backends.blobs import Blob, ReadBytes
 from explorer.backends.calls import Call
 from explorer.backends.options import Option
 from explorer.backends.runtime import Simulator
-from explorer.backends.vulkan import events, targets
+from explorer.backends.vulkan import events, faults, targets
 from explorer.capture.adapter import Preprocessing
 from explorer.capture.hooks import Hooks
+from explorer.record.delegates import Driver
 from explorer.record.graph import Suggestion
 from explorer.record.passes import DelegateNode
 from explorer.record.quantization import Layer, Objection
@@ -31,6 +33,9 @@ _FOUR_BITS = Suggestion(
     fix="quantize:8da4w",
     advice="The fix uses 4-bit weights in groups of 32.",
 )
+# The Khronos loader logs this when a device is made. ExecuTorch itself logs no name.
+_DEVICE_IN_USE = re.compile(r'Using "(.+?)" with driver')
+_SOFTWARE = re.compile(r"llvmpipe|lavapipe|swiftshader|basic render", re.IGNORECASE)
 _traced = functools.cache(lambda get_graphs: get_graphs())
 
 
@@ -55,6 +60,15 @@ class Vulkan(Backend):
             "`dequantize_per_channel`, which its runtime lacks, and abort on load."
         )
     }
+
+    runtime_environment: ClassVar[dict[str, str]] = {"VK_LOADER_DEBUG": "driver"}
+    why_unavailable = (
+        "it found no Vulkan driver. Install the GPU's driver, or a software one such as lavapipe"
+    )
+
+    def driver(self, log: str) -> Driver | None:
+        found = _DEVICE_IN_USE.search(log)
+        return Driver(self.name, found[1], bool(_SOFTWARE.search(found[1]))) if found else None
 
     def options(self) -> Sequence[Option]:
         from explorer.backends.vulkan.options import OPTIONS
@@ -107,6 +121,8 @@ class Vulkan(Backend):
         graph.watch(hooks, work)
 
     def known_fault(self, record: Record, failure: Failure) -> Failure | None:
+        if foreseen := faults.explained(record, failure, self.name):
+            return foreseen
         held = (p for p in record.partitions if (p.id, p.backend) == (failure.partition, self.name))
         ops = [record.ops[op_id] for partition in held for op_id in partition.op_ids]
         if not ops or any(op.out_shape is not None for op in ops):
@@ -118,6 +134,12 @@ class Vulkan(Backend):
             "Vulkan cannot build a partition that returns no tensor."
         )
         return failure.restated(lead, "backend_limit", _SIZE_AS_A_TENSOR, kinds)
+
+    def explain_failure(self, failure: Failure) -> Failure:
+        return faults.in_plain_words(failure)
+
+    def explain_file_failure(self, record: Record, failure: Failure) -> Failure:
+        return faults.explained(record, failure, self.name) or faults.in_plain_words(failure)
 
     def simulator(self) -> Simulator:
         from explorer.backends.vulkan.simulator import VulkanSimulator

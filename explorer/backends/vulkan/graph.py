@@ -6,7 +6,8 @@
 import functools
 import math
 from collections import defaultdict
-from importlib import resources
+from collections.abc import Iterator
+from importlib import metadata, resources
 from typing import Any
 
 from executorch.backends.vulkan import serialization, utils
@@ -16,12 +17,13 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from explorer.backends.blobs import Blob, BlobNode, BlobTensor, ReadBytes, decompiled
-from explorer.backends.vulkan import targets
+from explorer.backends.vulkan import faults, rules, targets
 from explorer.backends.vulkan.options import OPTIONS
 from explorer.capture.adapter import Preprocessing, SheetRow
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.pass_hooks import OnPass, PassCall
 from explorer.fx import marks, nodes
+from explorer.record.delegates import DelegateFault
 from explorer.util import units
 
 _PREPROCESS_OPTIONS = (
@@ -71,6 +73,8 @@ def watch(hooks: Hooks, work: Preprocessing) -> None:
             limits = _record_options(work, given)
             _record_calls(work, call.receiver, graph, built_for)
             _record_values(work, call.receiver, graph, limits)
+        with work.observing("The known faults of Vulkan's runtime"):
+            work.add_faults(_faults(work, call.receiver, graph, built_for))
         built_for.clear()
         return graph
 
@@ -83,6 +87,49 @@ def watch(hooks: Hooks, work: Preprocessing) -> None:
     hooks.wrap(targets.PARSE_SPECS, parse)
     hooks.wrap(targets.BUILD_CALL, build_call)
     hooks.wrap(targets.BUILD_GRAPH, build_graph)
+
+
+@functools.cache
+def _release() -> str:
+    return metadata.version("executorch")
+
+
+def _faults(
+    work: Preprocessing, builder: Any, graph: Any, built_for: list[Node]
+) -> Iterator[DelegateFault]:
+    """The known faults of a graph that has just been built."""
+
+    def plain(number: int) -> Any:
+        value = graph.values[number].value
+        if isinstance(value, schema.VkTensor):
+            is_buffer = value.storage_type.name == "BUFFER"
+            shape = tuple(map(int, value.dims))
+            return rules.Tensor(
+                value.datatype.name.lower(), shape, is_buffer, value.constant_id >= 0
+            )
+        if isinstance(value, schema.ValueList):
+            return list(map(plain, value.items))
+        return next(iter(vars(value).values()), None)
+
+    for call, node in zip(graph.chain, built_for, strict=True):
+        if faults.has_rules(call.name):
+            arguments = list(map(plain, call.args))
+            yield from faults.of_call((call.name, arguments, marks.served_op_ids(node)), _release())
+    signature = builder.program.graph_signature
+    passed = len(signature.user_inputs) + len(signature.user_outputs)
+    declared = len(graph.input_ids) + len(graph.output_ids)
+    if declared > passed:
+        writers = (node for node in built_for if node.name in signature.buffers_to_mutate)
+        op_ids = marks.unique(op_id for node in writers for op_id in marks.served_op_ids(node))
+        yield faults.fault(rules.MUTATED_BUFFER, "", op_ids, _release())
+    elif declared < passed:
+        # The ops that the passes removed are the ones that the lost argument belonged to.
+        kept = {op_id for node in built_for for op_id in marks.op_ids(node)}
+        held = next(each.op_ids for each in work.record.partitions if each.id == work.partition)
+        removed = [work.record.ops[op_id] for op_id in held if op_id not in kept]
+        for op in removed or [None]:
+            call, op_ids = (op.op, (op.id,)) if op else ("", held)
+            yield faults.fault(rules.LOST_ARGUMENT, call, op_ids, _release())
 
 
 def _record_options(work: Preprocessing, given: dict[str, Any]) -> list[int]:
@@ -266,7 +313,38 @@ def read_blob(read: ReadBytes) -> Blob:
 
     calls = ((call["name"], call["args"]) for call in graph.get("chain", []))
     nodes = [BlobNode(name, name, among(args[:-1]), among(args[-1:])) for name, args in calls]
-    return Blob(nodes, tensors)
+    return Blob(nodes, tensors, functools.partial(_faults_of_blob, graph))
+
+
+def _faults_of_blob(graph: dict[str, Any], passed: int) -> list[DelegateFault]:
+    """The known faults of a graph that was read, whose call has `passed` arguments.
+
+    A file does not say which release wrote it, so it is taken to be the installed one.
+    """
+
+    def plain(number: int) -> Any:
+        kind, value = (graph["values"][number][key] for key in ("value_type", "value"))
+        if kind == "VkTensor":
+            is_buffer, shape = value.get("storage_type") == "BUFFER", tuple(value.get("dims", ()))
+            return rules.Tensor(
+                value["datatype"].lower(), shape, is_buffer, value["constant_id"] >= 0
+            )
+        if kind.endswith("List"):
+            items = value.get("items", [])
+            return list(map(plain, items)) if kind == "ValueList" else items
+        return next(iter(value.values()), None)
+
+    found: list[DelegateFault] = []
+    for at, call in enumerate(graph.get("chain", [])):
+        if faults.has_rules(call["name"]):
+            found += faults.of_call(
+                (call["name"], list(map(plain, call["args"])), (at,)), _release()
+            )
+    declared = len(graph.get("input_ids", [])) + len(graph.get("output_ids", []))
+    if declared != passed:
+        rule = rules.MUTATED_BUFFER if declared > passed else rules.LOST_ARGUMENT
+        found.append(faults.fault(rule, "", (), _release()))
+    return found
 
 
 def _tensor(value: dict[str, Any], constants: list[Any], argument: int | None) -> BlobTensor:

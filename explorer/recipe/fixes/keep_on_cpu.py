@@ -11,6 +11,7 @@ from explorer.backends.options import edge_op
 from explorer.errors import WrongValue
 from explorer.recipe.fixes.fix import Fix, undelegated_ops
 from explorer.recipe.recipe import BackendChoice, Recipe
+from explorer.record.delegates import KEEP
 from explorer.record.graph import Refusal
 from explorer.record.run import Record
 
@@ -26,7 +27,16 @@ class KeepOnCpu(Fix):
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """The tried fixes that removed the failure; if none was tried, one for the failing op."""
+        """The tried fixes that removed the failure; if none was tried, one for the failing op.
+
+        The ops on which a delegate's runtime is known to fail get one fix between them.
+        """
+        faults = record.delegate_faults
+        if kept := next((e for e in faults if (e.suggestion.fix or "").startswith(KEEP)), None):
+            ops = str(kept.suggestion_among(faults).fix).removeprefix(KEEP)
+            is_able = any(backend.can_keep_on_cpu for backend in recipe.backends)
+            if is_able and all(map(_is_edge_op, ops.split(","))):
+                yield cls(ops)
         if record.tried_fixes:
             working = (fix for fix, result in record.tried_fixes.items() if result != "fails alike")
             yield from (cls(fix.partition(":")[2]) for fix in working)

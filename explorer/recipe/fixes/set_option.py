@@ -26,6 +26,7 @@ class SetOption(Fix):
         """The options that a backend advised. A user's own partitioner takes no options."""
         suggestions = [refusal.suggestion for refusal in record.refusals]
         suggestions += [record.failure.suggestion] if record.failure else []
+        suggestions += [fault.suggestion for fault in record.delegate_faults]
         for spelling in dict.fromkeys(each.fix for each in suggestions if each and each.fix):
             name, _, argument = spelling.partition(":")
             fix = cls(argument)

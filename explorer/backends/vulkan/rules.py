@@ -1,0 +1,236 @@
+"""The kinds of call that Vulkan's partitioner takes and its runtime fails on, as data.
+
+Each was seen on the runtime that `SEEN_ON` names, and each fix was run there. `docs/vulkan.md` has
+the counts, and `tests/test_vulkan_faults.py` a model for each rule.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from explorer.record.delegates import FaultEffect
+
+SEEN_ON = "ExecuTorch's main branch of 2026-08-22 (1.5.0, cff6f4d), with the lavapipe driver"
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor of the serialised graph. `dtype` is the one that the shaders see, in lower case."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    is_buffer: bool
+    is_constant: bool
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One kind of fault.
+
+    Attributes:
+        calls: The names of the serialised calls that can have it.
+        reason: Why the call fails, as a clause. `CALL` in it, and in `error`, is the call's name.
+        by_hand: What to do without a fix.
+        error: A regular expression for the runtime's error.
+        applies: Takes the call's arguments in the order of its schema, and then its result.
+        releases: The release series whose own runtime is taken to have the fault. A program that
+            any other lowered gets a warning in place of an error.
+        fix: The fix, where that is not `keep_on_cpu`. Empty if there is none.
+    """
+
+    name: str
+    effect: FaultEffect
+    calls: tuple[str, ...]
+    reason: str
+    by_hand: str
+    error: str = ""
+    applies: Callable[..., object] = lambda *_: True
+    releases: tuple[str, ...] = ("1.5",)
+    fix: str | None = None
+
+
+_SKIP_IT = "Put the op on the partitioner's `operator_blocklist`."
+# The variants of the shader `view_convert`, from one dtype to another. A bool is stored as uint8.
+_CASTS = {
+    ("int32", "float32"), ("int32", "float16"), ("uint8", "float32"), ("uint8", "float16"),
+    ("uint8", "int32"), ("float32", "int32"), ("float32", "float16"), ("float16", "float32"),
+    ("float16", "int32"),
+}  # fmt: skip
+_REDUCTIONS = ("aten.sum.dim_IntList", "aten.mean.dim", "aten.amax.default", "aten.amin.default")
+
+
+def _lacks_cast(given: Tensor, *others: Any) -> bool:
+    pair = tuple(each.dtype.replace("bool", "uint8") for each in (given, others[-1]))
+    return pair[0] != pair[1] and pair not in _CASTS
+
+
+def _has_short_list(_: Tensor, *others: Any) -> bool:
+    # The last is the result, which is a list for a pool with indices.
+    return any(isinstance(each, list) and len(each) != 2 for each in others[:-1])
+
+
+def _reduces_all(given: Tensor, axes: list[int] | None, *_: Any) -> bool:
+    return len(given.shape) != 1 if axes is None else not axes
+
+
+def _reduces_channels(given: Tensor, axes: list[int] | None, *_: Any) -> bool:
+    return len(given.shape) == 4 and given.shape[0] > 1 and any(a % 4 == 1 for a in axes or ())
+
+
+def _reduces_batch(given: Tensor, axes: list[int] | None, *_: Any) -> bool:
+    return len(given.shape) == 4 and given.shape[0] > 1 and any(a % 4 == 0 for a in axes or ())
+
+
+def _is_not_by_row(given: Tensor, axis: int | None, *_: Any) -> bool:
+    return not given.is_buffer or (axis or 0) not in (-1, len(given.shape) - 1)
+
+
+def _is_unfit_norm(given: Tensor, *others: Any) -> bool:
+    return len(given.shape) != 4 or not all(each and each.is_constant for each in others[:4])
+
+
+RULES = (
+    Rule(
+        "missing_op",
+        "missing_op",
+        ("aten.logical_not.default",),
+        "Vulkan's runtime does not have CALL",
+        _SKIP_IT,
+        error="Missing operator: CALL",
+    ),
+    Rule(
+        "missing_quantized_op",
+        "missing_op",
+        (
+            "quantized_decomposed.choose_qparams.tensor",
+            "quantized_decomposed.choose_qparams_per_token_asymmetric.default",
+            "quantized_decomposed.dequantize_per_channel.default",
+            "quantized_decomposed.dequantize_per_tensor.tensor",
+            "quantized_decomposed.dequantize_per_token.default",
+            "quantized_decomposed.embedding_4bit.dtype",
+            "quantized_decomposed.quantize_per_channel.default",
+            "quantized_decomposed.quantize_per_tensor.tensor",
+            "quantized_decomposed.quantize_per_token.default",
+            "torchao.dequantize_affine.default",
+            "torchao.quantize_affine.default",
+        ),
+        "Vulkan's runtime does not have CALL",
+        "This op remains where Vulkan cannot fuse a quantised layer, as with dynamic int8. "
+        "Quantise with `int8` or `8da4w`, leave that layer in float, or lower it to XNNPACK.",
+        error="Missing operator: CALL",
+        releases=("1.5", "1.6"),
+        fix="",
+    ),
+    Rule(
+        "missing_cast",
+        "missing_op",
+        ("dim_order_ops._to_dim_order_copy.default", "aten._to_copy.default"),
+        "Vulkan's runtime has no shader for a cast between these dtypes",
+        _SKIP_IT,
+        error="view_convert_",
+        applies=_lacks_cast,
+    ),
+    Rule(
+        "pool_arguments",
+        "load",
+        (
+            "aten.max_pool2d.default",
+            "aten.max_pool2d_with_indices.default",
+            "aten.avg_pool2d.default",
+        ),
+        "Vulkan's runtime needs two values for each of a pool's sizes, and has no default stride",
+        "Give the stride, and give each size as a pair.",
+        error="make_ivec2",
+        applies=_has_short_list,
+    ),
+    Rule(
+        "reduction_of_all",
+        "load",
+        _REDUCTIONS,
+        "Vulkan's runtime reduces only over one or two named axes",
+        "Flatten the tensor, and reduce over `dim=0`.",
+        error="Only 1 or 2 dimensions supported|dims_list=None",
+        applies=_reduces_all,
+    ),
+    Rule(
+        "reduction_of_channels",
+        "load",
+        _REDUCTIONS,
+        "Vulkan's runtime cannot reduce axis 1 of a 4-D tensor whose batch is over 1",
+        _SKIP_IT,
+        error="concat_dim_of",
+        applies=_reduces_channels,
+    ),
+    Rule(
+        "reduction_of_batch",
+        "wrong_numbers",
+        _REDUCTIONS,
+        "Vulkan's runtime does not reduce over axis 0 of a 4-D tensor",
+        _SKIP_IT,
+        applies=_reduces_batch,
+    ),
+    Rule(
+        "arg_reduction",
+        "load",
+        ("aten.argmax.default", "aten.argmin.default"),
+        "Vulkan's runtime computes it only over the last axis of a buffer, and not on a texture",
+        "Reduce over the last axis, without `keepdim`.",
+        error="arg_reduce_impl",
+        applies=_is_not_by_row,
+    ),
+    Rule(
+        "batch_norm",
+        "load",
+        ("aten._native_batch_norm_legit_no_training.default",),
+        "Vulkan's runtime takes only a 4-D batch norm with a constant weight and bias",
+        _SKIP_IT,
+        error="BatchNorm only support 4d|native_batch_norm requires",
+        applies=_is_unfit_norm,
+    ),
+    Rule(
+        "index_axis",
+        "load",
+        ("aten.index.Tensor",),
+        "a Vulkan runtime that is older than the partitioner of 1.5.1 indexes only axis 0",
+        f"Build the runtime from the release that lowers the model. Or: {_SKIP_IT}",
+        error="only one index tensor",
+        applies=lambda _, indices, *__: len(indices) != 1,
+        releases=(),
+    ),
+    Rule(
+        "truncating_division",
+        "wrong_numbers",
+        ("aten.div.Tensor_mode",),
+        "Vulkan's runtime rounds a negative quotient down, and ignores `rounding_mode='trunc'`",
+        _SKIP_IT,
+        applies=lambda given, _, mode, *__: mode == "trunc" and given.dtype != "int32",
+    ),
+    Rule(
+        "integer_floor_division",
+        "wrong_numbers",
+        ("aten.div.Tensor_mode",),
+        "Vulkan's runtime rounds a negative quotient of integers towards zero, and not down",
+        _SKIP_IT,
+        applies=lambda given, _, mode, *__: mode == "floor" and given.dtype == "int32",
+    ),
+)
+
+# These two are about a whole graph, which declares fewer inputs and outputs than its call passes.
+_MISCOUNT = "Vulkan graph declares"
+MUTATED_BUFFER = Rule(
+    "mutated_buffer",
+    "execute",
+    (),
+    "the graph returns a buffer's new value, for which the delegate's call has no argument",
+    "Set the compile option `alias_buffer_mutations`.",
+    error=_MISCOUNT,
+    fix="option:alias_buffer_mutations=true",
+)
+LOST_ARGUMENT = Rule(
+    "lost_argument",
+    "execute",
+    (),
+    "the graph leaves out an input or an output that became unused or repeated in Vulkan's passes",
+    _SKIP_IT,
+    error=_MISCOUNT,
+)
