@@ -84,13 +84,17 @@ def host_devices():
 @pytest.fixture(scope="module")
 def shared_children(host_devices):
     """Runs use the same children, as those of a search do. A new one imports the tests in 4 s."""
+    from explorer.pipeline import results
+
+    open_device = results.open_device
+
+    def shared(settings):
+        if settings.device or settings.libraries:
+            return open_device(settings)
+        return contextlib.nullcontext(host_devices(settings.timeout, settings.threads))
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "explorer.pipeline.results.open_device",
-            lambda settings: contextlib.nullcontext(
-                host_devices(settings.timeout, settings.threads)
-            ),
-        )
+        patch.setattr(results, "open_device", shared)
         yield
 
 

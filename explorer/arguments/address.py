@@ -17,7 +17,7 @@ _ADB = re.compile(r"(?i:adb)(?:://(?P<serial>[\w\[][^\s/]*)?/?)?")
 
 @dataclass(frozen=True)
 class Address:
-    """Where a device is. `target` is ssh's `[USER@]HOST`, or adb's serial number if one is given."""
+    """Where a device is. `target` is ssh's `[USER@]HOST`, or any serial number for adb."""
 
     kind: Literal["local", "ssh", "adb"]
     target: str = ""

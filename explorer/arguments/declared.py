@@ -10,6 +10,7 @@ there in `Settings`. Any other goes in `Arguments`, below `KW_ONLY`.
 import concurrent.futures
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Any
 
 from explorer.arguments import checks
@@ -55,8 +56,8 @@ class _Measuring:
 
     device: str | None = argument(
         None,
-        "The [device](devices.md) to verify and time on: `local`, `ssh://[USER@]HOST[:PORT]`, `adb` "
-        "or `adb://SERIAL`; by default this machine's Python runtime.",
+        "The [device](devices.md) to verify and time on: `local`, `ssh://[USER@]HOST[:PORT]`, "
+        "`adb` or `adb://SERIAL`; by default this machine's Python runtime.",
         DEVICE,
         check=checks.device,
         flag=Flag("DEVICE"),
@@ -73,8 +74,8 @@ class _Measuring:
     )
     libraries: StrPath | Sequence[StrPath] = argument(
         (),
-        "[Shared libraries](devices.md#further-backends-and-kernels) that register further backends "
-        "or kernels, to load into the runtime.",
+        "[Shared libraries](devices.md#further-backends-and-kernels) that register further "
+        "backends or kernels, to load into the runtime.",
         DEVICE,
         check=checks.files,
         flag=Flag("FILE", form="repeated"),
@@ -198,12 +199,26 @@ class _Measuring:
             raise WrongValue("runner needs a device, such as device='local'")
         if self.device and Address.of(self.device).kind == "adb" and not self.runner:
             raise WrongValue(_NEEDS_A_RUNNER)
+        if self.device and "torch.compile" in self.contenders:
+            raise WrongValue(
+                "torch.compile runs on this machine, so it is no contender on a device"
+            )
         if (least := self.min_metric) is None:
             return
         if self.metric is None:
             raise WrongValue(f"min_metric needs a metric, such as metric={TOP1!r}")
         if isinstance(self.metric, str) and not 0 <= least <= 1:
             raise WrongValue(f"min_metric for {TOP1} is a share from 0 to 1, not {least!r}")
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether programs run on another machine, which this one's load does not disturb."""
+        return self.device not in (None, "local")
+
+    @property
+    def library_paths(self) -> tuple[Path, ...]:
+        """`libraries`, in the form that its check leaves."""
+        return checks.files("libraries", self.libraries)
 
     @property
     def least_sqnr_db(self) -> float | None:

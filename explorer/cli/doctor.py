@@ -3,13 +3,16 @@
 import argparse
 
 from explorer import report
+from explorer.api.exploring import explore
+from explorer.arguments import Settings
 from explorer.backends.base import Ability
 from explorer.capture.log_capture import silenced
 from explorer.devices import machine
 
 
-def doctor(_: argparse.Namespace) -> int:
+def doctor(flags: argparse.Namespace) -> int:
     """Print what works here. The status is 1 if runs would be incomplete or could not be shown."""
+    device = Settings(device=flags.device, runner=flags.runner, libraries=flags.libraries or ())
     needed = {"reports": _reports()}
     backends: dict[str, Ability] = {}
     try:
@@ -23,10 +26,34 @@ def doctor(_: argparse.Namespace) -> int:
     except Exception as error:
         detail = f"ExecuTorch does not work here ({error}). Saved runs still open."
         needed["lowering"] = Ability(False, detail)
+    if device.device or device.libraries:
+        needed["device"] = _device(device)
     others = {"notebooks": _notebooks(), "sweeps": _sweeps()}
     for name, ability in {"versions": _versions(), **backends, **needed, **others}.items():
         print(f"{'ok' if ability.works else '--'}  {name:<9} {ability.detail}")
     return int(not all(ability.works for ability in needed.values()))
+
+
+def _device(settings: Settings) -> Ability:
+    """Lower a small model, and verify and time it on the device."""
+    from explorer import samples
+
+    run = explore(
+        *samples.cnn(),
+        device=settings.device,
+        runner=settings.runner,
+        libraries=settings.libraries,
+        generated_inputs=0,
+        benchmark_seconds=0.2,
+        progress=False,
+    )
+    record = run._index.record
+    stages = (record.stage(name) for name in ("verify", "benchmark"))
+    if stopped := next((each for each in stages if each.status != "ok"), None):
+        return Ability(False, run.failure.summary if run.failure else stopped.description)
+    found = record.device
+    what = f"{found.name} is {found.system}, {found.cpu}, with {found.runner}; " if found else ""
+    return Ability(True, f"{what}a small model matches eager; {record.stage('benchmark').detail}")
 
 
 def _versions() -> Ability:

@@ -4,16 +4,20 @@ Each request is one whole batch of plain data, so a device may be far away. Chil
 this module, so it imports nothing slow.
 """
 
-from collections.abc import Sequence
+import signal
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+from explorer.backends.runtime import CannotRun
+from explorer.errors import MachineFault
 
 if TYPE_CHECKING:
     import torch
 
     from explorer.devices.program_files import ProgramFiles
-    from explorer.record.measurements import Peaks
+    from explorer.record.measurements import DeviceInfo, Peaks
 
 # A method's name and its inputs: a flat list for a program, and `(args, kwargs)` for eager.
 MethodCall = tuple[str, Any]
@@ -65,6 +69,20 @@ class RunTimedOut(RunFailed):
         self.seconds = seconds
 
 
+def death(status: int, output: str) -> RunFailed:
+    """The failure of a process that ended with this status, which is negative for a signal."""
+    if status >= 0:
+        return RunFailed(f"The process exited with status {status}.", output, died=True)
+    name = signal.Signals(-status).name
+    hint = " The machine may have run out of memory." if name == "SIGKILL" else ""
+    message = f"The process was killed by {name} ({signal.strsignal(-status)}).{hint}"
+    return RunFailed(message, output, died=True, signal=name)
+
+
+class DeviceFault(MachineFault):
+    """A device cannot be reached or used. It is never the model's fault."""
+
+
 @dataclass(frozen=True)
 class Registered:
     """The backends and kernels that a runtime has, by their ids and names."""
@@ -75,10 +93,11 @@ class Registered:
 
 @dataclass(frozen=True)
 class WarmUp:
-    """The times of a load and of each first call, in milliseconds."""
+    """The times of a load and of each first call, in milliseconds; and any peak memory."""
 
     load_ms: float
     first_call_ms: list[float]
+    peak_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -123,13 +142,14 @@ class Timed(Protocol):
 
     def gpu_activity_ms(self) -> float:
         """The summed time of the calls' CUDA kernels and copies, with the L2 cache flushed."""
+        raise CannotRun("only torch's profiler measures GPU activity")
 
 
 class Loaded(Timed, Protocol):
-    """A program on a device."""
+    """A program on a device. A request that its runner has no way to make raises `CannotRun`."""
 
-    def registered(self) -> Registered:
-        """The runtime's backends and kernels, once the program's libraries are loaded."""
+    def registered(self) -> Registered | None:
+        """The runtime's backends and kernels, with its libraries loaded; None if it cannot say."""
 
     def check_loads(self, method: str) -> None:
         """Load one method without calling it. Raises `RunFailed` if it does not load."""
@@ -157,13 +177,27 @@ class Device(Protocol):
 
     @property
     def threads(self) -> int:
-        """How many threads each program and eager model gets."""
+        """How many threads each program and eager model gets; 0 where that is not known."""
 
     def start(self, model: "torch.nn.Module | None", *, timed: bool) -> None:
         """Begin any slow set-up in the background. With `timed`, `model` will be timed in eager."""
+        return None
+
+    def report_to(self, progress: Callable[[str], None]) -> None:
+        """Say from now on what slow work is under way, such as sending a file."""
+        return None
+
+    def describe(self) -> "DeviceInfo | None":
+        """Reach the device and say what it is. None for this machine's Python runtime."""
+        return None
+
+    def check_connected(self) -> None:
+        """Raise `DeviceFault` if an earlier request found the connection lost."""
+        return None
 
     def wait_until_idle(self) -> None:
         """Wait for the background set-up to end, since it would disturb a timing."""
+        return None
 
     def load(self, program: "ProgramFiles", slot: str = "program") -> Loaded:
         """Put a program on the device, in place of any other in this slot.
@@ -173,6 +207,7 @@ class Device(Protocol):
 
     def load_eager(self, model: EagerFiles, slot: str) -> Timed:
         """Put a model on the device for torch to run, in place of any other in this slot."""
+        raise CannotRun("this device does not run torch")
 
     def unload(self) -> None:
         """Empty every slot, to free memory."""
@@ -188,6 +223,7 @@ class Device(Protocol):
 
     def peaks(self) -> "Peaks":
         """Measure the device's peak arithmetic and memory bandwidth."""
+        raise CannotRun("this device does not run torch")
 
     def close(self) -> None:
         """End every process that the device started."""

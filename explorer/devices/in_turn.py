@@ -3,16 +3,24 @@
 Separate runs of one program differ by up to half, while successive turns meet the same load.
 """
 
+import functools
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
+
+from explorer.devices.device import Samples
+from explorer.util import ratios
 
 _Turn = TypeVar("_Turn")
 # An unsettled result gets extra rounds for at most this many times the time already spent.
 _OVERTIME = 2
 # Testing after every round would settle some results by chance.
 _ROUNDS_BETWEEN_LOOKS = 5
+
+# A quick program is repeated for this long in each round, since one call is too short to time.
+_TURN_SECONDS, _MOST_CALLS_A_TURN = 0.002, 50
 
 
 @dataclass(frozen=True)
@@ -49,3 +57,23 @@ def in_turn(
     while time.perf_counter() - started < allowed and not is_settled(results):
         add_rounds(min(_ROUNDS_BETWEEN_LOOKS, rounds.fewest))
     return results
+
+
+def medians_in_turn(
+    timers: Sequence[Callable[[float, int], Samples]], seconds: float
+) -> list[Samples]:
+    """Time programs in many short rounds. Returns median milliseconds by program, round and call.
+
+    Each timer is a `Timed.time`. Rounds go on while the last two are too close to tell apart.
+    """
+
+    def turn(timer: Callable[[float, int], Samples]) -> list[float]:
+        samples = timer(_TURN_SECONDS, _MOST_CALLS_A_TURN)
+        return [statistics.median_high(each) for each in zip(*samples, strict=True)]
+
+    def is_settled(results: list[Samples]) -> bool:
+        before, after = (tuple(map(sum, each)) for each in results[-2:])
+        return not ratios.of_pairs(before, after).may_hide_a_gain
+
+    turns = [functools.partial(turn, each) for each in timers]
+    return in_turn(turns, Rounds(seconds, fewest=7, most=300), is_settled)

@@ -53,6 +53,12 @@ class ProgramFiles:
     output_counts: dict[str, int]
     mutated: dict[str, tuple[int, ...]]
 
+    @property
+    def pte(self) -> PteFiles:
+        """The files of a program that ExecuTorch's runtime runs."""
+        assert isinstance(self.files, PteFiles)
+        return self.files
+
 
 def write(manager: Any, parent: Path) -> ProgramFiles:
     """Write an `ExecutorchProgramManager`'s program to a new folder inside `parent`."""

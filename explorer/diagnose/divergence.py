@@ -9,6 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from explorer.backends.runtime import CannotRun
 from explorer.devices.device import RunFailed
 from explorer.diagnose.case import Case, OutOfTime
 from explorer.fx import cutting, marks, nodes
@@ -229,7 +230,7 @@ class OpSearch:
             raise _CutUnusable(node) from None
         try:
             return self._run(cut)
-        except DidNotLower:
+        except (DidNotLower, CannotRun):
             raise _CutUnusable(node) from None
 
     def _run(self, edge: ExportedProgram) -> list[Any]:

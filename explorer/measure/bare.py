@@ -131,7 +131,10 @@ def _call_twice(harness: FileHarness, method: str) -> None:
             call.expect(EagerSteps(harness, models, steps).up_to(1).outputs)
     except Exception:
         return  # The model takes only one such call.
-    checks = call.compared(harness.run(flat_calls(harness.eager, steps))[-1].outputs)
+    try:
+        checks = call.compared(harness.run(flat_calls(harness.eager, steps))[-1].outputs)
+    except CannotRun:
+        return  # The record then says that no second call was checked.
     if (wrong := first_wrong(checks)) is None:
         record.has_second_call = any(check.ok for check in checks)
         return

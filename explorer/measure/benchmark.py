@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from explorer.backends.runtime import CannotRun
 from explorer.capture.hooks import observing
 from explorer.devices.device import EagerFiles, RunFailed, Samples, Timed, WarmUp
 from explorer.devices.in_turn import Rounds, in_turn
@@ -61,22 +62,31 @@ def benchmark(harness: Harness) -> None:
         _CycleTimer(harness, cycle, contenders)
         for cycle in cycles(examples, harness.steps if harness.steps_ran else ())
     ]
+    left_out: dict[_CycleTimer, str] = {}
     for timer in timers:
         stages.begin("benchmark", f"timing {timer.name}")
         try:
             record.timings += timer.run()
+        except CannotRun as reason:
+            left_out[timer] = f"{timer.name} could not be timed: {reason}"
         except RunFailed as error:
             method = timer.cycle.calls[0].method
             record.fail(
                 runtime_errors.describe(record, "benchmark", "repeated calls", method, error)
             )
             return
-    for timer in timers if harness.settings.profile else ():
+    if not record.timings:
+        stages.end("benchmark", "; ".join(left_out.values()), "unavailable")
+        return
+    for timer in [each for each in timers if harness.settings.profile and each not in left_out]:
         stages.begin("benchmark", f"profiling {timer.name}")
         with observing(record, "benchmark", "Time per op"):
             harness.device.unload()
-            _profile(harness, timer.cycle, timer.most_on_one_load)
-    stages.end("benchmark", _outcome(harness))
+            try:
+                _profile(harness, timer.cycle, timer.most_on_one_load)
+            except CannotRun as reason:
+                left_out[timer] = f"no time per op: {reason}"
+    stages.end("benchmark", "; ".join((_outcome(harness), *dict.fromkeys(left_out.values()))))
 
 
 def _outcome(harness: Harness) -> str:
@@ -84,7 +94,7 @@ def _outcome(harness: Harness) -> str:
     first = record.timings[0]
     timings = [each for each in record.timings if each.subject == first.subject]
     medians = (f"{t.contender} {units.duration(statistics.median(t.samples_ms))}" for t in timings)
-    detail = f"{', '.join(medians)}, on this host"
+    detail = f"{', '.join(medians)}, on {harness.settings.device or 'this host'}"
     if first.label:
         detail = f"{first.label}: {detail}"
     if any(timing.busy for timing in record.timings):
@@ -102,7 +112,8 @@ def _contenders(harness: Harness) -> list[_Contender]:
         with observing(record, "benchmark", "The non-delegated program"):
             loaded = harness.device.load(harness.files_of(UNDELEGATED), "portable")
             found.append(_Contender("portable", loaded, True, _UNDELEGATED))
-    for name in in_torch if harness.has_eager else ():
+    # Eager's time on this machine says nothing of a program's on a device.
+    for name in in_torch if harness.has_eager and not harness.settings.device else ():
         with observing(record, "benchmark", f"The time of {name}"):
             found.append(_eager(harness, name))
     return found
@@ -166,7 +177,7 @@ class _CycleTimer:
         warm = {each.name: self._unless_it_fails(each, self._warm_up) for each in [*self._living]}
         load = OtherLoad()
         timings = self._rounds()
-        other_load = load.share()
+        other_load = None if self._harness.settings.is_remote else load.share()
         self.most_on_one_load = self._contenders[0].loaded.most_on_one_load()
         gpu_ms = self._gpu_ms()
         lowered = {each.name for each in self._contenders if each.is_lowered}
@@ -175,6 +186,7 @@ class _CycleTimer:
                 timing,
                 load_ms=warm[timing.contender].load_ms if timing.contender in lowered else None,
                 first_call_ms=warm[timing.contender].first_call_ms[first],
+                peak_bytes=warm[timing.contender].peak_bytes,
                 other_load=other_load,
                 gpu_ms=gpu_ms.get(timing.contender),
             )
@@ -187,7 +199,8 @@ class _CycleTimer:
         An error is only a gap, since many machines lack CUPTI.
         """
         found = {}
-        if self._harness.program.torch_device == "cuda" and len(self.cycle.calls) == 1:
+        is_cuda = self._harness.program.torch_device == "cuda"
+        if is_cuda and len(self.cycle.calls) == 1 and not self._harness.settings.device:
             for each in (each for each in self._contenders if each.name != "portable"):
                 with observing(self._record, "benchmark", f"The GPU activity of {each.name}"):
                     found[each.name] = each.loaded.gpu_activity_ms()

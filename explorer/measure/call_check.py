@@ -10,6 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from explorer.backends.runtime import CannotRun
 from explorer.capture.hooks import observing
 from explorer.devices.device import RunFailed, RunTimedOut
 from explorer.fx import nodes
@@ -80,6 +81,11 @@ class CallCheck:
             actual = self._outputs(self.values)
         except RunFailed as error:
             self._did_not_run(error)
+            return None
+        except CannotRun as reason:
+            if self.number == 0:
+                raise
+            self.record.checks += (self.unchecked(str(reason)),)
             return None
         if self.number == 0:
             harness.methods_that_ran.append(self.method)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from explorer.backends.runtime import CannotRun
 from explorer.capture import source
 from explorer.capture.hooks import observing
 from explorer.devices.device import Result, RunFailed
@@ -137,7 +138,11 @@ class _Sequence:
 
         The program's later results are still kept, for their tokens and so that it can be timed.
         """
-        results, run_error = self._on_the_program()
+        try:
+            results, run_error = self._on_the_program()
+        except CannotRun as reason:
+            self._checks.append(self._check(0, 0, None, detail=str(reason)))
+            return
         earlier: tuple[tuple[str, list[Any]], ...] = ()
         for number, step in enumerate(self._steps):
             values = eager.inputs(number)

@@ -18,6 +18,8 @@ from explorer.record.run import Record
 from explorer.sources.float_model import FloatModel
 from explorer.util import units
 
+# A kernel that is missing from one of these namespaces does not exist in ExecuTorch.
+_IN_EVERY_RUNNER = {"aten", "dim_order_ops", "executorch_prim", "quantized_decomposed"}
 _COMPARED_WITH = {
     "model": "eager",
     "program": "the exported graph in eager",
@@ -42,21 +44,15 @@ def verify(
     try:
         if not _runtime_has_what_it_needs(harness):
             return None
+        _check_given_inputs(harness, check_type)
     except CannotRun as reason:
         with observing(record, "verify", "The simulation in eager"):
             simulate(harness)
         stages.end("verify", str(reason), "unavailable")
         return str(reason)
-    for method, all_inputs in harness.inputs.items():
-        accuracy = harness.in_float and _Accuracy(harness, harness.in_float, method)
-        for number, given in enumerate(all_inputs):
-            stages.begin("verify", f"running {method}, input {number + 1} of {len(all_inputs)}")
-            outputs = check_type(harness, method, number, given).run()
-            if accuracy and outputs:
-                accuracy.add(number, outputs)
-        if accuracy:
-            accuracy.record()
     (check_further or _check_further)(harness)
+    # The further checks take an error for a gap, and the stage must not pass without them.
+    harness.device.check_connected()
     if record.failure:
         stages.end("verify", record.failure.headline)
     elif record.checks:
@@ -64,6 +60,19 @@ def verify(
     else:
         stages.end("verify", "no example inputs are known", "skipped")
     return None
+
+
+def _check_given_inputs(harness: Harness, check_type: type[CallCheck]) -> None:
+    for method, all_inputs in harness.inputs.items():
+        accuracy = harness.in_float and _Accuracy(harness, harness.in_float, method)
+        for number, given in enumerate(all_inputs):
+            activity = f"running {method}, input {number + 1} of {len(all_inputs)}"
+            harness.stages.begin("verify", activity)
+            outputs = check_type(harness, method, number, given).run()
+            if accuracy and outputs:
+                accuracy.add(number, outputs)
+        if accuracy:
+            accuracy.record()
 
 
 def _check_further(harness: Harness) -> None:
@@ -101,23 +110,26 @@ def _runtime_has_what_it_needs(harness: Harness) -> bool:
     A missing backend raises `CannotRun`. A missing kernel is recorded as the run's failure.
     """
     record, program = harness.record, harness.program
-    if program.own_runtime:
+    loaded, device = harness.device.load(program), harness.settings.device
+    if program.own_runtime or (registered := loaded.registered()) is None:
         return True
-    registered = harness.device.load(program).registered()
+    runtime = f"the runner on {device}" if device else "this ExecuTorch runtime"
     backends = registered.backends
     missing = _missing_kernels(record, registered.kernels)
     names = units.listing(sorted({row.name for row in missing}))
     if absent := sorted(program.backend_ids - backends):
         also = f" It also has no kernel for {names}." if missing else ""
         raise CannotRun(
-            f"this ExecuTorch runtime was built without {units.listing(absent)}; it runs "
-            f"{units.listing(sorted(backends))}.{also}"
+            f"{runtime} was built without {units.listing(absent)}; it runs "
+            f"{units.listing(sorted(backends))}.{also} `libraries` loads further backends."
         )
     if theirs := sorted({row.name for row in missing if _is_a_backends_kernel(row.name)}):
         raise CannotRun(
-            f"this ExecuTorch runtime was built without the backend's kernels for "
-            f"{units.listing(theirs)}."
+            f"{runtime} was built without the backend's kernels for {units.listing(theirs)}."
         )
+    namespaces = {row.name.partition("::")[0] for row in missing}
+    if device and not namespaces <= _IN_EVERY_RUNNER:
+        raise CannotRun(f"{runtime} has no kernel for {names}. `libraries` loads further kernels.")
     if not missing:
         return True
     if failure := harness.why_not_loaded(missing[0].method):

@@ -12,7 +12,7 @@ from explorer.capture.data_files import write_files, write_program
 from explorer.capture.log_capture import silenced
 from explorer.devices import program_files
 from explorer.devices.machine import OtherLoad
-from explorer.devices.program_files import ProgramFiles, PteFiles
+from explorer.devices.program_files import ProgramFiles
 from explorer.errors import WrongValue
 from explorer.pipeline.experiment import Experiment
 from explorer.record.measurements import Timing
@@ -70,8 +70,7 @@ class Packed:
         """Write the program inside this folder, ready to run."""
         (own := folder / str(id(self))).mkdir(exist_ok=True)
         self.save(own / PTE)
-        files = self.program.files
-        assert isinstance(files, PteFiles)
+        files = self.program.pte
         data = tuple(own / name for name in self.files if name != PTE)
         return dataclasses.replace(
             self.program, files=dataclasses.replace(files, path=own / PTE, data=data)
@@ -103,7 +102,7 @@ def time_in_turn(experiment: Experiment, programs: Sequence[KeptProgram]) -> lis
         for cycle in cycles(examples, workload.steps):
             load = OtherLoad()
             rounds = device.time_in_turn(written, flat_calls(model, cycle.calls), seconds)
-            share = load.share()
+            share = None if experiment.settings.is_remote else load.share()
             for (timings, own), places in itertools.product(
                 zip(found, rounds, strict=True), cycle.timed
             ):

@@ -14,6 +14,7 @@ from explorer.capture.observation import Observation
 from explorer.capture.watcher import Watcher
 from explorer.devices.device import Device
 from explorer.devices.host.device import HostDevice
+from explorer.devices.standalone.device import StandaloneDevice
 from explorer.diagnose.case import Budget, Case
 from explorer.diagnose.diagnosis import diagnose
 from explorer.diagnose.locating import locate
@@ -29,7 +30,7 @@ from explorer.recipe import fixes
 from explorer.recipe.fixes.keep_on_cpu import explain_kept
 from explorer.recipe.recipe import Recipe
 from explorer.recipe.script import script
-from explorer.record.measurements import CutOutput
+from explorer.record.measurements import CutOutput, DeviceInfo
 from explorer.record.run import Record
 from explorer.sources.workload import Workload
 
@@ -39,6 +40,8 @@ TimingTurn = Callable[[], contextlib.AbstractContextManager[None]]
 
 def open_device(settings: Settings) -> contextlib.AbstractContextManager[Device]:
     """Open the device that a run with these settings uses. Leaving the block closes it."""
+    if settings.device:
+        return contextlib.closing(StandaloneDevice(settings))
     return contextlib.closing(HostDevice(settings.timeout, settings.threads))
 
 
@@ -86,6 +89,7 @@ def measure(
     """
     stages, timed = harness.stages, until == "benchmark"
     with stages.working("verify", "starting the runtime"):
+        _name_the_device(harness)
         harness.device.start(harness.workload.module, timed=timed and harness.has_eager)
         unavailable = check()
     if not timed:
@@ -99,6 +103,16 @@ def measure(
             harness.device.wait_until_idle()
         with timing_turn(), stages.working("benchmark", "timing"):
             benchmark(harness)
+
+
+def _name_the_device(harness: Harness) -> None:
+    record, settings, stages = harness.record, harness.settings, harness.stages
+    harness.device.report_to(lambda activity: stages.progress(record, activity))
+    record.libraries = tuple(path.name for path in settings.library_paths)
+    if settings.device:
+        # The name stands even if the device cannot be reached.
+        record.device = DeviceInfo(settings.device)
+        record.device = harness.device.describe()
 
 
 def case_of(harness: Harness) -> Case:
