@@ -521,6 +521,8 @@ def arguments_of(function: Function) -> list[Argument]:
 
 def flags_of(command: Command) -> list[Argument]:
     """The declared arguments that a command has a flag for."""
+    if command == "doctor":
+        return [each for each in declared_in(Arguments) if each.group is DEVICE]
     calls: dict[Command, Function] = {"optimize": "optimize", "reduce": "reduce", "watch": "watch"}
     return [
         each

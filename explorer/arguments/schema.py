@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 # The functions that take these arguments. ".pte" is `explore` on a program with no model.
 Function = Literal["explore", ".pte", "optimize", "reduce", "Explorer", "sweep", "watch"]
-Command = Literal["demo", "report", "compare", "check", "optimize", "reduce", "operators", "watch"]
+Command = Literal[
+    "demo", "report", "compare", "check", "optimize", "reduce", "operators", "watch", "doctor"
+]
 # Takes an argument's name and value. Returns the value in its one form, or raises `WrongCall`.
 Check = Callable[[str, Any], Any]
 

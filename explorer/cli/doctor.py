@@ -7,12 +7,13 @@ from explorer.api.exploring import explore
 from explorer.arguments import Settings
 from explorer.backends.base import Ability
 from explorer.capture.log_capture import silenced
+from explorer.cli.flags import given_by
 from explorer.devices import machine
 
 
 def doctor(flags: argparse.Namespace) -> int:
     """Print what works here. The status is 1 if runs would be incomplete or could not be shown."""
-    device = Settings(device=flags.device, runner=flags.runner, libraries=flags.libraries or ())
+    device = Settings(**given_by(flags))
     needed = {"reports": _reports()}
     backends: dict[str, Ability] = {}
     try:

@@ -57,7 +57,8 @@ def parser() -> argparse.ArgumentParser:
     purpose = "Print the kernels that a program needs, for a selective build."
     _operators(add("operators", "TARGET", purpose))
     purpose = "Say what works on this machine, and how to get the rest."
-    commands.add_parser("doctor", help=purpose, description=purpose, allow_abbrev=False)
+    doctor = commands.add_parser("doctor", help=purpose, description=purpose, allow_abbrev=False)
+    add_flags(doctor, "doctor")
     return top
 
 

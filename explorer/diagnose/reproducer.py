@@ -195,6 +195,8 @@ class _ScriptWriter:
                 f"original model and its inputs: {', '.join(self._own)}."
             )
         paragraphs = [what, data, f"Seen with {', '.join(versions)}, {system}."]
+        if (device := record.device) and failure.stage == "verify":
+            paragraphs.append(f"It ran on {device.system} ({device.cpu}), in {device.runner}.")
         if any(line.startswith("from explorer") for line in imports):
             paragraphs.append("This script needs executorch-explorer.")
         return "\n#\n".join(
@@ -278,7 +280,8 @@ def why_unconfirmed(script: str, small: Record, timeout: float) -> str | None:
         except RunFailed as error:
             return f"it could not be run: {error}"
     if not done.returncode:
-        return "it ran without failing"
+        only_there = ", in this machine's Python runtime: it may fail only on the device"
+        return f"it ran without failing{only_there if small.device else ''}"
     was_killed = done.returncode < 0 and failure.signal
     if was_killed or _expected_output(failure) in without_numbers(done.stdout + done.stderr):
         return None
