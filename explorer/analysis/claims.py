@@ -86,14 +86,18 @@ def _lowers(record: Record) -> Claim:
 
 def _runs(index: Index) -> Claim:
     record, checks = index.record, index.own_checks
-    if refused := next((check for check in (*checks, *index.step_checks) if not check.ran), None):
+    failed = (check for check in (*checks, *index.step_checks) if check.ok is False)
+    if refused := next((check for check in failed if not check.ran), None):
         return Claim("runs", "no", f"on {_input_name(index, refused)}: {refused.detail}")
     if absent := evidence.absent_calls(index):
         why = f"{absent[0].partition} calls {absent[0].kind}, which its runtime does not have"
         return Claim("runs", "no", why)
     failure = record.failure
     if record.is_wrong_in_simulation:
-        return Claim("runs", "unchecked", "no runtime here has the program's backend")
+        why = "no runtime here has the program's backend"
+        if record.device:
+            why = f"it was not run on {record.device.in_words}"
+        return Claim("runs", "unchecked", why)
     if failure and failure.stage in _MEASURING_STAGES and (failure.stage != "verify" or not checks):
         return Claim("runs", "no", failure.headline)
     if not checks or record.stage("verify").status not in ("ok", "failed"):
@@ -101,13 +105,17 @@ def _runs(index: Index) -> Claim:
     methods = sorted({op.method for op in record.ops} | {each.method for each in record.inputs})
     if untried := [name for name in methods if name not in {check.method for check in checks}]:
         return Claim("runs", "unchecked", f"no inputs are known for {units.listing(untried)}")
-    inputs = len({(check.method, check.input) for check in checks})
+    made = {(check.method, check.input) for check in checks if check.ran}
+    called = {method for method, _ in made}
+    if unmade := next((check for check in checks if check.method not in called), None):
+        return Claim("runs", "unchecked", f"{unmade.method} was not run: {unmade.detail}")
     made_up = f", made up for {units.listing(list(record.made_up))}" if record.made_up else ""
-    return Claim("runs", "yes", f"on {units.count(inputs, 'input')}{made_up}, on this host")
+    where = record.device.in_words if record.device else "this host"
+    return Claim("runs", "yes", f"on {units.count(len(made), 'input')}{made_up}, on {where}")
 
 
 def _matches(index: Index, runs: Claim) -> Claim:
-    record, checks = index.record, [check for check in index.own_checks if check.ran]
+    record, checks = index.record, [e for e in index.own_checks if e.ran or e.ok is None]
     if wrong := next((check for check in checks if check.ok is False), None):
         where = f"output {wrong.output} of {wrong.method}"
         return Claim("matches", "no", f"{where} is wrong on {_input_name(index, wrong)}")
@@ -197,7 +205,10 @@ def _state(index: Index, matches: Claim) -> Claim | None:
         return Claim("state", "no", what)
     if left_out := next((check for check in calls.checks if check.ok is None), None):
         step = calls.name_of(left_out.step or 0)
-        return Claim("state", "unchecked", f"{step} was not compared: {left_out.detail}")
+        undone = "compared" if left_out.ran else "run"
+        return Claim("state", "unchecked", f"{step} was not {undone}: {left_out.detail}")
+    if not calls.checks:
+        return Claim("state", "unchecked", "no step was compared")
     if matches.status == "no" or record.reference.kind == "stand_in":
         return Claim("state", "unchecked", matches.detail)
     if len(calls.steps) < 2:
@@ -274,6 +285,9 @@ def _speed(index: Index) -> Claim:
         return Claim("speed", "no", str(pace))
     if record.stage("benchmark").status != "ok":
         return Claim("speed", "unchecked", _why_not_done(record, "benchmark"))
+    if record.device and record.timings:
+        why = f"it was timed on {record.device.in_words}, and eager is not timed on a device"
+        return Claim("speed", "unchecked", why)
     own = {each.subject for each in record.timings if each.contender == record.contender}
     eager = {each.subject for each in record.timings if each.contender == "eager"}
     if pace is None or own - eager:

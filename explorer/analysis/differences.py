@@ -77,7 +77,7 @@ def kind_change_rows(pairing: Pairing) -> list[KindChangeRow]:
     if not _name_ops_alike(pairing):
         return []
     a, b = _kinds(pairing.a), _kinds(pairing.b)
-    is_timed = bool(pairing.a.op_ms and pairing.b.op_ms)
+    is_timed = bool(pairing.a.op_ms and pairing.b.op_ms) and pairing.compares_op_times
     rows = (
         KindChangeRow(
             op=key[0],

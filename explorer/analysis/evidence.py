@@ -21,6 +21,8 @@ def absent_calls(index: Index) -> list[DelegateNode]:
 
 def why_unproven(index: Index) -> str | None:
     """Why comparisons that all passed still do not show that the program is right."""
+    if why := _why_calls_were_left_out(index):
+        return why
     by_output: dict[tuple[str, int], list[Check]] = defaultdict(list)
     for check in (*index.own_checks, *index.step_checks):
         if check.ok and not check.mutated:
@@ -39,6 +41,19 @@ def why_unproven(index: Index) -> str | None:
             return (
                 f"export assumed `{guard.condition}`, and the model was not tried where that fails"
             )
+    return None
+
+
+def _why_calls_were_left_out(index: Index) -> str | None:
+    """Which inputs or sizes a device's runner gave no result for, and why."""
+    record = index.record
+    compared = {(check.method, check.input) for check in index.own_checks if check.ok is not None}
+    for check in (each for each in index.own_checks if (each.method, each.input) not in compared):
+        generated = index.generated.get((check.method, check.input))
+        if generated and generated.sizes and (record.device or not check.ran):
+            return f"it was not checked with {generated.purpose}: {check.detail.rstrip('.')}"
+        if not check.ran:
+            return f"it was not run on {check.input_name}: {check.detail.rstrip('.')}"
     return None
 
 

@@ -44,12 +44,12 @@ class Result:
 
 
 def results(
-    index: Index, limits: dict[str, float], baseline: Index | None, *, latency: bool
+    index: Index, limits: dict[str, float], baseline: Index | None, *, timed: Pairing | None
 ) -> Iterator[Result]:
     """Check a run against limits and, if given, a baseline.
 
     `limits` are by figure. Each is a maximum, except those of `sqnr_db` and `metric`, which are
-    minimums.
+    minimums. `timed` pairs the baseline with the run, if their latencies are to be compared.
     """
     yield _stages(index, has_figures_to_judge=bool(limits or baseline))
     yield from _unverified(index)
@@ -66,8 +66,8 @@ def results(
             yield _at_most(figure, index, figure, limit, f"limit {_number(limit)}")
     if baseline:
         yield from _against_baseline(index, baseline)
-    if baseline and latency:
-        yield from _latencies(index, baseline)
+    if timed:
+        yield from _latencies(timed)
 
 
 def _stages(index: Index, *, has_figures_to_judge: bool) -> Result:
@@ -85,11 +85,15 @@ def _stages(index: Index, *, has_figures_to_judge: bool) -> Result:
 
 
 def _unverified(index: Index) -> Iterator[Result]:
-    """Fails a program that cannot load, or whose verification here proved nothing."""
+    """Fails a program that cannot load, or whose verification proved nothing.
+
+    A program with no runtime on the host passes. One that a named device did not run does not.
+    """
     verify, claimed = index.record.stage("verify"), claims(index)
     if claimed["runs"].status == "no" and not index.record.failure:
         yield Result("runs", False, claimed["runs"].detail)
-    if not verify.reached or verify.status not in ("ok", "skipped"):
+    is_missed = index.record.device and verify.status == "unavailable"
+    if not is_missed and (not verify.reached or verify.status not in ("ok", "skipped")):
         return
     if claimed["runs"].status == "unchecked":
         yield Result("runs", False, f"not checked: {claimed['runs'].detail}")
@@ -160,15 +164,15 @@ def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:
         yield _at_most(check, index, "max_abs_error", limit, f"baseline {units.number(error)}")
 
 
-def _latencies(index: Index, baseline: Index) -> Iterator[Result]:
-    changes = Judgement(Pairing(baseline, index)).latencies
+def _latencies(pairing: Pairing) -> Iterator[Result]:
+    changes = Judgement(pairing).latencies
     for change in changes:
         check = f"{change.figure} against baseline"
         if change.direction == "unknown":
             yield Result(check, False, f"cannot be judged: {change.text}")
         else:
             yield Result(check, change.direction != "worse", change.text)
-    record = baseline.record
+    record = pairing.a.record
     if not changes or len(changes) < sum(t.contender == record.contender for t in record.timings):
         yield Result("median_ms against baseline", False, "one of the runs has no timing")
 

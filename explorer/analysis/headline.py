@@ -9,6 +9,7 @@ from explorer.analysis.findings import findings
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import scores, shortfall, sqnr_clause
+from explorer.analysis.requirements import requirements
 from explorer.record.measurements import OF_A_STEP
 from explorer.record.quantization import worst_sqnr
 from explorer.record.run import STATE_CAUSES, Record
@@ -32,6 +33,7 @@ class Headline:
     """A verdict in words, and its tone.
 
     The tone is good only where every claim is a yes, with no gap and no finding worth acting on.
+    A run that was timed on a device needs no `speed`, since it has no eager time to judge by.
     """
 
     tone: Tone
@@ -59,9 +61,21 @@ def headline(index: Index) -> Headline:
         return Headline("error", text)
     if concerns or interrupted:
         return Headline("warning", text)
-    if all(claim.status == "yes" for claim in claimed.values()):
-        return Headline("good", f"{text} Nothing needs attention.")
+    excused = ("speed",) if _was_timed_on_a_device(record) else ()
+    if all(claim.status == "yes" or name in excused for name, claim in claimed.items()):
+        # What a fix adds to an app's requirements does need attention.
+        is_added_to = record.fixes and any(each.fix for each in requirements(index))
+        return Headline("good", text if is_added_to else f"{text} Nothing needs attention.")
     return Headline("plain", text)
+
+
+def _was_timed_on_a_device(record: Record) -> bool:
+    return bool(record.device and record.timings) and record.stage("benchmark").status == "ok"
+
+
+def _not_run(record: Record) -> str:
+    where = record.device.in_words if record.device else "this machine"
+    return f"{_it_lowers(record)}; it was not run on {where}."
 
 
 def _it_lowers(record: Record) -> str:
@@ -80,7 +94,7 @@ def _what_failed(index: Index) -> str:
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "stops running"
         return f"One call is right, but in a sequence of calls it {goes} at {failure.step}."
     if record.is_wrong_in_simulation:
-        return f"{lowers}; it was not run on this machine. Simulated in eager, it is wrong."
+        return f"{_not_run(record)} Simulated in eager, it is wrong."
     if check := evidence.failed_on_generated(index):
         goes = "gives wrong numbers" if check.ran else "does not run"
         return f"It passes on the example, but {goes} on an input that the explorer made up."
@@ -105,10 +119,10 @@ def _what_was_shown(index: Index) -> list[str]:
         done = record.stages_that_are("ok")
         return [f"No failure as far as {done[-1].stage}." if done else "Not started."]
     if claimed["runs"].status != "yes":
-        if index.own_checks:
+        if any(check.ran for check in index.own_checks):
             return [f"{lowers}; some of its methods were not run."]
-        if record.stage("verify").status == "unavailable":
-            return [f"{lowers}; it was not run on this machine.", *_in_simulation(record)]
+        if index.own_checks or record.stage("verify").status == "unavailable":
+            return [_not_run(record), *_in_simulation(record)]
         return [f"{lowers}; it was not run."]
     sentences = [_how_it_compares(index), *(f"{each}." for each in record.cut_outputs[:1])]
     unchecked = [claim.claim for claim in claimed.values() if claim.status == "unchecked"]
@@ -123,6 +137,8 @@ def _what_was_shown(index: Index) -> list[str]:
         is_timed_alone = index.record.is_bare and index.record.timings
         if (pace := worst_pace(index)) and pace.keeps_up is None:
             sentences.append("Its timings do not show whether it is slower than eager.")
+        elif _was_timed_on_a_device(record):
+            sentences.append("It was timed on the device, so its speed is not set against eager.")
         elif is_timed_alone:
             sentences.append("It was timed, but there is no model to compare its speed with.")
         else:

@@ -137,7 +137,7 @@ class Index:
 
     @cached_property
     def profiles(self) -> list[Profile]:
-        """The latest profile of each method or label. A device's replaces the host's."""
+        """The latest profile of each method or label. A joined ETDump replaces the run's own."""
         joined = {each.method for each in self.record.profiles if not each.on_host}
         kept = (p for p in self.record.profiles if not (p.on_host and p.method in joined))
         latest = {(profile.method, profile.label): profile for profile in kept}

@@ -13,7 +13,7 @@ from explorer.analysis.quantization import SQNR
 from explorer.analysis.tables.comparison import TimingChangeRow, timing_change_rows
 from explorer.record.measurements import Check
 from explorer.record.quantization import worst_sqnr
-from explorer.record.run import ALL_STAGES
+from explorer.record.run import ALL_STAGES, Record
 from explorer.util import units
 
 Outcome = Literal["better", "worse", "mixed", "same", "unknown"]
@@ -85,7 +85,9 @@ class Judgement:
         """The change in latency of each method that both runs timed."""
         return [
             _latency_change(
-                "median_ms" if at == 0 else f"median_ms of {row.label or row.method}", row
+                "median_ms" if at == 0 else f"median_ms of {row.label or row.method}",
+                row,
+                self.pairing,
             )
             for at, row in enumerate(timing_change_rows(self.pairing))
         ]
@@ -148,6 +150,9 @@ class Judgement:
         if result.direction == "unknown":
             parts.append(result.text)
         for row, change in zip(timing_change_rows(self.pairing), self.latencies, strict=True):
+            if not row.same_device:
+                parts.append(change.text)
+                break
             before, after = units.duration(row.a_median_ms), units.duration(row.b_median_ms)
             parts.append(f"{row.label or ''} {before} → {after} ({change.text})".lstrip())
         parts += (f"{_NAMES[c.figure]} {c.text}" for c in self.figures if c.direction != "same")
@@ -288,7 +293,20 @@ def _ending(index: Index) -> str:
     return f"stopped after {done[-1].stage}" if done else "not started"
 
 
-def _latency_change(figure: str, row: TimingChangeRow) -> Change:
+def _runtime(record: Record, other: Record) -> str:
+    """Where a run was timed: by name alone, if that tells it from the other run's device."""
+    if record.device is None:
+        return "the host's Python runtime"
+    return str(record.device) if record.device_name == other.device_name else record.device.in_words
+
+
+def _latency_change(figure: str, row: TimingChangeRow, pairing: Pairing) -> Change:
+    if row.speedup is None:
+        a, b = pairing.a.record, pairing.b.record
+        text = f"{row.note} (a ran on {_runtime(a, b)}, and b on {_runtime(b, a)})"
+        return Change(
+            figure=figure, a=row.a_median_ms, b=row.b_median_ms, direction="unknown", text=text
+        )
     is_faster = row.speedup >= 1
     factor = row.speedup if is_faster else 1 / row.speedup
     slower_one_was_busy = row.a_busy if is_faster else row.b_busy

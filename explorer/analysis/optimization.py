@@ -19,7 +19,7 @@ _ENDINGS = {
     "interrupted": "The search was interrupted.",
 }
 _UNTIMED = (
-    "The program cannot run here, so nothing was verified or timed: candidates were judged by the "
+    "The program cannot run {}, so nothing was verified or timed: candidates were judged by the "
     "ops delegated and by size."
 )
 
@@ -45,6 +45,7 @@ class TrialRow:
     cpu_ops: int | None
     detail: str
     is_best: Private[bool]
+    on_device: Private[bool]
 
 
 def in_brief(fixes: Iterable[str]) -> list[str]:
@@ -101,6 +102,7 @@ def trial_rows(search: Search) -> Iterator[TrialRow]:
             cpu_ops=figures.cpu_ops,
             detail=trial.record.failure.summary if trial.record.failure else "",
             is_best=at == search.best,
+            on_device=search.trials[0].record.device is not None,
         )
 
 
@@ -110,12 +112,15 @@ def verdict(search: Search) -> Headline:
     baseline = search.trials[0]
     if search.best is None:
         lead = headline(Index(baseline.record)).text
-        return Headline("error", " ".join(("No correct program was found.", *ending, lead)))
+        on = f" on {baseline.record.device.in_words}" if baseline.record.device else ""
+        return Headline("error", " ".join((f"No correct program was found{on}.", *ending, lead)))
     best = search.trials[search.best]
     doubts = [*ending, *_doubts(search, best.record)]
+    device = best.record.device
+    where = [f"The times are from {device.in_words}."] if device and best.record.timings else []
     if search.best == 0:
-        return Headline("plain", " ".join((_nothing_gained(search), *doubts)))
-    found, sentences = best.record.quantization, [_what_it_gave(baseline, best)]
+        return Headline("plain", " ".join((_nothing_gained(search), *where, *doubts)))
+    found, sentences = best.record.quantization, [_what_it_gave(baseline, best), *where]
     sentences += accuracy_in_words(best.record) if found and found.can_be_judged else []
     return Headline("plain" if doubts[len(ending) :] else "good", " ".join((*sentences, *doubts)))
 
@@ -124,7 +129,7 @@ def _doubts(search: Search, best: Record) -> Iterator[str]:
     """Sentences on what was left unchecked, in the best program or among the candidates."""
     claimed = claims(Index(best))
     if not best.timings:
-        yield _UNTIMED
+        yield _UNTIMED.format(f"on {best.device.in_words}" if best.device else "here")
     else:
         for claim in claimed.values():
             if claim.status == "unchecked" and claim.claim != "speed":
@@ -139,9 +144,12 @@ def _nothing_gained(search: Search) -> str:
     outcomes = [each.outcome for each in search.trials[1:] if each.outcome != "interrupted"]
     candidates = units.count(len(outcomes), "candidate")
     if noisy := outcomes.count("too noisy"):
+        quieter = (
+            "a cooler or idler device" if search.trials[0].record.device else "a quieter machine"
+        )
         return (
             f"No gain was shown: the timings of {noisy} of {candidates} were too noisy to tell. "
-            "Try a quieter machine, or raise `benchmark_seconds`."
+            f"Try {quieter}, or raise `benchmark_seconds`."
         )
     if not outcomes:
         if search.ending == "finished":

@@ -8,7 +8,7 @@ from functools import cached_property
 from explorer.analysis.index import Index
 from explorer.record.graph import AtenCall
 from explorer.record.optimization import InTurn
-from explorer.record.redact import without_source
+from explorer.record.redact import is_unnamed, unnamed, without_source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +56,33 @@ class Pairing:
         return not (self.a.record.is_bare or self.b.record.is_bare)
 
     @cached_property
+    def same_device(self) -> bool:
+        """Whether both runs used the Python runtime, or one device with one runner.
+
+        A run that was saved without its device's address goes by the rest.
+        """
+        a, b = self.a.record.device, self.b.record.device
+        return unnamed(a) == unnamed(b) if a and b and self.lacks_an_address else a == b
+
+    @cached_property
+    def lacks_an_address(self) -> bool:
+        """Whether either run was saved without its device's address."""
+        return any(e.record.device and is_unnamed(e.record.device) for e in (self.a, self.b))
+
+    @cached_property
+    def compares_op_times(self) -> bool:
+        """Whether the runs' times per op may stand side by side.
+
+        An ETDump that was joined does not name its device, so it is set only against another.
+        """
+        a, b = ({profile.on_host for profile in each.profiles} for each in (self.a, self.b))
+        return not (a and b) or (a == b and (self.same_device or a == {False}))
+
+    def op_time(self, ms: float | None) -> float | None:
+        """A time from either run's profile, or None if the profiles are of different devices."""
+        return ms if self.compares_op_times else None
+
+    @cached_property
     def pairs(self) -> list[Pair]:
         """Run b's calls in order, then those that only run a has.
 
@@ -76,10 +103,11 @@ class Pairing:
         return in_b + [Pair(a=call, b=None) for call in unmatched.values()]
 
     def without_source(self) -> "Pairing":
-        """A copy with the same pairs, whose records have no source text."""
+        """A copy with the same pairs and verdict on devices, whose records have no source text."""
         a, b = (Index(without_source(each.record)) for each in (self.a, self.b))
         copy = Pairing(a, b, self.in_turn)
         copy.pairs = self.pairs
+        copy.same_device, copy.lacks_an_address = self.same_device, self.lacks_an_address
         return copy
 
     def origins_in_a(self, op_ids: Iterable[int]) -> frozenset[int]:

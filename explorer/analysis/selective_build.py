@@ -5,26 +5,51 @@ optimized kernels: each other library has an option, and registers every kernel 
 """
 
 import shlex
+from collections import defaultdict
 from dataclasses import dataclass
 
 from explorer.analysis.index import Index
-from explorer.analysis.tables.program import operator_rows
+from explorer.record.program import Instruction
 from explorer.util import units
 
-_OPTIMIZED, _LLM = "EXECUTORCH_BUILD_KERNELS_OPTIMIZED", "EXECUTORCH_BUILD_KERNELS_LLM"
-# By a kernel's name, or else by its namespace. The LLM library requires the optimized one.
-_OPTIONS = {
-    "aten::linear.out": (_OPTIMIZED,),
-    "aten::_fft_r2c.out": (_OPTIMIZED,),
-    "aten::_fft_c2r.out": (_OPTIMIZED,),
-    "aten": (),
-    "dim_order_ops": (),
-    "et_copy": (),
-    "executorch_prim": (),
-    "quantized_decomposed": ("EXECUTORCH_BUILD_KERNELS_QUANTIZED",),
-    "llama": (_LLM, _OPTIMIZED),
-    "preprocess": (_LLM, _OPTIMIZED),
-    "torchao": ("EXECUTORCH_BUILD_KERNELS_TORCHAO",),
+
+@dataclass(frozen=True)
+class Library:
+    """One of ExecuTorch's kernel libraries: its CMake target, and the options that build it."""
+
+    title: str
+    target: str
+    options: tuple[str, ...] = ()
+
+    @property
+    def flags(self) -> list[str]:
+        """The CMake flags that turn its options on."""
+        return [f"-DEXECUTORCH_BUILD_KERNELS_{option}=ON" for option in self.options]
+
+
+BUILT_IN = Library("prim ops", "executorch")
+PORTABLE = Library("portable kernels", "portable_ops_lib")
+OPTIMIZED = Library("optimized kernels", "optimized_native_cpu_ops_lib", ("OPTIMIZED",))
+QUANTIZED = Library("quantised kernels", "quantized_ops_lib", ("QUANTIZED",))
+# Its build requires the optimized kernels.
+LLM = Library("LLM kernels", "custom_ops", ("LLM", "OPTIMIZED"))
+TORCHAO = Library("torchao kernels", "torchao_ops_executorch", ("TORCHAO",))
+# By a kernel's name, or else by its namespace.
+_LIBRARIES = {
+    "aten::linear.out": OPTIMIZED,
+    "aten::_fft_r2c.out": OPTIMIZED,
+    "aten::_fft_c2r.out": OPTIMIZED,
+    "aten::sym_size.int": BUILT_IN,
+    "aten::sym_numel": BUILT_IN,
+    "aten::_local_scalar_dense": BUILT_IN,
+    "aten": PORTABLE,
+    "dim_order_ops": PORTABLE,
+    "et_copy": PORTABLE,
+    "executorch_prim": BUILT_IN,
+    "quantized_decomposed": QUANTIZED,
+    "llama": LLM,
+    "preprocess": LLM,
+    "torchao": TORCHAO,
 }
 # CMake reads an empty list as all kernels. Every runtime has this one, so listing it adds none.
 _NO_KERNEL = "aten::sym_size.int"
@@ -54,19 +79,34 @@ class SelectiveBuild:
         return shlex.join((listed, *self.other_flags))
 
 
+def library_of(kernel: str) -> Library | None:
+    """The library that has a kernel such as `aten::mm.out`. None if it is not ExecuTorch's."""
+    by_name = _LIBRARIES.get(kernel.removesuffix(".default"))
+    return by_name or _LIBRARIES.get(kernel.partition("::")[0])
+
+
+def kernel_calls(index: Index) -> dict[str, list[Instruction]]:
+    """The program's calls of each kernel, sorted by the kernel's name."""
+    calls = defaultdict(list)
+    for row in index.record.program.instructions if index.record.program else ():
+        if row.kind == "kernel":
+            calls[row.name].append(row)
+    return dict(sorted(calls.items()))
+
+
 def selective_build(index: Index) -> SelectiveBuild:
     """The CMake flags and the notes for building a runtime for this program."""
-    names = [row.name for row in operator_rows(index)]
-    needs = {name: _OPTIONS.get(name, _OPTIONS.get(name.partition("::")[0])) for name in names}
-    options = sorted({option for own in needs.values() for option in own or ()})
-    custom = [name for name, own in needs.items() if own is None]
+    names = list(kernel_calls(index))
+    libraries = set(filter(None, map(library_of, names)))
+    flags = sorted({flag for each in libraries for flag in each.flags})
+    custom = [name for name in names if library_of(name) is None]
     notes = []
     if not names:
         notes.append(
             f"The program calls no kernel. An empty list would select them all, so the list names "
             f"{_NO_KERNEL}, which every runtime includes."
         )
-    if _LLM in options:
+    if LLM in libraries:
         notes.append("Link the library custom_ops as a whole archive, for the LLM kernels.")
     if custom:
         notes.append(f"Link the library that registers {units.listing(custom)}.")
@@ -74,6 +114,6 @@ def selective_build(index: Index) -> SelectiveBuild:
         notes.append(f"Also build and link {units.listing(delegates)}.")
     return SelectiveBuild(
         ",".join(names) or _NO_KERNEL,
-        (f"-DMAX_KERNEL_NUM={_REGISTRY_SLOTS + len(custom)}", *(f"-D{o}=ON" for o in options)),
+        (f"-DMAX_KERNEL_NUM={_REGISTRY_SLOTS + len(custom)}", *flags),
         tuple(notes),
     )

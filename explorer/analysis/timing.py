@@ -32,15 +32,15 @@ class Bound:
 
     def __str__(self) -> str:
         if self.limit == "arithmetic":
-            return f"It is compute-bound, at about {self.arithmetic:.0%} of this machine's peak."
+            return f"It is compute-bound, at about {self.arithmetic:.0%} of the machine's peak."
         if self.limit == "neither":
             return (
-                f"It reaches about {self.arithmetic:.0%} of this machine's peak FLOP/s and "
+                f"It reaches about {self.arithmetic:.0%} of the machine's peak FLOP/s and "
                 f"{self.memory:.0%} of its memory bandwidth, so it is bound by neither."
             )
         if self.memory > 1:
             return "It is memory-bound, on data that is in the cache."
-        return f"It is memory-bound, at about {self.memory:.0%} of this machine's bandwidth."
+        return f"It is memory-bound, at about {self.memory:.0%} of the machine's bandwidth."
 
 
 def median(timing: Timing) -> float:
@@ -101,15 +101,16 @@ def chrome_trace(index: Index) -> dict[str, Any]:
     """The timed events in Chrome's trace format, with one process for each profile."""
     events = []
     for pid, profile in enumerate(index.record.profiles, 1):
-        events.append(_process_name(profile, pid))
+        events.append(_process_name(index, profile, pid))
         for event, start_ms in zip(profile.events, starts(profile), strict=True):
             events.append(_span(index, event, start_ms, pid))
     return {"traceEvents": events, "displayTimeUnit": "ms"}
 
 
-def _process_name(profile: Profile, pid: int) -> dict[str, Any]:
-    where = "host" if profile.on_host else "device"
-    name = f"{profile.name} on the {where}: median of {profile.calls} calls"
+def _process_name(index: Index, profile: Profile, pid: int) -> dict[str, Any]:
+    own = index.record.device.in_words if index.record.device else "the host"
+    where = own if profile.on_host else "the device"
+    name = f"{profile.name} on {where}: median of {profile.calls} calls"
     return {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
 
 

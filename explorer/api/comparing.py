@@ -10,6 +10,7 @@ from explorer.analysis import differences
 from explorer.analysis.judgement import Judgement, Outcome, SummaryRow
 from explorer.analysis.pairing import Pair, Pairing
 from explorer.analysis.tables import comparison as tables
+from explorer.analysis.tables.requirements import RequirementChangeRow, requirement_change_rows
 from explorer.analysis.tables.rows import as_frame
 from explorer.api.run import Run, load
 from explorer.api.shown import Shown
@@ -73,7 +74,7 @@ class Comparison(Shown):
 
     @property
     def options(self) -> "DataFrame":
-        """The options, fixes, versions and machine facts that differ."""
+        """The options, fixes, versions, and facts of the machine and the device that differ."""
         return as_frame(tables.OptionChangeRow, tables.option_change_rows(self._pairing))
 
     @property
@@ -105,6 +106,12 @@ class Comparison(Shown):
     def kinds(self) -> "DataFrame":
         """One row for each kind of op and where it runs, with its count and time."""
         return as_frame(differences.KindChangeRow, differences.kind_change_rows(self._pairing))
+
+    @property
+    def requirements(self) -> "DataFrame":
+        """One row for each thing that an app must do for only one of the programs."""
+        rows = requirement_change_rows(self._pairing.a, self._pairing.b)
+        return as_frame(RequirementChangeRow, rows)
 
     @property
     def timings(self) -> "DataFrame":

@@ -1,5 +1,6 @@
 """A run: the record of one lowering, as tables."""
 
+import dataclasses
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -64,6 +65,7 @@ class Run(Shown):
     methods = _Table("method of the program")
     instructions = _Table("instruction of the program")
     operators = _Table("kernel that the runtime must have")
+    requirements = _Table("thing that an app must link, load or pass in order to run the program")
     numerics = _Table("input, contender and output")
     generated_inputs = _Table("input that verify made up")
     state = _Table("buffer that the model writes to, or attribute that export freezes")
@@ -96,13 +98,14 @@ class Run(Shown):
 
     @property
     def info(self) -> dict[str, Any]:
-        """The backends, options, fixes, skipped passes, shortcuts, versions and machine."""
+        """The backends, options, fixes, skipped passes, shortcuts, versions, machine and device."""
         record = self._index.record.copy()
         names = ("title", "created", "backends", "options", "fixes", "versions", "machine")
-        return {
+        found = {
             name: getattr(record, name)
-            for name in (*names, "skipped_passes", "chosen", "shortcuts")
+            for name in (*names, "skipped_passes", "chosen", "shortcuts", "libraries")
         }
+        return found | {"device": record.device and dataclasses.asdict(record.device)}
 
     @cached_property
     def _shared(self) -> Any:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from executorch.exir import schema
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
@@ -29,6 +30,7 @@ class EmitRecorder:
         self._ops: dict[int, tuple[int, ...]] = {}
         self._written_back: dict[int, str] = {}
         self._planned: dict[int, PlannedTensor] = {}
+        self._stored_state: dict[tuple[str, str], None] = {}
         self._unplanned: list[tuple[str, str]] = []
         self._stored: dict[file_parts.StoredKey, list[file_parts.Use]] = defaultdict(list)
         hooks.wrap(targets.REINPLACE, _keeping_marks)
@@ -83,6 +85,8 @@ class EmitRecorder:
             if not spec.const and node.op == "placeholder":
                 self._unplanned.append((name, "the caller provides its memory"))
             return
+        if is_stored(tensor):
+            self._stored_state[self._method, name] = None
         # A view shares its base's memory, so it is not planned separately.
         if id(spec) in self._planned or _is_view(spec):
             return
@@ -130,6 +134,8 @@ class EmitRecorder:
                 *program_files.unplanned(backends, has_constants=bool(self._stored)),
             ),
             methods=tuple(map(program_files.method, every)),
+            stored_state=tuple(self._stored_state),
+            unplanned_outputs=tuple(each for plan in own for each in unplanned_outputs(plan)),
         )
 
     def _uses(self) -> file_parts.Uses:
@@ -151,6 +157,20 @@ class EmitRecorder:
             held = (holder[op_id] for op_id in op_ids if op_id in holder and kind == "delegate")
             written = self._written_back.get(id(instruction))
             yield Instruction(plan.name, index, name, op_ids, next(held, None), kind, written)
+
+
+def is_stored(tensor: Any) -> bool:
+    """Whether the `.pte` or a `.ptd` holds a serialised tensor's values, or its starting values."""
+    return bool(tensor.data_buffer_idx) or file_parts.stored_key(tensor)[0] == "external"
+
+
+def unplanned_outputs(plan: Any) -> Iterator[tuple[str, int]]:
+    """The method and the position of each of a plan's outputs that has no memory of its own."""
+    for position, at in enumerate(plan.outputs):
+        value = plan.values[at].val
+        is_computed = isinstance(value, schema.Tensor) and at not in plan.inputs
+        if is_computed and not (value.allocation_info or is_stored(value) or 0 in value.sizes):
+            yield plan.name, position
 
 
 def _keeping_marks(call: UpstreamCall, program: Any) -> Any:

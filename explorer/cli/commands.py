@@ -14,6 +14,7 @@ from explorer.analysis import gate, summary
 from explorer.analysis.claims import claims
 from explorer.analysis.headline import headline
 from explorer.analysis.optimization import TrialRow, trial_rows
+from explorer.analysis.pairing import Pairing
 from explorer.analysis.selective_build import selective_build
 from explorer.analysis.tables import TABLES
 from explorer.analysis.tables.rows import as_records
@@ -130,6 +131,7 @@ def _as_json(run: Run) -> dict[str, Any]:
         "summary": dataclasses.asdict(summary.figures(run._index)),
         "failure": run.failure and dataclasses.asdict(run.failure),
         **_tables(run, "stages", "claims", "gaps", "findings", "accuracy", "state", "steps"),
+        **_tables(run, "requirements"),
         "benchmarks": _without_samples(TABLES["benchmarks"].records(run._index)),
     }
 
@@ -178,12 +180,15 @@ def check(flags: argparse.Namespace) -> int:
         if (limit := getattr(flags, flag)) is not None
     }
     shown = run._for_sharing(not flags.no_source)
-    results = list(gate.results(shown._index, limits, baseline, latency=flags.latency))
+    timed = Pairing(baseline, run._index) if baseline and flags.latency else None
+    if timed and flags.no_source:
+        timed = timed.without_source()
+    results = list(gate.results(shown._index, limits, baseline, timed=timed))
     passed = all(result.ok for result in results)
     if flags.json:
         checks = [dataclasses.asdict(each) for each in results]
         verdict = {"ok": passed, "checks": checks, **_tables(shown, "claims", "gaps")}
-        print(json.dumps(verdict, indent=2))
+        print(json.dumps({**verdict, "device": shown.info["device"]}, indent=2))
     elif flags.markdown:
         rows = [("passed" if each.ok else "FAILED", each.check, each.detail) for each in results]
         print(f"## {'Passed' if passed else 'Failed'}\n")
@@ -230,7 +235,9 @@ def optimize(flags: argparse.Namespace) -> int:
         shown = result._for_sharing(not flags.no_source)
         trials = as_records(TrialRow, trial_rows(shown._search))
         fixes = shown.best and shown.best.info["fixes"]
-        print(json.dumps({"verdict": shown.verdict, "fixes": fixes, "trials": trials}, indent=2))
+        found = {"verdict": shown.verdict, "fixes": fixes, "trials": trials}
+        needs = _tables(shown.best, "requirements") if shown.best else {"requirements": None}
+        print(json.dumps({**found, **needs, "device": shown.baseline.info["device"]}, indent=2))
     else:
         print(summary_of(result, flags))
     return INTERRUPTED if result._search.ending == "interrupted" else int(not result.best)

@@ -192,6 +192,12 @@ export interface Claim {
   detail: string;
 }
 
+export interface Fact {
+  label: string;
+  text: string;
+  stressed: boolean;
+}
+
 export interface Summary {
   subtitle: string;
   chosen: string;
@@ -201,6 +207,7 @@ export interface Summary {
   gaps: string[];
   stats: Stat[];
   legend: string;
+  facts: Fact[];
   findings: Finding[];
 }
 

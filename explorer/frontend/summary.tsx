@@ -6,7 +6,7 @@ import { Button } from "./buttons.tsx";
 import { useView } from "./context.ts";
 import { count } from "./format.ts";
 import { highlighted, withCode } from "./highlight.tsx";
-import type { Claim, Finding, Summary } from "./page.ts";
+import type { Claim, Fact, Finding, Summary } from "./page.ts";
 
 const SHOWN_AT_FIRST = 3;
 const CLAIM_MARKS: Record<string, string> = { yes: "✓", no: "✕", unchecked: "?", gaps: "!" };
@@ -96,6 +96,19 @@ function Claims({ claims, gaps }: { claims: Claim[]; gaps: string[] }) {
   );
 }
 
+/** The device, and what an app needs. */
+function Facts({ facts }: { facts: Fact[] }) {
+  return (
+    <div class="etx-facts">
+      {facts.map(({ label, text, stressed }) => (
+        <p key={label + text} class={stressed ? "etx-stressed" : "etx-faint"}>
+          <b>{label}:</b> {text}
+        </p>
+      ))}
+    </div>
+  );
+}
+
 export function Top({ title, summary }: { title: string; summary: Summary }) {
   const [all, setAll] = useState(false);
   const { findings } = summary;
@@ -122,6 +135,7 @@ export function Top({ title, summary }: { title: string; summary: Summary }) {
         </dl>
       )}
       {summary.legend && <p class="etx-faint">{summary.legend}</p>}
+      {summary.facts?.length > 0 && <Facts facts={summary.facts} />}
       <ol class="etx-findings">
         {(all ? findings : urgent).map((finding) => (
           <FindingCard key={finding.message} finding={finding} />

@@ -47,7 +47,8 @@ class Check:
     Attributes:
         input: 0 for the example, then the check inputs, then the generated ones; or `OF_A_STEP`.
         ok: None where no comparison is possible.
-        ran: False where the program gave no outputs at all for this input.
+        ran: False where the program gave no outputs at all for this input. With `ok` None, that is
+            because the device's runner cannot make the call.
         mutated: The name of the input that is compared after the call. `output` is its place.
         vacuous: Why passing shows nothing, such as `all zero`.
         rounding: The relative error that rounding alone explains. None where the error comes in
@@ -138,6 +139,7 @@ class Timing:
     """One contender's end-to-end latencies on one method, with no instrumentation.
 
     Attributes:
+        threads: 0 where a device's runner chose the number itself.
         round_sizes: How the samples were grouped in time.
         other_load: The share of the machine's cores that other programs used meanwhile.
         gpu_ms: A call's summed CUDA activity, with the L2 cache flushed. It is not a latency.
@@ -234,7 +236,10 @@ class Figure:
 class Profile:
     """The timed events of one method, or of its steps with one `label`.
 
-    `note` says which of a dump's calls were left out.
+    Attributes:
+        on_host: Whether it is of the run's own calls, on the same runtime as its timings, which may
+            be a device's. False for an ETDump that was joined later.
+        note: Which of a dump's calls were left out.
     """
 
     method: str
@@ -276,3 +281,14 @@ class DeviceInfo:
     cpu: str = ""
     cores: str = ""
     runner: str = ""
+
+    def __str__(self) -> str:
+        cores = self.cores and f"{self.cores} {'core' if self.cores == '1' else 'cores'}"
+        hardware = ", ".join(filter(None, (self.cpu, self.system, cores)))
+        known = "; ".join(filter(None, (hardware, self.runner)))
+        return f"{self.name} ({known})" if known else self.name
+
+    @property
+    def in_words(self) -> str:
+        """The device as a sentence names it, after "on"."""
+        return {"local": "the local runner", "adb": "the adb device"}.get(self.name, self.name)

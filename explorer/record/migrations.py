@@ -61,6 +61,9 @@ def complete(record: Record) -> None:
     # In a run saved before `cuts_outputs` existed, this is the one fix that does.
     if effect := record.cures.get("last_logits"):
         record.cures["last_logits"] = dataclasses.replace(effect, cuts_outputs=True)
+    # Before `lacks_weights` existed, only this gap showed that a `.ptd` was not found.
+    if record.program and any(gap.what == "The size of the weights" for gap in record.gaps):
+        record.program = dataclasses.replace(record.program, lacks_weights=True)
 
 
 def _from_format_1(record: Document) -> None:

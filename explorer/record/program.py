@@ -91,7 +91,14 @@ class Method:
 
 @dataclass(frozen=True)
 class Program:
-    """The contents of the emitted files: their parts, memory plans and instructions."""
+    """The contents of the emitted files: their parts, memory plans and instructions.
+
+    Attributes:
+        stored_state: The method and the name of each planned buffer whose starting value the files
+            hold. None in a run that was saved without it.
+        unplanned_outputs: The method and the position of each output that an app must give memory.
+        lacks_weights: Whether a bare `.pte` reads weights from a `.ptd` that was not found.
+    """
 
     parts: tuple[FilePart, ...]
     tensors: tuple[PlannedTensor, ...]
@@ -99,6 +106,9 @@ class Program:
     instructions: tuple[Instruction, ...]
     unplanned: tuple[tuple[str, str], ...] = ()
     methods: tuple[Method, ...] = ()
+    stored_state: tuple[tuple[str, str], ...] | None = None
+    unplanned_outputs: tuple[tuple[str, int], ...] = ()
+    lacks_weights: bool = False
 
     def duplicate_of(self, part: FilePart) -> str | None:
         """The name and section of the earlier part that this one repeats, if any."""

@@ -263,6 +263,22 @@ class Record:
         return "+".join(self.backends) or "portable"
 
     @property
+    def device_name(self) -> str | None:
+        """The address of the run's device. None for the host's Python runtime."""
+        return self.device.name if self.device else None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The versions, the machine, the device and its libraries, for a table of settings."""
+        device = vars(self.device) if self.device else {}
+        found = {
+            **self.versions,
+            **{f"machine {name}": value for name, value in self.machine.items()},
+            **{f"device {name}": value for name, value in device.items() if value},
+        }
+        return found | {"libraries": ", ".join(self.libraries)} if self.libraries else found
+
+    @property
     def interrupted(self) -> bool:
         """Whether Ctrl-C stopped any stage."""
         return bool(self.stages_that_are("interrupted"))

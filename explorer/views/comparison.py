@@ -27,6 +27,7 @@ from explorer.analysis.tables.comparison import (
     partition_change_rows,
     timing_change_rows,
 )
+from explorer.analysis.tables.requirements import RequirementChangeRow, requirement_change_rows
 from explorer.plots.figures.times import time_changes_figure
 from explorer.plots.style import Palette, place_label
 from explorer.util import units
@@ -42,11 +43,13 @@ from explorer.views.blocks import (
     tabbed_page,
     table,
 )
+from explorer.views.facts import changed_need_facts, device_facts
 from explorer.views.lineage import with_ops
-from explorer.views.schema import Ops, Page, Stat, Summary, Tab, TableBlock, Tone
+from explorer.views.schema import Fact, Ops, Page, Stat, Summary, Tab, TableBlock, Tone
 from explorer.views.words import (
     count_by_place,
     file_and_line,
+    has_several_methods,
     op_label,
     places_text,
     recipe_name,
@@ -60,6 +63,7 @@ _TONES: dict[str, Tone] = {
     "same": "plain",
     "unknown": "warning",
 }
+_NO_OP_TIMES = "The times per op are from different devices, so they are left out."
 _FIGURE_NAMES = {
     "median_ms": "latency",
     "cpu_ops": "ops not delegated",
@@ -78,6 +82,7 @@ def comparison_page(judgement: Judgement) -> Page:
         _summary_tab(judgement),
         _changed_ops(pairing, ops, short=False),
         tab("All ops", _ops_table(pairing, ops, short=False)),
+        _requirements(pairing),
         _bytes(pairing),
         _kinds(pairing),
         _partitions(pairing),
@@ -92,7 +97,13 @@ def brief_comparison_page(judgement: Judgement) -> Page:
     """A compact before-and-after page, which stands above run b's and uses its detail pane."""
     pairing = judgement.pairing
     changed = _changed_ops(pairing, list(op_change_rows(pairing)), short=True)
-    details = choice("What changed", changed, _calls(pairing), _kernels(pairing, short=True))
+    details = choice(
+        "What changed",
+        changed,
+        _calls(pairing),
+        _kernels(pairing, short=True),
+        _requirements(pairing),
+    )
     # With nothing timed, what matters is which ops moved.
     shown = folded("What changed", details) if pairing.b.record.timings else details
     page = _page(_what_was_changed(pairing), judgement, [tab("Before and after", shown)])
@@ -101,6 +112,7 @@ def brief_comparison_page(judgement: Judgement) -> Page:
         tone=_tone(judgement),
         verdict=judgement.verdict(),
         stats=list(_changed_figures(judgement)),
+        facts=list(changed_need_facts(pairing.a, pairing.b, "the app")),
     )
     return replace(page, summary=summary, compact=True, op_count=len(pairing.b.record.ops))
 
@@ -119,6 +131,8 @@ def _what_was_changed(pairing: Pairing) -> str:
 def _changed_figures(judgement: Judgement) -> Iterator[Stat]:
     for row in judgement.summary_rows():
         a, b = _figure_text(row.figure, row.a), _figure_text(row.figure, row.b)
+        if row.figure.startswith("median_ms") and not judgement.pairing.same_device:
+            continue
         if a != b and row.a is not None and row.b is not None and not isinstance(row.a, str):
             yield Stat(label=_FIGURE_NAMES.get(row.figure, row.figure), value=f"{a} → {b}", note="")
 
@@ -129,9 +143,20 @@ def _page(title: str, judgement: Judgement, tabs: list[Tab | None]) -> Page:
         subtitle=f"a: {a.title} on {recipe_name(a)}. b: {b.title} on {recipe_name(b)}.",
         tone=_tone(judgement),
         verdict=judgement.verdict(),
+        facts=list(_facts(judgement.pairing)),
     )
     colours = page_colours(Palette(a, b), {*a.backends, *backend_names(b)})
     return tabbed_page(title=title, name="comparison", summary=summary, tabs=tabs, colours=colours)
+
+
+def _facts(pairing: Pairing) -> Iterator[Fact]:
+    if pairing.same_device:
+        yield from device_facts(pairing.b.record)
+    else:
+        for name, index in (("a", pairing.a), ("b", pairing.b)):
+            device = index.record.device or "the host's Python runtime"
+            yield Fact(label=f"Device of run {name}", text=str(device))
+    yield from changed_need_facts(pairing.a, pairing.b, "an app that runs b")
 
 
 def _tone(judgement: Judgement) -> Tone:
@@ -157,6 +182,7 @@ def _summary_tab(judgement: Judgement) -> Tab | None:
     return tab(
         "Summary",
         *map(note, judgement.reasons()),
+        note("" if judgement.pairing.compares_op_times else _NO_OP_TIMES),
         table(known, figures),
         note(sqnr_legend()) if any(row.figure == "sqnr_db" for row in known) else None,
         table(option_change_rows(judgement.pairing), options, title="What differs in the set-up"),
@@ -212,6 +238,18 @@ def _backend_column(
     return Column(
         heading, "backend", lambda row: places_text(places(row)), tags=lambda row: list(places(row))
     )
+
+
+def _requirements(pairing: Pairing) -> Tab | None:
+    columns: list[Column[RequirementChangeRow]] = [
+        Column("change", "status", lambda row: row.change),
+        Column("what", "text", lambda row: row.name),
+        Column("method", "text", lambda row: row.method, shown=has_several_methods(pairing.b)),
+        Column("for a, the app must", "text", lambda row: row.a, key=True),
+        Column("for b, the app must", "text", lambda row: row.b, key=True),
+        Column("added by", "code", lambda row: row.fix),
+    ]
+    return tab("Requirements", table(requirement_change_rows(pairing.a, pairing.b), columns))
 
 
 def _bytes(pairing: Pairing) -> Tab | None:
@@ -285,7 +323,7 @@ def _time(pairing: Pairing, ops: list[OpChangeRow]) -> Tab | None:
         Column("step", "text", lambda row: row.label),
         Column("median (a)", "ms", lambda row: row.a_median_ms),
         Column("median (b)", "ms", lambda row: row.b_median_ms),
-        Column("b against a", "text", lambda row: str(row.ratio), key=True),
+        Column("b against a", "text", lambda row: str(row.ratio) if row.ratio else None, key=True),
         Column("note", "text", lambda row: row.note),
     ]
     return tab(

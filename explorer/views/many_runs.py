@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from explorer.analysis.index import Index
 from explorer.analysis.optimization import TrialRow, in_brief, trial_rows, verdict
 from explorer.analysis.tables.sweep import SweepRow
 from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure, sweep_palette, trials_figure
@@ -9,7 +10,8 @@ from explorer.plots.style import Palette
 from explorer.record.optimization import Search
 from explorer.util import units
 from explorer.views.blocks import Column, code, note, page_colours, plot, tab, tabbed_page, table
-from explorer.views.schema import Page, Stat, Summary, Tab
+from explorer.views.facts import changed_need_facts, device_facts
+from explorer.views.schema import Fact, Page, Stat, Summary, Tab
 from explorer.views.words import recipe_name, sqnr_legend
 
 _TRIALS_NOTE = (
@@ -37,7 +39,9 @@ def _sweep_summary(rows: list[SweepRow]) -> Summary:
     failed = sum(row.status != "ok" for row in rows)
     points = units.count(len(rows), "point")
     verdict = f"{failed} of {points} failed or did not finish." if failed else f"{points} finished."
-    return Summary(tone="warning" if failed else "plain", verdict=verdict)
+    devices = dict.fromkeys(str(e.record.device) for e in rows if e.record and e.record.device)
+    facts = [Fact(label="Device", text=each) for each in devices]
+    return Summary(tone="warning" if failed else "plain", verdict=verdict, facts=facts)
 
 
 def _points(rows: list[SweepRow]) -> Tab | None:
@@ -49,6 +53,7 @@ def _points(rows: list[SweepRow]) -> Tab | None:
         Column("status", "status", lambda row: row.status),
         Column("median", "ms", lambda row: row.median_ms),
         Column("eager", "ms", lambda row: row.eager_ms),
+        Column("device", "text", lambda row: row.device),
         Column("ops not delegated", "int", lambda row: row.cpu_ops),
         Column("partitions", "int", lambda row: row.partitions),
         Column("file size", "bytes", lambda row: row.file_bytes),
@@ -68,6 +73,7 @@ def search_page(search: Search) -> Page:
         tone=said.tone,
         verdict=said.text,
         stats=list(_search_stats(rows[0], rows[search.best])) if search.best else [],
+        facts=list(_search_facts(search)),
     )
     tabs = [
         _trials(rows),
@@ -81,9 +87,18 @@ def search_page(search: Search) -> Page:
     )
 
 
+def _search_facts(search: Search) -> Iterator[Fact]:
+    baseline = search.trials[0].record
+    yield from device_facts(baseline)
+    if search.best:
+        best = Index(search.trials[search.best].record)
+        yield from changed_need_facts(Index(baseline), best, "the app")
+
+
 def _search_stats(before: TrialRow, after: TrialRow) -> Iterator[Stat]:
+    latency = f"Latency on {'device' if before.on_device else 'host'}"
     figures = (
-        ("Latency on host", before.median_ms, after.median_ms, units.duration),
+        (latency, before.median_ms, after.median_ms, units.duration),
         ("File size", before.file_bytes, after.file_bytes, units.size),
         ("Arena", before.arena_bytes, after.arena_bytes, units.size),
         ("Ops not delegated", before.cpu_ops, after.cpu_ops, units.number),

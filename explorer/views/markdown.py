@@ -30,7 +30,7 @@ def as_markdown(page: Page) -> str:
         values = [f"{each.value} ({each.note})" if each.note else each.value for each in stats]
         blocks.append(table([[each.label for each in stats], values]))
     blocks.append(text(summary.legend))
-    blocks.append(_list(map(text, static.claim_lines(summary))))
+    blocks.append(_list(map(text, (*static.claim_lines(summary), *static.fact_lines(summary)))))
     if not any(view.stage for view in page.steps):
         blocks += (*_notes(page), table(static.rows(page)))
     blocks.append(

@@ -181,9 +181,10 @@ def _footer(record: Record) -> list[Block]:
     if len(lines) > _MOST_LOG_LINES:
         lines[-1] = "… `run.log` has the rest."
     log = code("\n".join(lines), "text")
+    where = ", machine and device" if record.device else " and machine"
     return present(
         [
-            folded("Options, versions and machine", _environment(record)),
+            folded(f"Options, versions{where}", _environment(record)),
             folded("This lowering as plain ExecuTorch code", script),
             folded(f"Log of torch and ExecuTorch ({len(record.log):,} entries)", log),
         ]
@@ -195,8 +196,7 @@ def _environment(record: Record) -> TableBlock | None:
         "created": record.created,
         **record.options,
         "shortcuts": record.shortcuts_text,
-        **record.versions,
-        **{f"machine {name}": value for name, value in record.machine.items()},
+        **record.environment,
     }
     columns: list[Column[NamedValue]] = [
         Column("name", "text", lambda row: row.name),

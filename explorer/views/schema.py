@@ -336,12 +336,21 @@ class Claim(Struct, frozen=True, kw_only=True):
     detail: str
 
 
+class Fact(Struct, frozen=True, kw_only=True):
+    """A labelled line of the summary. A `stressed` one is something that the user must act on."""
+
+    label: str
+    text: str
+    stressed: bool = False
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     """The top of the page: the verdict, the claims, the headline figures and the findings.
 
     Attributes:
         chosen: What the explorer chose for a model that was given by name.
         legend: A line under the tiles that explains a term in them.
+        facts: The device, and what an app needs.
     """
 
     subtitle: str = ""
@@ -352,6 +361,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     gaps: Sequence[str] = ()
     stats: Sequence[Stat] = ()
     legend: str = ""
+    facts: Sequence[Fact] = ()
     findings: Sequence[Finding] = ()
 
 

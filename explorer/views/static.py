@@ -29,6 +29,7 @@ def as_text(page: Page) -> str:
     if _stages(page) and summary.stats:
         lines.append(_stats_line(summary))
     lines += claim_lines(summary)
+    lines += fact_lines(summary)
     lines += map(_finding_text, summary.findings[:_MOST_FINDINGS])
     return "\n".join(map(printable, lines))
 
@@ -76,6 +77,11 @@ def claim_lines(summary: Summary) -> Iterator[str]:
         yield f"and {units.count(len(summary.gaps) - _MOST_GAPS, 'more gap')}"
 
 
+def fact_lines(summary: Summary) -> list[str]:
+    """A line for the device, and lines for what an app needs."""
+    return [f"{each.label[0].lower()}{each.label[1:]}: {each.text}" for each in summary.facts]
+
+
 def _finding_text(finding: Finding) -> str:
     cost = f" Cost: {finding.cost}." if finding.cost else ""
     action = f"Fix: {finding.fix}" if finding.fix else finding.advice
@@ -86,7 +92,7 @@ def _summary_html(summary: Summary) -> Iterator[str]:
     yield f"<p><b>{_escaped(summary.verdict)}</b> {_escaped(_stats_line(summary))}</p>"
     if summary.chosen:
         yield f"<p>{_escaped(summary.chosen)}</p>"
-    if lines := list(claim_lines(summary)):
+    if lines := [*claim_lines(summary), *fact_lines(summary)]:
         yield f"<p>{'<br>'.join(map(_escaped, lines))}</p>"
     for finding in summary.findings[:_MOST_FINDINGS]:
         yield f"<p>{_escaped(_finding_text(finding))}</p>"

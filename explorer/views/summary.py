@@ -17,6 +17,7 @@ from explorer.record.run import Record
 from explorer.util import units
 from explorer.views import schema
 from explorer.views.blocks import code
+from explorer.views.facts import device_facts, need_facts
 from explorer.views.schema import CodeBlock, Stat, Summary
 from explorer.views.source import line_text
 from explorer.views.words import file_and_line, recipe_name, sqnr_legend
@@ -39,6 +40,7 @@ def run_summary(index: Index) -> Summary:
         gaps=[f"{gap.stage}: {gap}" for gap in gaps(index)],
         stats=list(_stats(index)),
         legend=_legend(index.record),
+        facts=[*device_facts(index.record), *need_facts(index)],
         findings=[_card(index, finding) for finding in findings(index)],
     )
 
@@ -81,6 +83,18 @@ def _stats(index: Index) -> Iterator[Stat]:
     own = [each for each in record.timings if each.contender == record.contender]
     labelled = [each for each in own if each.label][:_MOST_LATENCY_TILES]
     yield from (_latency(record, each) for each in labelled or own[:1])
+    if record.device and own:
+        yield from _load_and_memory(own)
+
+
+def _load_and_memory(own: list[Timing]) -> Iterator[Stat]:
+    """One tile for the runner's peak memory and the time to load, as far as they are known."""
+    load_ms = own[0].load_ms
+    if peak := max(each.peak_bytes or 0 for each in own):
+        note = "of the runner" if load_ms is None else f"loads in {units.duration(load_ms)}"
+        yield Stat(label="Peak memory", value=units.size(peak), note=note)
+    elif load_ms is not None:
+        yield Stat(label="Load time", value=units.duration(load_ms), note="on the device")
 
 
 def _not_delegated(ops: int, quantise_ops: int = 0) -> str:
@@ -127,7 +141,8 @@ def _latency(record: Record, own: Timing) -> Stat:
         notes.insert(0, "busy machine")
     elif timing.is_noisy(own):
         notes.insert(0, "noisy")
-    label = f"{own.label[0].upper()}{own.label[1:]} on host" if own.label else "Latency on host"
+    name = own.label or "latency"
+    label = f"{name[0].upper()}{name[1:]} on {'device' if record.device else 'host'}"
     return Stat(label=label, value=written(own), note="; ".join(notes))
 
 

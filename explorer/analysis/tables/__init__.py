@@ -11,6 +11,7 @@ from explorer.analysis.tables import (
     outcome,
     program,
     quantization,
+    requirements,
     state,
 )
 from explorer.analysis.tables.rows import TABLES
@@ -23,5 +24,6 @@ __all__ = [
     "outcome",
     "program",
     "quantization",
+    "requirements",
     "state",
 ]

@@ -24,7 +24,7 @@ _DRIFT_IN_TURN = 0.01
 
 @dataclass(frozen=True, kw_only=True)
 class OptionChangeRow:
-    """An option, a version or a property of the machine that differs between the runs."""
+    """An option, a version, or a property of the machine or the device, that differs."""
 
     option: str
     a: str | None
@@ -44,8 +44,7 @@ def _settings(record: Record) -> dict[str, str | None]:
         "backend": record.contender,
         "fixes": ", ".join(record.fixes) or None,
         **record.options,
-        **record.versions,
-        **{f"machine {name}": value for name, value in record.machine.items()},
+        **record.environment,
     }
 
 
@@ -100,8 +99,8 @@ def op_change_rows(pairing: Pairing) -> Iterator[OpChangeRow]:
             b_placement=b.placement,
             a_into=a.into,
             b_into=b.into,
-            a_time_ms=pairing.a.ms(a.op_ids),
-            b_time_ms=pairing.b.ms(b.op_ids),
+            a_time_ms=pairing.op_time(pairing.a.ms(a.op_ids)),
+            b_time_ms=pairing.op_time(pairing.b.ms(b.op_ids)),
             a_op_ids=a.op_ids,
             b_op_ids=b.op_ids,
         )
@@ -155,8 +154,8 @@ def partition_change_rows(pairing: Pairing) -> Iterator[PartitionChangeRow]:
             a=match.a.name if match.a else None,
             b=match.b.name if match.b else None,
             origins=match.origins,
-            a_time_ms=match.a.time_ms if match.a else None,
-            b_time_ms=match.b.time_ms if match.b else None,
+            a_time_ms=pairing.op_time(match.a.time_ms) if match.a else None,
+            b_time_ms=pairing.op_time(match.b.time_ms) if match.b else None,
             b_op_ids=match.b.op_ids if match.b else [],
         )
 
@@ -183,8 +182,8 @@ def kernel_change_rows(pairing: Pairing) -> Iterator[KernelChangeRow]:
             origins=match.origins,
             a=match.a.name if match.a else None,
             b=match.b.name if match.b else None,
-            a_time_ms=match.a.time_ms if match.a else None,
-            b_time_ms=match.b.time_ms if match.b else None,
+            a_time_ms=pairing.op_time(match.a.time_ms) if match.a else None,
+            b_time_ms=pairing.op_time(match.b.time_ms) if match.b else None,
         )
 
 
@@ -263,45 +262,75 @@ def _matches(pairing: Pairing, groups: Callable[[Index], Iterator[_OpGroup]]) ->
 
 @dataclass(frozen=True, kw_only=True)
 class TimingChangeRow:
-    """The latency of one method or label in both runs. `speedup` is run b's over run a."""
+    """The latency of one method or label in both runs. `speedup` is run b's over run a.
+
+    Times from different devices have no speed-up.
+    """
 
     method: str
     a_median_ms: float
     b_median_ms: float
-    speedup: float
-    speedup_low: float
-    speedup_high: float
+    speedup: float | None
+    speedup_low: float | None
+    speedup_high: float | None
     within_noise: bool
     same_machine: bool
     note: str
     label: str | None
-    ratio: Private[Ratio]
+    same_device: bool
+    ratio: Private[Ratio | None]
     a_busy: Private[bool]
     b_busy: Private[bool]
 
 
 def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
     """The rows of a comparison's `timings`: one for each method or label that both runs timed."""
-    if pairing.in_turn:
+    if pairing.in_turn and pairing.same_device:
         for timed in pairing.in_turn:
             yield _timing_change(timed.before, timed.after, same_machine=True, in_turn=True)
         return
     a, b = pairing.a.record, pairing.b.record
     in_a = {each.subject: each for each in a.timings if each.contender == a.contender}
-    same_machine = all(a.machine.get(name) == b.machine.get(name) for name in HARDWARE)
+    # The machine that lowered a program has no bearing on its time on a device.
+    same_machine = bool(b.device) or all(a.machine.get(e) == b.machine.get(e) for e in HARDWARE)
+    is_presumed = pairing.lacks_an_address
     for each in b.timings:
-        if each.contender == b.contender and each.subject in in_a:
-            yield _timing_change(in_a[each.subject], each, same_machine=same_machine)
+        if each.contender != b.contender or (old := in_a.get(each.subject)) is None:
+            continue
+        if pairing.same_device:
+            yield _timing_change(old, each, same_machine=same_machine, is_presumed=is_presumed)
+        else:
+            yield _on_different_devices(old, each)
+
+
+def _on_different_devices(a: Timing, b: Timing) -> TimingChangeRow:
+    return TimingChangeRow(
+        method=b.method,
+        a_median_ms=timing.median(a),
+        b_median_ms=timing.median(b),
+        speedup=None,
+        speedup_low=None,
+        speedup_high=None,
+        within_noise=False,
+        same_machine=False,
+        note="the devices differ, so the times are not compared",
+        label=b.label,
+        same_device=False,
+        ratio=None,
+        a_busy=a.busy,
+        b_busy=b.busy,
+    )
 
 
 def _timing_change(
-    a: Timing, b: Timing, *, same_machine: bool, in_turn: bool = False
+    a: Timing, b: Timing, *, same_machine: bool, in_turn: bool = False, is_presumed: bool = False
 ) -> TimingChangeRow:
     ratio, drift = (timing.paired_ratio(a, b), _DRIFT_IN_TURN) if in_turn else (a.over(b), _DRIFT)
     within_noise = ratio.low <= 1 + drift and ratio.high >= 1 / (1 + drift)
     notes = {
         "timed in turn": in_turn,
         "from different machines": not same_machine,
+        "on devices of the same hardware, of which an address is not known": is_presumed,
         "with different thread counts": a.threads != b.threads,
         "with run a timed on a busy machine": a.busy and not b.busy,
         "with run b timed on a busy machine": b.busy and not a.busy,
@@ -319,6 +348,7 @@ def _timing_change(
         same_machine=same_machine,
         note=", ".join(text for text, holds in notes.items() if holds),
         label=b.label,
+        same_device=True,
         ratio=ratio,
         # Other programs slow both alike, where they were timed in turn.
         a_busy=a.busy and not in_turn,

@@ -102,6 +102,8 @@ class BenchmarkRow(Struct, frozen=True, kw_only=True):
     gpu_ms: float | None
     label: str | None
     tokens_per_second: float | None
+    device: str | None
+    peak_bytes: int | None
     against_eager: Private[Ratio | None]
 
 
@@ -126,6 +128,7 @@ def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
             noisy=timing.is_noisy(each),
             sample_times=list(each.samples_ms),
             tokens_per_second=timing.tokens_per_second(each),
+            device=index.record.device_name,
             against_eager=speedup,
         )
 

@@ -1,12 +1,13 @@
 """The tables of the emitted program: its memory plan and its bytes."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec import Struct
 
 from explorer.analysis.index import Index
+from explorer.analysis.selective_build import kernel_calls
 from explorer.analysis.tables.rows import Private, row_from, run_table
 from explorer.record.graph import Shape
 from explorer.record.program import Instruction, PlannedTensor
@@ -135,11 +136,7 @@ class OperatorRow:
 @run_table("operators", OperatorRow)
 def operator_rows(index: Index) -> Iterator[OperatorRow]:
     """The rows of `run.operators`, by name."""
-    calls = defaultdict(list)
-    for row in _instructions(index):
-        if row.kind == "kernel":
-            calls[row.name].append(row)
-    for name, own in sorted(calls.items()):
+    for name, own in kernel_calls(index).items():
         op_ids = [op_id for row in own for op_id in row.op_ids]
         yield OperatorRow(name=name, calls=len(own), op_ids=op_ids)
 

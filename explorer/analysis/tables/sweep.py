@@ -31,10 +31,13 @@ class SweepRow:
     resumed: bool = False
     timed_from: float | None = None
     timed_to: float | None = None
+    device: str | None = None
     record: Private[Record | None] = None
 
     def with_run(self, index: Index) -> "SweepRow":
         """This row, with the figures of the run that its point gave."""
         figures = vars(summary.figures(index))
         columns = {name: figures[name] for name in column_names(SweepRow) if name in figures}
-        return dataclasses.replace(self, **columns, record=index.record)
+        return dataclasses.replace(
+            self, **columns, device=index.record.device_name, record=index.record
+        )

@@ -50,11 +50,11 @@ def sweep_palette(rows: Sequence[SweepRow]) -> Palette:
 
 
 def sweep_figure(rows: Sequence[SweepRow], axis: SweepAxis) -> Spec | None:
-    """Latency against `axis`, with a series for each model, backend and set of options."""
+    """Latency against `axis`, with a series for each model, backend, options and device."""
     series = defaultdict(list)
     for row in rows:
         if row.median_ms is not None and axis.read(row) is not None:
-            series[row.model, row.backend, row.options].append(row)
+            series[row.model, row.backend, row.options, row.device].append(row)
     if not series:
         return None
     palette = sweep_palette(rows)
@@ -62,20 +62,26 @@ def sweep_figure(rows: Sequence[SweepRow], axis: SweepAxis) -> Spec | None:
         _sweep_trace(sorted(points, key=axis.read), axis, palette, _SYMBOLS[number % len(_SYMBOLS)])
         for number, points in enumerate(series.values())
     ]
+    title = _latency_title(on_device=any(row.device for row in rows))
     return style.figure(
         traces,
         showlegend=True,
         xaxis=style.axis(axis.title, **axis.ticks),
-        yaxis=style.axis("median ms on the host", type="log", tickformat=",~g", dtick="D2"),
+        yaxis=style.axis(title, type="log", tickformat=",~g", dtick="D2"),
     )
+
+
+def _latency_title(*, on_device: bool) -> str:
+    return f"median ms on the {'device' if on_device else 'host'}"
 
 
 def _sweep_trace(points: list[SweepRow], axis: SweepAxis, palette: Palette, symbol: str) -> Spec:
     first = points[0]
+    names = (first.model, first.backend, first.options, first.device)
     return {
         "type": "scatter",
         "mode": "lines+markers" if axis.joined else "markers",
-        "name": style.text(", ".join(filter(None, (first.model, first.backend, first.options)))),
+        "name": style.text(", ".join(filter(None, names))),
         "x": [axis.read(row) for row in points],
         "y": [row.median_ms for row in points],
         "marker": {"color": palette.colour(first.backend), "symbol": symbol, "size": 9},
@@ -97,7 +103,7 @@ def trials_figure(rows: Sequence[TrialRow], against: str) -> Spec | None:
         traces,
         showlegend=True,
         xaxis=style.axis(TRIAL_AXES[against], **ticks),
-        yaxis=style.axis("median ms on the host", rangemode="tozero"),
+        yaxis=style.axis(_latency_title(on_device=rows[0].on_device), rangemode="tozero"),
     )
 
 

@@ -54,7 +54,7 @@ def latency_figure(index: Index) -> Spec | None:
         boxes,
         90 + 50 * len(boxes),
         showlegend=False,
-        xaxis=_time_axis([ms for timing in timings for ms in timing.samples_ms]),
+        xaxis=_time_axis([ms for timing in timings for ms in timing.samples_ms], index),
         yaxis=style.axis(autorange="reversed"),
     )
 
@@ -72,8 +72,8 @@ def _box(timing: Timing, name: str, palette: Palette) -> Spec:
     }
 
 
-def _time_axis(samples_ms: list[float]) -> Spec:
-    title = "ms for one call on this host"
+def _time_axis(samples_ms: list[float], index: Index) -> Spec:
+    title = f"ms for one call on {'the device' if index.record.device else 'this host'}"
     if max(samples_ms) > 10 * min(samples_ms):
         return style.axis(f"{title}, log scale", type="log", tickformat=",~g", dtick="D2")
     return style.axis(title, rangemode="tozero")
@@ -168,7 +168,7 @@ def _place_trace(index: Index, place: str, segments: list[_Segment]) -> Spec:
 
 def time_changes_figure(pairing: Pairing, rows: Iterable[OpChangeRow]) -> Spec | None:
     """The time of the slowest ATen ops in run a, beside their time in run b."""
-    if not (pairing.a.op_ms and pairing.b.op_ms):
+    if not (pairing.a.op_ms and pairing.b.op_ms and pairing.compares_op_times):
         return None
     totals = sorted(_op_totals(rows), key=lambda total: -max(total.a_ms, total.b_ms))[
         :_MOST_CHANGED_OPS

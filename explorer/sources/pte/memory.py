@@ -7,6 +7,7 @@ from typing import Any
 from executorch.exir import schema
 
 from explorer.capture import program_files
+from explorer.capture.emit import is_stored
 from explorer.record.program import PlannedTensor
 
 
@@ -18,6 +19,7 @@ class Values:
     Attributes:
         planned: The tensors in the arenas. Their lifetimes are in instruction numbers.
         state: The positions in `planned` of the tensors that are kept from call to call.
+        stored_state: The names of those whose starting values the files hold.
     """
 
     def __init__(self, plan: Any, input_names: list[str]) -> None:
@@ -28,6 +30,7 @@ class Values:
         self._live: dict[Hashable, int] = {}
         self.planned: list[PlannedTensor] = []
         self.state: set[int] = set()
+        self.stored_state: list[str] = []
         for value, name in zip(plan.inputs, input_names, strict=True):
             self._begin(value, name, 0, None)
 
@@ -60,6 +63,7 @@ class Values:
         if place not in self._live and (tensor := self.tensor(value)) and tensor.allocation_info:
             self._begin(value, _stored_name(tensor) or f"buffer {value}", 0, None)
             self.state.add(self._live[place])
+            self.stored_state += [self.planned[-1].name] if is_stored(tensor) else []
             step = self._end
         if (at := self._live.get(place)) is not None and step > self.planned[at].last:
             self.planned[at] = dataclasses.replace(self.planned[at], last=step)

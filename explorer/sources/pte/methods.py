@@ -40,6 +40,7 @@ class Contents:
     Attributes:
         weights: The stored tensors, including those that delegates read from named data.
         state: The planned tensors that keep their values from call to call.
+        stored_state: The method and the name of each of those that has a stored starting value.
         dtypes: The dtypes of the program's tensors, inside delegates too.
     """
 
@@ -54,6 +55,7 @@ class Contents:
         self.instructions: list[Instruction] = []
         self.tensors: list[PlannedTensor] = []
         self.state: list[PlannedTensor] = []
+        self.stored_state: list[tuple[str, str]] = []
         self.weights: dict[file_parts.StoredKey, Weight] = {}
         self.dtypes: set[str] = set()
         self.is_quantized = False
@@ -80,6 +82,7 @@ class Contents:
         values.finish()
         self.tensors += values.planned
         self.state += (values.planned[at] for at in sorted(values.state))
+        self.stored_state += ((plan.name, name) for name in values.stored_state)
 
     def _kernel(self, method: str, step: int, name: str, call: Any, values: Values) -> None:
         """Add the op of a kernel call, whose last argument is its result and repeats its `out`."""

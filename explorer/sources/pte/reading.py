@@ -7,6 +7,7 @@ from pathlib import Path
 
 from explorer.capture import file_parts, program_files
 from explorer.capture.data_files import data_beside
+from explorer.capture.emit import unplanned_outputs
 from explorer.capture.file_parts import NamedData, Storage, StoredKey
 from explorer.capture.program_files import DataFile, Extent, ProgramFile
 from explorer.fx.programs import SHARED_ARENA
@@ -47,6 +48,7 @@ def read(record: Record, path: Path, given: Sequence[Path]) -> Opened:
     except (LookupError, TypeError) as error:
         raise program_files.damaged(path, error) from error
     every, shares = file.program.execution_plan, _shares_state(contents)
+    absent = [key for key in needed if not any(key in each.keys for each in data)]
     record.is_bare = True
     record.program = Program(
         parts=parts,
@@ -59,10 +61,13 @@ def read(record: Record, path: Path, given: Sequence[Path]) -> Opened:
             program_files.unplanned(record.backends, has_constants=bool(contents.weights))
         ),
         methods=tuple(map(program_files.method, every)),
+        stored_state=tuple(contents.stored_state),
+        unplanned_outputs=tuple(each for plan in every for each in unplanned_outputs(plan)),
+        lacks_weights=bool(absent),
     )
     _end_stages(record, record.program)
     missing = ""
-    if absent := [key for key in needed if not any(key in each.keys for each in data)]:
+    if absent:
         where = units.listing([each.name for each in given]) or f"any .ptd beside {path.name}"
         missing = (
             f"a .ptd is missing: the program needs {units.count(len(absent), 'weight')} not found "

@@ -65,17 +65,28 @@ def _end_to_end(index: Index) -> Tab | None:
         Column("against eager", "text", _against_eager, key=True),
         Column("note", "text", _remarks),
         Column("load", "ms", lambda row: row.load_ms),
+        Column("peak memory", "bytes", lambda row: row.peak_bytes),
         Column("first call", "ms", lambda row: row.first_call_ms),
         Column("10th to 90th percentile", "text", _spread),
         Column("samples", "int", lambda row: row.samples),
         Column("GPU activity", "ms", lambda row: row.gpu_ms),
     ]
-    cpu = index.record.machine.get("cpu") or "this machine"
-    threads = units.count(rows[0].threads, "thread")
-    host = f"Host timings on {cpu} with {threads}, with profiling off. A phone will differ."
-    if index.cpu_ops:
-        host += f" {_RUNTIME_KERNELS}"
-    return tab("End to end", note(host), table(rows, columns), plot(latency_figure(index)))
+    text = _conditions(index, rows)
+    return tab("End to end", note(text), table(rows, columns), plot(latency_figure(index)))
+
+
+def _conditions(index: Index, rows: list[BenchmarkRow]) -> str:
+    """Where and how the end-to-end times were taken."""
+    record, count = index.record, rows[0].threads
+    threads = units.count(count, "thread") if count else "as many threads as the runner chose"
+    if record.device:
+        text = f"Timings on {record.device} with {threads}. Eager is not timed on a device."
+    else:
+        cpu = record.machine.get("cpu") or "this machine"
+        text = f"Host timings on {cpu} with {threads}, with profiling off. A phone will differ."
+    if any(row.peak_bytes for row in rows):
+        text += " Peak memory is that of the runner's whole process."
+    return f"{text} {_RUNTIME_KERNELS}" if index.cpu_ops else text
 
 
 def _spread(row: BenchmarkRow) -> str:
@@ -162,11 +173,11 @@ def _roofline(index: Index) -> Tab | None:
 
 def _sources(index: Index) -> str:
     """Where the per-op times come from."""
-    return " ".join(map(_source, index.profiles))
+    return " ".join(_source(index, profile) for profile in index.profiles)
 
 
-def _source(profile: Profile) -> str:
-    where = "Host" if profile.on_host else "Device"
+def _source(index: Index, profile: Profile) -> str:
+    where = "Host" if profile.on_host and not index.record.device else "Device"
     calls = f"{units.count(profile.calls, 'call')}, {units.duration(profile.total_ms)} each"
     origin = f"{where} timings of {profile.name} from {profile.source}: median of {calls}."
     return f"{origin} {profile.note}".rstrip()

@@ -1,9 +1,10 @@
-"""The `emit` panel: the file's bytes, the memory plan, the instructions and the operators."""
+"""The `emit` panel: the file's bytes, the memory plan, the instructions and what an app needs."""
 
 from collections import defaultdict
 
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.memory import Peak, bounding_axes, peaks
+from explorer.analysis.requirements import Requirement, requirements
 from explorer.analysis.selective_build import selective_build
 from explorer.analysis.tables.program import (
     FilePartRow,
@@ -33,8 +34,10 @@ from explorer.views.blocks import (
 from explorer.views.pass_list import pass_list
 from explorer.views.schema import Block, Ops, Tab, TableBlock
 from explorer.views.stages.verify import state_tab
-from explorer.views.words import file_and_line, first_location, location
+from explorer.views.words import file_and_line, first_location, has_several_methods, location
 
+# A cell shows three lines, so a longer remark goes under its table.
+_LONGEST_REMARK = 110
 _BREAKDOWN_NOTE = (
     "Grey frames are modules, and cells are ops in their backend's colour; orange ones are not "
     "delegated. Fused ops share one cell."
@@ -49,6 +52,7 @@ def tabs(index: Index) -> list[Tab | None]:
         return [passes]
     return [
         _file(index, program),
+        _requirements(index),
         _memory(index, program),
         state_tab(index),
         breakdown_tab(index, "file"),
@@ -145,6 +149,31 @@ def _unplanned(program: Program) -> TableBlock | None:
         Column("why", "text", lambda row: row.value),
     ]
     return table(named_values(program.unplanned), columns, title="Not in the memory plan")
+
+
+def _requirements(index: Index) -> Tab | None:
+    rows, several = list(requirements(index)), has_several_methods(index)
+    at_length = [row for row in rows if len(row.detail) > _LONGEST_REMARK]
+
+    def subject(row: Requirement) -> str:
+        name = row.name
+        if row.kind == "input" and name != (place := f"input {row.position}"):
+            name = f"{place}, {name}"
+        return f"{row.method}: {name}" if several and row.method else name
+
+    def remarks(row: Requirement) -> str:
+        build = row.cmake and f"Build with {row.cmake}."
+        detail = "See below." if row in at_length else row.detail
+        return " ".join(filter(None, (row.fix and f"Added by {row.fix}.", build, detail)))
+
+    columns: list[Column[Requirement]] = [
+        Column("kind", "status", lambda row: row.kind),
+        Column("what", "text", subject),
+        Column("what the app must do", "text", lambda row: row.need, key=True),
+        Column("note", "text", remarks, key=True),
+    ]
+    below = (note(f"{subject(row)}: {row.detail}") for row in at_length)
+    return tab("Requirements", table(rows, columns, ops=lambda row: row.op_ids), *below)
 
 
 def _methods(index: Index) -> Tab | None:

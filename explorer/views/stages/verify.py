@@ -114,7 +114,7 @@ def _input(row: NumericsRow) -> str:
 
 def _result(row: NumericsRow) -> str:
     if not row.ran:
-        return "failed"
+        return "not run" if row.ok is None else "failed"
     return match_or_wrong(row.ok) or "not compared"
 
 
