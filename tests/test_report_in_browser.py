@@ -201,4 +201,4 @@ def test_code_in_a_finding_is_set_as_code_and_stays_text(show):
 def test_a_comparison_is_a_report_too(show, saved):
     runs = with_long_names(saved["xnnpack"]), with_long_names(saved["aoti"])
     page = show(explorer.compare(*runs), viewport=NARROW)
-    assert [key_columns_out_of_view(page) for _ in every_view(page)] == [[]] * 8
+    assert [key_columns_out_of_view(page) for _ in every_view(page)] == [[]] * 9

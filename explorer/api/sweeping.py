@@ -19,10 +19,11 @@ from explorer.optimizer import sweeping
 from explorer.optimizer.points import Point, PointResult, unfinished_stage
 from explorer.plots import style
 from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure
-from explorer.record.redact import without_source
+from explorer.record.redact import without_address, without_source
 from explorer.sources import forms
 from explorer.util.files import StrPath
 from explorer.util.interrupts import imports_uninterrupted
+from explorer.util.paths import without_paths
 from explorer.views.many_runs import sweep_page
 from explorer.views.schema import Page
 
@@ -154,6 +155,16 @@ def _outcome(result: PointResult) -> tuple[str, str]:
     return "ok" if result.record and not result.error else "failed", result.error.partition("\n")[0]
 
 
+def _without_source(point: Point, result: PointResult | None) -> PointResult | None:
+    if result is None:
+        return None
+    error = result.error
+    if address := point.arguments.get("device"):
+        error = without_address(without_paths(error), address)
+    record = result.record and without_source(result.record)
+    return dataclasses.replace(result, record=record, error=error)
+
+
 class Sweep(Shown):
     """The result of `sweep`: a row and a run for each point."""
 
@@ -183,12 +194,7 @@ class Sweep(Shown):
     def _for_sharing(self, source: bool) -> Shown:
         if source:
             return self
-        results = [
-            dataclasses.replace(each, record=without_source(each.record))
-            if each and each.record
-            else each
-            for each in self._results
-        ]
+        results = list(map(_without_source, self._points, self._results))
         # A point's name, options and error are in no record.
         return Shown._for_sharing(Sweep(self._points, results), source)
 
