@@ -13,13 +13,12 @@ from explorer.record.run import Failure, Record
 
 # A serialised call: its name, its arguments followed by its result, and the ops behind it.
 SerialisedCall = tuple[str, Sequence[Any], tuple[int, ...]]
-_THROWN = re.compile(r"Exception raised from \S+ at \S+: (?:(\(.*\)) is false! ?)?(.*)")
-_CALLS = {call for rule in rules.RULES for call in rule.calls}
+_THROWN = re.compile(r"Exception raised from \S+ at \S*/vulkan/\S+: (?:\((.*)\) is false! ?)?(.*)")
 
 
 def has_rules(call: str) -> bool:
     """Whether any rule is about calls of this name. The arguments of others need not be read."""
-    return call in _CALLS
+    return any(call in rule.calls for rule in rules.RULES)
 
 
 def of_call(call: SerialisedCall, release: str) -> Iterator[DelegateFault]:
@@ -33,14 +32,16 @@ def of_call(call: SerialisedCall, release: str) -> Iterator[DelegateFault]:
 def fault(rule: Rule, call: str, op_ids: tuple[int, ...], release: str) -> DelegateFault:
     """A rule's fault at one call. Its fix is `keep_on_cpu` unless the rule names another."""
     if rule.fix is None and call:
-        advice = Suggestion(rule.by_hand, KEEP + call, "The fix stops it from being delegated.")
+        otherwise = "" if rule.by_hand == rules.SKIP_IT else f" Or, by hand: {rule.by_hand}"
+        words = f"The fix stops this kind of op from being delegated.{otherwise}"
+        advice = Suggestion(rule.by_hand, KEEP + rules.EDGE_OPS.get(call, call), words)
     else:
         advice = Suggestion(rule.by_hand, rule.fix or None, rule.by_hand)
     return DelegateFault(
         rule=rule.name,
         effect=rule.effect,
         call=call,
-        reason=rule.reason,
+        reason=rule.reason.replace("CALL", call),
         seen_on=rules.SEEN_ON,
         is_this_release=".".join(release.split(".")[:2]) in rule.releases,
         suggestion=advice,
@@ -58,7 +59,7 @@ def explained(record: Record, failure: Failure, backend: str) -> Failure | None:
     if failure.kind == "wrong_numbers":
         faults = [e for e in faults if e.effect == "wrong_numbers" and failure.op_id in e.op_ids]
     else:
-        faults = [e for e in faults if e.error and re.search(e.error, failure.message)]
+        faults = [e for e in faults if e.error and re.search(e.error, _said(failure))]
     if not faults:
         return None
     found = next((each for each in faults if failure.op_id in each.op_ids), faults[0])
@@ -72,10 +73,14 @@ def explained(record: Record, failure: Failure, backend: str) -> Failure | None:
 
 def in_plain_words(failure: Failure) -> Failure:
     """A failure to load that no rule foresaw, with the runtime's reason and not its C++ source."""
-    if failure.step != "load" or "backends/vulkan" not in failure.message:
+    if failure.step != "load" or not (thrown := _THROWN.search(_said(failure))):
         return failure
-    if not (thrown := _THROWN.search(failure.headline)):
-        return failure
-    reason = thrown[2].strip().rstrip(".") or f"its check {thrown[1]} fails"
-    lead = f"The program does not load: Vulkan's runtime refuses it ({reason})."
+    words = thrown[2].strip().rstrip(".")
+    reason = f"says “{words}”" if words else f"fails its check `{thrown[1]}`"
+    lead = f"The program does not load: Vulkan's runtime {reason}."
     return failure.restated(lead, failure.cause, failure.suggestion)
+
+
+def _said(failure: Failure) -> str:
+    """The runtime's words. In a standalone runner, an exception's are only in the log."""
+    return f"{failure.message}\n{failure.traceback}"

@@ -3,6 +3,7 @@
 `apply_passes` is assumed to carry nothing but the program from pass to pass.
 """
 
+import dataclasses
 import functools
 import math
 from collections import defaultdict
@@ -114,7 +115,8 @@ def _faults(
     for call, node in zip(graph.chain, built_for, strict=True):
         if faults.has_rules(call.name):
             arguments = list(map(plain, call.args))
-            yield from faults.of_call((call.name, arguments, marks.served_op_ids(node)), _release())
+            found = faults.of_call((call.name, arguments, marks.served_op_ids(node)), _release())
+            yield from (_folded_if_it_can_be(work, each, node) for each in found)
     signature = builder.program.graph_signature
     passed = len(signature.user_inputs) + len(signature.user_outputs)
     declared = len(graph.input_ids) + len(graph.output_ids)
@@ -130,6 +132,17 @@ def _faults(
         for op in removed or [None]:
             call, op_ids = (op.op, (op.id,)) if op else ("", held)
             yield faults.fault(rules.LOST_ARGUMENT, call, op_ids, _release())
+
+
+def _folded_if_it_can_be(work: Preprocessing, fault: DelegateFault, node: Node) -> DelegateFault:
+    """The fault, with `fold_constants` as its fix if it is of a weight that no input affects."""
+    if fault.rule != rules.COMPUTED_WEIGHT.name:
+        return fault
+    computed = [each for each in node.all_input_nodes[1:] if each.op == "call_function"]
+    ops = [work.record.ops[op_id] for each in computed for op_id in marks.served_op_ids(each)]
+    if not ops or not all(op.is_constant_work for op in ops):
+        return fault
+    return dataclasses.replace(fault, suggestion=rules.FOLD_THE_WEIGHT)
 
 
 def _record_options(work: Preprocessing, given: dict[str, Any]) -> list[int]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.record.delegates import FaultEffect
+from explorer.record.graph import Suggestion
 
 SEEN_ON = "ExecuTorch's main branch of 2026-08-22 (1.5.0, cff6f4d), with the lavapipe driver"
 
@@ -49,13 +50,16 @@ class Rule:
     fix: str | None = None
 
 
-_SKIP_IT = "Put the op on the partitioner's `operator_blocklist`."
+SKIP_IT = "Put the op on the partitioner's `operator_blocklist`."
 # The variants of the shader `view_convert`, from one dtype to another. A bool is stored as uint8.
 _CASTS = {
     ("int32", "float32"), ("int32", "float16"), ("uint8", "float32"), ("uint8", "float16"),
     ("uint8", "int32"), ("float32", "int32"), ("float32", "float16"), ("float16", "float32"),
     ("float16", "int32"),
 }  # fmt: skip
+_CONVOLUTIONS = ("aten.convolution.default", "et_vk.conv_with_clamp.default")
+# The edge op behind each call that only Vulkan's passes make.
+EDGE_OPS = {"et_vk.conv_with_clamp.default": "aten.convolution.default"}
 _REDUCTIONS = ("aten.sum.dim_IntList", "aten.mean.dim", "aten.amax.default", "aten.amin.default")
 
 
@@ -78,7 +82,7 @@ def _reduces_channels(given: Tensor, axes: list[int] | None, *_: Any) -> bool:
 
 
 def _reduces_batch(given: Tensor, axes: list[int] | None, *_: Any) -> bool:
-    return len(given.shape) == 4 and given.shape[0] > 1 and any(a % 4 == 0 for a in axes or ())
+    return len(given.shape) == 4 and any(a % 4 == 0 for a in axes or ())
 
 
 def _is_not_by_row(given: Tensor, axis: int | None, *_: Any) -> bool:
@@ -86,16 +90,41 @@ def _is_not_by_row(given: Tensor, axis: int | None, *_: Any) -> bool:
 
 
 def _is_unfit_norm(given: Tensor, *others: Any) -> bool:
-    return len(given.shape) != 4 or not all(each and each.is_constant for each in others[:4])
+    return len(given.shape) != 4 or not _are_constants(*others[:4])
 
 
+def _are_constants(*tensors: Tensor | None) -> bool:
+    return all(each and each.is_constant for each in tensors)
+
+
+def _has_computed_weight(_: Tensor, weight: Tensor, bias: Tensor | None, *__: Any) -> bool:
+    return not _are_constants(weight, bias or weight)
+
+
+def _is_dilated_transpose(given: Tensor, *others: Any) -> bool:
+    dilation, is_transposed = others[4:6]
+    return len(given.shape) == 4 and is_transposed and any(each != 1 for each in dilation)
+
+
+COMPUTED_WEIGHT = Rule(
+    "computed_weight",
+    "load",
+    _CONVOLUTIONS,
+    "Vulkan's runtime needs a convolution's weight and bias to be constants",
+    "Compute the weight once, before exporting, as `remove_parametrizations` does.",
+    error="val_is_tref|to have type TensorRef",
+    applies=_has_computed_weight,
+)
+FOLD_THE_WEIGHT = Suggestion(
+    COMPUTED_WEIGHT.by_hand, "fold_constants", "The fix computes the weight once, at export time."
+)
 RULES = (
     Rule(
         "missing_op",
         "missing_op",
         ("aten.logical_not.default",),
         "Vulkan's runtime does not have CALL",
-        _SKIP_IT,
+        SKIP_IT,
         error="Missing operator: CALL",
     ),
     Rule(
@@ -126,7 +155,7 @@ RULES = (
         "missing_op",
         ("dim_order_ops._to_dim_order_copy.default", "aten._to_copy.default"),
         "Vulkan's runtime has no shader for a cast between these dtypes",
-        _SKIP_IT,
+        SKIP_IT,
         error="view_convert_",
         applies=_lacks_cast,
     ),
@@ -157,16 +186,17 @@ RULES = (
         "load",
         _REDUCTIONS,
         "Vulkan's runtime cannot reduce axis 1 of a 4-D tensor whose batch is over 1",
-        _SKIP_IT,
+        SKIP_IT,
         error="concat_dim_of",
         applies=_reduces_channels,
     ),
     Rule(
         "reduction_of_batch",
-        "wrong_numbers",
+        "load",
         _REDUCTIONS,
-        "Vulkan's runtime does not reduce over axis 0 of a 4-D tensor",
-        _SKIP_IT,
+        "Vulkan's runtime cannot reduce axis 0 of a 4-D tensor",
+        SKIP_IT,
+        error="Index out of bounds",
         applies=_reduces_batch,
     ),
     Rule(
@@ -183,16 +213,53 @@ RULES = (
         "load",
         ("aten._native_batch_norm_legit_no_training.default",),
         "Vulkan's runtime takes only a 4-D batch norm with a constant weight and bias",
-        _SKIP_IT,
+        SKIP_IT,
         error="BatchNorm only support 4d|native_batch_norm requires",
         applies=_is_unfit_norm,
+    ),
+    Rule(
+        "layer_norm",
+        "load",
+        ("aten.native_layer_norm.default",),
+        "Vulkan's runtime takes only a layer norm over one axis, with a weight and a bias",
+        SKIP_IT,
+        error="native_layer_norm (only supports|requires)",
+        applies=lambda _, shape, weight, bias, *__: len(shape) != 1 or not (weight and bias),
+    ),
+    Rule(
+        "group_norm",
+        "load",
+        ("aten.native_group_norm.default",),
+        "Vulkan's runtime takes only a group norm with a constant weight and bias",
+        SKIP_IT,
+        error=r"val_is_tref\((weight|bias)_data",
+        applies=lambda _, weight, bias, *__: not _are_constants(weight, bias),
+    ),
+    COMPUTED_WEIGHT,
+    Rule(
+        "dilated_transpose",
+        "load",
+        _CONVOLUTIONS,
+        "Vulkan's runtime has no transposed convolution with a dilation",
+        SKIP_IT,
+        error="transposed = true, dilation",
+        applies=_is_dilated_transpose,
+    ),
+    Rule(
+        "division_without_mode",
+        "load",
+        ("aten.div.Tensor_mode",),
+        "Vulkan's runtime cannot read `rounding_mode=None`",
+        "Leave the argument out.",
+        error="Cannot extract scalar from Value with type NONE",
+        applies=lambda _, __, mode, *___: mode is None,
     ),
     Rule(
         "index_axis",
         "load",
         ("aten.index.Tensor",),
         "a Vulkan runtime that is older than the partitioner of 1.5.1 indexes only axis 0",
-        f"Build the runtime from the release that lowers the model. Or: {_SKIP_IT}",
+        "Build the runtime from the release that lowers the model.",
         error="only one index tensor",
         applies=lambda _, indices, *__: len(indices) != 1,
         releases=(),
@@ -202,7 +269,7 @@ RULES = (
         "wrong_numbers",
         ("aten.div.Tensor_mode",),
         "Vulkan's runtime rounds a negative quotient down, and ignores `rounding_mode='trunc'`",
-        _SKIP_IT,
+        SKIP_IT,
         applies=lambda given, _, mode, *__: mode == "trunc" and given.dtype != "int32",
     ),
     Rule(
@@ -210,7 +277,7 @@ RULES = (
         "wrong_numbers",
         ("aten.div.Tensor_mode",),
         "Vulkan's runtime rounds a negative quotient of integers towards zero, and not down",
-        _SKIP_IT,
+        SKIP_IT,
         applies=lambda given, _, mode, *__: mode == "floor" and given.dtype == "int32",
     ),
 )
@@ -231,6 +298,6 @@ LOST_ARGUMENT = Rule(
     "execute",
     (),
     "the graph leaves out an input or an output that became unused or repeated in Vulkan's passes",
-    _SKIP_IT,
+    SKIP_IT,
     error=_MISCOUNT,
 )
