@@ -57,7 +57,7 @@ def explained(record: Record, failure: Failure, backend: str) -> Failure | None:
     if failure.stage != "verify" or record.is_wrong_in_simulation:
         return None
     if failure.kind == "wrong_numbers":
-        faults = [e for e in faults if e.effect == "wrong_numbers" and failure.op_id in e.op_ids]
+        faults = [e for e in faults if e.changes_numbers and failure.op_id in e.op_ids]
     else:
         faults = [e for e in faults if e.error and re.search(e.error, _said(failure))]
     if not faults:

@@ -160,6 +160,24 @@ RULES = (
         applies=_lacks_cast,
     ),
     Rule(
+        "integer_equality",
+        "missing_op",
+        ("aten.eq.Tensor",),
+        "Vulkan's runtime finds no shader for the equality of two integer tensors",
+        SKIP_IT,
+        error=r"binary_eq_\w+_int32",
+        applies=lambda given, *_: given.dtype == "int32",
+    ),
+    Rule(
+        "integer_index",
+        "missing_op",
+        ("aten.index.Tensor",),
+        "Vulkan's runtime has no shader for indexing a tensor of integers",
+        SKIP_IT,
+        error=r"index_tensor_\w+_int32",
+        applies=lambda given, *_: given.dtype == "int32",
+    ),
+    Rule(
         "pool_arguments",
         "load",
         (
@@ -279,6 +297,15 @@ RULES = (
         "Vulkan's runtime rounds a negative quotient of integers towards zero, and not down",
         SKIP_IT,
         applies=lambda given, _, mode, *__: mode == "floor" and given.dtype == "int32",
+    ),
+    Rule(
+        "exact_gelu",
+        "approximation",
+        ("aten.gelu.default",),
+        "Vulkan's runtime always computes GELU by its tanh approximation, which is off by up to "
+        "0.0005",
+        "Accept that error with `tolerance`, or use `approximate='tanh'` in the model too.",
+        applies=lambda _, approximate, *__: approximate != "tanh",
     ),
 )
 

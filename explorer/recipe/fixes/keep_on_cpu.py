@@ -32,11 +32,11 @@ class KeepOnCpu(Fix):
         The ops on which a delegate's runtime is known to fail get one fix between them.
         """
         faults = record.delegate_faults
-        if kept := next((e for e in faults if (e.suggestion.fix or "").startswith(KEEP)), None):
-            ops = str(kept.suggestion_among(faults).fix).removeprefix(KEEP)
-            is_able = any(backend.can_keep_on_cpu for backend in recipe.backends)
-            if is_able and all(map(_is_edge_op, ops.split(","))):
-                yield cls(ops)
+        kinds = {(each.rule, each.call): each for each in faults}.values()
+        advised = dict.fromkeys(each.suggestion_among(faults).fix or "" for each in kinds)
+        if any(backend.can_keep_on_cpu for backend in recipe.backends):
+            named = (fix.removeprefix(KEEP) for fix in advised if fix.startswith(KEEP))
+            yield from (cls(ops) for ops in named if all(map(_is_edge_op, ops.split(","))))
         if record.tried_fixes:
             working = (fix for fix, result in record.tried_fixes.items() if result != "fails alike")
             yield from (cls(fix.partition(":")[2]) for fix in working)
