@@ -11,7 +11,7 @@ import torch
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes import MemoryPlanningPass
 from processes import wait_until
-from support import QUICK, Apply, case, explore, explore_case, statuses
+from support import QUICK, Apply, case, explore, explore_case, plain_edge, statuses
 from torch import nn
 
 import explorer
@@ -19,6 +19,7 @@ from explorer import samples
 from explorer.cli import main
 from explorer.devices.standalone.shell import Shell
 from explorer.measure import verify
+from explorer.recipe.fixes.expand_powers import ExpandPowers
 
 pytestmark = pytest.mark.usefixtures("shared_children", "own_cache")
 X = (torch.randn(2, 3),)
@@ -180,9 +181,19 @@ def test_optimize_times_its_candidates_there(monkeypatch):
     assert result.trials.gain[1] > 0
 
 
-def test_a_watched_script_runs_there():
-    from support import plain_edge
+@pytest.mark.slow
+def test_a_sweep_reduce_and_the_explorer_take_a_device():
+    swept = explorer.sweep({"linear": (nn.Linear(3, 3), X)}, device="local", **QUICK)
+    assert list(swept.table.device) == ["local"]
+    live = explorer.Explorer(nn.Linear(3, 3), X, device="local", **QUICK)
+    assert list(live.start().benchmarks.device) == ["local"]
+    reduced = explorer.reduce(*case("conv_softmax_wrong_axis").build()[:2], device="local", **QUICK)
+    assert reduced.confirmed
+    assert reduced.run.info["device"]["name"] == "local"
+    assert "in the explorer's runner" in reduced.script
 
+
+def test_a_watched_script_runs_there():
     with explorer.watch(device="local", **QUICK) as watched:
         plain_edge(nn.Linear(3, 3), X, "xnnpack").to_executorch()
     assert list(watched.run.benchmarks.contender) == ["xnnpack"]
@@ -253,6 +264,31 @@ class TestOnTheBoard:
         assert (run.failure, statuses(run)["verify"]) == (None, "unavailable")
         assert f"the connection to {board.address} was lost" in repr(run)
         assert run.claims.set_index("claim").status["matches"] == "unchecked"
+
+    @pytest.mark.expects_gaps
+    def test_a_search_that_loses_the_device_keeps_what_it_has_and_blames_no_fix(
+        self, board, monkeypatch
+    ):
+        replacement = ExpandPowers.replacement
+
+        def after_losing_it(*arguments):
+            board.drop_connections()
+            return replacement(*arguments)
+
+        cube = Apply(lambda x: x.sigmoid() ** 3.0), (torch.randn(50, 50),)
+        monkeypatch.setattr(
+            "explorer.optimizer.choices.worth_trying",
+            lambda _: (
+                monkeypatch.setattr(ExpandPowers, "replacement", after_losing_it)
+                or ["expand_powers"]
+            ),
+        )
+        result = explorer.optimize(*cube, device=board.address, **QUICK)
+        assert (result.best, list(result.trials.outcome)) == (result.baseline, ["baseline"])
+        assert f"the connection to {board.address} was lost" in result.verdict
+        unreachable = explorer.optimize(*cube, device="ssh://stranger", **QUICK)
+        assert unreachable.best is None
+        assert unreachable.verdict.startswith("No program was checked")
 
     @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
     def test_nothing_is_left_there_when_the_command_is_ended(self, board, tmp_path, number):

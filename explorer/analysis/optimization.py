@@ -110,6 +110,10 @@ def verdict(search: Search) -> Headline:
     """The search's result in words: what it gained, and what it left unchecked."""
     ending = [_ENDINGS[search.ending]] if search.ending in _ENDINGS else []
     baseline = search.trials[0]
+    if search.fault:
+        ending = [f"The search stopped early: {search.fault.rstrip('.')}."]
+        if len(search.trials) == 1 and search.best is None:
+            return Headline("plain", f"No program was checked. {ending[0]}")
     if search.best is None:
         lead = headline(Index(baseline.record)).text
         on = f" on {baseline.record.device.in_words}" if baseline.record.device else ""

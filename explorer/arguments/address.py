@@ -13,6 +13,7 @@ _SSH = re.compile(
     r"(?::(?P<port>\d{1,5}))?/?"
 )
 _ADB = re.compile(r"(?i:adb)(?:://(?P<serial>[\w\[][^\s/]*)?/?)?")
+_TORCH_DEVICE = re.compile(r"(?i)(cpu|cuda|mps)(:\d+)?")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Address:
             target = (found["user"] or "") + (found["host"] or found["ipv6"])
             return cls("ssh", target, int(found["port"]) if found["port"] else None)
         hint = f" For a board, write 'ssh://{text}'." if _SSH.fullmatch(f"ssh://{text}") else ""
-        if text.lower() in ("cpu", "cuda", "mps") or text.lower().startswith("cuda:"):
+        if _TORCH_DEVICE.fullmatch(text):
             hint = " It is not a torch device: `backend` chooses the processor."
         raise WrongValue(f"device must be {_FORMS}, not {text!r}.{hint}")
 

@@ -94,7 +94,7 @@ def _outcome(harness: Harness) -> str:
     first = record.timings[0]
     timings = [each for each in record.timings if each.subject == first.subject]
     medians = (f"{t.contender} {units.duration(statistics.median(t.samples_ms))}" for t in timings)
-    detail = f"{', '.join(medians)}, on {harness.settings.device or 'this host'}"
+    detail = f"{', '.join(medians)}, on {record.device.in_words if record.device else 'this host'}"
     if first.label:
         detail = f"{first.label}: {detail}"
     if any(timing.busy for timing in record.timings):

@@ -85,7 +85,7 @@ class CallCheck:
         except CannotRun as reason:
             if self.number == 0:
                 raise
-            self.record.checks += (self.unchecked(str(reason)),)
+            self.record.checks += (dataclasses.replace(self.unchecked(str(reason)), ran=False),)
             return None
         if self.number == 0:
             harness.methods_that_ran.append(self.method)

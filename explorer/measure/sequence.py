@@ -141,7 +141,7 @@ class _Sequence:
         try:
             results, run_error = self._on_the_program()
         except CannotRun as reason:
-            self._checks.append(self._check(0, 0, None, detail=str(reason)))
+            self._checks.append(self._check(0, 0, None, detail=str(reason), ran=False))
             return
         earlier: tuple[tuple[str, list[Any]], ...] = ()
         for number, step in enumerate(self._steps):

@@ -6,11 +6,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from explorer.devices.device import RunFailed
+from explorer.devices.device import DeviceFault, RunFailed
 from explorer.devices.machine import MachineLock
 from explorer.errors import MachineFault
 from explorer.optimizer import choices, interleaved
 from explorer.optimizer.candidates import Attempt, Fixes, Lowerer
+from explorer.optimizer.points import unfinished_stage
 from explorer.recipe import fixes
 from explorer.recipe.fixes.products_as_linear import ProductsAsLinear
 from explorer.recipe.fixes.set_scheme import SetScheme
@@ -42,6 +43,7 @@ class Searcher:
     def run(self, pte: Path | None) -> Search:
         """Search until the fixes or the budget run out, or Ctrl-C. `pte` gets the best program."""
         ending: Ending = "finished"
+        fault = ""
         with contextlib.closing(self._lowerer), self._experiment.searching():
             try:
                 self._exact_fixes()
@@ -49,13 +51,16 @@ class Searcher:
                     self._schemes(self._best.fixes)
             except _OutOfTime:
                 ending = "budget"
+            except DeviceFault as error:
+                ending, fault = "device fault", str(error)
             except KeyboardInterrupt:
                 if not self._trials:
                     raise
                 ending = "interrupted"
         if pte and self._best and self._best.program:
             self._best.program.save(pte)
-        return Search(tuple(self._trials), self._best_at, ending, time.monotonic() - self._started)
+        seconds = time.monotonic() - self._started
+        return Search(tuple(self._trials), self._best_at, ending, seconds, fault)
 
     def _exact_fixes(self) -> None:
         """Lower the baseline, and then try each exact fix that the best run so far offers."""
@@ -127,6 +132,11 @@ class Searcher:
     def _try(self, on: Fixes, added: Fixes) -> Attempt:
         """Lower and judge `added` on top of the fixes `on`, and update the best so far."""
         attempt = self._lower((*on, *added))
+        stage = attempt.record.device and unfinished_stage(attempt.record)
+        if stage and stage.status == "unavailable":
+            # Later candidates could not be judged either, and this one is not to blame.
+            self._trials += [] if added else [Trial(added, attempt.record, "baseline")]
+            raise DeviceFault(stage.detail)
         trial = self._judged(attempt, added)
         self._trials.append(trial)
         if trial.outcome == "interrupted":

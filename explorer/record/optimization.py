@@ -10,7 +10,7 @@ TrialOutcome = Literal[
     "baseline", "kept", "no gain", "too noisy", "slower", "wrong", "inaccurate", "not judged",
     "failed", "interrupted",
 ]  # fmt: skip
-Ending = Literal["finished", "budget", "interrupted"]
+Ending = Literal["finished", "budget", "interrupted", "device fault"]
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class Trial:
 class Search:
     """The trials of one search, starting with the baseline.
 
-    `best` is a position in `trials`, or None if no program is correct.
+    `best` is a position in `trials`, or None if no program is correct. `fault` says what
+    became of the device, if that ended the search.
     """
 
     trials: tuple[Trial, ...]
     best: int | None
     ending: Ending
     seconds: float
+    fault: str = ""

@@ -3,6 +3,7 @@
 import dataclasses
 import shlex
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import get_args
 
@@ -32,6 +33,9 @@ SAMPLES = {
     "contenders": ("portable", ("portable",)),
     "data": ("w.ptd", ("w.ptd",)),
     "until": ("Tag", "tag"),
+    "DEVICE": ("SSH://pi@board", "ssh://pi@board"),
+    "runner": (__file__, Path(__file__)),
+    "libraries": (__file__, (Path(__file__),)),
     "SECONDS": ("900", 900),
     "N": ("2", 2),
     "X": ("-0.5", -0.5),
@@ -82,7 +86,7 @@ def sample(argument, folder):
     return SAMPLES.get(argument.name) or SAMPLES[argument.flag.metavar]
 
 
-@pytest.mark.parametrize("command", get_args(Command))
+@pytest.mark.parametrize("command", LINES)
 def test_each_flag_reaches_its_argument(given, tmp_path, command):
     assert flags_of(command)
     for argument in flags_of(command):
@@ -95,7 +99,7 @@ def test_each_flag_reaches_its_argument(given, tmp_path, command):
             assert (found() if argument.name == "metric" else found) == expected, flag
 
 
-@pytest.mark.parametrize("command", get_args(Command))
+@pytest.mark.parametrize("command", LINES)
 def test_a_flag_that_is_not_typed_leaves_the_functions_default(given, command):
     own = {"check": {"until": "verify"}, "operators": {"until": "emit"}}
     own["demo"] = {"dynamic_shapes": None}
@@ -128,7 +132,7 @@ def test_each_command_has_its_help(capsys, command):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     printed = capsys.readouterr().out
-    assert "--search-seconds SECONDS" in printed
+    assert all(each.flag_names[0] in printed for each in flags_of(command))
     assert "`" not in printed
     assert "](" not in printed
 

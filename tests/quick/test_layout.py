@@ -37,7 +37,8 @@ def may_import(package):
         if package in tower:
             return {*tower[tower.index(package) :], *GROUND}
     if package in ABOVE_BOTH:
-        return {*ABOVE_BOTH[ABOVE_BOTH.index(package) :], *RUNS_TORCH, *ONLY_READS, *GROUND}
+        below = ABOVE_BOTH[ABOVE_BOTH.index(package) :]
+        return {*below, *RUNS_TORCH, *ONLY_READS, *GROUND, "samples"}
     return set(GROUND[GROUND.index(package) :]) if package in GROUND else {package}
 
 

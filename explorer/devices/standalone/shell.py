@@ -282,8 +282,9 @@ class Shell(contextlib.ExitStack):
 
     def _in_folder(self, script: str, stdin: IO[bytes] | None = None) -> Process:
         self.check_connected()
-        folder = shlex.quote(self._folder)
-        whole = f'echo {_MARK}; (cd {folder} && {{ {script}; }}); echo "{_MARK} $?" >&2'
+        # ssh connects anew after a break, when the folder has gone. No status is sent then.
+        enter = f"cd {shlex.quote(self._folder)} || {{ echo 'its folder has gone' >&2; exit 1; }}"
+        whole = f'echo {_MARK}; {enter}; ({script}); echo "{_MARK} $?" >&2'
         return self._process(whole, stdin)
 
     def _process(self, script: str, stdin: IO[bytes] | None = None) -> Process:
