@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.export import ExportedProgram
@@ -19,8 +19,11 @@ from explorer.sources.calibration import Calibration, is_given
 from explorer.sources.calls import Generation, as_tuple, check_tensors, like_example, planned
 from explorer.sources.eager import EagerModel, Inputs
 from explorer.sources.float_model import FloatModel
-from explorer.sources.hub.loading import Pretrained
 from explorer.sources.lengths import Lengths
+
+if TYPE_CHECKING:
+    # It imports transformers, which is optional.
+    from explorer.sources.hub.loading import Pretrained
 
 _MODELS = "an nn.Module, an ExportedProgram, a {method: ExportedProgram} dict or a .pt2 path"
 _HINTS = {
@@ -73,7 +76,7 @@ class Workload:
         self._own_float_model: FloatModel | None = None
 
     @classmethod
-    def of_pretrained(cls, found: Pretrained, *more: Any) -> "Workload":
+    def of_pretrained(cls, found: "Pretrained", *more: Any) -> "Workload":
         """The workload of a Hugging Face model. `more` are the arguments from `check_inputs` on."""
         workload = cls(found.module, (), found.kwargs, found.dynamic_shapes, *more)
         workload.title, workload.chosen, workload.strict = found.title, found.chosen, found.strict
