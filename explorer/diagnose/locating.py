@@ -1,7 +1,9 @@
 """Finds the op, pass or state behind a failure that `verify` saw."""
 
+import contextlib
 import dataclasses
 
+from explorer.backends.runtime import CannotRun
 from explorer.capture.hooks import observing
 from explorer.diagnose.case import Case
 from explorer.diagnose.divergence import OpSearch
@@ -49,7 +51,11 @@ def _is_wrong_undelegated(case: Case, symptom: OutputIsWrong) -> bool | None:
     # The runtime has kernels for quantise ops only once a library has been loaded for good.
     if any(op.quantisation for op in record.ops):
         return None
-    with observing(record, "verify", "The run without the delegate"):
+    # A selective build of a runner may have no kernels for the ops that are delegated.
+    with (
+        observing(record, "verify", "The run without the delegate"),
+        contextlib.suppress(CannotRun),
+    ):
         [result] = case.run([(symptom.method, symptom.inputs)], UNDELEGATED)
         checks = symptom.compare(result.outputs)
         record.checks += tuple(dataclasses.replace(c, contender="portable") for c in checks)

@@ -262,6 +262,12 @@ class _CycleTimer:
         """Make a request. A contender that fails drops out, unless it is the run's own program."""
         try:
             return request(contender) if contender in self._contenders else None
+        except CannotRun as reason:
+            if contender.name == self._record.contender:
+                raise
+            self._record.note_gap(Gap("benchmark", f"The time of {contender.name}", str(reason)))
+            self._contenders.remove(contender)
+            return None
         except RunFailed as error:
             if contender.name == self._record.contender:
                 raise

@@ -13,7 +13,7 @@ from explorer.record.run import Failure, Record
 _CODE = re.compile(r"(?:error|status|code)[: ]+0x:?([0-9a-fA-F]{1,2})\b")
 _INSTRUCTION = re.compile(r"failed at instruction (?:\d+:)?(\d+)")
 _RUNTIME_LINE = re.compile(
-    r"^(?:[EF] \S+ executorch:(\S+:\d+)\]|\[(\S+:\d+)\]) (.*)$", re.MULTILINE
+    r"^(?:[EF] \S+ executorch:(\S+:\d+)\]|\[(\S+:\d+)\]|[EF]/ExecuTorch:) (.*)$", re.MULTILINE
 )
 _CHATTY_FILES = ("cpuinfo_utils", "threadpool")
 # Said on every load, by a runtime that was built without the verifier.

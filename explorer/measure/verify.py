@@ -97,7 +97,7 @@ def _outcome(record: Record) -> str:
     )
     if made_up := {(c.method, c.input) for c in record.checks if c.generated and c.ok}:
         matches += f"; also on {units.count(len(made_up), 'generated input')}"
-    if record.calls:
+    if record.calls and any(check.ok for check in record.calls.checks):
         matches += f"; then {units.count(len(record.calls.steps), 'step')} in a row"
     if left_out:
         return f"{matches}; {units.count(len(left_out), 'output')} not compared"

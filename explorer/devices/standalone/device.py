@@ -13,6 +13,7 @@ from explorer.devices.device import Device, DeviceFault, Loaded, MethodCall, Sam
 from explorer.devices.in_turn import medians_in_turn
 from explorer.devices.program_files import ProgramFiles
 from explorer.devices.standalone import building
+from explorer.devices.standalone.executor_runner import ExecutorRunner
 from explorer.devices.standalone.own_runner import OwnRunner
 from explorer.devices.standalone.shell import Shell
 from explorer.record.measurements import DeviceInfo
@@ -140,6 +141,9 @@ class StandaloneDevice(Device):
         for file in paths:
             shell.send(file, file.name)
         threads = settings.threads or 0
+        if settings.runner:
+            path = Path(settings.runner)
+            return ExecutorRunner(shell, path, libraries, settings.timeout, threads)
         if system != "Linux" or architecture not in building.ARCHITECTURES:
             raise DeviceFault(
                 f"{self._address} is {system} on {architecture}, and the explorer's runner is for "

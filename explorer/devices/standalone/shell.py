@@ -42,6 +42,8 @@ _KEEPER = (
 )
 
 _LAUNCH = 'echo $$ > "$0.pid"; exec env "$@"'
+# A runtime that is built for Android logs there, and not to standard error.
+_LOGCAT = "logcat -d -v tag --pid=$(cat {name}.pid) -s ExecuTorch >&2 2>/dev/null; "
 
 
 class Process:
@@ -237,10 +239,11 @@ class Shell(contextlib.ExitStack):
         name = str(next(self._numbers))
         settings = shlex.join(f"{key}={value}" for key, value in environment.items())
         launch = f"sh -c {shlex.quote(_LAUNCH)} {name} {settings}"
+        logcat = _LOGCAT.format(name=name) if self.address.kind == "adb" else ""
         # The prefix is set on the device, to start the runner through `taskset` or an emulator.
         process = self._in_folder(
             f"ulimit -c 0; {launch} $ET_EXPLORER_PREFIX {shlex.join(command)}; "
-            f"s=$?; rm -f {name}.pid; exit $s"
+            f"s=$?; {logcat}rm -f {name}.pid; exit $s"
         )
         self._names[process] = name
         return process
@@ -263,12 +266,14 @@ class Shell(contextlib.ExitStack):
     def stop_overdue(self, process: Process, seconds: float) -> RunTimedOut:
         """Kill a runner that is past its time. Raises if it is the device that does not answer."""
         log = process.log()
-        try:
-            self.run(f"kill -9 $(cat {self._names[process]}.pid) 2>/dev/null; true")
-        finally:
-            process.close()
-            del self._names[process]
+        self.kill(process)
         return RunTimedOut(seconds, log)
+
+    def kill(self, process: Process) -> None:
+        """End a runner that may be busy, unless it has been stopped already."""
+        if (name := self._names.pop(process, None)) is not None:
+            with contextlib.closing(process):
+                self.run(f"kill -9 $(cat {name}.pid) 2>/dev/null; true")
 
     def _put(self, path: Path, name: str, *, executable: bool = False) -> None:
         size, quoted = path.stat().st_size, shlex.quote(f"./{name}")
@@ -339,7 +344,9 @@ def _wait_for(descriptor: int, event: int, deadline: float) -> None:
 
 
 def _said(log: str) -> str:
-    """The last line of a tool's error output."""
+    """The last line of a tool's error output; or adb's own, which lines of advice may follow."""
+    if from_adb := re.findall(r"^(?:adb|error): .*", log, re.M):
+        log = from_adb[-1]
     return log.strip().rpartition("\n")[2].strip().rstrip(".") or "it gave no reason"
 
 
