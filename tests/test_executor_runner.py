@@ -12,6 +12,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import board as boards
 import executorch.exir
 import psutil
 import pytest
@@ -467,3 +468,14 @@ def test_a_library_that_does_not_load_is_a_fault(connect, tmp_path):
     (library := tmp_path / "libbroken.so").write_text("not a library")
     with pytest.raises(DeviceFault, match=r"does not start .*libbroken\.so"):
         connect(libraries=[library]).describe()
+
+
+@pytest.mark.slow
+def test_it_runs_over_ssh_too(runner, tmp_path):
+    with boards.started(tmp_path) as board:
+        # This runner is for this machine, so the board stops pretending to be another.
+        board.profile.write_text("unset ET_EXPLORER_PREFIX; PATH=/usr/bin:/bin")
+        run = explorer.explore(nn.Linear(3, 4), (X,), device=board.address, runner=runner, **QUICK)
+        assert run.claims.set_index("claim").status["matches"] == "yes"
+        assert list(run.benchmarks.device.unique()) == [board.address]
+        assert list(board.temp.iterdir()) == []

@@ -13,7 +13,7 @@ from explorer.devices.device import Device, DeviceFault, Loaded, MethodCall, Sam
 from explorer.devices.in_turn import medians_in_turn
 from explorer.devices.program_files import ProgramFiles
 from explorer.devices.standalone import building
-from explorer.devices.standalone.executor_runner import ExecutorRunner
+from explorer.devices.standalone.executor_runner.program import ExecutorRunner
 from explorer.devices.standalone.own_runner import OwnRunner
 from explorer.devices.standalone.shell import Shell
 from explorer.record.measurements import DeviceInfo
