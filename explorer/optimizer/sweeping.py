@@ -10,10 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from explorer.arguments import checks
 from explorer.devices import machine
 from explorer.devices.host import pickling
 from explorer.optimizer.points import Batch, Point, PointResult, unfinished_stage
 from explorer.record import etrun
+from explorer.util.files import digest
 
 # Called with the point that has just finished, how many have, and how many are to run.
 OnFinished = Callable[[Point, int, int], None]
@@ -80,6 +82,9 @@ def _saved(result: PointResult, file: Path | None) -> PointResult:
 def file_name(point: Point) -> str:
     """The name of a point's saved run, which only a point with the same settings shares."""
     parts = [point.name, point.backend, point.options, point.size, point.arguments]
+    # A runner or a library that has been rebuilt keeps its path.
+    for name in ("runner", "libraries"):
+        parts += map(digest, checks.files(name, point.arguments.get(name)))
     identity = json.dumps(_as_data([*parts, machine.versions()]))
     stem = re.sub(r"[^\w+]+", "-", f"{point.name} {point.backend_name}")[:60]
     return f"{stem}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}.etrun"

@@ -98,8 +98,8 @@ def is_unedited(path: Path) -> bool:
 
 
 def _checksum_line(body: bytes) -> bytes:
-    digest = hashlib.sha256(body).hexdigest()[:16]
-    return f"# Generated with checksum {digest}. Once edited, it is not replaced.\n".encode()
+    hashed = hashlib.sha256(body).hexdigest()[:16]
+    return f"# Generated with checksum {hashed}. Once edited, it is not replaced.\n".encode()
 
 
 def _is_same_file(one: StrPath, other: StrPath) -> bool:
@@ -114,3 +114,12 @@ def _copy_permissions(old: Path, new: Path) -> None:
         os.chown(new, old.stat().st_uid, old.stat().st_gid)
     with contextlib.suppress(PermissionError):
         shutil.copymode(old, new)
+
+
+def digest(path: Path) -> str:
+    """A short hash of a file's bytes."""
+    hashed = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            hashed.update(chunk)
+    return hashed.hexdigest()[:16]

@@ -54,3 +54,12 @@ def test_a_point_that_cannot_be_saved_keeps_its_figures(tmp_path):
     found = row(Lowered(), tmp_path / "removed")
     assert (found.status, found.median_ms) == ("failed", 1.0)
     assert "could not be saved" in found.detail
+
+
+@pytest.mark.parametrize("name", ["runner", "libraries"])
+def test_a_point_runs_again_once_its_runner_or_library_is_rebuilt(tmp_path, name):
+    point, names = Point("net", None, "xnnpack", None, None, {name: tmp_path / "built"}), []
+    for contents in ("old", "old", "new"):
+        (tmp_path / "built").write_text(contents)
+        names.append(sweeping.file_name(point))
+    assert names[0] == names[1] != names[2]

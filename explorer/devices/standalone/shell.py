@@ -5,7 +5,6 @@ and ends its processes and removes it once its standard input closes, however th
 """
 
 import contextlib
-import hashlib
 import itertools
 import os
 import re
@@ -23,6 +22,7 @@ from typing import IO
 from explorer.arguments.address import Address
 from explorer.devices.device import DeviceFault, RunFailed, RunTimedOut, death
 from explorer.util import units
+from explorer.util.files import digest
 from explorer.util.tempfiles import temp_root, temporary_folder
 
 # Long enough to type a password. Any later command has only to reach a device that is connected.
@@ -223,7 +223,7 @@ class Shell(contextlib.ExitStack):
             return str(path)
         stat = path.stat()
         if (key := (path, stat.st_mtime_ns, stat.st_size)) not in self._digests:
-            self._digests[key] = _digest(path)
+            self._digests[key] = digest(path)
         name = self._digests[key] + (".pte" if path.suffix.lower() == ".pte" else ".ptd")
         if name not in self._programs:
             while len(self._programs) >= _MOST_PROGRAM_FILES:
@@ -348,11 +348,3 @@ def _said(log: str) -> str:
     if from_adb := re.findall(r"^(?:adb|error): .*", log, re.M):
         log = from_adb[-1]
     return log.strip().rpartition("\n")[2].strip().rstrip(".") or "it gave no reason"
-
-
-def _digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()[:16]
