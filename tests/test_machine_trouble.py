@@ -170,11 +170,12 @@ def test_the_users_signal_handlers_are_left_alone():
 
 _CONFIRMS = """
 import sys
+from explorer.arguments import Settings
 from explorer.diagnose.reproducer import why_unconfirmed
 from explorer.record.run import Failure, Record
 
 script = f"import os, time; open({sys.argv[1]!r}, 'w').write(str(os.getpid())); time.sleep(300)"
-why_unconfirmed(script, Record(failure=Failure("emit", "a step", "It broke.")), 120)
+why_unconfirmed(script, Record(failure=Failure("emit", "a step", "It broke.")), Settings())
 """
 
 

@@ -48,7 +48,7 @@ def test_a_wheel_built_from_git_without_node_runs_the_demo(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names, licences = archive.namelist(), archive.read("explorer/static/LICENSES.txt").decode()
-    assert "explorer/py.typed" in names
+    assert {"explorer/py.typed", "explorer/devices/standalone/runner.cpp"} <= set(names)
     assert any(name.endswith("licenses/LICENSE") for name in names)
     assert all(
         library in licences for library in ("preact", "dagre", "prismjs", "diff", "virtual-core")

@@ -7,6 +7,7 @@ from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import PassResult
 from support import Apply, explore
 
+from explorer.arguments import Settings
 from explorer.capture import failures
 from explorer.diagnose.reproducer import why_unconfirmed
 from explorer.fx import cutting
@@ -46,4 +47,4 @@ def test_an_assert_with_no_message_is_confirmed_by_its_code(tmp_path, line, is_c
     with pytest.raises(AssertionError) as raised:
         exec(compile(path.read_text(), path, "exec"), {})
     small = Record(failure=failures.describe(Record(), "preprocess", "APass", raised.value))
-    assert (why_unconfirmed(f"dims = [1]\n{line}\n", small, 60) is None) == is_confirmed
+    assert (why_unconfirmed(f"dims = [1]\n{line}\n", small, Settings()) is None) == is_confirmed

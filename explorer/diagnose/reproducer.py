@@ -109,7 +109,7 @@ class _ScriptWriter:
         stages.begin(stage, "running the script")
         tried = []
         for text in map(self._script, self._lowerings(record)):
-            doubt = why_unconfirmed(text, record, self._case.settings.timeout)
+            doubt = why_unconfirmed(text, record, self._case.settings)
             tried.append(Reproducer(text, record, tuple(self._own), doubt))
             if doubt is None:
                 return tried[-1]
@@ -160,6 +160,11 @@ class _ScriptWriter:
         check = [f"emitted = lower({given})"]
         if self._failure.stage == "verify":
             lines.append("from executorch.runtime import Runtime")
+            # By name alone, since the script is for sharing.
+            if names := [path.name for path in self._case.settings.library_paths]:
+                lines += ["import ctypes", "import os"]
+                check += ["# Put each library, or a link to it, in the working folder."]
+                check += [f"ctypes.CDLL(os.path.realpath({name!r}))" for name in names]
             check += [
                 "loaded = Runtime.get().load_program(emitted.buffer)",
                 f"method = loaded.load_method({self._method!r})",
@@ -261,15 +266,17 @@ def _comparison(small: Record) -> list[str]:
     return [*lines, f"torch.testing.assert_close({compared}{tolerance}, equal_nan=True)"]
 
 
-def why_unconfirmed(script: str, small: Record, timeout: float) -> str | None:
+def why_unconfirmed(script: str, small: Record, settings: Settings) -> str | None:
     """Run the script, and say why it did not fail as the `small` run did; or None if it did."""
     if (failure := small.failure) is None:
         return "the small model did not fail when it was run again"
     if small.is_wrong_in_simulation:
         return "no runtime here has its backend, so the failure was seen only in simulation"
     # A worker starts it, since whatever a worker starts is ended with this process.
-    with temporary_folder() as folder, Worker(timeout + _LOWERING_SECONDS) as worker:
+    with temporary_folder() as folder, Worker(settings.timeout + _LOWERING_SECONDS) as worker:
         (folder / "repro.py").write_text(script, encoding="utf-8")
+        for path in settings.library_paths:
+            (folder / path.name).symlink_to(path)
         run = functools.partial(
             subprocess.run, cwd=folder, capture_output=True, text=True, errors="replace"
         )
