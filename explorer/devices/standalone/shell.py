@@ -5,7 +5,6 @@ and ends its processes and removes it once its standard input closes, however th
 """
 
 import contextlib
-import hashlib
 import itertools
 import os
 import re
@@ -23,6 +22,7 @@ from typing import IO
 from explorer.arguments.address import Address
 from explorer.devices.device import DeviceFault, RunFailed, RunTimedOut, death
 from explorer.util import units
+from explorer.util.files import digest
 from explorer.util.tempfiles import temp_root, temporary_folder
 
 # Long enough to type a password. Any later command has only to reach a device that is connected.
@@ -42,6 +42,8 @@ _KEEPER = (
 )
 
 _LAUNCH = 'echo $$ > "$0.pid"; exec env "$@"'
+# A runtime that is built for Android logs there, and not to standard error.
+_LOGCAT = "logcat -d -v tag --pid=$(cat {name}.pid) -s ExecuTorch >&2 2>/dev/null; "
 
 
 class Process:
@@ -221,7 +223,7 @@ class Shell(contextlib.ExitStack):
             return str(path)
         stat = path.stat()
         if (key := (path, stat.st_mtime_ns, stat.st_size)) not in self._digests:
-            self._digests[key] = _digest(path)
+            self._digests[key] = digest(path)
         name = self._digests[key] + (".pte" if path.suffix.lower() == ".pte" else ".ptd")
         if name not in self._programs:
             while len(self._programs) >= _MOST_PROGRAM_FILES:
@@ -237,10 +239,11 @@ class Shell(contextlib.ExitStack):
         name = str(next(self._numbers))
         settings = shlex.join(f"{key}={value}" for key, value in environment.items())
         launch = f"sh -c {shlex.quote(_LAUNCH)} {name} {settings}"
+        logcat = _LOGCAT.format(name=name) if self.address.kind == "adb" else ""
         # The prefix is set on the device, to start the runner through `taskset` or an emulator.
         process = self._in_folder(
             f"ulimit -c 0; {launch} $ET_EXPLORER_PREFIX {shlex.join(command)}; "
-            f"s=$?; rm -f {name}.pid; exit $s"
+            f"s=$?; {logcat}rm -f {name}.pid; exit $s"
         )
         self._names[process] = name
         return process
@@ -263,12 +266,14 @@ class Shell(contextlib.ExitStack):
     def stop_overdue(self, process: Process, seconds: float) -> RunTimedOut:
         """Kill a runner that is past its time. Raises if it is the device that does not answer."""
         log = process.log()
-        try:
-            self.run(f"kill -9 $(cat {self._names[process]}.pid) 2>/dev/null; true")
-        finally:
-            process.close()
-            del self._names[process]
+        self.kill(process)
         return RunTimedOut(seconds, log)
+
+    def kill(self, process: Process) -> None:
+        """End a runner that may be busy, unless it has been stopped already."""
+        if (name := self._names.pop(process, None)) is not None:
+            with contextlib.closing(process):
+                self.run(f"kill -9 $(cat {name}.pid) 2>/dev/null; true")
 
     def _put(self, path: Path, name: str, *, executable: bool = False) -> None:
         size, quoted = path.stat().st_size, shlex.quote(f"./{name}")
@@ -282,8 +287,9 @@ class Shell(contextlib.ExitStack):
 
     def _in_folder(self, script: str, stdin: IO[bytes] | None = None) -> Process:
         self.check_connected()
-        folder = shlex.quote(self._folder)
-        whole = f'echo {_MARK}; (cd {folder} && {{ {script}; }}); echo "{_MARK} $?" >&2'
+        # ssh connects anew after a break, when the folder has gone. No status is sent then.
+        enter = f"cd {shlex.quote(self._folder)} || {{ echo 'its folder has gone' >&2; exit 1; }}"
+        whole = f'echo {_MARK}; {enter}; ({script}); echo "{_MARK} $?" >&2'
         return self._process(whole, stdin)
 
     def _process(self, script: str, stdin: IO[bytes] | None = None) -> Process:
@@ -338,13 +344,7 @@ def _wait_for(descriptor: int, event: int, deadline: float) -> None:
 
 
 def _said(log: str) -> str:
-    """The last line of a tool's error output."""
+    """The last line of a tool's error output; or adb's own, which lines of advice may follow."""
+    if from_adb := re.findall(r"^(?:adb|error): .*", log, re.M):
+        log = from_adb[-1]
     return log.strip().rpartition("\n")[2].strip().rstrip(".") or "it gave no reason"
-
-
-def _digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()[:16]
