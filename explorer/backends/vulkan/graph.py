@@ -129,8 +129,10 @@ def _faults(
         kept = {op_id for node in built_for for op_id in marks.op_ids(node)}
         held = next(each.op_ids for each in work.record.partitions if each.id == work.partition)
         removed = [work.record.ops[op_id] for op_id in held if op_id not in kept]
-        for call, op_ids in [(op.op, (op.id,)) for op in removed] or [("", held)]:
-            yield faults.fault(rules.LOST_ARGUMENT, call, op_ids, _release())
+        for op in removed:
+            yield faults.fault(rules.LOST_ARGUMENT, op.op, (op.id,), _release())
+        if not removed:
+            yield faults.fault(rules.LOST_ARGUMENT, "", held, _release())
 
 
 def _folded_if_it_can_be(work: Preprocessing, fault: DelegateFault, node: Node) -> DelegateFault:

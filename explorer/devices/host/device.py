@@ -207,6 +207,9 @@ class _Program(_Timed):
         found: Registered = self._opened().call(pte_runner.registered)
         return found
 
+    def start_log(self) -> str:
+        return self.registered().log
+
     def check_loads(self, method: str) -> None:
         self._opened().ask("load_only", method)
 
