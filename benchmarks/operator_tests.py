@@ -14,6 +14,7 @@ import gc
 import importlib
 import json
 import pkgutil
+import re
 import time
 import types
 import unittest
@@ -28,8 +29,8 @@ from executorch.backends.test.suite import operators
 import explorer
 from explorer.devices.host.device import HostDevice
 
-# The runtime has no portable kernel for some ops, which is no fault of Vulkan's.
-NOT_VULKANS = ("missing_kernel",)
+# A portable kernel is missing or refuses its arguments, which is no fault of Vulkan's.
+NOT_VULKANS = re.compile("has no kernel for|KernelCall failed|^InvalidArgument")
 
 
 class Collector:
@@ -112,11 +113,13 @@ def summarise(folder: Path) -> None:
         if each["verify"] not in ("ok", "failed"):
             counts[f"  not run: {each['stage'] or 'verify'} did not finish"] += 1
             continue
-        if each["kind"] in NOT_VULKANS:
-            counts[f"  not run: {each['kind']}"] += 1
+        if NOT_VULKANS.search(each["message"] or ""):
+            counts["  fail in a portable kernel"] += 1
             continue
         program = explorer.explore(folder / f"{each['name']}.pte", until="emit", progress=False)
-        rules = ", ".join(sorted({fault.rule for fault in program._index.record.delegate_faults}))
+        faults = program._index.record.delegate_faults
+        # An approximation is reported as information, and is no alarm.
+        rules = ", ".join(sorted({e.rule for e in faults if e.effect != "approximation"}))
         if each["verify"] == "ok":
             verdict = f"  right, with a false alarm from {rules}" if rules else "  right"
         else:

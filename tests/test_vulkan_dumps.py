@@ -24,7 +24,7 @@ CASES = {
 def test_each_shader_of_a_real_dump_goes_to_its_own_op(name):
     kind, settings, op, shader = CASES[name]
     lowered = explore(*make(kind), backend="vulkan", **settings)
-    assert not lowered._index.record.delegate_faults
+    assert "error" not in set(lowered.findings.severity)
     dumps = sorted(DUMPS.glob(f"{name}.*.etdump"))
     assert dumps
     for dump in dumps:

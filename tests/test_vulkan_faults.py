@@ -19,6 +19,7 @@ from explorer.cli import main
 
 LIBRARY = os.environ.get("EXPLORER_VULKAN_LIBRARY")
 KINDS = ("missing_delegate_op", "delegate_fault")
+KEEP_GELU = "keep_on_cpu:aten.gelu.default"
 needs_vulkan = pytest.mark.skipif(not LIBRARY, reason="EXPLORER_VULKAN_LIBRARY names no library")
 
 
@@ -44,6 +45,8 @@ IMAGE, BATCH, WHOLE = floats(1, 4, 8, 8), floats(2, 3, 4, 5), torch.arange(-8, 8
 FAULTY = {
     "missing_op": (Apply(lambda x: torch.where(torch.logical_not(x > 0), x, x * x)), IMAGE),
     "missing_cast": (Apply(lambda x: x.bool()), WHOLE),
+    "integer_equality": (Apply(lambda x, y: x == y), (WHOLE, WHOLE.abs())),
+    "integer_index": (Apply(lambda x, at: x[at]), (WHOLE.flatten(), torch.tensor([1, 3]))),
     "pool_arguments": (Apply(lambda x: functional.max_pool2d(x, 2)), IMAGE),
     "reduction_of_all": (Apply(lambda x: x.amax()), floats(8)),
     "reduction_of_channels": (Apply(lambda x: x.sum(1, keepdim=True)), BATCH),
@@ -103,7 +106,7 @@ def claims(run):
 def test_every_rule_has_a_model_here():
     named = {rule.name for rule in (*rules.RULES, rules.MUTATED_BUFFER, rules.LOST_ARGUMENT)}
     # test_exact_fixes.py has the model that is quantised.
-    assert named == {*FAULTY, "missing_quantized_op"}
+    assert named == {*FAULTY, "missing_quantized_op", "exact_gelu"}
 
 
 @pytest.mark.parametrize("rule", FAULTY)
@@ -145,6 +148,13 @@ def test_a_weight_that_no_input_affects_is_folded():
     assert list(findings(run).fix) == ["fold_constants"]
 
 
+def test_an_approximation_is_only_information():
+    run = on_vulkan(Apply(functional.gelu), IMAGE)
+    assert list(run.findings.kind) == ["delegate_approximation"]
+    assert (run.findings.severity[0], run.findings.fix[0]) == ("info", KEEP_GELU)
+    assert not foreseen(on_vulkan(*through(nn.GELU("tanh"), 8)))
+
+
 def test_another_release_gets_a_warning_and_no_verdict(monkeypatch):
     monkeypatch.setattr(graph, "_release", lambda: "1.6.0")
     run = on_vulkan(*FAULTY["missing_op"])
@@ -182,3 +192,12 @@ def test_on_the_real_runtime_the_near_misses_and_a_folded_weight_are_right():
     run = for_real(*case("weight_norm_conv").build()[:2], fixes=["fold_constants"])
     assert claims(run)["matches"] == "yes"
     assert "driver" in run.claims.set_index("claim").detail["runs"]
+
+
+@needs_vulkan
+def test_on_the_real_runtime_an_exact_gelu_is_approximated():
+    model, args = Apply(functional.gelu), torch.linspace(-4, 4, 256)
+    assert (
+        "tanh approximation" in on_vulkan(model, args, "verify", libraries=LIBRARY).failure.summary
+    )
+    assert claims(for_real(model, args, fixes=[KEEP_GELU]))["matches"] == "yes"

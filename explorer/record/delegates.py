@@ -6,10 +6,9 @@ from typing import Literal
 
 from explorer.record.graph import Suggestion
 
-# A `missing_op` stops the program from loading too.
-FaultEffect = Literal["missing_op", "load", "execute", "wrong_numbers"]
+# A `missing_op` stops the program from loading too. An `approximation` is often within tolerance.
+FaultEffect = Literal["missing_op", "load", "execute", "wrong_numbers", "approximation"]
 KEEP = "keep_on_cpu:"
-_OUTCOMES = {"execute": "does not run", "wrong_numbers": "gives wrong numbers"}
 
 
 @dataclass(frozen=True)
@@ -49,18 +48,29 @@ class DelegateFault:
     op_ids: tuple[int, ...] = ()
 
     @property
+    def changes_numbers(self) -> bool:
+        """Whether the program runs in spite of it, and only its outputs show it."""
+        return self.effect in ("wrong_numbers", "approximation")
+
+    @property
     def outcome(self) -> str:
         """What the program then does, such as `does not load`."""
-        return _OUTCOMES.get(self.effect, "does not load")
+        if self.changes_numbers:
+            return "gives wrong numbers"
+        return "does not run" if self.effect == "execute" else "does not load"
 
     @property
     def stops_the_program(self) -> bool:
         """Whether the program is expected not to run, on its own release's runtime."""
-        return self.is_this_release and self.effect != "wrong_numbers"
+        return self.is_this_release and not self.changes_numbers
 
     def suggestion_among(self, faults: Iterable["DelegateFault"]) -> Suggestion:
-        """Its advice, with a `keep_on_cpu` widened to cover these faults, so that one fix serves."""
-        fixes = [each.suggestion.fix or "" for each in (self, *faults)]
+        """Its advice, with a `keep_on_cpu` widened to cover all of these faults.
+
+        An approximation is left for the user to choose.
+        """
+        others = (each for each in faults if each.effect != "approximation")
+        fixes = [each.suggestion.fix or "" for each in (self, *others)]
         ops = sorted({fix.removeprefix(KEEP) for fix in fixes if fix.startswith(KEEP)})
         if not fixes[0].startswith(KEEP) or len(ops) == 1:
             return self.suggestion

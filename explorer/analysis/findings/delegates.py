@@ -4,12 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis import evidence
-from explorer.analysis.findings.finding import Finding, advice_for
+from explorer.analysis.findings.finding import Finding, Severity, advice_for
 from explorer.analysis.index import Index
 from explorer.record.delegates import DelegateFault
 from explorer.util import units
 
-_EXPECTATIONS = {"execute": "fail when it is called", "wrong_numbers": "give wrong numbers"}
+_EXPECTATIONS = {
+    "execute": "fail when it is called",
+    "wrong_numbers": "give wrong numbers",
+    "approximation": "differ a little from eager",
+}
+_KINDS = {"missing_op": "missing_delegate_op", "approximation": "delegate_approximation"}
 
 
 def known_faults(index: Index) -> Iterator[Finding]:
@@ -34,12 +39,13 @@ def _finding(index: Index, faults: list[DelegateFault]) -> Finding:
     if len(faults) > 1:
         place += f", and {len(faults) - 1} more"
     verb = "is expected to" if fault.stops_the_program else "may"
+    severity: Severity = "error" if fault.stops_the_program else "warning"
     seen = f"This was seen on {fault.seen_on}."
     if not fault.is_this_release:
         seen += " The runtime of your release may differ."
     return Finding(
-        kind="missing_delegate_op" if fault.effect == "missing_op" else "delegate_fault",
-        severity="error" if fault.stops_the_program else "warning",
+        kind=_KINDS.get(fault.effect, "delegate_fault"),
+        severity="info" if fault.effect == "approximation" else severity,
         message=(
             f"The program {verb} {_EXPECTATIONS.get(fault.effect, 'fail to load')}: "
             f"{fault.reason} ({place}). {seen}"
