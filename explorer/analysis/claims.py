@@ -89,8 +89,8 @@ def _runs(index: Index) -> Claim:
     failed = (check for check in (*checks, *index.step_checks) if check.ok is False)
     if refused := next((check for check in failed if not check.ran), None):
         return Claim("runs", "no", f"on {_input_name(index, refused)}: {refused.detail}")
-    if absent := evidence.absent_calls(index):
-        why = f"{absent[0].partition} calls {absent[0].kind}, which its runtime does not have"
+    if fault := evidence.fatal_fault(index):
+        why = f"expected from {fault.call or 'the graph'} in {fault.partition}: {fault.reason}"
         return Claim("runs", "no", why)
     failure = record.failure
     if record.is_wrong_in_simulation:
@@ -111,6 +111,7 @@ def _runs(index: Index) -> Claim:
         return Claim("runs", "unchecked", f"{unmade.method} was not run: {unmade.detail}")
     made_up = f", made up for {units.listing(list(record.made_up))}" if record.made_up else ""
     where = record.device.in_words if record.device else "this host"
+    where += "".join(f", with {driver}" for driver in record.drivers)
     return Claim("runs", "yes", f"on {units.count(len(made), 'input')}{made_up}, on {where}")
 
 

@@ -4,19 +4,27 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis.index import Index
+from explorer.record.delegates import DelegateFault
 from explorer.record.measurements import Check
-from explorer.record.passes import DelegateNode
 from explorer.util import units
 
-# By backend class: the ops that its partitioner takes, and that its runtime does not register.
-_NOT_IN_THE_RUNTIME = {"VulkanBackend": ("quantized_decomposed.dequantize_per_channel.default",)}
+
+def standing_faults(index: Index) -> list[DelegateFault]:
+    """The known faults of the delegates' runtimes that this run has not shown to be absent."""
+    methods = {each.id: each.method for each in index.record.partitions}
+
+    def is_disproved(fault: DelegateFault) -> bool:
+        checks = [each for each in index.own_checks if each.method == methods.get(fault.partition)]
+        if not fault.changes_numbers:
+            return any(each.ran for each in checks)
+        return any(each.ok for each in checks) and all(each.ok is not False for each in checks)
+
+    return [each for each in index.record.delegate_faults if not is_disproved(each)]
 
 
-def absent_calls(index: Index) -> list[DelegateNode]:
-    """The calls in delegates that their runtime lacks, so that loading the program aborts."""
-    absent = {e.id: _NOT_IN_THE_RUNTIME.get(e.backend_class, ()) for e in index.record.partitions}
-    calls = index.record.delegate_nodes
-    return [each for each in calls if each.kind in absent.get(each.partition, ())]
+def fatal_fault(index: Index) -> DelegateFault | None:
+    """The first known fault for which the program is expected not to run."""
+    return next((each for each in standing_faults(index) if each.stops_the_program), None)
 
 
 def why_unproven(index: Index) -> str | None:

@@ -85,8 +85,9 @@ def _it_lowers(record: Record) -> str:
 def _what_failed(index: Index) -> str:
     """The sentence for a failed run. One interrupted while seeking a wrong op has no failure."""
     record, failure, lowers = index.record, index.record.failure, _it_lowers(index.record)
-    if failure is None and evidence.absent_calls(index):
-        return f"{lowers}, but its backend's runtime cannot load it."
+    if failure is None and (fault := evidence.fatal_fault(index)):
+        verb = "run" if fault.effect == "execute" else "load"
+        return f"{lowers}, but its backend's runtime is not expected to {verb} it."
     if failure and failure.cause == "size_guard":
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "does not run"
         return f"{lowers} for the example's size, but {goes} at other sizes."

@@ -132,7 +132,9 @@ def verdict(search: Search) -> Headline:
 def _doubts(search: Search, best: Record) -> Iterator[str]:
     """Sentences on what was left unchecked, in the best program or among the candidates."""
     claimed = claims(Index(best))
-    if not best.timings:
+    if software := next((each for each in best.drivers if each.is_software), None):
+        yield f"Nothing was timed on {software}: candidates were judged by ops delegated and size."
+    elif not best.timings:
         yield _UNTIMED.format(f"on {best.device.in_words}" if best.device else "here")
     else:
         for claim in claimed.values():

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from explorer.record.delegates import DelegateFault
 from explorer.util.tempfiles import temporary_folder
 
 # Gives a blob's bytes from an offset, up to a length, so that its weights need not be read.
@@ -48,10 +49,16 @@ class BlobNode:
 
 @dataclass(frozen=True)
 class Blob:
-    """A delegate's graph. Nodes refer to `tensors` by key."""
+    """A delegate's graph. Nodes refer to `tensors` by key.
+
+    Attributes:
+        faults: Gives its known faults, from the number of arguments of the delegate's call. Their
+            `op_ids` are positions in `nodes`.
+    """
 
     nodes: list[BlobNode]
     tensors: dict[int, BlobTensor]
+    faults: Callable[[int], list[DelegateFault]] | None = None
 
 
 def decompiled(schema: bytes, flatbuffer: bytes) -> Any:

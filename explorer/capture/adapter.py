@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from explorer.capture.hooks import Hooks, observing
 from explorer.capture.targets import Target
+from explorer.record.delegates import DelegateFault
 from explorer.record.passes import Cell, Conversion, ConversionKind, DelegateNode, Sheet
 from explorer.record.run import Label, Record
 
@@ -62,6 +63,10 @@ class Preprocessing:
     def add_nodes(self, nodes: Iterable[tuple[str, tuple[int, ...]]]) -> None:
         """Note the kind and the ops of each node of the serialised graph, in order."""
         self._nodes += [DelegateNode(self.partition, *each) for each in nodes]
+
+    def add_faults(self, faults: Iterable[DelegateFault]) -> None:
+        """Note the calls of the serialised graph on which the runtime is known to fail."""
+        self.record.delegate_faults += tuple(replace(e, partition=self.partition) for e in faults)
 
     def close(self) -> None:
         """Put what was added in the record.

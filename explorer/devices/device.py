@@ -85,10 +85,17 @@ class DeviceFault(MachineFault):
 
 @dataclass(frozen=True)
 class Registered:
-    """The backends and kernels that a runtime has, by their ids and names."""
+    """The backends and kernels that a runtime has, by their ids and names.
+
+    Attributes:
+        unavailable: The backends that it has but cannot start, as when there is no driver.
+        log: What it wrote while its backends started, under their `runtime_environment`.
+    """
 
     backends: set[str]
     kernels: set[str]
+    unavailable: frozenset[str] = frozenset()
+    log: str = ""
 
 
 @dataclass(frozen=True)
@@ -150,6 +157,10 @@ class Loaded(Timed, Protocol):
 
     def registered(self) -> Registered | None:
         """The runtime's backends and kernels, with its libraries loaded; None if it cannot say."""
+
+    def start_log(self) -> str:
+        """What `Registered.log` would hold, for a runtime that cannot list its backends."""
+        return ""
 
     def check_loads(self, method: str) -> None:
         """Load one method without calling it. Raises `RunFailed` if it does not load."""

@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import Any
 
+from explorer.backends.registry import for_backend_class
 from explorer.backends.runtime import CannotRun
 from explorer.capture.hooks import observing
 from explorer.measure.call_check import CallCheck
@@ -111,12 +112,20 @@ def _runtime_has_what_it_needs(harness: Harness) -> bool:
     """
     record, program = harness.record, harness.program
     loaded, device = harness.device.load(program), harness.settings.device
-    if program.own_runtime or (registered := loaded.registered()) is None:
+    if program.own_runtime:
+        return True
+    registered = loaded.registered()
+    log = registered.log if registered else loaded.start_log()
+    drivers = (for_backend_class(each).driver(log) for each in sorted(program.backend_ids))
+    record.drivers = tuple(filter(None, drivers))
+    if registered is None:
         return True
     runtime = f"the runner on {device}" if device else "this ExecuTorch runtime"
     backends = registered.backends
     missing = _missing_kernels(record, registered.kernels)
     names = units.listing(sorted({row.name for row in missing}))
+    if idle := min(program.backend_ids & registered.unavailable, default=None):
+        raise CannotRun(f"{runtime} has {idle}, but {for_backend_class(idle).why_unavailable}.")
     if absent := sorted(program.backend_ids - backends):
         also = f" It also has no kernel for {names}." if missing else ""
         raise CannotRun(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from explorer.analysis import summary, timing
+from explorer.analysis import evidence, summary, timing
 from explorer.analysis.claims import claims, is_wrong
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Costs
@@ -131,7 +131,13 @@ def by_time(
 
 
 def by_counts(best: Record, candidate: Record) -> TrialOutcome:
-    """The outcome for a candidate that cannot be timed: by non-delegated ops, and then by bytes."""
+    """The outcome for a candidate that cannot be timed: by non-delegated ops, and then by bytes.
+
+    Fewer kinds of known fault come before both.
+    """
+    faults = [_kinds_of_fault(each) for each in (best, candidate)]
+    if faults[0] != faults[1]:
+        return "kept" if faults[1] < faults[0] else "no gain"
     old, new = summary.figures(Index(best)), summary.figures(Index(candidate))
     before, after = (
         sum(not op.converts for op in Index(each).cpu_ops) for each in (best, candidate)
@@ -139,6 +145,11 @@ def by_counts(best: Record, candidate: Record) -> TrialOutcome:
     is_no_larger = (new.file_bytes or 0) <= _MORE_BYTES * (old.file_bytes or 0)
     is_better = is_no_larger if after < before else after == before and _is_smaller(best, candidate)
     return "kept" if is_better else "no gain"
+
+
+def _kinds_of_fault(record: Record) -> set[str]:
+    faults = evidence.standing_faults(Index(record))
+    return {each.rule for each in faults if each.effect != "approximation"}
 
 
 def _is_smaller(best: Record, candidate: Record) -> bool:

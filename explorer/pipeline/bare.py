@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from explorer.arguments import Arguments, checks
+from explorer.backends import registry
 from explorer.capture.hooks import ONE_AT_A_TIME
 from explorer.capture.observation import Driver, Observation
 from explorer.capture.stages import Progress, StageReporter
@@ -67,6 +68,9 @@ def _absolute(path: Any) -> Path:
 def _label(record: Record) -> None:
     """Explain any failure, and mark each result that rests on made-up inputs."""
     if record.failure:
+        classes = sorted({each.backend_class for each in record.partitions})
+        for backend in map(registry.for_backend_class, classes):
+            record.revise_failure(backend.explain_file_failure(record, record.failure))
         record.revise_failure(families.explained(record.failure))
     if record.stage("verify").status == "unavailable":
         record.made_up = ()

@@ -42,7 +42,8 @@ def open_device(settings: Settings) -> contextlib.AbstractContextManager[Device]
     """Open the device that a run with these settings uses. Leaving the block closes it."""
     if settings.device:
         return contextlib.closing(StandaloneDevice(settings))
-    return contextlib.closing(HostDevice(settings.timeout, settings.threads))
+    libraries = settings.library_paths
+    return contextlib.closing(HostDevice(settings.timeout, settings.threads, libraries))
 
 
 def add_results(
@@ -98,6 +99,9 @@ def measure(
         stages.end("benchmark", unavailable, "unavailable")
     elif not harness.methods_that_ran:
         stages.end("benchmark", "the program did not run", "skipped")
+    elif software := next((each for each in harness.record.drivers if each.is_software), None):
+        why = f"it ran on {software}, whose times say nothing of a GPU's"
+        stages.end("benchmark", why, "unavailable")
     else:
         with stages.working("benchmark", "starting the contenders"):
             harness.device.wait_until_idle()

@@ -88,6 +88,8 @@ def _op_references(record: Record) -> Iterator[int | None]:
         yield from (*op.inputs, op.parent)
     for effect in record.cures.values():
         yield from effect.op_ids
+    for fault in record.delegate_faults:
+        yield from fault.op_ids
     for constant in record.constants:
         yield from (constant.written_by, *constant.updates)
     for refusal in record.refusals:

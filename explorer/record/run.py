@@ -7,6 +7,7 @@ from typing import Literal
 
 from explorer.record.calls import Calls
 from explorer.record.codegen import Codegen
+from explorer.record.delegates import DelegateFault, Driver
 from explorer.record.experiments import Reduction, Replay, ReplayedPass
 from explorer.record.generated import GeneratedInput, SizeGuard
 from explorer.record.graph import (
@@ -196,6 +197,8 @@ class Record:
         shortcuts: The names of those that its lowering took. None in a run saved without them.
         device: Where it was verified and timed. None for the host's Python runtime.
         libraries: The file names of the further libraries that were loaded into the runtime.
+        drivers: The drivers that its backends ran on, where the runtime named them.
+        delegate_faults: The delegates' calls on which their runtime is known to fail.
         tried_fixes: The outcome of each fix that was tried on the failure.
     """
 
@@ -251,6 +254,8 @@ class Record:
     shortcuts: tuple[str, ...] | None = None
     device: DeviceInfo | None = None
     libraries: tuple[str, ...] = ()
+    drivers: tuple[Driver, ...] = ()
+    delegate_faults: tuple[DelegateFault, ...] = ()
 
     def add_stage(self, name: str) -> None:
         """Add a stage in its place in the order, unless the record already has it."""
@@ -275,6 +280,7 @@ class Record:
             **self.versions,
             **{f"machine {name}": value for name, value in self.machine.items()},
             **{f"device {name}": value for name, value in device.items() if value},
+            **{f"{each.backend} driver": each.name for each in self.drivers},
         }
         return found | {"libraries": ", ".join(self.libraries)} if self.libraries else found
 

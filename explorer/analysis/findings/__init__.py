@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from explorer.analysis.findings import (
     arguments,
     calibration,
+    delegates,
     errors,
     kernels,
     precision,
@@ -39,7 +40,7 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
     (speed.data_only_partitions, "tag", "partitions that only move data"),
     (speed.layout_conversions, "preprocess", "layout conversions"),
     (arguments.absent_ops, "tag", "the ops that `keep_on_cpu` names"),
-    (errors.missing_delegate_op, "preprocess", "ops that a delegate's runtime lacks"),
+    (delegates.known_faults, "preprocess", "known faults of a delegate's runtime"),
     (arguments.ignored_arguments, "preprocess", "options and skipped passes"),
     (kernels.costly_kernels, "codegen", "kernels"),
     (kernels.relaid_weights, "codegen", "the layout of weights"),

@@ -8,7 +8,7 @@ from explorer.analysis.findings.finding import Advice, Finding, advice_for, rewr
 from explorer.analysis.findings.precision import cause_of_failure
 from explorer.analysis.findings.state import AGAINST_A_RESET, MAKE_IT_A_BUFFER, to_share_state
 from explorer.analysis.index import Index
-from explorer.record.graph import Op, Site, Suggestion, short_path
+from explorer.record.graph import Op, Suggestion, short_path
 from explorer.record.run import STATE_CAUSES, Failure, Record
 from explorer.util import units
 
@@ -59,31 +59,6 @@ def unstored_state(index: Index) -> Iterator[Finding]:
     if (lost := _lost_state(index)) and not index.record.checks:
         advice = advice_for(index, _STORE_STATE)
         yield Finding(kind="buffer_state", severity="warning", message=lost, advice=advice)
-
-
-def missing_delegate_op(index: Index) -> Iterator[Finding]:
-    """Calls in a delegate that its runtime lacks, so that the program aborts on load."""
-    record = index.record
-    if not (calls := evidence.absent_calls(index)):
-        return
-    op_ids = tuple(dict.fromkeys(op_id for call in calls for op_id in call.op_ids))
-    sites = (record.ops[op_id].site for op_id in op_ids)
-    site = next((each for each in sites if each.file), Site())
-    yield Finding(
-        kind="missing_delegate_op",
-        severity="error",
-        message=(
-            f"The program will abort on load: {calls[0].partition} calls {calls[0].kind}, which "
-            "Vulkan's runtime does not have."
-        ),
-        advice=Advice(
-            "This op remains where Vulkan cannot fuse a quantised layer, as with dynamic int8. "
-            "Quantise with `int8` or `8da4w`, leave that layer in float, or lower it to XNNPACK."
-        ),
-        op_ids=op_ids,
-        file=site.file,
-        line=site.line,
-    )
 
 
 def training_mode(index: Index) -> Iterator[Finding]:

@@ -4,13 +4,14 @@ import enum
 import io
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from executorch.exir.tensor import get_scalar_type, scalar_type_enum
 
+from explorer.backends.registry import for_backend_class
 from explorer.devices.device import (
     DeviceFault,
     Dump,
@@ -57,10 +58,10 @@ class OwnRunner:
         session = _Session(self)
         return [_Program(session, slot, each) for slot, each in enumerate(programs)]
 
-    def start(self) -> Process:
+    def start(self, environment: Mapping[str, str]) -> Process:
         """Start a process, and wait until it is ready. A failure now is not the model's."""
         command = [f"./{building.RUNNER}", str(self.threads), *self._libraries]
-        process = self.shell.start(command, {"LD_LIBRARY_PATH": "."})
+        process = self.shell.start(command, {"LD_LIBRARY_PATH": ".", **environment})
         deadline = time.monotonic() + _LOAD_SECONDS
         try:
             process.skip_login_output(deadline)
@@ -78,12 +79,12 @@ class OwnRunner:
 class _Session:
     """One process of the runner, which is started when it is needed and again after a crash."""
 
-    def __init__(self, runner: OwnRunner) -> None:
-        self.runner, self._shell = runner, runner.shell
+    def __init__(self, runner: OwnRunner, environment: Mapping[str, str] | None = None) -> None:
+        self.runner, self._shell, self._environment = runner, runner.shell, environment or {}
         self._process: Process | None = None
 
     def ask(self, request: _Request, slot: int, data: bytes, seconds: float) -> "_Reader":
-        process = self._process = self._process or self.runner.start()
+        process = self._process = self._process or self.runner.start(self._environment)
         try:
             process.forget_log()
             # The time that the inputs take to travel is not the program's.
@@ -102,6 +103,14 @@ class _Session:
             raise RunFailed(f"Failed to {reply.decode(errors='replace')}, error: 0x{code:x}", log)
         return _Reader(reply)
 
+    def last_log(self) -> str:
+        """End the process, and return what it logged during the last request."""
+        assert self._process is not None
+        self._process.end()
+        log = self._process.log()
+        self.close()
+        return log
+
     def close(self) -> None:
         if self._process:
             process, self._process = self._process, None
@@ -119,8 +128,14 @@ class _Program(Loaded):
         self._session.close()
 
     def registered(self) -> Registered:
-        reply = self._ask(_Request.REGISTERED)
-        return Registered(*(set(reply.bytes().decode().split()) for _ in range(2)))
+        backends = map(for_backend_class, self._program.backend_ids)
+        environment = dict(pair for each in backends for pair in each.runtime_environment.items())
+        # A process of its own keeps a driver's chatter out of the program's log.
+        session = _Session(self._session.runner, environment) if environment else self._session
+        reply = session.ask(_Request.REGISTERED, self._slot, b"", _LOAD_SECONDS)
+        available, kernels, unavailable = (set(reply.bytes().decode().split()) for _ in range(3))
+        log = session.last_log() if environment else ""
+        return Registered(available, kernels, frozenset(unavailable), log)
 
     def check_loads(self, method: str) -> None:
         self._load([method])

@@ -228,16 +228,18 @@ struct Program {
 };
 
 void list_registered(Reply& reply) {
-  std::string backends, kernels;
+  std::string backends, kernels, unavailable;
   for (size_t at = 0; at < runtime::get_num_registered_backends(); ++at) {
     const char* name = runtime::get_backend_name(at).get();
-    if (runtime::get_backend_class(name)->is_available()) backends.append(name).append("\n");
+    const bool is_available = runtime::get_backend_class(name)->is_available();
+    (is_available ? backends : unavailable).append(name).append("\n");
   }
   for (const auto& kernel : runtime::get_registered_kernels()) {
     kernels.append(kernel.name_).append("\n");
   }
   reply.text(backends);
   reply.text(kernels);
+  reply.text(unavailable);
 }
 
 void time_cycles(Program& program, Reply& reply) {

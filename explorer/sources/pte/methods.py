@@ -114,12 +114,18 @@ class Contents:
             blob = backend.read_blob(
                 data.read if isinstance(data, Extent) else lambda at, size: data[at : at + size]
             )
+        faults_of = blob and blob.faults
         is_known = blob is not None and bool(blob.nodes)
         blob = blob if blob and is_known else _opaque(delegate.id, call, values)
         self._blob(plan.name, step, blob, call, values)
         op_ids = tuple(range(first, len(self._ops)))
         if is_known:
             self._describe(name, blob, op_ids)
+        with observing(self._record, "preprocess", f"The known faults of {name}"):
+            self._record.delegate_faults += tuple(
+                dataclasses.replace(e, partition=name, op_ids=tuple(op_ids[at] for at in e.op_ids))
+                for e in (faults_of(len(call.args)) if faults_of else ())
+            )
         written = {each for node in blob.nodes for each in node.writes}
         ends = {at: each.bytes for at, each in blob.tensors.items() if each.argument is not None}
         partition = Partition(

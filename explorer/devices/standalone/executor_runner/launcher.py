@@ -11,7 +11,7 @@ import re
 import shlex
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from explorer.backends.runtime import CannotRun
@@ -81,13 +81,15 @@ class Launcher:
         if flag not in self.flags:
             raise CannotRun(f"this {RUNNER} has no --{flag}, which {purpose} needs")
 
-    def start(self, **flags: object) -> Process:
+    def start(self, environment: Mapping[str, str] | None = None, /, **flags: object) -> Process:
         """Start a process with those of these flags that this build has."""
         # A build with a tracer always writes its dump somewhere.
         usual = {"cpu_threads": self._asked_threads, "print_output": "none"}
         flags = usual | {"etdump_path": "/dev/null"} | flags
         words = (f"--{name}={value}" for name, value in flags.items() if name in self.flags)
-        return self.shell.start([f"./{RUNNER}", *words], self._environment)
+        return self.shell.start(
+            [f"./{RUNNER}", *words], {**self._environment, **(environment or {})}
+        )
 
     def finish(self, process: Process, seconds: float, limit: float) -> tuple[str, str]:
         """Wait for a process, and return what it printed and logged. Raises if it failed.

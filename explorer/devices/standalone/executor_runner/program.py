@@ -8,6 +8,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
+from explorer.backends.registry import for_backend_class
 from explorer.backends.runtime import CannotRun
 from explorer.capture.program_files import byte_count, open_program
 from explorer.devices.device import (
@@ -61,6 +62,22 @@ class _Program(Loaded):
 
     def registered(self) -> None:
         return None
+
+    def start_log(self) -> str:
+        backends = map(for_backend_class, self._program.backend_ids)
+        environment = dict(pair for each in backends for pair in each.runtime_environment.items())
+
+        if not environment:
+            return ""
+        try:
+            flags = self._loading(
+                next(name for name, plan in self._plans.items() if plan.delegates)
+            )
+            process = self._runner.start(environment, **flags, num_executions=0)
+            return self._runner.finish(process, _LOAD_SECONDS, _LOAD_SECONDS)[1]
+        except RunFailed as error:
+            # The first call meets the same failure, and reports it.
+            return error.output
 
     def check_loads(self, method: str) -> None:
         process = self._runner.start(**self._loading(method), num_executions=0)
@@ -119,9 +136,13 @@ class _Program(Loaded):
             return {method.name: Dump(self._dump(stem), tuple(range(len(calls))))}
 
     @functools.cached_property
-    def _methods(self) -> dict[str, Signature]:
+    def _plans(self) -> dict[str, Any]:
         plans = open_program(self._program.pte.path).program.execution_plan
-        return {plan.name: Signature(plan) for plan in plans}
+        return {plan.name: plan for plan in plans}
+
+    @functools.cached_property
+    def _methods(self) -> dict[str, Signature]:
+        return {name: Signature(plan) for name, plan in self._plans.items()}
 
     def _method_of(self, calls: Sequence[MethodCall]) -> Signature:
         first, *others = dict.fromkeys(method for method, _ in calls)
