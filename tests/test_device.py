@@ -93,7 +93,7 @@ def test_a_model_with_state_is_verified_timed_and_profiled_through_the_device(lo
     assert len(run.events)
     assert {name for name, *_ in log} == {
         "start", "load", "registered", "run", "wait_until_idle", "unload", "load_eager",
-        "warm_up", "time", "most_on_one_load", "trace",
+        "warm_up", "time", "most_on_one_load", "trace", "report_to", "check_connected",
     }  # fmt: skip
     [sequence] = [results for _, results in log.named("run") if len(results) > 1]
     eager = copy.deepcopy(model)

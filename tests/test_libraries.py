@@ -138,3 +138,12 @@ def test_an_abort_on_load_is_one_finding_in_plain_words(stub, monkeypatch, tmp_p
         [message] = each.findings[each.findings.severity == "error"].message
         assert message.startswith("The program does not load: Vulkan's runtime does not have aten")
     assert run.findings.fix[0] == "keep_on_cpu:aten.neg.default"
+
+
+def test_a_reproducer_loads_the_library_and_holds_no_path(stub, monkeypatch):
+    monkeypatch.setenv("STUB_DRIVER", "Mali-G76")
+    # The stub negates, whatever it is given.
+    result = explorer.reduce(Apply(torch.sin), X, backend="vulkan", libraries=stub)
+    assert result.confirmed, result.verdict
+    assert "libstub.so" in result.script
+    assert str(stub.parent) not in result.script

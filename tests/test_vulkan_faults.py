@@ -1,7 +1,7 @@
 """The faults of Vulkan's runtime that are foreseen from the serialised graph.
 
 Each model here failed on the real runtime, and each fix ran there. To repeat that, name a library
-that registers `VulkanBackend` in the environment variable EXPLORER_VULKAN_LIBRARY.
+that registers `VulkanBackend` in the environment variable ET_EXPLORER_TEST_VULKAN.
 """
 
 import os
@@ -17,10 +17,10 @@ from explorer import samples
 from explorer.backends.vulkan import graph, rules
 from explorer.cli import main
 
-LIBRARY = os.environ.get("EXPLORER_VULKAN_LIBRARY")
+LIBRARY = os.environ.get("ET_EXPLORER_TEST_VULKAN")
 KINDS = ("missing_delegate_op", "delegate_fault")
 KEEP_GELU = "keep_on_cpu:aten.gelu.default"
-needs_vulkan = pytest.mark.skipif(not LIBRARY, reason="EXPLORER_VULKAN_LIBRARY names no library")
+needs_vulkan = pytest.mark.skipif(not LIBRARY, reason="ET_EXPLORER_TEST_VULKAN names no library")
 
 
 class Total(nn.Module):

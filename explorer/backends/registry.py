@@ -1,6 +1,7 @@
 """Finds backends through their entry points, without importing torch or ExecuTorch."""
 
 import functools
+from collections.abc import Iterable
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,11 @@ def for_backend_class(name: str) -> Backend:
         if backend.backend_id == name:
             return backend
     return _generic(name)
+
+
+def runtime_environment(backends: Iterable[Backend]) -> dict[str, str]:
+    """The variables that make these backends' runtimes log their drivers."""
+    return {name: value for each in backends for name, value in each.runtime_environment.items()}
 
 
 def _generic(class_name: str) -> Backend:

@@ -6,7 +6,6 @@ Child processes import this module, so it stays light.
 import gc
 import importlib
 import os
-import statistics
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -18,14 +17,10 @@ from torch.utils import _pytree as pytree
 
 from explorer.devices.device import EagerFiles, MethodCall, Result, Samples, WarmUp
 from explorer.devices.host.pte_runner import PteRunner, runtime
-from explorer.devices.in_turn import Rounds, in_turn
-from explorer.util import ratios
+from explorer.devices.in_turn import medians_in_turn
 
 if TYPE_CHECKING:
     from explorer.backends.runtime import Runner
-
-# A quick program is repeated for this long in each round, since one call is too short to time.
-_TURN_SECONDS, _MOST_CALLS_A_TURN = 0.002, 50
 
 
 @dataclass(frozen=True)
@@ -252,20 +247,7 @@ class Interleaved:
         for program, own in zip(self._programs, cycles, strict=True):
             # State is not known here. Assuming it is harmless: a real fault recurs after a reload.
             program.warm_up(own, 0, has_state=True)
-
-        def turn_of(program: Lowered) -> Callable[[], list[float]]:
-            def turn() -> list[float]:
-                samples = program.sample(_TURN_SECONDS, _MOST_CALLS_A_TURN)
-                return [statistics.median_high(each) for each in zip(*samples, strict=True)]
-
-            return turn
-
-        def is_settled(results: list[Samples]) -> bool:
-            before, after = (tuple(map(sum, each)) for each in results[-2:])
-            return not ratios.of_pairs(before, after).may_hide_a_gain
-
-        turns = list(map(turn_of, self._programs))
-        return in_turn(turns, Rounds(seconds, fewest=7, most=300), is_settled)
+        return medians_in_turn([each.sample for each in self._programs], seconds)
 
 
 def measure_peaks() -> tuple[float, float]:

@@ -111,8 +111,7 @@ class HostDevice(Device):
 
     def _setup(self, modules: tuple[str, ...]) -> contenders.ChildSetup:
         # A child outlives its program, and a driver reads its variables only once.
-        backends = registry.installed().values()
-        environment = dict(pair for each in backends for pair in each.runtime_environment.items())
+        environment = registry.runtime_environment(registry.installed().values())
         return contenders.ChildSetup(
             self.threads, tuple(sorted(torch.ops.loaded_libraries)), modules, environment
         )

@@ -5,9 +5,8 @@ import platform
 import re
 from pathlib import Path
 
-_ELF = b"\x7fELF"
-# ELF's `e_machine`, in the words of `platform.machine()`.
-_MACHINES = {3: "i686", 40: "armv7l", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
+from explorer.devices import elf
+
 _UNDEFINED = re.compile(r"undefined symbol: (\S+)")
 _NOT_FOUND = re.compile(r"(.+?): cannot open shared object file: No such file")
 
@@ -23,15 +22,13 @@ def load(path: Path) -> str | None:
 
 def _explained(path: Path, message: str) -> str:
     try:
-        with path.open("rb") as file:
-            header = file.read(20)
+        header = elf.header(path)
     except OSError as error:
         return f"it cannot be read ({error.strerror})"
-    if platform.system() == "Linux" and not header.startswith(_ELF):
+    if platform.system() == "Linux" and not header.startswith(elf.MAGIC):
         return "it is not a shared library"
     # The loader reports a library for another architecture as a file that does not exist.
-    built_for = _MACHINES.get(int.from_bytes(header[18:], "little"))
-    if header.startswith(_ELF) and built_for not in (None, platform.machine()):
+    if (built_for := elf.architecture(header)) and not platform.machine().startswith(built_for):
         return f"it was built for {built_for}, and this machine is {platform.machine()}"
     if symbol := _UNDEFINED.search(message):
         return (

@@ -5,13 +5,12 @@ import importlib
 import os
 import pickle
 import select
-import signal
 import socket
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
-from explorer.devices.device import RunFailed, RunTimedOut
+from explorer.devices.device import RunFailed, RunTimedOut, death
 from explorer.devices.host import pickling
 from explorer.devices.host.launcher import launcher, output_file, send_import_paths
 from explorer.errors import MachineFault
@@ -109,7 +108,7 @@ class Worker:
                 self._channel.send_bytes(message)
             succeeded, result = self._receive(timeout, start)
         except (EOFError, ConnectionError):
-            raise _death(self._end(), _written(self._output, start)) from None
+            raise death(self._end(), _written(self._output, start)) from None
         if not succeeded:
             raise RunFailed(result[0], _written(self._output, start), result[1])
         return result
@@ -150,12 +149,3 @@ def _written(file: IO[bytes], since: int) -> str:
     end = _size(file)
     start = max(since, end - _LONGEST_OUTPUT)
     return os.pread(file.fileno(), end - start, start).decode(errors="replace")
-
-
-def _death(status: int, output: str) -> RunFailed:
-    if status >= 0:
-        return RunFailed(f"The process exited with status {status}.", output, died=True)
-    name = signal.Signals(-status).name
-    hint = " The machine may have run out of memory." if name == "SIGKILL" else ""
-    message = f"The process was killed by {name} ({signal.strsignal(-status)}).{hint}"
-    return RunFailed(message, output, died=True, signal=name)

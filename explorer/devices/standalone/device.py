@@ -1,7 +1,6 @@
 """A `Device` whose programs run in a standalone runner, through a shell."""
 
 import re
-import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -9,6 +8,7 @@ from typing import Protocol
 from explorer.arguments import Settings
 from explorer.arguments.address import Address
 from explorer.backends.runtime import CannotRun
+from explorer.devices import elf
 from explorer.devices.device import Device, DeviceFault, Loaded, MethodCall, Samples
 from explorer.devices.in_turn import medians_in_turn
 from explorer.devices.program_files import ProgramFiles
@@ -18,8 +18,6 @@ from explorer.devices.standalone.own_runner import OwnRunner
 from explorer.devices.standalone.shell import Shell
 from explorer.record.measurements import DeviceInfo
 
-# The machines of ELF's header, by what `uname -m` may call them.
-_ELF_MACHINES = {62: "x86_64", 183: "aarch64", 40: "arm", 3: "i686", 243: "riscv64"}
 # A 64-bit kernel often runs its 32-bit programs too.
 _ALSO_RUNS = {"aarch64": "arm", "x86_64": "i686"}
 _DESCRIBE = (
@@ -153,12 +151,7 @@ class StandaloneDevice(Device):
         return OwnRunner(shell, folder, libraries, settings.timeout, threads)
 
     def _check_architecture(self, file: Path, architecture: str) -> None:
-        with file.open("rb") as opened:
-            head = opened.read(20)
-        # Anything else may be a script, or for another system.
-        if len(head) < 20 or not head.startswith(b"\x7fELF"):
-            return
-        built_for = _ELF_MACHINES.get(struct.unpack_from("<H", head, 18)[0])
+        built_for = elf.architecture(elf.header(file))
         runs = (architecture, _ALSO_RUNS.get(architecture, architecture))
         if built_for and not any(each.startswith(built_for) for each in runs):
             raise DeviceFault(

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from executorch.exir.tensor import get_scalar_type, scalar_type_enum
 
-from explorer.backends.registry import for_backend_class
+from explorer.backends.registry import for_backend_class, runtime_environment
 from explorer.devices.device import (
     DeviceFault,
     Dump,
@@ -128,8 +128,7 @@ class _Program(Loaded):
         self._session.close()
 
     def registered(self) -> Registered:
-        backends = map(for_backend_class, self._program.backend_ids)
-        environment = dict(pair for each in backends for pair in each.runtime_environment.items())
+        environment = runtime_environment(map(for_backend_class, self._program.backend_ids))
         # A process of its own keeps a driver's chatter out of the program's log.
         session = _Session(self._session.runner, environment) if environment else self._session
         reply = session.ask(_Request.REGISTERED, self._slot, b"", _LOAD_SECONDS)

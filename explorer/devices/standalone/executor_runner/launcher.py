@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from explorer.backends.runtime import CannotRun
+from explorer.devices import elf
 from explorer.devices.device import (
     DeviceFault,
     RunFailed,
@@ -29,7 +30,7 @@ RUNNER = "executor_runner"
 _START_SECONDS = 60.0
 _LONGEST_LOG = 2**20
 # How a program's file begins: ELF, a script, and thin or universal Mach-O.
-_PROGRAMS = (b"\x7fELF", b"#!", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_PROGRAMS = (elf.MAGIC, b"#!", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _FLAG = re.compile(r"^\s+-(\w+) \(", re.M)
 _NOT_LINKED = re.compile(
     r".*(?:loading shared libraries|cannot be preloaded|CANNOT LINK|symbol lookup error"

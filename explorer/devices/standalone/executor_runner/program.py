@@ -8,7 +8,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-from explorer.backends.registry import for_backend_class
+from explorer.backends.registry import for_backend_class, runtime_environment
 from explorer.backends.runtime import CannotRun
 from explorer.capture.program_files import byte_count, open_program
 from explorer.devices.device import (
@@ -64,9 +64,7 @@ class _Program(Loaded):
         return None
 
     def start_log(self) -> str:
-        backends = map(for_backend_class, self._program.backend_ids)
-        environment = dict(pair for each in backends for pair in each.runtime_environment.items())
-
+        environment = runtime_environment(map(for_backend_class, self._program.backend_ids))
         if not environment:
             return ""
         try:
