@@ -64,6 +64,8 @@ FAULTY = {
     "index_axis": (Apply(lambda x: functional.pad(x, (1, 1), mode="reflect")), floats(1, 4, 5)),
     "truncating_division": (Apply(lambda x: x.div(x.exp(), rounding_mode="trunc")), IMAGE),
     "integer_floor_division": (Apply(lambda x, y: x // y), (WHOLE, torch.full_like(WHOLE, 3))),
+    "group_norm_rank": through(nn.GroupNorm(2, 4), 1, 4, 8),
+    "short_work_group": (Apply(lambda x: x.softmax(-1)), floats(2, 17, 17)),
     "mutated_buffer": (Total(), floats(4, 4)),
     "lost_argument": (Apply(lambda x: (y := x.sin(), y.clone())), IMAGE),
 }
@@ -76,6 +78,7 @@ def near_misses(layer_norm, group_norm, batch_norm, transpose, x, batch, whole):
         x.sum(1, keepdim=True),
         batch.mean((2, 3), keepdim=True),
         x.argmax(-1),
+        x.softmax(-1),
         whole.float(),
         (whole * whole * whole).div(whole * whole + 1, rounding_mode="trunc"),
         x.div(x.exp(), rounding_mode="floor"),
@@ -118,7 +121,10 @@ def test_a_fault_is_foreseen_at_its_line_with_a_fix_and_in_the_bare_file(rule, t
     assert "2026-08-22" in found.message
     assert "lavapipe" in found.message
     assert found.fix.startswith(("keep_on_cpu:", "option:"))
-    is_fatal = rule not in ("index_axis", "truncating_division", "integer_floor_division")
+    is_fatal = rule not in (
+        "index_axis", "truncating_division", "integer_floor_division", "group_norm_rank",
+        "short_work_group",
+    )  # fmt: skip
     assert (found.severity, claims(run)["runs"]) == (
         ("error", "no") if is_fatal else ("warning", "unchecked")
     )

@@ -105,9 +105,8 @@ def _faults(
         if isinstance(value, schema.VkTensor):
             is_buffer = value.storage_type.name == "BUFFER"
             shape = tuple(map(int, value.dims))
-            return rules.Tensor(
-                value.datatype.name.lower(), shape, is_buffer, value.constant_id >= 0
-            )
+            dtype, layout = value.datatype.name.lower(), value.memory_layout.name
+            return rules.Tensor(dtype, shape, is_buffer, value.constant_id >= 0, layout)
         if isinstance(value, schema.ValueList):
             return list(map(plain, value.items))
         return next(iter(vars(value).values()), None)
@@ -340,9 +339,8 @@ def _faults_of_blob(graph: dict[str, Any], passed: int) -> list[DelegateFault]:
         kind, value = (graph["values"][number][key] for key in ("value_type", "value"))
         if kind == "VkTensor":
             is_buffer, shape = value.get("storage_type") == "BUFFER", tuple(value.get("dims", ()))
-            return rules.Tensor(
-                value["datatype"].lower(), shape, is_buffer, value["constant_id"] >= 0
-            )
+            dtype, layout = value["datatype"].lower(), value.get("memory_layout", "")
+            return rules.Tensor(dtype, shape, is_buffer, value["constant_id"] >= 0, layout)
         if kind.endswith("List"):
             items = value.get("items", [])
             return list(map(plain, items)) if kind == "ValueList" else items

@@ -4,6 +4,7 @@ Each was seen on the runtime that `SEEN_ON` names, and each fix was run there. `
 the counts, and `tests/test_vulkan_faults.py` a model for each rule.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +17,18 @@ SEEN_ON = "ExecuTorch's main branch of 2026-08-22 (1.5.0, cff6f4d), with the lav
 
 @dataclass(frozen=True)
 class Tensor:
-    """A tensor of the serialised graph. `dtype` is the one that the shaders see, in lower case."""
+    """A tensor of the serialised graph.
+
+    Attributes:
+        dtype: The one that the shaders see, in lower case.
+        layout: The name of its `VkMemoryLayout`.
+    """
 
     dtype: str
     shape: tuple[int, ...]
     is_buffer: bool
     is_constant: bool
+    layout: str
 
 
 @dataclass(frozen=True)
@@ -85,12 +92,36 @@ def _reduces_batch(given: Tensor, axes: list[int] | None, *_: Any) -> bool:
     return len(given.shape) == 4 and any(a % 4 == 0 for a in axes or ())
 
 
+def _has_short_work_group(given: Tensor, axis: int, *_: Any) -> bool:
+    """Whether half or more of the last work group returns before the shader's barrier.
+
+    A group takes four lines along the longer of the texture's other two axes.
+    """
+    if given.is_buffer or not 0 < len(given.shape) <= 4:
+        return False
+    width, height, channels, batch = (*reversed(given.shape), 1, 1, 1)[:4]
+    sides = {"WIDTH": width, "HEIGHT": height, "CHANNELS": channels}
+    extents = [
+        math.ceil(size / 4) if side in given.layout else size for side, size in sides.items()
+    ]
+    extents[2] *= batch
+    reduced = (-1 - axis) % len(given.shape)
+    grouped = max((reduced + 2) % 3, (reduced + 1) % 3, key=extents.__getitem__)
+    return grouped > reduced and extents[grouped] % 4 in (1, 2)
+
+
 def _is_not_by_row(given: Tensor, axis: int | None, *_: Any) -> bool:
     return not given.is_buffer or (axis or 0) not in (-1, len(given.shape) - 1)
 
 
 def _is_unfit_norm(given: Tensor, *others: Any) -> bool:
     return len(given.shape) != 4 or not _are_constants(*others[:4])
+
+
+def _has_misplaced_channels(given: Tensor, *others: Any) -> bool:
+    # One group of one sample is the whole tensor, wherever its channels are.
+    groups = others[5]
+    return len(given.shape) < 4 and given.shape[0] * groups > 1
 
 
 def _are_constants(*tensors: Tensor | None) -> bool:
@@ -297,6 +328,23 @@ RULES = (
         "Vulkan's runtime rounds a negative quotient of integers towards zero, and not down",
         SKIP_IT,
         applies=lambda given, _, mode, *__: mode == "floor" and given.dtype == "int32",
+    ),
+    Rule(
+        "group_norm_rank",
+        "wrong_numbers",
+        ("aten.native_group_norm.default",),
+        "Vulkan's runtime finds a group norm's channels only in a 4-D tensor",
+        "Add an axis of size 1 before the norm, and remove it afterwards.",
+        applies=_has_misplaced_channels,
+    ),
+    Rule(
+        "short_work_group",
+        "wrong_numbers",
+        ("aten._softmax.default", "aten._log_softmax.default"),
+        "with this number of rows, some of the shader's threads skip a barrier, which leaves the "
+        "last rows to the driver; a GPU's may get them right",
+        SKIP_IT,
+        applies=_has_short_work_group,
     ),
     Rule(
         "exact_gelu",
