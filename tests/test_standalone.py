@@ -295,7 +295,13 @@ class TestOnTheBoard:
         slow = Apply(lambda x: (x @ x @ x @ x).sin())
         explore(slow, (torch.ones(1500, 1500),), backend="portable", pte=tmp_path / "m.pte")
         command = [sys.executable, "-m", "explorer", "report", "m.pte", "--device", board.address]
-        with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as process:
+        with subprocess.Popen(
+            command,
+            cwd=tmp_path,
+            start_new_session=True,
+            # A shell's background job inherits an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as process:
             wait_until(lambda: any(each.cpu_times().user > 1.5 for each in board.runners()))
             # The terminal signals the whole group, and `kill` the one process.
             (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
