@@ -19,7 +19,7 @@ def main() -> None:
     run = explorer.explore(NAME, layers=2)
     change = explorer.compare(run, explorer.explore(NAME, layers=2, fixes=[run.findings.fix[0]]))
     print(run, change, sep="\n")
-    pictures = {"symptom": (run, 400), "fixed": (change, 72)}
+    pictures = {"symptom": (run, 424), "fixed": (change, 72)}
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for name, (result, height) in pictures.items():
