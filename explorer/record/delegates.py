@@ -65,7 +65,7 @@ class DelegateFault:
         return self.is_this_release and not self.changes_numbers
 
     def suggestion_among(self, faults: Iterable["DelegateFault"]) -> Suggestion:
-        """Its advice, with a `keep_on_cpu` widened to cover all of these faults.
+        """The fault's advice, with a `keep_on_cpu` widened to cover all of these faults.
 
         An approximation is left for the user to choose.
         """

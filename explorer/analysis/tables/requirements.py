@@ -45,7 +45,7 @@ def requirement_change_rows(a: Index, b: Index) -> Iterator[RequirementChangeRow
         fix = row.fix if new and row.fix not in a.record.fixes else None
         if old != new and (fix or a.record.program):
             yield RequirementChangeRow(
-                change="changed" if old and new else "added" if new else "removed",
+                change=_change(old, new),
                 kind=row.kind,
                 name=row.name,
                 method=row.method,
@@ -53,6 +53,12 @@ def requirement_change_rows(a: Index, b: Index) -> Iterator[RequirementChangeRow
                 b=new,
                 fix=fix,
             )
+
+
+def _change(old: str | None, new: str | None) -> str:
+    if not new:
+        return "removed"
+    return "changed" if old else "added"
 
 
 def _by_subject(index: Index, other: Index, side: str) -> dict[Hashable, Requirement]:
