@@ -5,15 +5,21 @@ from typing import Literal
 
 from explorer.analysis import evidence
 from explorer.analysis.index import Index, once_for_each_run
-from explorer.analysis.quantization import SQNR, scores, shortfall, sqnr_clause, why_not_judged
+from explorer.analysis.quantization import (
+    SQNR,
+    figures_in_words,
+    shortfall,
+    why_not_judged,
+    why_too_few_tokens,
+)
 from explorer.record.graph import quantisation_role
 from explorer.record.measurements import Check
-from explorer.record.quantization import Quantization, worst_sqnr
+from explorer.record.quantization import Quantization, worst_logits, worst_sqnr
 from explorer.record.run import Record
 from explorer.util import units
 from explorer.util.ratios import Ratio
 
-ClaimName = Literal["lowers", "runs", "matches", "accuracy", "state", "speed"]
+ClaimName = Literal["lowers", "runs", "matches", "accuracy", "state", "generates", "speed"]
 ClaimStatus = Literal["yes", "no", "unchecked"]
 _MEASURING_STAGES = ("verify", "benchmark")
 _REFERENCES = {
@@ -44,6 +50,7 @@ def claims(index: Index) -> dict[ClaimName, Claim]:
         matches,
         _accuracy(record, runs),
         _state(index, matches),
+        _generates(record),
         _speed(index),
     ]
     return {claim.claim: claim for claim in found if claim}
@@ -158,14 +165,15 @@ def _accuracy(record: Record, runs: Claim) -> Claim | None:
             detail += "; pass the float model as reference"
         return Claim("accuracy", "unchecked", detail)
     sqnr = worst_sqnr(found.accuracy)
-    figures = [] if sqnr is None else [sqnr_clause(sqnr, found.min_sqnr_db)]
-    figure = "; ".join((*figures, *(f"{name} is {value}" for name, value in scores(found).items())))
+    figure = "; ".join(figures_in_words(found))
     if not found.can_be_judged:
         return Claim("accuracy", "unchecked", why_not_judged(found))
     if missed := shortfall(found, found.conclusive):
         return Claim("accuracy", "no", f"{missed}{_whose_loss(found)}")
     if found.min_metric is not None and any(each.metric is None for each in found.accuracy):
         return Claim("accuracy", "unchecked", "your metric gave no score")
+    if found.lacks_tokens:
+        return Claim("accuracy", "unchecked", why_too_few_tokens(found))
     if sqnr is None and found.min_metric is None:
         agreement = min(each.top1_agreement or 0 for each in found.accuracy)
         is_yes = agreement == 1 and runs.status == "yes"
@@ -175,7 +183,8 @@ def _accuracy(record: Record, runs: Claim) -> Claim | None:
     if not found.measured or runs.status != "yes":
         detail = f"the program's own accuracy is not known; simulated in eager, {figure}"
         return Claim("accuracy", "unchecked", detail)
-    return Claim("accuracy", "yes", f"on {units.count(found.input_count, 'input')}, {figure}")
+    lead = "" if worst_logits(found.accuracy) else f"on {units.count(found.input_count, 'input')}, "
+    return Claim("accuracy", "yes", lead + figure)
 
 
 def _whose_loss(found: Quantization) -> str:
@@ -187,6 +196,8 @@ def _whose_loss(found: Quantization) -> str:
         return ""
     if shortfall(found, found.simulated):
         return ". The quantised graph falls short in eager too, so the loss is from quantising"
+    if found.misses_kl(found.measured):
+        return ""
     figure = units.decibels(in_eager)
     return f". In eager the quantised graph's SQNR is {figure}, so the drop comes from the backend"
 
@@ -224,6 +235,16 @@ def _state(index: Index, matches: Claim) -> Claim | None:
     if frozen := [f"self.{each.name}" for each in calls.attributes]:
         detail += f"; export freezes {units.listing(frozen, 3)}, which did not affect these calls"
     return Claim("state", "yes", detail)
+
+
+def _generates(record: Record) -> Claim | None:
+    if (text := record.text) is None or not text.by_runner:
+        return None
+    if text.ok:
+        return Claim(
+            "generates", "yes", "TextLLMRunner loads it, and writes the program's own tokens"
+        )
+    return Claim("generates", "unchecked" if text.ok is None else "no", text.detail)
 
 
 def is_wrong(index: Index) -> bool:

@@ -15,8 +15,14 @@ from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement
 from explorer.analysis.pairing import Pairing
-from explorer.analysis.quantization import shortfall, sqnr_clause, why_not_judged
-from explorer.record.quantization import worst_metric
+from explorer.analysis.quantization import (
+    kl_clause,
+    shortfall,
+    sqnr_clause,
+    why_not_judged,
+    why_too_few_tokens,
+)
+from explorer.record.quantization import worst_logits, worst_metric
 from explorer.util import units
 
 # Counts may not grow at all. Sizes move by a few bytes with any renaming.
@@ -56,10 +62,12 @@ def results(
     for gap in gaps(index):
         if gap.stage in _STAGES_RELIED_ON:
             yield Result(f"gap in {gap.stage}", False, str(gap))
-    yield from _accuracy(index, has_own_limit=bool({"sqnr_db", "metric"} & set(limits)))
+    yield from _accuracy(index, has_own_limit=bool({"sqnr_db", "metric", "kl"} & set(limits)))
     for figure, limit in limits.items():
         if figure == "sqnr_db":
             yield _at_least_sqnr(figure, index, limit, f"limit {_number(limit)}")
+        elif figure == "kl":
+            yield _at_most_kl(index, limit)
         elif figure == "metric":
             yield _at_least_metric(index, limit)
         else:
@@ -92,6 +100,8 @@ def _unverified(index: Index) -> Iterator[Result]:
     verify, claimed = index.record.stage("verify"), claims(index)
     if claimed["runs"].status == "no" and not index.record.failure:
         yield Result("runs", False, claimed["runs"].detail)
+    if (generates := claimed.get("generates")) and generates.status == "no":
+        yield Result("generates", False, generates.detail)
     is_missed = index.record.device and verify.status == "unavailable"
     if not is_missed and (not verify.reached or verify.status not in ("ok", "skipped")):
         return
@@ -123,13 +133,27 @@ def _at_least_sqnr(check: str, index: Index, least: float, against: str) -> Resu
         return Result(check, False, f"not known, since the model is not quantised ({against})")
     if found and not found.can_be_judged:
         return Result(check, False, f"not known: {claim.detail} ({against})")
-    asked = found and dataclasses.replace(found, min_sqnr_db=least)
+    asked = found and dataclasses.replace(found, min_sqnr_db=least, kl_replaces_sqnr=False)
     missed = asked and shortfall(asked, asked.conclusive)
     if missed:
         return Result(check, False, f"{missed} ({against})")
     if (sqnr := summary.figures(index).sqnr_db) is None:
         return Result(check, False, f"not known: {claim.detail} ({against})")
     return Result(check, True, f"{sqnr_clause(sqnr, least)} ({against})")
+
+
+def _at_most_kl(index: Index, most: float) -> Result:
+    found = index.record.quantization
+    if found is None or not found.measured:
+        return Result(
+            "kl", False, f"not known, since no quantised program was run (limit {most:g})"
+        )
+    asked, logits = dataclasses.replace(found, max_kl=most), worst_logits(found.measured)
+    if not asked.can_be_judged:
+        return Result("kl", False, f"not known: {why_not_judged(asked)}")
+    if asked.lacks_tokens or logits is None:
+        return Result("kl", False, f"not known: {why_too_few_tokens(asked)}")
+    return Result("kl", not asked.misses_kl(asked.measured), kl_clause(logits, most))
 
 
 def _at_least_metric(index: Index, least: float) -> Result:

@@ -8,7 +8,7 @@ from explorer.analysis.claims import claims, worst_pace
 from explorer.analysis.findings import findings
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
-from explorer.analysis.quantization import scores, shortfall, sqnr_clause
+from explorer.analysis.quantization import figures_in_words, shortfall
 from explorer.analysis.requirements import requirements
 from explorer.record.measurements import OF_A_STEP
 from explorer.record.quantization import worst_sqnr
@@ -24,6 +24,7 @@ _REFERENCES = {
 _STAND_IN = "the exported graph, which stood in for the model"
 _LEFT_UNCHECKED = {
     "state": "Its state across calls was not checked.",
+    "generates": "It was not checked in ExecuTorch's LLM runner.",
     "accuracy": "It is quantised, and its accuracy against the float model was not checked.",
 }
 
@@ -33,7 +34,8 @@ class Headline:
     """A verdict in words, and its tone.
 
     The tone is good only where every claim is a yes, with no gap and no finding worth acting on.
-    A run that was timed on a device needs no `speed`, since it has no eager time to judge by.
+    A run that was timed on a device needs no `speed`, since it has no eager time to judge by,
+    and no `generates`, since it has no LLM runner.
     """
 
     tone: Tone
@@ -55,13 +57,16 @@ def headline(index: Index) -> Headline:
     if accuracy and accuracy.status == "no" and not failed and record.quantization:
         missed = shortfall(record.quantization, record.quantization.conclusive)
         sentences = [f"The quantised model is not accurate enough: {missed}.", *sentences]
+    refused = record.text is not None and record.text.ok is False
+    if refused:
+        sentences = ["ExecuTorch's LLM runner does not generate from it as it should.", *sentences]
     concerns = _concerns(index, count_findings=not (failed or interrupted))
     text = " ".join((*sentences, *concerns))
-    if failed or (accuracy and accuracy.status == "no"):
+    if failed or refused or (accuracy and accuracy.status == "no"):
         return Headline("error", text)
     if concerns or interrupted:
         return Headline("warning", text)
-    excused = ("speed",) if _was_timed_on_a_device(record) else ()
+    excused = ("speed", "generates") if _was_timed_on_a_device(record) else ()
     if all(claim.status == "yes" or name in excused for name, claim in claimed.items()):
         # What a fix adds to an app's requirements does need attention.
         is_added_to = record.fixes and any(each.fix for each in requirements(index))
@@ -132,6 +137,8 @@ def _what_was_shown(index: Index) -> list[str]:
         sentences.append("Checking accuracy needs real check_inputs not used for calibration.")
     if (state := claimed.get("state")) and state.status == "yes" and index.record.calls:
         sentences.append(f"Its state is right over {len(index.record.calls.steps)} calls in a row.")
+    if record.text and record.text.ok:
+        sentences.append("It writes text in ExecuTorch's LLM runner.")
     if (accuracy := claimed.get("accuracy")) and accuracy.status == "yes":
         sentences += accuracy_in_words(record)
     if claimed["speed"].status == "unchecked":
@@ -148,12 +155,10 @@ def _what_was_shown(index: Index) -> list[str]:
 
 
 def accuracy_in_words(record: Record) -> list[str]:
-    """Sentences that give the SQNR and any scores. There are none if no SQNR is known."""
-    if (found := record.quantization) is None or (sqnr := worst_sqnr(found.accuracy)) is None:
+    """Sentences that give the accuracy's figures. There are none if no SQNR is known."""
+    if (found := record.quantization) is None or worst_sqnr(found.accuracy) is None:
         return []
-    others = (f"{name} is {value}" for name, value in scores(found).items())
-    clauses = (sqnr_clause(sqnr, found.min_sqnr_db), *others)
-    return [f"{clause[0].upper()}{clause[1:]}." for clause in clauses]
+    return [f"{clause[0].upper()}{clause[1:]}." for clause in figures_in_words(found)]
 
 
 def _in_simulation(record: Record) -> list[str]:

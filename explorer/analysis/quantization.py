@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.record.graph import Op, Site
-from explorer.record.quantization import LOST_DB, TOP1, Accuracy, Layer, Quantization, worst_metric
+from explorer.record.quantization import (
+    ENOUGH_TOKENS,
+    LOST_DB,
+    TOP1,
+    Accuracy,
+    Layer,
+    Quantization,
+    worst_logits,
+    worst_metric,
+    worst_sqnr,
+)
 from explorer.util import units
 
 SQNR = "signal-to-quantisation-noise ratio (SQNR)"
@@ -108,9 +118,11 @@ def shortfall(found: Quantization, outputs: tuple[Accuracy, ...]) -> str | None:
             metric_text(found, each) for each in (worst_metric(outputs), found.min_metric)
         )
         return f"{metric_name(found)} is {figure}, where {least} is needed"
+    if found.misses_kl(outputs) and (logits := worst_logits(outputs)):
+        return kl_clause(logits, found.max_kl)
     if found.min_sqnr_db is None:
         return None
-    known = [each for each in outputs if each.sqnr_db is not None]
+    known = [each for each in found.judged_by_sqnr(outputs) if each.sqnr_db is not None]
     if found.misses_sqnr(outputs):
         worst = min(known, key=lambda each: each.sqnr_db or 0)
         which = f" of {_name(worst, outputs)}" if len(outputs) > 1 else ""
@@ -135,6 +147,33 @@ def sqnr_clause(sqnr_db: float, least_db: float | None, whose: str = "") -> str:
     return f"the {SQNR}{whose} against the float model is {figure}; {what_passes(least_db)}"
 
 
+def kl_clause(logits: Accuracy, max_kl: float | None) -> str:
+    """A KL divergence as a reader first meets it, with which way is better and what passes."""
+    figure = (
+        f"{units.number(logits.kl or 0)} nats a token, over {units.count(logits.tokens, 'token')}"
+    )
+    return f"the KL divergence from the float model is {figure}; {what_kl_passes(max_kl)}"
+
+
+def what_kl_passes(max_kl: float | None) -> str:
+    """How to read a KL divergence, such as `lower is better, and at most 0.5 passes`."""
+    return "lower is better" + ("" if max_kl is None else f", and at most {max_kl:g} passes")
+
+
+def figures_in_words(found: Quantization) -> list[str]:
+    """A clause for each figure that the accuracy is judged by, and for each other score."""
+    clauses = [kl_clause(logits, found.max_kl)] if (logits := worst_logits(found.accuracy)) else []
+    if (sqnr := deciding_sqnr(found)) is not None:
+        clauses.append(sqnr_clause(sqnr, found.min_sqnr_db))
+    return [*clauses, *(f"{name} is {value}" for name, value in scores(found).items())]
+
+
+def deciding_sqnr(found: Quantization) -> float | None:
+    """The lowest SQNR of the outputs that are not judged by their KL divergence alone."""
+    by_kl = found.kl_replaces_sqnr or (found.max_kl is not None and found.min_sqnr_db is None)
+    return worst_sqnr(tuple(each for each in found.accuracy if each.kl is None or not by_kl))
+
+
 def what_passes(least_db: float | None) -> str:
     """How to read an SQNR, such as `higher is better, and 20 dB is required`."""
     required = "" if least_db is None else f", and {units.decibels(least_db)} is required"
@@ -157,9 +196,12 @@ def _share(value: float) -> str:
 
 
 def scores(found: Quantization) -> dict[str, str]:
-    """The top-1 agreement and the user's metric, by their names, where they are known."""
+    """The top-1 agreement, the perplexity and the user's metric, by name, where known."""
     shares = [each.top1_agreement for each in found.accuracy if each.top1_agreement is not None]
     known = {"top-1 agreement": _share(min(shares))} if shares else {}
+    if (logits := worst_logits(found.accuracy)) and logits.perplexity and logits.float_perplexity:
+        ours, theirs = map(units.number, (logits.perplexity, logits.float_perplexity))
+        known["perplexity"] = f"{ours} (float {theirs})"
     if (metric := worst_metric(found.accuracy)) is not None:
         known[metric_name(found)] = metric_text(found, metric)
     return known
@@ -169,6 +211,16 @@ def why_not_judged(found: Quantization) -> str:
     """Why no input can show the accuracy, and what would."""
     reasons = [_UNFIT[each] for each in found.unfit or ("calibration",)]
     return f"every input {' or '.join(reasons)}; pass other real inputs as check_inputs"
+
+
+def why_too_few_tokens(found: Quantization) -> str:
+    """Why the KL divergence cannot be held to its limit, and what would let it."""
+    if (logits := worst_logits(found.accuracy)) is None:
+        return "max_kl is for a language model's logits, and no output is such"
+    return (
+        f"{kl_clause(logits, found.max_kl)}. That is too few to tell; pass {ENOUGH_TOKENS} or "
+        "more tokens of real text as check_inputs or calls"
+    )
 
 
 def _name(output: Accuracy, among: tuple[Accuracy, ...]) -> str:

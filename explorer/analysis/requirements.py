@@ -307,6 +307,16 @@ def _inputs(index: Index) -> Iterator[Requirement]:
             position=each.position,
             op_ids=[],
         )
+    updates = [op.id for op in index.record.ops if op.op.startswith("llama.update_cache.")]
+    if updates and (fix := _last_fix(index.record, "llm_attention")):
+        yield Requirement(
+            kind="input",
+            name="the positions",
+            need="Pass positions that follow one another, and are not negative",
+            detail="ExecuTorch's cache and attention ops take only a call's first position.",
+            fix=fix,
+            op_ids=updates,
+        )
 
 
 def _outputs(record: Record, program: Program) -> Iterator[Requirement]:

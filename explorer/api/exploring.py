@@ -7,6 +7,7 @@ from explorer.arguments.signatures import takes
 from explorer.capture.log_capture import silenced
 from explorer.errors import WrongValue
 from explorer.pipeline.preparing import is_pte, model_files, prepare
+from explorer.sources.forms import model_in
 from explorer.util.files import real_path
 
 
@@ -17,7 +18,7 @@ def explore(arguments: Arguments) -> Run:
     A model that breaks a stage, or a Ctrl-C, gives a partial run. Only a wrong call raises.
     A `.pte` is read and then run, which runs its code.
     """
-    if is_pte(arguments.model):
+    if is_pte(model_in(arguments.model)):
         return _run_of_pte(arguments)
     experiment, recipe = prepare(arguments)
     arguments.refuse_unused(quantizes=bool(recipe.quantizing))

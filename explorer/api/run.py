@@ -70,6 +70,8 @@ class Run(Shown):
     generated_inputs = _Table("input that verify made up")
     state = _Table("buffer that the model writes to, or attribute that export freezes")
     steps = _Table("step of the sequence of calls")
+    texts = _Table("text that the program or the float model wrote")
+    token_times = _Table("position at which a decode step was timed")
     benchmarks = _Table("contender, and method or label")
     events = _Table("timed instruction or kernel")
     reduction = _Table("op of the smallest graph that still fails")

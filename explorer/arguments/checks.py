@@ -62,6 +62,11 @@ def number(name: str, value: Any) -> Any:
     return _require(_is_number(value), name, "a number", value)
 
 
+def amount(name: str, value: Any) -> Any:
+    """Accept a finite number from 0 up."""
+    return _require(_is_amount(value), name, "a number from 0 up", value)
+
+
 def decibels(name: str, value: Any) -> Any:
     """Accept a finite number of decibels from 0 up."""
     return _require(_is_amount(value), name, "a number of decibels", value)
@@ -161,6 +166,16 @@ def file(name: str, value: Any) -> Path | None:
     if not (path := Path(value).expanduser().absolute()).is_file():
         raise MissingFile(f"{name}: there is no file at {path}")
     return path
+
+
+def text_or_file(name: str, value: Any) -> Any:
+    """Accept a string, or a `Path` to a UTF-8 file, which is read."""
+    if not isinstance(value, os.PathLike):
+        return text(name, value)
+    try:
+        return Path(file(name, value) or "").read_text("utf-8-sig")
+    except UnicodeError:
+        raise WrongValue(f"{name}: {os.fspath(value)} is not saved as UTF-8") from None
 
 
 def files(name: str, value: Any) -> tuple[Path, ...]:

@@ -33,7 +33,7 @@ from explorer.arguments.schema import (
     declared_in,
 )
 from explorer.errors import WrongValue
-from explorer.record.quantization import DEFAULT_MIN_SQNR_DB, SCHEMES, TOP1
+from explorer.record.quantization import DEFAULT_MAX_KL, DEFAULT_MIN_SQNR_DB, SCHEMES, TOP1
 from explorer.record.run import ALL_STAGES, STAGES
 from explorer.util.files import StrPath
 
@@ -141,11 +141,21 @@ class _Measuring:
     min_sqnr_db: float | None = argument(
         None,
         "The lowest signal-to-quantisation-noise ratio (SQNR; higher is better) against the float "
-        f"model that passes the `accuracy` claim; {DEFAULT_MIN_SQNR_DB:g} dB where neither "
-        "minimum is given.",
+        f"model that passes the `accuracy` claim; {DEFAULT_MIN_SQNR_DB:g} dB where no limit "
+        "is given.",
         ACCURACY,
         check=checks.decibels,
         flag=Flag("DB", decibels, alias="min-sqnr"),
+        also_for=("watch",),
+    )
+    max_kl: float | None = argument(
+        None,
+        "For a language model: the largest mean [KL divergence](quantization.md#language-models) "
+        "from the float model, in nats a token, that passes the `accuracy` claim; "
+        f"{DEFAULT_MAX_KL:g} where no limit is given.",
+        ACCURACY,
+        check=checks.amount,
+        flag=Flag("NATS", float),
         also_for=("watch",),
     )
     benchmark_seconds: float = argument(
@@ -222,13 +232,13 @@ class _Measuring:
 
     @property
     def least_sqnr_db(self) -> float | None:
-        """The SQNR that the `accuracy` claim needs, or None where `min_metric` alone decides."""
+        """The SQNR that the `accuracy` claim needs, or None where another limit decides."""
         return self.min_sqnr_db if self.has_accuracy_goal else DEFAULT_MIN_SQNR_DB
 
     @property
     def has_accuracy_goal(self) -> bool:
         """Whether the caller said how much accuracy is needed, which lets `optimize` quantise."""
-        return self.min_sqnr_db is not None or self.min_metric is not None
+        return any(each is not None for each in (self.min_sqnr_db, self.min_metric, self.max_kl))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -300,7 +310,10 @@ class Arguments(_Measuring):
         not_for=("sweep",),
     )
     dynamic_shapes: Any = argument(
-        None, "The dynamic axes of the inputs, as for `torch.export.export`.", INPUTS
+        None,
+        "The dynamic axes of the inputs, as for `torch.export.export`; by method where there are "
+        "several.",
+        INPUTS,
     )
     until: str | None = argument(
         None,
@@ -338,6 +351,20 @@ class Arguments(_Measuring):
     )
 
     _: KW_ONLY
+    methods: Mapping[str, Any] | None = argument(
+        None,
+        "[Several methods](state.md#several-methods) of the module to export, in place of `args`: "
+        "each one's name, with its example as an argument tuple or a keyword dict.",
+        INPUTS,
+        check=checks.values_by_name,
+        flag=Flag(
+            "F",
+            form="function",
+            help="A function that returns the module's [methods](state.md#several-methods) to "
+            "export, as a dict of their examples by name.",
+            not_on=("demo",),
+        ),
+    )
     length: int | None = argument(
         None,
         "For `hf:NAME`: the [input's length](hugging-face.md), in tokens or seconds.",
@@ -351,6 +378,28 @@ class Arguments(_Measuring):
         INPUTS,
         check=checks.positive_integer,
         flag=Flag("N", int, not_on=("demo",)),
+    )
+    context: int | None = argument(
+        None,
+        "For a [language model](hugging-face.md#language-models) by name: how many positions its "
+        "cache holds; by default 2,048, or 512 for an encoder-decoder, if the model has as many.",
+        INPUTS,
+        check=checks.positive_integer,
+        flag=Flag("N", int, not_on=("demo",)),
+    )
+    text: str | StrPath | None = argument(
+        None,
+        "For a language model by name: your own text, or a `Path` to it, on which to "
+        "[judge the quantised model](quantization.md#language-models); by default English prose.",
+        ACCURACY,
+        check=checks.text_or_file,
+        flag=Flag(
+            "FILE",
+            Path,
+            help="For a language model by name: a file of your own text, on which to "
+            "[judge the quantised model](quantization.md#language-models).",
+            not_on=("demo",),
+        ),
     )
     data: StrPath | Sequence[StrPath] = argument(
         (),
@@ -475,9 +524,11 @@ class Arguments(_Measuring):
         return [each for each in declared_in(type(self)) if each.is_given(getattr(self, each.name))]
 
     def refuse_unused(self, *, quantizes: bool) -> None:
-        """Raise for `calibration` or `pte` where the call would never get to use it."""
+        """Raise for `calibration`, `text` or `pte` where the call would never get to use it."""
         if not quantizes and any(each.name == "calibration" for each in self.given):
             raise WrongValue("calibration is for quantize, which was not given")
+        if not quantizes and self.text is not None:
+            raise WrongValue("text is for judging quantize, which was not given")
         if self.pte is not None and ALL_STAGES.index(self.last_stage) < ALL_STAGES.index("emit"):
             raise WrongValue(
                 f"pte is written by the emit stage, and until={self.until!r} stops before it"

@@ -68,6 +68,8 @@ class Backend(Adapter):
         withdrawn_schemes: For each scheme that a user may expect it to have, why it does not.
         scales_each_row: Whether it gives a dynamically quantised `linear` a scale for each row of
             the input, where the graph asks for one scale in all.
+        suits_llm_ops: Whether a language model does best with ExecuTorch's own attention, cache and
+            embedding kernels between its delegates, as it does where those run on the CPU.
         device: The torch device on which the eager model is timed against it.
         uses_gpu: Whether its delegates run on a GPU, whatever `device` is.
         runtime_modules: The modules to import before its programs are run.
@@ -139,7 +141,7 @@ class Backend(Adapter):
 
     schemes: tuple[str, ...] = ()
     withdrawn_schemes: ClassVar[dict[str, str]] = {}
-    scales_each_row = False
+    scales_each_row = suits_llm_ops = False
 
     def quantizer(self, scheme: str) -> Call:
         """The call that makes the PT2E quantiser for one of `schemes`. `8da4w` needs none."""

@@ -1,7 +1,8 @@
 """Runs `torch.export` without harm to the model, and finds the line behind its error.
 
 Export records only functions called `forward`, so an op in a helper would be placed at the line
-that calls the helper. Watches `TracerBase._filter_traceback_frames` and `create_node`.
+that calls the helper, and one in another method nowhere. Watches
+`TracerBase._filter_traceback_frames` and `create_node`.
 
 An error about a dynamic axis is raised after tracing, when its line is no longer on the stack. So
 this watches `ShapeEnv._set_replacement` and `_log_guard`, and notes where each was called from.
@@ -13,7 +14,7 @@ import itertools
 import linecache
 import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import FrameType
 from typing import Any
 
@@ -26,7 +27,7 @@ from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Observation
 from explorer.capture.source import StackTrace, in_library
 from explorer.fx.model_state import ModelState
-from explorer.fx.programs import Programs
+from explorer.fx.programs import Programs, module_of
 from explorer.fx.sizes import GUARD_FRAMES
 from explorer.record.graph import Frame
 from explorer.record.run import Failure, Record
@@ -39,22 +40,24 @@ _BROKEN_RULE = re.compile(r"(?:satisfy the generated guard|must always be|must h
 _NUMBER = re.compile(r"(?<![\w\[])\d+")
 
 
-def install(hooks: Hooks) -> None:
-    """Make tracing keep the frames of the helper functions that a `forward` calls."""
+def install(hooks: Hooks, methods: Collection[str] = ()) -> None:
+    """Make tracing keep the frames of these methods, and of the helpers that a `forward` calls."""
     latest: list[tuple[Frame, str]] = []
 
     def filtering(call: UpstreamCall, stack: Any) -> Any:
-        found: list[Any] = []
-        for frame in reversed(stack):
-            if in_library(frame.filename):
-                continue
-            if frame.name == "forward":
+        kept, own = call(), [frame for frame in stack if not in_library(frame.filename)]
+        # The script that asked for the export may have a function of the same name.
+        inside = [*itertools.takewhile(_is_not_export, reversed(stack))][::-1] if methods else ()
+        entry = next((f for f in inside if f.name in methods and not in_library(f.filename)), None)
+        if entry is not None and entry.name != "forward":
+            kept = traceback.StackSummary.from_list([entry, *kept])
+        for at, frame in reversed(list(enumerate(own))):
+            if frame.name == "forward" or frame is entry:
                 latest[:] = [
-                    (Frame(f.filename, f.lineno, f.name), f.line or "") for f in found[::-1]
+                    (Frame(f.filename, f.lineno, f.name), f.line or "") for f in own[at + 1 :]
                 ]
                 break
-            found.append(frame)
-        return call()
+        return kept
 
     def create(call: UpstreamCall) -> Any:
         latest.clear()
@@ -66,6 +69,10 @@ def install(hooks: Hooks) -> None:
 
     hooks.wrap(targets.FILTER_FRAMES, filtering)
     hooks.wrap(targets.CREATE_NODE, create)
+
+
+def _is_not_export(frame: traceback.FrameSummary) -> bool:
+    return frame.filename != torch.export.__file__
 
 
 class _GuardLines:
@@ -160,19 +167,20 @@ def _model_frame(stack: Iterable[tuple[FrameType, int]]) -> Frame | None:
 
 
 def export(
-    observation: Observation, model: torch.nn.Module, args: Any, kwargs: Any, **settings: Any
+    observation: Observation, model: torch.nn.Module, method: str, example: Any, **settings: Any
 ) -> ExportedProgram:
-    """Run `torch.export.export` as the `export` stage. `settings` are its keywords."""
+    """Run `torch.export.export` on a method, in the `export` stage. `settings` are its keywords."""
     record, stages = observation.record, observation.stages
-    with stages.working("export", "torch.export"), Hooks(record, "export") as hooks:
-        stages.begin("export", "torch.export")
+    step = "torch.export" if method == "forward" else f"torch.export of {method}"
+    with stages.working("export", step), Hooks(record, "export") as hooks:
+        stages.begin("export", step)
         guards = _GuardLines(hooks)
-        install(hooks)
+        install(hooks, [method])
         state = ModelState(model)
         traced = model if state.is_tied_to_original else sharing_weights(model)
         try:
             with state.restored(), stages.attempting():
-                return torch.export.export(traced, args, kwargs, **settings)
+                return torch.export.export(module_of(traced, method), *example, **settings)
         except (Exception, SystemExit) as error:
             _place_failure(record, error, guards)
             raise

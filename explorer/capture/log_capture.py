@@ -75,7 +75,8 @@ def logged(log: Log, *, hide: bool) -> Iterator[None]:
 
     def handle(call: UpstreamCall, entry: logging.LogRecord) -> None:
         ours = threading.get_ident() == thread
-        if ours:
+        # torch's structured trace logs a record with no text for each new symbol.
+        if ours and entry.msg != "":
             with contextlib.suppress(Exception):  # A malformed log call is logging's to report.
                 log.add(f"{entry.levelname} {entry.name}: {entry.getMessage()}")
         if not (ours and hide):

@@ -51,6 +51,8 @@ class Artefacts:
         rounds: For each `to_backend`, the partitioner of each method.
         weight_origins: The weight behind each key of the named data store.
         quantized_by: How a watched script quantised the programs, if that was seen.
+        quantized_shapes: The `dynamic_shapes` of each method's export after `quantize`.
+        idle_rewrites: The recipe's rewrites that found nothing to change.
         delegated: The programs as `to_executorch` received them, if they hold delegates.
         emitted: The `ExecutorchProgramManager`.
     """
@@ -62,6 +64,8 @@ class Artefacts:
     rounds: tuple[Mapping[str, Any], ...] = ()
     weight_origins: Mapping[str, WeightOrigin] = field(default_factory=dict)
     quantized_by: Any = None
+    quantized_shapes: Mapping[str, Any] = field(default_factory=dict)
+    idle_rewrites: set[Any] = field(default_factory=set)
     delegated: Programs = field(default_factory=dict)
     emitted: Any = None
 

@@ -36,7 +36,7 @@ INTERRUPTED = 130
 _LIMITS = {
     "cpu_ops": "max_cpu_ops", "partitions": "max_partitions", "file_bytes": "max_size",
     "arena_bytes": "max_arena", "max_abs_error": "max_error", "sqnr_db": "min_sqnr_db",
-    "metric": "min_metric",
+    "metric": "min_metric", "kl": "max_kl",
 }  # fmt: skip
 
 
@@ -88,6 +88,14 @@ def _files_read(given: Given, *targets: str) -> list[Path]:
     return [*(file for target in targets for file in files_of(target)), *weights]
 
 
+def _script_output(flags: argparse.Namespace, given: Given, taken: list[Path]) -> Output | None:
+    """The output of `--script`, which may not replace a file that the script itself will read."""
+    functions = (e.name for e in flags_of(flags.command) if e.flag and e.flag.form == "function")
+    named = (given[name] for name in functions if name in given and not given[name].isidentifier())
+    read = [*taken, *_files_read(given, *named), *filter(None, map(given.get, ("pte", "text")))]
+    return output("--script", flags.script, None, is_unedited, read)
+
+
 def demo(flags: argparse.Namespace) -> int:
     """Lower a sample model, write its report, and open that in a browser."""
     page, saved = destinations(flags, "demo.html")
@@ -113,10 +121,17 @@ def report(flags: argparse.Namespace) -> int:
         raise MissingFile(f"there is no file at {flags.etdump}")
     inputs = [*_files_read(given, flags.target), *dumps]
     page, saved = destinations(flags, "report.html", inputs)
-    run = run_of(flags.target, with_pte_checked(given, [*inputs, *paths_of(page, saved)]))
+    taken = [*inputs, *paths_of(page, saved)]
+    given = with_pte_checked(given, taken)
+    if flags.script and is_pte(flags.target):
+        raise WrongValue("--script writes how a model is lowered, which a .pte does not hold")
+    script = _script_output(flags, given, taken)
+    run = run_of(flags.target, given, script.path if script else None)
     if dumps and not run.failure:
         run = run.with_etdump(dumps[0], time_scale=flags.time_scale)
     write(run, page, saved, flags)
+    if script:
+        script.write(lambda path: write_atomically(path, run.script().encode()))
     if flags.json:
         print(json.dumps(_as_json(run._for_sharing(not flags.no_source)), indent=2))
     else:
@@ -131,7 +146,7 @@ def _as_json(run: Run) -> dict[str, Any]:
         "summary": dataclasses.asdict(summary.figures(run._index)),
         "failure": run.failure and dataclasses.asdict(run.failure),
         **_tables(run, "stages", "claims", "gaps", "findings", "accuracy", "state", "steps"),
-        **_tables(run, "requirements"),
+        **_tables(run, "requirements", "texts", "token_times"),
         "benchmarks": _without_samples(TABLES["benchmarks"].records(run._index)),
     }
 
@@ -223,9 +238,8 @@ def optimize(flags: argparse.Namespace) -> int:
     page, saved = destinations(flags, "optimized.html", taken)
     taken += paths_of(page, saved)
     given = with_pte_checked(given, taken)
-    taken += [given["pte"]] if "pte" in given else []
-    script = output("--script", flags.script, None, is_unedited, taken)
-    result = called_on(optimizing.optimize, flags.target, given)
+    script = _script_output(flags, given, taken)
+    result = called_on(optimizing.optimize, flags.target, given, script.path if script else None)
     _write_one(result.to_html, page, flags)
     if result.best:
         _write_one(result.best.save, saved, flags)

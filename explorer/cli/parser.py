@@ -88,8 +88,17 @@ def _report(command: argparse.ArgumentParser) -> None:
         metavar="T",
         help="The ETDump's tick: ns, us, ms, s, or the clock's rate in hertz. Default: ns.",
     )
+    _script_flag(command, "the program")
     _printing_flags(command, "the verdict, claims and findings")
     _output_flags(command, "Default: report.html.")
+
+
+def _script_flag(command: argparse.ArgumentParser, what: str) -> None:
+    command.add_argument(
+        "--script",
+        metavar="export.py",
+        help=f"Where to write a script that makes {what}, run as `python export.py OUT.pte`.",
+    )
 
 
 def _watch(command: argparse.ArgumentParser) -> None:
@@ -143,12 +152,10 @@ def _check(command: argparse.ArgumentParser) -> None:
 def _optimize(command: argparse.ArgumentParser) -> None:
     command.add_argument("target", metavar="TARGET", help=_MODEL_TARGET)
     command.description = (
-        f"{command.description} With --min-sqnr-db or --min-metric it tries quantisation too. "
-        "--pte and --save get the best program and its run."
+        f"{command.description} With --min-sqnr-db, --min-metric or --max-kl it tries "
+        "quantisation too. --pte and --save get the best program and its run."
     )
-    command.add_argument(
-        "--script", metavar="lower.py", help="Where to write the code that makes the best program."
-    )
+    _script_flag(command, "the best program")
     _printing_flags(command, "the trials")
     _output_flags(command, "Default: optimized.html.")
 

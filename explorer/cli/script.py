@@ -30,7 +30,7 @@ def watch(flags: argparse.Namespace) -> int:
     inputs = [real_path(each.rpartition("=")[2] or each) for each in command]
     inputs += user_code.module_files(command[0]) if as_module else []
     page, saved = outputs.destinations(flags, "report.html", inputs)
-    arguments = with_functions_loaded(given_by(flags), None)
+    arguments, _ = with_functions_loaded(given_by(flags), None)
     sys.argv, sys.path[0] = (
         command,
         os.getcwd() if as_module else str(Path(command[0]).resolve().parent),

@@ -12,6 +12,7 @@ from explorer.arguments.declared import arguments_of
 from explorer.backends import registry
 from explorer.cli import user_code
 from explorer.cli.flags import Given
+from explorer.cli.target_code import Called, call_seeded, code_of, seed_for
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
 from explorer.pipeline.preparing import is_pte
 from explorer.sources import forms
@@ -39,14 +40,14 @@ def files_of(target: str) -> list[Path]:
     return [real_path(where)] if where.endswith(".py") else user_code.module_files(where)
 
 
-def run_of(target: str, given: Given) -> Run:
-    """Open a saved run, or explore any other target with these arguments."""
+def run_of(target: str, given: Given, script: Path | None = None) -> Run:
+    """Open a saved run, or explore any other target. `script` is where its script will go."""
     if is_saved_run(target):
         return load(target)
     if not is_pte(target):
-        return called_on(explore, target, given)
+        return called_on(explore, target, given, script)
     with user_code.output_on_stderr():
-        arguments = with_functions_loaded(_with_backends(given), None, takes_example=True)
+        arguments, _ = with_functions_loaded(_with_backends(given), None, takes_example=True)
         return explore(target, **arguments)
 
 
@@ -57,31 +58,43 @@ def suited_to(target: str, given: Given) -> Given:
     return {name: value for name, value in given.items() if name in names}
 
 
-def called_on(function: Callable[..., _Result], target: str, given: Given) -> _Result:
+def called_on(
+    function: Callable[..., _Result], target: str, given: Given, script: Path | None = None
+) -> _Result:
     """Call `explore`, or a function with its arguments, on the model that a target gives."""
     if given.keys() & _ONLY_FOR_A_PTE:
         raise WrongValue("--args (or --inputs) and --data are for a .pte")
-    given = _with_backends(given)
+    given, home = _with_backends(given), script and script.parent
     with user_code.output_on_stderr():
         if target.endswith(".pt2") or forms.is_name(target):
-            return function(target, **with_functions_loaded(given, None))
+            arguments, called = with_functions_loaded(given, None)
+            return function(forms.Target(target, code_of(None, called, script), home), **arguments)
         where, name = _place_and_function(target)
         with user_code.as_under_python(where):
-            model, args, shapes = _unpacked(target, _called(target, where, name))
-            arguments = with_functions_loaded(given, where)
-            return function(model, args, dynamic_shapes=shapes, **arguments)
+            built = _called(target, where, name, role="model")
+            model, args, shapes = _unpacked(target, built.value)
+            arguments, called = with_functions_loaded(given, where)
+            # The function may give a name, a file or a program, of which it is not the source.
+            is_built = hasattr(model, "forward")
+            code = code_of(built if is_built else None, called, script)
+            args = None if "methods" in arguments else args
+            return function(
+                forms.Target(model, code, home), args, dynamic_shapes=shapes, **arguments
+            )
 
 
 def with_functions_loaded(
     given: Given, beside: str | None, *, takes_example: bool = False
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], dict[str, Called]]:
     """The arguments, with each name of a user's function replaced by what the function returns.
+
+    The calls that were made are returned too, by argument.
 
     Args:
         beside: The file or module in which a bare name is looked up.
         takes_example: Whether the inputs that `reference` is built with are the default `args`.
     """
-    found = dict(given)
+    found, called = dict(given), {}
     for each in arguments_of("explore"):
         if not (each.flag and each.flag.form == "function" and each.name in given):
             continue
@@ -96,12 +109,13 @@ def with_functions_loaded(
             raise WrongValue(f"{each.flag_names[0]} must be other.py:name here, not {typed!r}")
         where, function = _place_and_function(target)
         with user_code.as_under_python(where):
-            found[name] = _called(target, where, function, calls=name != "metric")
+            called[name] = _called(target, where, function, role=name)
+        found[name] = called[name].value
         if name == "reference" and isinstance(found[name], tuple):
             found[name], example, _ = _unpacked(target, found[name])
             if takes_example:
                 found.setdefault("args", example)
-    return found
+    return found, called
 
 
 def _metric(name: str, beside: str | None) -> Any:
@@ -109,7 +123,7 @@ def _metric(name: str, beside: str | None) -> Any:
     if beside is None:
         return name
     with user_code.as_under_python(beside):
-        return _called(f"{beside}:{name}", beside, name, calls=False, otherwise=name)
+        return _called(f"{beside}:{name}", beside, name, role="metric", otherwise=name).value
 
 
 def _with_backends(given: Given) -> Given:
@@ -138,17 +152,19 @@ def _place_and_function(target: str) -> tuple[str, str]:
     return where, name
 
 
-def _called(
-    target: str, where: str, name: str, *, calls: bool = True, otherwise: Any = None
-) -> Any:
-    """Load the function `name` from a file or module, and return what calling it gives.
+def _called(target: str, where: str, name: str, *, role: str, otherwise: Any = None) -> Called:
+    """Load the function `name` from a file or module, and call it for the argument `role`.
 
-    Without `calls`, return the function itself. Where it does not exist, return `otherwise`.
+    A metric is not called. Where the function does not exist, the value is `otherwise`.
     """
     try:
+        # A file may build its model as it is imported.
+        seed_for(role)
         with user_code.loaded_as_main(where) as module:
-            function = getattr(module, name, None)
-            made = function() if calls and callable(function) else function
+            function, is_random = getattr(module, name, None), False
+            made = function
+            if role != "metric" and callable(function):
+                made, is_random = call_seeded(function, role)
     except SystemExit as exit:
         raise WrongValue(f"{target} called sys.exit({exit.code!r}) and gave no model") from None
     except Exception as error:
@@ -158,10 +174,10 @@ def _called(
         raise WrongValue(f"{target} raised {type(error).__name__}: {error}") from None
     if not callable(function):
         if otherwise is not None:
-            return otherwise
+            return Called(where, name, otherwise)
         functions = (key for key, value in vars(module).items() if inspect.isfunction(value))
         raise unknown(f"function in {where}:", name, (key for key in functions if key[0] != "_"))
-    return made
+    return Called(where, name, made, is_random)
 
 
 def _unpacked(target: str, made: Any) -> tuple[Any, Any, Any]:

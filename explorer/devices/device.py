@@ -132,6 +132,16 @@ class EagerFiles:
     torch_device: str
 
 
+@dataclass(frozen=True)
+class Prompt:
+    """A text for a language model to continue greedily, after so many beginning-of-text tokens."""
+
+    text: str
+    tokenizer: Path
+    bos_tokens: int
+    new_tokens: int
+
+
 class Timed(Protocol):
     """A program or an eager model on a device, ready to be timed. Requests raise `RunFailed`."""
 
@@ -172,6 +182,10 @@ class Loaded(Timed, Protocol):
         method is loaded at its first call, as an app's `Module` does; otherwise all are loaded
         first.
         """
+
+    def generate(self, prompt: Prompt) -> tuple[str, int]:
+        """Continue a prompt in `TextLLMRunner`. Returns the text, and the prompt's token count."""
+        raise CannotRun("ExecuTorch ships its LLM runner only in its Python runtime")
 
     def trace(self, calls: Sequence[MethodCall]) -> Any:
         """Profile these calls on one fresh load.

@@ -12,14 +12,11 @@ from explorer.backends.base import Backend
 from explorer.backends.runtime import OwnRuntime, Runner
 from explorer.capture.data_files import write_files
 from explorer.fx.programs import is_shared, mutated_inputs, placeholders
-from explorer.recipe.recipe import QUANTIZED_KERNELS
+from explorer.recipe.recipe import LLM_KERNELS, QUANTIZED_KERNELS
 from explorer.record.program import PTE
 
 # The modules that register the kernels of each namespace that the runtime does not start with.
-_KERNELS = {
-    "quantized_decomposed": QUANTIZED_KERNELS,
-    "llama": (QUANTIZED_KERNELS[0], "executorch.extension.llm.custom_ops.custom_ops"),
-}
+_KERNELS = {"quantized_decomposed": QUANTIZED_KERNELS, "llama": LLM_KERNELS}
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Attempts:
         """
         case = self._case
         workload = case.workload.variant(
-            module=None, programs=case.artefacts.programs, reference=None, steps=()
+            module=None, stand_in=None, programs=case.artefacts.programs, reference=None, steps=()
         )
         until = "verify" if case.record.stage("verify").reached else "emit"
         return self._lowered(workload, recipe, until, case.settings.search_seconds)

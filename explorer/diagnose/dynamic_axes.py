@@ -25,7 +25,7 @@ _SUGGESTED = re.compile(r"^\s*(\w+ = .*)$", re.MULTILINE)
 def explained(failure: Failure, workload: Workload, export: Export) -> Failure | None:
     """The failure with its cause and tested advice, or None if no dynamic axis is the cause.
 
-    `export` exports a changed copy of the workload.
+    The workload has only `forward`, and `export` exports a changed copy of it.
     """
     raised = failure.message
     if _OF_ONE.search(raised) and (found := _example_of_one(failure, workload, export)):
@@ -74,7 +74,7 @@ def _with_axes_doubled(workload: Workload) -> Workload:
 
 
 def _declared(workload: Workload) -> Any:
-    shapes = workload.dynamic_shapes
+    shapes = workload.dynamic_shapes.get("forward")
     if isinstance(shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
         return shapes.dynamic_shapes(workload.module, *workload.examples["forward"])
     return shapes
@@ -104,10 +104,11 @@ def _other_dims(raised: str, workload: Workload, export: Export) -> Suggestion:
     if dims := _SUGGESTED.findall(raised.partition("Suggested fixes:")[2].partition("\n\n")[0]):
         suggested = "\n".join(("Suggested fixes:", *dims))
         refined = upstream.refine_dynamic_shapes_from_suggested_fixes(suggested, shapes)
-        if not export(workload.variant(dynamic_shapes=refined)).failure:
+        if not export(workload.variant(dynamic_shapes={"forward": refined})).failure:
             written = units.listing([f"`{each}`" for each in dims], len(dims))
             return Suggestion(f"Declare {written} (tried: it exports), or {otherwise}.")
-    found = export(workload.variant(dynamic_shapes=pytree.tree_map(_automatic, shapes)))
+    automatic = pytree.tree_map(_automatic, shapes)
+    found = export(workload.variant(dynamic_shapes={"forward": automatic}))
     if not found.failure and any(each.axes for each in found.inputs):
         return Suggestion(
             "Declare the axes as `Dim.AUTO(max=...)`, which accepts the model's own rule (tried: "

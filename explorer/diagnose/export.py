@@ -44,13 +44,15 @@ def explained(case: Case) -> Failure | None:
         return None
     if failure.suggestion or failure.cause:
         return None
+    if failure.stage == "export":
+        workload = workload.alone(workload.last_exported)
     in_family = families.explained(failure)
     cause = in_family.cause
     if failure.stage == "export":
         found = dynamic_axes.explained(failure, workload, lambda each: run(each, recipe, "export"))
         if found := found or (None if cause else _own_error(failure, workload)):
             return found
-    if cause == "not_flattened":
+    if cause == "not_flattened" and failure.stage == "export":
         failure = _at_model_boundary(record, failure, workload)
     if cause in _WORTH_ANOTHER_WAY:
         for other, its_recipe, lead, advice in _other_ways(workload, recipe):
@@ -75,17 +77,18 @@ def _other_ways(
 
 def _without_cache(workload: Workload) -> Workload | None:
     assert workload.module is not None
-    args, kwargs = workload.examples["forward"]
-    if not (kwargs.get("use_cache") or _caching_configs(workload.module)):
+    asked = (kwargs.get("use_cache") for _, kwargs in workload.examples.values())
+    if not (any(asked) or _caching_configs(workload.module)):
         return None
-    variant = workload.variant()
-    variant.module = sharing_weights(workload.module)
-    if variant.module is workload.module:
+    variant = workload.variant(module=sharing_weights(workload.module), stand_in=None)
+    if variant.module is workload.module or variant.module is None:
         return None
     for config in _caching_configs(variant.module):
         config.use_cache = False
-    if "use_cache" in kwargs:
-        variant.examples = {"forward": (args, kwargs | {"use_cache": False})}
+    variant.examples = {
+        method: (args, kwargs | {"use_cache": False} if "use_cache" in kwargs else kwargs)
+        for method, (args, kwargs) in workload.examples.items()
+    }
     return variant
 
 

@@ -25,7 +25,8 @@ from explorer.diagnose.case import Case, Lower
 from explorer.diagnose.fragment import Fragment, Written, exactly, random_like
 from explorer.measure.call_check import first_wrong
 from explorer.recipe.recipe import Recipe
-from explorer.recipe.script import Writer, script
+from explorer.recipe.script import lower_function
+from explorer.recipe.writer import Writer
 from explorer.record.run import Failure, Record
 from explorer.util import units
 from explorer.util.tempfiles import temporary_folder
@@ -154,8 +155,12 @@ class _ScriptWriter:
         The check depends on how the `small` model's run failed. With None, nothing is lowered or
         checked.
         """
-        imports, *definitions = script(self._recipe, [self._method], whole=True).split("\n\n\n")
-        lines = imports.splitlines()
+        writer = Writer(makes_objects=True)
+        lower = lower_function(self._recipe, [self._method], writer)
+        definitions, lines = (
+            [*writer.definitions, lower],
+            [*writer.imports, *writer.kernel_imports()],
+        )
         given = "program" if self._method == "forward" else f"{{{self._method!r}: program}}"
         check = [f"emitted = lower({given})"]
         if self._failure.stage == "verify":

@@ -64,7 +64,7 @@ def _attributes_that_matter(case: Case, wrong: StepIsWrong) -> Iterator[FrozenAt
     for attribute in case.record.calls.attributes if case.record.calls else ():
         with case.model.in_sequence() as models:
             eager = wrong.in_eager(models)
-            reset = Attributes(models["forward"]).resetter(attribute.name)
+            reset = Attributes(models[wrong.steps[0].method].module).resetter(attribute.name)
             try:
                 for number in range(len(wrong.steps)):
                     reset()

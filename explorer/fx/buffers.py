@@ -62,12 +62,24 @@ def written_elsewhere(programs: Mapping[str, ExportedProgram]) -> dict[str, list
 
 def written_by(call: Node) -> Node | None:
     """The placeholder that a call of an exported graph changes in place, through any views."""
-    alias = _alias_of_first(call)
-    if alias is None or not alias.is_write:
+    if (value := nodes.written_by(call)) is None:
         return None
-    while call.all_input_nodes and _alias_of_first(nodes.producer(call)):
-        call = nodes.producer(call).all_input_nodes[0]
-    return call if call.op == "placeholder" else None
+    while value.all_input_nodes and _alias_of_first(nodes.producer(value)):
+        value = nodes.producer(value).all_input_nodes[0]
+    return value if value.op == "placeholder" else None
+
+
+def state_of(programs: Programs) -> list[str]:
+    """The names of the buffers that any of these exported programs changes in place."""
+    found = (
+        program.graph_signature.inputs_to_buffers.get(written.name)
+        for program in programs.values()
+        for written in filter(None, map(written_by, program.graph.nodes))
+    )
+    listed = (
+        name for p in programs.values() for name in p.graph_signature.buffers_to_mutate.values()
+    )
+    return list(dict.fromkeys(filter(None, (*found, *listed))))
 
 
 def _alias_of_first(node: Node) -> Any:
@@ -89,8 +101,12 @@ def updates_behind(value: Node, is_from_a_write: Callable[[Node], bool]) -> list
 
 
 def starting_from(program: ExportedProgram, values: Mapping[str, Any]) -> ExportedProgram:
-    """A detached program with these values in its buffers."""
-    return with_stored(program, values.get)
+    """A detached program with these values in its buffers, which a fix may have reshaped."""
+
+    def value(name: str, stored: Any) -> Any:
+        return values[name].reshape(stored.shape) if name in values else stored
+
+    return with_stored(program, value)
 
 
 def with_own_state(programs: Programs, *, shared: bool, by_name: Collection[str] = ()) -> Programs:

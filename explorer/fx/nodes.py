@@ -256,3 +256,13 @@ def _example(node: Node) -> Any:
     if isinstance(value, torch.Tensor):
         return torch.Size(map(example_size, value.shape))
     return example_size(value) if isinstance(value, torch.SymInt) else value
+
+
+def written_by(node: Node) -> Node | None:
+    """The argument that an in-place op writes to; None for any other node."""
+    schema = getattr(node.target, "_schema", None)
+    if not (schema and schema.is_mutable):
+        return None
+    given = arguments_by_name(node)
+    written = (given.get(each.name) for each in schema.arguments if each.is_write)
+    return next((each for each in pytree.tree_leaves([*written]) if isinstance(each, Node)), None)

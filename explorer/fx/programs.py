@@ -65,6 +65,18 @@ def lowered_modules(program: ExportedProgram) -> list[Any]:
     return list(map(nodes.lowered_module, calls))
 
 
+def with_forward(model: torch.nn.Module, method: str) -> torch.nn.Module:
+    """A view of the model whose `forward` is this method, since export takes no other."""
+    view = copy.copy(model)
+    view.forward = getattr(model, method)
+    return view
+
+
+def module_of(model: torch.nn.Module, method: str) -> torch.nn.Module:
+    """The module to export for one of the model's methods."""
+    return model if method == "forward" else with_forward(model, method)
+
+
 def all_detached(programs: Programs, *, graph: bool = False) -> dict[str, ExportedProgram]:
     """`detached` for each method's program."""
     return {method: detached(program, graph=graph) for method, program in programs.items()}

@@ -62,15 +62,9 @@ def live(graph: Graph) -> list[Node]:
     """
     needed: set[Node] = set()
     for node in reversed(graph.nodes):
-        if node.op == "output" or written_by(node) or not needed.isdisjoint(node.users):
+        if node.op == "output" or nodes.written_by(node) or not needed.isdisjoint(node.users):
             needed.add(node)
     return [node for node in graph.nodes if node in needed]
-
-
-def written_by(node: Node) -> Node | None:
-    """The input that an in-place op writes to; None for any other node."""
-    schema = getattr(node.target, "_schema", None)
-    return node.all_input_nodes[0] if schema and schema.is_mutable else None
 
 
 def quantizer_of(dequantize: Node) -> Node | None:

@@ -19,27 +19,36 @@ from explorer.capture import targets
 from explorer.capture.hooks import Hooks
 from explorer.capture.observation import Edge
 from explorer.capture.pass_hooks import PassCall
-from explorer.fx.programs import Programs, all_detached, detached
+from explorer.fx.nodes import walk
+from explorer.fx.programs import Programs, all_detached
 from explorer.fx.quantized import is_quantized
 from explorer.recipe.recipe import QUANTIZED_KERNELS, ManagerCall, Recipe
 
 
-def prepared(recipe: Recipe, programs: Programs) -> Programs:
-    """Import the recipe's modules, mark shared state, and apply its rewrites to the programs."""
+def prepared(recipe: Recipe, programs: Programs, idle: set[Any]) -> Programs:
+    """Import the recipe's modules, and apply its rewrites unless torchao must come first."""
     for module in recipe.modules:
         importlib.import_module(module)
-    programs = recipe.with_state_marked(programs)
-    # torchao quantises the model itself, so its rewrites come afterwards.
-    return (
-        programs if recipe.quantizing and recipe.quantizing.config else rewritten(recipe, programs)
-    )
+    # torchao quantises the model itself, which is then exported again.
+    comes_later = recipe.quantizing and recipe.quantizing.config
+    return programs if comes_later else rewritten(recipe, programs, idle)
 
 
-def rewritten(recipe: Recipe, programs: Programs) -> Programs:
-    """Copies of the programs with the recipe's graph rewrites applied."""
+def rewritten(recipe: Recipe, programs: Programs, idle: set[Any]) -> Programs:
+    """Copies of the programs, with the recipe's rewrites applied and their shared state marked.
+
+    A rewrite that changes no call is added to `idle`.
+    """
+
+    def calls() -> list[Any]:
+        return [node.target for each in programs.values() for _, node in walk(each.graph_module)]
+
     for rewrite in recipe.rewrites:
-        programs = {name: rewrite(detached(program)) for name, program in programs.items()}
-    return programs
+        before = calls()
+        programs = {name: rewrite(own) for name, own in all_detached(programs, graph=True).items()}
+        if calls() == before:
+            idle.add(rewrite)
+    return recipe.with_state_marked(programs)
 
 
 def entry_arguments(recipe: Recipe, methods: Sequence[str]) -> dict[str, Any]:

@@ -92,18 +92,21 @@ def side_lowering(workload: Workload, recipe: Recipe, until: str) -> Observation
 def export(observation: Observation, recipe: Recipe, workload: Workload) -> None:
     """Run the `export` stage: export the model if no run has, and apply the recipe's rewrites."""
     stages = observation.stages
-    if workload.module is not None:
+    if (module := workload.to_export) is not None:
         observation.record.change_stage("export", reused=bool(workload.programs))
         if not workload.programs:
-            args, kwargs = workload.examples["forward"]
-            settings = {"dynamic_shapes": workload.dynamic_shapes}
-            if recipe.strict is not None:
-                settings["strict"] = recipe.strict
-            program = exporting.export(observation, workload.module, args, kwargs, **settings)
-            workload.programs = {"forward": program}
+            strict, made = {} if recipe.strict is None else {"strict": recipe.strict}, {}
+            for method, example in workload.examples.items():
+                workload.last_exported, shapes = method, workload.dynamic_shapes.get(method)
+                made[method] = exporting.export(
+                    observation, module, method, example, dynamic_shapes=shapes, **strict
+                )
+            workload.programs = made
     with stages.working("export", "preparing the program"):
         with stages.attempting():
-            programs = lowering.prepared(recipe, workload.programs)
+            programs = lowering.prepared(
+                recipe, workload.programs, observation.artefacts.idle_rewrites
+            )
         origin = "already exported" if workload.module is None else ""
         exporting.close(observation, programs, origin)
 

@@ -56,7 +56,7 @@ class FileHarness(Harness):
         super().__init__(observation, Recipe(()), workload, settings, device)
         self._opened, contents = opened, opened.contents
         self.eager = FileReference(workload, contents.signatures)
-        self.has_eager = set(self.inputs) <= self.eager.methods
+        self.has_eager = set(self.inputs) <= set(self.eager.methods)
         dtypes = {*contents.dtypes, *(each.precision for each in self.record.partitions)}
         self.ancestry = Ancestry(frozenset(dtypes), contents.is_quantized)
         references = (workload.module, *workload.programs.values())

@@ -21,9 +21,11 @@ from explorer.fx.programs import container_modules, detached
 from explorer.lower.variants import UNDELEGATED, Variant
 from explorer.measure import etdump, runtime_errors
 from explorer.measure.harness import Harness
+from explorer.record.calls import TokenTime
 from explorer.record.measurements import Timing
 from explorer.record.run import Gap
 from explorer.sources.calls import Cycle, cycles, flat_calls
+from explorer.sources.generation import Generation
 from explorer.util import units
 
 # `benchmark_seconds` holds ten rounds. Eight settle a clear difference.
@@ -31,7 +33,7 @@ _ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 10, 8, 3
 # Where the ends of the speed-up's interval differ by less than this factor, the program and eager
 # are about level, and more rounds would seldom say which is ahead.
 _LEVEL = 1.5
-_MOST_SAMPLES_A_ROUND = 100
+_MOST_SAMPLES_A_ROUND, _POSITIONS = 100, 9
 # Thread pools spin for a while after their work, and would slow the next contender.
 _SETTLE_SECONDS = 0.02
 # These register the ops that a quantised graph calls.
@@ -78,6 +80,10 @@ def benchmark(harness: Harness) -> None:
     if not record.timings:
         stages.end("benchmark", "; ".join(left_out.values()), "unavailable")
         return
+    if harness.generation and harness.steps_ran and not left_out:
+        stages.begin("benchmark", "timing a token at each position")
+        with observing(record, "benchmark", "The time for a token by its position"):
+            record.token_times = _token_times(harness, harness.generation, contenders[0].loaded)
     for timer in [each for each in timers if harness.settings.profile and each not in left_out]:
         stages.begin("benchmark", f"profiling {timer.name}")
         with observing(record, "benchmark", "Time per op"):
@@ -87,6 +93,20 @@ def benchmark(harness: Harness) -> None:
             except CannotRun as reason:
                 left_out[timer] = f"no time per op: {reason}"
     stages.end("benchmark", "; ".join((_outcome(harness), *dict.fromkeys(left_out.values()))))
+
+
+def _token_times(harness: Harness, generation: Generation, program: Timed) -> tuple[TokenTime, ...]:
+    """Time a decode step at positions across the cache. What it holds makes no difference."""
+    last, token = generation.context - 1, torch.zeros(1, 1, dtype=torch.long)
+    positions = sorted({last * at // (_POSITIONS - 1) for at in range(_POSITIONS)})
+    calls = flat_calls(harness.eager, (generation.step(token, each) for each in positions))
+    program.warm_up(calls, 0, has_state=False)
+    seconds = harness.settings.benchmark_seconds / _ROUNDS
+    samples = [each for _ in range(_FEWEST_ROUNDS) for each in program.time(seconds, _ROUNDS)]
+    medians = map(statistics.median, zip(*samples, strict=True))
+    return tuple(
+        TokenTime(at, float(f"{ms:.5g}")) for at, ms in zip(positions, medians, strict=True)
+    )
 
 
 def _outcome(harness: Harness) -> str:
@@ -145,7 +165,7 @@ def _eager(harness: Harness, name: str) -> _Contender:
     saved = {method: folder / f"{at}.pt2" for at, method in enumerate(programs)}
     for method, path in saved.items():
         torch.export.save(programs[method], path)
-    return contender(saved, why, needs=container_modules(programs))
+    return contender(saved, why, needs=(*container_modules(programs), *harness.program.modules))
 
 
 def _needs_no_more_rounds(own: Timing, eager: Timing) -> bool:

@@ -28,6 +28,7 @@ from explorer.record.measurements import OF_A_STEP, Check
 from explorer.record.run import Failure
 from explorer.sources.calls import PlannedCall, flat_calls
 from explorer.sources.eager import Inputs
+from explorer.sources.generation import likeliest
 from explorer.util import units
 
 # Diagnosing each attribute costs another run of the sequence in eager.
@@ -207,12 +208,11 @@ class _Sequence:
         inputs = ", ".join(
             map(nodes.value_text, self._harness.eager.flat(step.method, step.inputs))
         )
-        if generation is None or number >= len(self._results):
+        eagers = generation.tokens[number] if generation and generation.tokens else None
+        if generation is None or eagers is None or number >= len(self._results):
             return CalledStep(step.method, step.label, inputs)
-        ours = int(self._results[number].outputs[0][0, -1].argmax())
-        tokens = (
-            Token(each, generation.text_of(each)) for each in (ours, generation.tokens[number])
-        )
+        ours = likeliest(self._results[number].outputs[0], generation.banned)
+        tokens = (Token(each, generation.text_of([each])) for each in (ours, eagers))
         return CalledStep(step.method, step.label, inputs, *tokens)
 
     def _fails_alone(self, wrong: StepIsWrong) -> bool:
@@ -250,7 +250,10 @@ def _changed_attributes(
     if not (names := harness.eager.changed_attributes[:_MOST_ATTRIBUTES]):
         return ()
     with harness.eager.in_sequence() as models:
-        eager, attributes = EagerSteps(harness, models, steps), Attributes(models["forward"])
+        eager, attributes = (
+            EagerSteps(harness, models, steps),
+            Attributes(models[steps[0].method].module),
+        )
         # The sequence has already reported a step that eager does not take.
         with (
             attributes.lines_that_change(names, _is_hidden) as lines,

@@ -19,13 +19,14 @@ from explorer.measure.judge import Judge
 from explorer.measure.sensitivity import Sensitivity
 from explorer.measure.tolerance import Tolerance, Verdict
 from explorer.sources.calls import PlannedCall
+from explorer.sources.eager import Method
 
 
 class EagerSteps:
     """Runs a sequence's steps on eager models, one at a time. `models` are by method."""
 
     def __init__(
-        self, harness: Harness, models: Mapping[str, Any], steps: Sequence[PlannedCall]
+        self, harness: Harness, models: Mapping[str, Method], steps: Sequence[PlannedCall]
     ) -> None:
         self._harness, self._models, self._steps = harness, models, steps
         self._inputs = cloned_as_linked([step.inputs for step in steps])
@@ -39,7 +40,7 @@ class EagerSteps:
         """The present values of the method's buffers that any method writes to."""
         own = (each for each in self._harness.record.constants if each.method == method)
         names = (each.name for each in own if each.state is not None)
-        model = self._models[method]
+        model = self._models[method].module
         return {name: cloned(operator.attrgetter(name)(model)) for name in names}
 
     def step(self, number: int) -> Result:

@@ -3,20 +3,19 @@
 import dataclasses
 import importlib.util
 from collections.abc import Callable
-from typing import Any
 
 from explorer.backends.registry import for_backend_class
 from explorer.backends.runtime import CannotRun
 from explorer.capture.hooks import observing
+from explorer.measure.accuracy import MethodAccuracy
 from explorer.measure.call_check import CallCheck
 from explorer.measure.generated_inputs import try_generated_inputs
 from explorer.measure.harness import Harness
 from explorer.measure.sequence import check_calls, check_second_call
 from explorer.measure.simulation import simulate
-from explorer.quantize.accuracy import Comparison, metric_of
+from explorer.measure.text import check_text
 from explorer.record.program import Instruction
 from explorer.record.run import Record
-from explorer.sources.float_model import FloatModel
 from explorer.util import units
 
 # A kernel that is missing from one of these namespaces does not exist in ExecuTorch.
@@ -65,7 +64,7 @@ def verify(
 
 def _check_given_inputs(harness: Harness, check_type: type[CallCheck]) -> None:
     for method, all_inputs in harness.inputs.items():
-        accuracy = harness.in_float and _Accuracy(harness, harness.in_float, method)
+        accuracy = harness.in_float and MethodAccuracy(harness, harness.in_float, method)
         for number, given in enumerate(all_inputs):
             activity = f"running {method}, input {number + 1} of {len(all_inputs)}"
             harness.stages.begin("verify", activity)
@@ -73,7 +72,7 @@ def _check_given_inputs(harness: Harness, check_type: type[CallCheck]) -> None:
             if accuracy and outputs:
                 accuracy.add(number, outputs)
         if accuracy:
-            accuracy.record()
+            accuracy.finish()
 
 
 def _check_further(harness: Harness) -> None:
@@ -84,6 +83,8 @@ def _check_further(harness: Harness) -> None:
         for method in harness.methods_that_ran:
             try_generated_inputs(harness, method, CallCheck.run)
         check_calls(harness)
+        with observing(harness.record, "verify", "The text that it writes"):
+            check_text(harness)
 
 
 def _outcome(record: Record) -> str:
@@ -163,31 +164,3 @@ def _is_a_backends_kernel(name: str) -> bool:
     return namespace != "aten" and bool(
         importlib.util.find_spec(f"executorch.backends.{namespace}")
     )
-
-
-class _Accuracy:
-    """Compares one method of a quantised program with the float model, on held-out inputs."""
-
-    def __init__(self, harness: Harness, in_float: FloatModel, method: str) -> None:
-        self._record, self._in_float, self._method = harness.record, in_float, method
-        self._metric, self._as_emitted = metric_of(harness.settings.metric), harness.as_emitted
-        self._comparison = Comparison(method, harness.artefacts.programs[method])
-
-    def add(self, number: int, outputs: list[Any]) -> None:
-        found = self._record.quantization
-        if found and number not in (found.held_out.get(self._method) or [number]):
-            return
-        wanted = self._in_float.outputs(self._method, number)
-        if not (wanted and len(wanted) == len(outputs)):
-            return
-        wanted = self._as_emitted(self._method, wanted)
-        with observing(self._record, "verify", "The accuracy against float"):
-            self._comparison.add(wanted, outputs)
-        if self._metric:
-            with observing(self._record, "quantize", "Your metric"):
-                self._comparison.score(self._metric, wanted, outputs)
-
-    def record(self) -> None:
-        if found := self._record.quantization:
-            measured = (*found.measured, *self._comparison.rows())
-            self._record.quantization = dataclasses.replace(found, measured=measured)

@@ -73,7 +73,7 @@ def changes_the_numbers(baseline: Record, candidate: Record) -> TrialOutcome | N
         {name for name, claim in claims(Index(each)).items() if claim.status == "yes"}
         for each in (baseline, candidate)
     )
-    if {"matches", "state"} & (before - after):
+    if {"matches", "state", "generates"} & (before - after):
         return "wrong"
     old, new = (
         each.quantization and worst_sqnr(each.quantization.accuracy)

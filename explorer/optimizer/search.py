@@ -84,11 +84,7 @@ class Searcher:
             return
         offered = {scheme for backend in recipe.backends for scheme in backend.schemes}
         # Static scales from the example alone would pass here, and fail in use.
-        usable = {
-            "int8_dynamic": True,
-            "int8": bool(workload.calibration),
-            "8da4w": workload.module is not None,
-        }
+        usable = {"int8_dynamic": True, "int8": bool(workload.calibration), "8da4w": True}
         for scheme in (name for name, is_usable in usable.items() if is_usable and name in offered):
             self._scheme(exact, scheme)
 

@@ -17,6 +17,7 @@ from explorer.lower import observed
 from explorer.measure.bare import FileHarness, verify_file
 from explorer.pipeline import results
 from explorer.record.run import Record
+from explorer.sources.forms import model_in
 from explorer.sources.pte import reading
 from explorer.sources.pte.workload import FileWorkload
 from explorer.util import units
@@ -26,7 +27,11 @@ _MADE_UP = "on made-up inputs"
 
 def run(arguments: Arguments, progress: Progress) -> tuple[Record, list[Path]]:
     """Read a `.pte`, and verify and time it if asked. Returns the record and the files read."""
-    path, settings, until = _absolute(arguments.model), arguments.settings, arguments.last_stage
+    path, settings, until = (
+        _absolute(model_in(arguments.model)),
+        arguments.settings,
+        arguments.last_stage,
+    )
     if "portable" in settings.contenders:
         raise WrongValue("the contender portable needs the model: a .pte is already lowered")
     data = list(dict.fromkeys(map(_absolute, checks.data_files("data", arguments.data))))

@@ -55,9 +55,9 @@ class Experiment:
 
     def observe(self, recipe: Recipe, until: str, progress: Progress) -> Observation:
         """Make a run as `run` does, and return its record together with its graphs."""
+        self.workload.set_up_for(recipe, self.settings)
+        recipe = self.workload.defaults.applied(recipe)
         quantize_stage.check(self.workload, recipe)
-        if recipe.strict is None:
-            recipe = dataclasses.replace(recipe, strict=self.workload.strict)
         driver = StopAfter(until)
         record = machine.new_record(self.workload.title)
         record.chosen = self.workload.chosen

@@ -19,17 +19,18 @@ from explorer.diagnose.case import Budget, Case
 from explorer.diagnose.diagnosis import diagnose
 from explorer.diagnose.locating import locate
 from explorer.fx import nodes
+from explorer.fx.llm_ops import attention_in_plain_ops
 from explorer.fx.programs import user_outputs
 from explorer.lower import observed
 from explorer.measure import size_guards
 from explorer.measure.benchmark import benchmark
 from explorer.measure.harness import Harness
 from explorer.measure.verify import verify
+from explorer.pipeline.scripts import write_scripts
 from explorer.quantize import stage as quantize_stage
 from explorer.recipe import fixes
 from explorer.recipe.fixes.keep_on_cpu import explain_kept
 from explorer.recipe.recipe import Recipe
-from explorer.recipe.script import script
 from explorer.record.measurements import CutOutput, DeviceInfo
 from explorer.record.run import Record
 from explorer.sources.workload import Workload
@@ -61,6 +62,7 @@ def add_results(
     measures = observation.artefacts.emitted and not stopped and until in ("verify", "benchmark")
     with (
         observed.ending_in_the_record(observation),
+        attention_in_plain_ops(),
         Harness(observation, recipe, workload, settings, device) as harness,
     ):
         with observing(record, "export", "The guards on dynamic sizes"):
@@ -75,7 +77,7 @@ def add_results(
         with observing(record, "quantize", "The backends' handling of each layer"):
             quantize_stage.add_lowering(record, recipe.backends)
         explain_kept(record, recipe)
-        _write_scripts(observation, recipe, list(workload.inputs))
+        write_scripts(observation, recipe, workload, settings)
 
 
 def measure(
@@ -176,28 +178,3 @@ def _cut_outputs(harness: Harness) -> Iterator[CutOutput]:
 def _example_shape(output: Any) -> tuple[int, ...]:
     value = output.meta.get("val") if isinstance(output, Node) else None
     return tuple(map(nodes.example_size, getattr(value, "shape", ())))
-
-
-def _write_scripts(observation: Observation, recipe: Recipe, methods: list[str]) -> None:
-    """Record the lowering as a script, also with each fix that applies.
-
-    Findings offer only the fixes that have a script.
-    """
-    record, edge = observation.record, observation.artefacts.edge
-    if any(backend.cannot_lower() for backend in recipe.backends):
-        return
-    was_tagged = bool(record.refusals or record.partitions)
-
-    def code(lowering: Recipe) -> str:
-        return script(lowering, methods, is_quantized="quantize" in record.stages)
-
-    with observing(record, "export", "This lowering as code, with the fixes that apply"):
-        record.scripts = {"": code(recipe)}
-        for fix in fixes.on_offer(recipe, record):
-            if fix.advice:
-                effect = fixes.effect_of(fix, record, edge.programs if was_tagged and edge else {})
-                if not effect.op_ids:
-                    continue
-                record.cures[str(fix)] = effect
-            record.scripts[str(fix)] = code(fixes.applied(recipe, [str(fix)]))
-            fix.add_labels(record)

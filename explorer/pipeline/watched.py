@@ -13,6 +13,7 @@ from explorer.capture.stages import Progress, StageReporter
 from explorer.capture.watcher import Watcher
 from explorer.devices import machine
 from explorer.errors import WrongValue
+from explorer.fx.llm_ops import attention_in_plain_ops
 from explorer.fx.model_state import generators_restored
 from explorer.fx.programs import TensorCopies
 from explorer.fx.quantized import is_quantized
@@ -97,9 +98,11 @@ def finish(observation: Observation, settings: Settings, until: str, progress: P
         workload = Workload(dict(artefacts.programs))
         recipe = recipe_followed(artefacts.calls, list(artefacts.programs))
         recipe = dataclasses.replace(recipe, shortcuts=settings.shortcuts)
+        workload.step_as_a_runner(recipe.constant_methods)
         record.title, record.options = workload.title, recipe.options_shown()
         if "quantize" in record.stages:
-            with observation.stages.working("quantize", "measuring the layers"):
+            measuring = observation.stages.working("quantize", "measuring the layers")
+            with measuring, attention_in_plain_ops():
                 _evaluate(observation, workload, settings, runs_it=last in _STAGES_THAT_RUN_IT)
         with results.open_device(settings) as device:
             results.add_results(observation, recipe, workload, settings, device, last)

@@ -11,7 +11,12 @@ from explorer.plots.figures.errors import errors_figure, layer_errors_figure, sp
 from explorer.plots.figures.lowering import flow_figure, passes_figure
 from explorer.plots.figures.profile import roofline_figure, timeline_figure
 from explorer.plots.figures.program import arena_figure, file_size_figure
-from explorer.plots.figures.times import GROUPINGS, latency_figure, time_by_figure
+from explorer.plots.figures.times import (
+    GROUPINGS,
+    latency_figure,
+    time_by_figure,
+    token_times_figure,
+)
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -28,6 +33,7 @@ __all__ = [
     "roofline",
     "timeline",
     "timings",
+    "token_times",
 ]
 
 
@@ -79,6 +85,11 @@ def errors(run: _HasIndex) -> "Figure":
 def latency(run: _HasIndex) -> "Figure":
     """The distribution of latency of each contender, such as the program and eager."""
     return style.as_figure(latency_figure(_index_of(run)), "Nothing was timed.")
+
+
+def token_times(run: _HasIndex) -> "Figure":
+    """The time that a language model takes for a token, against its position in the cache."""
+    return style.as_figure(token_times_figure(_index_of(run)), "No decode step was timed.")
 
 
 def timings(run: _HasIndex, by: str = "op") -> "Figure":

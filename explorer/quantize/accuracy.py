@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 from explorer.fx import nodes, quantized
 from explorer.fx.fingerprints import of_samples
 from explorer.fx.programs import cloned, user_outputs
+from explorer.quantize.logits import Divergence, vocabularies
 from explorer.record.quantization import LOST_DB, Accuracy, Unfit
 from explorer.sources.input_values import is_placeholder
 
@@ -35,7 +36,8 @@ _SHIFTS = ("add", "sub", "mul", "div")
 # A convolutional head's scores are pooled over the picture.
 _POOLS = ("mean", "adaptive_avg_pool2d", "avg_pool2d", "relu")
 # These do not change which score is highest.
-_KEEP_THE_BEST = ("softmax", "_softmax", "log_softmax", "_log_softmax", "sigmoid", "dropout", "to")
+_SQUASH = ("softmax", "_softmax", "sigmoid")
+_KEEP_THE_BEST = (*_SQUASH, "log_softmax", "_log_softmax", "dropout", "to")
 
 
 def _decibels(signal: float, noise: float) -> float | None:
@@ -157,23 +159,51 @@ class Comparison:
 
     def __init__(self, method: str, program: ExportedProgram) -> None:
         self._method, self._program = method, program
-        self._has_classes = list(map(_scores_classes, user_outputs(program)))
+        self._has_classes = list(map(_scores_classes, outputs := user_outputs(program)))
+        sizes = vocabularies(program)
+        self._logits = {
+            at: Divergence() for at, each in enumerate(outputs) if _is_logits(each, sizes)
+        }
         self._noise: dict[int, Noise] = defaultdict(Noise)
         # By output: how many answers agree, and how many there are.
         self._answers: dict[int, list[int]] = defaultdict(lambda: [0, 0])
         self._scores: list[float] = []
         self._inputs = 0
 
-    def add(self, in_float: list[Any], outputs: list[Any], *, by_channel: bool = True) -> None:
-        """Add one input's flat outputs from the float model and from the quantised one."""
+    @property
+    def has_logits(self) -> bool:
+        """Whether an output is a language model's scores for its next token."""
+        return bool(self._logits)
+
+    def add(
+        self,
+        in_float: list[Any],
+        outputs: list[Any],
+        *,
+        by_channel: bool = True,
+        text: torch.Tensor | None = None,
+    ) -> None:
+        """Add one input's flat outputs from the float model and from the quantised one.
+
+        With `text`, the first output is a language model's logits after each of those tokens.
+        """
         self._inputs += 1
+        if text is not None:
+            self._logits.setdefault(0, Divergence())
+            self._has_classes[0] = True
         for at, (wanted, got) in enumerate(zip(in_float, outputs, strict=True)):
             if not (isinstance(wanted, torch.Tensor) and isinstance(got, torch.Tensor)):
                 continue
             if wanted.is_floating_point():
-                self._noise[at].add(wanted, got, channel_axes(wanted) if by_channel else None)
+                self._noise[at].add(
+                    wanted,
+                    got,
+                    channel_axes(wanted) if by_channel and at not in self._logits else None,
+                )
             if wanted.shape != got.shape:
                 continue
+            if at in self._logits:
+                self._logits[at].add(wanted, got, text)
             if self._has_classes[at]:
                 self._noise[at].add_centred(wanted, got)
                 self._count(at, wanted.argmax(-1) == got.argmax(-1))
@@ -212,18 +242,31 @@ class Comparison:
                 worst_channel=worst,
                 top1_agreement=agreeing / answers if answers else None,
                 metric=self.metric,
+                **(self._logits[at].figures() if at in self._logits else {}),
             )
             found.append(row)
         return tuple(found)
 
 
-def _scores_classes(output: Any) -> bool:
-    """Whether an output looks like class scores: a row, or one for each token, from a product."""
+def _is_logits(output: Any, sizes: Collection[int]) -> bool:
+    """Whether an output scores each token of a vocabulary of one of these sizes."""
+    if not sizes or not _scores_classes(output, _SQUASH):
+        return False
+    return (nodes.first_output(output)[0] or (0,))[-1] in sizes
+
+
+def _scores_classes(output: Any, barred: Collection[str] = ()) -> bool:
+    """Whether an output looks like class scores: a row, or one for each token, from a product.
+
+    No op that is `barred` may follow the product.
+    """
     shape, dtype = nodes.first_output(output) if isinstance(output, Node) else (None, None)
     if not shape or len(shape) > 3 or shape[-1] == 1 or "float" not in (dtype or ""):
         return False
     node = output
     while node.op == "call_function" and node.all_input_nodes and _keeps_the_best(node, len(shape)):
+        if quantized.short_name(node) in barred:
+            return False
         node = node.all_input_nodes[0]
     name = quantized.short_name(node) if node.op == "call_function" else ""
     return name in _CLASSIFIERS and (len(shape) < 3 or not name.startswith("conv"))

@@ -14,19 +14,23 @@ from explorer.quantize import schemes, weights
 from explorer.quantize.accuracy import Comparison, metric_of, why_unfit
 from explorer.quantize.fake_quant import FakeQuantGraph
 from explorer.quantize.layers import LayerErrors
+from explorer.quantize.logits import last_position_cut
 from explorer.quantize.ranking import Goal, Ranking, Sample, is_within, recovery, worst_output_db
 from explorer.recipe.quantizing import Quantizing
 from explorer.record.quantization import (
+    DEFAULT_MAX_KL,
     TOP1,
     Accuracy,
     Layer,
     Quantization,
     Recovery,
     Unfit,
+    worst_logits,
     worst_sqnr,
 )
 from explorer.sources.eager import EagerModel
 from explorer.sources.float_model import FloatModel
+from explorer.sources.generation import PROMPT_TOKENS
 from explorer.sources.workload import Workload
 from explorer.util import units
 
@@ -65,8 +69,11 @@ class Evaluation:
         self._names: dict[str, str] = {}
         self._metric, self._is_made_up = metric_of(settings.metric), workload.example_is_made_up
         self._goal = Quantization(
-            min_sqnr_db=settings.least_sqnr_db, min_metric=settings.min_metric
+            min_sqnr_db=settings.least_sqnr_db,
+            min_metric=settings.min_metric,
+            max_kl=settings.max_kl,
         )
+        self._generation = workload.generation
         self._held_out: dict[str, tuple[int, ...]] = {}
         self._unfit: list[Unfit] = []
 
@@ -99,6 +106,8 @@ class Evaluation:
                 known,
                 min_sqnr_db=self._goal.min_sqnr_db,
                 min_metric=self._goal.min_metric,
+                max_kl=self._goal.max_kl,
+                kl_replaces_sqnr=self._goal.kl_replaces_sqnr,
                 metric_name=TOP1 if isinstance(self._settings.metric, str) else "",
                 held_out=self._held_out,
                 unfit=tuple(dict.fromkeys(self._unfit)),
@@ -129,11 +138,15 @@ class Evaluation:
         # Only fixed scales are fitted to the calibration data.
         calibration = self._calibration if any(each.is_static for each in layers) else ()
         unfit = why_unfit(self._inputs[method], calibration, example_is_made_up=self._is_made_up)
+        has_text = bool(self._generation and self._generation.passage)
+        unfit = [None] if has_text else unfit
         self._held_out[method] = tuple(at for at, why in enumerate(unfit) if not why)
         self._unfit += filter(None, unfit)
         try:
-            if runs_it and (samples := self._accuracy(method, fake_quant)):
-                layers = self._measured(fake_quant, layers, samples)
+            if runs_it and has_text:
+                layers = self._measured(fake_quant, layers, *self._on_the_text(method, fake_quant))
+            elif runs_it and (every := self._accuracy(method, fake_quant)):
+                layers = self._measured(fake_quant, layers, every[:_MOST_INPUTS_FOR_LAYERS], every)
         finally:
             self._layers += layers
 
@@ -187,14 +200,51 @@ class Evaluation:
                         comparison.score(self._metric, wanted, outputs)
             if wanted or not self._in_float:
                 samples.append((flat, wanted or []))
-        self._simulated += comparison.rows()
+        self._add(comparison)
         return samples
 
+    def _on_the_text(
+        self, method: str, fake_quant: FakeQuantGraph
+    ) -> tuple[list[Sample], list[Sample]]:
+        """Run a language model's text in one call. Returns its start, and all of it, as samples."""
+        self._progress("scoring the text")
+        generation, model = self._generation, EagerModel(None, self._programs)
+        assert generation is not None
+        assert generation.passage is not None
+        passage, comparison = generation.passage(), Comparison(method, fake_quant.program)
+        fake_quant.skipped = last_position_cut(fake_quant.program)
+        start, whole = (
+            (
+                model.flat(method, generation.step(passage.ids[:, :end], 0).inputs),
+                [passage.logits[:, :end]],
+            )
+            for end in (PROMPT_TOKENS, None)
+        )
+        outputs = fake_quant.run(whole[0], fake_quant.everything)
+        comparison.add(whole[1], outputs, text=passage.ids)
+        if self._metric:
+            with observing(self._record, "quantize", "Your metric"):
+                comparison.score(self._metric, whole[1], outputs)
+        self._add(comparison)
+        return [start], [whole]
+
+    def _add(self, comparison: Comparison) -> None:
+        """Keep a method's figures. With no limit from the user, logits get the default KL's."""
+        self._simulated += comparison.rows()
+        if not self._settings.has_accuracy_goal and worst_logits(tuple(self._simulated)):
+            goal = dataclasses.replace(self._goal, max_kl=DEFAULT_MAX_KL, kl_replaces_sqnr=True)
+            has_others = goal.judged_by_sqnr(tuple(self._simulated))
+            least = self._settings.least_sqnr_db if has_others else None
+            self._goal = dataclasses.replace(goal, min_sqnr_db=least)
+
     def _measured(
-        self, fake_quant: FakeQuantGraph, layers: list[Layer], every: list[Sample]
+        self,
+        fake_quant: FakeQuantGraph,
+        layers: list[Layer],
+        samples: list[Sample],
+        every: list[Sample],
     ) -> list[Layer]:
         self._progress("measuring each layer")
-        samples = every[:_MOST_INPUTS_FOR_LAYERS]
         errors = LayerErrors(fake_quant)
         unrounded = [(wanted, errors.add(inputs)) for inputs, wanted in samples]
         if self._in_float is None:
@@ -207,8 +257,10 @@ class Evaluation:
             return errors.filled_in(layers, against_float=False)
         layers = errors.filled_in(layers, against_float=True)
         is_scored = self._goal.min_metric is not None and self._simulated[-1].metric is not None
-        scoring = (self._metric, every) if self._metric and is_scored else None
-        self._rankings.append(ranking := Ranking(fake_quant, samples, scoring, self._progress))
+        metric = self._metric if is_scored else None
+        self._rankings.append(
+            ranking := Ranking(fake_quant, samples, every, metric, self._progress)
+        )
         if not self._needs_ranking():
             return layers
         ranking.measure_each(layers, in_full=self._falls_short())
@@ -225,15 +277,16 @@ class Evaluation:
 
     def _goals(self) -> Iterator[Goal]:
         """The accuracies to aim for: the required one if it is missed, and one step up from now."""
-        now, least = worst_sqnr(tuple(self._simulated)), self._goal.min_sqnr_db
+        goal, simulated = self._goal, tuple(self._simulated)
+        now, least = worst_sqnr(goal.judged_by_sqnr(simulated)), goal.min_sqnr_db
         if self._falls_short():
-            yield Goal(least, self._goal.min_metric)
+            yield Goal(least, goal.min_metric, goal.max_kl)
         if (
             now is not None
             and least is not None
             and least - _STEP_DB <= now <= least + _WORTH_A_STEP_DB
         ):
-            yield Goal(now + _STEP_DB, self._goal.min_metric)
+            yield Goal(now + _STEP_DB, goal.min_metric, goal.max_kl)
 
 
 def _outcome(found: Quantization) -> str:
@@ -245,7 +298,10 @@ def _outcome(found: Quantization) -> str:
         parts.append("calibrated on the example alone")
     elif found.is_static and found.batches is not None:
         parts.append(f"calibrated on {units.count(found.batches, 'batch', 'batches')}")
-    if (sqnr := worst_sqnr(found.simulated)) is not None:
+    if (logits := worst_logits(found.simulated)) and logits.tokens > 1:
+        figure = f"{units.number(logits.kl or 0)} nats a token"
+        parts.append(f"KL divergence from the float model is {figure} in eager (lower is better)")
+    if (sqnr := worst_sqnr(found.judged_by_sqnr(found.simulated))) is not None:
         least = found.min_sqnr_db
         required = "" if least is None else f", and {units.decibels(least)} is required"
         parts.append(

@@ -39,12 +39,14 @@ class FakeQuantGraph:
         everything: The value of `on` that makes all of the graph round.
         lazy: The nodes that are computed afresh for each reader, which may want them rounded or
             not.
+        skipped: An op that gives its first argument as it is.
     """
 
     def __init__(self, program: ExportedProgram) -> None:
         self.program = program
         self.layers: list[LayerNodes] = list(quantized.layers(program))
         self.float_weights: dict[Node, torch.Tensor] = {}
+        self.skipped: Node | None = None
         self.layer_of = {op: at for at, layer in enumerate(self.layers) for op in layer.ops}
         self.everything = {_UNOWNED, *range(len(self.layers))}
         graph = program.graph
@@ -94,7 +96,7 @@ class FakeQuantGraph:
         `before` and `after` are called around each op.
         """
         given, run = iter(cloned(inputs)), GraphRun(self)
-        written = set(map(quantized.written_by, self.program.graph.nodes))
+        written = set(map(nodes.written_by, self.program.graph.nodes))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             for node in self.program.graph.nodes:
                 rounds = self._rounds_for(node, on)
@@ -137,7 +139,10 @@ class GraphRun:
         """Compute one op and keep its value, calling the visitors around it."""
         if before:
             before(self, node)
-        self.values[node] = _call(node, lambda each: self.value(each, rounds))
+        if node is self._graph.skipped:
+            self.values[node] = self.value(node.args[0], rounds)
+        else:
+            self.values[node] = _call(node, lambda each: self.value(each, rounds))
         if after:
             after(self, node)
 

@@ -12,12 +12,12 @@ import torch
 from explorer.capture.source import site_of
 from explorer.quantize.accuracy import BEST_DB, Comparison, Metric, Noise
 from explorer.quantize.fake_quant import FakeQuantGraph
-from explorer.record.quantization import Layer, Recovery, worst_sqnr
+from explorer.record.quantization import Layer, Recovery, worst_logits, worst_sqnr
 
 # Each layer costs a run of the model, so a large model that is accurate enough is ranked in part.
 _RANKING_SECONDS, _PRUNING_SECONDS = 40.0, 20.0
 # A backend rounds a little differently from eager mode.
-_MARGIN_DB = 0.5
+_MARGIN_DB, _KL_MARGIN = 0.5, 0.9
 # Flat inputs, and the float model's outputs for them.
 Sample = tuple[list[Any], list[Any]]
 
@@ -44,6 +44,7 @@ class Goal:
 
     sqnr_db: float | None
     metric: float | None
+    kl: float | None = None
 
 
 class Ranking:
@@ -51,7 +52,8 @@ class Ranking:
 
     Args:
         samples: The inputs on which the SQNR is measured.
-        scoring: The metric, with all of the samples, since a share of predictions needs many.
+        every: All of the samples, since a share of predictions or a KL divergence needs many.
+        metric: The metric, if it has a limit.
         progress: Called with what is being measured.
 
     Attributes:
@@ -62,11 +64,13 @@ class Ranking:
         self,
         fake_quant: FakeQuantGraph,
         samples: Sequence[Sample],
-        scoring: tuple[Metric, Sequence[Sample]] | None,
+        every: Sequence[Sample],
+        metric: Metric | None,
         progress: Callable[[str], None],
     ) -> None:
         self._graph, self._samples, self._progress = fake_quant, samples, progress
-        self._scoring, self._metric = scoring, functools.cache(self._score)
+        self._every, self._scorer = every, metric
+        self._metric, self._kl = functools.cache(self._score), functools.cache(self._divergence)
         self._modules = {
             at: site_of(layer.lead).module
             for at, layer in enumerate(fake_quant.layers)
@@ -83,12 +87,21 @@ class Ranking:
         return BEST_DB if sqnr is None else sqnr
 
     def _score(self, on: frozenset[int]) -> float | None:
-        if self._scoring is None:
+        if self._scorer is None:
             return None
-        (metric, samples), comparison = self._scoring, Comparison("", self._graph.program)
-        for inputs, wanted in samples:
-            comparison.score(metric, wanted, self._graph.run(inputs, on))
+        comparison = Comparison("", self._graph.program)
+        for inputs, wanted in self._every:
+            comparison.score(self._scorer, wanted, self._graph.run(inputs, on))
         return comparison.metric
+
+    def _divergence(self, on: frozenset[int]) -> float | None:
+        comparison = Comparison("", self._graph.program)
+        is_text = self._graph.skipped is not None
+        for inputs, wanted in self._every if is_text or comparison.has_logits else ():
+            outputs = self._graph.run(inputs, on)
+            comparison.add(wanted, outputs, by_channel=False, text=inputs[0] if is_text else None)
+        worst = worst_logits(comparison.rows())
+        return worst.kl if worst else None
 
     def measure_each(self, layers: Sequence[Layer], *, in_full: bool) -> None:
         """Fill in `alone_db`, starting with the layers that have the most error of their own.
@@ -113,7 +126,9 @@ class Ranking:
     def leaving(self, modules: tuple[str, ...]) -> Recovery:
         """The accuracy with these modules left in float."""
         on = self._without(modules)
-        return Recovery(modules, len(self._inside(modules)), self._sqnr_db(on), self._metric(on))
+        return Recovery(
+            modules, len(self._inside(modules)), self._sqnr_db(on), self._metric(on), self._kl(on)
+        )
 
     def fewest(self, goal: Goal) -> tuple[str, ...] | None:
         """The fewest modules to leave in float to reach the goal, found greedily.
@@ -125,6 +140,8 @@ class Ranking:
         def reaches(holders: list[str]) -> bool:
             on = self._without(holders)
             if goal.sqnr_db is not None and self._sqnr_db(on) < goal.sqnr_db + _MARGIN_DB:
+                return False
+            if goal.kl is not None and (self._kl(on) or 0) > _KL_MARGIN * goal.kl:
                 return False
             metric = None if goal.metric is None else self._metric(on)
             return metric is None or goal.metric is None or metric >= goal.metric
@@ -185,4 +202,5 @@ def recovery(rankings: Sequence[Ranking], goal: Goal) -> Recovery | None:
     gains = [each.leaving(modules) for each in rankings]
     metric = min((each.metric for each in gains if each.metric is not None), default=None)
     layers, sqnr_db = sum(each.layers for each in gains), min(each.sqnr_db for each in gains)
-    return Recovery(modules, layers, sqnr_db, metric)
+    kl = max((each.kl for each in gains if each.kl is not None), default=None)
+    return Recovery(modules, layers, sqnr_db, metric, kl)

@@ -5,6 +5,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from torchao.quantization import FqnToConfig
+
 from explorer.arguments import Settings
 from explorer.backends.base import Backend
 from explorer.backends.calls import evaluate
@@ -15,9 +17,11 @@ from explorer.capture.observation import Observation
 from explorer.errors import WrongValue, unknown
 from explorer.fx import quantized
 from explorer.fx.fingerprints import of_samples
+from explorer.fx.llm_ops import attention_in_plain_ops
 from explorer.fx.model_state import ModelState
-from explorer.fx.programs import Programs, detached
+from explorer.fx.programs import Programs, all_detached
 from explorer.lower import lowering
+from explorer.quantize import flows
 from explorer.quantize.evaluation import Evaluation
 from explorer.recipe.quantizing import Quantizing
 from explorer.recipe.recipe import Recipe
@@ -44,10 +48,8 @@ def check(workload: Workload, recipe: Recipe) -> None:
         raise WrongValue("reference is for a model that is already quantised; leave out quantize")
     if any(map(is_quantized, (workload.module, *workload.programs.values()))):
         raise WrongValue("the model is already quantised: leave out quantize, and pass reference")
-    if scheme.config and workload.module is None:
-        raise WrongValue(
-            f"quantize={scheme.name} works on an nn.Module, not on an exported program"
-        )
+    if isinstance(evaluate(scheme.config), FqnToConfig) and workload.module is None:
+        raise WrongValue("an FqnToConfig works on an nn.Module, not on an exported program")
     if without := [name for name in workload.inputs if name not in workload.examples]:
         raise WrongValue(f"quantize needs example inputs for {without[0]}")
     for name in scheme.kept_float:
@@ -65,7 +67,7 @@ def run(observation: Observation, recipe: Recipe, workload: Workload, settings: 
     """Run the `quantize` stage: quantise the programs if the recipe asks, and measure them."""
     stages, before = observation.stages, observation.artefacts.programs
     known, samples = Quantization(), set[bytes]()
-    with stages.working("quantize", "quantising"):
+    with stages.working("quantize", "quantising"), attention_in_plain_ops():
         stages.begin("quantize", "quantising")
         if scheme := recipe.quantizing:
             known = _quantize(observation, recipe, scheme, workload, samples)
@@ -95,17 +97,21 @@ def _quantize(
             yield batch
         stages.begin("quantize", "converting")
 
-    programs: Programs = {}
+    before = all_detached(observation.artefacts.programs)
+    for method, program in before.items():
+        program.example_inputs = workload.examples[method]
     with Hooks(record, "quantize") as hooks, _state_restored(workload), stages.attempting():
-        exporting.install(hooks)
-        for method, program in observation.artefacts.programs.items():
-            own = detached(program)
-            own.example_inputs = workload.examples[method]
-            made = evaluate(scheme.flow(own, workload.module, counted(method), recipe.strict))
-            programs = {**programs, method: made}
+        exporting.install(hooks, workload.examples)
         if scheme.config:
-            programs = lowering.rewritten(recipe, programs)
-    observation.keep(programs=programs)
+            made = [
+                *flows.by_torchao(before, workload.to_export, scheme, strict=bool(recipe.strict))
+            ]
+        else:
+            made = [*flows.by_pt2e(before, scheme, counted)]
+        programs: Programs = {method: program for method, program, _ in made}
+        if scheme.config:
+            programs = lowering.rewritten(recipe, programs, observation.artefacts.idle_rewrites)
+    observation.keep(programs=programs, quantized_shapes={m: shapes for m, _, shapes in made})
     with observing(record, "quantize", "The quantised graph"):
         record_export(record, programs)
     return Quantization(

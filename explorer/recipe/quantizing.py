@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torchao.core.config import AOBaseConfig
+from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerGroup
 
 from explorer.backends import registry
 from explorer.backends.base import Backend
 from explorer.backends.calls import Call, UserObject
 from explorer.errors import WrongType, WrongValue, matching
-from explorer.recipe import flows
 
 _GROUP = 32
 
@@ -32,19 +33,20 @@ class Quantizing:
     multiple_of: int = 1
     embeddings: bool = False
 
-    def flow(self, program: Any, model: Any, calibration: Any, strict: bool | None) -> Call:
-        """The call that gives the quantised program."""
-        extras: dict[str, Any] = {"keep_float": list(self.kept_float)} if self.kept_float else {}
-        if self.embeddings:
-            extras["embeddings"] = True
-        if strict and self.config:
-            extras["strict"] = True
-        if self.quantizer:
-            arguments = (program, self.quantizer, calibration)
-            return Call(flows.quantized_by_pt2e, arguments, extras, pasted=True)
-        if self.multiple_of > 1:
-            extras["multiple_of"] = self.multiple_of
-        return Call(flows.quantized_by_torchao, (program, model, self.config), extras, pasted=True)
+    def left_in_float(self, model: torch.nn.Module) -> list[str]:
+        """The modules that torchao must skip: those kept, and linears that fit no whole group."""
+        unfit = (
+            name
+            for name, each in model.named_modules()
+            if isinstance(each, torch.nn.Linear) and each.in_features % self.multiple_of
+        )
+        return [*self.kept_float, *unfit]
+
+
+def int4_in_groups(**more: Any) -> Call:
+    """The torchao config for `8da4w`: dynamic int8 activations, and int4 weights in groups."""
+    int4 = torch.int4  # type: ignore[attr-defined]
+    return Call(Int8DynamicActivationIntxWeightConfig, (int4, Call(PerGroup, (_GROUP,))), more)
 
 
 def chosen(given: Any, backends: Sequence[Backend]) -> Quantizing | None:
@@ -76,6 +78,5 @@ def _named(scheme: str, backends: Sequence[Backend]) -> Quantizing:
         lead = " ".join(filter(None, (f"{backends[0].name} has no scheme {scheme!r}.", why)))
         raise WrongValue(f"{lead} {instead} a PT2E Quantizer or a torchao config as quantize.")
     if scheme == "8da4w":
-        config = Call(flows.int4_in_groups_of_32, pasted=True)
-        return Quantizing(scheme, config=config, multiple_of=_GROUP)
+        return Quantizing(scheme, config=int4_in_groups(), multiple_of=_GROUP)
     return Quantizing(scheme, quantizer=backend.quantizer(scheme))

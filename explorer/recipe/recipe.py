@@ -5,7 +5,7 @@ The same list is run by `lower/lowering.py` and written out by `recipe/script.py
 
 import dataclasses
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -23,6 +23,7 @@ from explorer.recipe.shared_state import DeclareSharedState, with_shared_state_m
 Entry = Literal["to_edge_transform_and_lower", "to_edge"]
 # The kernels' library links against the runtime's, which must be loaded first.
 QUANTIZED_KERNELS = ("executorch.extension.pybindings.portable_lib", "executorch.kernels.quantized")
+LLM_KERNELS = (QUANTIZED_KERNELS[0], "executorch.extension.llm.custom_ops.custom_ops")
 # Marks a field of `Recipe` that cannot change the edge graph. `lower/reuse.py` compares the rest.
 _KEEPS_EDGE_GRAPH = {"keeps_edge_graph": True}
 
@@ -89,7 +90,7 @@ class Recipe:
         strict: The mode of every export; None for torch's default.
         shortcuts: Whether upstream may be patched to be quicker.
         fixes: The fixes applied, as they are spelled. The remaining fields are what they added.
-        rewrites: Functions from an exported program to another.
+        rewrites: Functions from an exported program to another. They may change the one given.
         extra_passes: Run on the edge graph, after the user's.
         emit_settings, emit_passes: Added to the `ExecutorchBackendConfig`.
         modules: Imported first, for the kernels that they register.
@@ -131,6 +132,11 @@ class Recipe:
     def names(self) -> tuple[str, ...]:
         """The names of the backends that delegate."""
         return tuple(backend.name for backend in self.backends if backend.name != "portable")
+
+    @property
+    def constant_methods(self) -> Mapping[str, Any]:
+        """The program's constant methods, by name."""
+        return next((e.value for e in self.entry_extras if e.name == "constant_methods"), {})
 
     @property
     def may_need_kernels(self) -> bool:
@@ -180,6 +186,12 @@ class Recipe:
         """This recipe with no partitioner, and with its passes kept."""
         transforms = tuple(call for call in self.later_calls if isinstance(call, Transform))
         return dataclasses.replace(self, choices=(), later_calls=transforms)
+
+    def fusing_quantization(self) -> "Recipe":
+        """This recipe with ExecuTorch's fusion of quantised ops, and with the fused kernels."""
+        settings = {**self.emit_settings, "do_quant_fusion_and_const_prop": True}
+        modules = (*self.modules, *QUANTIZED_KERNELS)
+        return dataclasses.replace(self, emit_settings=settings, folds=True, modules=modules)
 
     def contexts(self, on_skip: Callable[[PassCall], None] | None = None) -> list[Call]:
         """The `with` blocks that the lowering runs in."""

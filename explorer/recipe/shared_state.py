@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 
 from explorer.fx.buffers import written_elsewhere
-from explorer.recipe.flows import with_guards_of
+from explorer.recipe.reexport import with_guards_of
 
 
 def with_shared_state_marked(programs: Mapping[str, ExportedProgram]) -> dict[str, ExportedProgram]:

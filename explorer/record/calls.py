@@ -31,6 +31,34 @@ class CalledStep:
 
 
 @dataclass(frozen=True)
+class Text:
+    """What a program wrote, beside what the float model writes in eager.
+
+    Attributes:
+        text: None if the program wrote nothing.
+        by_runner: Whether ExecuTorch's LLM runner was to write it. If not, it is the steps' tokens.
+        ok: Whether the runner wrote what the program gives when called step by step. None where
+            that was not checked.
+        detail: Why `ok` is not true.
+    """
+
+    prompt: str
+    eager_text: str
+    text: str | None = None
+    by_runner: bool = False
+    ok: bool | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class TokenTime:
+    """The median time of a decode step at one position in the cache."""
+
+    position: int
+    ms: float
+
+
+@dataclass(frozen=True)
 class FrozenAttribute:
     """A Python attribute that `forward` changes, and that export freezes at its first value."""
 

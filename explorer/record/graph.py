@@ -272,6 +272,7 @@ class Constant:
         state: For a buffer that some method writes to, an id that is the same in every method.
         written_by: The op that gives its new value, if this method writes to it.
         updates: The ops that copy the whole buffer in order to change a slice.
+        in_integers: For a bare `.pte`, whether it is stored as integers, and so is quantised.
     """
 
     method: str
@@ -284,3 +285,4 @@ class Constant:
     state: int | None = None
     written_by: int | None = None
     updates: tuple[int, ...] = ()
+    in_integers: bool = False

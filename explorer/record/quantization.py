@@ -10,6 +10,10 @@ from explorer.record.graph import Suggestion
 
 SCHEMES = ("int8", "int8_dynamic", "8da4w")
 DEFAULT_MIN_SQNR_DB = 20.0
+# In nats a token. docs/quantization.md has the measurements behind it.
+DEFAULT_MAX_KL = 0.5
+# Between these counts, only a KL divergence far from the limit decides.
+_FEWEST_TOKENS, ENOUGH_TOKENS = 16, 100
 TOP1 = "top1"
 # Why an input cannot show how accurate a model is.
 Unfit = Literal["calibration", "maybe_calibration", "placeholder"]
@@ -109,6 +113,9 @@ class Accuracy:
         worst_channel: The axis and the position of the channel with the lowest SQNR.
         top1_agreement: For an integer output, the share of its values that are equal.
         metric: The user's metric, which scores all of the method's outputs together.
+        kl, kl_error: For a language model's logits, the mean KL divergence from the float model's
+            over so many `tokens`, in nats, and its standard error.
+        perplexity, float_perplexity: Where the logits are of a known text.
     """
 
     method: str
@@ -119,6 +126,18 @@ class Accuracy:
     worst_channel: tuple[int, int] | None = None
     top1_agreement: float | None = None
     metric: float | None = None
+    kl: float | None = None
+    kl_error: float = 0.0
+    tokens: int = 0
+    perplexity: float | None = None
+    float_perplexity: float | None = None
+
+    def is_over(self, max_kl: float) -> bool | None:
+        """Whether the KL divergence exceeds this. None with no logits, or too few to tell."""
+        if self.kl is None or self.tokens < _FEWEST_TOKENS:
+            return None
+        is_clear = self.tokens >= ENOUGH_TOKENS or abs(self.kl - max_kl) > 3 * self.kl_error
+        return self.kl > max_kl if is_clear else None
 
 
 @dataclass(frozen=True)
@@ -129,6 +148,7 @@ class Recovery:
     layers: int
     sqnr_db: float
     metric: float | None = None
+    kl: float | None = None
 
     @property
     def fix(self) -> str:
@@ -147,7 +167,8 @@ class Quantization:
         on_example: Whether the example stood in for calibration data.
         simulated: The accuracy of the quantised graph in eager mode.
         measured: The accuracy of the emitted program.
-        min_sqnr_db, min_metric: What the accuracy must reach. None where that does not decide.
+        min_sqnr_db, min_metric, max_kl: The limits on the accuracy. None where one does not decide.
+        kl_replaces_sqnr: Whether `min_sqnr_db` is only for outputs that are not logits.
         metric_name: `top1`, or empty for a function of the user's.
         held_out: By method, the numbers of the inputs that can show its accuracy. A method with
             none has its figures from all of its inputs, and they decide no claim.
@@ -171,6 +192,8 @@ class Quantization:
     metric_name: str = ""
     held_out: dict[str, tuple[int, ...]] = field(default_factory=dict)
     unfit: tuple[Unfit, ...] = ()
+    max_kl: float | None = None
+    kl_replaces_sqnr: bool = False
 
     def is_held_out(self, output: Accuracy) -> bool:
         """Whether this figure is from real inputs that did not calibrate the model."""
@@ -190,13 +213,29 @@ class Quantization:
 
     @property
     def lacks_evidence(self) -> bool:
-        """Whether there are figures, but no held-out input or no score for the required metric."""
+        """Whether there are figures, but no held-out input or no score for a limit that was set."""
         lacks_score = self.min_metric is not None and worst_metric(self.accuracy) is None
-        return bool(self.accuracy) and (lacks_score or not self.can_be_judged)
+        return bool(self.accuracy) and (lacks_score or self.lacks_tokens or not self.can_be_judged)
+
+    @property
+    def lacks_tokens(self) -> bool:
+        """Whether there is a `max_kl`, and too few logits to hold to it."""
+        if self.max_kl is None:
+            return False
+        verdicts = [each.is_over(self.max_kl) for each in self.accuracy if each.kl is not None]
+        return not verdicts or None in verdicts
+
+    def judged_by_sqnr(self, outputs: tuple[Accuracy, ...]) -> tuple[Accuracy, ...]:
+        """Those of these outputs to which `min_sqnr_db` applies."""
+        return tuple(each for each in outputs if each.kl is None or not self.kl_replaces_sqnr)
+
+    def misses_kl(self, outputs: tuple[Accuracy, ...]) -> bool:
+        """Whether any of these outputs is over `max_kl`."""
+        return self.max_kl is not None and any(each.is_over(self.max_kl) for each in outputs)
 
     def misses_sqnr(self, outputs: tuple[Accuracy, ...]) -> bool:
         """Whether any of these outputs is under `min_sqnr_db`."""
-        sqnr = worst_sqnr(outputs)
+        sqnr = worst_sqnr(self.judged_by_sqnr(outputs))
         return sqnr is not None and self.min_sqnr_db is not None and sqnr < self.min_sqnr_db
 
     def misses_metric(self, outputs: tuple[Accuracy, ...]) -> bool:
@@ -205,8 +244,8 @@ class Quantization:
         return metric is not None and self.min_metric is not None and metric < self.min_metric
 
     def misses(self, outputs: tuple[Accuracy, ...]) -> bool:
-        """Whether any of these outputs is under either minimum."""
-        return self.misses_sqnr(outputs) or self.misses_metric(outputs)
+        """Whether any of these outputs misses any of the limits."""
+        return self.misses_sqnr(outputs) or self.misses_metric(outputs) or self.misses_kl(outputs)
 
     @property
     def accuracy(self) -> tuple[Accuracy, ...]:
@@ -228,6 +267,12 @@ class Quantization:
 def worst_metric(outputs: tuple[Accuracy, ...]) -> float | None:
     """The lowest metric among these outputs, or None if none has one."""
     return min((each.metric for each in outputs if each.metric is not None), default=None)
+
+
+def worst_logits(outputs: tuple[Accuracy, ...]) -> Accuracy | None:
+    """The output with the largest KL divergence, or None if none is a language model's logits."""
+    known = (each for each in outputs if each.kl is not None)
+    return max(known, key=lambda each: each.kl or 0, default=None)
 
 
 def worst_sqnr(outputs: tuple[Accuracy, ...]) -> float | None:

@@ -125,6 +125,7 @@ def _with_messages(record: Record, change: Callable[[str], str]) -> Record:
         failure=failure and changed(failure, "message", "traceback", "explanation"),
         checks=checks(record.checks),
         calls=calls and dataclasses.replace(calls, checks=checks(calls.checks)),
+        text=record.text and changed(record.text, "detail"),
         replay=replay and dataclasses.replace(replay, checks=checks(replay.checks)),
         stages={name: changed(stage, "detail") for name, stage in record.stages.items()},
         gaps=tuple(changed(gap, "what", "detail", "traceback") for gap in record.gaps),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from explorer.record.calls import Calls
+from explorer.record.calls import Calls, Text, TokenTime
 from explorer.record.codegen import Codegen
 from explorer.record.delegates import DelegateFault, Driver
 from explorer.record.experiments import Reduction, Replay, ReplayedPass
@@ -256,6 +256,8 @@ class Record:
     libraries: tuple[str, ...] = ()
     drivers: tuple[Driver, ...] = ()
     delegate_faults: tuple[DelegateFault, ...] = ()
+    text: Text | None = None
+    token_times: tuple[TokenTime, ...] = ()
 
     def add_stage(self, name: str) -> None:
         """Add a stage in its place in the order, unless the record already has it."""

@@ -23,6 +23,9 @@ class Calibration:
     Args:
         names: The method's parameter names, in order.
         sizes_are_fixed: Each tensor must have its example's shape, and not only its rank.
+
+    Attributes:
+        forms: Which of `tuple`, `dict` and `Tensor` the batches so far have been.
     """
 
     def __init__(
@@ -33,6 +36,7 @@ class Calibration:
         self._example, self._names, self._sizes_are_fixed = example, names, sizes_are_fixed
         self._spool: IO[bytes] | None = None
         self._spooled = 0
+        self.forms: set[type] = set()
         try:
             stream = iter(batches)
         except TypeError:
@@ -68,6 +72,8 @@ class Calibration:
 
     def _check(self, number: int, batch: Any) -> None:
         args, kwargs = as_call(batch, self._names, self._example)
+        is_tuple = isinstance(batch, list | tuple)
+        self.forms.add(dict if isinstance(batch, Mapping) else tuple if is_tuple else torch.Tensor)
         wanted_args, wanted_kwargs = self._example
         lead = f"calibration batch {number}"
         if unexpected := [name for name in kwargs if name not in wanted_kwargs]:

@@ -14,7 +14,7 @@ from explorer.errors import WrongType, WrongValue
 from explorer.fx.programs import cloned_as_linked
 from explorer.sources.eager import EagerModel, Inputs
 
-_BY_HAND = "To call another method of a module, export each, and pass {method: program}."
+_BY_HAND = "To call another method of a module, name it in methods."
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +29,6 @@ class PlannedCall:
     inputs: Inputs
     label: str | None = None
     tokens: int | None = None
-
-
-@dataclass(frozen=True)
-class Generation:
-    """The token that a language model predicts in eager after each step, and how to decode one."""
-
-    tokens: tuple[int, ...]
-    text_of: Callable[[int], str]
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import pickle
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,17 +33,34 @@ def _as_exported() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
+@dataclass(frozen=True)
+class Method:
+    """One method of a module, to call. Methods of one module share its state."""
+
+    module: Any
+    name: str = "forward"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call it. `forward` goes through the module, and so through its hooks."""
+        function = self.module if self.name == "forward" else getattr(self.module, self.name)
+        return function(*args, **kwargs)
+
+
 class EagerModel:
     """The user's module in eager mode; or its exported graphs, where no module can be run.
 
     Attributes:
         programs: The exported programs, before any fix.
+        methods: The names of the model's methods; by default those of `programs`.
         reference: Whether `outputs` has used the module or a graph.
         changed_attributes: The module's Python attributes that a call was seen to change.
     """
 
-    def __init__(self, module: torch.nn.Module | None, programs: Programs) -> None:
+    def __init__(
+        self, module: torch.nn.Module | None, programs: Programs, methods: Collection[str] = ()
+    ) -> None:
         self.module, self.programs = module, programs
+        self.methods = list(methods or programs or ["forward"])
         self.reference = Reference("program" if module is None else "model")
         self.changed_attributes: list[str] = []
 
@@ -65,7 +83,7 @@ class EagerModel:
         """The flat outputs of one call, which changes neither the model nor the inputs."""
         args, kwargs = cloned(inputs)
         with _as_exported(), self._disposable(method) as model:
-            attributes = Attributes(model) if self.reference.kind == "model" else None
+            attributes = Attributes(model.module) if self.reference.kind == "model" else None
             # An output may be one of the model's own tensors, which are about to be put back.
             outputs = list(cloned(pytree.tree_leaves(model(*args, **kwargs))))
             if attributes:
@@ -76,42 +94,43 @@ class EagerModel:
     @contextlib.contextmanager
     def in_sequence(
         self, *, shared: bool = True, by_name: Collection[str] = ()
-    ) -> Iterator[dict[str, Any]]:
-        """Yield a callable for each method, which keep their state from call to call.
+    ) -> Iterator[dict[str, Method]]:
+        """Yield the methods, which keep their state from call to call.
 
         The model is unchanged afterwards. The arguments are those of `with_own_state`.
         """
         with _as_exported():
             if self.module is not None:
-                with self._disposable("forward") as model:
-                    yield {"forward": model}
-            else:
-                programs = with_own_state(self.programs, shared=shared, by_name=by_name)
-                yield {method: program.module() for method, program in programs.items()}
+                with self._disposable(self.methods[0]) as first:
+                    if self.reference.kind == "model":
+                        yield {method: Method(first.module, method) for method in self.methods}
+                        return
+            programs = with_own_state(self.programs, shared=shared, by_name=by_name)
+            yield {method: Method(program.module()) for method, program in programs.items()}
 
     @contextlib.contextmanager
-    def _disposable(self, method: str) -> Iterator[Any]:
+    def _disposable(self, method: str) -> Iterator[Method]:
         """Yield a copy of the model; or the model itself, with its state restored afterwards."""
         if self.module is not None and (state := ModelState(self.module)).is_tied_to_original:
             with state.restored(values=True):
-                yield self.module
+                yield Method(self.module, method)
         else:
             yield self._fresh(method)
 
-    def _fresh(self, method: str) -> Any:
+    def _fresh(self, method: str) -> Method:
         if self.reference.kind == "model":
             try:
-                return copy.deepcopy(self.module)
+                return Method(copy.deepcopy(self.module), method)
             except Exception as error:
                 why = f"the model cannot be copied ({type(error).__name__}: {error})"
                 self.reference = Reference("stand_in", why)
-        return with_own_weights(self.programs[method]).module()
+        return Method(with_own_weights(self.programs[method]).module())
 
     def save_module(self, folder: Path) -> dict[str, Path]:
         """Pickle the module for a child process to load, and return its path by method.
 
         A file is written weight by weight, where bytes would hold a copy of them all.
         """
-        path = folder / "forward.pt"
+        path = folder / "module.pt"
         torch.save(self.module, path, pickling, pickle.HIGHEST_PROTOCOL)
-        return {"forward": path}
+        return dict.fromkeys(self.methods, path)

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from explorer.errors import WrongValue
 from explorer.fx import nodes, quantized
 from explorer.fx.model_state import ModelState
-from explorer.fx.programs import Programs, cloned
+from explorer.fx.programs import Programs, cloned, module_of
 from explorer.sources.eager import EagerModel, Inputs
 
 
@@ -28,7 +28,7 @@ class FloatModel:
     ) -> None:
         self._module, self._inputs = module, inputs
         self._programs = dict(programs)
-        self.eager = EagerModel(module, self._programs)
+        self.eager = EagerModel(module, self._programs, list(inputs))
         self._outputs: dict[tuple[str, int], list[Any] | Exception] = {}
 
     def outputs(self, method: str, number: int) -> list[Any] | None:
@@ -50,9 +50,11 @@ class FloatModel:
     def programs(self) -> Programs:
         """The exported programs. A module is exported on first use."""
         if self._module is not None and not self._programs:
-            args, kwargs = cloned(self._inputs["forward"][0])
             with ModelState(self._module).restored():
-                self._programs["forward"] = torch.export.export(self._module, args, kwargs)
+                self._programs |= {
+                    method: torch.export.export(module_of(self._module, method), *cloned(inputs[0]))
+                    for method, inputs in self._inputs.items()
+                }
         return self._programs
 
     def check_against(self, model: EagerModel) -> None:
@@ -60,7 +62,7 @@ class FloatModel:
         if any(map(is_quantized, (self._module, *self._programs.values()))):
             raise WrongValue("reference is itself quantised: pass the float model")
         for method in (name for name, inputs in self._inputs.items() if inputs):
-            if method not in (self._programs or ["forward"]):
+            if not (method in self._programs or callable(getattr(self._module, method, None))):
                 raise WrongValue(f"reference has no method {method!r}")
             theirs = self._result(method, 0)
             if isinstance(theirs, Exception):

@@ -3,14 +3,36 @@
 import inspect
 import os
 import re
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from explorer.errors import WrongType
+from explorer.recipe.model_code import ModelCode
 
 PREFIX = "hf:"
 # The start of a model's page, as a browser shows it.
 PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/", re.IGNORECASE)
 _BARE_NAME = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.pt2)(?<!\.pte)(?<!\.py)(?<!\.etrun)")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model as the command line gives it, with what a script needs to make it again.
+
+    Attributes:
+        code: Whole for a model that a function built. For a name or a file, only its calibration.
+        home: The folder that the script will be in, if one is to be written.
+    """
+
+    model: Any
+    code: ModelCode
+    home: Path | None = None
+
+
+def model_in(given: Any) -> Any:
+    """The model itself, from a `Target` or as it is."""
+    return given.model if isinstance(given, Target) else given
 
 
 def is_builder(source: Any) -> bool:

@@ -1,6 +1,7 @@
 """The model and its inputs, checked and put in one form."""
 
 import copy
+import dataclasses
 import inspect
 import os
 from collections import Counter
@@ -11,14 +12,19 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.export import ExportedProgram
 
-from explorer.errors import MissingFile, WrongType, WrongValue
+from explorer.arguments import Settings
+from explorer.errors import MissingFile, WrongType, WrongValue, unknown
 from explorer.fx import sizes
-from explorer.fx.programs import Programs, cloned
+from explorer.fx.programs import Programs, cloned, module_of
+from explorer.recipe.model_code import ModelCode
+from explorer.recipe.recipe import Recipe
 from explorer.sources import forms
 from explorer.sources.calibration import Calibration, is_given
-from explorer.sources.calls import Generation, as_tuple, check_tensors, like_example, planned
+from explorer.sources.calls import as_tuple, check_tensors, like_example, planned
+from explorer.sources.defaults import Defaults, suits_llm_ops, why_no_llm_ops
 from explorer.sources.eager import EagerModel, Inputs
 from explorer.sources.float_model import FloatModel
+from explorer.sources.generation import Generation, runner_steps
 from explorer.sources.lengths import Lengths
 
 if TYPE_CHECKING:
@@ -26,6 +32,8 @@ if TYPE_CHECKING:
     from explorer.sources.hub.loading import Pretrained
 
 _MODELS = "an nn.Module, an ExportedProgram, a {method: ExportedProgram} dict or a .pt2 path"
+_WITH_LLM_OPS = "Attention uses ExecuTorch's `custom_sdpa` and `update_cache`"
+_WITHOUT_LLM_OPS = "Attention is in plain ops, which are slower than ExecuTorch's own"
 _HINTS = {
     ".etrun": "; open a saved run with explorer.load",
     ".pte": "; a .pte cannot be lowered again, and explorer.explore opens one",
@@ -44,8 +52,13 @@ class Workload:
         calibration: The batches of each method that was given any.
         reference: The float model, for a model that came quantised.
         steps: Copies of `calls`.
-        generation, chosen, strict: For a model given by name: the tokens that it predicts, a
-            description of how it was set up, and the mode of export that it needs.
+        dynamic_shapes: By method, for those that were given any.
+        last_exported: The method whose export began last, and so the one that failed, if any did.
+        code: How a script makes the model, where its source is known.
+        generation: How a language model is made to write text.
+        chosen, defaults: For a model given by name: a description of how it was set up, and what
+            it adds to a recipe.
+        stand_in: A module that is exported in place of `module`, and computes the same.
     """
 
     def __init__(
@@ -58,19 +71,30 @@ class Workload:
         calibration: Any = (),
         reference: Any = None,
         calls: Any = (),
+        methods: Mapping[str, Any] | None = None,
     ) -> None:
         self.module = model if isinstance(model, torch.nn.Module) else None
         self.programs: Programs = {} if self.module is not None else exported(model)
-        self.dynamic_shapes = dynamic_shapes
         self.title = _title(model, self.programs)
         if self.programs and dynamic_shapes is not None:
             raise WrongValue("dynamic_shapes has no effect on a model that is already exported")
-        methods = list(self.programs) or ["forward"]
-        self._take_inputs(methods, args, kwargs, check_inputs, by_name=isinstance(model, Mapping))
-        self.steps = planned(() if calls is None else calls, methods, self._form)
+        names = list(self.programs) or ["forward"]
+        if methods:
+            names, (args, kwargs) = list(methods), self._examples_of(methods, args, kwargs)
+        is_keyed = names[1:] or (isinstance(dynamic_shapes, Mapping) and [*dynamic_shapes] == names)
+        self.dynamic_shapes = _by_method(
+            "dynamic_shapes", dynamic_shapes, names, keyed=bool(is_keyed)
+        )
+        by_name = bool(methods) or isinstance(model, Mapping)
+        self._take_inputs(names, args, kwargs, check_inputs, by_name=by_name)
+        self.steps = planned(() if calls is None else calls, names, self._form)
+        self.last_exported = names[0]
+        self.code: ModelCode | None = None
         self.generation: Generation | None = None
-        self.chosen, self.example_is_made_up = "", False
-        self.strict: bool | None = None
+        self.chosen, self.example_is_made_up, self.defaults = "", False, Defaults()
+        self.steps_are_made_up = False
+        self.stand_in: torch.nn.Module | None = None
+        self._pretrained: Pretrained | None = None
         self.calibration = self._calibration(calibration)
         self.reference = None if reference is None else self._reference(reference)
         self._own_float_model: FloatModel | None = None
@@ -78,12 +102,69 @@ class Workload:
     @classmethod
     def of_pretrained(cls, found: "Pretrained", *more: Any) -> "Workload":
         """The workload of a Hugging Face model. `more` are the arguments from `check_inputs` on."""
-        workload = cls(found.module, (), found.kwargs, found.dynamic_shapes, *more)
-        workload.title, workload.chosen, workload.strict = found.title, found.chosen, found.strict
-        workload.example_is_made_up = found.is_made_up
+        workload = cls(
+            found.module, None, None, found.dynamic_shapes, *more, methods=found.examples
+        )  # type: ignore[misc]
+        workload.title, workload.chosen, workload.code = found.title, found.chosen, found.code
+        workload.example_is_made_up, workload.defaults = found.is_made_up, found.defaults
+        workload._pretrained, workload.generation = found, found.generation
         if not workload.steps:
-            workload.steps, workload.generation = found.steps, found.generation
+            workload.steps, workload.steps_are_made_up = found.steps, found.is_made_up
+        elif found.generation:
+            workload.generation = dataclasses.replace(found.generation, tokens=())
         return workload
+
+    @property
+    def to_export(self) -> torch.nn.Module | None:
+        """The module that is exported."""
+        return self.module if self.stand_in is None else self.stand_in
+
+    def set_up_for(self, recipe: Recipe, settings: Settings) -> None:
+        """Choose the form in which a language model is exported for this recipe."""
+        if (found := self._pretrained) is None or (fused := found.with_llm_ops) is None:
+            return
+        stand_in, remark = None, ""
+        if suits_llm_ops(recipe):
+            why_not = why_no_llm_ops(settings) or fused.why_not
+            stand_in = None if why_not else fused.module
+            remark = f" {_WITHOUT_LLM_OPS}: {why_not}." if why_not else f" {_WITH_LLM_OPS}."
+        if stand_in is not self.stand_in:
+            self.stand_in, self.programs, self._own_float_model = stand_in, {}, None
+        self.chosen = found.chosen + remark
+
+    def code_for(self, recipe: Recipe, settings: Settings) -> ModelCode | None:
+        """How a script makes the module that this recipe exports."""
+        fused = self._pretrained and self._pretrained.with_llm_ops
+        if (
+            self.code
+            and fused
+            and suits_llm_ops(recipe)
+            and not (fused.why_not or why_no_llm_ops(settings))
+        ):
+            return dataclasses.replace(
+                self.code,
+                lines=fused.code.lines,
+                pasted=fused.code.pasted,
+                kernels=fused.code.kernels,
+            )
+        return self.code
+
+    def step_as_a_runner(self, metadata: Mapping[str, Any]) -> None:
+        """Give a model with the LLM runner's metadata and no `calls` its usual steps."""
+        if not self.steps and (example := self.examples.get("forward")):
+            self.generation, self.steps = runner_steps(example, metadata) or (None, [])
+            self.steps_are_made_up = True
+
+    def alone(self, method: str) -> "Workload":
+        """A workload, to be exported afresh, whose `forward` is this method of the module."""
+        assert self.module is not None
+        return self.variant(
+            module=module_of(self.module, method),
+            examples={"forward": self.examples[method]},
+            inputs={"forward": self.inputs[method]},
+            dynamic_shapes={"forward": self.dynamic_shapes.get(method)},
+            steps=[],
+        )
 
     def variant(self, **changes: Any) -> "Workload":
         """A copy with these attributes changed. Unless given `programs`, it is exported afresh."""
@@ -102,12 +183,9 @@ class Workload:
         if not self.inputs.get(method) or method not in self.programs:
             return None
         flat, declared = EagerModel(None, self.programs).flat, {}
-        if self.module is not None and self.dynamic_shapes:
-            example = self.examples[method]
-            ranges = sizes.declared_ranges(
-                self.module, example, flat(method, example), self.dynamic_shapes
-            )
-            declared = dict(ranges)
+        if self.module is not None and (shapes := self.dynamic_shapes.get(method)):
+            example, module = self.examples[method], module_of(self.module, method)
+            declared = dict(sizes.declared_ranges(module, example, flat(method, example), shapes))
         found = sizes.DynamicSizes(self.programs[method], declared)
         point = found.point_of(flat(method, self.inputs[method][0]))
         return Lengths(found, point) if point else None
@@ -129,6 +207,29 @@ class Workload:
             return [name for name, _ in self.module.named_modules(remove_duplicate=False) if name]
         entries = (entry for each in self.programs.values() for entry in each.module_call_graph)
         return [entry.fqn for entry in entries if entry.fqn]
+
+    def _examples_of(self, methods: Mapping[str, Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """Check `methods`, and return the `args` and `kwargs` that it stands for."""
+        if self.module is None:
+            raise WrongValue("methods is for an nn.Module; this model is already exported")
+        if args is not None:
+            raise WrongValue("with methods, leave out args: give forward's example in methods too")
+        for name in methods:
+            if isinstance(function := getattr(self.module, name, None), torch.nn.Module):
+                raise WrongValue(f"{name} is a submodule. Give the model a method that calls it.")
+            if not callable(function):
+                own = set(dir(type(self.module))) - set(dir(torch.nn.Module)) | {"forward"}
+                raise unknown(
+                    f"method of {self.title}:", name, sorted(n for n in own if n[0] != "_")
+                )
+        has_several = len(methods) > 1
+        further = _by_method("kwargs", kwargs or None, list(methods), keyed=has_several)
+        named = {
+            m: {**(e if isinstance(e, Mapping) else {}), **further.get(m, {})}
+            for m, e in methods.items()
+        }
+        placed = {m: () if isinstance(each, Mapping) else each for m, each in methods.items()}
+        return placed, named if has_several else next(iter(named.values()))
 
     def _take_inputs(
         self, methods: list[str], args: Any, kwargs: Any, check_inputs: Any, *, by_name: bool
@@ -153,7 +254,7 @@ class Workload:
         batches_of = _by_method(
             "calibration", given if is_given(given) else None, methods, keyed=keyed
         )
-        is_fixed = self.dynamic_shapes is None and not any(
+        is_fixed = not self.dynamic_shapes and not any(
             program.range_constraints for program in self.programs.values()
         )
         return {
@@ -166,7 +267,7 @@ class Workload:
 
     def _parameters(self, method: str) -> list[str]:
         if self.module is not None:
-            return _named_parameters(self.module.forward)
+            return _named_parameters(getattr(self.module, method))
         signature = self.programs[method].module_call_graph[0].signature
         return list((signature and signature.forward_arg_names) or ())
 
@@ -183,19 +284,24 @@ class Workload:
                 "check_inputs must be a list of argument tuples or keyword dicts, not "
                 f"{type(checks).__name__}"
             )
-        found = [self._fitting("args", self.examples[method])] if method in self.examples else []
+        found = (
+            [self._fitting("args", method, self.examples[method])]
+            if method in self.examples
+            else []
+        )
         found += [self._form(f"check_inputs[{at}]", method, e) for at, e in enumerate(checks)]
         copies: list[Inputs] = cloned(found)
         return copies
 
     def _form(self, name: str, method: str, given: Any) -> Inputs:
         example = self.examples.get(method)
-        return self._fitting(name, like_example(name, given, example, self._parameters(method)))
+        inputs = like_example(name, given, example, self._parameters(method))
+        return self._fitting(name, method, inputs)
 
-    def _fitting(self, name: str, inputs: Inputs) -> Inputs:
+    def _fitting(self, name: str, method: str, inputs: Inputs) -> Inputs:
         check_tensors(name, inputs)
         if self.module is not None:
-            _check_fit(name, inputs, self.module, self.title)
+            _check_fit(name, inputs, getattr(self.module, method), f"{self.title}.{method}")
         return inputs
 
     def _example(self, method: str, args: Any, kwargs: Any) -> Inputs | None:
@@ -214,11 +320,11 @@ def _named_parameters(function: Any) -> list[str]:
         return []  # A scripted or built-in forward has no signature.
 
 
-def _check_fit(name: str, inputs: Inputs, module: torch.nn.Module, title: str) -> None:
+def _check_fit(name: str, inputs: Inputs, function: Any, title: str) -> None:
     try:
-        inspect.signature(module.forward).bind(*inputs[0], **inputs[1])
+        inspect.signature(function).bind(*inputs[0], **inputs[1])
     except TypeError as error:
-        raise WrongType(f"{name} does not fit {title}.forward: {error}") from None
+        raise WrongType(f"{name} does not fit {title}: {error}") from None
     except ValueError:
         pass  # A scripted or built-in forward has no signature to check.
 
@@ -248,7 +354,7 @@ def _is_empty(value: Any) -> bool:
 def _by_method(name: str, value: Any, methods: list[str], *, keyed: bool) -> Mapping[str, Any]:
     if value is None:
         return {}
-    if not keyed:
+    if not (keyed and isinstance(value, Mapping)):
         if len(methods) > 1:
             raise WrongType(
                 f"with several methods, {name} must be a dict by method: {', '.join(methods)}"

@@ -1,4 +1,4 @@
-"""The lines on a first screen that name the device, and what an app needs."""
+"""The lines on a first screen that give a text, the device, and what an app needs."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from explorer.analysis.index import Index
 from explorer.analysis.optimization import in_brief
 from explorer.analysis.requirements import requirements
 from explorer.analysis.tables.requirements import requirement_change_rows
+from explorer.analysis.tables.state import text_rows
 from explorer.record.run import Record
 from explorer.util import units
 from explorer.views.schema import Fact
@@ -19,6 +20,18 @@ def device_facts(record: Record, label: str = "Device") -> Iterator[Fact]:
     """The run's device, unless that is the host's Python runtime."""
     if record.device:
         yield Fact(label=label, text=str(record.device))
+
+
+def text_facts(index: Index) -> Iterator[Fact]:
+    """The text that the program wrote, and the float model's if that is another."""
+    rows = list(text_rows(index))
+    if len(rows) < 2:
+        return
+    ours, eagers = (" ".join(each.text.split()) for each in rows)
+    if prompt := rows[0].prompt:
+        yield Fact(label="Prompt", text=" ".join(prompt.split()))
+    yield Fact(label="The program writes", text=ours)
+    yield Fact(label="The float model writes", text="the same" if eagers == ours else eagers)
 
 
 def need_facts(index: Index) -> Iterator[Fact]:

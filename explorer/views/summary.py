@@ -9,18 +9,18 @@ from explorer.analysis.findings.finding import Finding
 from explorer.analysis.gaps import gaps
 from explorer.analysis.headline import headline
 from explorer.analysis.index import Index
-from explorer.analysis.quantization import scores
+from explorer.analysis.quantization import deciding_sqnr, scores
 from explorer.analysis.state import buffers, tokens_equal
 from explorer.record.measurements import Check, Timing
-from explorer.record.quantization import worst_sqnr
+from explorer.record.quantization import worst_logits, worst_sqnr
 from explorer.record.run import Record
 from explorer.util import units
 from explorer.views import schema
 from explorer.views.blocks import code
-from explorer.views.facts import device_facts, need_facts
+from explorer.views.facts import device_facts, need_facts, text_facts
 from explorer.views.schema import CodeBlock, Stat, Summary
 from explorer.views.source import line_text
-from explorer.views.words import file_and_line, recipe_name, sqnr_legend
+from explorer.views.words import file_and_line, kl_legend, recipe_name, sqnr_legend
 
 _MOST_LATENCY_TILES = 3
 
@@ -40,7 +40,7 @@ def run_summary(index: Index) -> Summary:
         gaps=[f"{gap.stage}: {gap}" for gap in gaps(index)],
         stats=list(_stats(index)),
         legend=_legend(index.record),
-        facts=[*device_facts(index.record), *need_facts(index)],
+        facts=[*text_facts(index), *device_facts(index.record), *need_facts(index)],
         findings=[_card(index, finding) for finding in findings(index)],
     )
 
@@ -61,11 +61,15 @@ def _stats(index: Index) -> Iterator[Stat]:
         size = units.size(program.file_bytes)
         yield Stat(label="File size", value=size, note=program.describe_arenas())
     found = index.record.quantization
-    if found and (sqnr := worst_sqnr(found.accuracy)) is not None:
+    logits = worst_logits(found.accuracy) if found else None
+    if found and worst_sqnr(found.accuracy) is not None:
         basis = "measured" if found.measured else "simulated in eager"
         if not found.can_be_judged:
             basis += ", no held-out input"
-        yield Stat(label="SQNR against float", value=units.decibels(sqnr), note=basis)
+        if logits:
+            yield Stat(label="KL from float", value=units.number(logits.kl or 0), note=basis)
+        if (sqnr := deciding_sqnr(found)) is not None:
+            yield Stat(label="SQNR against float", value=units.decibels(sqnr), note=basis)
     elif mismatch := _unmeasurable_mismatch(index):
         yield Stat(label="Outputs", value="wrong", note=mismatch.detail)
     elif known.max_abs_error is not None:
@@ -73,11 +77,13 @@ def _stats(index: Index) -> Iterator[Stat]:
         note = "outside tolerance" if wrong else "within tolerance"
         yield Stat(label="Largest error", value=units.number(known.max_abs_error), note=note)
     if found:
-        basis = f"on {units.count(found.input_count, 'input')}"
-        basis += "" if found.can_be_judged else ", no held-out input"
-        yield from (
-            Stat(label=n.capitalize(), value=v, note=basis) for n, v in scores(found).items()
+        counted = (logits.tokens, "token") if logits else (found.input_count, "input")
+        basis = f"on {units.count(*counted)}" + (
+            "" if found.can_be_judged else ", no held-out input"
         )
+        for name, text in scores(found).items():
+            value, _, against = text.partition(" (")
+            yield Stat(label=name.capitalize(), value=value, note=against[:-1] or basis)
     yield from _state_stats(index)
     record = index.record
     own = [each for each in record.timings if each.contender == record.contender]
@@ -105,9 +111,12 @@ def _not_delegated(ops: int, quantise_ops: int = 0) -> str:
 
 def _legend(record: Record) -> str:
     found = record.quantization
-    if found is None or worst_sqnr(found.accuracy) is None:
+    if found is None:
         return ""
-    return sqnr_legend(found.min_sqnr_db)
+    legends = [kl_legend(found.max_kl)] if worst_logits(found.accuracy) else []
+    if deciding_sqnr(found) is not None:
+        legends.append(sqnr_legend(found.min_sqnr_db))
+    return " ".join(legends)
 
 
 def _unmeasurable_mismatch(index: Index) -> Check | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from explorer.analysis.decomposition import tally
 from explorer.analysis.index import Index
+from explorer.analysis.quantization import what_kl_passes
 from explorer.plots.style import place_label
 from explorer.record.graph import Site, short_path
 from explorer.record.run import Record
@@ -39,6 +40,14 @@ def places_text(counts: dict[str, int]) -> str:
     if len(counts) == 1:
         return next(iter(counts))
     return ", ".join(f"{name} ×{count}" for name, count in counts.items())
+
+
+def kl_legend(max_kl: float | None) -> str:
+    """The sentence that spells out KL, and says what passes."""
+    return (
+        "KL is the divergence of the next token's probabilities from the float model's, in nats a "
+        f"token: {what_kl_passes(max_kl)}."
+    )
 
 
 def sqnr_legend(min_sqnr_db: float | None = None) -> str:

@@ -35,6 +35,7 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
     (precision.float16_loss, "verify", "the loss in float16"),
     (state.unshared, "emit", "state that methods share"),
     (state.cache_copies, "emit", "copies of a cache"),
+    (state.cache_capacity, "decompose", "attention over a cache"),
     (state.all_logits, "tag", "a language model's head"),
     (speed.non_delegated_ops, "tag", "ops not delegated"),
     (speed.data_only_partitions, "tag", "partitions that only move data"),

@@ -10,8 +10,8 @@ from explorer.record.graph import Op, Suggestion
 from explorer.util import units
 
 Severity = Literal["error", "warning", "info"]
-# The fix that changes what the program returns, and so is offered only by its own finding.
-LAST_LOGITS = "last_logits"
+# These change what the program returns, or trade time for size. Only its own finding offers each.
+LAST_LOGITS, STORE_ONCE = "last_logits", "store_once"
 FOLD_CONSTANTS = Suggestion(
     by_hand="Compute the value once, before exporting, and keep it in a buffer.",
     fix="fold_constants",
@@ -44,7 +44,8 @@ class Cost:
         percent = f"{self.share:.0%}" if self.share >= 0.01 else "under 1%"
         if self.ms is None:
             return f"{percent} of the arithmetic and memory traffic (estimated)"
-        whole = f"a {self.label} step" if self.label else "the time"
+        article = "an" if (self.label or "").startswith(tuple("aeiou")) else "a"
+        whole = f"{article} {self.label} step" if self.label else "the time"
         return f"{units.duration(self.ms)}, {percent} of {whole} (measured)"
 
 
@@ -114,8 +115,8 @@ def rewrite_for(index: Index, op_ids: Collection[int], least_share: float = 0.5)
     def weight(ids: Collection[int]) -> float:
         return (index.ms(ids) or 0) if index.ms(op_ids) else len(ids)
 
-    # A fix that changes what the program returns is offered only by its own finding.
-    effects = ((fix, each) for fix, each in index.record.cures.items() if not each.cuts_outputs)
+    cures = index.record.cures.items()
+    effects = ((fix, each) for fix, each in cures if not (each.cuts_outputs or fix == STORE_ONCE))
     covered = {fix: set(op_ids) & set(each.op_ids) for fix, each in effects}
     best = max(covered, key=lambda fix: weight(covered[fix]), default=None)
     if best and covered[best] and weight(covered[best]) >= least_share * weight(op_ids):

@@ -21,6 +21,7 @@ from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.quantization import (
     SQNR,
     PlacedLayer,
+    kl_clause,
     metric_name,
     metric_text,
     placed_layers,
@@ -29,7 +30,7 @@ from explorer.analysis.quantization import (
     what_passes,
 )
 from explorer.record.graph import Suggestion
-from explorer.record.quantization import Objection, Quantization, Recovery, worst_sqnr
+from explorer.record.quantization import Objection, Quantization, Recovery, worst_logits, worst_sqnr
 from explorer.util import units
 
 _IN_FLOAT32 = "or lower the model without `force_fp16`"
@@ -131,6 +132,9 @@ def _lost_by_the_backend(index: Index, found: Quantization) -> Iterator[Finding]
     # The two figures would cover different positions. Not every saved run has `cut_outputs`.
     if LAST_LOGITS in index.record.fixes:
         return
+    # A language model's steps are run only on the program.
+    if [each.tokens for each in found.simulated] != [each.tokens for each in found.measured]:
+        return
     if in_eager - measured >= _BACKEND_LOSS_DB and shortfall(found, found.measured):
         yield Finding(
             kind="backend_loss",
@@ -165,6 +169,8 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
         f"is {units.decibels(ranked[0].layer.alone_sqnr_db or 0)} with only that layer quantised, "
         f"and {units.decibels(now)} with every layer; {what_passes(found.min_sqnr_db)}."
     )
+    if logits := worst_logits(found.simulated):
+        message += f" With every layer, {kl_clause(logits, found.max_kl)}."
     evidence = "\n".join(("SQNR with one layer quantised at a time, in eager:", *figures))
     advice = _keep_float(index, recoveries.pop(0)) if recoveries else Advice(_NO_SUBSET)
     severity: Severity = "error" if is_short else "info"
@@ -177,6 +183,8 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
 def _keep_float(index: Index, recovery: Recovery) -> Advice:
     layers = units.count(recovery.layers, "layer")
     gives = f"an SQNR of {units.decibels(recovery.sqnr_db)}"
+    if recovery.kl is not None:
+        gives = f"a KL divergence of {units.number(recovery.kl)} and {gives}"
     if recovery.metric is not None and (found := index.record.quantization):
         gives += f" and {metric_name(found)} of {metric_text(found, recovery.metric)}"
     by_hand = f"Leave {units.listing(list(recovery.modules), 8)} in float, for {gives} in eager."

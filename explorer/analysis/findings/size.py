@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from explorer.analysis import memory
 from explorer.analysis.findings.finding import (
     FOLD_CONSTANTS,
+    STORE_ONCE,
     Advice,
     Finding,
     advice_for,
@@ -13,6 +14,7 @@ from explorer.analysis.findings.finding import (
     rewrite_for,
 )
 from explorer.analysis.index import Index
+from explorer.record.graph import Suggestion
 from explorer.util import units
 
 _MOST_OF_THE_BYTES, _LARGE_SHARE, _LARGE_BYTES = 0.4, 0.05, 2**20
@@ -20,6 +22,12 @@ _MOST_OF_THE_BYTES, _LARGE_SHARE, _LARGE_BYTES = 0.4, 0.05, 2**20
 _CORNER = 0.25
 _INFLATION = 8
 _DUPLICATED_SHARE = 0.02
+_TWO_READERS = "A weight that both a delegate and a non-delegated op read is stored once for each."
+_STORE_ONCE = Suggestion(
+    by_hand=f"{_TWO_READERS} Delegate both ops or neither, or quantise the weight.",
+    fix=STORE_ONCE,
+    advice=(f"{_TWO_READERS} The fix runs both on ExecuTorch's own kernels, which may be slower."),
+)
 
 
 def large_constants(index: Index) -> Iterator[Finding]:
@@ -45,7 +53,9 @@ def large_constants(index: Index) -> Iterator[Finding]:
             yield at_op(
                 readers[0], "corner_of_a_constant", "warning", message, advice, constant.op_ids
             )
-        elif size >= _MOST_OF_THE_BYTES * total and not record.quantization:
+        elif size >= _MOST_OF_THE_BYTES * total and not (
+            record.quantization or constant.in_integers
+        ):
             advice = Advice(
                 "Quantise it, or make it smaller."
                 if constant.kind == "parameter" or record.is_bare
@@ -133,10 +143,7 @@ def duplicated_weights(index: Index) -> Iterator[Finding]:
         kind="duplicated_weights",
         severity="warning",
         message=f"{message}, for {units.listing(readers)}." if readers else f"{message}.",
-        advice=Advice(
-            "A weight that both a delegate and a non-delegated op read is stored once for each. "
-            "Delegate both ops or neither, or quantise the weight."
-        ),
+        advice=advice_for(index, _STORE_ONCE),
         op_ids=op_ids,
         file=site.file,
         line=site.line,

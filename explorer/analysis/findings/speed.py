@@ -19,7 +19,7 @@ from explorer.analysis.findings.finding import (
     rewrite_for,
 )
 from explorer.analysis.findings.precision import scheme_findings
-from explorer.analysis.findings.state import copied_caches
+from explorer.analysis.findings.state import copied_caches, reads_of_whole_caches
 from explorer.analysis.index import Index
 from explorer.record.graph import Op, Suggestion
 from explorer.record.measurements import Event
@@ -80,9 +80,11 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
         return
     failed_op = record.failure.op_id if record.failure else None
     explained = {op_id for finding in scheme_findings(index) for op_id in finding.op_ids}
+    explained.update(reads_of_whole_caches(index))
     explained.update(op_id for cache in copied_caches(index) for op_id in cache.op_ids)
-    if {"fuse_quantization", "quantize_embeddings"} & set(record.fixes):
-        # Those fixes fuse or fold these ops after tagging.
+    explained.update(op.id for op in record.ops if _is_meant_for_a_kernel(op, index))
+    if {"fuse_quantization", "quantize_embeddings"} & set(record.fixes) or _has_fused_table(index):
+        # These ops are fused or folded after tagging.
         explained.update(op.id for op in record.ops if op.converts and op.constant)
     # The user asked for these ops not to be delegated.
     asked = (each for each in record.refusals if each.obstacle == "option")
@@ -104,6 +106,18 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
                 named_op_id=cause.named.id,
                 evidence=cause.evidence,
             )
+
+
+def _is_meant_for_a_kernel(op: Op, index: Index) -> bool:
+    """Whether ExecuTorch wrote a kernel for just this op, which no CPU delegate would beat."""
+    on_the_cpu = set(index.record.backends) <= {"xnnpack"}
+    is_fused_table = op.op.startswith("quantized_decomposed.embedding_")
+    return is_fused_table or (on_the_cpu and op.op.startswith("llama."))
+
+
+def _has_fused_table(index: Index) -> bool:
+    rows = index.record.program.instructions if index.record.program else ()
+    return any(row.name.startswith("quantized_decomposed::embedding_") for row in rows)
 
 
 def _no_delegate(index: Index, costs: Costs) -> Finding:
@@ -320,7 +334,8 @@ def delegated_time(index: Index) -> Iterator[Finding]:
 def _to_do_less(index: Index, op: Op) -> Advice:
     if any(each.cuts_outputs and op.id in each.op_ids for each in index.record.cures.values()):
         return Advice("Run it on fewer positions, or quantise its weight to fewer bits.")
-    has_weight = any(op.id in each.op_ids for each in index.record.constants)
-    if has_weight and "quantize" not in index.record.stages:
+    weights = [each for each in index.record.constants if op.id in each.op_ids]
+    is_quantized = "quantize" in index.record.stages or any(each.in_integers for each in weights)
+    if weights and not is_quantized:
         return Advice("To make it faster, quantise it or give it a smaller input.")
     return Advice("Only a smaller input or a smaller layer makes it quicker.")

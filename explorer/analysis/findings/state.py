@@ -1,5 +1,6 @@
 """Findings about a model with state, and about a language model's head."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.analysis.findings.finding import (
@@ -11,12 +12,13 @@ from explorer.analysis.findings.finding import (
     advice_for,
     at_op,
 )
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.state import Buffer, buffers
 from explorer.record.graph import Suggestion
 from explorer.util import units
 
-_LARGE_COPY_BYTES, _LEAST_SHARE = 2**16, 0.01
+_LARGE_COPY_BYTES, _LEAST_SHARE, _COSTLY_SHARE = 2**16, 0.01, 0.05
+_PRODUCTS = ("bmm", "mm", "matmul", "scaled_dot_product_attention")
 MAKE_IT_A_BUFFER = Suggestion(
     "Keep the value in a tensor, register that with `register_buffer`, and change it in place, as "
     "with `add_` or `copy_`."
@@ -36,6 +38,18 @@ _IN_PLACE = Suggestion(
     ),
     fix="write_in_place",
     advice="The fix writes only the new part, in place.",
+)
+_LLM_ATTENTION = Suggestion(
+    by_hand=(
+        "Make the cache no longer than the app needs. On the CPU, `torch.ops.llama.update_cache` "
+        "and `custom_sdpa` read only the filled part; they take causal float32 attention with no "
+        "bias and no other mask."
+    ),
+    fix="llm_attention",
+    advice=(
+        "The fix uses ExecuTorch's `update_cache` and `custom_sdpa`, which write in place and read "
+        "only the filled part."
+    ),
 )
 _LAST_POSITION = "In a model from transformers, `logits_to_keep=1` does the same."
 
@@ -144,6 +158,55 @@ def cache_copies(index: Index) -> Iterator[Finding]:
     )
     severity: Severity = "warning" if cost.share >= _LEAST_SHARE else "info"
     yield at_op(op, "cache_copied", severity, message, advice_for(index, _IN_PLACE), op_ids, cost)
+
+
+def _large_caches(index: Index) -> list[Buffer]:
+    found = [each for each in buffers(index) if any(writer.updates for writer in each.writers)]
+    return found if sum(each.bytes for each in found) >= _LARGE_COPY_BYTES else []
+
+
+@once_for_each_run
+def reads_of_whole_caches(index: Index) -> tuple[int, ...]:
+    """The ops of each attention that reads all of a static cache, with its products first."""
+    ops, readers = index.record.ops, defaultdict(list)
+    for op in ops:
+        for source in op.inputs:
+            readers[source].append(op)
+    products, between = {}, {}
+    for cache in (writer for each in _large_caches(index) for writer in each.writers):
+        waiting, passed = [(ops[each], 0) for each in cache.updates[-1:]], {}
+        has_product = False
+        while waiting:
+            last, positions = waiting.pop()
+            for op in (each for each in readers[last.id] if each.id not in passed):
+                length = (op.out_shape or (0,))[-1]
+                if units.short_op(op.op) in _PRODUCTS:
+                    products[op.id], has_product = None, True
+                    # Scores have an entry for each position, and go on to the second product.
+                    is_scores = (
+                        not positions and length != (ops[cache.updates[-1]].out_shape or (0,))[-1]
+                    )
+                    waiting += [(op, length)] * is_scores
+                elif length in (positions, 1) if positions else op.out_bytes >= cache.bytes:
+                    passed[op.id] = None
+                    waiting.append((op, positions))
+        between |= passed if has_product else {}
+    return (*products, *between)
+
+
+def cache_capacity(index: Index) -> Iterator[Finding]:
+    """Attention whose cost is set by the cache's capacity, however little of it is filled."""
+    if not (op_ids := reads_of_whole_caches(index)):
+        return
+    op, cost = index.record.ops[op_ids[0]], Costs(index).of_ops(op_ids)
+    size = units.size(sum(each.bytes for each in _large_caches(index)))
+    message = (
+        f"The attention at {op.site.describe()} reads the whole {size} cache on every call, "
+        "however little is filled. So a step's cost grows with the cache's capacity."
+    )
+    severity: Severity = "warning" if cost.share >= _COSTLY_SHARE else "info"
+    advice = advice_for(index, _LLM_ATTENTION)
+    yield at_op(op, "cache_capacity", severity, message, advice, op_ids, cost)
 
 
 def all_logits(index: Index) -> Iterator[Finding]:

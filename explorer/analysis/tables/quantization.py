@@ -77,6 +77,11 @@ class AccuracyRow(Struct, frozen=True, kw_only=True):
     eager_sqnr_db: float | None
     inputs: int
     held_out: bool
+    kl: float | None
+    eager_kl: float | None
+    tokens: int
+    perplexity: float | None
+    float_perplexity: float | None
 
 
 @run_table("accuracy", AccuracyRow)
@@ -84,12 +89,16 @@ def accuracy_rows(index: Index) -> Iterator[AccuracyRow]:
     """The rows of `run.accuracy`."""
     if (found := index.record.quantization) is None:
         return
-    in_eager = {(each.method, each.output): each.sqnr_db for each in found.simulated}
+    in_eager = {(each.method, each.output): each for each in found.simulated}
     for each in found.accuracy:
+        eagers = in_eager.get((each.method, each.output))
+        # A language model's steps are run only on the program.
+        eagers = eagers if eagers and eagers.tokens == each.tokens else None
         yield row_from(
             AccuracyRow,
             each,
             source="measured" if found.measured else "simulated",
-            eager_sqnr_db=in_eager.get((each.method, each.output)),
+            eager_sqnr_db=eagers.sqnr_db if eagers else None,
+            eager_kl=eagers.kl if eagers else None,
             held_out=found.is_held_out(each),
         )

@@ -1,4 +1,4 @@
-"""The tables of a model with state: what it keeps, and each step of a sequence."""
+"""The tables of a model with state: what it keeps, each step of a sequence, and its text."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,12 +49,13 @@ def state_rows(index: Index) -> Iterator[StateRow]:
             line=site.line,
             at_fault=buffer.name in at_fault,
         )
+    methods = sorted({each.method for each in record.calls.steps}) if record.calls else []
     for attribute in record.calls.attributes if record.calls else ():
         yield StateRow(
             name=attribute.name,
             kind="frozen attribute",
             bytes=None,
-            written_by=["forward"],
+            written_by=methods if len(methods) == 1 else [],
             read_by=[],
             shared=None,
             copied_bytes=None,
@@ -97,4 +98,40 @@ def step_rows(index: Index) -> Iterator[StepRow]:
             token=ours.text if ours else None,
             eager_token=eagers.text if eagers else None,
             same_token=ours.id == eagers.id if ours and eagers else None,
+        )
+
+
+class TextRow(Struct, frozen=True, kw_only=True):
+    """A text that follows the prompt, and what wrote it."""
+
+    writer: str
+    prompt: str
+    text: str
+
+
+@run_table("texts", TextRow)
+def text_rows(index: Index) -> Iterator[TextRow]:
+    """The rows of `run.texts`."""
+    if (found := index.record.text) is None:
+        return
+    if found.text is not None:
+        writer = "TextLLMRunner" if found.by_runner else "the program"
+        yield TextRow(writer=writer, prompt=found.prompt, text=found.text)
+    yield TextRow(writer="the float model", prompt=found.prompt, text=found.eager_text)
+
+
+class TokenTimeRow(Struct, frozen=True, kw_only=True):
+    """The time of one decode step, at a position in the cache."""
+
+    position: int
+    median_ms: float
+    tokens_per_second: float
+
+
+@run_table("token_times", TokenTimeRow)
+def token_time_rows(index: Index) -> Iterator[TokenTimeRow]:
+    """The rows of `run.token_times`."""
+    for each in (each for each in index.record.token_times if each.ms > 0):
+        yield TokenTimeRow(
+            position=each.position, median_ms=each.ms, tokens_per_second=1000 / each.ms
         )

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils import _pytree as pytree
 
-from explorer.devices.device import EagerFiles, MethodCall, Result, Samples, WarmUp
+from explorer.devices.device import EagerFiles, MethodCall, Prompt, Result, Samples, WarmUp
 from explorer.devices.host.pte_runner import PteRunner, runtime
 from explorer.devices.in_turn import medians_in_turn
 
@@ -145,24 +145,29 @@ class Eager(Contender):
         super().__init__(setup)
         self._compiled, self._device = files.compiled, files.torch_device
         self._sources = files.sources
-        self._modules: dict[str, Any] = {}
+        self._modules: dict[Path, Any] = {}
         # This only tests the pickle. The weights are read after the program has loaded its own,
         # which briefly take twice their size.
-        for path in files.sources.values():
+        for path in set(files.sources.values()):
             if path.suffix != ".pt2":
                 torch.load(path, weights_only=False, mmap=True)
 
     def load(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
-        for method in set(methods) - self._modules.keys():
-            self._modules[method] = module_on(self._device, self._sources[method])
-        return {method: self._function_of(self._modules[method]) for method in methods}
+        for path in {self._sources[method] for method in methods} - self._modules.keys():
+            self._modules[path] = module_on(self._device, path)
+        return {method: self._function_of(method) for method in methods}
 
     def reload(self, methods: Collection[str]) -> dict[str, Callable[[Any], Any]]:
         self._modules.clear()
         return self.load(methods)
 
-    def _function_of(self, module: Any) -> Callable[[Any], Any]:
-        function = torch.compile(module) if self._compiled else module
+    def _function_of(self, method: str) -> Callable[[Any], Any]:
+        path = self._sources[method]
+        function = self._modules[path]
+        if method != "forward" and path.suffix != ".pt2":
+            function = getattr(function, method)
+        if self._compiled:
+            function = torch.compile(function)
         if self._device == "cpu":
             return lambda inputs: function(*inputs[0], **inputs[1])
 
@@ -209,6 +214,11 @@ class Lowered(Contender):
         """Profile the calls. `folder` is for the files of ExecuTorch's tracer."""
         runner = self._runner
         return runner.trace(calls, folder) if isinstance(runner, PteRunner) else runner.trace(calls)
+
+    def generate(self, prompt: Prompt) -> tuple[str, int]:
+        """Continue a prompt in ExecuTorch's LLM runner."""
+        assert isinstance(self._runner, PteRunner)
+        return self._runner.generate(prompt)
 
     def begin(self, steps: Sequence[MethodCall], lazily: bool) -> None:
         """Start a batch of calls on one fresh load. `step` then makes each call."""

@@ -16,6 +16,7 @@ from explorer.devices.device import (
     Device,
     EagerFiles,
     MethodCall,
+    Prompt,
     Registered,
     Result,
     RunFailed,
@@ -229,6 +230,14 @@ class _Program(_Timed):
 
     def warm_up(self, calls: Sequence[MethodCall], seconds: float, *, has_state: bool) -> WarmUp:
         return super().warm_up(_taken_by(self._program, calls), seconds, has_state=has_state)
+
+    def generate(self, prompt: Prompt) -> tuple[str, int]:
+        if self._program.own_runtime:
+            raise CannotRun(f"the LLM runner cannot drive {self._program.own_runtime.title}")
+        worker = self._opened()
+        limit = prompt.new_tokens * worker.timeout
+        found: tuple[str, int] = worker.ask("generate", prompt, timeout=limit)
+        return found
 
     def trace(self, calls: Sequence[MethodCall]) -> Any:
         worker, taken = self._opened(), _taken_by(self._program, calls)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from explorer.devices.device import Dump, MethodCall, Registered
+from explorer.devices.device import Dump, MethodCall, Prompt, Registered
 
 # What the backends wrote as they started, which each does once in a process.
 _start_log: list[str] = []
@@ -111,6 +111,22 @@ class PteRunner:
                 own = [at for at, (method, _) in enumerate(calls) if programs[method] is program]
                 dumps[id(program)] = Dump(path.read_bytes(), tuple(own))
         return {method: dumps[id(program)] for method, program in programs.items()}
+
+    def generate(self, prompt: Prompt) -> tuple[str, int]:
+        """Continue a prompt greedily. Returns the new text, and how many tokens the prompt was."""
+        from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
+
+        self._programs = {}
+        runner = TextLLMRunner(str(self.path), str(prompt.tokenizer), self.data_path)
+        config = GenerationConfig(
+            echo=False, max_new_tokens=prompt.new_tokens, temperature=0, num_bos=prompt.bos_tokens
+        )
+        pieces: list[str] = []
+        counts: list[int] = []
+        runner.generate(
+            prompt.text, config, pieces.append, lambda stats: counts.append(stats.num_prompt_tokens)
+        )
+        return "".join(pieces), counts[0]
 
     def _opened(self, methods: Collection[str], *, traced: bool) -> dict[str, Any]:
         def opened() -> Any:

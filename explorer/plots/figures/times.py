@@ -39,6 +39,28 @@ class _OpTotal:
     b_op_ids: list[int] = field(default_factory=list)
 
 
+def token_times_figure(index: Index) -> Spec | None:
+    """The time of a decode step against its position in the cache."""
+    if not (times := index.record.token_times):
+        return None
+    line = {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "x": [each.position for each in times],
+        "y": [each.ms for each in times],
+        "hoverinfo": "text",
+        "hovertext": [f"position {each.position:,}: {units.duration(each.ms)}" for each in times],
+        "marker": {"color": Palette(index.record).colour(index.record.contender), "size": 7},
+    }
+    return style.figure(
+        [line],
+        260,
+        showlegend=False,
+        xaxis=style.axis("position in the cache"),
+        yaxis=style.axis("time for a token, ms", rangemode="tozero"),
+    )
+
+
 def latency_figure(index: Index) -> Spec | None:
     """A box plot of each contender's latency samples."""
     timings = index.record.timings

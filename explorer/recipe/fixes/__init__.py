@@ -18,6 +18,7 @@ from explorer.recipe.fixes.keep_dims import KeepDimsFix
 from explorer.recipe.fixes.keep_float import KeepFloat
 from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu
 from explorer.recipe.fixes.last_logits import LastLogitsFix
+from explorer.recipe.fixes.llm_attention import LlmAttention
 from explorer.recipe.fixes.no_grad import NoGrad
 from explorer.recipe.fixes.products_as_linear import ProductsAsLinear
 from explorer.recipe.fixes.quantize_embeddings import QuantizeEmbeddings
@@ -27,6 +28,7 @@ from explorer.recipe.fixes.set_scheme import SetScheme
 from explorer.recipe.fixes.share_state import ShareState
 from explorer.recipe.fixes.simplify_attention import SimplifyAttention
 from explorer.recipe.fixes.slice_for_padding import SliceForPaddingFix
+from explorer.recipe.fixes.store_once import StoreOnce
 from explorer.recipe.fixes.write_in_place import WriteInPlace
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import FixEffect, Record
@@ -48,7 +50,9 @@ FIXES: dict[str, type[Fix]] = {
         NoGrad,
         ShareState,
         WriteInPlace,
+        LlmAttention,
         LastLogitsFix,
+        StoreOnce,
         QuantizeEmbeddings,
         KeepOnCpu,
         KeepFloat,

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from explorer.backends.calls import Call
 from explorer.backends.options import typed_value
+from explorer.fx.programs import Programs
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Op
 from explorer.record.run import Record
@@ -70,6 +71,10 @@ class Fix(ABC):
     @abstractmethod
     def apply(self, recipe: Recipe) -> Recipe:
         """The recipe with this fix. Raises `WrongValue` if the recipe cannot take it."""
+
+    def applies_to(self, programs: Programs) -> bool:
+        """Whether a candidate finds work in these exported programs, where only they can say."""
+        return True
 
     def fits(self, node: Node, record: Record) -> bool:
         """Whether the fix would rewrite this op of the edge graph."""
@@ -135,9 +140,11 @@ class Rewrite(ExportPass):
 
     def call(self, graph_module: GraphModule) -> PassResult:
         """Replace every call that fits, in control-flow subgraphs too."""
-        for module in graph_module.modules():
-            if not isinstance(module, GraphModule):
-                continue
+        modules = [each for each in graph_module.modules() if isinstance(each, GraphModule)]
+        calls = (node for each in modules for node in each.graph.nodes)
+        if not any(node.op == "call_function" and self.fits(node) for node in calls):
+            return PassResult(graph_module, False)
+        for module in modules:
             for node in list(module.graph.nodes):
                 if node.op == "call_function" and self.fits(node):
                     with node.graph.inserting_before(node):

@@ -2,25 +2,29 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 from executorch.exir.dialects._ops import ops as exir_ops
-from executorch.exir.pass_base import ExportPass
+from executorch.exir.pass_base import ExportPass, PassResult
+from torch.fx import GraphModule
 
 from explorer.backends.calls import Call
 from explorer.recipe.fixes.fix import Fix, undelegated_ops
-from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
+from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 
 
 class DropPaddingIndex(ExportPass):
     """Drops each embedding's `padding_idx`, which matters only in training and stops fusion."""
 
-    def call_operator(self, op: Any, args: Any, kwargs: Any, meta: Any) -> Any:
+    def call(self, graph_module: GraphModule) -> PassResult:
         """Keep only an embedding's table and indices."""
-        if op == exir_ops.edge.aten.embedding.default:
-            args, kwargs = args[:2], {}
-        return super().call_operator(op, args, kwargs, meta)
+        embedding = exir_ops.edge.aten.embedding.default
+        for module in graph_module.modules():
+            if isinstance(module, GraphModule):
+                for node in module.graph.find_nodes(op="call_function", target=embedding):
+                    node.args, node.kwargs = node.args[:2], {}
+                module.recompile()
+        return PassResult(graph_module, True)
 
 
 class FuseQuantization(Fix):
@@ -38,11 +42,5 @@ class FuseQuantization(Fix):
             yield cls()
 
     def apply(self, recipe: Recipe) -> Recipe:
-        settings = {**recipe.emit_settings, "do_quant_fusion_and_const_prop": True}
-        return dataclasses.replace(
-            recipe,
-            emit_settings=settings,
-            folds=True,
-            extra_passes=(*recipe.extra_passes, Call(DropPaddingIndex, pasted=True)),
-            modules=(*recipe.modules, *QUANTIZED_KERNELS),
-        )
+        passes = (*recipe.extra_passes, Call(DropPaddingIndex, pasted=True))
+        return dataclasses.replace(recipe.fusing_quantization(), extra_passes=passes)

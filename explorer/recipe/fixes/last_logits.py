@@ -203,7 +203,9 @@ class LastLogits(ExportPass):
     def call(self, graph_module: GraphModule) -> PassResult:
         """Slice the hidden states before each head, and correct the head's views."""
         graph, aten = graph_module.graph, exir_ops.edge.aten
-        for path, axis in heads(graph):
+        if not (found := list(heads(graph))):
+            return PassResult(graph_module, False)
+        for path, axis in found:
             first = path[-1]
             hidden = activation_of(first)
             # Dynamic quantisation must choose its scale from the last position too.

@@ -10,7 +10,6 @@ from torch.fx import Node
 
 from explorer.fx import marks
 from explorer.recipe.fixes.fix import Fix
-from explorer.recipe.flows import exported_like
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 from explorer.util import units
@@ -32,7 +31,7 @@ def factors(node: Node) -> tuple[Any, Any, Any] | None:
 
 
 def untransposed(matrix: Any) -> Any:
-    """The stored matrix of which `matrix` is the transpose, or None."""
+    """The graph input of which `matrix` is the transpose, or None."""
     aten = torch.ops.aten
     swaps = matrix.target in (aten.t.default, aten.numpy_T.default, aten.mT.default)
     if matrix.target in (aten.transpose.int, aten.permute.default):
@@ -40,32 +39,32 @@ def untransposed(matrix: Any) -> Any:
         swaps = axes[0] % 2 != axes[1] % 2 and (
             matrix.target == aten.transpose.int or axes[0] % 2 == 1
         )
-    return matrix.args[0] if swaps and matrix.args[0].op == "get_attr" else None
+    return matrix.args[0] if swaps and matrix.args[0].op == "placeholder" else None
 
 
 def products_as_linear(program: ExportedProgram) -> ExportedProgram:
-    """Write each `mm`, `addmm` and `matmul` with a stored matrix as `linear`, and export again.
+    """Write each `mm`, `addmm` and `matmul` with a stored matrix as `linear`.
 
     A parameter that only such products read is stored transposed.
     """
-    module = program.module()
-    parameters = dict(module.named_parameters(remove_duplicate=False))
-    products = {node: found for node in module.graph.nodes if (found := factors(node))}
+    signature, graph = program.graph_signature, program.graph
+    products = {node: found for node in graph.nodes if (found := factors(node))}
     flipped = set()
-    for stored in module.graph.find_nodes(op="get_attr"):
+    for stored in graph.find_nodes(op="placeholder"):
         reads = [products.get(user, (stored, None, None)) for user in stored.users]
         is_only_a_matrix = reads and all(m is stored and x is not stored for x, m, _ in reads)
-        if stored.target in parameters and is_only_a_matrix:
-            holder, _, name = stored.target.rpartition(".")
-            old = parameters[stored.target]
+        if (name := signature.inputs_to_parameters.get(stored.name)) and is_only_a_matrix:
+            old = program.state_dict[name]
             new = torch.nn.Parameter(old.detach().t().contiguous(), old.requires_grad)
-            setattr(module.get_submodule(holder), name, new)
+            program.state_dict[name] = new
+            stored.meta["val"] = stored.meta["val"].fake_mode.from_tensor(new, static_shapes=True)
             flipped.add(stored)
     for node, (x, matrix, bias) in products.items():
-        if weight := matrix if matrix in flipped else untransposed(matrix):
+        weight = matrix if matrix in flipped else untransposed(matrix)
+        if weight and weight.name not in signature.user_inputs:
             node.target, node.args = torch.ops.aten.linear.default, (x, weight, bias)
-    module.recompile()
-    return exported_like(program, module)
+    program.graph_module.recompile()
+    return program
 
 
 class ProductsAsLinear(Fix):

@@ -18,18 +18,13 @@ class SetScheme(Fix):
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """The schemes that a backend advised in place of the run's.
-
-        `8da4w` is offered only after a torchao run, since it needs the `nn.Module`, which a PT2E
-        run may not have had.
-        """
+        """The schemes that a backend advised in place of the run's."""
         if not (recipe.quantizing and record.quantization):
             return
         objections = filter(None, (layer.objection for layer in record.quantization.layers))
         for fix in dict.fromkeys(each.suggestion.fix or "" for each in objections):
             scheme = fix.removeprefix(f"{cls.name}:")
-            is_known = any(scheme in backend.schemes for backend in recipe.backends)
-            if is_known and (scheme != "8da4w" or recipe.quantizing.config):
+            if any(scheme in backend.schemes for backend in recipe.backends):
                 yield cls(scheme)
 
     def apply(self, recipe: Recipe) -> Recipe:

@@ -10,8 +10,8 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from explorer.recipe.fixes.fix import Fix
-from explorer.recipe.flows import with_guards_of
 from explorer.recipe.recipe import Recipe
+from explorer.recipe.reexport import with_guards_of
 from explorer.record.run import Record
 
 
@@ -68,6 +68,10 @@ def simplify_attention(program: ExportedProgram) -> ExportedProgram:
     The result has other strides, so every view becomes a reshape.
     """
     aten = torch.ops.aten
+    graphs = (each for each in program.graph_module.modules() if isinstance(each, GraphModule))
+    calls = (node.target for each in graphs for node in each.graph.nodes)
+    if aten.scaled_dot_product_attention.default not in calls:
+        return program
     # With no writes left, it makes no difference whether a view copies.
     functional = program.run_decompositions({})
     for module in functional.graph_module.modules():

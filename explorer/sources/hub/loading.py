@@ -1,8 +1,9 @@
 """Reads a model's files through transformers, and puts its errors in the user's terms."""
 
 import contextlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,13 @@ from huggingface_hub import errors as hub_errors
 
 from explorer.capture.failures import causes
 from explorer.errors import MissingFile, WrongValue
-from explorer.sources.calls import Generation, PlannedCall
+from explorer.recipe.model_code import IMPORT_PATH, ModelCode, path_code, quoted
+from explorer.sources.calls import PlannedCall
+from explorer.sources.defaults import Defaults
 from explorer.sources.forms import PAGE
+from explorer.sources.generation import Generation
 from explorer.util import units
 
-# The example text, which is repeated until it is long enough.
-_TEXT = (
-    "The ferry left the harbour at dawn and turned north along the coast. By noon the wind had "
-    "risen, and the passengers went below to drink tea and wait for the island to come into view. "
-)
 # What follows the host in an address, or `hf://`. After the name may come a page of its files.
 _ADDRESS = re.compile(
     r"(?:models/)?(?P<name>[^/@]+(?:/[^/@]+)??)"
@@ -32,42 +31,67 @@ _ADDRESS = re.compile(
 _NOT_MODELS = ("datasets/", "spaces/", "collections/", "papers/", "docs/")
 # The lists in a config that have one entry for each layer.
 _BY_LAYER = ("layer_types", "mlp_layer_types")
+_DECODER_LAYERS = ("decoder_layers", "num_decoder_layers")
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A language model with ExecuTorch's attention and cache ops; or None, and `why_not`."""
+
+    module: torch.nn.Module | None
+    why_not: str
+    code: ModelCode
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """A Hugging Face model that is ready to export, with its example in `kwargs`.
+    """A Hugging Face model that is ready to export.
 
     Attributes:
+        examples: As `explore` takes `methods`.
         chosen: Tells the user how the model and its inputs were set up.
         is_made_up: The example is synthetic, and so cannot show the model's accuracy.
     """
 
     module: torch.nn.Module
-    kwargs: dict[str, Any]
+    examples: dict[str, Any]
     chosen: str
+    code: ModelCode
     dynamic_shapes: Any = None
-    strict: bool | None = None
+    defaults: Defaults = field(default_factory=Defaults)
     steps: list[PlannedCall] = field(default_factory=list)
     generation: Generation | None = None
+    with_llm_ops: StandIn | None = None
     title: str = ""
     is_made_up: bool = False
 
 
-def tokenized(tokenizer: Any, length: int) -> Any:
-    """A batch of one English text, of exactly `length` tokens."""
-    text = _TEXT * (length // 20 + 1)
-    return tokenizer(text, truncation=True, max_length=length, return_tensors="pt")
+@dataclass(frozen=True)
+class Example:
+    """The inputs that `maker` gave, from the processor and further `arguments`, as code."""
+
+    inputs: Any
+    words: str
+    maker: Callable[..., Any]
+    arguments: str
+
+    @property
+    def code(self) -> str:
+        """The call that makes the inputs in a script."""
+        return f"{self.maker.__name__}(processor{self.arguments})"
 
 
 class ModelFiles:
     """Reads one model's files, from Hugging Face or a folder. No code among them is ever run.
 
+    Args:
+        home: The folder that a script will be in, if that is known.
+
     Attributes:
         remarks: Sentences for the user about what was loaded.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, home: Path | None = None) -> None:
         self._version: dict[str, str] = {}
         if address := _address_in(name):
             name, self._version = _model_at(address)
@@ -82,6 +106,9 @@ class ModelFiles:
         if not folder.is_dir() and name.startswith((".", "/", "~")):
             raise MissingFile(f"there is no folder at {name}")
         self._place = str(folder) if folder.is_dir() else self.name
+        self._place_code = path_code(folder, home) if folder.is_dir() else quoted(self.name)
+        self._changes: dict[str, Any] = {}
+        self._kind_name, self._lacks_weights = "", False
         self.config = self._read(transformers.AutoConfig, "config")
         self.remarks = [f"Its {key} is {value}." for key, value in self._version.items()]
 
@@ -97,35 +124,69 @@ class ModelFiles:
 
     def model(self, kind: Any) -> Any:
         """Load the weights into the class `kind`, in float32 and for inference."""
+        # A script can then give any missing weight the same values.
+        torch.manual_seed(0)
         model, loading = self._read(
             kind, "weights", config=self.config, dtype=torch.float32, output_loading_info=True
         )
+        self._kind_name, self._lacks_weights = kind.__name__, bool(loading["missing_keys"])
         if missing := sorted(loading["missing_keys"]):
             self.remarks.append(
                 f"Its files lack {units.listing(missing, 2)}, left at random values."
             )
         return model.eval().requires_grad_(False)
 
+    def file(self, name: str) -> Path | None:
+        """The path of one of the model's files, or None if it has none of that name."""
+        with contextlib.suppress(OSError):
+            found = transformers.utils.cached_file(self._place, name, **self._version)
+            return Path(found) if found else None
+        return None
+
     def cut_to(self, layers: int) -> str:
-        """Change the config to keep only the first layers.
+        """Change the config to keep only the first layers, of an encoder and a decoder alike.
 
         Returns words such as `2 of 12 layers`.
         """
         config = self.config
         if depths := getattr(config, "depths", None):
-            config.depths = [min(depth, layers) for depth in depths]
+            self._change("depths", [min(depth, layers) for depth in depths])
             return f"{sum(config.depths)} of {sum(depths)} blocks"
         if not isinstance(whole := getattr(config, "num_hidden_layers", None), int):
             raise WrongValue(f"layers cannot cut {self.name}: its config has no count of layers")
         for name in _BY_LAYER:
             if isinstance(vars(config).get(name), list):
-                setattr(config, name, getattr(config, name)[:layers])
-        config.num_hidden_layers = min(whole, layers)
+                self._change(name, getattr(config, name)[:layers])
+        for name in ("num_hidden_layers", *_DECODER_LAYERS):
+            if isinstance(count := getattr(config, name, None), int):
+                self._change(config.attribute_map.get(name, name), min(count, layers))
         return f"{config.num_hidden_layers} of {units.count(whole, 'layer')}"
+
+    def _change(self, name: str, value: Any) -> None:
+        setattr(self.config, name, value)
+        self._changes[name] = value
+
+    def code(self, *lines: str, **rest: Any) -> ModelCode:
+        """The code that loads `model` and `processor` as was done here, and then runs `lines`."""
+        version = [f"{key}={quoted(value)}" for key, value in self._version.items()]
+        changes = [f"{key}={json.dumps(value)}" for key, value in self._changes.items()]
+        settings = ", ".join(("name", *version, "dtype=torch.float32", *changes))
+        loading = (
+            *["torch.manual_seed(0)  # The model's files lack some weights."] * self._lacks_weights,
+            f"name = {self._place_code}",
+            f"processor = AutoProcessor.from_pretrained({', '.join(('name', *version))})",
+            f"model = {self._kind_name}.from_pretrained({settings})",
+            "model.eval().requires_grad_(False)",
+        )
+        classes = (
+            f"from transformers import {each}" for each in ("AutoProcessor", self._kind_name)
+        )
+        imports = ("import torch", *classes, *[IMPORT_PATH] * self._place_code.startswith("Path("))
+        return ModelCode(Path(self.name).name, (*loading, *lines), imports=imports, **rest)
 
     def _read(self, kind: Any, what: str, **more: Any) -> Any:
         try:
-            with _quiet():
+            with quiet():
                 return kind.from_pretrained(
                     self._place, trust_remote_code=False, **self._version, **more
                 )
@@ -192,7 +253,7 @@ def _has_no_vocabulary(tokenizer: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Silence transformers, which would list every weight of the layers that were cut."""
     logging: Any = transformers.logging
     before = logging.get_verbosity()

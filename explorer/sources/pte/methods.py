@@ -31,6 +31,7 @@ class Weight:
 
     name: str
     bytes: int
+    in_integers: bool
     op_ids: list[int] = dataclasses.field(default_factory=list)
 
 
@@ -155,7 +156,7 @@ class Contents:
                 if key := tensors[at].key:
                     name = f"{_text(tensors[at])} {key[:_KEY_LENGTH]}"
                     weight = self.weights.setdefault(
-                        ("named", key), Weight(name, tensors[at].bytes)
+                        ("named", key), Weight(name, tensors[at].bytes, tensors[at].is_quantized)
                     )
                     weight.op_ids.append(op_id)
                 elif at in outside and (tensor := values.tensor(outside[at])):
@@ -219,7 +220,9 @@ class Contents:
             return
         known = tensor.extra_tensor_info and tensor.extra_tensor_info.fully_qualified_name
         name = known or f"{program_files.value_text(tensor)} #{key[1]}"
-        weight = self.weights.setdefault(key, Weight(name, program_files.byte_count(tensor)))
+        is_narrow = program_files.dtype_of(tensor) in ("int8", "uint8")
+        size = program_files.byte_count(tensor)
+        weight = self.weights.setdefault(key, Weight(name, size, is_narrow))
         weight.op_ids += [] if op_id is None else [op_id]
 
     def _complete_record(self) -> None:
@@ -243,6 +246,7 @@ class Contents:
                     each.bytes,
                     tuple(each.op_ids),
                     holders.get(each.op_ids[0]),
+                    in_integers=each.in_integers,
                 )
                 for each in read
             ),

@@ -35,6 +35,7 @@ class FileWorkload(Workload):
         is_exported = reference is not None and self.module is None
         self.programs = exported(reference, "reference") if is_exported else {}
         self.steps, self.generation, self.reference = [], None, None
+        self.dynamic_shapes = {}
         self._signatures = signatures
         self.made_up: tuple[str, ...] = ()
         self._take_inputs(list(signatures), args, kwargs, checks, by_name=len(signatures) > 1)
@@ -49,7 +50,7 @@ class FileWorkload(Workload):
     def _parameters(self, method: str) -> list[str]:
         return []
 
-    def _fitting(self, name: str, inputs: Inputs) -> Inputs:
+    def _fitting(self, name: str, method: str, inputs: Inputs) -> Inputs:
         """Check only the tensors, since the file and not the reference decides what fits."""
         check_tensors(name, inputs)
         return inputs
@@ -62,7 +63,7 @@ class FileReference(EagerModel):
         super().__init__(workload.module, workload.programs)
         self._signatures = signatures
         self._examples = {method: inputs[0] for method, inputs in workload.inputs.items()}
-        self.methods = {"forward"} if self.module is not None else set(self.programs)
+        self.methods = ["forward"] if self.module is not None else list(self.programs)
         if not self.methods:
             self.reference = Reference("none")
 

@@ -2,8 +2,14 @@
 
 from explorer.analysis.index import Index
 from explorer.analysis.tables.measurements import BenchmarkRow, EventRow, benchmark_rows, event_rows
+from explorer.analysis.tables.state import TokenTimeRow, token_time_rows
 from explorer.plots.figures.profile import roofline_figure, timeline_figure
-from explorer.plots.figures.times import GROUPINGS, latency_figure, time_by_figure
+from explorer.plots.figures.times import (
+    GROUPINGS,
+    latency_figure,
+    time_by_figure,
+    token_times_figure,
+)
 from explorer.plots.style import place_label
 from explorer.record.measurements import Figure, Profile
 from explorer.util import units
@@ -23,10 +29,14 @@ _BY_SOURCE = ("module", "line")
 def tabs(index: Index) -> list[Tab | None]:
     """The tabs of the `benchmark` stage. With labelled steps, each has a choice of step."""
     if not index.by_label:
-        return [_end_to_end(index), *_profile_tabs(index)]
+        return [_end_to_end(index), _by_position(index), *_profile_tabs(index)]
     by_label = {label: present(_profile_tabs(own)) for label, own in index.by_label.items()}
     names = dict.fromkeys(each.name for own in by_label.values() for each in own)
-    return [_end_to_end(index), *(_for_each_step(name, by_label) for name in names)]
+    return [
+        _end_to_end(index),
+        _by_position(index),
+        *(_for_each_step(name, by_label) for name in names),
+    ]
 
 
 def _for_each_step(name: str, by_label: dict[str, list[Tab]]) -> Tab | None:
@@ -73,6 +83,22 @@ def _end_to_end(index: Index) -> Tab | None:
     ]
     text = _conditions(index, rows)
     return tab("End to end", note(text), table(rows, columns), plot(latency_figure(index)))
+
+
+def _by_position(index: Index) -> Tab | None:
+    if not (rows := list(token_time_rows(index))):
+        return None
+    columns: list[Column[TokenTimeRow]] = [
+        Column("position", "int", lambda row: row.position),
+        Column("median", "ms", lambda row: row.median_ms),
+        Column("tokens/s", "number", lambda row: row.tokens_per_second, key=True),
+    ]
+    text = (
+        "The time of one decode step at each position in the cache. Attention that reads only the "
+        "filled part starts quick and slows; attention that reads all of it is as slow throughout."
+    )
+    figure = plot(token_times_figure(index))
+    return tab("By position", note(text), figure, table(rows, columns, short=True))
 
 
 def _conditions(index: Index, rows: list[BenchmarkRow]) -> str:

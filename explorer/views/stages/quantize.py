@@ -10,6 +10,7 @@ from explorer.views.blocks import Column, note, plot, present, tab, table
 from explorer.views.schema import Block, FollowBlock, FollowItem, PanesBlock, Tab, TableBlock
 from explorer.views.words import (
     has_several_methods,
+    kl_legend,
     location,
     module_name,
     op_label,
@@ -137,12 +138,17 @@ def accuracy_tab(index: Index) -> Tab | None:
     columns: list[Column[AccuracyRow]] = [
         Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
         Column("output", "int", lambda row: row.output),
+        Column("KL (nats)", "number", lambda row: row.kl, key=True),
+        Column("KL in eager", "number", lambda row: row.eager_kl, shown=was_run),
+        Column("perplexity", "number", lambda row: row.perplexity, key=True),
+        Column("float's perplexity", "number", lambda row: row.float_perplexity),
         Column("SQNR (dB)", "number", lambda row: row.sqnr_db, key=True),
         Column("in eager (dB)", "number", lambda row: row.eager_sqnr_db, shown=was_run),
         Column("worst channel (dB)", "number", lambda row: row.worst_channel_sqnr_db),
         Column("top-1 agreement", "percent", lambda row: row.top1_agreement),
         Column("your metric", "number", lambda row: row.metric),
         Column("inputs", "int", lambda row: row.inputs),
+        Column("tokens", "int", lambda row: row.tokens or None),
         Column("held out", "status", lambda row: yes_no(row.held_out)),
     ]
     basis = "Simulated in eager: the program was not run."
@@ -150,10 +156,11 @@ def accuracy_tab(index: Index) -> Tab | None:
         basis = "Measured on the program. Any drop from the SQNR in eager comes from the backend."
     if not rows or (found := index.record.quantization) is None:
         return None
+    kl = f"{kl_legend(found.max_kl)} " if any(row.tokens for row in rows) else ""
     doubt = f"These figures cannot decide the accuracy claim: {why_not_judged(found)}."
     return tab(
         "Accuracy against float",
-        note(f"{sqnr_legend(found.min_sqnr_db)} {basis}"),
+        note(f"{kl}{sqnr_legend(found.min_sqnr_db)} {basis}"),
         None if found.can_be_judged else note(doubt, "warning"),
         table(rows, columns),
     )

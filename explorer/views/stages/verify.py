@@ -1,6 +1,7 @@
 """The `verify` panel: outputs and state against eager, and the search for the first wrong op."""
 
 import json
+import textwrap
 
 from explorer.analysis.index import Index
 from explorer.analysis.tables.measurements import (
@@ -9,14 +10,14 @@ from explorer.analysis.tables.measurements import (
     generated_rows,
     numerics_rows,
 )
-from explorer.analysis.tables.state import StateRow, StepRow, state_rows, step_rows
+from explorer.analysis.tables.state import StateRow, StepRow, state_rows, step_rows, text_rows
 from explorer.plots.figures.errors import errors_figure
 from explorer.plots.style import place_label
 from explorer.record.measurements import Probe
 from explorer.record.run import STATE_CAUSES
 from explorer.util import units
-from explorer.views.blocks import Column, note, plot, tab, table
-from explorer.views.schema import NoteBlock, Tab
+from explorer.views.blocks import Column, code, note, plot, present, tab, table
+from explorer.views.schema import Block, CodeBlock, NoteBlock, PanesBlock, Tab
 from explorer.views.stages.quantize import accuracy_tab
 from explorer.views.words import (
     file_and_line,
@@ -28,6 +29,7 @@ from explorer.views.words import (
     yes_no,
 )
 
+_TEXT_WIDTH = 44
 _HOW_SEARCHED = {
     "probe": "Each op's output was made an output of the program, and compared with eager.",
     "bisect": "The graph was cut off after each of these ops, run, and compared with eager.",
@@ -50,9 +52,10 @@ _SQNR = (
 def tabs(index: Index) -> list[Tab | None]:
     """The tabs of the `verify` stage. A sequence of calls leads, unless a single call is wrong."""
     single = [_outputs(index), accuracy_tab(index), _generated(index)]
-    across, failure = [_steps(index), state_tab(index)], index.record.failure
+    steps, failure = _steps(index), index.record.failure
+    across = [_text(index), steps, state_tab(index)]
     is_one_call_wrong = failure and failure.cause not in STATE_CAUSES
-    ordered = [*single, *across] if is_one_call_wrong or not across[0] else [*across, *single]
+    ordered = [*single, *across] if is_one_call_wrong or not steps else [*across, *single]
     return [*ordered, _error_along_the_graph(index)]
 
 
@@ -155,9 +158,33 @@ def _steps(index: Index) -> Tab | None:
     text = "The steps ran in order, on one loaded program and on one copy of the model."
     if not calls.given:
         text += " Their inputs are the example with its floats scaled; pass calls= to use your own."
-    if calls.steps[0].token:
+    if calls.steps[-1].token:
         text += " Each step was given the token that the float model chose in eager."
     return tab("Steps", note(text), table(step_rows(index), columns))
+
+
+def _text(index: Index) -> Tab | None:
+    if (found := index.record.text) is None:
+        return None
+    how = "The program's text is its likeliest token at each step, given the float model's before."
+    if found.by_runner:
+        how = (
+            "ExecuTorch's TextLLMRunner continued the prompt greedily, with the model's tokenizer. "
+            "Once one token differs from the float model's, so does the rest."
+        )
+    texts: list[Block] = present(_listing(row.text, row.writer) for row in text_rows(index))
+    return tab(
+        "Text",
+        note(how if found.text is not None else ""),
+        note(found.detail and f"{found.detail[0].upper()}{found.detail[1:]}.", "warning"),
+        _listing(found.prompt, "prompt"),
+        PanesBlock(blocks=texts) if texts else None,
+    )
+
+
+def _listing(text: str, title: str) -> CodeBlock | None:
+    lines = (textwrap.fill(line, _TEXT_WIDTH) for line in text.strip().splitlines())
+    return code("\n".join(lines), "text", title=title[0].upper() + title[1:])
 
 
 def _quoted(token: str | None) -> str | None:
