@@ -27,6 +27,8 @@ CASES = (
     *(f"{name}:xnnpack:{until}" for name in ("minilm", "distilgpt2") for until in ("emit", "tag")),
     "minilm:xnnpack:benchmark",
     "distilgpt2:xnnpack:benchmark",
+    "whole-minilm:xnnpack:emit",
+    "whole-minilm:xnnpack:benchmark",
     "linears:xnnpack:benchmark",
     "minilm:xnnpack:checks",
     "minilm:xnnpack:emit:warm",
@@ -82,7 +84,10 @@ def measure(side: str, name: str, backend: str, until: str, warm: str = "") -> d
     for module in ("explorer.api.exploring", "explorer.pipeline.experiment"):
         importlib.import_module(module)
     registry.named(backend).partitioner({}, "forward")
-    model, args = models.linears() if name == "linears" else models.two_layers(name)
+    if name == "whole-minilm":
+        model, args = models.build("minilm")[0], (models.tokens(),)
+    else:
+        model, args = models.linears() if name == "linears" else models.two_layers(name)
 
     runs = []
 

@@ -1,4 +1,4 @@
-"""What `optimize` gains on a dozen pretrained models, cut short, on one thread.
+"""What `optimize` gains on a dozen pretrained models, most cut short, on one thread.
 
     python benchmarks/optimize.py [--backend B] [--min-sqnr DB] [NAME ...]
 
@@ -28,6 +28,7 @@ def image() -> torch.Tensor:
 MODELS: dict[str, Callable[[], tuple[Any, torch.Tensor]]] = {
     "distilgpt2": lambda: (cut(models.NAMES["distilgpt2"], use_cache=False), tokens()),
     "minilm": lambda: (cut(models.NAMES["minilm"]), tokens()),
+    "whole-minilm": lambda: (cut(models.NAMES["minilm"], 6), tokens()),
     "whisper": lambda: (cut("openai/whisper-tiny", 1).encoder, torch.randn(1, 80, 3000)),
     "dinov2": lambda: (cut("facebook/dinov2-small"), image()),
     "vit": lambda: (cut("google/vit-base-patch16-224", 1, add_pooling_layer=False), image()),

@@ -16,8 +16,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 def main() -> None:
-    run = explorer.explore(NAME, layers=2)
-    change = explorer.compare(run, explorer.explore(NAME, layers=2, fixes=[run.findings.fix[0]]))
+    run = explorer.explore(NAME)
+    change = explorer.compare(run, explorer.explore(NAME, fixes=[run.findings.fix[0]]))
     print(run, change, sep="\n")
     pictures = {"symptom": (run, 424), "fixed": (change, 72)}
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:

@@ -19,8 +19,8 @@ from explorer.recipe import fixes
 from explorer.recipe.fixes.conv1d_as_product import CancelTransposes, Conv1dAsProduct
 from explorer.recipe.fixes.last_logits import LastLogits, LastLogitsFix
 from explorer.recipe.fixes.simplify_attention import plain_attention
-from explorer.recipe.flows import exported_like
 from explorer.recipe.from_arguments import make_recipe
+from explorer.recipe.reexport import exported_like
 from explorer.recipe.script import script
 
 pytestmark = [pytest.mark.both_pairs, pytest.mark.usefixtures("shared_children")]
@@ -141,6 +141,10 @@ CHANGED = {
     "init_buffers": Changed(lambda: Halves(5.0)),
     "write_in_place": Changed(lambda: Halves(0.0)),
     "keep_on_cpu": Changed(of(lambda x: x.sigmoid().relu()), "aten.relu.default", "xnnpack"),
+    "store_once": Changed(
+        of(lambda head, x: head(nn.functional.embedding(x.argmax(-1), head.weight)), linear),
+        backend="xnnpack",
+    ),
     "add_backend": Changed(of(lambda x: x.sigmoid()), "xnnpack"),
     "option": Changed(
         of(lambda x: nn.functional.linear(x, x[0].sin())),
@@ -309,7 +313,7 @@ def test_exporting_again_keeps_derived_axes_bounds_integers_and_guards(strict):
     half = Dim("half", min=1, max=8)
     shapes = ({0: 2 * half}, {0: half + 1}, Dim.DYNAMIC, {0: Dim.AUTO})
     program = torch.export.export(Sized(), inputs(4, 3, 5), dynamic_shapes=shapes)
-    again = exported_like(program, Sized() if strict else program.module(), strict)
+    again, _ = exported_like(program, Sized() if strict else program.module(), strict)
     ranges = [sorted(map(str, each.range_constraints.values())) for each in (program, again)]
     assert ranges[0] == ranges[1]
     for given in (inputs(1, 7, 4), inputs(8, 2, 11)):

@@ -1,6 +1,7 @@
-"""Models by name, from Hugging Face and from folders; and the fixes for a language model."""
+"""Models by name, from Hugging Face and from folders; and the fixes for a head."""
 
 import json
+import sys
 
 import pytest
 import torch
@@ -8,46 +9,12 @@ import transformers
 from support import explore, pasted
 from torch import nn
 
-import explorer
 from explorer.cli import main
-from explorer.sources.hub import load
+from explorer.fx import nodes
+from explorer.sources.hub import Request, load
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 SMOL, GPT = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
-
-
-@pytest.mark.parametrize("name", [SMOL, GPT])
-@pytest.mark.slow
-@pytest.mark.network
-def test_a_language_model_says_what_transformers_generates(name, tmp_path, capsys):
-    command = ["report", f"hf:{name}", "--layers", "2", "--length", "8", "--json"]
-    saved = tmp_path / "r.etrun"
-    until = "benchmark" if name == SMOL else "verify"
-    outputs = ["--until", until, "-o", str(tmp_path / "r.html"), "--save", str(saved)]
-    assert main([*command, *outputs]) == 0
-    said = [step["token"] for step in json.loads(capsys.readouterr().out)["steps"]]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        name, num_hidden_layers=2, dtype=torch.float32
-    )
-    prompt = tokenizer("The ferry left the harbour at dawn and turned north", return_tensors="pt")
-    made = model.generate(prompt.input_ids[:, :8], max_new_tokens=11, do_sample=False)
-    assert said == [tokenizer.decode(token) for token in made[0, 8:]]
-    run = explorer.load(saved)
-    assert run.claims.set_index("claim").status["state"] == "yes"
-    assert {"all_logits", "cache_copied"} <= set(run.findings.kind)
-    config, caches = model.config, run.state[run.state.name.str.contains("cache")]
-    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
-    assert (
-        list(caches.bytes)
-        == [4 * 128 * heads * config.hidden_size // config.num_attention_heads] * 4
-    )
-    assert "11 of 11" in str(run)
-    if until == "benchmark":
-        own = run.benchmarks[run.benchmarks.contender == "xnnpack"]
-        assert list(own.label) == ["prefill", "decode"]
-        assert list(own.tokens_per_second * own.median_ms) == pytest.approx([8000, 1000])
-        assert str(run).count("tokens/s") == 4
 
 
 @pytest.mark.parametrize(
@@ -55,16 +22,28 @@ def test_a_language_model_says_what_transformers_generates(name, tmp_path, capsy
     [
         ("sentence-transformers/all-MiniLM-L6-v2", 12, {"input_ids": (1, 12)}),
         ("microsoft/resnet-50", None, {"pixel_values": (1, 3, 224, 224)}),
-        ("openai/whisper-tiny", None, {"input_features": (1, 80, 3000)}),
+        ("facebook/wav2vec2-base-960h", 1, {"input_values": (1, 16000)}),
     ],
 )
 @pytest.mark.network
-def test_an_encoder_gets_inputs_from_its_own_processor_and_says_so(name, length, shapes):
+def test_an_encoder_gets_inputs_from_its_own_processor_and_its_script_too(name, length, shapes):
     run = explore(f"hf:{name}", until="export", layers=1, length=length)
+    exec(run.script(), names := {})
+    names["lower"] = sys.exit
+    with pytest.raises(SystemExit) as stopped:
+        names["main"]("unused.pte")
+    calls = [node for node in stopped.value.code.graph.nodes if nodes.is_op(node)]
+    assert [nodes.op_name(node.target) for node in calls] == [
+        call.op for call in run._index.record.aten
+    ]
     given = dict(zip(run.inputs.name, map(tuple, run.inputs["shape"]), strict=True))
     assert (run.failure, given.items() >= shapes.items()) == (None, True)
     assert all(key in run.info["chosen"] for key in given)
-    assert not any(".1." in name for name in run.decompositions.module if "stages" not in name)
+    later = (".layer.1.", ".layers.1.")
+    modules = [
+        call.site.module for call in run._index.record.aten if "conv_" not in call.site.module
+    ]
+    assert not any(each in name for name in modules if "stages" not in name for each in later)
 
 
 @pytest.fixture(scope="module")
@@ -79,20 +58,6 @@ def tiny(tmp_path_factory):
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained(SMOL).save_pretrained(folder)
     return folder
-
-
-@pytest.mark.slow
-@pytest.mark.network
-def test_a_folder_works_as_a_name_and_the_fixes_work_together_with_8da4w(tiny):
-    fixes = ["last_logits", "write_in_place", "quantize_embeddings"]
-    offered = explorer.Explorer(f"hf:{tiny}/", quantize="8da4w").start("quantize").findings
-    assert "quantize_embeddings" in set(offered.fix)
-    run = explore(f"hf:{tiny}", until="verify", quantize="8da4w", fixes=fixes)
-    assert run.failure is None
-    assert list(run.steps.ok) == [True] * 11
-    assert run.file_parts.bytes.sum() < 49152 * 32 * 4 * 0.6
-    assert run.memory.bytes.max() == 49152 * 4
-    assert not {"all_logits", "cache_copied", "float_weight"} & set(run.findings.kind)
 
 
 class Speaker(nn.Module):
@@ -140,7 +105,13 @@ def test_a_model_that_fails_only_with_its_cache_on_is_told_so(tiny):
 @pytest.mark.slow
 @pytest.mark.network
 def test_a_model_that_fails_only_in_one_export_mode_is_told_so(tiny):
-    run = explore(f"hf:{tiny}", until="decompose", strict=False)
+    from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(tiny).requires_grad_(False)
+    model.generation_config.cache_implementation = "static"
+    inputs = {"input_ids": torch.ones(1, 4, dtype=torch.long), "cache_position": torch.arange(4)}
+    module = TorchExportableModuleWithStaticCache(model, 1, 16)
+    run = explore(module, (), until="decompose", kwargs=inputs)
     assert (run.failure.stage, "strict=True" in run.findings.advice[0]) == ("decompose", True)
 
 
@@ -149,7 +120,7 @@ def test_code_in_a_models_files_is_not_run(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(ValueError, match="the explorer runs none"):
-        load(f"hf:{tmp_path}", None, None)
+        load(f"hf:{tmp_path}", Request())
     assert not (tmp_path / "ran").exists()
 
 
@@ -159,15 +130,17 @@ def test_a_name_that_cannot_be_served_gets_a_clear_error(tiny, tmp_path, monkeyp
         with pytest.raises((ValueError, FileNotFoundError), match=words):
             explore(f"hf:{name}", **more)
 
-    transformers.T5Config(architectures=["T5ForConditionalGeneration"]).save_pretrained(
-        tmp_path / "t5"
-    )
-    refused(tmp_path / "t5", "is a T5ForConditionalGeneration")
+    transformers.CLIPConfig(architectures=["CLIPModel"]).save_pretrained(tmp_path / "clip")
+    refused(tmp_path / "clip", "is a CLIPModel")
     refused(tmp_path, "no config.json")
     refused(tmp_path / "absent", "no folder")
     refused("", "needs a model's name")
     refused("a/b/c", "no model 'a/b/c'")
     refused(tiny, "length must be from 2", length=1)
+    refused(tiny, "length must be from 2 to 20 for a context of 30", context=30)
+    refused(tiny, "context must be from 12 to 2048", context=4096)
+    refused(tiny, "text is for judging quantize", text="some words")
+    refused("microsoft/resnet-50", "context is for a model that writes text", context=64)
     refused(tiny, "gets its own inputs", args=(torch.ones(1),))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     refused("nobody/nothing", "Check the name and the network")
@@ -177,7 +150,7 @@ def test_a_name_that_cannot_be_served_gets_a_clear_error(tiny, tmp_path, monkeyp
 def test_a_folder_with_no_tokenizer_is_refused(tmp_path, kind):
     getattr(transformers, f"{kind}Config")().save_pretrained(tmp_path)
     with pytest.raises(ValueError, match="has no tokenizer"):
-        load(f"hf:{tmp_path}", None, None)
+        load(f"hf:{tmp_path}", Request())
 
 
 @pytest.mark.parametrize(

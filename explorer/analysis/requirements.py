@@ -307,7 +307,7 @@ def _inputs(index: Index) -> Iterator[Requirement]:
             position=each.position,
             op_ids=[],
         )
-    updates = [op.id for op in index.record.ops if op.op.startswith("llama.update_cache.")]
+    updates = [e.id for e in index.record.ops if index.origin_op(e) == "llama.custom_sdpa.default"]
     if updates and (fix := _last_fix(index.record, "llm_attention")):
         yield Requirement(
             kind="input",

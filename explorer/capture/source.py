@@ -79,7 +79,8 @@ def site_of(node: Node) -> Site:
     path, kind = next(reversed(stack.values()), ("", ""))
     name = kind if isinstance(kind, str) else kind.__name__
     frames = tuple(frame for frame, _ in _frames(node))
-    return Site(path, name.rpartition(".")[2], frames)
+    # A strict export of another method than `forward` reaches the model through that method.
+    return Site(path.removeprefix("forward.__self__."), name.rpartition(".")[2], frames)
 
 
 def keep_sources(sources: dict[str, dict[int, str]], nodes: Iterable[Node]) -> None:

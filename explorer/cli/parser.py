@@ -97,7 +97,7 @@ def _script_flag(command: argparse.ArgumentParser, what: str) -> None:
     command.add_argument(
         "--script",
         metavar="export.py",
-        help=f"Where to write a script that makes {what}, run as `python export.py OUT.pte`.",
+        help=f"Where to write a script that makes {what}, run as: python export.py OUT.pte",
     )
 
 

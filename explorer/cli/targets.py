@@ -12,10 +12,11 @@ from explorer.arguments.declared import arguments_of
 from explorer.backends import registry
 from explorer.cli import user_code
 from explorer.cli.flags import Given
-from explorer.cli.target_code import Called, call_seeded, code_of, seed_for
+from explorer.cli.target_code import Called, code_of
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
 from explorer.pipeline.preparing import is_pte
 from explorer.sources import forms
+from explorer.sources.seeds import call_seeded, seed_for
 from explorer.util.files import real_path
 
 # Any other target brings its own inputs and weights.

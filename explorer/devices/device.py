@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 MethodCall = tuple[str, Any]
 # Milliseconds: for each repeat of some calls, the time of each call.
 Samples = list[list[float]]
+# Ends a generated text whose rest could not be read.
+CUT_SHORT = " […]"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The layers of an exported graph, with the quantise and dequantise nodes that serve each."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -49,9 +49,12 @@ def constants(graph: Graph, stored: Iterable[Node]) -> set[Node]:
     return found
 
 
-def constants_of(program: ExportedProgram) -> set[Node]:
-    """The nodes of a program that depend on no input and no mutated buffer."""
-    fixed = (node for node, (_, kind) in stored_tensors(program) if kind != "mutated buffer")
+def constants_of(program: ExportedProgram, state: Collection[str] = ()) -> set[Node]:
+    """The nodes of a program that depend on no input, no mutated buffer and none of `state`."""
+    stored = stored_tensors(program)
+    fixed = (
+        node for node, (name, kind) in stored if kind != "mutated buffer" and name not in state
+    )
     return constants(program.graph, fixed)
 
 
@@ -133,9 +136,12 @@ class LayerNodes:
         return next((user for user in users if role(user) == "dequantize"), None)
 
 
-def layers(program: ExportedProgram) -> Iterator[LayerNodes]:
-    """A program's layers in graph order, without those inside control flow."""
-    fixed = constants_of(program)
+def layers(program: ExportedProgram, state: Collection[str] = ()) -> Iterator[LayerNodes]:
+    """A program's layers in graph order, without those inside control flow.
+
+    `state` names the buffers that any method writes to, which are no weights.
+    """
+    fixed = constants_of(program, state)
     for node in live(program.graph):
         if not nodes.is_op(node) or is_plumbing(node) or node in fixed:
             continue

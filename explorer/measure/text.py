@@ -6,8 +6,7 @@ import re
 from collections.abc import Sequence
 
 from explorer.backends.runtime import CannotRun
-from explorer.devices.device import Prompt, RunFailed
-from explorer.measure import runtime_errors
+from explorer.devices.device import CUT_SHORT, Prompt, RunFailed
 from explorer.measure.harness import Harness
 from explorer.record.calls import CalledStep, Text
 from explorer.sources.generation import Continuation, Generation
@@ -46,7 +45,9 @@ def _in_the_runner(
     except CannotRun as reason:
         return dataclasses.replace(text, detail=str(reason))
     except RunFailed as error:
-        why = f"TextLLMRunner fails: {runtime_errors.summary(error)}"
+        # The runner logs what it loads before what went wrong.
+        lines = [str(error), *error.output.strip().splitlines()[-1:]]
+        why = f"TextLLMRunner fails: {'; '.join(lines)}"
         return dataclasses.replace(text, ok=False, detail=why)
     for end in generation.ends:
         written = written.partition(generation.text_of([end]))[0]
@@ -57,7 +58,10 @@ def _in_the_runner(
         counts = f"{prompt_tokens} tokens of the prompt, and the model's own {given.prompt_tokens}"
         return dataclasses.replace(text, ok=False, detail=f"the runner's tokenizer makes {counts}")
     expected = _text(generation, _own_tokens(steps))
-    if _NOT_COMPARED.sub("", written).startswith(_NOT_COMPARED.sub("", expected)):
+    read, wanted = (_NOT_COMPARED.sub("", e) for e in (written.removesuffix(CUT_SHORT), expected))
+    if written.endswith(CUT_SHORT) and not read:
+        return dataclasses.replace(text, detail="the runner's first token is half a character")
+    if read.startswith(wanted) or (written.endswith(CUT_SHORT) and wanted.startswith(read)):
         return dataclasses.replace(text, ok=True)
     why = (
         f"the runner's text does not start with {expected!r}, which the program gives step by step"

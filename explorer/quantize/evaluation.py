@@ -8,7 +8,7 @@ from explorer.arguments import Settings
 from explorer.capture.exported import aten_ids
 from explorer.capture.hooks import observing
 from explorer.capture.observation import Observation
-from explorer.fx import nodes
+from explorer.fx import buffers, nodes
 from explorer.fx.programs import Programs
 from explorer.quantize import schemes, weights
 from explorer.quantize.accuracy import Comparison, metric_of, why_unfit
@@ -126,7 +126,8 @@ class Evaluation:
     def _method(self, method: str, scheme: Quantizing | None, runs_it: bool) -> None:
         self._progress("reading the layers")
         program = self._programs[method]
-        fake_quant, known = FakeQuantGraph(program), self._float_weights(method)
+        fake_quant = FakeQuantGraph(program, buffers.state_of(self._programs))
+        known = self._float_weights(method)
         fake_quant.float_weights = {node: each.value for node, each in known.items()}
         layers = schemes.described(fake_quant, aten_ids(self._programs), known)
         if scheme:

@@ -42,9 +42,9 @@ class FakeQuantGraph:
         skipped: An op that gives its first argument as it is.
     """
 
-    def __init__(self, program: ExportedProgram) -> None:
+    def __init__(self, program: ExportedProgram, state: Collection[str] = ()) -> None:
         self.program = program
-        self.layers: list[LayerNodes] = list(quantized.layers(program))
+        self.layers: list[LayerNodes] = list(quantized.layers(program, state))
         self.float_weights: dict[Node, torch.Tensor] = {}
         self.skipped: Node | None = None
         self.layer_of = {op: at for at, layer in enumerate(self.layers) for op in layer.ops}

@@ -22,7 +22,8 @@ def is_in(module: str, holders: Sequence[str]) -> bool:
 
 def is_from(node: Node, modules: Sequence[str]) -> bool:
     """Whether a call was made inside one of these modules."""
-    return any(is_in(path, modules) for path, _ in node.meta.get("nn_module_stack", {}).values())
+    paths = (path for path, _ in node.meta.get("nn_module_stack", {}).values())
+    return any(is_in(path.removeprefix("forward.__self__."), modules) for path in paths)
 
 
 def keep_float(module: GraphModule, modules: Sequence[str]) -> None:
@@ -127,6 +128,10 @@ def quantize_graph(
         path = f"{stored.target}_{node.name}" if is_tied else stored.target
         holder, _, name = path.rpartition(".")
         setattr(module.get_submodule(holder), name, layer.weight)
+        # A quantised weight knows the functions, and not the ops.
+        node.target = torch.nn.functional.linear
+        if is_table:
+            node.target, node.args = torch.nn.functional.embedding, (node.args[1], stored)
         if is_tied:
             with graph.inserting_before(node):
                 node.replace_input_with(stored, graph.get_attr(path))

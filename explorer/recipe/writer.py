@@ -249,8 +249,7 @@ def _statements(text: str) -> list[ast.stmt]:
 def _name_defined(statement: ast.stmt) -> str | None:
     """The name of the function, class or constant that a module's statement defines."""
     if isinstance(statement, ast.Assign):
-        name = getattr(statement.targets[0], "id", "")
-        return name if name.isupper() else None
+        return getattr(statement.targets[0], "id", None)
     return getattr(statement, "name", None)
 
 

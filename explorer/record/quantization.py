@@ -10,8 +10,8 @@ from explorer.record.graph import Suggestion
 
 SCHEMES = ("int8", "int8_dynamic", "8da4w")
 DEFAULT_MIN_SQNR_DB = 20.0
-# In nats a token. docs/quantization.md has the measurements behind it.
-DEFAULT_MAX_KL = 0.5
+# In nats a token: perplexity about doubles. docs/quantization.md has the measurements behind it.
+DEFAULT_MAX_KL = 0.7
 # Between these counts, only a KL divergence far from the limit decides.
 _FEWEST_TOKENS, ENOUGH_TOKENS = 16, 100
 TOP1 = "top1"

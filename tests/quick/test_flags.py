@@ -29,6 +29,7 @@ LINES = {
 }
 # Words to type after a flag, and the value that they stand for: by name, or else by placeholder.
 SAMPLES = {
+    "NATS": ("0.5", 0.5),
     "backend": ("vulkan+xnnpack", ["vulkan", "xnnpack"]),
     "contenders": ("portable", ("portable",)),
     "data": ("w.ptd", ("w.ptd",)),
@@ -81,6 +82,8 @@ def sample(argument, folder):
         return "", True
     if argument.flag.form == "assignments":
         return "size=4", {"size": 4}
+    if argument.name == "text":
+        return "own.txt", Path("own.txt")
     if argument.name == "pte":
         return "out.pte", folder / "out.pte"
     return SAMPLES.get(argument.name) or SAMPLES[argument.flag.metavar]

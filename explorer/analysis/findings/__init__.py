@@ -32,6 +32,7 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
     (errors.failure_finding, "verify", "errors"),
     (errors.unstored_state, "verify", "the starting values of buffers"),
     (errors.training_mode, "verify", "training mode"),
+    (state.refused_by_the_runner, "verify", "the LLM runner"),
     (precision.float16_loss, "verify", "the loss in float16"),
     (state.unshared, "emit", "state that methods share"),
     (state.cache_copies, "emit", "copies of a cache"),

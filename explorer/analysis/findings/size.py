@@ -14,7 +14,6 @@ from explorer.analysis.findings.finding import (
     rewrite_for,
 )
 from explorer.analysis.index import Index
-from explorer.record.graph import Suggestion
 from explorer.util import units
 
 _MOST_OF_THE_BYTES, _LARGE_SHARE, _LARGE_BYTES = 0.4, 0.05, 2**20
@@ -22,11 +21,9 @@ _MOST_OF_THE_BYTES, _LARGE_SHARE, _LARGE_BYTES = 0.4, 0.05, 2**20
 _CORNER = 0.25
 _INFLATION = 8
 _DUPLICATED_SHARE = 0.02
-_TWO_READERS = "A weight that both a delegate and a non-delegated op read is stored once for each."
-_STORE_ONCE = Suggestion(
-    by_hand=f"{_TWO_READERS} Delegate both ops or neither, or quantise the weight.",
-    fix=STORE_ONCE,
-    advice=(f"{_TWO_READERS} The fix runs both on ExecuTorch's own kernels, which may be slower."),
+_FOR_TWO_READERS = (
+    "A weight that both a delegate and a non-delegated op read is stored once for each. Delegate "
+    "both ops or neither, or quantise the weight."
 )
 
 
@@ -134,6 +131,7 @@ def duplicated_weights(index: Index) -> Iterator[Finding]:
     firsts = [part for at, part in enumerate(program.parts) if at in repeated]
     op_ids = tuple(dict.fromkeys(op_id for part in (*copies, *firsts) for op_id in part.op_ids))
     readers = list(dict.fromkeys(units.short_op(index.record.ops[op_id].op) for op_id in op_ids))
+    cure = index.record.cures.get(STORE_ONCE)
     largest, site = copies[0], index.first_site(op_ids)
     message = (
         f"{units.size(wasted)} of the {units.size(program.file_bytes)} file is weights stored "
@@ -143,7 +141,7 @@ def duplicated_weights(index: Index) -> Iterator[Finding]:
         kind="duplicated_weights",
         severity="warning",
         message=f"{message}, for {units.listing(readers)}." if readers else f"{message}.",
-        advice=advice_for(index, _STORE_ONCE),
+        advice=Advice(cure.advice, STORE_ONCE) if cure else Advice(_FOR_TWO_READERS),
         op_ids=op_ids,
         file=site.file,
         line=site.line,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from explorer.analysis.causes import Cause, causes, rough_work
 from explorer.analysis.findings.finding import (
     FOLD_CONSTANTS,
+    STORE_ONCE,
     Advice,
     Cost,
     Costs,
@@ -82,7 +83,7 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
     explained = {op_id for finding in scheme_findings(index) for op_id in finding.op_ids}
     explained.update(reads_of_whole_caches(index))
     explained.update(op_id for cache in copied_caches(index) for op_id in cache.op_ids)
-    explained.update(op.id for op in record.ops if _is_meant_for_a_kernel(op, index))
+    explained.update(_meant_for_kernels(index))
     if {"fuse_quantization", "quantize_embeddings"} & set(record.fixes) or _has_fused_table(index):
         # These ops are fused or folded after tagging.
         explained.update(op.id for op in record.ops if op.converts and op.constant)
@@ -90,6 +91,12 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
     asked = (each for each in record.refusals if each.obstacle == "option")
     if any(fix.startswith("keep_on_cpu:") for fix in record.fixes):
         explained.update(each.op_id for each in asked)
+    if STORE_ONCE in record.fixes:
+        explained.update(
+            op.id
+            for op in record.ops
+            if (op.op, index.origin_op(op)) == ("aten.mm.default", "aten.linear.default")
+        )
     for cause in (each for each in causes(index) if not explained.issuperset(each.op_ids)):
         cost = costs.of_ops(cause.op_ids)
         severity = _severity(cause, cost, has_fix=bool(rewrite_for(index, cause.op_ids)))
@@ -108,11 +115,16 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
             )
 
 
-def _is_meant_for_a_kernel(op: Op, index: Index) -> bool:
-    """Whether ExecuTorch wrote a kernel for just this op, which no CPU delegate would beat."""
-    on_the_cpu = set(index.record.backends) <= {"xnnpack"}
-    is_fused_table = op.op.startswith("quantized_decomposed.embedding_")
-    return is_fused_table or (on_the_cpu and op.op.startswith("llama."))
+def _meant_for_kernels(index: Index) -> set[int]:
+    """ExecuTorch's own attention, cache and embedding ops, unless a backend nearly took them."""
+    record = index.record
+    nearly = {each.op_id for each in record.refusals if each.obstacle in ("argument", "limit")}
+    return {
+        op.id
+        for op in record.ops
+        for name in (op.op, index.origin_op(op) or "")
+        if name.startswith(("llama.", "quantized_decomposed.embedding_")) and op.id not in nearly
+    }
 
 
 def _has_fused_table(index: Index) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from explorer.analysis.findings.finding import (
     LAST_LOGITS,
@@ -14,7 +15,7 @@ from explorer.analysis.findings.finding import (
 )
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.state import Buffer, buffers
-from explorer.record.graph import Suggestion
+from explorer.record.graph import Op, Suggestion
 from explorer.util import units
 
 _LARGE_COPY_BYTES, _LEAST_SHARE, _COSTLY_SHARE = 2**16, 0.01, 0.05
@@ -172,26 +173,37 @@ def reads_of_whole_caches(index: Index) -> tuple[int, ...]:
     for op in ops:
         for source in op.inputs:
             readers[source].append(op)
-    products, between = {}, {}
-    for cache in (writer for each in _large_caches(index) for writer in each.writers):
-        waiting, passed = [(ops[each], 0) for each in cache.updates[-1:]], {}
-        has_product = False
-        while waiting:
-            last, positions = waiting.pop()
-            for op in (each for each in readers[last.id] if each.id not in passed):
-                length = (op.out_shape or (0,))[-1]
-                if units.short_op(op.op) in _PRODUCTS:
-                    products[op.id], has_product = None, True
-                    # Scores have an entry for each position, and go on to the second product.
-                    is_scores = (
-                        not positions and length != (ops[cache.updates[-1]].out_shape or (0,))[-1]
-                    )
-                    waiting += [(op, length)] * is_scores
-                elif length in (positions, 1) if positions else op.out_bytes >= cache.bytes:
-                    passed[op.id] = None
-                    waiting.append((op, positions))
-        between |= passed if has_product else {}
-    return (*products, *between)
+    found: dict[int, Op] = {}
+    for cache in (w for each in _large_caches(index) for w in each.writers if w.updates):
+        reads = _reads_of(ops[cache.updates[-1]], readers)
+        found |= reads if any(map(_is_product, reads.values())) else {}
+    return tuple(sorted(found, key=lambda op_id: (not _is_product(ops[op_id]), op_id)))
+
+
+def _is_product(op: Op) -> bool:
+    return units.short_op(op.op) in _PRODUCTS
+
+
+def _reads_of(update: Op, readers: dict[int, list[Op]]) -> dict[int, Op]:
+    """The copies of an updated cache, the products that read them, and the ops on their scores."""
+
+    def width(op: Op) -> Any:
+        return (op.out_shape or (0,))[-1]
+
+    found: dict[int, Op] = {}
+    # Each op comes with the number of positions in its scores, or with 0 while it is the cache.
+    waiting = [(update, 0)]
+    while waiting:
+        last, positions = waiting.pop()
+        for op in (each for each in readers[last.id] if each.id not in found):
+            if _is_product(op):
+                found[op.id] = op
+                if not positions and width(op) != width(update):
+                    waiting.append((op, width(op)))
+            elif width(op) in (positions, 1) if positions else op.out_bytes >= update.out_bytes:
+                found[op.id] = op
+                waiting.append((op, positions))
+    return found
 
 
 def cache_capacity(index: Index) -> Iterator[Finding]:
@@ -207,6 +219,20 @@ def cache_capacity(index: Index) -> Iterator[Finding]:
     severity: Severity = "warning" if cost.share >= _COSTLY_SHARE else "info"
     advice = advice_for(index, _LLM_ATTENTION)
     yield at_op(op, "cache_capacity", severity, message, advice, op_ids, cost)
+
+
+def refused_by_the_runner(index: Index) -> Iterator[Finding]:
+    """A language model from which ExecuTorch's LLM runner does not write the right text."""
+    if (text := index.record.text) and text.ok is False:
+        yield Finding(
+            kind="llm_runner",
+            severity="error",
+            message=f"{text.detail[0].upper()}{text.detail[1:]}".rstrip(".") + ".",
+            advice=Advice(
+                "Called step by step, the program is right. Check any `constant_methods` that you "
+                "gave. If the tokenizer is at fault, the app must tokenise the text itself."
+            ),
+        )
 
 
 def all_logits(index: Index) -> Iterator[Finding]:

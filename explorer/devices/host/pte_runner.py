@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from explorer.devices.device import Dump, MethodCall, Prompt, Registered
+from explorer.devices.device import CUT_SHORT, Dump, MethodCall, Prompt, Registered
 
 # What the backends wrote as they started, which each does once in a process.
 _start_log: list[str] = []
@@ -119,13 +119,20 @@ class PteRunner:
         self._programs = {}
         runner = TextLLMRunner(str(self.path), str(prompt.tokenizer), self.data_path)
         config = GenerationConfig(
-            echo=False, max_new_tokens=prompt.new_tokens, temperature=0, num_bos=prompt.bos_tokens
+            echo=False, max_new_tokens=1, temperature=0, num_bos=prompt.bos_tokens
         )
-        pieces: list[str] = []
         counts: list[int] = []
+        pieces: list[str] = []
         runner.generate(
-            prompt.text, config, pieces.append, lambda stats: counts.append(stats.num_prompt_tokens)
+            prompt.text, config, None, lambda stats: counts.append(stats.num_prompt_tokens)
         )
+        runner.reset()
+        config.max_new_tokens = prompt.new_tokens
+        try:
+            runner.generate(prompt.text, config, pieces.append)
+        except UnicodeDecodeError:
+            # The Python binding cannot pass on a token that is a part of a character. An app can.
+            pieces.append(CUT_SHORT)
         return "".join(pieces), counts[0]
 
     def _opened(self, methods: Collection[str], *, traced: bool) -> dict[str, Any]:

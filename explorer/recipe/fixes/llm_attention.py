@@ -44,7 +44,8 @@ def cache_write(node: Any) -> Any:
         whole, values = node.args[0], node.args[2]
         axis, position = next(pair for pair in enumerate(node.args[1]) if pair[1])
     elif name_of(node) == "copy_" and name_of(node.args[0]) in ("slice", "narrow", "select"):
-        (whole, axis, position, *_), values = (*node.args[0].args, None, None), node.args[1]
+        whole, axis, position = [*node.args[0].args, None, None][:3]
+        values = node.args[1]
     else:
         return None
     shape = sizes_of(whole)
@@ -196,10 +197,11 @@ def use_llm_attention(program: ExportedProgram) -> ExportedProgram:
         attention.replace_all_uses_with(result)
     program.graph_module.recompile()
     # Tracing again works out the new calls' shapes, and drops the mask.
-    return program.run_decompositions({})
+    traced: ExportedProgram = program.run_decompositions({})
+    return traced
 
 
-def update_in_place(program: ExportedProgram, cache: Node, write: Node) -> Node:
+def update_in_place(program: ExportedProgram, cache: Node, write: Any) -> Any:
     """Reshape a cache, and replace its write with `update_cache`. Returns the first position."""
     aten, graph, call = torch.ops.aten, program.graph, program.graph.call_function
     (axis, position, values), shape = cache_write(write), sizes_of(cache)

@@ -1,12 +1,19 @@
-"""`store_once`: keeps a tied embedding out of the delegate, which would store a second copy."""
+"""`store_once`: removes the two usual causes of a weight that the file holds twice."""
 
+import dataclasses
 from typing import Any
 
 import torch
 from executorch.exir.dialects._ops import ops as exir_ops
+from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult
+from executorch.exir.passes.remove_unused_parameters_pass import remove_unused_parameters_pass
+from torch.export import ExportedProgram
 from torch.fx import Node
 
+from explorer.backends.calls import Call
+from explorer.fx import marks
 from explorer.recipe.fixes.fix import Rewrite, RewriteFix
+from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 
 
@@ -40,13 +47,40 @@ class TiedHeadAsProduct(Rewrite):
         return self.add(node, aten.add.Tensor, result, args[2]) if args[2:] else result
 
 
+class DropUnreadWeights(ExportedProgramPassBase):
+    """Removes the weights that only dead code read, of which ExecuTorch would store a copy."""
+
+    def call(self, exported_program: ExportedProgram) -> ExportedProgramPassResult:
+        """Run `remove_unused_parameters_pass` again, now that the dead code is gone."""
+        return ExportedProgramPassResult(remove_unused_parameters_pass(exported_program), True)
+
+
 class StoreOnce(RewriteFix):
-    """Runs `TiedHeadAsProduct` on the edge graph."""
+    """Runs `TiedHeadAsProduct` and `DropUnreadWeights` on the edge graph."""
 
     name = "store_once"
     exact = True
     rewrite = TiedHeadAsProduct
-    advice = "The fix runs the head on ExecuTorch's own kernel, from the embedding's copy."
+    advice = (
+        "The fix runs the head on ExecuTorch's own kernel, from the embedding's copy. That kernel "
+        "may be slower."
+    )
+
+    def fits(self, node: Node, record: Record) -> bool:
+        """Whether this op is a tied head, or has a weight that another method holds unread."""
+        unread = {
+            each.name for each in record.constants if each.kind == "parameter" and not each.op_ids
+        }
+        own = (each.name for each in record.constants if marks.op_id(node) in each.op_ids)
+        return super().fits(node, record) or not unread.isdisjoint(own)
+
+    def advice_for(self, node: Node) -> str:
+        is_head = self.rewrite().fits(node)
+        return self.advice if is_head else "The fix drops it from the methods that do not read it."
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        passes = (*super().apply(recipe).extra_passes, Call(DropUnreadWeights, pasted=True))
+        return dataclasses.replace(recipe, extra_passes=passes)
 
     def works_on(self, record: Record) -> set[int]:
         """The delegated ops that read a weight which the file holds twice."""

@@ -20,6 +20,10 @@ _FEWEST_WRITTEN, _MOST_WRITTEN = 10, 48
 _LONGEST_START = 4
 
 
+class NoCache(WrongValue):
+    """An encoder-decoder does not run with the caches of `EncoderDecoder`."""
+
+
 def task_of(config: Any) -> str:
     """The words that ask a T5 model to translate. Empty for a model that takes none."""
     tasks = getattr(config, "task_specific_params", None) or {}
@@ -44,12 +48,13 @@ def set_up(files: ModelFiles, kind: Any, example: Example, request: Request) -> 
         written, start = _written(model, source, min(_MOST_WRITTEN, context - _LONGEST_START))
         logits = model(source, decoder_input_ids=written, use_cache=False).logits[0]
         module = EncoderDecoder(model, source, context, longest).eval()
+        decoding = [_step(written[:, at : at + 1].clone(), at) for at in range(written.shape[1])]
+        _check(module, source, decoding[:2], logits[:2])
     except Exception as error:
-        raise WrongValue(
+        raise NoCache(
             f"{files.name} does not run with the caches that hf: sets up for an encoder-decoder "
             f"({type(error).__name__}: {error}). Load it yourself, and pass it with `methods`."
         ) from error
-    decoding = [_step(written[:, at : at + 1].clone(), at) for at in range(written.shape[1])]
     banned = listed(model.generation_config.suppress_tokens)
     processor = files.processor()
     tokenizer = getattr(processor, "tokenizer", processor)
@@ -83,6 +88,18 @@ def set_up(files: ModelFiles, kind: Any, example: Example, request: Request) -> 
         ),
         is_made_up=name != "input_ids",
     )
+
+
+def _check(
+    module: Any, source: torch.Tensor, steps: list[PlannedCall], expected: torch.Tensor
+) -> None:
+    """Raise unless these steps give the model's own logits. The module's caches are left empty."""
+    module.encode(source)
+    logits = torch.cat([module.decode(*step.inputs[0])[0] for step in steps])
+    for buffer in module.buffers(recurse=False):
+        buffer.zero_()
+    if not (logits - expected).norm() < 1e-4 * expected.norm():
+        raise ValueError("its logits are then not its own")
 
 
 def _first(config: Any, *names: str) -> int | None:

@@ -43,7 +43,12 @@ def _by_kind(files: ModelFiles, kind: Any, request: Request) -> Pretrained:
         return language.set_up(files, kind, request)
     if has_decoder and kind.can_generate() and takes in ("input_ids", *_SPEECH_INPUTS):
         example = _example(files, takes, request.length, encoder_decoder.task_of(files.config))
-        return encoder_decoder.set_up(files, kind, example, request)
+        try:
+            return encoder_decoder.set_up(files, kind, example, request)
+        except encoder_decoder.NoCache as error:
+            if takes == "input_ids":
+                raise
+            files.remarks.append(str(error))
     if request.context:
         raise WrongValue(f"context is for a model that writes text, and {files.name} does not")
     if is_simple and takes in ("input_ids", "pixel_values", *_SPEECH_INPUTS):

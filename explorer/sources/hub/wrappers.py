@@ -6,7 +6,7 @@
 from typing import Any
 
 import torch
-from transformers import AttentionInterface, Cache, DynamicCache, EncoderDecoderCache, StaticLayer
+from transformers import AttentionInterface, Cache, EncoderDecoderCache, StaticLayer
 from transformers.pytorch_utils import Conv1D
 
 
@@ -108,32 +108,33 @@ class EncoderDecoder(torch.nn.Module):
     def __init__(self, model: Any, source: Any, context: int, longest: int | None = None) -> None:
         super().__init__()
         self.model, self.longest = model, longest
-        hidden, cache = self.encoded(source)
-        self.room = longest or hidden.size(1)
+        token = torch.zeros(1, 1, dtype=torch.long)
+        cache = model(source, decoder_input_ids=token, use_cache=True).cache
         own, cross = cache.self_attention_cache, cache.cross_attention_cache
+        self.room = longest or cross.layers[0].keys.size(2)
         add_cache(self, "cache", own, lambda heads, size: (1, heads, context, size))
         add_cache(self, "cross", cross, lambda heads, size: (1, heads, self.room, size))
         if longest:
             self.register_buffer("last_source", torch.zeros(1, dtype=torch.long), persistent=False)
-
-    def encoded(self, source: torch.Tensor) -> Any:
-        """The encoder's output, and the caches after one step. Export drops the step's rest."""
-        hidden = self.model.get_encoder()(source)[0]
-        cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
-        token = torch.zeros(1, 1, dtype=torch.long)
-        self.model.get_decoder()(token, encoder_hidden_states=hidden, cache=cache, use_cache=True)
-        return hidden, cache
+        endings = (
+            "EncDecAttention.k",
+            "EncDecAttention.v",
+            "encoder_attn.k_proj",
+            "encoder_attn.v_proj",
+        )
+        self.projections = [name for name, _ in model.named_modules() if name.endswith(endings)]
 
     def encode(self, source: torch.Tensor) -> Any:
         """Run the encoder, keep what `decode` attends to, and return the encoder's output."""
-        hidden, cache = self.encoded(source)
-        layers, length = cache.cross_attention_cache.layers, hidden.size(1)
-        for buffers, layer in zip(cache_of(self, "cross"), layers, strict=True):
-            for buffer, new in zip(buffers, (layer.keys, layer.values), strict=True):
-                padding = (0, 0, 0, self.room - length)
-                buffer.copy_(torch.nn.functional.pad(new, padding) if self.longest else new)
+        hidden = self.model.get_encoder()(source)[0]
+        buffers = [each for pair in cache_of(self, "cross") for each in pair]
+        for name, buffer in zip(self.projections, buffers, strict=True):
+            new = self.model.get_submodule(name)(hidden)
+            if self.longest:
+                new = torch.nn.functional.pad(new, (0, 0, 0, self.room - hidden.size(1)))
+            buffer.copy_(new.view(1, self.room, buffer.size(1), -1).transpose(1, 2))
         if self.longest:
-            self.get_buffer("last_source").copy_(torch.full((1,), length - 1))
+            self.get_buffer("last_source").copy_(torch.full((1,), hidden.size(1) - 1))
         return hidden
 
     def decode(self, input_ids: torch.Tensor, cache_position: torch.Tensor) -> Any:
