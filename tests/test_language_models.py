@@ -139,6 +139,19 @@ def test_a_window_shorter_than_the_context_keeps_plain_attention(tmp_path):
     assert (claims_of(run)["generates"], run.steps.same_token.all()) == ("yes", True)
     assert run.texts.text[0] == run.texts.text[1]
     assert not run.operators.name.str.startswith("llama").any()
+    assert "all_logits" not in set(run.findings.kind)
+
+
+def test_int8_dynamic_lowers_and_generates(tmp_path):
+    run = explore(
+        f"hf:{saved(tmp_path)}",
+        until="verify",
+        quantize="int8_dynamic",
+        context=128,
+        generated_inputs=0,
+    )
+    assert (claims_of(run)["accuracy"], claims_of(run)["generates"]) == ("yes", "yes")
+    assert set(run.quantization.weight_dtype) == {"int8"}
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,11 @@ def check_text(harness: Harness) -> None:
         harness.stages.begin("verify", "generating in the LLM runner")
         record.text = _in_the_runner(harness, generation, generation.continuation, steps)
     elif steps:
-        eagers, ours = (
-            _text(generation, [token.id for token in tokens if token])
-            for tokens in ([e.eager_token for e in steps], [e.token for e in steps])
-        )
-        record.text = Text(generation.prompt, eagers, ours)
+        eagers = [each.eager_token.id for each in steps if each.eager_token]
+        ours = _own_tokens(steps)
+        has_more = len(ours) < len(eagers) and not set(ours) & set(generation.ends)
+        written = _text(generation, ours) + CUT_SHORT * has_more
+        record.text = Text(generation.prompt, _text(generation, eagers), written)
 
 
 def _in_the_runner(

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+from torchao.quantization import Int8DynamicActivationIntxWeightConfig, PerAxis
+
 from explorer.arguments import Settings
-from explorer.backends.calls import UserObject
+from explorer.backends.calls import Call, UserObject
 from explorer.recipe import fixes
 from explorer.recipe.quantizing import int4_in_groups
 from explorer.recipe.recipe import Recipe
@@ -40,10 +43,14 @@ def _quantized_to_ship(recipe: Recipe) -> Recipe:
     scheme = recipe.quantizing
     if scheme is None or isinstance(scheme.config or scheme.quantizer, UserObject):
         return recipe
-    if scheme.config:
-        # HQQ's scales lose a fifth less than the plain ones, at no cost at run time.
+    if scheme.name == "8da4w":
+        # HQQ's scales lose less than the plain ones, at no cost at run time.
         config = int4_in_groups(intx_choose_qparams_algorithm="hqq_scale_only")
         scheme = dataclasses.replace(scheme, config=config)
+    elif scheme.name == "int8_dynamic" and suits_llm_ops(recipe):
+        # PT2E ties the three projections together, and XNNPACK's partitions then form a cycle.
+        config = Call(Int8DynamicActivationIntxWeightConfig, (torch.int8, Call(PerAxis, (0,))))
+        scheme = dataclasses.replace(scheme, config=config, quantizer=None)
     if suits_llm_ops(recipe) and not scheme.embeddings:
         scheme, recipe = dataclasses.replace(scheme, embeddings=True), recipe.fusing_quantization()
     return dataclasses.replace(recipe, quantizing=scheme)

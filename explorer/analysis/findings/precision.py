@@ -41,6 +41,10 @@ _NO_SUBSET = (
     "Leaving some layers in float does not recover the accuracy. Try `int8_dynamic`, more bits, or "
     "quantisation-aware training."
 )
+_UNTRIED = (
+    "Leave these layers in float with `keep_float`, or use `int8_dynamic`. Neither was tried on "
+    "the steps."
+)
 _FOR_A_WEIGHT = {
     "embedding": "Quantise it first with torchao's `IntxWeightOnlyConfig`, and fuse it.",
     "addmm": "Write the layer as `nn.Linear`.",
@@ -132,8 +136,7 @@ def _lost_by_the_backend(index: Index, found: Quantization) -> Iterator[Finding]
     # The two figures would cover different positions. Not every saved run has `cut_outputs`.
     if LAST_LOGITS in index.record.fixes:
         return
-    # A language model's steps are run only on the program.
-    if [each.tokens for each in found.simulated] != [each.tokens for each in found.measured]:
+    if _ran_further_steps(found):
         return
     if in_eager - measured >= _BACKEND_LOSS_DB and shortfall(found, found.measured):
         yield Finding(
@@ -150,6 +153,11 @@ def _lost_by_the_backend(index: Index, found: Quantization) -> Iterator[Finding]
         )
 
 
+def _ran_further_steps(found: Quantization) -> bool:
+    """Whether the program was scored on a language model's steps, which eager was not."""
+    return [each.tokens for each in found.simulated] != [each.tokens for each in found.measured]
+
+
 def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     layers = placed_layers(index)
     measured = [each for each in layers if each.layer.alone_sqnr_db is not None]
@@ -158,7 +166,9 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     if not ranked or now is None:
         return
     is_short = found.misses(found.conclusive) and found.misses(found.simulated)
-    recoveries = list(found.recoveries)
+    # A language model's steps are run only on the program, so no layers were tried on them.
+    in_steps = found.misses_kl(found.measured) and not is_short and _ran_further_steps(found)
+    is_short, recoveries = is_short or in_steps, [] if in_steps else list(found.recoveries)
     if not (is_short or recoveries):
         return
     figures = [f"{each}: {units.decibels(each.layer.alone_sqnr_db or 0)}" for each in ranked]
@@ -169,10 +179,14 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
         f"is {units.decibels(ranked[0].layer.alone_sqnr_db or 0)} with only that layer quantised, "
         f"and {units.decibels(now)} with every layer; {what_passes(found.min_sqnr_db)}."
     )
-    if logits := worst_logits(found.simulated):
+    if logits := worst_logits(found.measured if in_steps else found.simulated):
         message += f" With every layer, {kl_clause(logits, found.max_kl)}."
     evidence = "\n".join(("SQNR with one layer quantised at a time, in eager:", *figures))
-    advice = _keep_float(index, recoveries.pop(0)) if recoveries else Advice(_NO_SUBSET)
+    advice = (
+        _keep_float(index, recoveries.pop(0))
+        if recoveries
+        else Advice(_UNTRIED if in_steps else _NO_SUBSET)
+    )
     severity: Severity = "error" if is_short else "info"
     yield at_layers("lossy_layers", severity, message, advice, ranked, evidence)
     for further in recoveries:

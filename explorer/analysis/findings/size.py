@@ -23,7 +23,7 @@ _INFLATION = 8
 _DUPLICATED_SHARE = 0.02
 _FOR_TWO_READERS = (
     "A weight that both a delegate and a non-delegated op read is stored once for each. Delegate "
-    "both ops or neither, or quantise the weight."
+    "both ops or neither, or store the weight in fewer bits."
 )
 
 
@@ -100,6 +100,7 @@ def inflated_arenas(index: Index) -> Iterator[Finding]:
         op_ids = tuple(dict.fromkeys(t.op_id for t in dynamic if t.op_id is not None))
         makers = [record.ops[op_id].describe() for op_id in op_ids]
         site = index.first_site(op_ids)
+        is_named_pair = bool(record.chosen) and not record.is_bare and peak.arena.method == "encode"
         yield Finding(
             kind="dynamic_arena",
             severity="warning",
@@ -112,6 +113,7 @@ def inflated_arenas(index: Index) -> Iterator[Finding]:
             ),
             advice=Advice(
                 "Lower `max` in the axis's `Dim` to the largest size that you will really pass."
+                + " For an encoder-decoder by name, `length` sets it." * is_named_pair
             ),
             op_ids=op_ids,
             file=site.file,

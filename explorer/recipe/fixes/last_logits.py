@@ -188,13 +188,16 @@ def keeps_positions_apart(node: Node, source: Node) -> bool:
 
 
 def heads(graph: Graph) -> list[tuple[list[Node], int]]:
-    """For each output of logits, its `path_to_logits` and its axis of positions, where known."""
+    """For each output of logits, its `path_to_logits` and any known axis of positions."""
     paths = filter(None, map(path_to_logits, graph.output_node().all_input_nodes))
     found = (
         (path, positions_axis(activation_of(path[-1]), path[0].meta["val"].shape[-1]))
         for path in paths
     )
-    return [(path, axis) for path, axis in found if axis is not None]
+    known = ((path, axis) for path, axis in found if axis is not None)
+    # A dynamic size is not an `int`, and comparing it would fix it.
+    lengths = ((each, activation_of(each[0][-1]).meta["val"].shape[each[1]]) for each in known)
+    return [each for each, length in lengths if not (isinstance(length, int) and length == 1)]
 
 
 class LastLogits(ExportPass):

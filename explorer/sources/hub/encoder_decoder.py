@@ -42,7 +42,7 @@ def set_up(files: ModelFiles, kind: Any, example: Example, request: Request) -> 
     model, source, longest, shapes = files.model(kind), example.inputs[name], None, None
     if name == "input_ids":
         limit = _first(config, "max_position_embeddings") or 2**31
-        longest = max(source.shape[1], min(_LONGEST_SOURCE, limit))
+        longest = request.length or min(_LONGEST_SOURCE, limit)
         shapes = {"encode": ({1: torch.export.Dim("tokens", max=longest)},)}
     try:
         written, start = _written(model, source, min(_MOST_WRITTEN, context - _LONGEST_START))

@@ -166,7 +166,7 @@ def _steps(index: Index) -> Tab | None:
 def _text(index: Index) -> Tab | None:
     if (found := index.record.text) is None:
         return None
-    how = "The program's text is its likeliest token at each step, given the float model's before."
+    how = "The program's text is from the steps, so it ends at its first token that is not eager's."
     if found.by_runner:
         how = (
             "ExecuTorch's TextLLMRunner continued the prompt greedily, with the model's tokenizer. "
