@@ -147,6 +147,8 @@ def _eager(harness: Harness, name: str) -> _Contender:
     in_float, torch_device = harness.in_float, harness.program.torch_device
     model = in_float.eager if in_float else harness.eager
     notes = ["the float model"] if in_float else []
+    if harness.workload.stand_in is not None:
+        notes.append("in plain ops, which read the whole cache")
     where = [f"on {torch_device}"] if harness.program.uses_gpu else []
 
     def contender(sources: dict[str, Path], *why: str, needs: tuple[str, ...] = ()) -> _Contender:

@@ -14,7 +14,7 @@ from explorer.errors import WrongType, WrongValue
 from explorer.fx.programs import cloned_as_linked
 from explorer.sources.eager import EagerModel, Inputs
 
-_BY_HAND = "To call another method of a module, name it in methods."
+_BY_HAND = "To call another, name it in methods; or export each, and pass {method: program}."
 
 
 @dataclass(frozen=True, eq=False)

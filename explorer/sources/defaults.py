@@ -65,6 +65,6 @@ def why_no_llm_ops(settings: Settings) -> str:
     """Why the run's device has no kernels for attention and its cache; empty if it may have."""
     if settings.device and not settings.runner and not settings.libraries:
         return (
-            "the explorer's own runner lacks their kernels, which `runner` or `libraries` can bring"
+            "the explorer's own runner lacks their kernels, which runner= or libraries= can bring"
         )
     return ""

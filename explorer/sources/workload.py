@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from explorer.sources.hub.loading import Pretrained
 
 _MODELS = "an nn.Module, an ExportedProgram, a {method: ExportedProgram} dict or a .pt2 path"
-_WITH_LLM_OPS = "Attention uses ExecuTorch's `custom_sdpa` and `update_cache`"
+_WITH_LLM_OPS = "Attention uses ExecuTorch's custom_sdpa and update_cache"
 _WITHOUT_LLM_OPS = "Attention is in plain ops, which are slower than ExecuTorch's own"
 _HINTS = {
     ".etrun": "; open a saved run with explorer.load",

@@ -133,7 +133,11 @@ def _state_stats(index: Index) -> Iterator[Stat]:
             f"{units.size(copied)} copied per call" if copied else units.count(len(kept), "buffer")
         )
         yield Stat(label="Cache" if tokens else "State", value=units.size(size), note=note)
-    if tokens:
+    found = index.record.quantization
+    # Top-1 agreement is the same figure, on more tokens.
+    if tokens and not (
+        found and (logits := worst_logits(found.accuracy)) and logits.tokens >= tokens[1]
+    ):
         note = "the float model's" if index.record.quantization else "eager's"
         yield Stat(label="Tokens", value=f"{tokens[0]} of {tokens[1]}", note=f"same as {note}")
 

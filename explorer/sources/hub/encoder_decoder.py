@@ -53,7 +53,7 @@ def set_up(files: ModelFiles, kind: Any, example: Example, request: Request) -> 
     except Exception as error:
         raise NoCache(
             f"{files.name} does not run with the caches that hf: sets up for an encoder-decoder "
-            f"({type(error).__name__}: {error}). Load it yourself, and pass it with `methods`."
+            f"({type(error).__name__}: {error}). Load it yourself, and pass it with methods=."
         ) from error
     banned = listed(model.generation_config.suppress_tokens)
     processor = files.processor()
@@ -62,7 +62,7 @@ def set_up(files: ModelFiles, kind: Any, example: Example, request: Request) -> 
     return Pretrained(
         module,
         {"encode": (source,), "decode": decoding[0].inputs[0]},
-        f"the methods `encode` and `decode`, which share a cross-attention cache, and a cache of "
+        f"the methods encode and decode, which share a cross-attention cache, and a cache of "
         f"{context:,} positions; run on {example.words}{up_to} ({nodes.value_text(source)}) and "
         f"{len(decoding)} decode steps",
         files.code(

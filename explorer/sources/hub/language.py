@@ -133,7 +133,10 @@ def _with_llm_ops(
     """The model with ExecuTorch's attention and cache ops, or why they would change its results."""
     cache = model(steps[0].inputs[1]["input_ids"][:, :1], use_cache=True).cache
     if (window := min(getattr(e, "sliding_window", context) for e in cache.layers)) < context:
-        return None, f"it attends to a window of {window:,} positions, which is less than `context`"
+        return (
+            None,
+            f"it attends to a window of {window:,} positions, which is less than the context",
+        )
     try:
         for name in LLM_KERNELS:
             importlib.import_module(name)

@@ -35,7 +35,7 @@ class FileWorkload(Workload):
         is_exported = reference is not None and self.module is None
         self.programs = exported(reference, "reference") if is_exported else {}
         self.steps, self.generation, self.reference = [], None, None
-        self.dynamic_shapes = {}
+        self.dynamic_shapes, self.stand_in = {}, None
         self._signatures = signatures
         self.made_up: tuple[str, ...] = ()
         self._take_inputs(list(signatures), args, kwargs, checks, by_name=len(signatures) > 1)

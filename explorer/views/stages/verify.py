@@ -177,13 +177,13 @@ def _text(index: Index) -> Tab | None:
         "Text",
         note(how if found.text is not None else ""),
         note(found.detail and f"{found.detail[0].upper()}{found.detail[1:]}.", "warning"),
-        _listing(found.prompt, "prompt"),
+        _listing(found.prompt, "prompt", 2 * _TEXT_WIDTH),
         PanesBlock(blocks=texts) if texts else None,
     )
 
 
-def _listing(text: str, title: str) -> CodeBlock | None:
-    lines = (textwrap.fill(line, _TEXT_WIDTH) for line in text.strip().splitlines())
+def _listing(text: str, title: str, width: int = _TEXT_WIDTH) -> CodeBlock | None:
+    lines = (textwrap.fill(line, width) for line in text.strip().splitlines())
     return code("\n".join(lines), "text", title=title[0].upper() + title[1:])
 
 
