@@ -244,6 +244,8 @@ class Lowered(Contender):
     def _release(self) -> None:
         """Free the loaded methods and their weights, since the parent runs eager next."""
         self._steps, self._in_sequence = (), {}
+        if isinstance(self._runner, PteRunner):
+            self._runner.release()
 
 
 class Interleaved:

@@ -97,6 +97,10 @@ class PteRunner:
 
         return {name: functools.partial(call, name) for name in methods}
 
+    def release(self) -> None:
+        """Free the loaded programs. Their methods must not be called again."""
+        self._programs = {}
+
     def trace(self, calls: Sequence[MethodCall], folder: Path) -> dict[str, Dump]:
         """Make the calls with the event tracer on. The binding writes its dumps to `folder`."""
         programs = self._opened(dict(calls), traced=True)
@@ -116,7 +120,7 @@ class PteRunner:
         """Continue a prompt greedily. Returns the new text, and how many tokens the prompt was."""
         from executorch.extension.llm.runner import GenerationConfig, TextLLMRunner
 
-        self._programs = {}
+        self.release()
         runner = TextLLMRunner(str(self.path), str(prompt.tokenizer), self.data_path)
         config = GenerationConfig(
             echo=False, max_new_tokens=1, temperature=0, num_bos=prompt.bos_tokens
