@@ -237,7 +237,7 @@ def unbatched_pooling(x):
     return functional.avg_pool2d(y, 2, count_include_pad=False)  # at fault
 
 
-@fault(floats(4, 6), cause="no kernel", cure="topk")
+@fault(floats(4, 6), cause="no kernel", cure="with other ops")
 def sorts(x):
     return x.relu().sort().values  # at fault
 

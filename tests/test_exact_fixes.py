@@ -140,6 +140,7 @@ CHANGED = {
     "products_as_linear": Changed(of(lambda held, x: x @ held.weight, linear)),
     "init_buffers": Changed(lambda: Halves(5.0)),
     "write_in_place": Changed(lambda: Halves(0.0)),
+    "decompose": Changed(of(lambda x: tuple(x.sort(1))), "sort"),
     "keep_on_cpu": Changed(of(lambda x: x.sigmoid().relu()), "aten.relu.default", "xnnpack"),
     "store_once": Changed(
         of(lambda head, x: head(nn.functional.embedding(x.argmax(-1), head.weight)), linear),

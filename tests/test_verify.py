@@ -133,7 +133,7 @@ def test_a_missing_kernel_is_named_with_its_line():
     )
     assert "no kernel for aten::sort.values" in failure.message
     assert "OperatorMissing (0x14)" in failure.message
-    assert "topk" in run.findings.advice[0]
+    assert run.findings.fix[0] == "decompose:sort"
     assert statuses(run)["benchmark"] == "skipped"
 
 

@@ -78,6 +78,9 @@ def site_of(node: Node) -> Site:
     stack = node.meta.get("nn_module_stack") or {}
     path, kind = next(reversed(stack.values()), ("", ""))
     name = kind if isinstance(kind, str) else kind.__name__
+    # Export gives this in place of a module to a size that it adds while decomposing.
+    if path.startswith("_empty_nn_module_stack"):
+        path = name = ""
     frames = tuple(frame for frame, _ in _frames(node))
     # A strict export of another method than `forward` reaches the model through that method.
     return Site(path.removeprefix("forward.__self__."), name.rpartition(".")[2], frames)

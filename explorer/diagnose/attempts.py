@@ -38,8 +38,8 @@ class Attempts:
         modules = (*recipe.modules, *(QUANTIZED_KERNELS if needs_kernels else ()))
         self.recipe = dataclasses.replace(recipe, quantizing=None, rewrites=(), modules=modules)
 
-    def on_whole(self, recipe: Recipe) -> Record:
-        """Lower the whole model with this recipe, and verify it if the run got that far.
+    def on_whole(self, recipe: Recipe, *, verifies: bool = False) -> Record:
+        """Lower the whole model with this recipe, and verify it if asked or if the run did.
 
         The usual searches place any failure that it meets in the runtime.
         """
@@ -47,7 +47,7 @@ class Attempts:
         workload = case.workload.variant(
             module=None, stand_in=None, programs=case.artefacts.programs, reference=None, steps=()
         )
-        until = "verify" if case.record.stage("verify").reached else "emit"
+        until = "verify" if verifies or case.record.stage("verify").reached else "emit"
         return self._lowered(workload, recipe, until, case.settings.search_seconds)
 
     def on_fragment(

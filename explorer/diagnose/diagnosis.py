@@ -1,10 +1,11 @@
-"""Finds where and why a lowering failed, and tries `keep_on_cpu` as a fix."""
+"""Finds where and why a lowering failed, and tries the fixes that may cure it."""
 
 from explorer.capture.hooks import observing
 from explorer.capture.log_capture import silenced
 from explorer.diagnose import export, families, reduction
 from explorer.diagnose.attempts import Attempts, is_same_error
 from explorer.diagnose.case import Case
+from explorer.diagnose.kernels import try_decomposing
 from explorer.lower import observed
 from explorer.recipe import fixes
 from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu, op_to_keep
@@ -40,6 +41,9 @@ def diagnose(case: Case) -> None:
         if searches and failure.kind == "error":
             with observing(record, failure.stage, "The test of the keep_on_cpu fix"):
                 _try_keeping_on_cpu(case, Attempts(case, failure), failure)
+        if searches:
+            with observing(record, failure.stage, "The test of the decompose fix"):
+                try_decomposing(case)
 
 
 def _has_no_place(failure: Failure) -> bool:

@@ -148,7 +148,7 @@ _IN_LOWERING = (
     _Family(
         "not_core",
         r"Operator (?:torch\._ops\.)?(?P<name>\S+) is not (?:in Core ATen opset|an Edge operator)",
-        "`{name}` is outside the Core ATen set, and has no decomposition into it.",
+        "`{name}` is outside the Core ATen set, and export does not decompose it.",
         "Write that line with other ops. If your runtime or delegate has a kernel for it, list "
         "it in `EdgeCompileConfig(_core_aten_ops_exception_list=...)`.",
     ),

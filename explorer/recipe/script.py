@@ -3,6 +3,7 @@
 The code defines `lower`. Where the model's source is known, it is a whole program too.
 """
 
+import functools
 import itertools
 import keyword
 import textwrap
@@ -234,7 +235,9 @@ class _Script:
         recipe, pasted = self._recipe, self._writer.pasted
         scheme = None if self._quantizes_first else recipe.quantizing
         lines = self._torchao(scheme) if scheme and scheme.config else []
-        for step in (f"{pasted(rewrite)}(program)" for rewrite in recipe.rewrites):
+        for rewrite in map(functools.partial, recipe.rewrites):
+            call = Call(rewrite.func, (Code("program"),), rewrite.keywords, pasted=True)
+            step = self._writer.source(call)
             for_each = f"programs = {{name: {step} for name, program in programs.items()}}"
             lines.append(for_each if self._has_several else f"program = {step}")
         if recipe.folds and self._methods[1:]:

@@ -67,6 +67,8 @@ class Writer:
             return self._users(value)
         if isinstance(value, type):
             return self.imported(value)
+        if inspect.isfunction(value):
+            return self.pasted(value)
         if isinstance(value, enum.Enum):
             return f"{self.imported(type(value))}.{value.name}"
         if isinstance(value, list):

@@ -264,6 +264,10 @@ class Record:
         stages = {name: Stage(name)} | self.stages
         self.stages = {each: stages[each] for each in ALL_STAGES if each in stages} | stages
 
+    def tried(self, name: str) -> dict[str, FixOutcome]:
+        """The outcome of each fix of this name that was tried, whatever its argument."""
+        return {fix: e for fix, e in self.tried_fixes.items() if fix.partition(":")[0] == name}
+
     @property
     def contender(self) -> str:
         """The lowered program's name among the things that are checked and timed."""

@@ -144,6 +144,9 @@ def _where(failure: Failure, op: Op | None) -> str | None:
 def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     """The failure's own advice, then any fix that avoids the backend; or else advice by cause."""
     known = failure.suggestion
+    for fix, outcome in index.record.tried("decompose").items():
+        if fix in index.record.scripts:
+            return _decompose(index, fix, outcome, known or _by_cause(index, failure, op))
     if known and op and not known.fix and failure.cause in ("backend_limit", "faulty_pass"):
         around = _keep_on_cpu(index, op)
         if around.fix in index.record.scripts:
@@ -241,8 +244,16 @@ def _for_missing_kernel(op: Op | None) -> Suggestion:
     return Suggestion(_NEEDS_KERNEL)
 
 
+def _decompose(index: Index, fix: str, outcome: str, other: Suggestion) -> Suggestion:
+    named = {each.partition(".")[0] for each in fix.partition(":")[2].split(",")}
+    called = dict.fromkeys(units.short_op(each.op) for each in index.record.aten)
+    ops = units.listing([f"`{each}`" for each in called if each in named])
+    return Suggestion(other.by_hand, fix, f"The fix writes {ops} with other ops{_TRIED[outcome]}.")
+
+
 def _keep_on_cpu(index: Index, op: Op) -> Suggestion:
-    fix, outcome = next(reversed(index.record.tried_fixes.items()), (f"keep_on_cpu:{op.op}", None))
+    tried = index.record.tried("keep_on_cpu").items()
+    fix, outcome = next(reversed(tried), (f"keep_on_cpu:{op.op}", None))
     if outcome == "fails alike":
         return Suggestion(f"Not delegating the op was tried, and fails the same way. {_REPORT_IT}")
     kinds = "these kinds" if "," in fix else "this kind"

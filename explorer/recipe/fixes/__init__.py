@@ -8,6 +8,7 @@ from explorer.fx import marks, nodes
 from explorer.fx.programs import Programs
 from explorer.recipe.fixes.add_backend import AddBackend
 from explorer.recipe.fixes.conv1d_as_product import Conv1dAsProductFix
+from explorer.recipe.fixes.decompose import Decompose
 from explorer.recipe.fixes.drop_no_ops import DropNoOpsFix
 from explorer.recipe.fixes.expand_powers import ExpandPowersFix
 from explorer.recipe.fixes.fix import Fix
@@ -54,6 +55,7 @@ FIXES: dict[str, type[Fix]] = {
         LastLogitsFix,
         StoreOnce,
         QuantizeEmbeddings,
+        Decompose,
         KeepOnCpu,
         KeepFloat,
         SetScheme,

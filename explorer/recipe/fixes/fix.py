@@ -68,6 +68,12 @@ class Fix(ABC):
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator["Fix"]:
         """The fixes of this kind that the recipe can take, and that have something to work on."""
 
+    @classmethod
+    def that_helped(cls, record: Record) -> Iterator["Fix"]:
+        """The fixes of this kind that were tried on the run's failure, and removed it."""
+        tried = record.tried(cls.name).items()
+        return (cls(fix.partition(":")[2]) for fix, outcome in tried if outcome != "fails alike")
+
     @abstractmethod
     def apply(self, recipe: Recipe) -> Recipe:
         """The recipe with this fix. Raises `WrongValue` if the recipe cannot take it."""

@@ -37,9 +37,8 @@ class KeepOnCpu(Fix):
         if any(backend.can_keep_on_cpu for backend in recipe.backends):
             named = (fix.removeprefix(KEEP) for fix in advised if fix.startswith(KEEP))
             yield from (cls(ops) for ops in named if all(map(_is_edge_op, ops.split(","))))
-        if record.tried_fixes:
-            working = (fix for fix, result in record.tried_fixes.items() if result != "fails alike")
-            yield from (cls(fix.partition(":")[2]) for fix in working)
+        if record.tried(cls.name):
+            yield from cls.that_helped(record)
         elif op := op_to_keep(recipe, record):
             yield cls(op)
 

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.recipe import Recipe
-from explorer.recipe.reexport import with_guards_of
+from explorer.recipe.reexport import called_ops, with_guards_of, without_views
 from explorer.record.run import Record
 
 
@@ -63,25 +62,12 @@ def plain_attention(
 
 
 def simplify_attention(program: ExportedProgram) -> ExportedProgram:
-    """Replace each `scaled_dot_product_attention` with `plain_attention`.
-
-    The result has other strides, so every view becomes a reshape.
-    """
-    aten = torch.ops.aten
-    graphs = (each for each in program.graph_module.modules() if isinstance(each, GraphModule))
-    calls = (node.target for each in graphs for node in each.graph.nodes)
-    if aten.scaled_dot_product_attention.default not in calls:
+    """Replace each `scaled_dot_product_attention` with `plain_attention`."""
+    attention = torch.ops.aten.scaled_dot_product_attention.default
+    if attention not in called_ops(program):
         return program
-    # With no writes left, it makes no difference whether a view copies.
-    functional = program.run_decompositions({})
-    for module in functional.graph_module.modules():
-        if isinstance(module, GraphModule):
-            for node in module.graph.nodes:
-                if node.target in (aten.view.default, aten._unsafe_view.default):
-                    node.target = aten.reshape.default
-            module.recompile()
-    table = {aten.scaled_dot_product_attention.default: plain_attention}
-    return with_guards_of(program, functional.run_decompositions(table))
+    table = {attention: plain_attention}
+    return with_guards_of(program, without_views(program).run_decompositions(table))
 
 
 class SimplifyAttention(Fix):

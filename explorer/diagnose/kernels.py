@@ -1,0 +1,139 @@
+"""Finds the ops to decompose so that every op of a model has a kernel, and tries that as a fix."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from executorch.exir import EdgeCompileConfig, to_edge
+from executorch.exir.operator.convert import to_out_variant
+from executorch.exir.verification.verifier import EXIRATenDialectVerifier
+from torch._export.verifier import SpecViolationError
+from torch.fx import Node
+
+from explorer.capture.exported import mark_origins
+from explorer.capture.log_capture import silenced
+from explorer.capture.watcher import Watcher
+from explorer.devices.host.pte_runner import registered
+from explorer.diagnose.attempts import Attempts
+from explorer.diagnose.case import Case
+from explorer.fx import marks, nodes
+from explorer.fx.programs import all_detached
+from explorer.recipe import fixes
+from explorer.recipe.decompositions import BY_HAND
+from explorer.recipe.fixes.decompose import Decompose, can_decompose, decompose, table_for
+from explorer.recipe.fixes.fix import undelegated_ops
+from explorer.record.run import Failure, FixOutcome, Record
+
+_NO_KERNEL = ("missing_kernel", "missing_out_variant")
+
+
+def try_decomposing(case: Case) -> None:
+    """Lower again with the failing op decomposed, and every other op that has no kernel."""
+    record, failure = case.record, case.record.failure
+    assert failure is not None
+    call = _failing_call(case, failure)
+    if call is None or not any(map(can_decompose, (call, failure.op or call))):
+        return
+    case.stages.begin(failure.stage, "looking for a decomposition")
+    with Watcher.unobserved(), silenced():
+        names = _ops_to_decompose(case, failure, call)
+    if not names:
+        return
+    attempts, fix = Attempts(case, failure), str(Decompose.of(names))
+    case.stages.begin(failure.stage, f"trying {fix}")
+    attempt = attempts.on_whole(fixes.applied(attempts.recipe, [fix]), verifies=True)
+    record.tried_fixes[fix] = _outcome(record, attempt, names)
+
+
+def _outcome(record: Record, attempt: Record, decomposed: list[str]) -> FixOutcome:
+    """A failure that is left counts against the fix, unless it is at a call that the fix left."""
+    if (left := attempt.failure) is None:
+        return "cures"
+    origin = None if left.op_id is None else attempt.ops[left.op_id].origin
+    at = (left.op if origin is None else attempt.aten[origin].op, left.file, left.line)
+    others = {(e.op, e.site.file, e.site.line) for e in record.aten if e.op not in decomposed}
+    return "fails otherwise" if at in others else "fails alike"
+
+
+def _failing_call(case: Case, failure: Failure) -> str | None:
+    """The op of the model that led to the failure, if that is in a kernel or for want of one."""
+    if failure.cause == "not_core" and failure.op_id is None:
+        return failure.op
+    lacks_kernel = failure.kind in _NO_KERNEL or failure.cause == "not_core"
+    # An attempt makes no sequence of calls, so it could not show that a step's failure is gone.
+    is_in_a_kernel = failure.stage == "verify" and not case.workload.steps
+    if failure.op_id is None or not (lacks_kernel or is_in_a_kernel):
+        return None
+    record = case.record
+    op = record.ops[failure.op_id]
+    if op.origin is None or op.quantisation or op not in undelegated_ops(record):
+        return None
+    return record.aten[op.origin].op
+
+
+def _ops_to_decompose(case: Case, failure: Failure, failing: str) -> list[str]:
+    """The ops of the fix: none, unless they give the failing call kernels."""
+    record = case.record
+    lacking = _without_kernels(case, [])
+    if record.partitions:
+        left = {
+            record.aten[op.origin].op for op in undelegated_ops(record) if op.origin is not None
+        }
+        lacking = {call: ops for call, ops in lacking.items() if call in left}
+    # A kernel that refuses its arguments, or is wrong, is as good as none.
+    first = lacking.pop(failing, None) or [failure.op or failing]
+    if not (names := _down_to_kernels(case, failing, first)):
+        return []
+    for call, ops in lacking.items():
+        if case.budget.has_time():
+            names += _down_to_kernels(case, call, ops)
+    return list(dict.fromkeys(names))
+
+
+def _down_to_kernels(case: Case, call: str, lacking: list[str]) -> list[str]:
+    """The ops to decompose so that `call` ends in kernels alone. None, if it cannot."""
+    names: list[str] = []
+    while lacking:
+        wanted = [call] if call in BY_HAND and not names else dict.fromkeys((call, *lacking))
+        if not (new := [each for each in wanted if each not in names and can_decompose(each)]):
+            return []
+        names += new
+        try:
+            lacking = _without_kernels(case, names).get(call, [])
+        except Exception:
+            # A decomposition may need a fixed size, or a value that export does not know.
+            return []
+    return names
+
+
+def _without_kernels(case: Case, decomposed: list[str]) -> dict[str, list[str]]:
+    """By op of the model, the ops with no kernel that it ends in once these are decomposed."""
+    programs = all_detached(case.artefacts.programs, graph=True)
+    mark_origins(programs)
+    if decomposed:
+        programs = {name: decompose(each, table_for(decomposed)) for name, each in programs.items()}
+    edge = to_edge(programs, compile_config=EdgeCompileConfig(_check_ir_validity=False))
+    graphs = (edge.exported_program(name).graph_module for name in programs)
+    found = defaultdict(list)
+    for node in _lacking(node for graph in graphs for _, node in nodes.walk(graph)):
+        if (origin := marks.origin(node)) is not None:
+            found[case.record.aten[origin].op].append(nodes.op_name(node.target))
+    return found
+
+
+def _lacking(calls: Iterable[Node]) -> Iterable[Node]:
+    """The calls that the edge dialect refuses, or that this host's runtime cannot make."""
+    verifier, kernels = EXIRATenDialectVerifier(), registered().kernels
+    for node in calls:
+        op = nodes.aten_target(node.target)
+        if getattr(op, "namespace", "") not in ("aten", "prims") or not nodes.tensors(
+            node.meta.get("val")
+        ):
+            continue
+        try:
+            verifier.check_valid_op(op)
+            has_kernel = to_out_variant(op)[0].name() in kernels
+        except (SpecViolationError, RuntimeError):
+            has_kernel = False
+        # The kernel for convolutions takes only those of one or two axes.
+        if not has_kernel or (op.__name__ == "convolution.default" and node.meta["val"].dim() == 5):
+            yield node
