@@ -12,16 +12,18 @@ from explorer.recipe import fixes
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
-# test_failures tries these and their cures.
+# test_failures and test_decompose try these and their cures.
 ELSEWHERE = {
     "aoti_other_batch", "branch_on_value", "cat_mixed_ints", "dynamic_example_of_one",
     "dynamic_upsample", "linear_batchnorm_rank3", "rank7_permute", "vulkan_div_by_batch",
+    "multinomial_sampler",
 }  # fmt: skip
 CASES = sorted({path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py")} - ELSEWHERE)
 FAILING_CASES = {
     "channels_last_input_wrong": "verify",
     "conv_softmax_wrong_axis": "verify",
     "dim_auto_capped_at_example": "verify",
+    "embedding_bag": "verify",
     "negative_pad": "verify",
     "sort_kernel_missing": "verify",
     "state_two_methods": "verify",
@@ -73,9 +75,10 @@ def test_a_second_run_ends_as_the_first_and_every_fix_offered_works(tmp_path, na
 
 
 def test_the_fixes_tried_here_are_all_that_there_are():
-    # See test_driving, test_quantize, test_optimize, test_state and test_hub.
+    # See test_driving, test_quantize, test_optimize, test_state, test_hub and the fixes' own files.
     elsewhere = {"inductor", "keep_float", "quantize", "products_as_linear", "conv1d_as_product"}
     elsewhere |= {"no_grad", "share_state", "write_in_place", "last_logits", "quantize_embeddings"}
+    elsewhere |= {"decompose", "llm_attention", "store_once"}
     assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES) - elsewhere
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from executorch.exir import EdgeCompileConfig, to_edge
 from executorch.exir.operator.convert import to_out_variant
-from executorch.exir.verification.verifier import EXIRATenDialectVerifier
-from torch._export.verifier import SpecViolationError
+from executorch.exir.verification.verifier import EXIRATenDialectVerifier, SpecViolationError
 from torch.fx import Node
 
 from explorer.capture.exported import mark_origins

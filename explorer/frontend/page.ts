@@ -177,6 +177,7 @@ export interface Finding {
   advice: string;
   evidence: string;
   cost: string | null;
+  minor: boolean;
   source: string;
   where: string | null;
   ops: Ops;

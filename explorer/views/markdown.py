@@ -3,11 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from explorer.util import units
 from explorer.views import static
 from explorer.views.schema import Cell, Finding, NoteBlock, Page
 
-_MOST_FINDINGS = 5
 # Our own code spans; and words that Markdown, or GitHub after it, would make something of.
 _CODE_OR_ACTIVE = re.compile(
     r"(?<![^\s(])`([^`]+)`(?![^\s,.;:)])"
@@ -33,14 +31,8 @@ def as_markdown(page: Page) -> str:
     blocks.append(_list(map(text, (*static.claim_lines(summary), *static.fact_lines(summary)))))
     if not any(view.stage for view in page.steps):
         blocks += (*_notes(page), table(static.rows(page)))
-    blocks.append(
-        "\n".join(
-            f"{at}. {_finding(each)}"
-            for at, each in enumerate(summary.findings[:_MOST_FINDINGS], 1)
-        )
-    )
-    if (rest := len(summary.findings) - _MOST_FINDINGS) > 0:
-        blocks.append(f"The report has {units.count(rest, 'more finding')}.")
+    shown, rest = static.first_findings(summary)
+    blocks += ("\n".join(f"{at}. {_finding(each)}" for at, each in enumerate(shown, 1)), rest)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -89,10 +81,5 @@ def _notes(page: Page) -> Iterator[str]:
 
 
 def _finding(finding: Finding) -> str:
-    words = [finding.message]
-    if finding.where and finding.where not in finding.message:
-        words.append(f"At {finding.where}.")
-    if finding.cost:
-        words.append(f"Cost: {finding.cost}.")
     fix = f" Fix: {_span(static.printable(finding.fix))}" if finding.fix else ""
-    return f"**{finding.severity}:** {text(' '.join((*words, finding.advice)))}".rstrip() + fix
+    return f"**{finding.severity}:** {text(static.finding_words(finding))}{fix}"

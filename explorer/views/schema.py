@@ -306,13 +306,17 @@ class StageView(Struct, frozen=True, kw_only=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """A finding's card. `source` is the text of the line at `where`, and `code` has the fix."""
+    """A finding's card. `source` is the text of the line at `where`, and `code` has the fix.
+
+    A `minor` one is information about a cost of under 1%.
+    """
 
     severity: Literal["error", "warning", "info"]
     message: str
     advice: str
     evidence: str
     cost: str | None
+    minor: bool
     source: str
     where: str | None
     ops: Ops

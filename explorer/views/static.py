@@ -30,7 +30,7 @@ def as_text(page: Page) -> str:
         lines.append(_stats_line(summary))
     lines += claim_lines(summary)
     lines += fact_lines(summary)
-    lines += map(_finding_text, summary.findings[:_MOST_FINDINGS])
+    lines += _finding_lines(summary)
     return "\n".join(map(printable, lines))
 
 
@@ -82,10 +82,32 @@ def fact_lines(summary: Summary) -> list[str]:
     return [f"{each.label[0].lower()}{each.label[1:]}: {each.text}" for each in summary.facts]
 
 
-def _finding_text(finding: Finding) -> str:
-    cost = f" Cost: {finding.cost}." if finding.cost else ""
-    action = f"Fix: {finding.fix}" if finding.fix else finding.advice
-    return f"{finding.severity}: {finding.message}{cost} {action}".rstrip()
+def first_findings(summary: Summary) -> tuple[list[Finding], str]:
+    """The findings to write out, and a sentence that counts any others."""
+    shown = [each for each in summary.findings if not each.minor][:_MOST_FINDINGS]
+    if not (rest := len(summary.findings) - len(shown)):
+        return shown, ""
+    are_minor = rest == sum(each.minor for each in summary.findings)
+    count = units.count(rest, "more finding" if shown else "finding")
+    return shown, f"The report has {count}{', with a cost under 1%' * are_minor}."
+
+
+def finding_words(finding: Finding) -> str:
+    """A finding's message, line, cost and advice."""
+    words = [finding.message]
+    if finding.where and finding.where not in finding.message:
+        words.append(f"At {finding.where}.")
+    if finding.cost:
+        words.append(f"Cost: {finding.cost}.")
+    return " ".join((*words, finding.advice)).rstrip()
+
+
+def _finding_lines(summary: Summary) -> Iterator[str]:
+    shown, rest = first_findings(summary)
+    for each in shown:
+        yield f"{each.severity}: {finding_words(each)}{f' Fix: {each.fix}' if each.fix else ''}"
+    if rest:
+        yield rest
 
 
 def _summary_html(summary: Summary) -> Iterator[str]:
@@ -94,8 +116,7 @@ def _summary_html(summary: Summary) -> Iterator[str]:
         yield f"<p>{_escaped(summary.chosen)}</p>"
     if lines := [*claim_lines(summary), *fact_lines(summary)]:
         yield f"<p>{'<br>'.join(map(_escaped, lines))}</p>"
-    for finding in summary.findings[:_MOST_FINDINGS]:
-        yield f"<p>{_escaped(_finding_text(finding))}</p>"
+    yield from (f"<p>{_escaped(line)}</p>" for line in _finding_lines(summary))
 
 
 def rows(page: Page) -> list[Sequence[Cell]]:

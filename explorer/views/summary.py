@@ -166,6 +166,7 @@ def _card(index: Index, finding: Finding) -> schema.Finding:
         message=finding.message,
         advice=finding.advice.text,
         cost=str(finding.cost) if finding.cost else None,
+        minor=finding.severity == "info" and bool(finding.cost and finding.cost.is_minor),
         source=line_text(index.record, finding.file, finding.line),
         where=file_and_line(finding.file, finding.line),
         # The detail pane opens on the first op, so the one that the message names leads.

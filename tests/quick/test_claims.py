@@ -7,6 +7,7 @@ from records import Lowered
 
 import explorer
 from explorer.cli import main
+from explorer.record.graph import Suggestion
 from explorer.record.measurements import Check, Reference
 from explorer.record.run import Record
 
@@ -149,3 +150,18 @@ def test_the_gaps_and_the_reference_of_format_1_are_read_from_its_sentences(save
     assert list(gaps.stage) == ["decompose", "tag", "benchmark"]
     assert gaps.what[2] == "Time per op"
     assert "matches the exported graph." in repr(explorer.load(saved["watched"]))
+
+
+def test_the_printed_run_gives_a_failures_line_and_advice():
+    advice = Suggestion("Use a mask.")
+    run = Lowered("tag").failed("preprocess", file="/a/net.py", line=9, suggestion=advice).run()
+    assert "It broke. At net.py:9. Use a mask." in str(run)
+
+
+def test_findings_that_cost_under_one_percent_are_folded_into_one_line():
+    lowered = Lowered("emit", ops=("linear", *["sin", "cos"] * 6), on_cpu=range(1, 13))
+    run = lowered.change("ops", 0, flops=10**9).run()
+    assert {"sin", "cos"} <= {message.split()[0] for message in run.findings.message}
+    for text in (str(run), run.to_markdown()):
+        assert "sin" not in text
+        assert "The report has 2 findings, with a cost under 1%." in text

@@ -83,7 +83,8 @@ def sample(argument, folder):
     if argument.flag.form == "assignments":
         return "size=4", {"size": 4}
     if argument.name == "text":
-        return "own.txt", Path("own.txt")
+        (folder / "own.txt").write_text("My own words.")
+        return "own.txt", "My own words."
     if argument.name == "pte":
         return "out.pte", folder / "out.pte"
     return SAMPLES.get(argument.name) or SAMPLES[argument.flag.metavar]

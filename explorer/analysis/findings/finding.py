@@ -40,8 +40,13 @@ class Cost:
     ms: float | None = None
     label: str | None = None
 
+    @property
+    def is_minor(self) -> bool:
+        """Whether the cost is under 1%."""
+        return self.share < 0.01
+
     def __str__(self) -> str:
-        percent = f"{self.share:.0%}" if self.share >= 0.01 else "under 1%"
+        percent = "under 1%" if self.is_minor else f"{self.share:.0%}"
         if self.ms is None:
             return f"{percent} of the arithmetic and memory traffic (estimated)"
         article = "an" if (self.label or "").startswith(tuple("aeiou")) else "a"
