@@ -140,6 +140,7 @@ CHANGED = {
     "products_as_linear": Changed(of(lambda held, x: x @ held.weight, linear)),
     "init_buffers": Changed(lambda: Halves(5.0)),
     "write_in_place": Changed(lambda: Halves(0.0)),
+    "contiguous": Changed(of(lambda x: x.mT.cumsum(1).contiguous()), "cumsum"),
     "decompose": Changed(of(lambda x: tuple(x.sort(1))), "sort"),
     "keep_on_cpu": Changed(of(lambda x: x.sigmoid().relu()), "aten.relu.default", "xnnpack"),
     "store_once": Changed(
@@ -153,9 +154,9 @@ CHANGED = {
         "xnnpack",
     ),
 }
-# These need several methods, quantised kernels, a compiler, or a model that fails without them.
-# The test of folding below, test_fixes and test_state cover them.
-CHECKED_ELSEWHERE = {"share_state", "fuse_quantization", "inductor", "no_grad"}
+# These need several methods, quantised kernels, a compiler, a .ptd, or a model that fails without
+# them. The test of folding below, test_fixes, test_state and test_cases cover them.
+CHECKED_ELSEWHERE = {"share_state", "fuse_quantization", "inductor", "no_grad", "external_weights"}
 # Where the argument decides, `exact` is a property.
 MAY_BE_EXACT = {name for name, kind in fixes.FIXES.items() if kind.exact is not False}
 

@@ -12,11 +12,12 @@ from explorer.recipe import fixes
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
-# test_failures and test_decompose try these and their cures.
+# test_failures, test_decompose, test_experiments and test_cases try these and their cures.
 ELSEWHERE = {
     "aoti_other_batch", "branch_on_value", "cat_mixed_ints", "dynamic_example_of_one",
     "dynamic_upsample", "linear_batchnorm_rank3", "rank7_permute", "vulkan_div_by_batch",
-    "multinomial_sampler",
+    "multinomial_sampler", "external_weights_stay", "quant_integer_offset", "quant_minmax_outlier",
+    "aoti_int8_slow", "channels_last_norm", "vulkan_constant_partition", "int_of_size",
 }  # fmt: skip
 CASES = sorted({path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py")} - ELSEWHERE)
 FAILING_CASES = {
@@ -78,7 +79,8 @@ def test_the_fixes_tried_here_are_all_that_there_are():
     # See test_driving, test_quantize, test_optimize, test_state, test_hub and the fixes' own files.
     elsewhere = {"inductor", "keep_float", "quantize", "products_as_linear", "conv1d_as_product"}
     elsewhere |= {"no_grad", "share_state", "write_in_place", "last_logits", "quantize_embeddings"}
-    elsewhere |= {"decompose", "llm_attention", "store_once"}
+    elsewhere |= {"decompose", "llm_attention", "store_once", "contiguous", "plain_dtypes"}
+    elsewhere |= {"external_weights"}
     assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES) - elsewhere
 
 

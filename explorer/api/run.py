@@ -75,6 +75,7 @@ class Run(Shown):
     benchmarks = _Table("contender, and method or label")
     events = _Table("timed instruction or kernel")
     reduction = _Table("op of the smallest graph that still fails")
+    experiments = _Table("change that was tried on a failure")
     findings = _Table("thing worth acting on")
 
     def __init__(self, record: Record) -> None:

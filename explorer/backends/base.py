@@ -61,6 +61,7 @@ class Backend(Adapter):
             an offered `option:` fix only for one of these.
         shortcut_targets: The upstream functions that `reuse_setup` relies on.
         can_keep_on_cpu: Whether the fix `keep_on_cpu` works for it.
+        reads_weight_tags: Whether it stores a weight with a `delegate_constant_tag` in a `.ptd`.
         is_fallback: Whether to offer it for the ops that other backends do not delegate.
         runs_alone: Whether its programs cannot hold another backend's delegates.
         hook_targets: The upstream functions that it hooks, for `doctor` to check.
@@ -89,6 +90,7 @@ class Backend(Adapter):
     exact_options: tuple[str, ...] = ()
     shortcut_targets: tuple[Target, ...] = ()
     can_keep_on_cpu = False
+    reads_weight_tags = False
     is_fallback = False
     runs_alone = False
 

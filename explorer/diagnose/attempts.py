@@ -50,6 +50,15 @@ class Attempts:
         until = "verify" if verifies or case.record.stage("verify").reached else "emit"
         return self._lowered(workload, recipe, until, case.settings.search_seconds)
 
+    def with_fixed_sizes(self) -> Record:
+        """Lower the whole model as far as `emit`, with each axis fixed at the example's size."""
+        case = self._case
+        programs = {
+            method: torch.export.export(program.module(), *case.workload.examples[method])
+            for method, program in case.artefacts.programs.items()
+        }
+        return self._lowered(Workload(programs), self.recipe, "emit", 0)
+
     def on_fragment(
         self,
         method: str,

@@ -1,10 +1,13 @@
 """Finds where and why a lowering failed, and tries the fixes that may cure it."""
 
+import functools
+
 from explorer.capture.hooks import observing
 from explorer.capture.log_capture import silenced
 from explorer.diagnose import export, families, reduction
 from explorer.diagnose.attempts import Attempts, is_same_error
 from explorer.diagnose.case import Case
+from explorer.diagnose.experiments import Experiments, can_be_repeated, is_cured
 from explorer.diagnose.kernels import try_decomposing
 from explorer.lower import observed
 from explorer.recipe import fixes
@@ -32,18 +35,35 @@ def diagnose(case: Case) -> None:
     searches = case.settings.search_seconds > 0 and not (
         record.interrupted or is_hung or reduction.why_not_reducible(record)
     )
+    smallest = None
     with case.stages.working(failure.stage, "looking into the failure"):
         if searches and _has_no_place(failure):
             with observing(record, failure.stage, "The search for the fewest ops that fail"):
-                reduction.reduce(case, Attempts(case, failure))
+                smallest = reduction.reduce(case, Attempts(case, failure))
                 record.revise_failure(_at_fewest_calls(record, failure))
         _explain(case)
-        if searches and failure.kind == "error":
-            with observing(record, failure.stage, "The test of the keep_on_cpu fix"):
-                _try_keeping_on_cpu(case, Attempts(case, failure), failure)
         if searches:
-            with observing(record, failure.stage, "The test of the decompose fix"):
-                try_decomposing(case)
+            _seek_a_cure(case, failure, Experiments(case, smallest))
+
+
+def _seek_a_cure(case: Case, failure: Failure, experiments: Experiments) -> None:
+    """Try changes until one cures, from the one that alters the least."""
+    record = case.record
+    assert record.failure is not None
+    is_repeatable = can_be_repeated(case, record.failure)
+
+    def keep_on_cpu() -> None:
+        _try_keeping_on_cpu(case, Attempts(case, failure), failure)
+
+    for is_wanted, what, search in (
+        (is_repeatable, "rewrites of the op", experiments.try_rewrites),
+        (is_repeatable or failure.kind == "error", "the keep_on_cpu fix", keep_on_cpu),
+        (True, "the decompose fix", functools.partial(try_decomposing, case)),
+        (is_repeatable, "other settings", experiments.try_settings),
+    ):
+        if is_wanted and not is_cured(record):
+            with observing(record, failure.stage, f"The test of {what}"):
+                search()
 
 
 def _has_no_place(failure: Failure) -> bool:
@@ -58,7 +78,10 @@ def _at_fewest_calls(record: Record, failure: Failure) -> Failure:
     """The failure placed at the last op of the smallest failing fragment, if that is small."""
     found = record.reduction
     if found and found.aten_ids and (found.finished or len(found.aten_ids) <= _FEW_CALLS):
-        return record.failure_at_call(failure, found.aten_ids[-1])
+        # The ops outside the failing partition may only keep the others alive.
+        held = next((p.op_ids for p in record.partitions if p.id == failure.partition), ())
+        inside = [each for each in found.aten_ids if each in {record.ops[i].origin for i in held}]
+        return record.failure_at_call(failure, (inside or found.aten_ids)[-1])
     return failure
 
 

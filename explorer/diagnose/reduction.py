@@ -1,5 +1,6 @@
 """Cuts a failing graph down to the fewest ops in which the failure remains."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -68,8 +69,20 @@ def reduce(case: Case, attempts: Attempts) -> Smallest | None:
     return search.smallest
 
 
+def first_part(case: Case, attempts: Attempts) -> Smallest | None:
+    """The first fragment around the failing op that fails alike. It is not cut down further."""
+    assert case.record.failure is not None
+    search = _Search(case, attempts, case.record.failure, shrinks=False)
+    with contextlib.suppress(OutOfTime):
+        search.run()
+    return search.smallest
+
+
 class _Search:
-    def __init__(self, case: Case, attempts: Attempts, failure: Failure) -> None:
+    def __init__(
+        self, case: Case, attempts: Attempts, failure: Failure, *, shrinks: bool = True
+    ) -> None:
+        self._shrinks = shrinks
         self._case, self._attempts = case, attempts
         self._failure, self._suspects = failure, _suspects(case.record, failure)
         self.ids = aten_ids(case.artefacts.programs)
@@ -110,7 +123,9 @@ class _Search:
             self.fewest, self.smallest = calls, Smallest(method, fragment)
             return True
 
-        if start := next(filter(fails, _widening_sets(cutter.calls, suspects)), None):
+        *parts, whole = _widening_sets(cutter.calls, suspects)
+        start = next(filter(fails, [*parts, whole] if self._shrinks else parts), None)
+        if start and self._shrinks:
             fewest(start, fails)
 
     def _is_suspect(self, call: Node) -> bool:

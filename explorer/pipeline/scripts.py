@@ -46,9 +46,10 @@ def write_scripts(
                 continue
             if fix.advice:
                 effect = fixes.effect_of(fix, record, edge.programs if was_tagged and edge else {})
-                if not effect.op_ids:
+                if effect.op_ids:
+                    record.cures[str(fix)] = effect
+                elif record.tried_fixes.get(str(fix)) != "cures":
                     continue
-                record.cures[str(fix)] = effect
             fixed = workload.defaults.applied(fixes.applied(recipe, [str(fix)]))
             record.scripts[str(fix)] = code(fixed)
             fix.add_labels(record)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import Node
 from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 from torchao.quantization.pt2e.quantizer import ComposableQuantizer
 from torchao.quantization.pt2e.quantizer.embedding_quantizer import EmbeddingQuantizer
@@ -46,6 +47,15 @@ def by_pt2e(
             for buffer, start in state:
                 if not buffer.equal(start):
                     buffer.copy_(start)
+
+
+def made_float(programs: Programs, scheme: Quantizing) -> Iterator[Node]:
+    """The integer arithmetic whose number the quantiser would turn into a tensor of floats."""
+    for program in programs.values():
+        module = program.module()
+        if calls := list(filter(flows.has_integer_scalar, module.graph.nodes)):
+            evaluate(scheme.quantizer).transform_for_annotation(module)
+            yield from (each for each in calls if type(each.args[1]) is not int)
 
 
 def _calibrate(prepared: Any, program: ExportedProgram, batches: Iterable[Any]) -> None:

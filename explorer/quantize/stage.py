@@ -9,13 +9,13 @@ from torchao.quantization import FqnToConfig
 
 from explorer.arguments import Settings
 from explorer.backends.base import Backend
-from explorer.backends.calls import evaluate
-from explorer.capture import exporting
+from explorer.backends.calls import UserObject, evaluate
+from explorer.capture import exporting, source
 from explorer.capture.exported import record_export
 from explorer.capture.hooks import Hooks, observing
 from explorer.capture.observation import Observation
 from explorer.errors import WrongValue, unknown
-from explorer.fx import quantized
+from explorer.fx import nodes, quantized
 from explorer.fx.fingerprints import of_samples
 from explorer.fx.llm_ops import attention_in_plain_ops
 from explorer.fx.model_state import ModelState
@@ -25,7 +25,7 @@ from explorer.quantize import flows
 from explorer.quantize.evaluation import Evaluation
 from explorer.recipe.quantizing import Quantizing
 from explorer.recipe.recipe import Recipe
-from explorer.record.graph import Suggestion
+from explorer.record.graph import Site, Suggestion
 from explorer.record.quantization import Layer, Quantization
 from explorer.record.run import Record
 from explorer.sources.float_model import eager_mode_module, is_quantized
@@ -86,6 +86,7 @@ def _quantize(
 ) -> Quantization:
     """Run the scheme's flow, and add the digests of its calibration samples to `samples`."""
     record, stages, batches = observation.record, observation.stages, 0
+    peaks: list[float] = []
 
     def counted(method: str) -> Iterator[Any]:
         nonlocal batches
@@ -93,6 +94,8 @@ def _quantize(
         for batch in workload.calibration.get(method) or [example[0]]:
             batches += 1
             samples.update(of_samples(batch if method in workload.calibration else example))
+            floats = [e for e in nodes.tensors(batch) if e.is_floating_point() and e.numel()]
+            peaks.append(max((float(e.detach().abs().max()) for e in floats), default=0.0))
             stages.begin("quantize", f"calibrating on batch {batches:,}")
             yield batch
         stages.begin("quantize", "converting")
@@ -100,6 +103,10 @@ def _quantize(
     before = all_detached(observation.artefacts.programs)
     for method, program in before.items():
         program.example_inputs = workload.examples[method]
+    kept: list[Site] = []
+    if isinstance(scheme.quantizer, UserObject):
+        with observing(record, "quantize", "What the quantiser does to integers"):
+            kept += map(source.site_of, flows.made_float(before, scheme))
     with Hooks(record, "quantize") as hooks, _state_restored(workload), stages.attempting():
         exporting.install(hooks, workload.examples)
         if scheme.config:
@@ -118,6 +125,8 @@ def _quantize(
         scheme=scheme.name,
         batches=batches or None,
         on_example=bool(batches) and len(workload.calibration) < len(programs),
+        peaks=tuple(peaks) if len(programs) == 1 else (),
+        kept_integers=tuple(dict.fromkeys(kept)),
     )
 
 

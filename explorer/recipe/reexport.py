@@ -1,11 +1,10 @@
-"""Traces a program or its quantised module again, keeping its dynamic axes and guards."""
+"""Exports a quantised module again, with the dynamic axes and guards that its program had."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
-from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
 
 
@@ -33,26 +32,6 @@ def with_guards_of(program: ExportedProgram, derived: ExportedProgram) -> Export
     """
     derived._guards_code = list(dict.fromkeys((*program._guards_code, *derived._guards_code)))
     return derived
-
-
-def called_ops(program: ExportedProgram) -> set[Any]:
-    """The ops that a program calls, in its branches too."""
-    graphs = (each for each in program.graph_module.modules() if isinstance(each, GraphModule))
-    return {node.target for each in graphs for node in each.graph.nodes}
-
-
-def without_views(program: ExportedProgram) -> ExportedProgram:
-    """The program with a reshape for each view, since a new op's result may have other strides."""
-    aten = torch.ops.aten
-    # With no writes left, it makes no difference whether a view copies.
-    functional: ExportedProgram = program.run_decompositions({})
-    for module in functional.graph_module.modules():
-        if isinstance(module, GraphModule):
-            for node in module.graph.nodes:
-                if node.target in (aten.view.default, aten._unsafe_view.default):
-                    node.target = aten.reshape.default
-            module.recompile()
-    return functional
 
 
 def dynamic_shapes_of(program: ExportedProgram, module: torch.nn.Module, by_name: bool) -> Any:

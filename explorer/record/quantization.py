@@ -6,7 +6,7 @@ SQNR is the signal-to-quantisation-noise ratio, in decibels. Higher is better.
 from dataclasses import dataclass, field
 from typing import Literal
 
-from explorer.record.graph import Suggestion
+from explorer.record.graph import Site, Suggestion
 
 SCHEMES = ("int8", "int8_dynamic", "8da4w")
 DEFAULT_MIN_SQNR_DB = 20.0
@@ -175,6 +175,9 @@ class Quantization:
         unfit: Why the other inputs cannot.
         recoveries: The fewest layers to leave in float to reach the minimum, then to gain more.
         caveat: Why some of the layers' figures are missing.
+        peaks: The largest magnitude among the floats of each calibration batch.
+        kept_integers: The integer arithmetic that was hidden from the user's own quantiser, which
+            would have made floats of it.
     """
 
     scheme: str = ""
@@ -194,6 +197,8 @@ class Quantization:
     unfit: tuple[Unfit, ...] = ()
     max_kl: float | None = None
     kl_replaces_sqnr: bool = False
+    peaks: tuple[float, ...] = ()
+    kept_integers: tuple[Site, ...] = ()
 
     def is_held_out(self, output: Accuracy) -> bool:
         """Whether this figure is from real inputs that did not calibrate the model."""

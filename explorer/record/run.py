@@ -93,6 +93,7 @@ class Failure:
         cause: The family of the error, where it is a known one.
         suggestion: What to do about it, where that was found while the model was at hand.
         explanation: The cause in plain words, where that is known.
+        shown: What the change that cured it shows, such as "It fails only in bfloat16."
         named_ops: The ops that the explanation names, by their short names.
         signal: The name of the signal that killed the runtime, if one did.
         stopped_after: The seconds after which a call was stopped, if one was.
@@ -115,6 +116,7 @@ class Failure:
     named_ops: tuple[str, ...] = ()
     signal: str = ""
     stopped_after: float | None = None
+    shown: str = ""
 
     @property
     def headline(self) -> str:
@@ -199,7 +201,9 @@ class Record:
         libraries: The file names of the further libraries that were loaded into the runtime.
         drivers: The drivers that its backends ran on, where the runtime named them.
         delegate_faults: The delegates' calls on which their runtime is known to fail.
-        tried_fixes: The outcome of each fix that was tried on the failure.
+        tried_fixes: The outcome of each change that was tried on the failure, in the whole model. A
+            change is a fix, or else is named in words.
+        tried_on_part: The same, in the fewest ops that fail.
     """
 
     title: str = "model"
@@ -258,6 +262,7 @@ class Record:
     delegate_faults: tuple[DelegateFault, ...] = ()
     text: Text | None = None
     token_times: tuple[TokenTime, ...] = ()
+    tried_on_part: dict[str, FixOutcome] = field(default_factory=dict)
 
     def add_stage(self, name: str) -> None:
         """Add a stage in its place in the order, unless the record already has it."""

@@ -5,7 +5,12 @@ from msgspec.structs import replace
 from explorer.analysis.findings.errors import reduction_sentence
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
-from explorer.analysis.tables.outcome import ReductionRow, reduction_rows
+from explorer.analysis.tables.outcome import (
+    ExperimentRow,
+    ReductionRow,
+    experiment_rows,
+    reduction_rows,
+)
 from explorer.plots.style import Palette
 from explorer.record.run import Failure, Record, Stage
 from explorer.util.collector import without_collections
@@ -63,6 +68,7 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
         return [
             _failure(index.record, failure),
             *_reduced_ops(index),
+            *_experiments(index),
             folded("The error as it was raised", raised),
             folded("Full traceback", traceback),
         ]
@@ -82,6 +88,17 @@ def _reduced_ops(index: Index) -> list[Block | None]:
         note(reduction_sentence(record, names_ops=False)),
         table(reduction_rows(index), columns, ops=lambda row: row.op_ids, short=True),
     ]
+
+
+def _experiments(index: Index) -> list[Block | None]:
+    columns: list[Column[ExperimentRow]] = [
+        Column("change", "code", lambda row: row.change),
+        Column("tried on", "text", lambda row: row.tried_on),
+        Column("outcome", "text", lambda row: row.outcome),
+    ]
+    rows = list(experiment_rows(index))
+    lead = "These changes were tried on the failure." if rows else ""
+    return [note(lead), table(rows, columns, short=True)]
 
 
 def _status_sentence(stage: Stage) -> str:

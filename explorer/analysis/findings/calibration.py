@@ -1,5 +1,6 @@
 """Findings about a quantised model's scales: how they were calibrated, and what they lose."""
 
+import statistics
 from collections.abc import Iterator
 
 from explorer.analysis.findings.finding import Advice, Finding, Severity
@@ -13,12 +14,15 @@ BAD_CALIBRATION = ("never_calibrated", "calibration_mismatch")
 _MUCH_CLIPPED = 0.05
 # Values in so small a part of the range lose over three bits of precision.
 _LITTLE_USED = 0.1
+# Of two sizes on the same scale, the smaller is more than this share of the larger.
+_ALIKE = 1 / 3
 _MANY_CHANNELS = 0.2
 _FAR_SMALLER, _LITTLE_LEFT_DB = 1 / 32, 15.0
 _CALIBRATE = (
     "Call the prepared model on real inputs between `prepare_pt2e` and `convert_pt2e`. Even "
     "dynamic quantisation needs one call, for its weights."
 )
+_OTHER_DATA = "The calibration data does not match the model's inputs."
 _LIKE_THE_REAL = "Calibrate on real inputs, scaled and normalised exactly as they are in use."
 
 
@@ -112,13 +116,38 @@ def _other_data(index: Index) -> Iterator[Finding]:
     more = (
         f" The ranges of {units.count(len(off) - 1, 'later layer')} are off too." if off[1:] else ""
     )
+    lead, advice = _outlier(index, span) or (_OTHER_DATA, _LIKE_THE_REAL)
     message = (
-        f"The calibration data does not match the model's inputs. The {span.role} of {off[0]} runs "
-        f"from {_between(span.low, span.high)}; calibration set its range to "
-        f"{_between(*span.limits)}, and {effect}.{more}"
+        f"{lead} The {span.role} of {off[0]} runs from {_between(span.low, span.high)}; "
+        f"calibration set its range to {_between(*span.limits)}, and {effect}.{more}"
     )
     severity = _severity_by_accuracy(index)
-    yield at_layers("calibration_mismatch", severity, message, Advice(_LIKE_THE_REAL), off)
+    yield at_layers("calibration_mismatch", severity, message, Advice(advice), off)
+
+
+def _outlier(index: Index, span: Span) -> tuple[str, str] | None:
+    """The lead and the advice, if a few calibration values stretch a range that else would fit."""
+    found, size = index.record.quantization, _size(span)
+    if found is None or span.limits is None or span.clipped_share > _MUCH_CLIPPED:
+        return None
+    usual = statistics.median(found.peaks or [0])
+    stray = {at: peak for at, peak in enumerate(found.peaks) if peak > usual / _LITTLE_USED}
+    if span.is_model_input and stray and usual * _ALIKE < size:
+        worst = max(stray, key=stray.__getitem__)
+        return (
+            f"An outlier sets the range: calibration batch {worst}, counting from 0, has a value "
+            f"of size {units.number(stray[worst])}, where most reach {units.number(usual)}.",
+            f"Leave out {'batches' if len(stray) > 1 else 'batch'} "
+            f"{units.listing(list(map(str, stray)))}, or clamp the values (not tried).",
+        )
+    # With the batches unknown, one end that fits shows that the data is on the right scale.
+    ends = ((span.low, span.limits[0]), (span.high, span.limits[1]))
+    if any(limit and seen / limit > _ALIKE and abs(seen) > _ALIKE * size for seen, limit in ends):
+        return (
+            "Only one end of the range is far from the values, as when an outlier sets it.",
+            "Look for a calibration input that gives extreme values, and leave it out.",
+        )
+    return None
 
 
 def _between(low: float, high: float) -> str:
@@ -190,4 +219,23 @@ def _on_the_example(index: Index) -> Iterator[Finding]:
             severity="info",
             message="Only the example was used for calibration, so other inputs may fare worse.",
             advice=Advice("Pass real inputs as `calibration`, and others as `check_inputs`."),
+        )
+
+
+def kept_integers(index: Index) -> Iterator[Finding]:
+    """Integer arithmetic that the explorer hid from the user's quantiser."""
+    found = index.record.quantization
+    if found and (sites := found.kept_integers):
+        more = f" and on {units.count(len(sites) - 1, 'more line')}" if sites[1:] else ""
+        yield Finding(
+            kind="kept_integers",
+            severity="info",
+            message=(
+                f"This quantiser makes floats of the integers at {sites[0].describe()}{more}, "
+                "which breaks any index that they give. The explorer hid that arithmetic from it, "
+                "so your own script may fail where this run did not."
+            ),
+            advice=Advice("Call `keep_integers` before `prepare_pt2e`, as `run.script()` does."),
+            file=sites[0].file,
+            line=sites[0].line,
         )

@@ -41,6 +41,7 @@ _SEARCH_ON = (
 _TRIED: dict[str | None, str] = {
     "cures": " (tried: the failure is gone)",
     "fails otherwise": " (tried: this failure is gone, but another follows)",
+    None: " (not tried)",
 }
 _NEEDS_FIXED_AXIS = (
     "Export that axis at a fixed length and pad the input, or write this line so that it does not "
@@ -109,9 +110,14 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         name = units.short_op(failure.op)
         place = where if name in failure.named_ops else f"{name} at {where}"
         message = f"{message.rstrip('.')} ({place})."
+    message = f"{failure.shown} {message}".lstrip()
+    if failure.op and (reduction := index.record.reduction) and not reduction.finished:
+        message += " The search ran out of time, so the cause may be at another of its ops."
     advice = advice_for(index, _suggestion(index, failure, op))
     if op and advice.fix is None and failure.cause not in STATE_CAUSES:
-        advice = rewrite_for(index, [op.id]) or advice
+        rewrite, record = rewrite_for(index, [op.id]), index.record
+        if rewrite and rewrite.fix not in (*record.tried_fixes, *record.tried_on_part):
+            advice = rewrite
     if cause := cause_of_failure(index):
         text = f"This follows from how the model is quantised. {cause.advice.text}"
         advice = Advice(text, cause.advice.fix)
@@ -144,6 +150,8 @@ def _where(failure: Failure, op: Op | None) -> str | None:
 def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     """The failure's own advice, then any fix that avoids the backend; or else advice by cause."""
     known = failure.suggestion
+    if known and index.record.tried_fixes.get(known.fix or "") == "cures":
+        return known
     for fix, outcome in index.record.tried("decompose").items():
         if fix in index.record.scripts:
             return _decompose(index, fix, outcome, known or _by_cause(index, failure, op))
@@ -260,7 +268,7 @@ def _keep_on_cpu(index: Index, op: Op) -> Suggestion:
     return Suggestion(
         by_hand="Have the partitioner skip this op, or write that line with other ops.",
         fix=fix,
-        advice=f"The fix stops {kinds} of op from being delegated{_TRIED.get(outcome, '')}.",
+        advice=f"The fix stops {kinds} of op from being delegated{_TRIED[outcome]}.",
     )
 
 

@@ -15,7 +15,7 @@ from explorer.analysis.findings.finding import (
     at_op,
 )
 from explorer.analysis.index import Index
-from explorer.record.codegen import Codegen, Kernel
+from explorer.record.codegen import Buffer, Codegen, Kernel
 from explorer.record.graph import Op, Suggestion
 from explorer.util import units
 
@@ -29,6 +29,11 @@ _FREEZE = Suggestion(
     by_hand="Set Inductor's `freezing`, or convert the model to channels-last before exporting.",
     fix="inductor:freezing=true",
     advice="The fix converts the weights' layout once, and folds in batch norms and activations.",
+)
+_FUSE = Suggestion(
+    by_hand="Set Inductor's `freezing`, without which it uses no quantised kernel.",
+    fix="inductor:freezing=true",
+    advice="The fix sets `freezing`, without which Inductor uses no quantised kernel.",
 )
 _BY_LIMIT = {
     "arithmetic": "Only less arithmetic makes it much faster: smaller sizes, or lower precision.",
@@ -78,6 +83,8 @@ def _ms(launches: list[_Launch]) -> float:
 
 def _kind(index: Index, launch: _Launch) -> str:
     kernel = launch.kernel
+    if _dequantizes_a_weight(launch):
+        return "dequantized_weight"
     if kernel.kind == "fallback":
         words = kernel.name.removesuffix("_out").split("_")
         is_tuned = any(word.endswith(_LIBRARY_CALLS) or word.startswith("conv") for word in words)
@@ -103,12 +110,15 @@ def _finding(index: Index, kind: str, launches: list[_Launch], cost: Cost) -> Fi
     if kind == "costly_kernel" or cost.share < _COSTLY_SHARE:
         severity = "info"
     op_ids = tuple(dict.fromkeys(op_id for each in launches for op_id in each.kernel.op_ids))
-    return at_op(lead, kind, severity, message, Advice(text), op_ids, cost)
+    advice = advice_for(index, _FUSE) if kind == "dequantized_weight" else Advice(text)
+    return at_op(lead, kind, severity, message, advice, op_ids, cost)
 
 
 def _words(kind: str, subject: str, launch: _Launch, bound: timing.Bound | None) -> tuple[str, str]:
     """The message and the advice."""
     kernel, options = launch.kernel, dict(launch.codegen.options)
+    if kind == "dequantized_weight":
+        return f"{subject} makes floats of a weight on every call, so its layer runs in float.", ""
     if kind == "copy_kernel":
         moved = units.size(kernel.bytes_moved or 0)
         return (
@@ -141,11 +151,21 @@ def _words(kind: str, subject: str, launch: _Launch, bound: timing.Bound | None)
     return f"{message} {bound}", _BY_LIMIT[bound.limit]
 
 
+def _weights_read(launch: _Launch) -> list[Buffer]:
+    weights = {name for each in launch.codegen.weights for name in (each.name, each.source)}
+    return [each for each in launch.kernel.buffers if each.role == "read" and each.name in weights]
+
+
+def _dequantizes_a_weight(launch: _Launch) -> bool:
+    """Whether a kernel reads a weight of 8-bit integers, and writes floats of the same shape."""
+    written = (each for each in launch.kernel.buffers if each.role == "write")
+    floats = {each.shape for each in written if "float" in each.dtype}
+    return any(e.dtype.endswith("int8") and e.shape in floats for e in _weights_read(launch))
+
+
 def _relaid_bytes(launch: _Launch) -> int:
     """What a generated kernel moves in copying convolution weights to another layout."""
-    kernel = launch.kernel
-    weights = {name for each in launch.codegen.weights for name in (each.name, each.source)}
-    read = [each for each in kernel.buffers if each.role == "read" and each.name in weights]
+    kernel, read = launch.kernel, _weights_read(launch)
     written = {each.shape: each.strides for each in kernel.buffers if each.role == "write"}
     copied = (each for each in read if written.get(each.shape, each.strides) != each.strides)
     return 2 * sum(each.bytes for each in copied) if kernel.kind == "generated" else 0

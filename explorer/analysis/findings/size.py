@@ -14,6 +14,7 @@ from explorer.analysis.findings.finding import (
     rewrite_for,
 )
 from explorer.analysis.index import Index
+from explorer.record.program import PTE
 from explorer.util import units
 
 _MOST_OF_THE_BYTES, _LARGE_SHARE, _LARGE_BYTES = 0.4, 0.05, 2**20
@@ -21,6 +22,7 @@ _MOST_OF_THE_BYTES, _LARGE_SHARE, _LARGE_BYTES = 0.4, 0.05, 2**20
 _CORNER = 0.25
 _INFLATION = 8
 _DUPLICATED_SHARE = 0.02
+_EXTERNAL_WEIGHTS = "external_weights"
 _FOR_TWO_READERS = (
     "A weight that both a delegate and a non-delegated op read is stored once for each. Delegate "
     "both ops or neither, or store the weight in fewer bits."
@@ -33,6 +35,7 @@ def large_constants(index: Index) -> Iterator[Finding]:
     if record.program is None:
         return
     total = record.program.file_bytes
+    whole = "file" if all(part.file == PTE for part in record.program.parts) else "in all files"
     stored: dict[str, int] = defaultdict(int)
     for part in record.program.parts:
         stored.update({name: max(stored[name], part.bytes) for name in part.names})
@@ -43,7 +46,7 @@ def large_constants(index: Index) -> Iterator[Finding]:
             continue
         readers = [record.ops[op_id] for op_id in constant.op_ids]
         read = sum(op.out_bytes for op in readers)
-        lead = f"{constant.name} is {units.size(size)} of the {units.size(total)} file"
+        lead = f"{constant.name} is {units.size(size)} of the {units.size(total)} {whole}"
         if all(op.is_constant_work for op in readers) and read <= _CORNER * constant.bytes:
             message = f"{lead}, and {readers[0].describe()} reads only {units.size(read)} of it."
             advice = advice_for(index, FOLD_CONSTANTS)
@@ -60,6 +63,28 @@ def large_constants(index: Index) -> Iterator[Finding]:
             )
             message = f"{lead}. It is read by {readers[0].describe()}."
             yield at_op(readers[0], "large_weight", "info", message, advice, constant.op_ids)
+
+
+def weights_left_inside(index: Index) -> Iterator[Finding]:
+    """Weights that stay in the `.pte` in spite of `external_constants`."""
+    record = index.record
+    if record.program is None or _EXTERNAL_WEIGHTS not in record.scripts:
+        return
+    inside = {name for part in record.program.parts if part.file == PTE for name in part.names}
+    left = [e for e in record.constants if e.partition and e.op_ids and e.name in inside]
+    if not left:
+        return
+    largest = max(left, key=lambda each: each.bytes)
+    reader = record.ops[largest.op_ids[-1]]
+    message = (
+        "`external_constants` moves only the constants that no delegate holds, so "
+        f"{units.size(sum(each.bytes for each in left))} of weights stay in the .pte. The largest "
+        f"is {largest.name}, for {reader.describe()}."
+    )
+    advice = Advice(
+        "The fix tags the delegates' weights for the same .ptd file.", _EXTERNAL_WEIGHTS
+    )
+    yield at_op(reader, "weights_left_inside", "warning", message, advice, largest.op_ids)
 
 
 def large_tensors(index: Index) -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.tables.rows import Private, row_from, run_table
 from explorer.record.graph import Site
+from explorer.record.run import FixOutcome
 
 
 class StageRow(Struct, frozen=True, kw_only=True):
@@ -119,3 +121,21 @@ def reduction_rows(index: Index) -> Iterator[ReductionRow]:
             op_ids=[op.id for op in index.pieces_of[aten_id]],
             site=call.site,
         )
+
+
+class ExperimentRow(Struct, frozen=True, kw_only=True):
+    """A change that was tried on the run's failure. It is a fix, or is named in words."""
+
+    change: str
+    tried_on: Literal["part", "whole model"]
+    outcome: FixOutcome
+
+
+@run_table("experiments", ExperimentRow)
+def experiment_rows(index: Index) -> Iterator[ExperimentRow]:
+    """The rows of `run.experiments`."""
+    record = index.record
+    for change, outcome in record.tried_on_part.items():
+        yield ExperimentRow(change=change, tried_on="part", outcome=outcome)
+    for change, outcome in record.tried_fixes.items():
+        yield ExperimentRow(change=change, tried_on="whole model", outcome=outcome)

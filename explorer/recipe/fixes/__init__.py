@@ -7,10 +7,12 @@ from explorer.errors import WrongType, WrongValue, unknown
 from explorer.fx import marks, nodes
 from explorer.fx.programs import Programs
 from explorer.recipe.fixes.add_backend import AddBackend
+from explorer.recipe.fixes.contiguous import Contiguous
 from explorer.recipe.fixes.conv1d_as_product import Conv1dAsProductFix
 from explorer.recipe.fixes.decompose import Decompose
 from explorer.recipe.fixes.drop_no_ops import DropNoOpsFix
 from explorer.recipe.fixes.expand_powers import ExpandPowersFix
+from explorer.recipe.fixes.external_weights import ExternalWeights
 from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.fixes.fold_constants import FoldConstantsFix
 from explorer.recipe.fixes.fuse_quantization import FuseQuantization
@@ -21,6 +23,7 @@ from explorer.recipe.fixes.keep_on_cpu import KeepOnCpu
 from explorer.recipe.fixes.last_logits import LastLogitsFix
 from explorer.recipe.fixes.llm_attention import LlmAttention
 from explorer.recipe.fixes.no_grad import NoGrad
+from explorer.recipe.fixes.plain_dtypes import PlainDtypes
 from explorer.recipe.fixes.products_as_linear import ProductsAsLinear
 from explorer.recipe.fixes.quantize_embeddings import QuantizeEmbeddings
 from explorer.recipe.fixes.set_inductor_option import SetInductorOption
@@ -54,7 +57,10 @@ FIXES: dict[str, type[Fix]] = {
         LlmAttention,
         LastLogitsFix,
         StoreOnce,
+        ExternalWeights,
         QuantizeEmbeddings,
+        Contiguous,
+        PlainDtypes,
         Decompose,
         KeepOnCpu,
         KeepFloat,
@@ -103,9 +109,12 @@ def cutting_outputs(spellings: Iterable[str]) -> Fix | None:
 
 
 def on_offer(recipe: Recipe, record: Record) -> Iterator[Fix]:
-    """Every fix that would change this lowering. Findings offer no other."""
-    for kind in FIXES.values():
-        yield from (fix for fix in kind.candidates(recipe, record) if str(fix) not in recipe.fixes)
+    """Every fix that would change this lowering, or was seen to help. Findings offer no other."""
+    for name, kind in FIXES.items():
+        tried = record.tried(name).items()
+        helped = (parsed(fix) for fix, outcome in tried if outcome != "fails alike")
+        found = dict.fromkeys((*kind.candidates(recipe, record), *helped))
+        yield from (fix for fix in found if str(fix) not in recipe.fixes)
 
 
 def effect_of(fix: Fix, record: Record, edge: Programs) -> FixEffect:

@@ -1,8 +1,9 @@
-"""The base class of every fix, and the base classes for rewriting ops of the edge graph."""
+"""The base class of every fix, and the base classes for those that rewrite ops."""
 
 import dataclasses
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -11,7 +12,8 @@ from executorch.exir.pass_base import ExportPass, PassResult
 from torch.fx import GraphModule, Node
 
 from explorer.backends.calls import Call
-from explorer.backends.options import typed_value
+from explorer.backends.options import edge_op, typed_value
+from explorer.fx.nodes import aten_target
 from explorer.fx.programs import Programs
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Op
@@ -68,12 +70,6 @@ class Fix(ABC):
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator["Fix"]:
         """The fixes of this kind that the recipe can take, and that have something to work on."""
 
-    @classmethod
-    def that_helped(cls, record: Record) -> Iterator["Fix"]:
-        """The fixes of this kind that were tried on the run's failure, and removed it."""
-        tried = record.tried(cls.name).items()
-        return (cls(fix.partition(":")[2]) for fix, outcome in tried if outcome != "fails alike")
-
     @abstractmethod
     def apply(self, recipe: Recipe) -> Recipe:
         """The recipe with this fix. Raises `WrongValue` if the recipe cannot take it."""
@@ -113,6 +109,11 @@ def name_and_value(argument: str) -> tuple[str, Any]:
     """Split `NAME=VALUE`, where the value is JSON, a Python literal or a bare word."""
     name, _, text = argument.partition("=")
     return name, typed_value(text)
+
+
+def aten_op(name: str) -> Any:
+    """The op with a name such as `aten.sort.default`. Raises `WrongValue` if there is none."""
+    return aten_target(edge_op(name))
 
 
 def undelegated_ops(record: Record) -> list[Op]:
@@ -177,3 +178,35 @@ class RewriteFix(Fix):
     def apply(self, recipe: Recipe) -> Recipe:
         passes = (*recipe.extra_passes, Call(self.rewrite, pasted=True))
         return dataclasses.replace(recipe, extra_passes=passes)
+
+
+class OpsFix(Fix):
+    """A fix that runs `rewrite` on the exported graph, for ops such as `sort,median.dim`."""
+
+    rewrite: ClassVar[Callable[..., Any]]
+    changes = ("exported graph",)
+    example = "median.dim"
+
+    @classmethod
+    def of(cls, ops: Iterable[str]) -> Fix:
+        """The fix for these ATen ops, in its short spelling."""
+        return cls(",".join(each.removeprefix("aten.").removesuffix(".default") for each in ops))
+
+    @classmethod
+    def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
+        """None: it is offered only once it has been tried on a failure."""
+        return iter(())
+
+    @property
+    def op_names(self) -> list[str]:
+        """The full names of its ops, such as `aten.sort.default`."""
+        given = (each.strip().removeprefix("aten.") for each in self.argument.split(","))
+        return [f"aten.{each}" + ".default" * ("." not in each) for each in given]
+
+    def keywords(self) -> dict[str, Any]:
+        """The arguments of `rewrite`, besides the program."""
+        return {"ops": list(map(aten_op, self.op_names))}
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        rewrite = functools.partial(type(self).rewrite, **self.keywords())
+        return dataclasses.replace(recipe, rewrites=(*recipe.rewrites, rewrite))

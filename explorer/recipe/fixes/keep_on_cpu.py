@@ -27,7 +27,7 @@ class KeepOnCpu(Fix):
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """The tried fixes that removed the failure; if none was tried, one for the failing op.
+        """A fix for the failing op, unless one was tried.
 
         The ops on which a delegate's runtime is known to fail get one fix between them.
         """
@@ -37,9 +37,7 @@ class KeepOnCpu(Fix):
         if any(backend.can_keep_on_cpu for backend in recipe.backends):
             named = (fix.removeprefix(KEEP) for fix in advised if fix.startswith(KEEP))
             yield from (cls(ops) for ops in named if all(map(_is_edge_op, ops.split(","))))
-        if record.tried(cls.name):
-            yield from cls.that_helped(record)
-        elif op := op_to_keep(recipe, record):
+        if not record.tried(cls.name) and (op := op_to_keep(recipe, record)):
             yield cls(op)
 
     def apply(self, recipe: Recipe) -> Recipe:

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from explorer.recipe.editing import called_ops, without_views
 from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.recipe import Recipe
-from explorer.recipe.reexport import called_ops, with_guards_of, without_views
+from explorer.recipe.reexport import with_guards_of
 from explorer.record.run import Record
 
 
