@@ -105,7 +105,8 @@ def test_the_search_for_a_wrong_op_runs_its_variants_through_the_device(log):
     run = explore(model, args, "verify")
     assert "softmax" in run.failure.op
     # The program itself, then one with no delegate, then one that returns its intermediates.
-    own, undelegated, exposed = (results[0].outputs for _, results in log.named("run"))
+    # Any further runs are tries of a cure.
+    own, undelegated, exposed = (results[0].outputs for _, results in log.named("run")[:3])
     expected = model(*args).detach()
     assert not torch.allclose(own[0], expected, atol=1e-3)
     torch.testing.assert_close(undelegated, [expected])

@@ -95,6 +95,11 @@ class Attempts:
             return False
         return own.kind == "wrong_numbers" or None in (own.op, other.op) or own.op == other.op
 
+    def says_nothing(self, record: Record) -> bool:
+        """Whether an attempt neither failed nor got past the failure, as when a device is lost."""
+        is_past = record.stage(self._failure.stage).status == "ok" or record.simulated_checks
+        return not (record.failure or is_past)
+
     def _lowered(self, workload: Workload, recipe: Recipe, until: str, seconds: float) -> Record:
         self.made += 1
         # A fragment is given the very input that the failure was seen on.

@@ -55,13 +55,15 @@ def _seek_a_cure(case: Case, failure: Failure, experiments: Experiments) -> None
     def keep_on_cpu() -> None:
         _try_keeping_on_cpu(case, Attempts(case, failure), failure)
 
-    for is_wanted, what, search in (
-        (is_repeatable, "rewrites of the op", experiments.try_rewrites),
-        (is_repeatable or failure.kind == "error", "the keep_on_cpu fix", keep_on_cpu),
-        (True, "the decompose fix", functools.partial(try_decomposing, case)),
-        (is_repeatable, "other settings", experiments.try_settings),
+    # After an error, a fix is offered only once it has been tried, so two need no time to be left.
+    is_error = failure.kind != "wrong_numbers"
+    for is_due, what, search in (
+        (False, "rewrites of the op", experiments.try_rewrites),
+        (failure.kind == "error", "the keep_on_cpu fix", keep_on_cpu),
+        (is_error, "the decompose fix", functools.partial(try_decomposing, case)),
+        (False, "other settings", experiments.try_settings),
     ):
-        if is_wanted and not is_cured(record):
+        if not is_cured(record) and (is_due or (is_repeatable and case.budget.has_time())):
             with observing(record, failure.stage, f"The test of {what}"):
                 search()
 
@@ -104,7 +106,6 @@ def _try_keeping_on_cpu(case: Case, attempts: Attempts, failure: Failure) -> Non
     record = case.record
     kept: list[str] = []
     op = op_to_keep(case.recipe, record)
-    # A fix is offered only once it has been tried, so the first try needs no time to be left.
     while op and op not in kept and len(kept) < _MOST_KINDS_KEPT:
         if kept and not case.budget.has_time():
             return
@@ -112,6 +113,8 @@ def _try_keeping_on_cpu(case: Case, attempts: Attempts, failure: Failure) -> Non
         fix = str(KeepOnCpu(",".join(kept)))
         case.stages.begin(failure.stage, f"trying {fix}")
         attempt = attempts.on_whole(fixes.applied(attempts.recipe, [fix]))
+        if attempts.says_nothing(attempt):
+            return
         if attempt.failure is None or not is_same_error(failure, attempt.failure):
             record.tried_fixes[fix] = "fails otherwise" if attempt.failure else "cures"
             return

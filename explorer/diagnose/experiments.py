@@ -75,7 +75,7 @@ class Experiments:
         if not can_help or is_cured(self._record) or not case.budget.has_time():
             return
         case.stages.begin(failure.stage, f"trying {_FIXED_SIZES}")
-        self._record.tried_fixes[_FIXED_SIZES] = self._outcome(self._attempts.with_fixed_sizes())
+        self._note(self._record.tried_fixes, _FIXED_SIZES, self._attempts.with_fixed_sizes())
         if is_cured(self._record):
             by_hand = "Export at fixed sizes and pad the input (tried: the failure is gone)."
             suggestion = failure.suggestion or Suggestion(by_hand)
@@ -94,20 +94,22 @@ class Experiments:
             case.stages.begin(self._failure.stage, f"trying {name}")
             if part := self._smallest:
                 found = self._attempts.on_fragment(part.method, part.fragment, recipe=recipe)
-                record.tried_on_part[name] = self._outcome(found)
+                self._note(record.tried_on_part, name, found)
                 if found.failure:
                     continue
-            record.tried_fixes[name] = self._outcome(self._attempts.on_whole(recipe))
-            if record.tried_fixes[name] == "cures":
+            self._note(record.tried_fixes, name, self._attempts.on_whole(recipe))
+            if is_cured(record):
                 known = self._failure.suggestion
                 by_hand = known.by_hand if known else change.by_hand
                 advice = f"{change.advice.rstrip('.')} (tried: the failure is gone). {by_hand}"
                 self._conclude(change.shown, Suggestion(by_hand, name, advice.strip()))
 
-    def _outcome(self, attempt: Record) -> FixOutcome:
-        if attempt.failure is None:
-            return "cures"
-        return "fails alike" if self._attempts.fails_alike(attempt) else "fails otherwise"
+    def _note(self, outcomes: dict[str, FixOutcome], change: str, attempt: Record) -> None:
+        if attempt.failure:
+            is_alike = self._attempts.fails_alike(attempt)
+            outcomes[change] = "fails alike" if is_alike else "fails otherwise"
+        elif not self._attempts.says_nothing(attempt):
+            outcomes[change] = "cures"
 
     def _conclude(self, shown: str, suggestion: Suggestion) -> None:
         revised = dataclasses.replace(self._failure, shown=shown, suggestion=suggestion)

@@ -40,7 +40,8 @@ def try_decomposing(case: Case) -> None:
     attempts, fix = Attempts(case, failure), str(Decompose.of(names))
     case.stages.begin(failure.stage, f"trying {fix}")
     attempt = attempts.on_whole(fixes.applied(attempts.recipe, [fix]), verifies=True)
-    record.tried_fixes[fix] = _outcome(record, attempt, names)
+    if not attempts.says_nothing(attempt):
+        record.tried_fixes[fix] = _outcome(record, attempt, names)
 
 
 def _outcome(record: Record, attempt: Record, decomposed: list[str]) -> FixOutcome:
@@ -89,7 +90,7 @@ def _ops_to_decompose(case: Case, failure: Failure, failing: str) -> list[str]:
 
 
 def _down_to_kernels(case: Case, call: str, lacking: list[str]) -> list[str]:
-    """The ops to decompose so that `call` ends in kernels alone. None, if it cannot."""
+    """The ops to decompose so that `call` ends in kernels alone: none, if it cannot."""
     names: list[str] = []
     while lacking:
         wanted = [call] if call in BY_HAND and not names else dict.fromkeys((call, *lacking))
@@ -124,9 +125,8 @@ def _lacking(calls: Iterable[Node]) -> Iterable[Node]:
     verifier, kernels = EXIRATenDialectVerifier(), registered().kernels
     for node in calls:
         op = nodes.aten_target(node.target)
-        if getattr(op, "namespace", "") not in ("aten", "prims") or not nodes.tensors(
-            node.meta.get("val")
-        ):
+        is_torchs = getattr(op, "namespace", "") in ("aten", "prims")
+        if not (is_torchs and nodes.tensors(node.meta.get("val"))):
             continue
         try:
             verifier.check_valid_op(op)
