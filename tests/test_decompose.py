@@ -79,6 +79,13 @@ def test_an_op_that_cannot_be_decomposed_gets_no_fix_and_does_not_hide_anothers(
     assert second.findings.fix.isna()[0]
 
 
+def test_a_named_tuple_that_cannot_be_returned_does_not_hide_the_fix():
+    model, x = Apply(lambda x: x.median(0)), torch.rand(4)
+    second = explore(model, x, "emit", fixes=[offered(explore(model, x, "emit"))])
+    assert "torch.return_types.median" in second.findings.message[0]
+    assert "plain tuple" in second.findings.advice[0]
+
+
 def test_optimize_takes_a_model_that_does_not_lower_to_a_right_program(tmp_path):
     model, args = Apply(lambda x: functional.adaptive_max_pool1d(x, 3)), (torch.randn(2, 4, 7),)
     path = tmp_path / "best.pte"

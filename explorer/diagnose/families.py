@@ -175,6 +175,13 @@ _IN_LOWERING = (
         "Return only tensors and numbers.",
     ),
     _Family(
+        "not_flattened",
+        r"No registered serialization name for <class '(?P<kind>[\w.]+)'>",
+        "The model takes or returns a `{kind}`, whose structure a program cannot store.",
+        "Use a plain tuple, as in `return tuple(x.max(1))`. Or register your own class with a "
+        "`serialized_type_name`.",
+    ),
+    _Family(
         "not_emitted",
         r"Unsupported control flow operator: (?P<op>\S+)",
         "The control flow {op} cannot be emitted.",

@@ -12,6 +12,7 @@ from explorer.capture.exported import mark_origins
 from explorer.capture.log_capture import silenced
 from explorer.capture.watcher import Watcher
 from explorer.devices.host.pte_runner import registered
+from explorer.diagnose import families
 from explorer.diagnose.attempts import Attempts
 from explorer.diagnose.case import Case
 from explorer.fx import marks, nodes
@@ -45,9 +46,11 @@ def try_decomposing(case: Case) -> None:
 
 
 def _outcome(record: Record, attempt: Record, decomposed: list[str]) -> FixOutcome:
-    """A failure that is left counts against the fix, unless it is at a call that the fix left."""
+    """A failure that is left counts against the fix, unless it is in what the fix left alone."""
     if (left := attempt.failure) is None:
         return "cures"
+    if families.explained(left).cause == "not_flattened":
+        return "fails otherwise"
     origin = None if left.op_id is None else attempt.ops[left.op_id].origin
     at = (left.op if origin is None else attempt.aten[origin].op, left.file, left.line)
     others = {(e.op, e.site.file, e.site.line) for e in record.aten if e.op not in decomposed}
