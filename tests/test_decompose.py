@@ -1,5 +1,7 @@
 """An op with no kernel is written with others, by a fix that has been tried."""
 
+from importlib.metadata import version
+
 import pytest
 import torch
 from executorch.runtime import Runtime
@@ -79,6 +81,7 @@ def test_an_op_that_cannot_be_decomposed_gets_no_fix_and_does_not_hide_anothers(
     assert second.findings.fix.isna()[0]
 
 
+@pytest.mark.skipif(not version("executorch").startswith("1.5"), reason="it does not fail on 1.6")
 def test_a_named_tuple_that_cannot_be_returned_does_not_hide_the_fix():
     model, x = Apply(lambda x: x.median(0)), torch.rand(4)
     second = explore(model, x, "emit", fixes=[offered(explore(model, x, "emit"))])

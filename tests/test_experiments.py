@@ -1,5 +1,7 @@
 """A failure's cure is found by trying changes, and the finding leads with what that showed."""
 
+from importlib.metadata import version
+
 import pytest
 import torch
 from executorch.runtime import Runtime
@@ -24,7 +26,7 @@ def assert_cures(run, model, args):
     torch.testing.assert_close(found, list(expected) if type(expected) is tuple else [expected])
 
 
-@pytest.mark.both_pairs
+@pytest.mark.skipif(not version("executorch").startswith("1.5"), reason="it does not fail on 1.6")
 def test_a_weight_that_is_channels_last_is_named_and_stored_contiguous():
     model = nn.ConvTranspose2d(4, 4, 3).to(memory_format=torch.channels_last)
     run = explore(model, args := (torch.randn(1, 4, 6, 6),), "verify", backend="portable")
