@@ -22,6 +22,7 @@ def test_weights_that_external_constants_leaves_are_moved_to_the_same_file(tmp_p
     pte = tmp_path / "m.pte"
     fixed = explore(model, args, fixes=[finding.fix], pte=pte, **module.options())
     assert "weights_left_inside" not in set(fixed.findings.kind)
+    assert "TagDelegateWeights()" in fixed.script()
     (data,) = tmp_path.glob("*.ptd")
     assert pte.stat().st_size < 5000
     method = Runtime.get().load_program(pte, data_path=data).load_method("forward")

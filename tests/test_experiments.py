@@ -33,6 +33,8 @@ def test_a_weight_that_is_channels_last_is_named_and_stored_contiguous():
     assert run.findings.message[0].startswith("It fails only when its `weight` is channels-last.")
     assert_cures(run, model, args)
     assert not model.weight.is_contiguous()
+    fixed = explore(model, args, "export", backend="portable", fixes=[run.findings.fix[0]])
+    assert "program = contiguous(" in fixed.script()
 
 
 def test_an_input_that_a_kernel_reads_in_the_wrong_order_is_named(tmp_path):

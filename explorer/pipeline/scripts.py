@@ -13,6 +13,7 @@ from explorer.devices.program_files import modules_for
 from explorer.fx import buffers, nodes
 from explorer.fx.programs import Programs, module_of
 from explorer.recipe import fixes, flows
+from explorer.recipe.fixes.external_weights import TagDelegateWeights
 from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
 from explorer.recipe.reexport import dynamic_shapes_of
 from explorer.recipe.script import Facts, script
@@ -66,6 +67,8 @@ def _without_idle_steps(recipe: Recipe, observation: Observation) -> Recipe:
     """The recipe without the fixes' passes and rewrites that ran and changed nothing."""
     runs = [run for history in observation.record.histories for run in history.passes]
     idle = {run.name for run in runs} - {run.name for run in runs if run.changes_graph}
+    # It works on the nodes' metadata, which a pass's history does not show.
+    idle.discard(TagDelegateWeights.__name__)
 
     def working(passes: tuple[Call, ...]) -> tuple[Call, ...]:
         return tuple(e for e in passes if not (e.pasted and e.function.__name__ in idle))
