@@ -71,13 +71,9 @@ def _example(code: str, value: Any) -> str:
     """The `args` and any `kwargs` for export, from an example in any form that `explore` takes."""
     if isinstance(value, Mapping):
         return f"(), dict({code})"
-    return (
-        code
-        if type(value) is tuple
-        else f"tuple({code})"
-        if isinstance(value, list | tuple)
-        else f"({code},)"
-    )
+    if type(value) is tuple:
+        return code
+    return f"tuple({code})" if isinstance(value, list | tuple) else f"({code},)"
 
 
 class _Calls:
@@ -122,7 +118,8 @@ class _Calls:
             names = f"runpy.run_path(str({path_code(path, self._home)}))"
             yield f"{name} = {names}[{quoted(called.name)}]"
             return
-        yield f"from {module} import {called.name}" + f" as {name}" * (name != called.name)
+        alias = "" if name == called.name else f" as {name}"
+        yield f"from {module} import {called.name}{alias}"
         yield ""
 
     def _can_import(self, stem: str) -> bool:

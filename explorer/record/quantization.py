@@ -231,7 +231,7 @@ class Quantization:
         return not verdicts or None in verdicts
 
     def judged_by_sqnr(self, outputs: tuple[Accuracy, ...]) -> tuple[Accuracy, ...]:
-        """Those of these outputs to which `min_sqnr_db` applies."""
+        """The outputs to which `min_sqnr_db` applies."""
         return tuple(each for each in outputs if each.kl is None or not self.kl_replaces_sqnr)
 
     def misses_kl(self, outputs: tuple[Accuracy, ...]) -> bool:

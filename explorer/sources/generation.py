@@ -72,7 +72,9 @@ class Generation:
 
 def listed(ids: int | list[int] | None) -> tuple[int, ...]:
     """Token ids as a tuple, from a config's one id, list of them, or None."""
-    return () if ids is None else (ids,) if isinstance(ids, int) else tuple(ids)
+    if ids is None:
+        return ()
+    return (ids,) if isinstance(ids, int) else tuple(ids)
 
 
 def likeliest(logits: torch.Tensor, banned: Sequence[int] = ()) -> int:

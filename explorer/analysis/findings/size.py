@@ -125,7 +125,9 @@ def inflated_arenas(index: Index) -> Iterator[Finding]:
         op_ids = tuple(dict.fromkeys(t.op_id for t in dynamic if t.op_id is not None))
         makers = [record.ops[op_id].describe() for op_id in op_ids]
         site = index.first_site(op_ids)
-        is_named_pair = bool(record.chosen) and not record.is_bare and peak.arena.method == "encode"
+        advice = "Lower `max` in the axis's `Dim` to the largest size that you will really pass."
+        if record.chosen and not record.is_bare and peak.arena.method == "encode":
+            advice += " For an encoder-decoder by name, `length` sets it."
         yield Finding(
             kind="dynamic_arena",
             severity="warning",
@@ -136,10 +138,7 @@ def inflated_arenas(index: Index) -> Iterator[Finding]:
                 f"{units.listing(makers, 3) or 'the inputs'}, up to "
                 f"{units.size(dynamic[0].bytes)} each."
             ),
-            advice=Advice(
-                "Lower `max` in the axis's `Dim` to the largest size that you will really pass."
-                + " For an encoder-decoder by name, `length` sets it." * is_named_pair
-            ),
+            advice=Advice(advice),
             op_ids=op_ids,
             file=site.file,
             line=site.line,

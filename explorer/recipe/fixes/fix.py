@@ -201,7 +201,7 @@ class OpsFix(Fix):
     def op_names(self) -> list[str]:
         """The full names of its ops, such as `aten.sort.default`."""
         given = (each.strip().removeprefix("aten.") for each in self.argument.split(","))
-        return [f"aten.{each}" + ".default" * ("." not in each) for each in given]
+        return [f"aten.{each}" if "." in each else f"aten.{each}.default" for each in given]
 
     def keywords(self) -> dict[str, Any]:
         """The arguments of `rewrite`, besides the program."""

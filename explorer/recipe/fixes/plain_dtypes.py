@@ -19,7 +19,7 @@ def plain_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def plain_dtypes(program: ExportedProgram, ops: list[Any]) -> ExportedProgram:
     """Compute each call of these ops in float32 and int64, and convert its results back."""
-    result, to = program.run_decompositions({}), torch.ops.aten.to.dtype
+    result, to = retraced(program), torch.ops.aten.to.dtype
     for call in calls_of(result, ops):
         for given in tensor_arguments(call):
             with call.graph.inserting_before(call):
