@@ -1,9 +1,13 @@
 """Models that lower, and whose first screen must still give the cause, the line and a cure."""
 
+import re
+
 import pytest
 import torch
 from executorch.runtime import Runtime
 from support import case, explore, explore_case, line_of
+
+import explorer
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
@@ -82,3 +86,29 @@ def test_a_weight_that_is_dequantised_on_every_call_is_frozen():
     )
     fixed = explore(model, args, "codegen", backend="aoti", fixes=[finding.fix])
     assert not any("dequantize" in name for name in fixed.kernels.name)
+
+
+def test_a_watched_script_that_fails_in_calibration_gets_the_line_and_the_cure():
+    module = case("quant_integer_offset")
+    with pytest.raises(RuntimeError, match="indices"), explorer.watch(progress=False) as watch:
+        module.build()
+    [run] = watch.runs
+    finding = run.findings.iloc[0]
+    assert (run.failure.stage, finding.line) == ("quantize", line_of(module, "shifted = "))
+    assert "keep_integers" in finding.advice
+    assert "keep_integers(" in run.script()
+
+
+def test_a_lossy_layer_names_the_value_that_stretches_its_range():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.Linear(64, 8))
+    model[0].bias.data[5], model[1].weight.data[:, 5] = 400, 0
+    run = explore(
+        model,
+        torch.randn(4, 32),
+        "quantize",
+        quantize="int8_dynamic",
+        check_inputs=[(torch.randn(4, 32),)],
+    )
+    [message] = run.findings.message[run.findings.kind == "lossy_layers"][:1]
+    assert re.search(r"of its input, .* the value 40\d at \[\d, 5\] stretches its range", message)

@@ -155,8 +155,10 @@ CHANGED = {
     ),
 }
 # These need several methods, quantised kernels, a compiler, a .ptd, or a model that fails without
-# them. The test of folding below, test_fixes, test_state and test_cases cover them.
+# them. The test of folding below, test_fixes, test_state, test_cases and test_experiments
+# cover them.
 CHECKED_ELSEWHERE = {"share_state", "fuse_quantization", "inductor", "no_grad", "external_weights"}
+CHECKED_ELSEWHERE |= {"plain_outputs"}
 # Where the argument decides, `exact` is a property.
 MAY_BE_EXACT = {name for name, kind in fixes.FIXES.items() if kind.exact is not False}
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("shared_children")
 
 
 def tried(run):
-    return run.experiments.to_numpy().tolist()
+    return run.experiments[["change", "tried_on", "outcome"]].to_numpy().tolist()
 
 
 def assert_cures(run, model, args):
@@ -92,3 +92,74 @@ def test_nothing_is_tried_with_no_time_to_search():
     run = explore(*case("channels_last_norm").build()[:2], "verify", search_seconds=0)
     assert run.failure.kind == "wrong_numbers"
     assert run.experiments.empty
+
+
+def test_outputs_that_a_program_cannot_store_are_returned_as_a_flat_tuple():
+    model, args = Apply(lambda x: x.max(1)), (torch.randn(3, 4),)
+    run = explore(model, args, "verify")
+    if run.failure is None:
+        pytest.skip("this version stores a named tuple")
+    assert tried(run) == [["plain_outputs", "whole model", "cures"]]
+    pte = pasted(run.script("plain_outputs"), torch.export.export(model, args))
+    found = Runtime.get().load_program(pte).load_method("forward").execute(args)
+    torch.testing.assert_close(found, list(model(*args)))
+    assert "plain_outputs(" in explore(model, args, fixes=["plain_outputs"]).script()
+
+
+class Running(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.LayerNorm(6)
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, x):
+        self.total.add_(x.sum())
+        return self.norm(x) + self.total
+
+
+def test_a_cure_is_tried_on_the_calls_of_a_model_with_state():
+    [x] = case("channels_last_norm").build()[1]
+    run = explore(Running().eval(), (x,), "verify", calls=[(x,), (x * 2,)])
+    assert tried(run)[-1] == ["contiguous:layer_norm", "whole model", "cures"]
+
+
+def test_advice_that_was_not_tried_says_so():
+    run = explore(Apply(lambda x: x.lgamma()), torch.rand(4))
+    assert run.findings.advice[0].endswith("This was not tried.")
+    assert "not tried" not in explore_case("channels_last_norm", "verify").findings.advice[0]
+
+
+def test_the_cost_of_a_decomposition_is_measured_where_the_run_is_timed():
+    run = explore(Apply(lambda x: x.sort(1)[0] + 1), torch.randn(64, 64), "benchmark")
+    assert "of a call (measured)" in run.findings.advice[0]
+
+
+def test_a_costly_op_gets_the_change_that_has_it_delegated(tmp_path):
+    model, args = nn.Conv2d(32, 32, 3).double(), (torch.randn(1, 32, 48, 48).double(),)
+    run = explore(model, args, "verify")
+    finding = run.findings.iloc[0]
+    assert finding.message.endswith("It is declined only in float64.")
+    assert [row for row in tried(run) if row[2] == "delegated"] == [
+        [finding.fix, where, "delegated"] for where in ("part", "whole model")
+    ]
+    fixed = explore(model, args, "verify", fixes=[finding.fix])
+    assert fixed.ops.backend[fixed.ops.op == "aten.convolution.default"].tolist() == ["xnnpack"]
+    run.save(tmp_path / "run.etrun")
+    assert explorer.load(tmp_path / "run.etrun").findings.fix[0] == finding.fix
+
+
+def test_a_costly_op_that_no_change_delegates_gets_no_fix():
+    run = explore(Apply(lambda x: x.cumsum(1).erf()), torch.randn(256, 256), "verify")
+    assert run.findings.fix.isna().all()
+    assert "delegated" not in set(run.experiments.outcome)
+
+
+def test_a_part_of_a_call_that_was_declined_whole_has_that_reason():
+    run = explore(
+        Apply(lambda x, w: nn.functional.prelu(x, w.exp())),
+        (torch.randn(1, 4, 8, 8), torch.ones(4)),
+        "tag",
+    )
+    left = run.ops[run.ops.backend.isna()]
+    assert left.reason.str.contains("declined prelu whole").any()
+    assert not left.reason.str.contains("has no config").any()

@@ -80,7 +80,7 @@ def test_the_fixes_tried_here_are_all_that_there_are():
     elsewhere = {"inductor", "keep_float", "quantize", "products_as_linear", "conv1d_as_product"}
     elsewhere |= {"no_grad", "share_state", "write_in_place", "last_logits", "quantize_embeddings"}
     elsewhere |= {"decompose", "llm_attention", "store_once", "contiguous", "plain_dtypes"}
-    elsewhere |= {"external_weights"}
+    elsewhere |= {"external_weights", "plain_outputs"}
     assert {fixes.parsed(each.fix).name for each in OFFERED} == set(fixes.FIXES) - elsewhere
 
 

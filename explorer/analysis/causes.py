@@ -11,7 +11,9 @@ from explorer.util import units
 
 Kind = Literal["constant_weight", "decomposition", "constant_work", "blocked", "cpu_op"]
 # The more specific a refusal, the better it explains an op that several partitioners declined.
-_SPECIFIC_FIRST = ("weight", "limit", "dtype", "argument", "option", "other", "group", "no_support")
+_SPECIFIC_FIRST = (
+    "weight", "limit", "dtype", "argument", "whole", "option", "other", "group", "no_support",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ def _group(
         return "decomposition", index.origin_op(op)
     if op.constant and not op.quantisation:
         return "constant_work", None
+    if refusal.obstacle == "whole":
+        return "blocked", (refusal.obstacle, index.origin_op(op))
     if refusal.obstacle == "dtype":
         return "blocked", (refusal.partitioner, op.out_dtype)
     if refusal.obstacle in ("weight", "limit", "argument"):
@@ -127,6 +131,8 @@ def _cause(index: Index, kind: Kind, ops: list[Op]) -> Cause:
         lead = maker if maker.site.file else lead
     elif kind == "decomposition":
         message = _fragmenting_message(index, ops, lead)
+        if declined := _declined_whole(index, lead):
+            message += f" {declined}"
         pieces = tally(op.op for op in ops if op.origin == lead.origin)
         evidence = f"In one call, these ops are not delegated: {pieces}."
     elif kind == "constant_work":
@@ -134,10 +140,32 @@ def _cause(index: Index, kind: Kind, ops: list[Op]) -> Cause:
             f"{subject} computes the same value on every call, from constants alone."
             f"{_likewise(len(ops) - 1, 'more op')}"
         )
+    elif refusal.obstacle == "whole":
+        subject = f"{units.short_op(index.origin_op(lead) or '')} at {lead.site.describe()}"
+        message = (
+            f"{subject} is not delegated. {_declined_whole(index, lead)} It was then decomposed, "
+            f"and these parts are left: {tally(op.op for op in ops)}."
+        )
     else:
         more = _likewise(len(ops) - 1, "similar op")
         message = f"{subject} is not delegated: {_meaning(index, refusal)}.{more}"
     return Cause(kind, message, ops, lead, refusal, named, evidence)
+
+
+def _declined_whole(index: Index, op: Op) -> str:
+    """A sentence on why a partitioner did not keep whole the call that this op comes from."""
+    if op.origin is None or not (declines := index.record.aten[op.origin].declines):
+        return ""
+    decline = declines[0]
+    lead = f"{_title(index, decline.partitioner)} takes this op, but declined the call"
+    if decline.words:
+        return f"{lead}: “{decline.words.rstrip('.')}”."
+    return f"{lead} with {decline.values or 'these arguments'}."
+
+
+def _title(index: Index, partitioner: str) -> str:
+    label = index.record.labels.get(partitioner.partition("#")[0])
+    return label.title if label else partitioner
 
 
 def _likewise(number: int, noun: str) -> str:
@@ -148,8 +176,7 @@ def _likewise(number: int, noun: str) -> str:
 
 def _meaning(index: Index, refusal: Refusal) -> str:
     """A refusal in plain words, with no code."""
-    label = index.record.labels.get(refusal.partitioner.partition("#")[0])
-    backend = label.title if label else refusal.partitioner
+    backend = _title(index, refusal.partitioner)
     if refusal.kind == "unknown":
         return f"{backend} declined it, and the reason is not known"
     if refusal.obstacle == "no_support":

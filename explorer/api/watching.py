@@ -51,7 +51,7 @@ class Watch:
         with silenced():
             from explorer.pipeline import watched
 
-        self._watcher = watched.start_watching(self._until)
+        self._watcher, self._quantizations = watched.start_watching(self._until)
         for gap in self._watcher.blind_spots:
             warnings.warn(f"{gap} Run `et-explorer doctor`.", RuntimeWarning, stacklevel=2)
         return self
@@ -69,3 +69,6 @@ class Watch:
                 watched.finish(observation, self._settings, until, line)
             interrupted = interrupted or observation.record.interrupted
             self._finished.append(Run(observation.record))
+        for seen in () if interrupted else self._quantizations.failed:
+            self._finished.append(Run(watched.failed_calibration(seen, self._settings)))
+        del self._quantizations

@@ -246,11 +246,11 @@ class Settings(_Measuring):
     """How to run, judge and time a program: the measuring arguments, without the model.
 
     Attributes:
-        always_ranks: Whether layers are ranked by sensitivity even where the accuracy passes.
-            It is no argument: a search turns it off for its candidates.
+        in_depth: Whether a run that passes still ranks its quantised layers, and tries changes on
+            its costly ops. It is no argument: a search turns it off for its candidates.
     """
 
-    always_ranks: bool = True
+    in_depth: bool = True
 
 
 @dataclass(frozen=True, eq=False)

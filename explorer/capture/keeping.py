@@ -17,6 +17,7 @@ from explorer.capture import targets
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.refusals import Listener
 from explorer.fx import marks, nodes
+from explorer.record.graph import Decline
 from explorer.record.run import Record
 
 
@@ -43,7 +44,7 @@ class KeepRecorder:
         self.record, self._preserved = record, preserved
         self.requests: list[Request] = []
         self._asked: dict[str, set[str]] = {}
-        self._declined: dict[tuple[str, int], str] = {}
+        self._declined: dict[tuple[str, int], Decline] = {}
 
     def watch(self, hooks: Hooks, listener: Listener, turn: int) -> None:
         """Hook one partitioner's `ops_to_not_decompose`. `turn` is its place in its list."""
@@ -59,7 +60,7 @@ class KeepRecorder:
                 if node.op == "call_function" and node.target in request.ops:
                     request.verdicts.append((node, node.target, verdict))
                     if not verdict and (origin := marks.origin(node)) is not None:
-                        self._declined[listener.name, origin] = "; ".join(listener.words[node])
+                        self._declined[listener.name, origin] = listener.decline(node, keep)
                 return verdict
 
             return ops, keep and filtered
@@ -75,14 +76,16 @@ class KeepRecorder:
             wanted = [name for name, ops in askers.items() if call.op in ops]
             kept_by = tuple(name for name in wanted if (name, call.id) not in self._declined)
             because = self._why_not_kept(call.id, wanted, call.op) if wanted else None
-            calls.append(dataclasses.replace(call, kept_by=kept_by, not_kept_because=because))
+            declines = filter(None, (self._declined.get((name, call.id)) for name in wanted))
+            answers = {"kept_by": kept_by, "not_kept_because": because, "declines": (*declines,)}
+            calls.append(dataclasses.replace(call, **answers))  # type: ignore[arg-type]
         self.record.aten = tuple(calls)
 
     def _why_not_kept(self, aten_id: int, wanted: list[str], op: str) -> str | None:
         for name in wanted:
-            if (words := self._declined.get((name, aten_id))) is not None:
+            if decline := self._declined.get((name, aten_id)):
                 declined = f"{name} keeps this op from being decomposed, but declined this call"
-                return f"{declined}: “{words}”" if words else declined
+                return f"{declined}: “{decline.words}”" if decline.words else declined
         others = [name for name, ops in self._asked.items() if op not in ops]
         return f"{wanted[0]} asked to keep it, but {others[0]} did not" if others else None
 

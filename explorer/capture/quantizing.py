@@ -28,6 +28,7 @@ class SeenQuantization:
         batches: How often the prepared model was called. None for `quantize_`, which has none.
         samples: The digests of the data in those calls.
         fingerprints: Those of its integer weights, which identify an export of it or of a copy.
+        error: What the prepared model's latest call raised, if it did. `call` has its arguments.
     """
 
     scheme: str
@@ -35,6 +36,9 @@ class SeenQuantization:
     batches: int | None = None
     samples: set[bytes] = field(default_factory=set)
     fingerprints: set[WeightFingerprint] = field(default_factory=set)
+    quantizer: Any = None
+    error: Exception | None = None
+    call: Any = None
 
 
 class QuantizeWatcher:
@@ -60,6 +64,11 @@ class QuantizeWatcher:
             hooks.wrap(targets.SWAP_WEIGHTS, self._swap_weights)
             hooks.wrap(targets.SWAP_NAMED_WEIGHTS, self._swap_weights)
         hooks.callback(self._counting.close)
+
+    @property
+    def failed(self) -> list[SeenQuantization]:
+        """The models whose calibration ended in an error, and that were never converted."""
+        return [each for each in self._seen if each.error and not each.fingerprints]
 
     def source_of(self, programs: Programs) -> SeenQuantization | None:
         """The latest quantisation that most of these programs' integer weights came from."""
@@ -87,6 +96,7 @@ class QuantizeWatcher:
     def _begin_prepare(self, call: UpstreamCall, model: Any) -> Any:
         given = callers.upstream_frames(1)[0].f_locals
         self._preparing = self._begin(model, type(given["quantizer"]).__name__, may_train=True)
+        self._preparing.quantizer = given["quantizer"]
         return call()
 
     def _insert_observers(self, call: UpstreamCall) -> Any:
@@ -98,10 +108,16 @@ class QuantizeWatcher:
         return prepared
 
     def _count(self, call: UpstreamCall, module: Any) -> Any:
-        if (seen := self._by_model.get(module)) and seen.batches is not None:
-            seen.batches += 1
-            seen.samples.update(of_samples((call.args[1:], call.kwargs)))
-        return call()
+        if not (seen := self._by_model.get(module)) or seen.batches is None:
+            return call()
+        seen.batches += 1
+        seen.samples.update(of_samples((call.args[1:], call.kwargs)))
+        seen.error = seen.call = None
+        try:
+            return call()
+        except Exception as error:
+            seen.error, seen.call = error, (call.args[2:], call.kwargs)
+            raise
 
     def _convert(self, call: UpstreamCall, model: Any) -> Any:
         """Follow `convert_pt2e`. An unknown model is assumed to be a copy of the last prepared."""

@@ -8,6 +8,7 @@ A backend's package subclasses `Listener` to make the reasons concrete.
 import dataclasses
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from executorch.exir.backend.canonical_partitioners.config_partitioner import format_target_name
@@ -17,7 +18,7 @@ from torch.fx import Node
 from explorer.capture import targets, verdicts
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.fx import marks, nodes
-from explorer.record.graph import Obstacle, Op, ReasonKind, Refusal, Suggestion
+from explorer.record.graph import Decline, Obstacle, Op, ReasonKind, Refusal, Suggestion
 from explorer.record.run import Record
 from explorer.util import units
 
@@ -109,6 +110,34 @@ class Listener:
             )
         said = why.text or f"{self.name}'s support check returned False"
         return Refusal(op.id, self.name, "unknown", detail=f"{said}; the cause is not established")
+
+    def decline(self, node: Node, keep: Callable[[Node], bool]) -> Decline:
+        """Why `keep`, the filter from `ops_to_not_decompose`, said no to this call."""
+        if words := "; ".join(self.words.get(node, ())):
+            return Decline(self.name, words)
+        why = self.failed_check.get(node) or verdicts.traced(lambda: keep(node))[1]
+        # A user's own partitioner has source text that a shared run must not hold.
+        is_public = type(self.partitioner).__module__.startswith("executorch.")
+        return Decline(
+            self.name, "", why.text if is_public else "", why.values if is_public else ""
+        )
+
+    def as_part_of_a_whole(self, op: Op, refusal: Refusal) -> Refusal:
+        """An unsupported op's refusal, with the reason for the call that it comes from, if any."""
+        call = None if op.origin is None else self.record.aten[op.origin]
+        decline = (
+            next((e for e in call.declines if e.partitioner == self.name), None) if call else None
+        )
+        if not (call and decline and refusal.obstacle == "no_support"):
+            return refusal
+        detail = f"{self.name} declined {units.short_op(call.op)} whole, so it was decomposed"
+        detail += f"; {decline.detail}" if decline.detail else ""
+        kind: ReasonKind = "reported" if decline.words else "derived"
+        is_about_sizes = _ABOUT_SIZES.search(decline.words + decline.detail)
+        return Refusal(
+            op.id, self.name, kind, "whole", decline.words, detail,
+            suggestion=_FIXED_SIZES if is_about_sizes else None, values=decline.values,
+        )  # fmt: skip
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:
         """Why an op that passed the support check is still in no partition."""

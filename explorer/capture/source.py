@@ -23,6 +23,8 @@ _BENEATH = re.compile(r"-packages[/\\](?:torchao|sympy|executorch[/\\]exir)[/\\]
 _PASSES = re.compile(r"[/\\]executorch[/\\](?:backends|exir)[/\\]")
 _CAPTURE_FOLDER = os.path.dirname(__file__) + os.sep
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_WRAPPERS_FOLDER = os.path.join(PACKAGE_FOLDER, "sources", "")
+_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
@@ -57,6 +59,11 @@ def in_library(file: str) -> bool:
         or file.startswith(_CAPTURE_FOLDER)
         or bool(_BENEATH.search(file))
     )
+
+
+def is_installed(file: str) -> bool:
+    """Whether a file is in an installed package, such as transformers, and so is not the user's."""
+    return bool(_INSTALLED.search(file)) or file.startswith(_WRAPPERS_FOLDER)
 
 
 def _frames(node: Node) -> tuple[tuple[Frame, str], ...]:

@@ -78,7 +78,8 @@ def record_tags(
 
 def _explain(record: Record, listener: Listener, op_id: int, node: Node, program: Any) -> Refusal:
     with observing(record, "tag", f"The reason for {record.ops[op_id].op}"):
-        refusal = listener.explain(record.ops[op_id], node, program)
+        op = record.ops[op_id]
+        refusal = listener.as_part_of_a_whole(op, listener.explain(op, node, program))
         return dataclasses.replace(
             refusal, suggestion=listener.suggest(refusal, node) or refusal.suggestion
         )

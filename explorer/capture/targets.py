@@ -102,6 +102,19 @@ SPECIALISE_SYMBOL = Target(
     "torch.fx.experimental.symbolic_shapes", "ShapeEnv._set_replacement", ("a", "tgt")
 )
 ADD_GUARD = Target("torch.fx.experimental.symbolic_shapes", "ShapeEnv._log_guard", ("prefix", "g"))
+MAKE_SYMBOL = Target(
+    "torch.fx.experimental.symbolic_shapes",
+    "ShapeEnv._log_create_unbacked_symbol",
+    ("prefix", "symbol"),
+)
+CHECK_BRANCH = Target(
+    "torch._dynamo.variables.higher_order_ops",
+    "check_aliasing_and_input_mutation",
+    ("subtracer", "graph"),
+)
+TRACE_FUNCTION = Target(
+    "torch._dynamo.symbolic_convert", "InliningInstructionTranslator.inline_call_"
+)
 FILTER_FRAMES = Target(
     "torch.fx.proxy", "TracerBase._filter_traceback_frames", ("user_stack_summary",)
 )

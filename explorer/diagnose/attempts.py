@@ -1,4 +1,4 @@
-"""Lowers fragments and variants of a failed run, to see whether the failure remains."""
+"""Lowers fragments and variants of a run, as to see whether its failure remains."""
 
 import dataclasses
 import difflib
@@ -19,18 +19,20 @@ from explorer.sources.workload import Workload
 
 # Two messages of one error differ in sizes and in the names of nodes.
 _LEAST_LIKENESS, _GIST = 0.75, 160
+# An experiment that is timed is wanted for its profile alone.
+_TIMING_SECONDS = 0.3
 
 
-class Attempts:
-    """Lowers other programs as a run lowered its own, to see whether they fail in the same way.
+class Lowerings:
+    """Lowers parts and variants of a run's programs, as the run lowered its own.
 
     Attributes:
         recipe: The run's recipe, for programs that are already rewritten and quantised.
         made: How many lowerings have been made.
     """
 
-    def __init__(self, case: Case, failure: Failure) -> None:
-        self._case, self._failure, self.made = case, failure, 0
+    def __init__(self, case: Case) -> None:
+        self._case, self.made = case, 0
         recipe, programs = case.recipe, case.artefacts.programs.values()
         needs_kernels = recipe.may_need_kernels and any(
             is_quantized(p.graph_module) for p in programs
@@ -38,16 +40,13 @@ class Attempts:
         modules = (*recipe.modules, *(QUANTIZED_KERNELS if needs_kernels else ()))
         self.recipe = dataclasses.replace(recipe, quantizing=None, rewrites=(), modules=modules)
 
-    def on_whole(self, recipe: Recipe, *, verifies: bool = False) -> Record:
-        """Lower the whole model with this recipe, and verify it if asked or if the run did.
-
-        The usual searches place any failure that it meets in the runtime.
-        """
+    def of_whole(self, recipe: Recipe, until: str) -> Record:
+        """Lower the whole model with this recipe. The usual searches place a runtime failure."""
         case = self._case
-        workload = case.workload.variant(
-            module=None, stand_in=None, programs=case.artefacts.programs, reference=None, steps=()
-        )
-        until = "verify" if verifies or case.record.stage("verify").reached else "emit"
+        # The model judges a sequence of calls, since its methods share state and programs do not.
+        is_judge = bool(case.workload.steps) and "quantize" not in case.record.stages
+        others = {} if is_judge else {"module": None, "stand_in": None, "steps": ()}
+        workload = case.workload.variant(programs=case.artefacts.programs, reference=None, **others)
         return self._lowered(workload, recipe, until, case.settings.search_seconds)
 
     def with_fixed_sizes(self) -> Record:
@@ -59,14 +58,15 @@ class Attempts:
         }
         return self._lowered(Workload(programs), self.recipe, "emit", 0)
 
-    def on_fragment(
+    def of_fragment(
         self,
         method: str,
         fragment: Fragment,
+        recipe: Recipe,
+        until: str,
         own: Collection[str] | None = None,
-        recipe: Recipe | None = None,
     ) -> Record:
-        """Lower a fragment as far as the stage in which the run failed.
+        """Lower a fragment.
 
         `own` names the tensors that keep their real values, and the rest are random. By default all
         keep them.
@@ -84,9 +84,39 @@ class Attempts:
         except Exception:
             # The fragment does not export by itself, which says nothing of the failure.
             return Record()
+        return self._lowered(workload_in(names, method), recipe, until, 0)
+
+    def _lowered(self, workload: Workload, recipe: Recipe, until: str, seconds: float) -> Record:
+        self.made += 1
+        # A fragment is given the very input that the failure was seen on.
+        generated = self._case.settings.generated_inputs if seconds else 0
+        settings = for_an_experiment(self._case.settings, seconds, generated)
+        return self._case.lower(workload, recipe, until, settings)
+
+
+class Attempts(Lowerings):
+    """Lowerings that are made to see whether they fail in the same way as the run."""
+
+    def __init__(self, case: Case, failure: Failure) -> None:
+        super().__init__(case)
+        self._failure = failure
+
+    def on_whole(self, recipe: Recipe) -> Record:
+        """Lower the whole model with this recipe, and verify it if the run did."""
+        is_verified = self._case.record.stage("verify").reached
+        return self.of_whole(recipe, "verify" if is_verified else "emit")
+
+    def on_fragment(
+        self,
+        method: str,
+        fragment: Fragment,
+        own: Collection[str] | None = None,
+        recipe: Recipe | None = None,
+    ) -> Record:
+        """Lower a fragment as far as the stage in which the run failed."""
         # Upstream checks its tagging only after the backends have run.
         until = "codegen" if self._failure.stage == "tag" else self._failure.stage
-        return self._lowered(workload_in(names, method), recipe or self.recipe, until, 0)
+        return self.of_fragment(method, fragment, recipe or self.recipe, until, own)
 
     def fails_alike(self, record: Record) -> bool:
         """Whether this record's failure is the same error as the run's, at the same kind of op."""
@@ -99,13 +129,6 @@ class Attempts:
         """Whether an attempt neither failed nor got past the failure, as when a device is lost."""
         is_past = record.stage(self._failure.stage).status == "ok" or record.simulated_checks
         return not (record.failure or is_past)
-
-    def _lowered(self, workload: Workload, recipe: Recipe, until: str, seconds: float) -> Record:
-        self.made += 1
-        # A fragment is given the very input that the failure was seen on.
-        generated = self._case.settings.generated_inputs if seconds else 0
-        settings = for_an_experiment(self._case.settings, seconds, generated)
-        return self._case.lower(workload, recipe, until, settings)
 
 
 def workload_in(names: dict[str, Any], method: str) -> Workload:
@@ -122,6 +145,8 @@ def for_an_experiment(settings: Settings, search_seconds: float, generated_input
         generated_inputs=generated_inputs,
         metric=None,
         min_metric=None,
+        contenders=(),
+        benchmark_seconds=min(settings.benchmark_seconds, _TIMING_SECONDS),
     )
 
 

@@ -1,17 +1,20 @@
-"""A failed run, with the two functions that experiments on it use: one to lower, one to run."""
+"""A run to look into, with the two functions that its experiments use: to lower, and to run."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from torch.fx import Node
+
 from explorer.arguments import Settings
+from explorer.capture.exported import aten_ids
 from explorer.capture.observation import Artefacts, Observation
 from explorer.capture.stages import StageReporter
 from explorer.devices.device import MethodCall, Result
 from explorer.lower.variants import AS_EMITTED, Variant
 from explorer.recipe.recipe import Recipe
-from explorer.record.run import Record
+from explorer.record.run import Failure, Record
 from explorer.sources.eager import EagerModel
 from explorer.sources.workload import Workload
 
@@ -27,15 +30,15 @@ class Budget:
         self.seconds = seconds
         self._deadline: float | None = None
 
-    def has_time(self) -> bool:
-        """Whether any time is left."""
+    def has_time(self, seconds: float = 0.0) -> bool:
+        """Whether more than so many seconds are left."""
         if self._deadline is None:
             self._deadline = time.monotonic() + self.seconds
-        return time.monotonic() < self._deadline
+        return time.monotonic() + seconds < self._deadline
 
-    def check(self) -> None:
-        """Raise `OutOfTime` if no time is left."""
-        if not self.has_time():
+    def check(self, seconds: float = 0.0) -> None:
+        """Raise `OutOfTime` unless more than so many seconds are left."""
+        if not self.has_time(seconds):
             raise OutOfTime
 
 
@@ -65,6 +68,7 @@ class Case:
     Attributes:
         model: The eager model that the program's outputs must match.
         budget: The time that all of the run's searches share.
+        until: The last stage that the run was asked for.
     """
 
     observation: Observation
@@ -75,6 +79,7 @@ class Case:
     budget: Budget
     lower: Lower
     run: Run
+    until: str = "verify"
 
     @property
     def record(self) -> Record:
@@ -90,3 +95,16 @@ class Case:
     def artefacts(self) -> Artefacts:
         """The graphs that the lowering made."""
         return self.observation.artefacts
+
+    def call_at(self, failure: Failure) -> Node | None:
+        """The exported graph's call at which a failure is placed."""
+        if failure.op_id is not None:
+            return self.call_of(self.record.ops[failure.op_id].origin)
+        here = (failure.op, failure.file, failure.line)
+        calls = (e.id for e in self.record.aten if (e.op, e.site.file, e.site.line) == here)
+        return self.call_of(next(calls, None))
+
+    def call_of(self, aten_id: int | None) -> Node | None:
+        """The exported graph's node for an ATen call."""
+        ids = aten_ids(self.artefacts.programs)
+        return next((node for node, at in ids.items() if at == aten_id), None)

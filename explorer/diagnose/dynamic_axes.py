@@ -8,13 +8,14 @@ import torch
 from torch.export import dynamic_shapes as upstream
 from torch.utils import _pytree as pytree
 
-from explorer.capture.exporting import SPECIALISED
+from explorer.capture.export_lines import SPECIALISED
 from explorer.record.graph import Suggestion
 from explorer.record.run import Failure, Record
 from explorer.sources.workload import Workload
 from explorer.util import units
 
-Export = Callable[[Workload], Record]
+# Exports a changed workload. Its first argument names the change, for `run.experiments`.
+Export = Callable[[str, Workload], Record]
 _OF_ONE = re.compile(r"0/1 specialized due to hint of 1|specialized it to be a constant \(1\)")
 _GUARD = re.compile(r"satisfy the generated guard (.*?)\.?$", re.MULTILINE)
 _EQUAL = re.compile(r"values of (\w+) = .*? and (\w+) = .*? must always be (equal|related)")
@@ -41,13 +42,14 @@ def explained(failure: Failure, workload: Workload, export: Export) -> Failure |
 def _example_of_one(failure: Failure, workload: Workload, export: Export) -> Failure | None:
     """The failure blamed on an example of length 1, or None if a longer one is specialised too."""
     doubled = _with_axes_doubled(workload)
-    attempt = export(doubled).failure
+    attempt = export("an example of length 2", doubled).failure
     if attempt and (SPECIALISED.search(attempt.message) or doubled.error_on_example()):
         return None
     lead = "The example has length 1 on a dynamic axis, and export makes such an axis static."
     advice = "Give an example with 2 or more on that axis; the program can still be given 1."
     outcome = f"export then stops at: {attempt.headline}" if attempt else "the model exports."
-    return failure.restated(lead, "example_of_one", Suggestion(f"{advice} Tried with 2: {outcome}"))
+    tried = Suggestion(f"{advice} Tried with 2: {outcome}", tried=True)
+    return failure.restated(lead, "example_of_one", tried)
 
 
 def _with_axes_doubled(workload: Workload) -> Workload:
@@ -104,15 +106,17 @@ def _other_dims(raised: str, workload: Workload, export: Export) -> Suggestion:
     if dims := _SUGGESTED.findall(raised.partition("Suggested fixes:")[2].partition("\n\n")[0]):
         suggested = "\n".join(("Suggested fixes:", *dims))
         refined = upstream.refine_dynamic_shapes_from_suggested_fixes(suggested, shapes)
-        if not export(workload.variant(dynamic_shapes={"forward": refined})).failure:
+        declared = workload.variant(dynamic_shapes={"forward": refined})
+        if not export(", ".join(dims), declared).failure:
             written = units.listing([f"`{each}`" for each in dims], len(dims))
-            return Suggestion(f"Declare {written} (tried: it exports), or {otherwise}.")
+            return Suggestion(f"Declare {written} (tried: it exports), or {otherwise}.", tried=True)
     automatic = pytree.tree_map(_automatic, shapes)
-    found = export(workload.variant(dynamic_shapes={"forward": automatic}))
+    found = export("Dim.AUTO", workload.variant(dynamic_shapes={"forward": automatic}))
     if not found.failure and any(each.axes for each in found.inputs):
         return Suggestion(
             "Declare the axes as `Dim.AUTO(max=...)`, which accepts the model's own rule (tried: "
-            f"it exports, and is right only for sizes that keep that rule), or {otherwise}."
+            f"it exports, and is right only for sizes that keep that rule), or {otherwise}.",
+            tried=True,
         )
     return Suggestion(f"Export that axis at a fixed length, or {otherwise}.")
 

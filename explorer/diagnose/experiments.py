@@ -5,45 +5,27 @@ A change is tried on the fewest ops that fail, where a try is cheap, and then on
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
-import torch
-from torch.fx import Node
-
-from explorer.capture.exported import aten_ids
 from explorer.diagnose import reduction
 from explorer.diagnose.attempts import Attempts
 from explorer.diagnose.case import Case
+from explorer.diagnose.changes import (
+    Change,
+    can_fix_sizes,
+    to_contiguous,
+    to_plain_dtypes,
+    to_switches,
+)
 from explorer.fx import marks, nodes
 from explorer.recipe import fixes
-from explorer.recipe.editing import tensor_arguments
-from explorer.recipe.fixes.contiguous import Contiguous
-from explorer.recipe.fixes.fix import Fix
 from explorer.recipe.fixes.fold_constants import FoldConstantsFix
-from explorer.recipe.fixes.plain_dtypes import PlainDtypes, plain_dtype
-from explorer.recipe.fixes.set_option import SetOption
+from explorer.recipe.fixes.plain_outputs import PlainOutputs
+from explorer.record.experiments import FIXED_SIZES
 from explorer.record.graph import Suggestion
 from explorer.record.run import Failure, FixOutcome, Record
-from explorer.util import units
 
 # In a model of no more calls than this, cutting a part out costs more than it saves.
 _FEW_CALLS = 20
-_FIXED_SIZES = "fixed sizes"
-
-
-@dataclass(frozen=True)
-class Change:
-    """A fix to try, with what to say if it cures.
-
-    Attributes:
-        shown: What the cure shows about the failure.
-        by_hand: The same change, as the user would make it in the model or the script.
-    """
-
-    fix: Fix
-    shown: str
-    by_hand: str
-    advice: str
 
 
 class Experiments:
@@ -62,23 +44,24 @@ class Experiments:
 
     def try_rewrites(self) -> None:
         """Try each change to the failing op's arguments, and each fix that would rewrite it."""
-        self._try_in_turn((*self._of_arguments(), *self._of_the_graph()))
+        call = self._case.call_at(self._failure)
+        of_call = (*to_contiguous(call), *to_plain_dtypes(call, self._record)) if call else ()
+        self._try_in_turn((*self._of_the_explanation(), *of_call, *self._of_the_graph()))
 
     def try_settings(self) -> None:
         """Try the other value of each of the backend's switches, and then fixed sizes."""
-        self._try_in_turn(self._of_options())
-        case, failure, programs = self._case, self._failure, self._case.artefacts.programs
-        is_dynamic = any(each.range_constraints for each in programs.values())
-        has_examples = programs.keys() <= case.workload.examples.keys()
+        case, failure = self._case, self._failure
+        holder = self._record.partition_of(failure.op_id)
+        self._try_in_turn(to_switches(case.recipe, [holder.backend] if holder else []))
         # In the runtime, fixed sizes would only avoid the input that fails.
-        can_help = is_dynamic and has_examples and failure.stage != "verify"
+        can_help = failure.op and can_fix_sizes(case) and failure.stage != "verify"
         if not can_help or is_cured(self._record) or not case.budget.has_time():
             return
-        case.stages.begin(failure.stage, f"trying {_FIXED_SIZES}")
-        self._note(self._record.tried_fixes, _FIXED_SIZES, self._attempts.with_fixed_sizes())
+        case.stages.begin(failure.stage, f"trying {FIXED_SIZES}")
+        self._note(self._record.tried_fixes, FIXED_SIZES, self._attempts.with_fixed_sizes())
         if is_cured(self._record):
             by_hand = "Export at fixed sizes and pad the input (tried: the failure is gone)."
-            suggestion = failure.suggestion or Suggestion(by_hand)
+            suggestion = failure.suggestion or Suggestion(by_hand, tried=True)
             self._conclude("It fails only with dynamic sizes.", suggestion)
 
     def _try_in_turn(self, changes: Iterable[Change]) -> None:
@@ -87,8 +70,10 @@ class Experiments:
             if is_cured(record) or not case.budget.has_time():
                 return
             name = str(change.fix)
+            if name in (*record.tried_fixes, *record.tried_on_part, *record.fixes):
+                continue
             recipe = fixes.applied(self._attempts.recipe, [name])
-            if self._wants_a_part:
+            if self._wants_a_part and self._failure.op:
                 self._wants_a_part = False
                 self._smallest = reduction.first_part(case, self._attempts)
             case.stages.begin(self._failure.stage, f"trying {name}")
@@ -102,7 +87,8 @@ class Experiments:
                 known = self._failure.suggestion
                 by_hand = known.by_hand if known else change.by_hand
                 advice = f"{change.advice.rstrip('.')} (tried: the failure is gone). {by_hand}"
-                self._conclude(change.shown, Suggestion(by_hand, name, advice.strip()))
+                shown = change.only_if and f"It fails only {change.only_if}."
+                self._conclude(shown, Suggestion(by_hand, name, advice.strip(), tried=True))
 
     def _note(self, outcomes: dict[str, FixOutcome], change: str, attempt: Record) -> None:
         if attempt.failure:
@@ -115,45 +101,12 @@ class Experiments:
         revised = dataclasses.replace(self._failure, shown=shown, suggestion=suggestion)
         self._record.revise_failure(revised)
 
-    def _call(self) -> Node | None:
-        """The exported graph's call at which the failure is placed."""
-        record, failure = self._record, self._failure
-        ids = aten_ids(self._case.artefacts.programs)
-        if failure.op_id is not None:
-            return next(
-                (n for n, at in ids.items() if at == record.ops[failure.op_id].origin), None
-            )
-        here = (failure.op, failure.file, failure.line)
-        calls = ((node, record.aten[at]) for node, at in ids.items())
-        return next((node for node, e in calls if (e.op, e.site.file, e.site.line) == here), None)
-
-    def _of_arguments(self) -> Iterator[Change]:
-        call = self._call()
-        if call is None or not (op := nodes.op_name(call.target)).startswith("aten."):
-            return
-        names = nodes.argument_names(call)
-        given = {names.get(each, "input"): each.meta["val"] for each in tensor_arguments(call)}
-        if strided := {name: each for name, each in given.items() if not each.is_contiguous()}:
-            which = units.listing(
-                [f"`{n}` is {_memory_order(each)}" for n, each in strided.items()]
-            )
-            yield Change(
-                Contiguous.of([op]),
-                f"It fails only when its {which}.",
-                f"By hand, call `.contiguous()` on {'them' if len(strided) > 1 else 'it'} there.",
-                "The fix gives that op contiguous tensors",
-            )
-        unusual = {e.dtype for e in given.values() if e.dtype != plain_dtype(e.dtype)}
-        if unusual and not self._record.quantization:
-            old = units.listing(sorted(map(nodes.dtype_name, unusual)))
-            new = sorted({nodes.dtype_name(plain_dtype(each)) for each in unusual})
-            casts = " or ".join(f"`.to(torch.{each})`" for each in new)
-            yield Change(
-                PlainDtypes.of([op]),
-                f"It fails only in {old}.",
-                f"By hand, convert its inputs with {casts}, and its result back.",
-                f"The fix computes that op in {units.listing(new)}",
-            )
+    def _of_the_explanation(self) -> Iterator[Change]:
+        known = self._failure.suggestion
+        if self._failure.cause == "not_flattened":
+            yield Change(PlainOutputs(), "", "", "The fix returns a flat tuple")
+        if known and known.fix and not known.fix.startswith("keep_on_cpu"):
+            yield Change(fixes.parsed(known.fix), "", "", known.advice)
 
     def _of_the_graph(self) -> Iterator[Change]:
         record, failure, edge = self._record, self._failure, self._case.artefacts.edge
@@ -162,7 +115,7 @@ class Experiments:
         if record.ops[failure.op_id].constant and FoldConstantsFix.name not in record.fixes:
             yield Change(
                 FoldConstantsFix(),
-                "It fails only while work on constants is left in the graph.",
+                "while work on constants is left in the graph",
                 "By hand, compute that value once, in `__init__`.",
                 "The fix computes it at export time",
             )
@@ -177,22 +130,6 @@ class Experiments:
                 if is_for_it and fix.fits(node, record):
                     yield Change(fix, "", "", fix.advice_for(node))
 
-    def _of_options(self) -> Iterator[Change]:
-        record, failure = self._record, self._failure
-        holder = record.partitions_by_op().get(-1 if failure.op_id is None else failure.op_id)
-        for choice in self._case.recipe.choices:
-            if choice.given or holder is None or holder.backend != choice.backend.name:
-                continue
-            for option in choice.backend.options():
-                if option.kind == "bool" and not option.no_effect:
-                    was = bool(choice.options.get(option.name, option.default))
-                    yield Change(
-                        SetOption(f"{option.name}={str(not was).lower()}"),
-                        f"It fails only with `{option.name}={was}`.",
-                        "",
-                        f"The fix sets that option to {not was}",
-                    )
-
 
 def is_cured(record: Record) -> bool:
     """Whether some change has been seen to remove the run's failure."""
@@ -200,10 +137,6 @@ def is_cured(record: Record) -> bool:
 
 
 def can_be_repeated(case: Case, failure: Failure) -> bool:
-    """Whether an attempt would meet this failure. It has no eager model, and makes no sequence."""
-    return bool(failure.op) and not (failure.stage == "verify" and case.workload.steps)
-
-
-def _memory_order(tensor: torch.Tensor) -> str:
-    is_last = tensor.dim() == 4 and tensor.is_contiguous(memory_format=torch.channels_last)
-    return "channels-last" if is_last else "not contiguous"
+    """Whether an attempt would meet this failure. A quantised model's makes no sequence."""
+    is_in_a_step = failure.stage == "verify" and case.workload.steps
+    return not (is_in_a_step and "quantize" in case.record.stages)

@@ -1,15 +1,17 @@
 """Explains a failed export, by calling the model in eager and trying other ways to export it."""
 
 import dataclasses
+import functools
 import inspect
 import sys
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from explorer.capture import exporting, source
+from explorer.capture import export_lines, source
 from explorer.capture.exporting import sharing_weights
 from explorer.diagnose import dynamic_axes, families
+from explorer.diagnose.attempts import is_same_error
 from explorer.diagnose.case import Case
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Frame, Suggestion
@@ -22,7 +24,8 @@ _RUN_IN_EAGER_FIRST = Suggestion(
 )
 _WITHOUT_CACHE = Suggestion(
     'Set `model.config.use_cache = False`. To keep a cache, `explore("hf:NAME")` sets up '
-    "transformers' static one."
+    "transformers' static one. Tried with it off: the model exports.",
+    tried=True,
 )
 # Another way to export cannot help with the other families of errors.
 _WORTH_ANOTHER_WAY = (None, "not_flattened", "untraceable")
@@ -33,9 +36,16 @@ def explained(case: Case) -> Failure | None:
     record, workload, failure = case.record, case.workload, case.record.failure
     recipe = dataclasses.replace(case.recipe, quantizing=None)
 
-    def run(other: Workload, its_recipe: Recipe, until: str) -> Record:
-        case.stages.progress(record, "trying another way to export")
-        return case.lower(other, its_recipe, until, case.settings)
+    def run(change: str, other: Workload, its_recipe: Recipe, until: str) -> Record:
+        assert failure is not None
+        case.stages.progress(record, f"trying {change}")
+        attempt = case.lower(other, its_recipe, until, case.settings)
+        if left := attempt.failure:
+            is_alike = is_same_error(failure, left)
+            record.tried_fixes[change] = "fails alike" if is_alike else "fails otherwise"
+        elif attempt.stage(until).status == "ok":
+            record.tried_fixes[change] = "cures"
+        return attempt
 
     # A failure after export may come from quantisation, which these attempts leave out.
     if case.recipe.quantizing and record.stage("export").status == "ok":
@@ -49,14 +59,15 @@ def explained(case: Case) -> Failure | None:
     in_family = families.explained(failure)
     cause = in_family.cause
     if failure.stage == "export":
-        found = dynamic_axes.explained(failure, workload, lambda each: run(each, recipe, "export"))
+        export = functools.partial(run, its_recipe=recipe, until="export")
+        found = dynamic_axes.explained(failure, workload, export)
         if found := found or (None if cause else _own_error(failure, workload)):
             return found
     if cause == "not_flattened" and failure.stage == "export":
         failure = _at_model_boundary(record, failure, workload)
     if cause in _WORTH_ANOTHER_WAY:
-        for other, its_recipe, lead, advice in _other_ways(workload, recipe):
-            if run(other, its_recipe, "decompose").stage("decompose").status == "ok":
+        for change, other, its_recipe, lead, advice in _other_ways(workload, recipe):
+            if run(change, other, its_recipe, "decompose").stage("decompose").status == "ok":
                 known = f" {in_family.explanation}" if cause else ""
                 return failure.restated(lead + known, "other_export", advice, in_family.named_ops)
     return failure
@@ -64,15 +75,16 @@ def explained(case: Case) -> Failure | None:
 
 def _other_ways(
     workload: Workload, recipe: Recipe
-) -> Iterator[tuple[Workload, Recipe, str, Suggestion]]:
-    """Each other way to export, with the explanation and the advice to give if it works."""
+) -> Iterator[tuple[str, Workload, Recipe, str, Suggestion]]:
+    """Each other way to export by name, with the explanation and the advice to give if it works."""
     if without := _without_cache(workload):
         lead = "The model fails only with `use_cache` on: with that off, it exports and decomposes."
-        yield without, recipe, lead, _WITHOUT_CACHE
+        yield "use_cache=False", without, recipe, lead, _WITHOUT_CACHE
     was, other = bool(recipe.strict), not recipe.strict
     lead = f"The model fails only with strict={was}: with strict={other} it exports and decomposes."
-    advice = Suggestion(f"Pass `strict={other}`, to `explore` or to `torch.export.export`.")
-    yield workload.variant(), dataclasses.replace(recipe, strict=other), lead, advice
+    change = f"strict={other}"
+    advice = Suggestion(f"Pass `{change}`, to `explore` or to `torch.export.export`.", tried=True)
+    yield change, workload.variant(), dataclasses.replace(recipe, strict=other), lead, advice
 
 
 def _without_cache(workload: Workload) -> Workload | None:
@@ -112,12 +124,12 @@ def _at_model_boundary(record: Record, failure: Failure, workload: Workload) -> 
     """Place a failure to flatten: an output's at its `return`, and an input's at `forward`."""
     assert workload.module is not None
     if " in output" in failure.message:
-        return exporting.at_frame(record, failure, _returning_line(workload))
+        return export_lines.at_frame(record, failure, _returning_line(workload))
     code = getattr(inspect.unwrap(workload.module.forward), "__code__", None)
     if code is None or source.in_library(code.co_filename):
         return failure
     frame = Frame(code.co_filename, code.co_firstlineno, code.co_name)
-    return exporting.at_frame(record, failure, frame)
+    return export_lines.at_frame(record, failure, frame)
 
 
 def _returning_line(workload: Workload) -> Frame | None:

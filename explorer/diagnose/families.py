@@ -6,6 +6,7 @@ The patterns match upstream's messages, and never the explorer's own.
 import re
 from dataclasses import dataclass
 
+from explorer.capture.export_lines import IN_AN_RNN
 from explorer.record.graph import Suggestion
 from explorer.record.run import Failure, FailureCause
 from explorer.util import units
@@ -19,22 +20,152 @@ class _Family:
         pattern: A regular expression to search for in upstream's message.
         lead: The explanation. It may use the pattern's named groups, and `{op}`, which is the
             failure's op unless a group has that name.
+        inside: A regular expression that the traceback must match too. Its groups serve `lead`.
     """
 
     cause: FailureCause
     pattern: str
     lead: str
     advice: str
+    inside: str = ""
 
 
+_ON_DATA = r"data-dependent expression|Data-dependent|DataDependentOutput|DynamicOutputShape"
+_RAW_HEADS = (
+    "Export the raw heads, which give a box and scores for every anchor. Apply the threshold and "
+    "non-maximum suppression in the app."
+)
+_IN_CONTROL_FLOW = (
+    _Family(
+        "control_flow",
+        r"Input mutation detected",
+        "This line writes to a tensor from outside its branch or loop body, which export does not "
+        "allow.",
+        "Write to a `.clone()` of it, or return the new value. To update a buffer, return its "
+        "value from every branch, and `copy_` that into it afterwards.",
+    ),
+    _Family(
+        "control_flow",
+        r"-to-output aliasing",
+        "This branch or loop body returns one of its operands, a view of one, or one tensor twice.",
+        "Return a `.clone()` of that tensor.",
+    ),
+    _Family(
+        "control_flow",
+        r"Input-to-input aliasing",
+        "Two tensors that this branch or loop body reads share their memory.",
+        "Pass it a `.clone()` of one of them.",
+    ),
+    _Family(
+        "control_flow",
+        r"HOP: Unsafe side effect",
+        "This line changes an attribute, a list or a variable from outside its branch or loop "
+        "body, which export does not allow.",
+        "Return the value from every branch, and store it afterwards.",
+    ),
+    _Family(
+        "control_flow",
+        r"merging two branches' output in torch\.cond|[Ee]xpected (?:true_fn|branches).*same|"
+        r"Unmatched output spec from torch\.cond|unsupported branch return type",
+        "The two branches of `torch.cond` differ in what they return.",
+        "Return the same number of tensors from both, with the same dtypes and ranks.",
+    ),
+    _Family(
+        "control_flow",
+        r"strides of the two branches' output",
+        "The two branches of `torch.cond` return tensors in different memory orders.",
+        "Call `.contiguous()` on what each returns.",
+    ),
+    _Family(
+        "control_flow",
+        r"Expected pred to be bool|unsupported cond_fn return type",
+        "This condition has more than one value.",
+        "Reduce it with `.any()` or `.all()`. To choose for each element, use `torch.where`.",
+    ),
+    _Family(
+        "control_flow",
+        r"Expect (?:operands|carried_inputs) to be a tuple",
+        "The operands of this branch or loop are not a tuple of tensors.",
+        "Pass only tensors, in a tuple. Let the function read other values from its closure.",
+    ),
+    _Family(
+        "control_flow",
+        r"Expected (?:body_fn_output and carried_inputs|init and carry) to have same",
+        "This loop body returns values that differ from those it was given, in number, shape, "
+        "dtype or memory order.",
+        "Keep them alike. For a tensor that grows, allocate its full size first and fill it in.",
+    ),
+)
+_IN_TORCHS_HELPERS = (
+    _Family(
+        "torch_helper",
+        r"but got FakeTensor",
+        "The shape of a packed sequence depends on the values of its lengths, which export cannot "
+        "know.",
+        "Run the layer on the padded batch. Pick each sequence's last step from its output, as in "
+        "`output[torch.arange(batch), lengths - 1]`. A backward direction also reads the padding.",
+        inside=IN_AN_RNN,
+    ),
+    _Family(
+        "torch_helper",
+        _ON_DATA,
+        "This transformer reads the mask's values to see whether it is causal, which export "
+        "cannot do.",
+        "Pass `is_causal=False`, or `tgt_is_causal=False` to a decoder. The mask still applies.",
+        inside=r"in _detect_is_causal_mask",
+    ),
+    _Family(
+        "torch_helper",
+        _ON_DATA,
+        "`one_hot` takes its number of classes from the largest value, which export cannot know.",
+        "Pass `num_classes`.",
+        inside=r"one_hot",
+    ),
+    _Family(
+        "torch_helper",
+        _ON_DATA,
+        "`AdaptiveLogSoftmaxWithLoss` picks the clusters to compute by its input's values.",
+        "Use `log_prob(x)`, and `.argmax(1)` of that for a prediction.",
+        inside=r"nn/modules/adaptive\.py",
+    ),
+    _Family(
+        "torch_helper",
+        _ON_DATA,
+        "This distribution checks the values of its arguments, which export cannot do.",
+        "Make it with `validate_args=False`.",
+        inside=r"distributions/distribution\.py",
+    ),
+    _Family(
+        "torch_helper",
+        r"[Uu]ninitialized ?[Pp]arameter",
+        "A lazy module has no weights yet.",
+        "Load the model's weights, or call it once, before exporting.",
+    ),
+    _Family(
+        "torch_helper",
+        r"guard on data-dependent expression (?:Eq|Ne)\(u\d+, 1\)",
+        "`{helper}` branches on the values in a tensor, and export records only one path.",
+        "Write its formula out on this line, without its checks.",
+        inside=r'nn/functional\.py", line \d+, in (?P<helper>\w+)\n    (?:el)?if ',
+    ),
+)
 _IN_EXPORT = (
+    *_IN_CONTROL_FLOW,
+    *_IN_TORCHS_HELPERS,
+    _Family(
+        "post_processing",
+        _ON_DATA,
+        "This is a detector's post-processing: how many boxes it keeps depends on their scores.",
+        _RAW_HEADS,
+        inside=r"(?i)(?:, in |\n    [^\n]*?)\w*(?:nms|non_max|detections|proposals|boxes)",
+    ),
     _Family(
         "data_dependent",
         r"data-dependent expression.*Size-like symbols: u\d",
-        "This line needs a size while it is traced, and that size depends on the values in a "
-        "tensor.",
+        "This line makes a size that depends on the values in a tensor, and export needs to know "
+        "that size.",
         "Keep the shape fixed with a mask (`torch.where`) in place of selecting. Or state what "
-        "always holds before this line, as in `torch._check(kept.shape[0] > 2)`, and use "
+        "always holds right after this line, as in `torch._check(kept.shape[0] > 2)`, and use "
         "`.shape[0]`, not `len`.",
     ),
     _Family(
@@ -52,14 +183,7 @@ _IN_EXPORT = (
         r"data-dependent expression|Data-dependent (?:branching|jump|assertion)",
         "What this line does depends on the values in a tensor, and export records only one path.",
         "Compute both results and choose with `torch.where`, or put the branches in `torch.cond`. "
-        "For a loop, use a fixed count or `torch.while_loop`. If one side always holds, say so "
-        "with `torch._check`.",
-    ),
-    _Family(
-        "data_dependent",
-        r"merging two branches' output in torch\.cond|[Ee]xpected (?:true_fn|branches).*same",
-        "The two branches of `torch.cond` differ in what they return.",
-        "Return the same number of tensors from both, with the same dtypes and ranks.",
+        "For a loop, use a fixed count. If one side always holds, say so with `torch._check`.",
     ),
     _Family(
         "violated_dim",
@@ -130,6 +254,12 @@ _COMPLEX = _Family(
 )
 _IN_LOWERING = (
     _COMPLEX,
+    _Family(
+        "post_processing",
+        r"torchvision(?:::|\.)nms",
+        "This is a detector's post-processing, and ExecuTorch has no kernel for its `nms`.",
+        _RAW_HEADS,
+    ),
     _Family(
         "dtypes",
         r"mismatched dtypes:.*?with args: \{(?P<dtypes>[^}]*)\}",
@@ -272,8 +402,9 @@ def explained(failure: Failure) -> Failure:
         lead = f"One call did not finish within {failure.stopped_after:g} s, and was stopped."
         return failure.restated(lead, "hung", _IF_TOO_SLOW)
     for family in _BY_STAGE.get(failure.stage, _IN_LOWERING):
-        if match := re.search(family.pattern, failure.message, re.DOTALL):
-            found = match.groupdict("")
+        match = re.search(family.pattern, f"{failure.message}\n{failure.op or ''}", re.DOTALL)
+        if match and (where := re.search(family.inside, failure.traceback)):
+            found = match.groupdict("") | where.groupdict("")
             op = found.get("op") or units.short_op(failure.op or "")
             found["op"] = f"`{op}`" if op else "an op"
             named = (op,) if op and "{op}" in family.lead else ()

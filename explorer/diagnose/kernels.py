@@ -15,6 +15,7 @@ from explorer.devices.host.pte_runner import registered
 from explorer.diagnose import families
 from explorer.diagnose.attempts import Attempts
 from explorer.diagnose.case import Case
+from explorer.diagnose.costly_ops import cost_of_lines
 from explorer.fx import marks, nodes
 from explorer.fx.programs import all_detached
 from explorer.recipe import fixes
@@ -23,7 +24,10 @@ from explorer.recipe.fixes.decompose import Decompose, can_decompose, decompose,
 from explorer.recipe.fixes.fix import undelegated_ops
 from explorer.record.run import Failure, FixOutcome, Record
 
-_NO_KERNEL = ("missing_kernel", "missing_out_variant")
+
+def lacks_kernel(failure: Failure) -> bool:
+    """Whether the failure is that its op has no kernel, or cannot be given one."""
+    return failure.kind in ("missing_kernel", "missing_out_variant") or failure.cause == "not_core"
 
 
 def try_decomposing(case: Case) -> None:
@@ -40,9 +44,12 @@ def try_decomposing(case: Case) -> None:
         return
     attempts, fix = Attempts(case, failure), str(Decompose.of(names))
     case.stages.begin(failure.stage, f"trying {fix}")
-    attempt = attempts.on_whole(fixes.applied(attempts.recipe, [fix]), verifies=True)
+    until = "benchmark" if case.until == "benchmark" else "verify"
+    attempt = attempts.of_whole(fixes.applied(attempts.recipe, [fix]), until)
     if not attempts.says_nothing(attempt):
         record.tried_fixes[fix] = _outcome(record, attempt, names)
+        lines = {each.site.frames for each in record.aten if each.op in names}
+        record.rewrite_cost = cost_of_lines(attempt, lines)
 
 
 def _outcome(record: Record, attempt: Record, decomposed: list[str]) -> FixOutcome:
@@ -61,10 +68,7 @@ def _failing_call(case: Case, failure: Failure) -> str | None:
     """The op of the model that led to the failure, if that is in a kernel or for want of one."""
     if failure.cause == "not_core" and failure.op_id is None:
         return failure.op
-    lacks_kernel = failure.kind in _NO_KERNEL or failure.cause == "not_core"
-    # An attempt makes no sequence of calls, so it could not show that a step's failure is gone.
-    is_in_a_kernel = failure.stage == "verify" and not case.workload.steps
-    if failure.op_id is None or not (lacks_kernel or is_in_a_kernel):
+    if failure.op_id is None or not (lacks_kernel(failure) or failure.stage == "verify"):
         return None
     record = case.record
     op = record.ops[failure.op_id]

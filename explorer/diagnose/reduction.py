@@ -51,14 +51,14 @@ def why_not_reducible(record: Record) -> str | None:
     return None
 
 
-def reduce(case: Case, attempts: Attempts) -> Smallest | None:
+def reduce(case: Case, attempts: Attempts, spare_seconds: float = 0.0) -> Smallest | None:
     """Search for the smallest failing fragment, and note the result in the record.
 
-    When the time runs out, a lowering that is under way still finishes.
+    It starts no lowering in the budget's last `spare_seconds`. One under way still finishes.
     """
     record, started = case.record, time.monotonic()
     assert record.failure is not None
-    search = _Search(case, attempts, record.failure)
+    search = _Search(case, attempts, record.failure, spare_seconds)
     try:
         search.run()
         finished = True
@@ -72,7 +72,7 @@ def reduce(case: Case, attempts: Attempts) -> Smallest | None:
 def first_part(case: Case, attempts: Attempts) -> Smallest | None:
     """The first fragment around the failing op that fails alike. It is not cut down further."""
     assert case.record.failure is not None
-    search = _Search(case, attempts, case.record.failure, shrinks=False)
+    search = _Search(case, attempts, case.record.failure, 0.0, shrinks=False)
     with contextlib.suppress(OutOfTime):
         search.run()
     return search.smallest
@@ -80,9 +80,15 @@ def first_part(case: Case, attempts: Attempts) -> Smallest | None:
 
 class _Search:
     def __init__(
-        self, case: Case, attempts: Attempts, failure: Failure, *, shrinks: bool = True
+        self,
+        case: Case,
+        attempts: Attempts,
+        failure: Failure,
+        spare: float,
+        *,
+        shrinks: bool = True,
     ) -> None:
-        self._shrinks = shrinks
+        self._spare_seconds, self._shrinks = spare, shrinks
         self._case, self._attempts = case, attempts
         self._failure, self._suspects = failure, _suspects(case.record, failure)
         self.ids = aten_ids(case.artefacts.programs)
@@ -113,7 +119,7 @@ class _Search:
         def fails(calls: Sequence[Node]) -> bool:
             if tuple(calls) in tried or (needs_suspect and suspects.isdisjoint(calls)):
                 return False
-            self._case.budget.check()
+            self._case.budget.check(self._spare_seconds)
             tried.add(tuple(calls))
             trying = f"cutting the graph down: trying {units.count(len(calls), 'op')}"
             self._case.stages.begin(self._failure.stage, trying)

@@ -37,13 +37,14 @@ def prepared(recipe: Recipe, programs: Programs, idle: set[Any]) -> Programs:
 def rewritten(recipe: Recipe, programs: Programs, idle: set[Any]) -> Programs:
     """Copies of the programs, with the recipe's rewrites applied and their shared state marked.
 
-    A rewrite that changes no call, and no weight's memory order, is added to `idle`.
+    A rewrite that changes no call, output or weight's memory order, is added to `idle`.
     """
 
     def calls() -> list[Any]:
         targets = [node.target for each in programs.values() for _, node in walk(each.graph_module)]
         weights = (weight for each in programs.values() for weight in each.parameters())
-        return [*targets, *(weight.is_contiguous() for weight in weights)]
+        outputs = (each.call_spec.out_spec for each in programs.values())
+        return [*targets, *outputs, *(weight.is_contiguous() for weight in weights)]
 
     for rewrite in recipe.rewrites:
         before = calls()

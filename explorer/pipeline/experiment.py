@@ -117,7 +117,7 @@ class Experiment:
         for calibration in self.workload.calibration.values():
             calibration.keep_for_later_runs()
         with self.on_its_device():
-            self.settings = dataclasses.replace(self.settings, always_ranks=False)
+            self.settings = dataclasses.replace(self.settings, in_depth=False)
             self.pte, self.keeps_programs = None, True
             try:
                 yield

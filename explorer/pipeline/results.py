@@ -16,6 +16,7 @@ from explorer.devices.device import Device
 from explorer.devices.host.device import HostDevice
 from explorer.devices.standalone.device import StandaloneDevice
 from explorer.diagnose.case import Budget, Case
+from explorer.diagnose.costly_ops import seek_delegation
 from explorer.diagnose.diagnosis import diagnose
 from explorer.diagnose.locating import locate
 from explorer.fx import nodes
@@ -68,7 +69,7 @@ def add_results(
         with observing(record, "export", "The guards on dynamic sizes"):
             size_guards.record_guards(harness)
         record.cut_outputs = tuple(_cut_outputs(harness))
-        case = case_of(harness)
+        case = case_of(harness, until, timing_turn)
         if measures:
             with observed.ending_in_the_record(observation):
                 measure(harness, until, functools.partial(_verify, harness, case), timing_turn)
@@ -78,6 +79,11 @@ def add_results(
             quantize_stage.add_lowering(record, recipe.backends)
         explain_kept(record, recipe)
         write_scripts(observation, recipe, workload, settings)
+        if measures and settings.in_depth and not (record.failure or record.interrupted):
+            with attention_in_plain_ops():
+                seek_delegation(case)
+            if any(each.suggestion for each in record.delegation_tries):
+                write_scripts(observation, recipe, workload, settings)
 
 
 def measure(
@@ -121,7 +127,9 @@ def _name_the_device(harness: Harness) -> None:
         record.device = harness.device.describe()
 
 
-def case_of(harness: Harness) -> Case:
+def case_of(
+    harness: Harness, until: str = "verify", timing_turn: TimingTurn = contextlib.nullcontext
+) -> Case:
     """The run in the form that `diagnose` takes. Its experiments use the harness's device."""
     return Case(
         harness.observation,
@@ -130,8 +138,9 @@ def case_of(harness: Harness) -> Case:
         harness.settings,
         model=harness.eager,
         budget=Budget(harness.settings.search_seconds),
-        lower=functools.partial(_side_run, harness.device),
+        lower=functools.partial(_side_run, harness.device, timing_turn),
         run=harness.run,
+        until=until,
     )
 
 
@@ -144,18 +153,23 @@ def _verify(harness: Harness, case: Case) -> str | None:
 
 
 def _side_run(
-    device: Device, workload: Workload, recipe: Recipe, until: str, settings: Settings
+    device: Device,
+    timing_turn: TimingTurn,
+    workload: Workload,
+    recipe: Recipe,
+    until: str,
+    settings: Settings,
 ) -> Record:
-    """Lower, and verify if `until` asks, into a separate record. This is `Case.lower`."""
+    """Lower, and verify and time as `until` asks, into a separate record. This is `Case.lower`."""
     observation = observed.side_lowering(workload, recipe, until)
-    if observation.artefacts.emitted and until == "verify":
+    if observation.artefacts.emitted and until in ("verify", "benchmark"):
         with (
             Watcher.unobserved(),
             observed.ending_in_the_record(observation),
             Harness(observation, recipe, workload, settings, device) as harness,
-            observation.stages.working("verify", "running"),
         ):
-            _verify(harness, case_of(harness))
+            check = functools.partial(_verify, harness, case_of(harness))
+            measure(harness, until, check, timing_turn)
     if observation.record.interrupted:
         raise KeyboardInterrupt
     return observation.record

@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 
-from explorer.arguments import Settings
+from explorer.arguments import Arguments, Settings
 from explorer.backends import registry
-from explorer.capture import exporting
+from explorer.capture import exporting, failures
 from explorer.capture.hooks import ONE_AT_A_TIME, observing
+from explorer.capture.log_capture import silenced
 from explorer.capture.observation import Driver, Observation
-from explorer.capture.quantizing import QuantizeWatcher
+from explorer.capture.quantizing import QuantizeWatcher, SeenQuantization
 from explorer.capture.stages import Progress, StageReporter
 from explorer.capture.watcher import Watcher
 from explorer.devices import machine
@@ -19,15 +20,24 @@ from explorer.fx.programs import TensorCopies
 from explorer.fx.quantized import is_quantized
 from explorer.lower import observed
 from explorer.pipeline import results
+from explorer.pipeline.experiment import Experiment
 from explorer.quantize.evaluation import Evaluation
+from explorer.recipe.from_arguments import recipe_from
 from explorer.recipe.from_calls import recipe_followed
+from explorer.record.graph import Suggestion
 from explorer.record.quantization import Quantization
+from explorer.record.run import Record
 from explorer.sources.eager import EagerModel
 from explorer.sources.float_model import FloatModel
 from explorer.sources.workload import Workload
 from explorer.util import units
 
 _STAGES_THAT_RUN_IT = ("verify", "benchmark")
+_KEEP_INTEGERS = Suggestion(
+    "Call `keep_integers` before `prepare_pt2e`, as `run.script()` does (tried: the model then "
+    "calibrates and converts).",
+    tried=True,
+)
 
 
 class _Script(Driver):
@@ -72,9 +82,8 @@ class _KeepingTensors(_Script):
                 observation.stages.end("verify", why, "unavailable")
 
 
-def start_watching(until: str) -> Watcher:
-    """Install a watcher for the script's lowerings, and return it. The caller closes it."""
-
+def start_watching(until: str) -> tuple[Watcher, QuantizeWatcher]:
+    """Watch the script's lowerings and quantisations, until the caller closes the first watcher."""
     runs_it = until in _STAGES_THAT_RUN_IT
     quantizations = QuantizeWatcher(keeps_float=runs_it)
 
@@ -86,7 +95,32 @@ def start_watching(until: str) -> Watcher:
         watcher = Watcher(new_observation, registry).__enter__()
         exporting.install(watcher)
         quantizations.install(watcher)
-    return watcher
+    return watcher, quantizations
+
+
+def failed_calibration(seen: SeenQuantization, settings: Settings) -> Record:
+    """The record of a script that failed as it calibrated. Its float model is quantised again."""
+    assert seen.error is not None
+    record = machine.new_record("model")
+    if seen.in_float is not None:
+        with silenced(), contextlib.suppress(WrongValue):
+            recipe = recipe_from(Arguments(None, quantize=seen.quantizer))
+            workload = Workload(seen.in_float, *seen.call)
+            record = Experiment(workload, settings).run(recipe, "quantize")
+    record.add_stage("quantize")
+    failure = failures.describe(record, "quantize", "calibration", seen.error)
+    if record.quantization and (sites := record.quantization.kept_integers):
+        lead = (
+            f"{seen.scheme} makes a float of the number in the integer arithmetic at "
+            f"{sites[0].describe()}, so the result no longer serves as an index."
+        )
+        failure = failure.restated(lead, "dtypes", _KEEP_INTEGERS)
+        failure = dataclasses.replace(failure, file=sites[0].file, line=sites[0].line)
+        record.tried_fixes["keep_integers"] = "cures"
+    # What that run measured is not of the script's own model.
+    record.quantization = None
+    record.revise_failure(record.failure or failure)
+    return record
 
 
 def finish(observation: Observation, settings: Settings, until: str, progress: Progress) -> None:

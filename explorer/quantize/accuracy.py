@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -18,7 +19,7 @@ from explorer.fx import nodes, quantized
 from explorer.fx.fingerprints import of_samples
 from explorer.fx.programs import cloned, user_outputs
 from explorer.quantize.logits import Divergence, vocabularies
-from explorer.record.quantization import LOST_DB, Accuracy, Unfit
+from explorer.record.quantization import LOST_DB, Accuracy, Peak, Unfit
 from explorer.sources.input_values import is_placeholder
 
 # The SQNRs that stand for no error at all, and for NaN.
@@ -27,6 +28,7 @@ BEST_DB, _WORST_DB = 150.0, -100.0
 _FEWEST_VALUES = 16
 # Larger values are a mask's stand-in for infinity, and would be all of the signal.
 _MASK = 1e8
+_SAMPLE_STRIDE = 31
 # Scores the quantised outputs (second) against the float ones (first). Higher is better.
 Metric = Callable[[Any, Any], Any]
 # The ops that compute class scores.
@@ -47,6 +49,19 @@ def _decibels(signal: float, noise: float) -> float | None:
     if not signal or not math.isfinite(noise):
         return _WORST_DB
     return max(_WORST_DB, min(BEST_DB, 10 * math.log10(signal / noise)))
+
+
+def peak_of(tensor: torch.Tensor) -> Peak | None:
+    """The tensor's value of largest size, other than a mask's; None for a tensor of zeros."""
+    sizes = tensor.detach().float().abs()
+    sizes = sizes.where(sizes < _MASK, 0).flatten()
+    if not len(nonzero := sizes[sizes > 0]):
+        return None
+    at = tuple(map(int, numpy.unravel_index(int(sizes.argmax()), tensor.shape)))
+    # A stride that is prime samples every channel alike.
+    sample = nonzero[:: _SAMPLE_STRIDE if len(nonzero) > _SAMPLE_STRIDE**3 else 1]
+    usual = sample.kthvalue(math.ceil(0.95 * len(sample))).values
+    return Peak(float(tensor.detach()[at]), at, float(usual))
 
 
 def channel_axes(value: torch.Tensor) -> set[int]:

@@ -271,7 +271,7 @@ class Evaluation:
         ]
 
     def _needs_ranking(self) -> bool:
-        return self._settings.always_ranks or self._falls_short()
+        return self._settings.in_depth or self._falls_short()
 
     def _falls_short(self) -> bool:
         return self._goal.misses(tuple(self._simulated))

@@ -9,10 +9,10 @@ from torch.fx import Node
 
 from explorer.fx import quantized
 from explorer.fx.programs import user_inputs
-from explorer.quantize.accuracy import Noise, channel_axes
+from explorer.quantize.accuracy import Noise, channel_axes, peak_of
 from explorer.quantize.fake_quant import FakeQuantGraph, GraphRun
 from explorer.quantize.schemes import quant_params
-from explorer.record.quantization import Layer, Span
+from explorer.record.quantization import Layer, Peak, Span
 
 _BINS = 48
 
@@ -31,6 +31,7 @@ class _Rounding:
         )
         self._low, self._high = math.inf, -math.inf
         self._clipped = self._count = 0
+        self._peak: Peak | None = None
         self._edges, self._counts = (0.0, 0.0), ()  # type: tuple[float, float], tuple[int, ...]
 
     def add(self, exact: torch.Tensor, rounded: torch.Tensor) -> None:
@@ -39,6 +40,8 @@ class _Rounding:
             return
         self._noise.add(exact, rounded, channel_axes(exact))
         low, high = map(float, finite.aminmax())
+        if self._peak is None or max(-low, high) > max(-self._low, self._high):
+            self._peak = peak_of(exact)
         self._low, self._high = min(self._low, low), max(self._high, high)
         self._count += finite.numel()
         if self._limits:
@@ -63,6 +66,7 @@ class _Rounding:
             is_model_input=self._is_model_input,
             edges=self._edges,
             counts=self._counts,
+            peak=self._peak,
         )
         return [span]
 

@@ -11,7 +11,7 @@ from torch.fx import Node
 from explorer.fx import nodes, quantized
 from explorer.fx.quantized import LayerNodes
 from explorer.quantize import weights
-from explorer.quantize.accuracy import Noise
+from explorer.quantize.accuracy import Noise, peak_of
 from explorer.quantize.fake_quant import FakeQuantGraph
 from explorer.record.quantization import Grouping, Layer
 
@@ -142,6 +142,7 @@ def _weight(
         noise = Noise()
         noise.add(known.value, fake_quant.constant(source), {0})
         facts |= {"weight_sqnr_db": noise.sqnr_db, "weight_lost_share": noise.lost_share()}
+        facts["weight_peak"] = peak_of(known.value)
     return facts
 
 

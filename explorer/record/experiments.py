@@ -1,8 +1,14 @@
-"""What experiments on a lowering showed: the fewest ops that fail, and what each pass changes."""
+"""What experiments on a lowering showed: the fewest ops that fail, and what changes do."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from explorer.record.graph import Suggestion
 from explorer.record.measurements import Check
+
+# The name of a change that is no fix.
+FIXED_SIZES = "fixed sizes"
+DelegationOutcome = Literal["delegated", "still not delegated", "no quicker", "fails"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,32 @@ class Reduction:
     attempts: int
     seconds: float
     finished: bool
+
+
+@dataclass(frozen=True)
+class LineCost:
+    """The profiled time of some source lines, and its share of the call."""
+
+    ms: float
+    share: float
+
+
+@dataclass(frozen=True)
+class DelegationTry:
+    """A change that was tried on a costly op, to have it delegated.
+
+    Attributes:
+        change: A fix, or else a change in words.
+        shown: What it shows of the op, such as "It is delegated once it computes in float32."
+        suggestion: The advice, in the last try of a change that helped.
+    """
+
+    op_id: int
+    change: str
+    on_whole: bool
+    outcome: DelegationOutcome
+    shown: str = ""
+    suggestion: Suggestion | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,10 @@ from explorer.util import units
 
 ReasonKind = Literal["reported", "derived", "unknown"]
 # What a refusal is about, so that analysis need not parse a partitioner's wording.
-Obstacle = Literal["no_support", "weight", "dtype", "argument", "limit", "option", "group", "other"]
+# "whole" is for a part of a call that was declined whole, and so was decomposed.
+Obstacle = Literal[
+    "no_support", "weight", "dtype", "argument", "limit", "option", "group", "whole", "other"
+]
 Decision = Literal["kept", "core", "decomposed", "unchanged", "removed"]
 # A fused op computes on quantised values itself.
 QuantisationRole = Literal["quantize", "dequantize", "qparams", "fused"]
@@ -60,6 +63,10 @@ class Frame(Struct, frozen=True):
     line: int
     function: str
 
+    def describe(self) -> str:
+        """The place as messages give it: `model.py:42`."""
+        return f"{short_path(self.file)}:{self.line}"
+
 
 @functools.lru_cache(maxsize=4096)
 def _shared(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
@@ -96,8 +103,8 @@ class Site:
 
     def describe(self) -> str:
         """The place as messages give it: `model.py:42`, or the module where there is no line."""
-        if self.file:
-            return f"{short_path(self.file)}:{self.line}"
+        if self.frames:
+            return self.frames[-1].describe()
         if self.instruction is not None:
             return f"instruction {self.instruction}"
         kind = f" ({self.module_type})" if self.module_type else ""
@@ -110,6 +117,16 @@ def short_path(file: str) -> str:
     if _NOTEBOOK_CELL.search(file):
         return "cell"
     return file.replace("\\", "/").rsplit("/", 1)[-1]
+
+
+@dataclass(frozen=True)
+class Decline:
+    """Why a partitioner that keeps an op whole did not keep one call, in a refusal's fields."""
+
+    partitioner: str
+    words: str = ""
+    detail: str = ""
+    values: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +145,7 @@ class AtenCall:
     kept_by: tuple[str, ...] = ()
     not_kept_because: str | None = None
     writes: str | None = None
+    declines: tuple[Decline, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,11 +229,13 @@ class Suggestion:
         by_hand: What the user can do themselves. It is shown where the fix cannot be offered.
         fix: The fix that does it for them, if there is one.
         advice: What that fix does. It is shown where the fix is offered.
+        tried: Whether the advice was tried on this model. A finding says so where it was not.
     """
 
     by_hand: str
     fix: str | None = None
     advice: str = ""
+    tried: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,15 @@ Grouping = Literal["tensor", "channel"] | int
 
 
 @dataclass(frozen=True)
+class Peak:
+    """A tensor's value of largest size, and its index. 95% of its non-zeros are within `usual`."""
+
+    value: float
+    at: tuple[int, ...]
+    usual: float
+
+
+@dataclass(frozen=True)
 class Span:
     """The range of the float model's values at a layer's quantised input or output.
 
@@ -45,6 +54,7 @@ class Span:
     is_model_input: bool
     edges: tuple[float, float]
     counts: tuple[int, ...]
+    peak: Peak | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,7 @@ class Layer:
     alone_sqnr_db: float | None = None
     spans: tuple[Span, ...] = ()
     objection: Objection | None = None
+    weight_peak: Peak | None = None
 
     @property
     def is_static(self) -> bool:

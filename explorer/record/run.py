@@ -8,11 +8,12 @@ from typing import Literal
 from explorer.record.calls import Calls, Text, TokenTime
 from explorer.record.codegen import Codegen
 from explorer.record.delegates import DelegateFault, Driver
-from explorer.record.experiments import Reduction, Replay, ReplayedPass
+from explorer.record.experiments import DelegationTry, LineCost, Reduction, Replay, ReplayedPass
 from explorer.record.generated import GeneratedInput, SizeGuard
 from explorer.record.graph import (
     AtenCall,
     Constant,
+    Frame,
     Input,
     Op,
     Partition,
@@ -54,7 +55,8 @@ FailureCause = Literal[
     "frozen_attribute", "unshared_state", "wrong_state", "state_reset", "size_guard",
     "data_dependent", "violated_dim", "example_of_one", "bad_dynamic_shapes", "not_flattened",
     "untraceable", "fails_in_eager", "dtypes", "not_core", "unbounded_size", "not_emitted",
-    "runtime_check", "backend_limit", "faulty_pass", "hung",
+    "runtime_check", "backend_limit", "faulty_pass", "hung", "control_flow", "torch_helper",
+    "post_processing",
 ]  # fmt: skip
 
 
@@ -97,6 +99,8 @@ class Failure:
         named_ops: The ops that the explanation names, by their short names.
         signal: The name of the signal that killed the runtime, if one did.
         stopped_after: The seconds after which a call was stopped, if one was.
+        raised_at: The model's line that raised the error, where another line causes it.
+        called_from: The user's own line, where the line that causes it is in a library.
     """
 
     stage: str
@@ -117,6 +121,8 @@ class Failure:
     signal: str = ""
     stopped_after: float | None = None
     shown: str = ""
+    raised_at: Frame | None = None
+    called_from: Frame | None = None
 
     @property
     def headline(self) -> str:
@@ -204,6 +210,8 @@ class Record:
         tried_fixes: The outcome of each change that was tried on the failure, in the whole model. A
             change is a fix, or else is named in words.
         tried_on_part: The same, in the fewest ops that fail.
+        rewrite_cost: The cost of the lines that the `decompose` fix rewrites, with that fix.
+        delegation_tries: The changes that were tried on costly ops that are not delegated.
     """
 
     title: str = "model"
@@ -263,6 +271,8 @@ class Record:
     text: Text | None = None
     token_times: tuple[TokenTime, ...] = ()
     tried_on_part: dict[str, FixOutcome] = field(default_factory=dict)
+    rewrite_cost: LineCost | None = None
+    delegation_tries: tuple[DelegationTry, ...] = ()
 
     def add_stage(self, name: str) -> None:
         """Add a stage in its place in the order, unless the record already has it."""

@@ -131,6 +131,9 @@ def _failure(record: Record, failure: Failure) -> FailureBlock:
     }
     if line := file_and_line(failure.file, failure.line):
         facts["line"] = f"{line}   {line_text(record, failure.file, failure.line)}"
+    for name, at in (("raised at", failure.raised_at), ("called from", failure.called_from)):
+        if at:
+            facts[name] = f"{at.describe()}   {line_text(record, at.file, at.line)}"
     return FailureBlock(
         message=failure.explanation
         if _is_folded(failure)

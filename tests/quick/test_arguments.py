@@ -56,7 +56,7 @@ def test_the_docstring_describes_each_parameter(name):
     ("keywords", "error", "words"),
     [
         ({"threds": 1}, TypeError, "unknown argument of {}: 'threds'. Did you mean 'threads'"),
-        ({"always_ranks": False}, ValueError, "unknown argument of {}: 'always_ranks'"),
+        ({"in_depth": False}, ValueError, "unknown argument of {}: 'in_depth'"),
         ({"timeout": 0}, ValueError, "timeout must be a positive number"),
         ({"min_metric": 0.5}, ValueError, "min_metric needs a metric"),
     ],

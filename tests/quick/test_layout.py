@@ -58,8 +58,8 @@ def test_imports_point_down_and_neither_tower_imports_the_other():
         for path in MODULES
         for name in imports(path)
         if name[0] == "explorer" and name[1] not in may_import(package_of(path))
-        # The search chooses its fixes from the findings.
-        if (path.parent.name, name[1:2]) != ("optimizer", ["analysis"])
+        # These searches choose what to try from the findings.
+        if name[1:2] != ["analysis"] or {"optimizer", "costly_ops.py"}.isdisjoint(path.parts[-2:])
     ]
     assert wrong == []
 

@@ -1,17 +1,20 @@
 """Findings about a quantised model's scales: how they were calibrated, and what they lose."""
 
+import math
 import statistics
 from collections.abc import Iterator
 
 from explorer.analysis.findings.finding import Advice, Finding, Severity
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.quantization import SQNR, PlacedLayer, placed_layers, shortfall
-from explorer.record.quantization import Span
+from explorer.record.quantization import Layer, Peak, Span
 from explorer.util import units
 
 BAD_CALIBRATION = ("never_calibrated", "calibration_mismatch")
 # A histogram observer clips a little by design.
-_MUCH_CLIPPED = 0.05
+_SOME_CLIPPED, _MUCH_CLIPPED = 0.001, 0.05
+# A value so many times the size of nearly all the others costs them over two bits.
+_STANDS_OUT = 6
 # Values in so small a part of the range lose over three bits of precision.
 _LITTLE_USED = 0.1
 # Of two sizes on the same scale, the smaller is more than this share of the larger.
@@ -148,6 +151,51 @@ def _outlier(index: Index, span: Span) -> tuple[str, str] | None:
             "Look for a calibration input that gives extreme values, and leave it out.",
         )
     return None
+
+
+def why_it_loses(index: Index, layer: Layer) -> str:
+    """A sentence, with a leading space, on a layer's coarsest rounding and what makes it so."""
+    known = [(each.sqnr_db, each) for each in layer.spans if each.sqnr_db is not None]
+    sqnr, span = min(known, key=lambda each: each[0], default=(math.inf, None))
+    if layer.weight_sqnr_db is not None and layer.weight_sqnr_db < sqnr:
+        role, sqnr = "weight", layer.weight_sqnr_db
+        why = _stretched_by(layer.weight_peak) or _too_coarse(layer.weight_peak, layer.weight_dtype)
+    elif span:
+        role = span.role
+        why = _miscalibrated(index, span) or _stretched_by(span.peak)
+        why = why or _too_coarse(span.peak, layer.activation_dtype)
+    else:
+        return ""
+    lead = f" Its coarsest rounding is of its {role}, at {units.decibels(sqnr)}"
+    return f"{lead}: {why}." if why else f"{lead}."
+
+
+def _miscalibrated(index: Index, span: Span) -> str:
+    if span.limits is None:
+        return ""
+    lead = f"calibration set its range to {_between(*span.limits)}"
+    if span.clipped_share > _SOME_CLIPPED:
+        return f"{lead}, which clips {units.percent(span.clipped_share)} of the values"
+    if _size(span) > _ALIKE * max(map(abs, span.limits)):
+        return ""
+    peaks = index.record.quantization.peaks if index.record.quantization else ()
+    batch = ""
+    if peaks and _ALIKE * max(peaks) > statistics.median(peaks):
+        batch = f"; batch {peaks.index(max(peaks))}, counting from 0, has the largest input"
+    return f"{lead}, and the values only run from {_between(span.low, span.high)}{batch}"
+
+
+def _stretched_by(peak: Peak | None) -> str:
+    if peak is None or abs(peak.value) < _STANDS_OUT * peak.usual:
+        return ""
+    return (
+        f"the value {units.number(peak.value)} at {list(peak.at)} stretches its range, where 95% "
+        f"of the non-zero values are within ±{units.number(peak.usual)}"
+    )
+
+
+def _too_coarse(peak: Peak | None, dtype: str | None) -> str:
+    return f"no value stands out, so the loss is that of {dtype} itself" if peak and dtype else ""
 
 
 def _between(low: float, high: float) -> str:

@@ -41,8 +41,9 @@ _SEARCH_ON = (
 _TRIED: dict[str | None, str] = {
     "cures": " (tried: the failure is gone)",
     "fails otherwise": " (tried: this failure is gone, but another follows)",
-    None: " (not tried)",
+    None: "",
 }
+_NOT_TRIED = "This was not tried."
 _NEEDS_FIXED_AXIS = (
     "Export that axis at a fixed length and pad the input, or write this line so that it does not "
     "depend on the length."
@@ -110,6 +111,11 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         name = units.short_op(failure.op)
         place = where if name in failure.named_ops else f"{name} at {where}"
         message = f"{message.rstrip('.')} ({place})."
+    if failure.raised_at or failure.called_from:
+        caller = f", which your {at.describe()} calls" if (at := failure.called_from) else ""
+        message = f"{message.rstrip('.')} ({_where(failure, op)}{caller})."
+    if failure.raised_at:
+        message += f" The error is raised later, at {failure.raised_at.describe()}."
     message = f"{failure.shown} {message}".lstrip()
     if failure.op and (reduction := index.record.reduction) and not reduction.finished:
         message += " The search ran out of time, so the cause may be at another of its ops."
@@ -121,13 +127,15 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
     if cause := cause_of_failure(index):
         text = f"This follows from how the model is quantised. {cause.advice.text}"
         advice = Advice(text, cause.advice.fix)
+    if advice.text and not _was_tried(index.record, failure, advice):
+        advice = Advice(f"{advice.text} {_NOT_TRIED}", advice.fix)
     if made_up := evidence.failed_on_generated(index):
         given = f"`run.generated_input()` gives the made-up input ({made_up.input_name})."
         advice = Advice(f"{advice.text} {given}".strip(), advice.fix)
         if not made_up.ran and failure.cause != "size_guard":
             purpose = index.generated[made_up.method, made_up.input].purpose
             message += f" The input was made up, with {purpose}; eager accepts it."
-    raised = failure.message if failure.explanation else ""
+    raised = failure.message if failure.explanation or _is_only_shown(failure) else ""
     return Finding(
         kind=_kind(failure),
         severity="error",
@@ -139,6 +147,19 @@ def _from_failure(index: Index, failure: Failure) -> Finding:
         evidence="\n\n".join(filter(None, (reduction_sentence(index.record), raised))),
         ranks_first=failure.cause in ("unshared_state", "size_guard"),
     )
+
+
+def _was_tried(record: Record, failure: Failure, advice: Advice) -> bool:
+    """Whether the advice was tried, or is not a change to the model or to its lowering."""
+    if failure.cause in ("hung", "not_written", "fails_in_eager") or advice.text == _SEARCH_ON:
+        return True
+    is_known = failure.suggestion and failure.suggestion.tried
+    return bool(is_known or advice.fix in record.tried_fixes)
+
+
+def _is_only_shown(failure: Failure) -> bool:
+    """Whether an experiment is all that explains an error, whose text is then only evidence."""
+    return bool(failure.shown) and failure.kind == "error" and not failure.explanation
 
 
 def _where(failure: Failure, op: Op | None) -> str | None:
@@ -169,6 +190,8 @@ def _message(index: Index, failure: Failure) -> str:
     if failure.kind == "wrong_numbers" and is_unexplained and (lost := _lost_state(index)):
         return f"The outputs are wrong. {lost}"
     is_plain = failure.explanation or failure.cause in (*STATE_CAUSES, "other_export")
+    if _is_only_shown(failure):
+        return f"The error comes from {failure.step}, in {failure.stage}."
     if failure.kind == "error" and not is_plain:
         return f"{failure.stage} failed in {failure.step}: {failure.headline}"
     return failure.summary
@@ -256,7 +279,11 @@ def _decompose(index: Index, fix: str, outcome: str, other: Suggestion) -> Sugge
     named = {each.partition(".")[0] for each in fix.partition(":")[2].split(",")}
     called = dict.fromkeys(units.short_op(each.op) for each in index.record.aten)
     ops = units.listing([f"`{each}`" for each in called if each in named])
-    return Suggestion(other.by_hand, fix, f"The fix writes {ops} with other ops{_TRIED[outcome]}.")
+    text = f"The fix writes {ops} with other ops{_TRIED[outcome]}."
+    if cost := index.record.rewrite_cost:
+        share = units.percent(cost.share)
+        text += f" Those lines then take {units.duration(cost.ms)}, {share} of a call (measured)."
+    return Suggestion(other.by_hand, fix, text)
 
 
 def _keep_on_cpu(index: Index, op: Op) -> Suggestion:

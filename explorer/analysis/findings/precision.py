@@ -8,6 +8,7 @@ from explorer.analysis.findings.calibration import (
     at_layers,
     likewise,
     scale_findings,
+    why_it_loses,
 )
 from explorer.analysis.findings.finding import (
     LAST_LOGITS,
@@ -181,6 +182,7 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     )
     if logits := worst_logits(found.measured if in_steps else found.simulated):
         message += f" With every layer, {kl_clause(logits, found.max_kl)}."
+    message += why_it_loses(index, ranked[0].layer)
     evidence = "\n".join(("SQNR with one layer quantised at a time, in eager:", *figures))
     advice = (
         _keep_float(index, recoveries.pop(0))

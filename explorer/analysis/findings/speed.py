@@ -22,6 +22,7 @@ from explorer.analysis.findings.finding import (
 from explorer.analysis.findings.precision import scheme_findings
 from explorer.analysis.findings.state import copied_caches, reads_of_whole_caches
 from explorer.analysis.index import Index
+from explorer.record.experiments import FIXED_SIZES
 from explorer.record.graph import Op, Suggestion
 from explorer.record.measurements import Event
 from explorer.record.passes import Conversion
@@ -53,7 +54,9 @@ _ON_INTEGERS = (
     "The backend does not support integers or booleans here. Indices and positions must stay "
     "integers; compute them outside the model if they cost too much."
 )
+_OTHER_OPS = "Write that line with ops that the backend supports."
 _BY_OBSTACLE = {
+    "whole": "Change the call on that line, so that the backend takes it whole.",
     "dtype": "Convert that value to float32 where it is made, if the model allows.",
     "weight": "Make the weight a parameter, or apply the part that varies to the input.",
     "argument": "Change the call on that line, so that the backend supports it.",
@@ -101,11 +104,12 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
         cost = costs.of_ops(cause.op_ids)
         severity = _severity(cause, cost, has_fix=bool(rewrite_for(index, cause.op_ids)))
         if failed_op not in cause.op_ids and severity:
+            shown, advice = _tried(index, cause) or ("", _advice(index, cause))
             yield Finding(
                 kind=_kind(cause, severity),
                 severity=severity,
-                message=cause.message,
-                advice=_advice(index, cause),
+                message=f"{cause.message} {shown}".strip(),
+                advice=advice,
                 op_ids=cause.op_ids,
                 file=cause.lead.site.file,
                 line=cause.lead.site.line,
@@ -150,7 +154,8 @@ def _no_delegate(index: Index, costs: Costs) -> Finding:
 def _kind(cause: Cause, severity: Severity) -> str:
     if cause.kind == "cpu_op" and severity == "info" and len(cause.ops) >= _MANY_OPS:
         return "many_cpu_ops"
-    return _KINDS.get(cause.kind) or f"{cause.refusal.obstacle}_blocks_delegation"
+    obstacle = "argument" if cause.refusal.obstacle == "whole" else cause.refusal.obstacle
+    return _KINDS.get(cause.kind) or f"{obstacle}_blocks_delegation"
 
 
 def _severity(cause: Cause, cost: Cost, *, has_fix: bool) -> Severity | None:
@@ -171,6 +176,22 @@ def _is_costly(cause: Cause, cost: Cost) -> bool:
     if cost.ms is None:
         return sum(map(rough_work, cause.ops)) >= _NEGLIGIBLE_WORK
     return cost.ms >= _NEGLIGIBLE_MS
+
+
+def _tried(index: Index, cause: Cause) -> tuple[str, Advice] | None:
+    """What the changes that were tried on a cause's op showed, and the advice that follows."""
+    tries = [each for each in index.record.delegation_tries if each.op_id in cause.op_ids]
+    if not tries:
+        return None
+    if suggestion := tries[-1].suggestion:
+        return tries[-1].shown, advice_for(index, suggestion)
+    if slower := next((each for each in tries if each.outcome == "no quicker"), None):
+        return "", Advice(f"Leave it so: `{slower.change}` has it delegated, but no quicker.")
+    # The usual advice on a dtype or a dynamic size is among what was tried.
+    is_spent = cause.refusal.obstacle == "dtype" and _is_about_floats(index, cause)
+    is_spent = is_spent or any(each.change == FIXED_SIZES for each in tries)
+    advice = Advice(_OTHER_OPS) if is_spent else _advice(index, cause)
+    return "", Advice(f"No change that was tried has it delegated. {advice.text}", advice.fix)
 
 
 def _advice(index: Index, cause: Cause) -> Advice:
@@ -194,10 +215,11 @@ def _advice(index: Index, cause: Cause) -> Advice:
         return Advice(f"{text} {suggestion.by_hand}" if suggestion else text, fix)
     if suggestion:
         return advice_for(index, suggestion)
+    if cause.kind == "decomposition" and index.record.aten[cause.lead.origin or 0].declines:
+        return Advice(_BY_OBSTACLE["whole"])
     if cause.refusal.obstacle == "dtype" and not _is_about_floats(index, cause):
         return Advice(_ON_INTEGERS)
-    otherwise = "Write that line with ops that the backend supports."
-    return Advice(_BY_OBSTACLE.get(cause.refusal.obstacle, otherwise))
+    return Advice(_BY_OBSTACLE.get(cause.refusal.obstacle, _OTHER_OPS))
 
 
 def _is_about_floats(index: Index, cause: Cause) -> bool:

@@ -12,6 +12,7 @@ from explorer.analysis.findings.finding import Cost
 from explorer.analysis.gaps import gaps
 from explorer.analysis.index import Index
 from explorer.analysis.tables.rows import Private, row_from, run_table
+from explorer.record.experiments import DelegationOutcome
 from explorer.record.graph import Site
 from explorer.record.run import FixOutcome
 
@@ -124,11 +125,15 @@ def reduction_rows(index: Index) -> Iterator[ReductionRow]:
 
 
 class ExperimentRow(Struct, frozen=True, kw_only=True):
-    """A change that was tried on the run's failure. It is a fix, or is named in words."""
+    """A change that was tried on the run's failure, or on the costly op `op_id`.
+
+    It is a fix, or is named in words.
+    """
 
     change: str
     tried_on: Literal["part", "whole model"]
-    outcome: FixOutcome
+    outcome: FixOutcome | DelegationOutcome
+    op_id: int | None = None
 
 
 @run_table("experiments", ExperimentRow)
@@ -139,3 +144,5 @@ def experiment_rows(index: Index) -> Iterator[ExperimentRow]:
         yield ExperimentRow(change=change, tried_on="part", outcome=outcome)
     for change, outcome in record.tried_fixes.items():
         yield ExperimentRow(change=change, tried_on="whole model", outcome=outcome)
+    for each in record.delegation_tries:
+        yield row_from(ExperimentRow, each, tried_on="whole model" if each.on_whole else "part")

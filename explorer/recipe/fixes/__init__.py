@@ -24,6 +24,7 @@ from explorer.recipe.fixes.last_logits import LastLogitsFix
 from explorer.recipe.fixes.llm_attention import LlmAttention
 from explorer.recipe.fixes.no_grad import NoGrad
 from explorer.recipe.fixes.plain_dtypes import PlainDtypes
+from explorer.recipe.fixes.plain_outputs import PlainOutputs
 from explorer.recipe.fixes.products_as_linear import ProductsAsLinear
 from explorer.recipe.fixes.quantize_embeddings import QuantizeEmbeddings
 from explorer.recipe.fixes.set_inductor_option import SetInductorOption
@@ -61,6 +62,7 @@ FIXES: dict[str, type[Fix]] = {
         QuantizeEmbeddings,
         Contiguous,
         PlainDtypes,
+        PlainOutputs,
         Decompose,
         KeepOnCpu,
         KeepFloat,
@@ -112,7 +114,9 @@ def on_offer(recipe: Recipe, record: Record) -> Iterator[Fix]:
     """Every fix that would change this lowering, or was seen to help. Findings offer no other."""
     for name, kind in FIXES.items():
         tried = record.tried(name).items()
-        helped = (parsed(fix) for fix, outcome in tried if outcome != "fails alike")
+        helped = [parsed(fix) for fix, outcome in tried if outcome != "fails alike"]
+        advised = (each.change for each in record.delegation_tries if each.suggestion)
+        helped += (parsed(fix) for fix in advised if fix.partition(":")[0] == name)
         found = dict.fromkeys((*kind.candidates(recipe, record), *helped))
         yield from (fix for fix in found if str(fix) not in recipe.fixes)
 

@@ -1,5 +1,6 @@
 """`plain_dtypes:OP`: computes an op in float32 and int64, for a kernel that takes no other."""
 
+import re
 from typing import Any
 
 import torch
@@ -7,6 +8,8 @@ from torch.export import ExportedProgram
 
 from explorer.recipe.editing import calls_of, insert_call, retraced, tensor_arguments
 from explorer.recipe.fixes.fix import OpsFix
+from explorer.recipe.fixes.fold_constants import FoldConstantsFix
+from explorer.recipe.recipe import Recipe
 from explorer.recipe.reexport import with_guards_of
 
 
@@ -40,3 +43,9 @@ class PlainDtypes(OpsFix):
 
     name, rewrite = "plain_dtypes", plain_dtypes
     exact = False
+
+    def apply(self, recipe: Recipe) -> Recipe:
+        recipe = super().apply(recipe)
+        # A delegate takes these ops only if their weight is stored, and not converted on each call.
+        has_weight = any(re.search(r"conv|\.linear|mm\.", each) for each in self.op_names)
+        return FoldConstantsFix().apply(recipe) if has_weight else recipe

@@ -19,6 +19,7 @@ from explorer.analysis.tables.graph import (
     partition_rows,
     refusal_rows,
 )
+from explorer.analysis.tables.outcome import ExperimentRow, experiment_rows
 from explorer.plots.style import place_label
 from explorer.util import units
 from explorer.views.blocks import Column, note, tab, table
@@ -61,6 +62,7 @@ def tabs(index: Index) -> list[Tab | None]:
         _ops(index, "Ops", ops),
         _partitions(index),
         _refusals(index),
+        _experiments(index),
         None if index.record.is_bare else _by_module(index, ops),
         _by_op(index, every_op),
         None if index.record.is_bare else _by_reason(index, every_op),
@@ -69,6 +71,21 @@ def tabs(index: Index) -> list[Tab | None]:
         _constants(index),
         _ops(index, "Quantise ops", converting) if converting else None,
     ]
+
+
+def _experiments(index: Index) -> Tab | None:
+    ops = index.record.ops
+    columns: list[Column[ExperimentRow]] = [
+        Column("op", "code", lambda row: op_label(ops[row.op_id or 0].op)),
+        Column("line", "path", lambda row: location(ops[row.op_id or 0].site)),
+        Column("change", "code", lambda row: row.change),
+        Column("tried on", "text", lambda row: row.tried_on),
+        Column("outcome", "text", lambda row: row.outcome),
+    ]
+    if not (rows := [row for row in experiment_rows(index) if row.op_id is not None]):
+        return None
+    lead = note("These changes were tried on costly ops, to have them delegated.")
+    return tab("Experiments", lead, table(rows, columns, ops=lambda row: [row.op_id or 0]))
 
 
 def _graph(index: Index) -> GraphBlock:
