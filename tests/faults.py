@@ -71,7 +71,7 @@ def branch_under_dynamo(x):
     return x
 
 
-@fault(floats(4), cause="depends on the values", cure="while_loop")
+@fault(floats(4), cause="depends on the values", cure="a fixed count")
 def loop_until_small(x):
     while x.abs().sum() > 1:  # at fault
         x = x / 2
@@ -87,8 +87,8 @@ def loop_count_from_data(x, count):
 
 @fault(floats(8), cause="size depends on the values", cure="torch._check")
 def length_of_a_selection(x):
-    kept = x[x > 0]
-    if len(kept) > 2:  # at fault
+    kept = x[x > 0]  # at fault
+    if len(kept) > 2:
         return kept[:2]
     return kept
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.analysis import evidence
+from explorer.analysis import estimates, evidence
 from explorer.analysis.index import Index, once_for_each_run
 from explorer.analysis.quantization import (
     SQNR,
@@ -99,6 +99,9 @@ def _runs(index: Index) -> Claim:
     if fault := evidence.fatal_fault(index):
         why = f"expected from {fault.call or 'the graph'} in {fault.partition}: {fault.reason}"
         return Claim("runs", "no", why)
+    if short := estimates.fatal_shortage(index):
+        sizes = f"{units.size(short.needed_bytes)} of SRAM, and has {units.size(short.limit_bytes)}"
+        return Claim("runs", "no", f"it needs an estimated {sizes}")
     failure = record.failure
     if record.is_wrong_in_simulation:
         why = "no runtime here has the program's backend"
@@ -128,7 +131,8 @@ def _matches(index: Index, runs: Claim) -> Claim:
         where = f"output {wrong.output} of {wrong.method}"
         return Claim("matches", "no", f"{where} is wrong on {_input_name(index, wrong)}")
     if record.failure and record.is_wrong_in_simulation:
-        return Claim("matches", "no", f"simulated in eager: {record.failure.headline}")
+        simulated = f"simulated in {record.simulated_in}"
+        return Claim("matches", "no", f"{simulated}: {record.failure.headline}")
     if runs.status != "yes":
         reason = "the program does not run" if runs.status == "no" else runs.detail
         return Claim("matches", "unchecked", reason)

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from explorer.analysis import evidence, summary
+from explorer.analysis import estimates, evidence, summary
 from explorer.analysis.claims import claims
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.calibration import BAD_CALIBRATION
@@ -26,7 +26,11 @@ from explorer.record.quantization import worst_logits, worst_metric
 from explorer.util import units
 
 # Counts may not grow at all. Sizes move by a few bytes with any renaming.
-_ALLOWED_GROWTH = {"cpu_ops": 0.0, "partitions": 0.0, "file_bytes": 0.01, "arena_bytes": 0.01}
+_ALLOWED_GROWTH = {
+    "cpu_ops": 0.0, "partitions": 0.0, "file_bytes": 0.01, "arena_bytes": 0.01, "cycles": 0.01,
+    "sram_bytes": 0.01,
+}  # fmt: skip
+_ESTIMATED = ("cycles", "sram_bytes")
 _ERROR_GROWTH, _ERROR_FLOOR = 10.0, 1e-5
 _ALLOWED_LOSS_DB = 3.0
 _STAGE_OF_FIGURE = {
@@ -35,6 +39,7 @@ _STAGE_OF_FIGURE = {
     "file_bytes": "emit",
     "arena_bytes": "emit",
     "max_abs_error": "verify",
+    **dict.fromkeys(_ESTIMATED, "codegen"),
 }
 # A gap in another stage loses a pass's diff or an op's time, which no check reads.
 _STAGES_RELIED_ON = ("export", "quantize", "decompose", "tag", "emit", "verify")
@@ -70,6 +75,8 @@ def results(
             yield _at_most_kl(index, limit)
         elif figure == "metric":
             yield _at_least_metric(index, limit)
+        elif figure == "cycles":
+            yield _at_most_cycles(index, limit, allows_cpu_ops="cpu_ops" in limits)
         else:
             yield _at_most(figure, index, figure, limit, f"limit {_number(limit)}")
     if baseline:
@@ -142,6 +149,15 @@ def _at_least_sqnr(check: str, index: Index, least: float, against: str) -> Resu
     return Result(check, True, f"{sqnr_clause(sqnr, least)} ({against})")
 
 
+def _at_most_cycles(index: Index, most: float, *, allows_cpu_ops: bool) -> Result:
+    """Ops that leave the NPU lower its cycles, so they pass only where they have a limit too."""
+    result = _at_most("cycles", index, "cycles", most, f"limit {_number(most)}")
+    if not (result.ok and (left_out := estimates.what_is_left_out(index))):
+        return result
+    allow = "" if allows_cpu_ops else "; allow those with --max-cpu-ops"
+    return Result("cycles", allows_cpu_ops, f"{result.detail}, {left_out}{allow}")
+
+
 def _at_most_kl(index: Index, most: float) -> Result:
     found = index.record.quantization
     if found is None or not found.measured:
@@ -175,6 +191,8 @@ def _against_baseline(index: Index, baseline: Index) -> Iterator[Result]:
         check, before = f"{figure} against baseline", getattr(old, figure)
         if before is not None:
             yield _at_most(check, index, figure, before * (1 + growth), f"baseline {before:,}")
+        elif figure in _ESTIMATED:
+            continue
         elif baseline.record.stage(_STAGE_OF_FIGURE[figure]).status == "ok":
             yield Result(check, False, "not known, since the baseline did not observe it")
     if old.sqnr_db is not None and "accuracy" in claims(index):
@@ -208,7 +226,10 @@ def _number(value: float) -> str:
 def _at_most(check: str, index: Index, figure: str, limit: float, against: str) -> Result:
     value = getattr(summary.figures(index), figure)
     if value is not None:
-        return Result(check, value <= limit, f"{_number(value)} ({against})")
+        basis = ", estimated" if figure in _ESTIMATED else ""
+        return Result(check, value <= limit, f"{_number(value)}{basis} ({against})")
     reached = index.record.stage(_STAGE_OF_FIGURE[figure]).status == "ok"
     why = "it was not observed" if reached else "the run did not get that far"
+    if figure in _ESTIMATED and index.record.stage("codegen").reached:
+        why = "no backend estimated it"
     return Result(check, False, f"not known, since {why} ({against})")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from explorer.analysis import evidence
+from explorer.analysis import estimates, evidence
 from explorer.analysis.claims import claims, worst_pace
 from explorer.analysis.findings import findings
 from explorer.analysis.gaps import gaps
@@ -93,6 +93,8 @@ def _what_failed(index: Index) -> str:
     if failure is None and (fault := evidence.fatal_fault(index)):
         verb = "run" if fault.effect == "execute" else "load"
         return f"{lowers}, but its backend's runtime is not expected to {verb} it."
+    if failure is None and estimates.fatal_shortage(index):
+        return f"{lowers}, but it does not fit in the SRAM that it is given."
     if failure and failure.cause == "size_guard":
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "does not run"
         return f"{lowers} for the example's size, but {goes} at other sizes."
@@ -100,7 +102,7 @@ def _what_failed(index: Index) -> str:
         goes = "gives wrong numbers" if failure.kind == "wrong_numbers" else "stops running"
         return f"One call is right, but in a sequence of calls it {goes} at {failure.step}."
     if record.is_wrong_in_simulation:
-        return f"{_not_run(record)} Simulated in eager, it is wrong."
+        return f"{_not_run(record)} Simulated in {record.simulated_in}, it is wrong."
     if check := evidence.failed_on_generated(index):
         goes = "gives wrong numbers" if check.ran else "does not run"
         return f"It passes on the example, but {goes} on an input that the explorer made up."
@@ -162,10 +164,15 @@ def accuracy_in_words(record: Record) -> list[str]:
 
 
 def _in_simulation(record: Record) -> list[str]:
-    checks = record.simulated_checks
-    if checks and all(check.ok for check in checks if not check.generated):
+    checks, replay = record.simulated_checks, record.replay
+    if not (replay and checks and all(check.ok for check in checks if not check.generated)):
+        return []
+    if replay.reference_model:
+        reference = _REFERENCES.get(record.reference.kind, _STAND_IN)
+        return [f"Simulated in {replay.reference_model}, it matches {reference}."]
+    if {each.partition for each in replay.passes} >= {each.id for each in record.partitions}:
         return ["Simulated in eager, its passes keep the results; its kernels were not checked."]
-    return []
+    return ["Simulated in eager, it keeps its results in float16; its passes were not checked."]
 
 
 def _how_it_compares(index: Index) -> str:

@@ -1,11 +1,12 @@
 """Whether run b is better than run a: figure by figure, and as a whole."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from explorer.analysis import differences, summary
+from explorer.analysis import differences, estimates, summary
 from explorer.analysis.claims import ClaimName, claims
 from explorer.analysis.index import Index
 from explorer.analysis.pairing import Pairing
@@ -30,6 +31,8 @@ _NAMES = {
     "cpu_ops": "ops not delegated",
     "file_bytes": "file",
     "arena_bytes": "arena",
+    "cycles": "estimated cycles",
+    "sram_bytes": "estimated SRAM",
     "sqnr_db": f"{SQNR}, where higher is better,",
 }
 _NOTABLE_SHARE, _NOTABLE_BYTES, _NOTABLE_DB = 0.02, 4096, 1.0
@@ -94,9 +97,12 @@ class Judgement:
 
     @cached_property
     def figures(self) -> list[Change]:
-        """The changes in SQNR, counts, sizes and largest error."""
+        """The changes in SQNR, estimates, counts, sizes and largest error."""
         old, new = summary.figures(self.pairing.a), summary.figures(self.pairing.b)
         found = [_figure_change(name, getattr(old, name), getattr(new, name)) for name in _FIGURES]
+        if old.cycles is not None or new.cycles is not None:
+            sram = _figure_change("sram_bytes", old.sram_bytes, new.sram_bytes)
+            found = [_cycles_change(self.pairing), sram, *found]
         sqnrs = [_sqnr(index) for index in (self.pairing.a, self.pairing.b)]
         return found if sqnrs == [None, None] else [_sqnr_change(*sqnrs), *found]
 
@@ -172,6 +178,9 @@ def _compare_results(a: Index, b: Index) -> tuple[Direction, str]:
             return "unknown", f"run {name} did not finish"
         if not index.record.failure and not index.record.stages_that_are("ok"):
             return "unknown", f"run {name} finished no stage"
+    fits = [estimates.fatal_shortage(each) is None for each in (a, b)]
+    if a.record.estimates and b.record.estimates and fits[0] != fits[1] and not b.record.failure:
+        return ("better", "fits in SRAM") if fits[1] else ("worse", "does not fit in SRAM")
     for claim in _IN_ORDER:
         before, after = claims(a)[claim].status, claims(b)[claim].status
         if before == after == "no":
@@ -281,6 +290,8 @@ def _ending(index: Index) -> str:
         return "wrong numbers" if failure.kind == "wrong_numbers" else f"{failure.stage} failed"
     if record.interrupted:
         return "interrupted"
+    if estimates.fatal_shortage(index):
+        return "too large for SRAM"
     if _is_accurate(index) is False:
         return "not accurate enough"
     if claimed["matches"].status == "yes":
@@ -324,11 +335,30 @@ def _latency_change(figure: str, row: TimingChangeRow, pairing: Pairing) -> Chan
     )
 
 
+def _cycles_change(pairing: Pairing) -> Change:
+    """Cycles are judged as time, and only if no work has moved on or off the NPU to explain it."""
+    a, b = estimates.total(pairing.a), estimates.total(pairing.b)
+    if a is None or b is None or not (a.cycles and b.cycles):
+        return Change(figure="cycles", a=a.cycles if a else None, b=b.cycles if b else None)
+    text = f"{a.cycles:,} → {b.cycles:,}"
+    if not math.isclose(a.ms / a.cycles, b.ms / b.cycles):
+        text += f", or {units.duration(a.ms)} → {units.duration(b.ms)} at their clocks"
+    direction: Direction = "same"
+    if abs(b.ms - a.ms) > _NOTABLE_SHARE * a.ms:
+        direction = "better" if b.ms < a.ms else "worse"
+    moved_off = estimates.uncounted_work(pairing.b) - estimates.uncounted_work(pairing.a)
+    if direction == "better" and moved_off > 0:
+        direction, text = "unknown", f"{text}, but run b leaves more work off the NPU"
+    elif direction == "worse" and moved_off < 0:
+        direction, text = "same", f"{text}, since run b does more of its work on the NPU"
+    return Change(figure="cycles", a=a.cycles, b=b.cycles, direction=direction, text=text)
+
+
 def _figure_change(figure: str, before: float | None, after: float | None) -> Change:
     if before is None or after is None or before == after:
         return Change(figure=figure, a=before, b=after)
     growth = after - before
-    if figure in ("file_bytes", "arena_bytes"):
+    if figure in ("file_bytes", "arena_bytes", "sram_bytes"):
         amount = units.size(growth)
         notable = abs(growth) > max(_NOTABLE_BYTES, _NOTABLE_SHARE * before)
     else:

@@ -20,7 +20,7 @@ _ENDINGS = {
 }
 _UNTIMED = (
     "The program cannot run {}, so nothing was verified or timed: candidates were judged by the "
-    "ops delegated and by size."
+    "ops delegated{} and by size."
 )
 
 
@@ -44,6 +44,7 @@ class TrialRow:
     gain: float | None
     cpu_ops: int | None
     detail: str
+    cycles: int | None
     is_best: Private[bool]
     on_device: Private[bool]
 
@@ -101,6 +102,7 @@ def trial_rows(search: Search) -> Iterator[TrialRow]:
             gain=gain.value if gain else None,
             cpu_ops=figures.cpu_ops,
             detail=trial.record.failure.summary if trial.record.failure else "",
+            cycles=figures.cycles,
             is_best=at == search.best,
             on_device=search.trials[0].record.device is not None,
         )
@@ -135,7 +137,8 @@ def _doubts(search: Search, best: Record) -> Iterator[str]:
     if software := next((each for each in best.drivers if each.is_software), None):
         yield f"Nothing was timed on {software}: candidates were judged by ops delegated and size."
     elif not best.timings:
-        yield _UNTIMED.format(f"on {best.device.in_words}" if best.device else "here")
+        where = f"on {best.device.in_words}" if best.device else "here"
+        yield _UNTIMED.format(where, ", by estimated cycles" if best.estimates else "")
     else:
         for claim in claimed.values():
             if claim.status == "unchecked" and claim.claim != "speed":
@@ -177,4 +180,7 @@ def _what_it_gave(baseline: Trial, best: Trial) -> str:
         return f"With {fixes}: {times}, {ratio}."
     old, new = (summary.figures(Index(each.record)) for each in (baseline, best))
     sizes = f"{units.size(old.file_bytes or 0)} → {units.size(new.file_bytes or 0)}"
-    return f"With {fixes}: {old.cpu_ops} → {new.cpu_ops} ops not delegated; file {sizes}."
+    counts = f"{old.cpu_ops} → {new.cpu_ops} ops not delegated"
+    if new.cycles:
+        counts += f"; {old.cycles or 0:,} → {new.cycles:,} estimated cycles on the NPU"
+    return f"With {fixes}: {counts}; file {sizes}."

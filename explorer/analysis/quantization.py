@@ -92,7 +92,7 @@ def _in_its_partition(index: Index, op: Op) -> str | None:
     if op.id in _passing_on(index) and _fused(index, [op, *sources]):
         return ops[sources[0].inputs[0]].out_dtype
     if partition and partition.precision and "float" in (op.out_dtype or ""):
-        return partition.precision
+        return op.out_dtype if op.id in partition.in_float32 else partition.precision
     return op.out_dtype
 
 

@@ -21,6 +21,7 @@ _BACKENDS = {
     "CudaBackend": ("aoti_cuda_backend", "CUDA"),
     "MetalBackend": ("metal_backend", "METAL"),
     "CoreMLBackend": ("coremldelegate", "COREML"),
+    "EthosUBackend": ("executorch_delegate_ethos_u", "ARM_BAREMETAL"),
     "MPSBackend": ("mpsdelegate", "MPS"),
     "QnnBackend": ("qnn_executorch_backend", "QNN"),
     "OpenvinoBackend": ("openvino_backend", "OPENVINO"),
@@ -95,6 +96,7 @@ def requirements(index: Index, but_kernels: Collection[str] = ()) -> Iterator[Re
     if (program := index.record.program) is None:
         return
     yield from _backends(index)
+    yield from _delegate_needs(index.record)
     yield from _kernels(index, but_kernels)
     yield from _libraries(index.record)
     yield from _data_files(index.record, program)
@@ -142,6 +144,18 @@ def _backends(index: Index) -> Iterator[Requirement]:
                 fix=_last_fix(record, "option:force_fp16="),
                 op_ids=op_ids,
             )
+
+
+def _delegate_needs(record: Record) -> Iterator[Requirement]:
+    ops = {each.id: each.op_ids for each in record.partitions}
+    by_subject = defaultdict(list)
+    for each in record.delegate_needs:
+        by_subject[each.subject or each.name].append(each)
+    for most in (max(own, key=lambda each: each.amount) for own in by_subject.values()):
+        op_ids = list(ops[most.partition])
+        yield Requirement(
+            kind="backend", name=most.name, need=most.need, detail=most.detail, op_ids=op_ids
+        )
 
 
 def _kernels(index: Index, left_out: Collection[str]) -> Iterator[Requirement]:

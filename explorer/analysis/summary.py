@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from explorer.analysis import timing
+from explorer.analysis import estimates, timing
 from explorer.analysis.claims import claims
 from explorer.analysis.index import Index
 from explorer.record.measurements import Timing
@@ -24,6 +24,8 @@ class Figures:
     median_ms: float | None
     eager_ms: float | None
     sqnr_db: float | None
+    cycles: int | None
+    sram_bytes: int | None
 
 
 def timing_of(record: Record, contender: str) -> Timing | None:
@@ -38,6 +40,7 @@ def figures(index: Index) -> Figures:
     checks = (e for e in (*index.own_checks, *index.step_checks) if not (e.generated and e.ok))
     errors = [each.max_abs_error for each in checks if each.max_abs_error is not None]
     own, eager = timing_of(record, record.contender), timing_of(record, "eager")
+    estimated = estimates.total(index)
     return Figures(
         ops=len(record.ops) if record.stage("decompose").status == "ok" else None,
         cpu_ops=len(index.cpu_ops) if index.tagging_is_known else None,
@@ -49,6 +52,8 @@ def figures(index: Index) -> Figures:
         median_ms=timing.median(own) if own else None,
         eager_ms=timing.median(eager) if eager else None,
         sqnr_db=worst_sqnr(record.quantization.measured) if record.quantization else None,
+        cycles=estimated.cycles if estimated else None,
+        sram_bytes=estimated.sram_bytes if estimated else None,
     )
 
 

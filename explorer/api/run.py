@@ -60,6 +60,8 @@ class Run(Shown):
     decompositions = _Table("ATen operator call")
     passes = _Table("pass run")
     kernels = _Table("kernel launch site")
+    listings = _Table("node of a partition in its backend's own language, such as MIL or TOSA")
+    estimates = _Table("operation that an NPU runs, with its estimated cycles and memory")
     memory = _Table("planned tensor")
     file_parts = _Table("part of the .pte or of a .ptd")
     methods = _Table("method of the program")

@@ -17,12 +17,14 @@ from explorer.capture.adapter import Preprocessing, SheetRow
 from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.targets import Target
 from explorer.errors import WrongValue
+from explorer.record.compiled import DelegateNeed, Estimate, EstimatedLayer, SramShortage
 from explorer.record.delegates import DelegateFault, Driver
 from explorer.record.graph import Op, Partition, Refusal, Suggestion
 from explorer.record.measurements import Event, Profile
-from explorer.record.passes import DelegateNode
+from explorer.record.passes import DelegateNode, Line
 from explorer.record.quantization import Layer, Objection
 from explorer.record.run import Failure, Record
+from explorer.util import units
 
 if TYPE_CHECKING:
     from explorer.capture.pass_hooks import OnPass, PassCall
@@ -31,11 +33,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Ability", "Backend", "Blob", "BlobNode", "BlobTensor", "Call", "CannotRun", "DelegateFault",
-    "DelegateNode", "Driver", "Event", "EventLabel", "Failure", "Hooks", "InductorBackend", "Layer",
-    "Listener", "Objection", "OnPass", "Op", "Option", "OwnRuntime", "Partition", "PassCall",
-    "Preprocessing", "Profile", "ReadBytes", "Record", "Refusal", "Runner", "SheetRow", "Simulator",
-    "StandIn", "Suggestion", "Target", "UpstreamCall", "UserObject", "WrongValue", "edge_op",
-    "served_op_ids",
+    "DelegateNeed", "DelegateNode", "Driver", "Estimate", "EstimatedLayer", "Event", "EventLabel",
+    "Failure", "Hooks", "InductorBackend", "Layer", "Line", "Listener", "Objection", "OnPass", "Op",
+    "Option", "OwnRuntime", "Partition", "PassCall", "Preprocessing", "Profile", "ReadBytes",
+    "Record", "Refusal", "Runner", "SheetRow", "Simulator", "SramShortage", "StandIn", "Suggestion",
+    "Target", "UpstreamCall", "UserObject", "WrongValue", "edge_op", "served_op_ids", "units",
 ]  # fmt: skip
 
 # The module of each name that needs torch.

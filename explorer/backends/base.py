@@ -4,6 +4,7 @@ Every installed backend is loaded to list the names, so the module that defines 
 and ExecuTorch only inside its methods.
 """
 
+import importlib.util
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, final
@@ -20,6 +21,7 @@ from explorer.record.delegates import Driver
 from explorer.record.passes import DelegateNode
 from explorer.record.quantization import Layer, Objection
 from explorer.record.run import Failure, Record
+from explorer.util import units
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Backend(Adapter):
         backend_id: The name of its `BackendDetails` subclass.
         partitioner_class: Its partitioner's qualified name, to recognise one that a user made.
         rank: Its place in lists of backends, lowest first.
+        packages: The top-level modules that it needs, beyond ExecuTorch's own requirements.
+        extra: What to give `pip install` to get those.
         tagging_options: The names of the options that decide which ops are delegated.
         exact_options: The options that never change the outputs beyond rounding. `optimize` tries
             an offered `option:` fix only for one of these.
@@ -67,6 +71,9 @@ class Backend(Adapter):
         hook_targets: The upstream functions that it hooks, for `doctor` to check.
         schemes: The names that `quantize` may be: `int8`, `int8_dynamic`, `8da4w` or its own.
         withdrawn_schemes: For each scheme that a user may expect it to have, why it does not.
+        quantizer_takes_partitioner: Whether the call from `quantizer` is to be given the
+            partitioner as its first argument, for a quantiser that depends on the target.
+        quantizes_with_guards: False if its quantiser fails on a module that checks its inputs.
         scales_each_row: Whether it gives a dynamically quantised `linear` a scale for each row of
             the input, where the graph asks for one scale in all.
         suits_llm_ops: Whether a language model does best with ExecuTorch's own attention, cache and
@@ -76,6 +83,7 @@ class Backend(Adapter):
         runtime_modules: The modules to import before its programs are run.
         runtime_environment: The variables that make its runtime log what `driver` reads.
         why_unavailable: Why a runtime that has the backend may be unable to start it.
+        runs_only_on: Where its programs run, if no build of the runtime elsewhere can have it.
     """
 
     # Identity
@@ -83,6 +91,8 @@ class Backend(Adapter):
     backend_id = ""
     partitioner_class = ""
     rank = 100
+    packages: tuple[str, ...] = ()
+    extra = ""
 
     # Options and lowering
 
@@ -107,7 +117,12 @@ class Backend(Adapter):
         for name in given or {}:
             if name not in known:
                 raise unknown(f"{self.name} option", name, known)
-        return {name: known[name].checked(value) for name, value in (given or {}).items()}
+        options = {name: known[name].checked(value) for name, value in (given or {}).items()}
+        self.check_options(options)
+        return options
+
+    def check_options(self, options: dict[str, Any]) -> None:
+        """Raise `WrongValue` for options that are each valid, but do not go together."""
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call | None:
         """The call that makes the partitioner for one method; None to delegate nothing."""
@@ -143,7 +158,8 @@ class Backend(Adapter):
 
     schemes: tuple[str, ...] = ()
     withdrawn_schemes: ClassVar[dict[str, str]] = {}
-    scales_each_row = suits_llm_ops = False
+    scales_each_row = suits_llm_ops = quantizer_takes_partitioner = False
+    quantizes_with_guards = True
 
     def quantizer(self, scheme: str) -> Call:
         """The call that makes the PT2E quantiser for one of `schemes`. `8da4w` needs none."""
@@ -162,6 +178,7 @@ class Backend(Adapter):
     runtime_modules: tuple[str, ...] = ()
     runtime_environment: ClassVar[dict[str, str]] = {}
     why_unavailable = "it reports that it is not available on this device"
+    runs_only_on = ""
 
     def driver(self, log: str) -> Driver | None:
         """The driver that the backend runs on, read from what the runtime wrote as it started."""
@@ -212,6 +229,14 @@ class Backend(Adapter):
 
     # What this machine lacks
 
+    @final
+    def lacks_packages(self) -> str | None:
+        """Which of `packages` are not installed, and how to get them; None if all are."""
+        missing = [name for name in self.packages if importlib.util.find_spec(name) is None]
+        if not missing:
+            return None
+        return f'it needs {units.listing(missing)}: run `pip install "{self.extra or missing[0]}"`'
+
     def cannot_lower(self) -> str | None:
         """Why this machine cannot even run the partitioner; None if it can."""
         return None
@@ -222,9 +247,11 @@ class Backend(Adapter):
 
     def ability(self, runtime_backends: Collection[str]) -> Ability:
         """The backend's line in `doctor`, given the ids of the backends in ExecuTorch's runtime."""
-        if problem := self.cannot_lower():
+        if problem := self.lacks_packages() or self.cannot_lower():
             return Ability(False, problem)
         if not self.backend_id or self.backend_id in runtime_backends:
             return Ability(True, "lowers and runs")
+        if self.runs_only_on:
+            return Ability(False, f"lowers; its programs run only on {self.runs_only_on}")
         flag = f"-DEXECUTORCH_BUILD_{self.name.upper()}=ON"
         return Ability(False, f"lowers; to run it, build ExecuTorch's Python runtime with {flag}")

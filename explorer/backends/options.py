@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from explorer.errors import WrongValue, unknown
+from explorer.errors import WrongValue, matching
 
 # "object" options hold Python objects, so they have no control.
 Kind = Literal[
@@ -31,7 +31,7 @@ class Option:
 
     Attributes:
         kind: The type of its values, which also picks its control in `Explorer`.
-        choices: The values that a `choice` or `choices` may have, in capitals.
+        choices: The values that a `choice` or `choices` may have. A user may give them in any case.
         check: Raises `WrongValue` for a value of the right kind that is still wrong.
         no_effect: Why the option does not change the lowering, if it does not.
     """
@@ -77,10 +77,7 @@ class Option:
         raise WrongValue(f"option {self.name} must be {_EXPECTED[self.kind]}, not {value!r}")
 
     def _choice(self, value: Any) -> str:
-        name = str(getattr(value, "name", value)).upper()
-        if name not in self.choices:
-            raise unknown(f"value for {self.name}:", value, list(self.choices))
-        return name
+        return matching(f"value for {self.name}:", getattr(value, "name", value), self.choices)
 
 
 def typed_value(text: str) -> Any:

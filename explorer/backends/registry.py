@@ -6,12 +6,22 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
-from explorer.backends.base import Backend, EventLabel
+from explorer.backends.base import Backend
 from explorer.backends.inductor.base import InductorBackend
 from explorer.capture.adapter import backend_class_named
 from explorer.errors import WrongValue, matching
 
 GROUP = "executorch_explorer.backends"
+# ExecuTorch's partitioners that have no name here, by the names that users try.
+_BY_OBJECT = {
+    "qnn": "qualcomm.partition.qnn_partitioner.QnnPartitioner",
+    "qualcomm": "qualcomm.partition.qnn_partitioner.QnnPartitioner",
+    "openvino": "openvino.partitioner.OpenvinoPartitioner",
+    "vgf": "arm.vgf.VgfPartitioner",
+    "mediatek": "mediatek.partitioner.NeuropilotPartitioner",
+    "nxp": "nxp.neutron_partitioner.NeutronPartitioner",
+    "samsung": "samsung.partition.enn_partitioner.EnnPartitioner",
+}
 
 
 class _Unknown(Backend):
@@ -21,16 +31,17 @@ class _Unknown(Backend):
     runtime_modules = ("executorch.extension.pybindings.portable_lib",)
 
 
-class _CoreMl(_Unknown):
-    def read_label(self, label: str) -> EventLabel:
-        """Core ML times only the whole model, and divides that by its cost model."""
-        return EventLabel(label, "estimate", ticks_a_second=1e9)
-
-
 def _entry_points() -> list[EntryPoint]:
     """The declared entry points, and the built-in ones, since a clone's metadata may lack them."""
-    names = (path.parent.name for path in Path(__file__).parent.glob("*/backend.py"))
-    own = [EntryPoint(n, f"{__package__}.{n}.backend:{n.title()}", GROUP) for n in names]
+    folders = (path.parent.name for path in Path(__file__).parent.glob("*/backend.py"))
+    own = [
+        EntryPoint(
+            name.replace("_", "-"),
+            f"{__package__}.{name}.backend:{name.title().replace('_', '')}",
+            GROUP,
+        )
+        for name in folders
+    ]
     return list({entry.name: entry for entry in (*own, *entry_points(group=GROUP))}.values())
 
 
@@ -67,10 +78,22 @@ def schemes() -> tuple[str, ...]:
 
 def named(name: str) -> Backend:
     """The backend with this name, in any letter case. Raises if it is unknown or broken."""
-    name = matching("backend", name, [*installed(), *broken()])
-    if name in broken():
-        raise WrongValue(f"backend {name!r} cannot be used: {broken()[name]}")
+    try:
+        name = matching("backend", name, [*installed(), *broken()])
+    except WrongValue as error:
+        raise WrongValue(f"{error} {_how_to_pass_an_object(str(name))}") from None
+    if why := broken().get(name) or installed()[name].lacks_packages():
+        raise WrongValue(f"backend {name!r} cannot be used: {why}")
     return installed()[name]
+
+
+def _how_to_pass_an_object(name: str) -> str:
+    module, _, kind = _BY_OBJECT.get(name.strip().lower(), "YourPartitioner").rpartition(".")
+    source = f", after `from executorch.backends.{module} import {kind}`" if module else ""
+    return (
+        f"For another backend, pass its partitioner as an object: `explore(model, args, "
+        f"backend={kind}(...))`{source}. On the command line, give the script that lowers with it."
+    )
 
 
 def for_partitioner(partitioner: Any) -> Backend:
@@ -101,7 +124,7 @@ def _generic(class_name: str) -> Backend:
     name = class_name.removesuffix("Backend").lower() or class_name
     if (found := backend_class_named(class_name)) and _derives_from(found, "AotiBackend"):
         return InductorBackend(name)
-    return _CoreMl(name) if class_name == "CoreMLBackend" else _Unknown(name)
+    return _Unknown(name)
 
 
 def _derives_from(kind: type, base_name: str) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from explorer.capture.hooks import Hooks
 from explorer.capture.targets import Target
+from explorer.record.graph import Suggestion
 from explorer.record.measurements import Profile
 from explorer.record.run import Record
 
@@ -65,11 +66,18 @@ class Simulator:
 
     Attributes:
         after_passes: The first function that the backend's `preprocess` calls after its passes.
+            With None, no pass is replayed, and only a partition's narrower `precision` is
+            simulated, on its graph as the backend was given it.
+        clamps_constants: Whether a constant beyond that dtype's range is clamped, and does not
+            become infinite.
+        in_float32: How to have the backend compute in float32 instead.
         by_design: The passes that are meant to change the numbers, each with how.
         meta_keys: The keys of a node's `meta` that `call` reads.
     """
 
-    after_passes: Target
+    after_passes: Target | None = None
+    clamps_constants = True
+    in_float32: Suggestion | None = None
     by_design: ClassVar[Mapping[str, str]] = {}
     meta_keys: tuple[str, ...] = ()
 

@@ -1,17 +1,19 @@
 """What capture needs from a backend's package, with defaults for a backend that has no package."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from explorer.capture.hooks import Hooks, observing
 from explorer.capture.targets import Target
+from explorer.record.compiled import DelegateNeed, Estimate, Listing
 from explorer.record.delegates import DelegateFault
-from explorer.record.passes import Cell, Conversion, ConversionKind, DelegateNode, Sheet
+from explorer.record.passes import Cell, Conversion, ConversionKind, DelegateNode, Line, Sheet
 from explorer.record.run import Label, Record
 
 if TYPE_CHECKING:
+    from explorer.capture.line_diff import ReadLines
     from explorer.capture.observation import Observation
     from explorer.capture.pass_hooks import OnPass
     from explorer.capture.refusals import Listener
@@ -26,12 +28,14 @@ class Preprocessing:
 
     Attributes:
         backend_class: Upstream's `BackendDetails` subclass.
+        begin: Moves on to the partition that a program holds. `preprocess` does so by itself.
         partitions: The ids of all the partitions that the backend was given.
         partition: The id of the partition that it is working on.
     """
 
     observation: "Observation"
     backend_class: Any
+    begin: Callable[[Any], None]
     partitions: list[str] = field(default_factory=list)
     partition: str = ""
     _sheets: list[Sheet] = field(default_factory=list)
@@ -68,6 +72,40 @@ class Preprocessing:
         """Note the calls of the serialised graph on which the runtime is known to fail."""
         self.record.delegate_faults += tuple(replace(e, partition=self.partition) for e in faults)
 
+    def follow(self, language: str, graph: Any, read: "ReadLines") -> None:
+        """List the passes that are run on `graph`, which is the partition in another language."""
+        self.observation.passes.follow_converted(self.partition, language, graph, read)
+
+    def add_listing(self, language: str, lines: Iterable[Line]) -> None:
+        """Show the partition as the backend's compiler has it, in the `codegen` stage."""
+        listing = Listing(self.partition, language, tuple(lines))
+        self.record.listings += (listing,)
+        self.add_nodes((line.target, line.ids) for line in listing.lines if line.is_op)
+
+    def add_estimate(self, estimate: Estimate) -> None:
+        """Note the cycles and the memory that the backend's compiler estimates."""
+        self.record.estimates += (replace(estimate, partition=self.partition),)
+
+    def add_need(self, need: DelegateNeed) -> None:
+        """Add a row to `run.requirements`."""
+        self.record.delegate_needs += (replace(need, partition=self.partition),)
+
+    def add_reference_model(self, name: str, run: Callable[[list[Any]], list[Any]]) -> None:
+        """Have `verify` simulate the partition with `run`, from its flat inputs to its outputs."""
+        from explorer.capture.observation import ReferenceModel
+
+        known = self.observation.artefacts.reference_models
+        self.observation.keep(reference_models={**known, self.partition: ReferenceModel(name, run)})
+
+    def narrow_only(self, op_ids: Iterable[int]) -> None:
+        """Note that only these ops compute in the partition's `precision`, and not the others."""
+        self.record.partitions = tuple(
+            replace(each, in_float32=frozenset(each.op_ids).difference(op_ids))
+            if each.id == self.partition and each.precision
+            else each
+            for each in self.record.partitions
+        )
+
     def close(self) -> None:
         """Put what was added in the record.
 
@@ -84,11 +122,13 @@ class Adapter:
     Attributes:
         title: The backend's name as it is written in a sentence.
         colour: As `#rrggbb`. With none, the page picks one.
+        is_npu: Whether the CPU beside it is so slow that each op left to that is a finding.
         hook_targets: The upstream functions that it hooks or whose local variables are read.
     """
 
     title = ""
     colour = ""
+    is_npu = False
     hook_targets: tuple[Target, ...] = ()
 
     def __init__(self, name: str) -> None:
@@ -97,7 +137,7 @@ class Adapter:
     def add_label(self, record: Record) -> None:
         """Store the backend's title and colour in the record, if it has a colour."""
         if self.colour:
-            record.labels[self.name] = Label(self.title or self.name, self.colour)
+            record.labels[self.name] = Label(self.title or self.name, self.colour, self.is_npu)
 
     def add_to(self, record: Record) -> None:
         """List the backend among the record's backends, with its label."""

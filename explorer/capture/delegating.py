@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -29,6 +30,7 @@ _COPY_SUFFIX = re.compile(r"(_copy_\d+)+$")
 # or from a helper of that function. The backend lists that function in its `hook_targets`.
 _WEIGHT_VARIABLES = ("tensor", "node")
 _FRAMES_TO_WEIGHT = 4
+_NO_CODE = "no backend of this run generated code"
 
 
 def listener_for(
@@ -130,8 +132,8 @@ def _backend_observed(
     observation.stages.begin("preprocess", f"{backend_id}.preprocess")
     with Hooks(observation.record, "preprocess") as hooks:
         if backend_class := backend_class_named(backend_id):
-            work = Preprocessing(observation, backend_class)
-            _BackendWork(work).install(hooks, adapters.for_backend_class(backend_id))
+            adapter = adapters.for_backend_class(backend_id)
+            _BackendWork(observation, backend_class).install(hooks, adapter)
         yield
 
 
@@ -177,16 +179,27 @@ def _close_preprocess(observation: Observation) -> None:
         stages.end("preprocess", f"{units.count(runs, 'pass run')} on {partitions}")
     else:
         stages.end("preprocess", "nothing was delegated", "skipped")
-    if not record.codegen and not record.stage("codegen").reached:
-        stages.end("codegen", "only AOTI backends generate code", "skipped")
+    if record.listings and not record.codegen:
+        stages.end("codegen", _compiled(record))
+    elif not record.codegen and not record.stage("codegen").reached:
+        stages.end("codegen", _NO_CODE, "skipped")
+
+
+def _compiled(record: Record) -> str:
+    calls = Counter(each.language for each in record.listings for e in each.lines if e.is_op)
+    detail = units.listing([units.count(count, f"{name} op") for name, count in calls.items()])
+    if cycles := sum(each.cycles for each in record.estimates):
+        return f"{detail}; an estimated {units.count(cycles, 'cycle')}"
+    return detail
 
 
 class _BackendWork:
     """Follows one backend from partition to partition, and notes which weights it stores."""
 
-    def __init__(self, work: Preprocessing) -> None:
-        self._work, self._observation = work, work.observation
-        self._holder = {op_id: p for p in work.record.partitions for op_id in p.op_ids}
+    def __init__(self, observation: Observation, backend_class: Any) -> None:
+        self._observation = observation
+        self._work = Preprocessing(observation, backend_class, self._begin)
+        self._holder = observation.record.partitions_by_op()
         self._numbers: dict[str, int] = {}
         self._weight_names: dict[str, str] = {}
         self._origins: dict[str, WeightOrigin] = {}
@@ -239,13 +252,16 @@ class _BackendWork:
         return partition.id if partition else None
 
     def _one_partition(self, call: UpstreamCall, program: Any) -> Any:
+        self._begin(program)
+        return call()
+
+    def _begin(self, program: Any) -> None:
         work, stages = self._work, self._observation.stages
         if partition := self._followed(program):
             work.partition = partition
             stages.move_to("preprocess", f"{work.backend_class.__name__}.preprocess", partition)
             number, total = self._numbers[partition], len(self._numbers)
             stages.progress(work.record, f"partition {number} of {total}")
-        return call()
 
     def _store(self, call: UpstreamCall, key: str) -> Any:
         frames = callers.upstream_frames(_FRAMES_TO_WEIGHT)

@@ -32,10 +32,10 @@ _SPEC_FIELDS = ("mem_id", "mem_obj_id", "mem_offset", "etvk_node_repr")
 _serials = itertools.count()
 
 
-def tracker_serial(module: GraphModule) -> int | None:
-    """The serial number of the `GraphTracker` that follows this graph, if one does."""
+def tracker_serial(module: GraphModule) -> int:
+    """The serial number of the `GraphTracker` that follows this graph, or -1 if none does."""
     stamps = (node.meta.get(STAMP) for node in module.graph.nodes)
-    return max((stamp[0] for stamp in stamps if stamp), default=None)
+    return max((stamp[0] for stamp in stamps if stamp), default=-1)
 
 
 class GraphTracker:
@@ -56,6 +56,11 @@ class GraphTracker:
     def passes_run(self) -> int:
         """How many passes have finished on the graph."""
         return sum(run.status == "ok" for run in self._passes)
+
+    @property
+    def lines(self) -> dict[str, Line]:
+        """The graph as it was last seen, by key."""
+        return _lines(self._seen)
 
     def history(self) -> PassHistory:
         """The graph at the start, and every pass run on it so far."""
@@ -82,17 +87,7 @@ class GraphTracker:
         before, after = self._seen, self._read(module)
         removed = self._hand_over(before, after)
         self._seen = after
-        survivors = [key for key in after if key in before]
-        moved = survivors != [key for key in before if key in after]
-        return dataclasses.replace(
-            run,
-            added=tuple((at, s.line) for at, (k, s) in enumerate(after.items()) if k not in before),
-            removed=removed,
-            changed=tuple(
-                after[key].line for key in survivors if before[key].line != after[key].line
-            ),
-            order=tuple(after) if moved else None,
-        )
+        return with_changes(run, _lines(before), _lines(after), removed)
 
     def _read(self, module: GraphModule) -> dict[str, Seen]:
         current = [node for _, node in nodes.walk(module)]
@@ -190,6 +185,27 @@ class GraphTracker:
             marks.set_origin(replacement.node, replacement.line.ids[0])
         else:
             marks.set_op_ids(replacement.node, replacement.line.ids)
+
+
+def _lines(graph: dict[str, Seen]) -> dict[str, Line]:
+    return {key: seen.line for key, seen in graph.items()}
+
+
+def with_changes(
+    run: PassRun, before: dict[str, Line], after: dict[str, Line], removed: tuple[Removal, ...]
+) -> PassRun:
+    """A pass run with the difference between these two graphs."""
+    survivors = [key for key in after if key in before]
+    moved = survivors != [key for key in before if key in after]
+    return dataclasses.replace(
+        run,
+        added=tuple(
+            (at, line) for at, (key, line) in enumerate(after.items()) if key not in before
+        ),
+        removed=removed,
+        changed=tuple(after[key] for key in survivors if before[key] != after[key]),
+        order=tuple(after) if moved else None,
+    )
 
 
 def _target(node: Node) -> str:

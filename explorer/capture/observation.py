@@ -1,7 +1,7 @@
 """One lowering under observation: its record, and the upstream objects made so far."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,14 @@ class SeenCall:
 
     name: str
     arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ReferenceModel:
+    """Runs what a backend made of one partition, from its flat inputs to its outputs."""
+
+    name: str
+    run: Callable[[list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class Artefacts:
         idle_rewrites: The recipe's rewrites that found nothing to change.
         delegated: The programs as `to_executorch` received them, if they hold delegates.
         emitted: The `ExecutorchProgramManager`.
+        reference_models: By partition id, for the backends that have one.
     """
 
     programs: Programs = field(default_factory=dict)
@@ -68,6 +77,7 @@ class Artefacts:
     idle_rewrites: set[Any] = field(default_factory=set)
     delegated: Programs = field(default_factory=dict)
     emitted: Any = None
+    reference_models: Mapping[str, ReferenceModel] = field(default_factory=dict)
 
     @property
     def observed_edge(self) -> Edge:

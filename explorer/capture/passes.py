@@ -15,6 +15,7 @@ from torch.fx import GraphModule
 from explorer.capture import pass_hooks, replacements
 from explorer.capture.graph_diff import GraphTracker, tracker_serial
 from explorer.capture.hooks import Hooks, observing
+from explorer.capture.line_diff import LineTracker, ReadLines
 from explorer.capture.pass_hooks import PassCall
 from explorer.capture.stages import StageReporter
 from explorer.record.passes import PassInfo, PassRun, PassStatus
@@ -25,7 +26,9 @@ class PassRecorder:
 
     def __init__(self, stages: StageReporter) -> None:
         self._stages, self.record = stages, stages.record
-        self._trackers: dict[int, GraphTracker] = {}
+        self._trackers: dict[int, GraphTracker | LineTracker] = {}
+        # The graph that is not FX and is now being compiled, with the serial of its tracker.
+        self._converted: tuple[Any, int] | None = None
         self._busy = False
 
     def install(self, hooks: Hooks) -> None:
@@ -40,11 +43,19 @@ class PassRecorder:
             tracker = GraphTracker(stage, method, partition, graph)
             self._trackers[tracker.serial] = tracker
 
+    def follow_converted(self, partition: str, language: str, graph: Any, read: ReadLines) -> None:
+        """Continue a partition's history in the graph that its backend converted it to."""
+        for serial, tracker in self._trackers.items():
+            if tracker.partition == partition and isinstance(tracker, GraphTracker):
+                self._trackers[serial] = LineTracker(tracker, language, graph, read)
+                self._converted = graph, serial
+
     def flush(self) -> None:
         """Move the histories into the record, and stop following their graphs."""
         histories = (tracker.history() for tracker in self._trackers.values())
         self.record.histories += tuple(h for h in histories if h.passes or h.partition)
         self._trackers.clear()
+        self._converted = None
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -60,13 +71,14 @@ class PassRecorder:
         if tracker := self._caught_up(call):
             tracker.add(PassRun(call.name, "skipped", 0.0, definition=self._describe(call)), None)
 
-    def _caught_up(self, call: PassCall) -> GraphTracker | None:
+    def _caught_up(self, call: PassCall) -> GraphTracker | LineTracker | None:
         """The tracker of the pass's graph, if it is being followed."""
+        if self._converted and call.given is self._converted[0] and not self._busy:
+            return self._trackers[self._converted[1]]
         graph = None if self._busy else _graph_of(call.given)
-        serial = None if graph is None else tracker_serial(graph)
-        if graph is None or serial not in self._trackers:
+        serial = -1 if graph is None else tracker_serial(graph)
+        if graph is None or not isinstance(tracker := self._trackers.get(serial), GraphTracker):
             return None
-        tracker = self._trackers[serial]
         with observing(self.record, tracker.stage, f"The graph before {call.name}"):
             tracker.catch_up(graph)
         return tracker
@@ -92,7 +104,10 @@ class PassRecorder:
             raise
         self._stages.position = outer
         with observing(self.record, tracker.stage, f"The changes made by {name}"):
-            tracker.add(ended("ok"), _graph_kept(result) or _graph_of(call.given))
+            if isinstance(tracker, LineTracker):
+                tracker.add(ended("ok"), call.given)
+            else:
+                tracker.add(ended("ok"), _graph_kept(result) or _graph_of(call.given))
         return result
 
     def _describe(self, call: PassCall) -> str:

@@ -36,7 +36,7 @@ INTERRUPTED = 130
 _LIMITS = {
     "cpu_ops": "max_cpu_ops", "partitions": "max_partitions", "file_bytes": "max_size",
     "arena_bytes": "max_arena", "max_abs_error": "max_error", "sqnr_db": "min_sqnr_db",
-    "metric": "min_metric", "kl": "max_kl",
+    "metric": "min_metric", "kl": "max_kl", "cycles": "max_cycles", "sram_bytes": "max_sram",
 }  # fmt: skip
 
 

@@ -137,6 +137,8 @@ def _check(command: argparse.ArgumentParser) -> None:
         ("--max-partitions", limit, "N", "there are more partitions than this"),
         ("--max-size", size, "BYTES", "the .pte and any .ptd are larger; 25MB and 25MiB work"),
         ("--max-arena", size, "BYTES", "the planned memory is larger"),
+        ("--max-cycles", limit, "N", "the NPU's estimated cycles are more"),
+        ("--max-sram", size, "BYTES", "the NPU's estimated peak of SRAM is larger"),
         ("--max-error", limit, "E", "an output's absolute error against eager is larger"),
     ):
         command.add_argument(flag, type=kind, metavar=metavar, help=f"Fail if {what}.")

@@ -12,7 +12,11 @@ from explorer.arguments import Settings
 from explorer.capture.log_capture import silenced
 from explorer.diagnose.case import Case
 from explorer.diagnose.fragment import Fragment, random_like
+from explorer.fx.programs import all_detached
 from explorer.fx.quantized import is_quantized
+from explorer.lower import lowering
+from explorer.quantize import flows
+from explorer.recipe import fixes
 from explorer.recipe.recipe import QUANTIZED_KERNELS, Recipe
 from explorer.record.run import Failure, Record
 from explorer.sources.workload import Workload
@@ -57,6 +61,25 @@ class Lowerings:
             for method, program in case.artefacts.programs.items()
         }
         return self._lowered(Workload(programs), self.recipe, "emit", 0)
+
+    def quantized_anew(self, fix: str) -> Record:
+        """Tag the whole model with a fix that comes before its quantiser.
+
+        It is calibrated on the example alone, since the scales have no bearing on the tags.
+        """
+        case, recipe = self._case, fixes.applied(self._case.recipe, [fix])
+        assert recipe.quantizing is not None
+        examples = case.workload.examples
+        try:
+            with silenced():
+                rewritten = all_detached(lowering.prepared(recipe, case.workload.programs, set()))
+                for method, program in rewritten.items():
+                    program.example_inputs = examples[method]
+                made = flows.by_pt2e(rewritten, recipe.quantizing, lambda m: [examples[m][0]])
+                programs = {method: program for method, program, _ in made}
+        except Exception:
+            return Record()
+        return self._lowered(Workload(programs), self.recipe, "tag", 0)
 
     def of_fragment(
         self,

@@ -67,6 +67,9 @@ class _Search:
         case, call, method = self._case, self._call, self._op.method
         if call is None or not case.workload.inputs[method]:
             return
+        if self._was_left_in_float():
+            self._try_before_quantising()
+            return
         if not (self._choosy or self._decomposable([self._op.op])):
             return
         example = case.model.flat(method, case.workload.inputs[method][0])
@@ -118,6 +121,37 @@ class _Search:
         self._conclude(change.only_if, Suggestion(change.by_hand, name, advice, tried=True))
         return True
 
+    def _try_before_quantising(self) -> None:
+        """See whether the quantiser takes the op once it is decomposed.
+
+        That needs the whole model, since a quantiser's rule for an op may look at its neighbours.
+        """
+        case, record = self._case, self._record
+        own = record.aten[self._op.origin or 0].op
+        name = str(Decompose.of([own]))
+        seconds = sum(record.stage(each).seconds for each in ("quantize", "decompose", "tag"))
+        if name in record.fixes or not (can_decompose(own) and case.budget.has_time(seconds)):
+            return
+        case.stages.progress(record, f"trying {name} before quantising")
+        whole = self._lowerings.quantized_anew(name)
+        outcome: DelegationOutcome = "fails"
+        if whole.stage("tag").status == "ok":
+            is_fewer = self._left_in(whole) < self._left_in(record)
+            outcome = "delegated" if is_fewer else "still not delegated"
+        if self._noted(name, outcome, on_whole=True) == "delegated":
+            advice = (
+                "The fix writes it with other ops before the quantiser sees it (tried: it is then "
+                "quantised, and delegated)."
+            )
+            self._conclude(f"as `{units.short_op(own)}`", Suggestion("", name, advice, tried=True))
+
+    def _was_left_in_float(self) -> bool:
+        """Whether the op is declined for its dtype, and a PT2E quantiser passed it over."""
+        scheme, op = self._case.recipe.quantizing, self._op
+        own = (each for each in self._record.refusals if each.op_id == op.id)
+        is_for_dtype = op.out_dtype == "float32" and any(each.obstacle == "dtype" for each in own)
+        return bool(scheme and scheme.quantizer and is_for_dtype)
+
     def _try_fixed_sizes(self) -> None:
         fixed = dataclasses.replace(self._part, axes={name: {} for name in self._part.axes})
         part = self._lowerings.of_fragment(self._op.method, fixed, self._lowerings.recipe, "tag")
@@ -144,14 +178,9 @@ class _Search:
 
     def _on_whole(self, whole: Record) -> tuple[DelegationOutcome, str]:
         """The outcome in the whole model, and the words for it if the change helps."""
-
-        def left_in(record: Record) -> int:
-            ops = filter(_computes, undelegated_ops(record))
-            return sum(op.site.frames in self._lines for op in ops)
-
         if whole.failure or whole.stage("emit").status != "ok":
             return "fails", ""
-        if left_in(whole) >= left_in(self._record):
+        if self._left_in(whole) >= self._left_in(self._record):
             return "still not delegated", ""
         before, after = (cost_of_lines(each, self._lines) for each in (self._record, whole))
         if not (before and after):
@@ -159,6 +188,10 @@ class _Search:
         times = f"its lines take {units.duration(after.ms)} in place of {units.duration(before.ms)}"
         is_quicker = before.ms >= _LEAST_SPEED_UP * after.ms
         return "delegated" if is_quicker else "no quicker", f"tried: it is delegated, and {times}"
+
+    def _left_in(self, record: Record) -> int:
+        ops = filter(_computes, undelegated_ops(record))
+        return sum(op.site.frames in self._lines for op in ops)
 
     def _noted(self, change: str, outcome: DelegationOutcome, *, on_whole: bool) -> str:
         self._record.delegation_tries += (DelegationTry(self._op.id, change, on_whole, outcome),)

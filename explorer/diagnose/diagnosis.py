@@ -78,9 +78,10 @@ def _seek_a_cure(case: Case, failure: Failure, experiments: Experiments) -> None
 def _has_no_place(failure: Failure) -> bool:
     """Whether the failure needs the graph cut down to find its op.
 
-    Wrong numbers do not, unless a pass is to blame, since they have had their own search.
+    Wrong numbers do not, unless a simulation showed them, since they have had their own search.
     """
-    return failure.op is None and (failure.kind == "error" or failure.cause == "faulty_pass")
+    is_the_backends = failure.cause in ("faulty_pass", "wrong_delegate")
+    return failure.op is None and (failure.kind == "error" or is_the_backends)
 
 
 def _at_fewest_calls(record: Record, failure: Failure) -> Failure:

@@ -17,8 +17,9 @@ from explorer.capture.hooks import Hooks
 from explorer.capture.observation import Observation, Stop
 from explorer.capture.pass_hooks import PassCall
 from explorer.capture.watcher import Watcher
+from explorer.devices.host.worker import Worker
 from explorer.fx import marks, nodes
-from explorer.fx.interpreting import CallNode, outputs_of
+from explorer.fx.interpreting import outputs_of
 from explorer.fx.programs import cloned
 from explorer.lower import shortcuts
 from explorer.measure.judge import Judge
@@ -28,8 +29,10 @@ from explorer.record.graph import Partition
 from explorer.record.run import Failure
 from explorer.util import units
 
-# Runs a partition's graph on its inputs, given the way to call each node.
-_RunBuilt = Callable[[Partition, ExportedProgram, list[Any], CallNode], list[Any]]
+# Runs a partition's graph on its inputs, as its backend's simulator computes each node.
+_RunBuilt = Callable[[Partition, ExportedProgram, list[Any], Simulator], list[Any]]
+# A reference model is far slower than any runtime, so the limit on one call does not suit it.
+_REFERENCE_MODEL_SECONDS = 900.0
 
 
 class _PartitionReplay:
@@ -80,6 +83,7 @@ class _PartitionReplay:
             contextlib.suppress(Stop),
         ):
             self.simulator.catch_passes(hooks, self._replay)
+            assert self.simulator.after_passes is not None
             hooks.wrap(self.simulator.after_passes, stop)
             program = upstream.copy_exported_program_for_preprocess(self._original, specs)
             upstream.preprocess(program, specs)
@@ -160,15 +164,16 @@ def _ops(program: ExportedProgram) -> set[str]:
 
 
 def _run_unrounded(
-    _: Partition, built: ExportedProgram, inputs: list[Any], call: CallNode
+    _: Partition, built: ExportedProgram, inputs: list[Any], simulator: Simulator
 ) -> list[Any]:
-    return outputs_of(built, inputs, call)
+    return outputs_of(built, inputs, simulator.call)
 
 
 class MethodReplay:
     """Runs a lowered method in eager, with each delegate replaced by its graph after its passes.
 
-    Each partition's passes are replayed once, on the first inputs that reach it.
+    Each partition's passes are replayed once, on the first inputs that reach it. One that has a
+    reference model is run in that instead.
     """
 
     def __init__(
@@ -180,6 +185,28 @@ class MethodReplay:
         self._partitions = [each for each in self._record.partitions if each.method == method]
         self._holders = {op_id: each for each in self._partitions for op_id in each.op_ids}
         self._replays: dict[str, _PartitionReplay] = {}
+        self._models = observation.artefacts.reference_models
+        # The graph, the inputs and the outputs of each reference model's latest call.
+        self._modelled: dict[str, tuple[ExportedProgram, list[Any], list[Any]]] = {}
+        self._rounded: set[str] = set()
+        self._worker: Worker | None = None
+
+    def close(self) -> None:
+        """End the child process that ran any reference model."""
+        if self._worker:
+            self._worker.close()
+
+    def _in_a_child(self, run: Callable[[list[Any]], list[Any]], inputs: list[Any]) -> list[Any]:
+        """A reference model is native code, which may abort, print, or not heed Ctrl-C."""
+        if not (self._worker and self._worker.alive):
+            self._worker = Worker(_REFERENCE_MODEL_SECONDS)
+        outputs: list[Any] = self._worker.call(run, inputs)
+        return outputs
+
+    @property
+    def reference_model(self) -> str:
+        """The name of the reference model that runs any of its partitions, or else nothing."""
+        return next((self._models[p.id].name for p in self._partitions if p.id in self._models), "")
 
     @property
     def passes(self) -> tuple[ReplayedPass, ...]:
@@ -190,6 +217,8 @@ class MethodReplay:
     def doubt(self) -> str | None:
         """Why `outputs` does not reflect every delegate's final graph, or None if it does."""
         for partition in self._partitions:
+            if partition.id in self._modelled or partition.id in self._rounded:
+                continue
             if (replay := self._replays.get(partition.id)) is None:
                 return f"{partition.id} is inside control flow, or its backend cannot be simulated"
             if replay.built is None:
@@ -208,7 +237,15 @@ class MethodReplay:
         return outputs_of(self._program, inputs, call)
 
     def blaming(self, failure: Failure) -> Failure | None:
-        """The failure placed at the first pass that changes the results, or None if none does."""
+        """The failure placed at the first pass or delegate that changes the results, if any."""
+        for name, (graph, inputs, outputs) in self._modelled.items():
+            judge = Judge(self._record, graph, inputs, self._tolerance)
+            if not judge.agrees(outputs, outputs_of(graph, inputs)):
+                model = self._models[name].name
+                message = f"In {model}, {name} differs from its ops in eager. {failure.message}"
+                return dataclasses.replace(
+                    failure, step=model, partition=name, message=message, cause="wrong_delegate"
+                )
         suspects = (r for name, r in self._replays.items() if failure.partition in (None, name))
         if (step := next(filter(None, (each.blamed for each in suspects)), None)) is None:
             return None
@@ -226,8 +263,16 @@ class MethodReplay:
         ids = (i for node in original.graph.nodes if nodes.is_op(node) for i in marks.op_ids(node))
         partition = next(filter(None, map(self._holders.get, ids)), None)
         simulator = registry.for_backend_class(lowered.backend_id).simulator()
+        if partition and (model := self._models.get(partition.id)):
+            self._stages.begin("verify", f"running {partition.id} in {model.name}")
+            outputs = self._in_a_child(model.run, inputs)
+            self._modelled[partition.id] = original, inputs, outputs
+            return list(cloned(outputs))
         if partition is None or simulator is None:
             return outputs_of(original, inputs)
+        if simulator.after_passes is None:
+            self._rounded.add(partition.id)
+            return run_built(partition, original, inputs, simulator)
         if partition.id not in self._replays:
             self._stages.begin("verify", f"replaying the passes of {partition.id}")
             judge = Judge(self._record, original, inputs, self._tolerance)
@@ -237,13 +282,17 @@ class MethodReplay:
         replay = self._replays[partition.id]
         if replay.built is None:
             return outputs_of(original, inputs)
-        return run_built(partition, replay.built, inputs, simulator.call)
+        return run_built(partition, replay.built, inputs, simulator)
 
 
 def can_replay(observation: Observation, method: str) -> bool:
-    """Whether any of the method's partitions has a backend that can be simulated in eager."""
-    classes = {
-        each.backend_class for each in observation.record.partitions if each.method == method
-    }
-    is_known = method in observation.artefacts.delegated
-    return is_known and any(registry.for_backend_class(name).simulator() for name in classes)
+    """Whether any of the method's partitions can be simulated."""
+    artefacts = observation.artefacts
+
+    def can_be_simulated(partition: Partition) -> bool:
+        simulator = registry.for_backend_class(partition.backend_class).simulator()
+        in_eager = simulator and (simulator.after_passes or partition.precision)
+        return bool(in_eager) or partition.id in artefacts.reference_models
+
+    own = (each for each in observation.record.partitions if each.method == method)
+    return method in artefacts.delegated and any(map(can_be_simulated, own))

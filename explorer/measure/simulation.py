@@ -1,8 +1,10 @@
-"""Checks a program that no runtime here can run, by running its delegates' graphs in eager."""
+"""Checks a program that no runtime here can run, by simulating its delegates."""
 
 import bisect
+import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -11,15 +13,16 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+from explorer.backends.runtime import Simulator
 from explorer.fx import marks
-from explorer.fx.interpreting import CallNode, outputs_of
+from explorer.fx.interpreting import outputs_of
 from explorer.fx.programs import detached
 from explorer.measure.call_check import CallCheck, first_wrong
 from explorer.measure.generated_inputs import try_generated_inputs
 from explorer.measure.harness import Harness
 from explorer.measure.replay import MethodReplay, can_replay
 from explorer.record.experiments import Overflow, Replay
-from explorer.record.graph import Partition
+from explorer.record.graph import Partition, Suggestion
 from explorer.record.measurements import Check
 
 _LARGEST = torch.finfo(torch.float16).max
@@ -35,10 +38,15 @@ def simulate(harness: Harness) -> None:
         if not can_replay(harness.observation, method):
             continue
         replay = MethodReplay(harness.observation, harness.recipe, harness.settings, method)
+        harness.record.reference = harness.eager.reference
+        if name := replay.reference_model:
+            known = harness.record.replay or Replay()
+            harness.record.replay = dataclasses.replace(known, reference_model=name)
         check = functools.partial(_check, replay)
-        for number, given in enumerate(all_inputs):
-            check(CallCheck(harness, method, number, given))
-        try_generated_inputs(harness, method, check)
+        with contextlib.closing(replay):
+            for number, given in enumerate(all_inputs):
+                check(CallCheck(harness, method, number, given))
+            try_generated_inputs(harness, method, check)
         harness.record.add_replayed(passes=replay.passes)
 
 
@@ -56,7 +64,7 @@ def _simulated(call: CallCheck, replay: MethodReplay) -> Iterable[Check]:
     except Exception as error:
         if call.number == 0:
             raise
-        return [call.unchecked(f"its graph raised {type(error).__name__} in eager")]
+        return [call.unchecked(f"its simulation raised {type(error).__name__}")]
     checks = call.compared(outputs)
     if wrong := first_wrong(checks):
         return checks if _blamed(call, replay, wrong) else _unchecked(checks, _UNEXPLAINED)
@@ -87,7 +95,9 @@ def _in_half(call: CallCheck, replay: MethodReplay) -> Iterable[Check]:
 
     record, rounding = call.record, _Float16Rounding()
     checks = checked(rounding)
-    found = dataclasses.replace(record.replay or Replay(), precision="float16")
+    found = dataclasses.replace(
+        record.replay or Replay(), precision="float16", in_float32=rounding.in_float32
+    )
     if first_wrong(checks) and not found.overflow:
         overflow = _harmful_overflow(rounding.overflows, lambda e: bool(first_wrong(checked(e))))
         found = dataclasses.replace(found, overflow=overflow)
@@ -114,28 +124,36 @@ class _Float16Rounding:
 
     Attributes:
         overflows: The largest value of each op that exceeds float16's range, in running order.
+        in_float32: How the backend that was simulated can be made to compute in float32.
     """
 
     def __init__(self, overflowing: Collection[int] | None = None) -> None:
         self._overflowing = overflowing
         self.overflows: dict[int, float] = {}
+        self.in_float32: Suggestion | None = None
 
     def __call__(
-        self, partition: Partition, built: ExportedProgram, inputs: list[Any], call: CallNode
+        self, partition: Partition, built: ExportedProgram, inputs: list[Any], simulator: Simulator
     ) -> list[Any]:
         def rounding(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             op_id = next(iter(marks.served_op_ids(node)), partition.op_ids[0])
-            args, kwargs = _on_floats(lambda each: self._rounded(op_id, each), (args, kwargs))
-            return _on_floats(lambda each: self._rounded(op_id, each), call(node, args, kwargs))
+            if op_id in partition.in_float32:
+                return simulator.call(node, args, kwargs)
+            rounded = functools.partial(self._rounded, op_id)
+            given = _on_floats(rounded, (args, kwargs))
+            if not simulator.clamps_constants:
+                given = pytree.tree_map_only(float, functools.partial(_in_range, rounded), given)
+            return _on_floats(rounded, simulator.call(node, *given))
 
         if partition.precision != "float16":
-            return outputs_of(built, inputs, call)
-        # The serialiser clamps constants to the range.
+            return outputs_of(built, inputs, simulator.call)
+        self.in_float32 = simulator.in_float32
         stored = detached(built)
-        stored._state_dict, stored._constants = _on_floats(
-            lambda each: each.detach().clamp(-_LARGEST, _LARGEST),
-            (stored.state_dict, stored.constants),
-        )
+        if simulator.clamps_constants:
+            stored._state_dict, stored._constants = _on_floats(
+                lambda each: each.detach().clamp(-_LARGEST, _LARGEST),
+                (stored.state_dict, stored.constants),
+            )
         return outputs_of(stored, inputs, rounding)
 
     def _rounded(self, op_id: int, values: torch.Tensor) -> torch.Tensor:
@@ -147,6 +165,12 @@ class _Float16Rounding:
         if self._overflowing is None or op_id in self._overflowing:
             return rounded
         return torch.where(beyond, values, rounded)
+
+
+def _in_range(rounded: Callable[[torch.Tensor], torch.Tensor], number: float) -> float:
+    """A scalar argument, which is rounded only if it overflows: an epsilon is not let vanish."""
+    is_beyond = _LARGEST < abs(number) < math.inf
+    return float(rounded(torch.tensor(number, dtype=torch.float64))) if is_beyond else number
 
 
 def _harmful_overflow(

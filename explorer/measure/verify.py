@@ -128,6 +128,10 @@ def _runtime_has_what_it_needs(harness: Harness) -> bool:
     if idle := min(program.backend_ids & registered.unavailable, default=None):
         raise CannotRun(f"{runtime} has {idle}, but {for_backend_class(idle).why_unavailable}.")
     if absent := sorted(program.backend_ids - backends):
+        if (backend := for_backend_class(absent[0])).runs_only_on:
+            raise CannotRun(
+                f"{backend.title} runs only on {backend.runs_only_on}, and not in {runtime}."
+            )
         also = f" It also has no kernel for {names}." if missing else ""
         raise CannotRun(
             f"{runtime} was built without {units.listing(absent)}; it runs "

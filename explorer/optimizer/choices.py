@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from explorer.analysis import evidence, summary, timing
+from explorer.analysis import estimates, evidence, summary, timing
 from explorer.analysis.claims import claims, is_wrong
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Costs
@@ -38,7 +38,7 @@ def worth_trying(record: Record) -> list[str]:
             share = finding.cost.share if finding.cost and finding.severity != "error" else 1.0
             shares[fix] = shares.get(fix, 0.0) + share
     affected = {fix: set(effect.op_ids) for fix, effect in record.cures.items()}
-    if not is_timed:
+    if not (is_timed or record.estimates):
         undelegated = {op.id for op in index.cpu_ops}
         affected = {fix: op_ids & undelegated for fix, op_ids in affected.items()}
     for fix in filter(None, record.scripts):
@@ -133,7 +133,7 @@ def by_time(
 def by_counts(best: Record, candidate: Record) -> TrialOutcome:
     """The outcome for a candidate that cannot be timed: by non-delegated ops, and then by bytes.
 
-    Fewer kinds of known fault come before both.
+    Fewer kinds of known fault come before both. Estimated cycles come between them.
     """
     faults = [_kinds_of_fault(each) for each in (best, candidate)]
     if faults[0] != faults[1]:
@@ -143,13 +143,19 @@ def by_counts(best: Record, candidate: Record) -> TrialOutcome:
         sum(not op.converts for op in Index(each).cpu_ops) for each in (best, candidate)
     )
     is_no_larger = (new.file_bytes or 0) <= _MORE_BYTES * (old.file_bytes or 0)
+    if old.cycles and new.cycles:
+        before, after = (round(estimates.uncounted_work(Index(each))) for each in (best, candidate))
+        if before == after and not _MOST_LOSS <= old.cycles / new.cycles < _LEAST_GAIN:
+            return "slower" if new.cycles > old.cycles else "kept"
     is_better = is_no_larger if after < before else after == before and _is_smaller(best, candidate)
     return "kept" if is_better else "no gain"
 
 
 def _kinds_of_fault(record: Record) -> set[str]:
     faults = evidence.standing_faults(Index(record))
-    return {each.rule for each in faults if each.effect != "approximation"}
+    kinds = {each.rule for each in faults if each.effect != "approximation"}
+    overflows = (e.shortage and e.shortage.lost_cycles is None for e in record.estimates)
+    return kinds | {"SRAM"} if any(overflows) else kinds
 
 
 def _is_smaller(best: Record, candidate: Record) -> bool:

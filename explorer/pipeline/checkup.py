@@ -28,7 +28,8 @@ def backends() -> dict[str, Ability]:
 
 def hook_targets() -> list[targets.Target]:
     """Every upstream function that capture or an installed backend hooks."""
-    theirs = (each for backend in registry.installed().values() for each in backend.hook_targets)
+    usable = (each for each in registry.installed().values() if not each.lacks_packages())
+    theirs = (each for backend in usable for each in backend.hook_targets)
     return list(dict.fromkeys((*targets.ALL, *theirs)))
 
 

@@ -79,7 +79,9 @@ def add_results(
             quantize_stage.add_lowering(record, recipe.backends)
         explain_kept(record, recipe)
         write_scripts(observation, recipe, workload, settings)
-        if measures and settings.in_depth and not (record.failure or record.interrupted):
+        # On an NPU, the search is the only source of fixes for `optimize` to try.
+        seeks = settings.in_depth or any(each.is_npu for each in recipe.backends)
+        if measures and seeks and not (record.failure or record.interrupted):
             with attention_in_plain_ops():
                 seek_delegation(case)
             if any(each.suggestion for each in record.delegation_tries):

@@ -100,9 +100,9 @@ def timings(run: _HasIndex, by: str = "op") -> "Figure":
 
 
 def breakdown(run: _HasIndex, of: str = "time") -> "Figure":
-    """A treemap of the `time`, the `file` or the planned `memory`, by module and down to the op."""
+    """A treemap of the `time`, `file`, planned `memory` or `cycles`, from module down to op."""
     if of not in MEASURES:
-        raise ValueError(f"of must be 'time', 'file' or 'memory', not {of!r}")
+        raise ValueError(f"of must be 'time', 'file', 'memory' or 'cycles', not {of!r}")
     return style.as_figure(
         breakdown_figure(_index_of(run), MEASURES[of]), f"The run has no {of} to break down."
     )

@@ -34,7 +34,8 @@ def by_pt2e(
     state = [(buffer, buffer.clone()) for each in programs.values() for buffer in each.buffers()]
     try:
         for method, program in programs.items():
-            quantizer, module = evaluate(scheme.quantizer), program.module()
+            quantizer = evaluate(scheme.quantizer)
+            module = program.module(check_guards=scheme.check_guards)
             if scheme.embeddings:
                 quantizer = ComposableQuantizer([EmbeddingQuantizer(), quantizer])
             flows.keep_integers(module)
@@ -52,7 +53,7 @@ def by_pt2e(
 def made_float(programs: Programs, scheme: Quantizing) -> Iterator[Node]:
     """The integer arithmetic whose number the quantiser would turn into a tensor of floats."""
     for program in programs.values():
-        module = program.module()
+        module = program.module(check_guards=scheme.check_guards)
         if calls := list(filter(flows.has_integer_scalar, module.graph.nodes)):
             evaluate(scheme.quantizer).transform_for_annotation(module)
             yield from (each for each in calls if type(each.args[1]) is not int)

@@ -36,7 +36,7 @@ def recipe_from(arguments: Arguments) -> Recipe:
         shortcuts=arguments.shortcuts,
         entry_extras=(UserObject("constant_methods", constants),) if constants else (),
     )
-    scheme = quantizing.chosen(arguments.quantize, recipe.backends)
+    scheme = quantizing.chosen(arguments.quantize, recipe.choices)
     return known_fixes.applied(dataclasses.replace(recipe, quantizing=scheme), arguments.fixes)
 
 

@@ -304,8 +304,9 @@ class _Script:
         marking = [_call_of(flows.keep_integers, module)] if facts.has_integer_scalars else []
         if scheme.kept_float:
             marking.append(_call_of(flows.keep_float, module, list(scheme.kept_float)))
-        steps = ["module = program.module()", *map(self._source, marking)] if marking else []
-        preparing = Call(prepare_pt2e, (module if marking else Code("program.module()"), quantizer))
+        made = f"program.module({'' if scheme.check_guards else 'check_guards=False'})"
+        steps = [f"module = {made}", *map(self._source, marking)] if marking else []
+        preparing = Call(prepare_pt2e, (module if marking else Code(made), quantizer))
         has_kwargs = facts.has_kwargs or self._has_several
         steps += [
             f"prepared = {self._source(preparing)}",

@@ -85,9 +85,13 @@ class Replay:
         checks: The whole program's outputs, simulated that way where no runtime could run it.
         precision: The narrower dtype that values were rounded to, if the delegates compute in one.
         overflow: The op whose overflow in that dtype first makes the outputs wrong.
+        in_float32: How to have the backend compute in float32 instead.
+        reference_model: The name of what ran the delegates in place of eager, if anything did.
     """
 
     passes: tuple[ReplayedPass, ...] = ()
     checks: tuple[Check, ...] = ()
     precision: str | None = None
     overflow: Overflow | None = None
+    in_float32: Suggestion | None = None
+    reference_model: str = ""

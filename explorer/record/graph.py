@@ -270,7 +270,12 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Partition:
-    """The ops of one delegate. `precision` is set where it computes floats in a narrower dtype."""
+    """The ops of one delegate.
+
+    Attributes:
+        precision: Set where it computes floats in a narrower dtype.
+        in_float32: The ops that it keeps out of that dtype.
+    """
 
     id: str
     method: str
@@ -282,6 +287,7 @@ class Partition:
     output_bytes: int
     constant_bytes: int
     precision: str | None = None
+    in_float32: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

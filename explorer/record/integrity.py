@@ -46,6 +46,9 @@ def broken_reference(record: Record) -> str | None:
             return "a timing's samples are missing"
         if min(samples) < _SHORTEST_MS or max(samples) > _LONGEST_MS:
             return "a timing's samples are not times that a call could take"
+    for estimate in record.estimates:
+        if not estimate.clock_hz >= 1 or any(layer.cycles < 0 for layer in estimate.layers):
+            return "an estimate has no clock, or has negative cycles"
     if record.quantization and not all(layer.aten_ids for layer in record.quantization.layers):
         return "a quantised layer has no op"
     if (calls := record.calls) and any(
@@ -105,6 +108,10 @@ def _op_references(record: Record) -> Iterator[int | None]:
     for codegen in record.codegen:
         for nodes in (codegen.kernels, codegen.post_grad, codegen.backend_graph):
             yield from (op_id for node in nodes for op_id in node.op_ids)
+    for listing in record.listings:
+        yield from (op_id for line in listing.lines for op_id in line.ids)
+    for estimate in record.estimates:
+        yield from (op_id for layer in estimate.layers for op_id in layer.op_ids)
     for profile in record.profiles:
         yield from (op_id for event in profile.events for op_id in event.op_ids)
     if program := record.program:
@@ -120,7 +127,8 @@ def _op_references(record: Record) -> Iterator[int | None]:
 
 
 def _partition_references(record: Record) -> Iterator[str | None]:
-    for group in (record.histories, record.sheets, record.conversions, record.codegen):
+    compiled = (record.codegen, record.listings, record.estimates, record.delegate_needs)
+    for group in (record.histories, record.sheets, record.conversions, *compiled):
         yield from (item.partition for item in group)
     yield from (event.partition for profile in record.profiles for event in profile.events)
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from explorer.record.calls import Calls, Text, TokenTime
 from explorer.record.codegen import Codegen
+from explorer.record.compiled import DelegateNeed, Estimate, Listing
 from explorer.record.delegates import DelegateFault, Driver
 from explorer.record.experiments import DelegationTry, LineCost, Reduction, Replay, ReplayedPass
 from explorer.record.generated import GeneratedInput, SizeGuard
@@ -56,7 +57,7 @@ FailureCause = Literal[
     "data_dependent", "violated_dim", "example_of_one", "bad_dynamic_shapes", "not_flattened",
     "untraceable", "fails_in_eager", "dtypes", "not_core", "unbounded_size", "not_emitted",
     "runtime_check", "backend_limit", "faulty_pass", "hung", "control_flow", "torch_helper",
-    "post_processing",
+    "post_processing", "wrong_delegate",
 ]  # fmt: skip
 
 
@@ -162,10 +163,11 @@ class Gap:
 
 @dataclass(frozen=True)
 class Label:
-    """A backend's title and colour, stored so that a run opens without the backend's package."""
+    """How a backend is shown, stored so that a run opens without the backend's package."""
 
     title: str
     colour: str
+    is_npu: bool = False
 
 
 @dataclass(frozen=True)
@@ -212,6 +214,7 @@ class Record:
         tried_on_part: The same, in the fewest ops that fail.
         rewrite_cost: The cost of the lines that the `decompose` fix rewrites, with that fix.
         delegation_tries: The changes that were tried on costly ops that are not delegated.
+        listings, estimates, delegate_needs: What the backends' own compilers made and said.
     """
 
     title: str = "model"
@@ -273,6 +276,9 @@ class Record:
     tried_on_part: dict[str, FixOutcome] = field(default_factory=dict)
     rewrite_cost: LineCost | None = None
     delegation_tries: tuple[DelegationTry, ...] = ()
+    listings: tuple[Listing, ...] = ()
+    estimates: tuple[Estimate, ...] = ()
+    delegate_needs: tuple[DelegateNeed, ...] = ()
 
     def add_stage(self, name: str) -> None:
         """Add a stage in its place in the order, unless the record already has it."""
@@ -312,8 +318,13 @@ class Record:
 
     @property
     def simulated_checks(self) -> tuple[Check, ...]:
-        """The comparisons made by simulating the delegates in eager, where no runtime ran."""
+        """The comparisons made by simulating the delegates, where no runtime ran."""
         return self.replay.checks if self.replay else ()
+
+    @property
+    def simulated_in(self) -> str:
+        """What the delegates were simulated in: `eager`, or a reference model's name."""
+        return self.replay.reference_model or "eager" if self.replay else "eager"
 
     @property
     def is_wrong_in_simulation(self) -> bool:

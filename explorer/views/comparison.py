@@ -69,6 +69,8 @@ _FIGURE_NAMES = {
     "cpu_ops": "ops not delegated",
     "file_bytes": "file size",
     "arena_bytes": "arena",
+    "cycles": "cycles (estimated)",
+    "sram_bytes": "SRAM (estimated)",
     "max_abs_error": "largest error",
     "sqnr_db": "SQNR against float",
 }
@@ -196,7 +198,7 @@ def _figure_text(figure: str, value: float | str | None) -> str:
         return value
     if figure.startswith("median_ms"):
         return units.duration(value)
-    if figure in ("file_bytes", "arena_bytes"):
+    if figure in ("file_bytes", "arena_bytes", "sram_bytes"):
         return units.size(value)
     if figure == "sqnr_db":
         return units.decibels(value)

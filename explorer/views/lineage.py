@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from explorer.analysis import estimates
 from explorer.analysis.decomposition import Decomposition, decompositions, tally
 from explorer.analysis.index import Index
 from explorer.analysis.passes import Fate, fates
@@ -71,6 +72,7 @@ def _stories(index: Index) -> defaultdict[int, list[StoryLine]]:
         _tag(index),
         _preprocess(record, pass_fates),
         _codegen(record),
+        _compiled(index),
         _emit(record, pass_fates),
         _verify(record),
         _benchmark(index),
@@ -153,6 +155,23 @@ def _codegen(record: Record) -> _LinesByOp:
             text = f"missing {text}"
         for op_id in kernel.op_ids:
             yield op_id, StoryLine(stage="codegen", text=text)
+
+
+def _compiled(index: Index) -> _LinesByOp:
+    lowered_to = defaultdict(list)
+    for listing in index.record.listings:
+        for line in listing.lines:
+            for op_id in line.ids:
+                lowered_to[op_id, listing.language].append(line.target)
+    for (op_id, language), pieces in lowered_to.items():
+        yield op_id, StoryLine(stage="codegen", text=f"in {language}: {tally(pieces)}")
+    for each in estimates.grouped(index, "op"):
+        if each.op:
+            memory = f"{units.size(each.sram_bytes)} of SRAM in use"
+            if each.flash_bytes:
+                memory += f", {units.size(each.flash_bytes)} of weights in flash"
+            text = f"{units.count(each.cycles, 'cycle')}, {memory} (estimated)"
+            yield each.op.id, StoryLine(stage="codegen", text=text)
 
 
 def _emit(record: Record, pass_fates: dict[int, list[Fate]]) -> _LinesByOp:

@@ -53,6 +53,8 @@ def _points(rows: list[SweepRow]) -> Tab | None:
         Column("status", "status", lambda row: row.status),
         Column("median", "ms", lambda row: row.median_ms),
         Column("eager", "ms", lambda row: row.eager_ms),
+        Column("cycles (est.)", "int", lambda row: row.cycles, key=True),
+        Column("SRAM (est.)", "bytes", lambda row: row.sram_bytes),
         Column("device", "text", lambda row: row.device),
         Column("ops not delegated", "int", lambda row: row.cpu_ops),
         Column("partitions", "int", lambda row: row.partitions),
@@ -99,6 +101,7 @@ def _search_stats(before: TrialRow, after: TrialRow) -> Iterator[Stat]:
     latency = f"Latency on {'device' if before.on_device else 'host'}"
     figures = (
         (latency, before.median_ms, after.median_ms, units.duration),
+        ("Cycles (estimated)", before.cycles, after.cycles, units.number),
         ("File size", before.file_bytes, after.file_bytes, units.size),
         ("Arena", before.arena_bytes, after.arena_bytes, units.size),
         ("Ops not delegated", before.cpu_ops, after.cpu_ops, units.number),
@@ -120,6 +123,7 @@ def _trials(rows: list[TrialRow]) -> Tab | None:
         Column("fixes added", "code", lambda row: ", ".join(in_brief(row.added)) or "nothing"),
         Column("outcome", "status", lambda row: row.outcome, key=True),
         Column("median", "ms", lambda row: row.median_ms),
+        Column("cycles (est.)", "int", lambda row: row.cycles, key=True),
         Column("gain", "number", lambda row: row.gain, key=True),
         Column("speed-up", "number", lambda row: row.speedup, key=True),
         Column("95% interval", "text", _interval),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from explorer.analysis import summary, timing
+from explorer.analysis import estimates, summary, timing
 from explorer.analysis.claims import claims, is_wrong
 from explorer.analysis.findings import findings
 from explorer.analysis.findings.finding import Finding
@@ -85,12 +85,23 @@ def _stats(index: Index) -> Iterator[Stat]:
             value, _, against = text.partition(" (")
             yield Stat(label=name.capitalize(), value=value, note=against[:-1] or basis)
     yield from _state_stats(index)
+    yield from _estimate_stats(index)
     record = index.record
     own = [each for each in record.timings if each.contender == record.contender]
     labelled = [each for each in own if each.label][:_MOST_LATENCY_TILES]
     yield from (_latency(record, each) for each in labelled or own[:1])
     if record.device and own:
         yield from _load_and_memory(own)
+
+
+def _estimate_stats(index: Index) -> Iterator[Stat]:
+    if total := estimates.total(index):
+        note = ", ".join(
+            filter(None, (units.duration(total.ms), estimates.what_is_left_out(index)))
+        )
+        yield Stat(label="Cycles (estimated)", value=f"{total.cycles:,}", note=note)
+        flash = f"and {units.size(total.flash_bytes)} of flash"
+        yield Stat(label="SRAM (estimated)", value=units.size(total.sram_bytes), note=flash)
 
 
 def _load_and_memory(own: list[Timing]) -> Iterator[Stat]:

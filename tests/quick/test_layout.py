@@ -73,7 +73,22 @@ def test_measuring_and_diagnosis_reach_a_program_only_through_their_interfaces()
         }
 
     assert not [each for each in importers("measure", "harness") if each.startswith("diagnose/")]
-    assert not [each for each in importers("devices", "host") if each.startswith("measure/")]
+    on_the_host = {each for each in importers("devices", "host") if each.startswith("measure/")}
+    # A backend's reference model is no program, and runs on the host whatever the device.
+    assert on_the_host == {"measure/replay.py"}
+
+
+@pytest.mark.parametrize("package", ["coreml", "ethos_u"])
+def test_a_backend_can_be_written_with_the_public_names_alone(package):
+    from explorer import backends
+
+    ours = {
+        tuple(name[1:3])
+        for path in (PACKAGE / "backends" / package).glob("*.py")
+        for name in imports(path)
+        if name[0] == "explorer"
+    }
+    assert ours <= {("backends", name) for name in (*backends.__all__, package)}
 
 
 def upstream_names(path):
@@ -118,7 +133,7 @@ def test_no_module_that_every_run_loads_imports_a_private_upstream_name_at_its_t
 
 
 def test_no_code_outside_a_backends_package_tests_for_its_name():
-    names = {"xnnpack", "vulkan", "aoti", "cuda", "metal"}
+    names = {"xnnpack", "vulkan", "aoti", "cuda", "metal", "coreml", "ethos-u"}
     outside = (path for path in MODULES if package_of(path) not in ("backends", "record"))
     found = {
         (path.name, node.value)

@@ -176,7 +176,8 @@ def _suggestion(index: Index, failure: Failure, op: Op | None) -> Suggestion:
     for fix, outcome in index.record.tried("decompose").items():
         if fix in index.record.scripts:
             return _decompose(index, fix, outcome, known or _by_cause(index, failure, op))
-    if known and op and not known.fix and failure.cause in ("backend_limit", "faulty_pass"):
+    is_the_backends = failure.cause in ("backend_limit", "faulty_pass", "wrong_delegate")
+    if known and op and not known.fix and is_the_backends:
         around = _keep_on_cpu(index, op)
         if around.fix in index.record.scripts:
             return Suggestion(known.by_hand, around.fix, f"{known.by_hand} {around.advice}")

@@ -31,7 +31,8 @@ class Advice:
 class Cost:
     """The time that a finding costs, as a share of the whole.
 
-    `ms` is None for an estimate, which is only a share of the model's work.
+    `ms` is None for an estimate, which is of an NPU's `cycles`, or else only a share of the
+    model's work.
 
     With a `label`, it is the cost in one of those steps.
     """
@@ -39,6 +40,7 @@ class Cost:
     share: float
     ms: float | None = None
     label: str | None = None
+    cycles: int | None = None
 
     @property
     def is_minor(self) -> bool:
@@ -47,6 +49,8 @@ class Cost:
 
     def __str__(self) -> str:
         percent = "under 1%" if self.is_minor else f"{self.share:.0%}"
+        if self.cycles is not None:
+            return f"{units.count(self.cycles, 'cycle')}, {percent} of the NPU's (estimated)"
         if self.ms is None:
             return f"{percent} of the arithmetic and memory traffic (estimated)"
         article = "an" if (self.label or "").startswith(tuple("aeiou")) else "a"

@@ -34,7 +34,7 @@ from explorer.record.graph import Suggestion
 from explorer.record.quantization import Objection, Quantization, Recovery, worst_logits, worst_sqnr
 from explorer.util import units
 
-_IN_FLOAT32 = "or lower the model without `force_fp16`"
+_IN_FLOAT32 = Suggestion("Have the backend compute in float32.")
 _LARGE_SHARE, _LARGE_BYTES = 0.1, 64_000
 _BACKEND_LOSS_DB = 3.0
 _NAMED = 3
@@ -59,6 +59,11 @@ def float16_loss(index: Index) -> Iterator[Finding]:
     record = index.record
     if (replay := record.replay) is None or replay.precision is None:
         return
+    in_float32 = advice_for(index, replay.in_float32 or _IN_FLOAT32)
+
+    def otherwise(lead: str) -> Advice:
+        return Advice(f"{lead} {in_float32.text}", in_float32.fix)
+
     if replay.overflow:
         op = record.ops[replay.overflow.op_id]
         yield Finding(
@@ -69,25 +74,26 @@ def float16_loss(index: Index) -> Iterator[Finding]:
                 f"{units.number(replay.overflow.size)}, and float16 ends at 65,504. Simulated in "
                 "eager, the outputs are then wrong."
             ),
-            advice=Advice(f"Scale that value down before this line, {_IN_FLOAT32}."),
+            advice=otherwise("Scale that value down before this line, or give up float16."),
             op_ids=(op.id,),
             file=op.site.file,
             line=op.site.line,
             ranks_first=True,
         )
         return
-    is_wrong = any(check.ok is False for check in replay.checks)
-    known = [check.sqnr_db for check in replay.checks if check.sqnr_db is not None]
+    is_wrong = any(each.ok is False for each in replay.checks)
+    known = [each.sqnr_db for each in replay.checks if each.sqnr_db is not None]
     if known or is_wrong:
         figure = "is wrong"
         if known:
             figure = f"has a {SQNR} of {units.decibels(min(known))} against eager; higher is better"
+        check = "This is an estimate. Check it on a device."
         beyond = ". That is more loss than rounding explains" if known and is_wrong else ""
         yield Finding(
             kind="float16_loss",
             severity="warning" if is_wrong else "info",
             message=f"Simulated in float16, the worst output {figure}{beyond}.",
-            advice=Advice(f"This is an estimate. Check it on a device, {_IN_FLOAT32}."),
+            advice=otherwise(f"{check} Or give up float16.") if is_wrong else Advice(check),
             ranks_first=True,
         )
 

@@ -103,10 +103,12 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
     for cause in (each for each in causes(index) if not explained.issuperset(each.op_ids)):
         cost = costs.of_ops(cause.op_ids)
         severity = _severity(cause, cost, has_fix=bool(rewrite_for(index, cause.op_ids)))
+        if is_off_an_npu := _is_off_an_npu(index, cause):
+            severity = None if all(op.converts for op in cause.ops) else "warning"
         if failed_op not in cause.op_ids and severity:
             shown, advice = _tried(index, cause) or ("", _advice(index, cause))
             yield Finding(
-                kind=_kind(cause, severity),
+                kind="off_the_npu" if is_off_an_npu else _kind(cause, severity),
                 severity=severity,
                 message=f"{cause.message} {shown}".strip(),
                 advice=advice,
@@ -117,6 +119,11 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
                 named_op_id=cause.named.id,
                 evidence=cause.evidence,
             )
+
+
+def _is_off_an_npu(index: Index, cause: Cause) -> bool:
+    label = index.record.labels.get(cause.refusal.partitioner.partition("#")[0])
+    return bool(label and label.is_npu)
 
 
 def _meant_for_kernels(index: Index) -> set[int]:

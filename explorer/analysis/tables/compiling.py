@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
+from explorer.analysis import estimates, passes
 from explorer.analysis.index import Index
 from explorer.analysis.passes import in_eager
 from explorer.analysis.tables.rows import Private, row_from, run_table
@@ -139,3 +140,68 @@ def _site(index: Index, kernel: Kernel) -> Site | None:
     if not sites:
         return None
     return next((site for site in sites if site.file), sites[0])
+
+
+class ListingRow(Struct, frozen=True, kw_only=True):
+    """A node of a partition in its backend's own language, such as MIL or TOSA."""
+
+    partition: str
+    language: str
+    op: str
+    text: str
+    op_ids: list[int]
+    file: str | None
+    line: int | None
+
+
+@run_table("listings", ListingRow)
+def listing_rows(index: Index) -> Iterator[ListingRow]:
+    """The rows of `run.listings`."""
+    for listing in index.record.listings:
+        for line in listing.lines:
+            op = estimates.main_op(index, line.ids)
+            yield ListingRow(
+                partition=listing.partition,
+                language=listing.language,
+                op=line.target,
+                text=passes.text(line),
+                op_ids=list(line.ids),
+                file=op.site.file if op else None,
+                line=op.site.line if op else None,
+            )
+
+
+class EstimateRow(Struct, frozen=True, kw_only=True):
+    """An operation that an NPU runs, as its compiler estimates it. `op` is its main edge op."""
+
+    partition: str
+    layer: str
+    op: str | None
+    module: str | None
+    file: str | None
+    line: int | None
+    cycles: int
+    sram_bytes: int
+    flash_bytes: int
+    spilled_bytes: int
+    macs: int
+    op_ids: list[int]
+
+
+@run_table("estimates", EstimateRow)
+def estimate_rows(index: Index) -> Iterator[EstimateRow]:
+    """The rows of `run.estimates`, in the order that they run."""
+    for estimate in index.record.estimates:
+        for layer in estimate.layers:
+            op = estimates.main_op(index, layer.op_ids)
+            yield row_from(
+                EstimateRow,
+                layer,
+                partition=estimate.partition,
+                layer=layer.kind,
+                op=op.op if op else None,
+                module=op.site.module if op else None,
+                file=op.site.file if op else None,
+                line=op.site.line if op else None,
+                op_ids=list(layer.op_ids),
+            )

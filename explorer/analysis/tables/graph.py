@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from explorer.analysis.causes import causes
 from explorer.analysis.decomposition import decompositions
+from explorer.analysis.estimates import op_cycles
 from explorer.analysis.index import Index
 from explorer.analysis.quantization import precisions
 from explorer.analysis.tables.rows import Private, row_from, run_table
@@ -71,6 +72,7 @@ class OpRow(Struct, frozen=True, kw_only=True):
     origin: int | None
     branch: str | None
     precision: str | None
+    cycles: int | None
     site: Private[Site]
     place: Private[str | None]
 
@@ -78,6 +80,7 @@ class OpRow(Struct, frozen=True, kw_only=True):
 @run_table("ops", OpRow)
 def op_rows(index: Index) -> Iterator[OpRow]:
     """The rows of `run.ops`, in order of op id."""
+    cycles = op_cycles(index)
     for op, precision in zip(index.record.ops, precisions(index), strict=True):
         partition = index.partition_of.get(op.id)
         yield OpRow(
@@ -100,6 +103,7 @@ def op_rows(index: Index) -> Iterator[OpRow]:
             origin=op.origin,
             branch=op.branch,
             precision=precision,
+            cycles=cycles.get(op.id),
             site=op.site,
             place=index.place(op.id),
         )

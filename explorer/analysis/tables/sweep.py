@@ -32,6 +32,8 @@ class SweepRow:
     timed_from: float | None = None
     timed_to: float | None = None
     device: str | None = None
+    cycles: int | None = None
+    sram_bytes: int | None = None
     record: Private[Record | None] = None
 
     def with_run(self, index: Index) -> "SweepRow":

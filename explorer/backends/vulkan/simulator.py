@@ -11,6 +11,7 @@ from explorer.backends.vulkan import graph, targets
 from explorer.capture.hooks import Hooks
 from explorer.capture.pass_hooks import OnPass
 from explorer.fx import nodes
+from explorer.record.graph import Suggestion
 from explorer.util import units
 
 _LARGEST = torch.finfo(torch.float32).max
@@ -55,6 +56,11 @@ class VulkanSimulator(Simulator):
     """Computes Vulkan's own ops in Python, corrected where that differs from their shaders."""
 
     after_passes = targets.BUILD_GRAPH
+    in_float32 = Suggestion(
+        "Lower the model without `force_fp16`.",
+        "option:force_fp16=false",
+        "The fix lowers the model without `force_fp16`.",
+    )
     by_design: ClassVar[Mapping[str, str]] = {
         "FoldQDQPass": "it leaves out roundings to int8, which is meant to change the numbers"
     }

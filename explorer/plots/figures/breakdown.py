@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from explorer.analysis import outline
+from explorer.analysis import estimates, outline
 from explorer.analysis.causes import rough_work
 from explorer.analysis.index import Index
 from explorer.plots import style
@@ -31,7 +31,7 @@ class _Cell:
 
 @dataclass(frozen=True)
 class Measure:
-    """A quantity that can be divided among the ops: time, file bytes or planned memory."""
+    """A quantity that can be divided among the ops: time, bytes or cycles."""
 
     title: str
     whole: str
@@ -70,10 +70,15 @@ def _tensors(index: Index) -> list[_Piece]:
     return [(() if each.op_id is None else (each.op_id,), each.bytes) for each in tensors]
 
 
+def _cycles(index: Index) -> list[_Piece]:
+    return [(each.op_ids, each.cycles) for each in estimates.grouped(index, "op")]
+
+
 MEASURES = {
     "time": Measure("Time", "one call", _time, units.duration),
     "file": Measure("File", "the files", _file, units.size),
     "memory": Measure("Planned tensors", "all planned tensors", _tensors, units.size),
+    "cycles": Measure("Cycles", "estimated cycles", _cycles, lambda count: f"{count:,.0f}"),
 }
 
 

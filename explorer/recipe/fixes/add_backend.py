@@ -22,7 +22,8 @@ class AddBackend(Fix):
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        if not record.refusals or any(backend.runs_alone for backend in recipe.backends):
+        # The CPU beside an NPU is a microcontroller, which no fallback is made for.
+        if not record.refusals or any(each.runs_alone or each.is_npu for each in recipe.backends):
             return
         used = {*recipe.names, *(partition.backend for partition in record.partitions)}
         for name, backend in registry.installed().items():

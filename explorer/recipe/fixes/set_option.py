@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from explorer.backends import registry
 from explorer.errors import unknown
 from explorer.recipe.fixes.fix import Fix, name_and_value
+from explorer.recipe.quantizing import retargeted
 from explorer.recipe.recipe import BackendChoice, Recipe
 from explorer.record.run import Record
 
@@ -27,6 +28,8 @@ class SetOption(Fix):
         suggestions = [refusal.suggestion for refusal in record.refusals]
         suggestions += [record.failure.suggestion] if record.failure else []
         suggestions += [fault.suggestion for fault in record.delegate_faults]
+        suggestions += [each.shortage.suggestion for each in record.estimates if each.shortage]
+        suggestions += [record.replay.in_float32] if record.replay else []
         for spelling in dict.fromkeys(each.fix for each in suggestions if each and each.fix):
             name, _, argument = spelling.partition(":")
             fix = cls(argument)
@@ -42,10 +45,11 @@ class SetOption(Fix):
         if self._option not in owners:
             raise unknown("option in a fix:", self._option, sorted(owners))
         owner = owners[self._option]
-        options = owner.options | owner.backend.checked(dict([name_and_value(self.argument)]))
+        options = owner.backend.checked(owner.options | dict([name_and_value(self.argument)]))
         changed = dataclasses.replace(owner, options=options)
         choices = tuple(changed if choice is owner else choice for choice in recipe.choices)
-        return dataclasses.replace(recipe, choices=choices)
+        scheme = retargeted(recipe.quantizing, choices)
+        return dataclasses.replace(recipe, choices=choices, quantizing=scheme)
 
 
 def _owners(recipe: Recipe) -> dict[str, BackendChoice]:

@@ -18,17 +18,17 @@ class SetScheme(Fix):
 
     @classmethod
     def candidates(cls, recipe: Recipe, record: Record) -> Iterator[Fix]:
-        """The schemes that a backend advised in place of the run's."""
-        if not (recipe.quantizing and record.quantization):
-            return
-        objections = filter(None, (layer.objection for layer in record.quantization.layers))
-        for fix in dict.fromkeys(each.suggestion.fix or "" for each in objections):
+        """The schemes that a backend advised: in place of the run's, or for a float model."""
+        advised = [each.suggestion for each in record.refusals if not record.quantization]
+        if recipe.quantizing and record.quantization:
+            advised = [e.objection.suggestion for e in record.quantization.layers if e.objection]
+        for fix in dict.fromkeys(each.fix for each in advised if each and each.fix):
             scheme = fix.removeprefix(f"{cls.name}:")
             if any(scheme in backend.schemes for backend in recipe.backends):
                 yield cls(scheme)
 
     def apply(self, recipe: Recipe) -> Recipe:
-        scheme = quantizing.chosen(self.argument, recipe.backends)
+        scheme = quantizing.chosen(self.argument, recipe.choices)
         assert scheme is not None
         if old := recipe.quantizing:
             scheme = dataclasses.replace(

@@ -1,8 +1,10 @@
-"""The `codegen` panel: AOTInductor's kernels, its fallbacks, and how it was run."""
+"""The `codegen` panel: AOTInductor's kernels and fallbacks, or another compiler's program."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from explorer.analysis import passes
 from explorer.analysis.index import Index
 from explorer.analysis.tables.compiling import KernelRow, kernel_rows
 from explorer.record.codegen import Blob, Buffer, InductorNode, Kernel, Step, Weight
@@ -30,6 +32,7 @@ from explorer.views.schema import (
     TableBlock,
 )
 from explorer.views.source import source_listing
+from explorer.views.stages import estimates
 from explorer.views.words import first_location, location, op_tally, yes_no
 
 # Ties the table of kernels to the pane that shows the chosen one.
@@ -49,7 +52,7 @@ class _BlobRow:
 
 
 def tabs(index: Index) -> list[Tab | None]:
-    """The tabs of the `codegen` stage, which only AOTI backends have."""
+    """The tabs of the `codegen` stage."""
     kernels = list(kernel_rows(index))
     fallbacks = [row for row in kernels if row.kind == "fallback"]
     leading = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
@@ -58,12 +61,32 @@ def tabs(index: Index) -> list[Tab | None]:
         leading.reverse()
     record = index.record
     return [
+        *estimates.tabs(index),
+        *_listings(index),
         *leading,
         _unsafe_for_cuda_graphs(index),
         _steps(record),
         _options(record),
         tab("Blobs and weights", _blobs(record), _weights(record)),
     ]
+
+
+def _listings(index: Index) -> Iterator[Tab | None]:
+    """A tab for each backend's own language, with its program beside the model's source."""
+    record = index.record
+    for language in dict.fromkeys(each.language for each in record.listings):
+        lines: list[tuple[str, tuple[int, ...]]] = []
+        for listing in (each for each in record.listings if each.language == language):
+            lines.append((f"# {listing.partition}", ()))
+            lines += ((passes.text(line), line.ids) for line in listing.lines)
+        text = _one_line_each([text for text, _ in lines])
+        ops = {at: op_ids for at, (_, op_ids) in enumerate(lines) if op_ids}
+        beside: list[Block | None] = [source_listing(index, "Model source"), _edge_graph(record)]
+        yield tab(
+            f"{language} program",
+            code(text, "python", title=language, ops=ops),
+            PanesBlock(blocks=present(beside)),
+        )
 
 
 def _kernel_panes(index: Index) -> PanesBlock:

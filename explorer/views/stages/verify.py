@@ -14,7 +14,7 @@ from explorer.analysis.tables.state import StateRow, StepRow, state_rows, step_r
 from explorer.plots.figures.errors import errors_figure
 from explorer.plots.style import place_label
 from explorer.record.measurements import Probe
-from explorer.record.run import STATE_CAUSES
+from explorer.record.run import STATE_CAUSES, Record
 from explorer.util import units
 from explorer.views.blocks import Column, code, note, plot, present, tab, table
 from explorer.views.schema import Block, CodeBlock, NoteBlock, PanesBlock, Tab
@@ -38,6 +38,10 @@ _SIMULATED = (
     "Simulated rows come from running each delegate's graph in eager, after its backend's passes. "
     "They do not check shaders or serialisation. The preprocess stage shows the error after each "
     "pass."
+)
+_ROUNDED = (
+    "Simulated rows come from running the model's own ops in eager, with values rounded to float16 "
+    "where the backend computes in that. They estimate the loss, and do not check the backend."
 )
 _GENERATED = (
     "The explorer generated these inputs, to test values and sizes that the example does not. "
@@ -78,10 +82,21 @@ def _outputs(index: Index) -> Tab | None:
     rows = list(numerics_rows(index))
     return tab(
         "Outputs",
-        note(_SIMULATED if index.record.simulated_checks else ""),
+        note(_how_simulated(index.record)),
         _sqnr_note(rows),
         table(rows, columns),
     )
+
+
+def _how_simulated(record: Record) -> str:
+    if not (record.replay and record.replay.checks):
+        return ""
+    if model := record.replay.reference_model:
+        return (
+            f"Simulated rows come from running each delegate in {model}, and the other ops in "
+            "eager. They check the backend's passes, but not the code that is compiled from them."
+        )
+    return _SIMULATED if record.replay.passes else _ROUNDED
 
 
 def _sqnr_note(rows: list[NumericsRow] | list[GeneratedRow]) -> NoteBlock | None:

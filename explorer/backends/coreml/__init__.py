@@ -1,0 +1,1 @@
+"""Apple's Core ML, written with the names in `explorer.backends` alone."""

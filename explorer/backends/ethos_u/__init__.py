@@ -1,0 +1,1 @@
+"""Arm's Ethos-U NPUs, written with the names in `explorer.backends` alone."""
