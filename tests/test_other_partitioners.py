@@ -1,6 +1,8 @@
 """Backends that the explorer has no package for."""
 
 import importlib.util
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,19 +19,21 @@ from explorer.devices.device import RunFailed
 from explorer.measure import runtime_errors
 
 
-def test_core_mls_reasons_name_the_check_that_refused_each_op():
+def test_a_support_check_that_gives_no_reason_has_its_condition_quoted():
     from executorch.backends.apple.coreml.partition import CoreMLPartitioner
 
     def forward(x):
         return torch.add(x, x, alpha=2), x.argmax(), x.unfold(1, 2, 1), x.lgamma(), x.sin()
 
-    run = explore(
-        Apply(forward),
-        torch.ones(2, 4),
-        "tag",
-        backend=CoreMLPartitioner(),
-        compile_config=EdgeCompileConfig(_check_ir_validity=False),
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry.named("coreml"), "partitioner_class", "")
+        run = explore(
+            Apply(forward),
+            torch.ones(2, 4),
+            "tag",
+            backend=CoreMLPartitioner(),
+            compile_config=EdgeCompileConfig(_check_ir_validity=False),
+        )
     reasons = run.ops.set_index("origin_op").reason
     for op, condition in {
         "add.Tensor": "'alpha' in node.kwargs",
@@ -39,8 +43,31 @@ def test_core_mls_reasons_name_the_check_that_refused_each_op():
         assert condition in reasons[f"aten.{op}"]
     for op in ("unfold", "lgamma"):
         assert "is_torch_fx_node_supported" in reasons[f"aten.{op}.default"]
-    assert list(run.ops.backend.dropna()) == ["coreml"]
-    assert registry.for_backend_class("CoreMLBackend").read_label("conv").role == "estimate"
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("qnn", "backend=QnnPartitioner("),
+        ("OpenVINO", "import OpenvinoPartitioner"),
+        ("x", "object"),
+    ],
+)
+def test_a_backend_with_no_name_here_is_shown_as_an_object(name, words):
+    with pytest.raises(ValueError, match=re.escape(words)):
+        explore(nn.ReLU(), torch.ones(2), backend=name)
+
+
+@pytest.mark.parametrize("path", registry._BY_OBJECT.values())
+def test_each_partitioner_that_the_error_shows_is_upstreams(path):
+    """Importing some of them would download an SDK."""
+    *folders, name = path.split(".")
+    (backends,) = importlib.util.find_spec("executorch.backends").submodule_search_locations
+    module = Path(backends, *folders)
+    assert (
+        name
+        in (module / "__init__.py" if module.is_dir() else module.with_suffix(".py")).read_text()
+    )
 
 
 class Retracing(ExportPass):

@@ -12,12 +12,13 @@ from explorer.recipe import fixes
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
-# test_failures, test_decompose, test_experiments and test_cases try these and their cures.
+# test_failures, test_decompose, test_experiments, test_cases and test_coreml try these.
 ELSEWHERE = {
     "aoti_other_batch", "branch_on_value", "cat_mixed_ints", "dynamic_example_of_one",
     "dynamic_upsample", "linear_batchnorm_rank3", "rank7_permute", "vulkan_div_by_batch",
     "multinomial_sampler", "external_weights_stay", "quant_integer_offset", "quant_minmax_outlier",
     "aoti_int8_slow", "channels_last_norm", "vulkan_constant_partition", "int_of_size",
+    "coreml_conv_state",
 }  # fmt: skip
 CASES = sorted({path.stem for path in (ROOT / "tests/cases").glob("[a-z]*.py")} - ELSEWHERE)
 FAILING_CASES = {

@@ -165,11 +165,15 @@ def accuracy_in_words(record: Record) -> list[str]:
 
 def _in_simulation(record: Record) -> list[str]:
     checks, replay = record.simulated_checks, record.replay
-    if not (replay and checks and all(check.ok for check in checks if not check.generated)):
-        return []
-    if replay.reference_model:
+    given = [check for check in checks if not check.generated]
+    if replay and replay.reference_model and given and given[0].ok:
         reference = _REFERENCES.get(record.reference.kind, _STAND_IN)
-        return [f"Simulated in {replay.reference_model}, it matches {reference}."]
+        inputs = {(check.method, check.input) for check in given}
+        left = {(check.method, check.input) for check in given if not check.ok}
+        on = f" on {len(inputs - left)} of {len(inputs)} inputs" if left else ""
+        return [f"Simulated in {replay.reference_model}, it matches {reference}{on}."]
+    if not (replay and checks and all(check.ok for check in given)):
+        return []
     if {each.partition for each in replay.passes} >= {each.id for each in record.partitions}:
         return ["Simulated in eager, its passes keep the results; its kernels were not checked."]
     return ["Simulated in eager, it keeps its results in float16; its passes were not checked."]

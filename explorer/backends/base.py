@@ -71,6 +71,7 @@ class Backend(Adapter):
         hook_targets: The upstream functions that it hooks, for `doctor` to check.
         schemes: The names that `quantize` may be: `int8`, `int8_dynamic`, `8da4w` or its own.
         withdrawn_schemes: For each scheme that a user may expect it to have, why it does not.
+        options_when_quantized: The defaults that its options have with any of `schemes`.
         quantizer_takes_partitioner: Whether the call from `quantizer` is to be given the
             partitioner as its first argument, for a quantiser that depends on the target.
         quantizes_with_guards: False if its quantiser fails on a module that checks its inputs.
@@ -158,6 +159,7 @@ class Backend(Adapter):
 
     schemes: tuple[str, ...] = ()
     withdrawn_schemes: ClassVar[dict[str, str]] = {}
+    options_when_quantized: ClassVar[dict[str, Any]] = {}
     scales_each_row = suits_llm_ops = quantizer_takes_partitioner = False
     quantizes_with_guards = True
 

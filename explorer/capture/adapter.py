@@ -129,6 +129,7 @@ class Adapter:
     title = ""
     colour = ""
     is_npu = False
+    schemes: tuple[str, ...] = ()
     hook_targets: tuple[Target, ...] = ()
 
     def __init__(self, name: str) -> None:
@@ -137,7 +138,9 @@ class Adapter:
     def add_label(self, record: Record) -> None:
         """Store the backend's title and colour in the record, if it has a colour."""
         if self.colour:
-            record.labels[self.name] = Label(self.title or self.name, self.colour, self.is_npu)
+            record.labels[self.name] = Label(
+                self.title or self.name, self.colour, self.is_npu, self.schemes
+            )
 
     def add_to(self, record: Record) -> None:
         """List the backend among the record's backends, with its label."""

@@ -105,7 +105,9 @@ class Experiments:
         known = self._failure.suggestion
         if self._failure.cause == "not_flattened":
             yield Change(PlainOutputs(), "", "", "The fix returns a flat tuple")
-        if known and known.fix and not known.fix.startswith("keep_on_cpu"):
+        # In the runtime, a later search finds which ops to keep on the CPU.
+        is_for_later = self._failure.stage != "preprocess"
+        if known and known.fix and not (is_for_later and known.fix.startswith("keep_on_cpu")):
             yield Change(fixes.parsed(known.fix), "", "", known.advice)
 
     def _of_the_graph(self) -> Iterator[Change]:

@@ -13,7 +13,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from explorer.fx import nodes, quantized
+from explorer.fx import marks, nodes, quantized
 from explorer.fx.fingerprints import bytes_of
 from explorer.fx.interpreting import node_values
 
@@ -21,6 +21,7 @@ _MOST_WRITTEN_OUT = 32
 # Gives the expression for a tensor, from its name and value.
 Written = Callable[[str, torch.Tensor], str]
 _OTHER = "other_"
+_ANNOTATE = "torch.fx.traceback.annotate"
 _CONVERTING = ("quantize", "dequantize", "qparams")
 # Each import, by the text in the code that needs it.
 _IMPORTS = {
@@ -109,7 +110,7 @@ class Fragment:
 
         lines = ["torch.manual_seed(0)", "model = Model().eval()"]
         if not any(self.axes.values()):
-            lines += [f"inputs = {inputs('')}", "program = torch.export.export(model, inputs)"]
+            lines += [f"inputs = {inputs('')}", *self._exporting("inputs")]
             return "\n".join(lines)
         example = "inputs"
         if any(name.startswith(_OTHER) for name in self.tensors.keys() - self.axes.keys()):
@@ -118,8 +119,16 @@ class Fragment:
         else:
             lines.append(f"inputs = {inputs('')}")
         lines.append(f"shapes = {_tuple(list(map(_dims, self.axes.values())))}")
-        lines.append(f"program = torch.export.export(model, {example}, dynamic_shapes=shapes)")
-        return "\n".join(lines)
+        return "\n".join((*lines, *self._exporting(f"{example}, dynamic_shapes=shapes")))
+
+    def _exporting(self, arguments: str) -> list[str]:
+        line = f"program = torch.export.export(model, {arguments})"
+        is_annotated = any(_ANNOTATE in each for each in self.body)
+        return (
+            ["with torch.fx.traceback.preserve_node_meta():", f"    {line}"]
+            if is_annotated
+            else [line]
+        )
 
 
 class Cutter:
@@ -242,7 +251,11 @@ def _statements(calls: list[Node], names: dict[Node, str]) -> list[str]:
             lines.append(f"{node.name} = {arguments[0]}[{arguments[1]}]")
             continue
         arguments += (f"{key}={_literal(each, names)}" for key, each in node.kwargs.items())
-        lines.append(f"{node.name} = {_literal(node.target)}({', '.join(arguments)})")
+        statement = f"{node.name} = {_literal(node.target)}({', '.join(arguments)})"
+        if annotations := marks.annotations(node):
+            lines += [f"with {_ANNOTATE}({annotations!r}):", f"    {statement}"]
+        else:
+            lines.append(statement)
     return lines
 
 

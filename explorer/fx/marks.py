@@ -20,6 +20,18 @@ def _set_custom(node: Node, key: str, value: Any) -> None:
     node.meta["custom"] = {**(node.meta.get("custom") or {}), key: value}
 
 
+def annotations(node: Node) -> dict[str, Any]:
+    """The plain data that others have put in a node's `custom`, as Arm's quantiser does."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(each) for key, each in value.items() if isinstance(key, str)}
+        return value if isinstance(value, bool | int | str) else None
+
+    custom = node.meta.get("custom") or {}
+    return {key: plain(each) for key, each in custom.items() if key not in (_ORIGIN, _OPS)}
+
+
 def origin(node: Node) -> int | None:
     """The id of the ATen call that this node came from."""
     found: int | None = (node.meta.get("custom") or {}).get(_ORIGIN)

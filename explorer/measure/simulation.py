@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import time
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -26,6 +27,8 @@ from explorer.record.graph import Partition, Suggestion
 from explorer.record.measurements import Check
 
 _LARGEST = torch.finfo(torch.float16).max
+# A reference model takes seconds for each input, so it starts on none after this long.
+_REFERENCE_MODEL_SECONDS = 60.0
 _UNEXPLAINED = "the outputs differ from eager's, and no pass could be shown to be the cause"
 
 
@@ -44,9 +47,16 @@ def simulate(harness: Harness) -> None:
             harness.record.replay = dataclasses.replace(known, reference_model=name)
         check = functools.partial(_check, replay)
         with contextlib.closing(replay):
+            deadline = time.monotonic() + (_REFERENCE_MODEL_SECONDS if name else math.inf)
             for number, given in enumerate(all_inputs):
-                check(CallCheck(harness, method, number, given))
-            try_generated_inputs(harness, method, check)
+                call = CallCheck(harness, method, number, given)
+                if time.monotonic() < deadline:
+                    check(call)
+                else:
+                    skipped = call.unchecked(f"{name} is slow, and had used its time")
+                    harness.record.add_replayed(checks=_labelled(harness, [skipped]))
+            if time.monotonic() < deadline:
+                try_generated_inputs(harness, method, check)
         harness.record.add_replayed(passes=replay.passes)
 
 

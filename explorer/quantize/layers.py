@@ -25,7 +25,8 @@ class _Rounding:
     ) -> None:
         scheme, quantize = quant_params(fake_quant, node), quantized.quantizer_of(node)
         self._role, self._limits, self._noise = role, scheme.limits, Noise()
-        self._half_step = float(scheme.scale) / 2 if scheme.limits else 0.0  # type: ignore[arg-type]
+        # A symmetric range ends just half a step short of its peak, which is not clipping.
+        self._half_step = 0.501 * float(scheme.scale) if scheme.limits else 0.0  # type: ignore[arg-type]
         self._is_model_input = bool(
             quantize and quantize.args[0] in user_inputs(fake_quant.program)
         )

@@ -1,6 +1,5 @@
 """Makes a recipe from `explore`'s arguments, with the checks that need ExecuTorch or a backend."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -37,7 +36,7 @@ def recipe_from(arguments: Arguments) -> Recipe:
         entry_extras=(UserObject("constant_methods", constants),) if constants else (),
     )
     scheme = quantizing.chosen(arguments.quantize, recipe.choices)
-    return known_fixes.applied(dataclasses.replace(recipe, quantizing=scheme), arguments.fixes)
+    return known_fixes.applied(recipe.quantized_by(scheme), arguments.fixes)
 
 
 def _check_config(name: str, config: Any, kind: type) -> None:

@@ -182,6 +182,16 @@ class Recipe:
             if option.no_effect and option.name in choice.options
         }
 
+    def quantized_by(self, scheme: Quantizing | None) -> "Recipe":
+        """This recipe with that way to quantise, and the options that a named scheme needs."""
+        choices = tuple(
+            dataclasses.replace(each, options=each.backend.options_when_quantized | each.options)
+            if scheme and scheme.name in each.backend.schemes and not each.given
+            else each
+            for each in self.choices
+        )
+        return dataclasses.replace(self, quantizing=scheme, choices=choices)
+
     def without_delegates(self) -> "Recipe":
         """This recipe with no partitioner, and with its passes kept."""
         transforms = tuple(call for call in self.later_calls if isinstance(call, Transform))

@@ -128,10 +128,19 @@ class Writer:
     def imported(self, defined: Any) -> str:
         """Import a function or class from the shortest path that has it. Returns its name."""
         name, module = defined.__name__, defined.__module__
+        owner = getattr(defined, "__qualname__", name).rpartition(".")[0]
+        if inspect.isclass(holder := vars(sys.modules[module]).get(owner)):
+            return f"{self.imported(holder)}.{name}"
         if not module.startswith("explorer."):
-            packages = itertools.accumulate(module.split("."), "{}.{}".format)
-            has_it = (p for p in packages if vars(sys.modules[p]).get(name) is defined)
-            module = next(has_it, module)
+            # A package may export a private module's class under another name.
+            is_private = "._" in module and inspect.isclass(defined)
+            found = (
+                (package, alias)
+                for package in itertools.accumulate(module.split("."), "{}.{}".format)
+                for alias, value in vars(sys.modules[package]).items()
+                if value is defined and (alias == name or is_private)
+            )
+            module, name = next(found, (module, name))
         self.imports[f"from {module} import {name}"] = None
         return str(name)
 

@@ -168,6 +168,7 @@ class Label:
     title: str
     colour: str
     is_npu: bool = False
+    schemes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from explorer.record.compiled import EstimatedLayer, SramShortage
 from explorer.record.graph import Op
 from explorer.util import units
 
-_MOST_LINES, _COSTLY_SHARE = 3, 0.15
+_MOST_OPS, _COSTLY_SHARE = 3, 0.1
 # Below this share of the NPU's best rate in the model, a layer is said to use it poorly.
 _POOR_USE = 0.25
 
@@ -20,24 +20,21 @@ def _cost(index: Index, cycles: int) -> Cost:
 
 
 def costly_layers(index: Index) -> Iterator[Finding]:
-    """The line that takes the most cycles, and any others that take a large share."""
-    groups = [
-        (each.op, each) for each in estimates.grouped(index, "line") if each.op and each.cycles
-    ]
-    for at, (op, group) in enumerate(groups[:_MOST_LINES]):
+    """The op that takes the most cycles, and any others that take a large share."""
+    groups = [(each.op, each) for each in estimates.grouped(index, "op") if each.op and each.cycles]
+    for at, (op, group) in enumerate(groups[:_MOST_OPS]):
         cost = _cost(index, group.cycles)
         if at == 0 or cost.share >= _COSTLY_SHARE:
-            own = set(group.op_ids)
-            layers = [e for e in estimates.layers(index) if own.intersection(e.op_ids)]
-            others = (
-                f", with {units.count(len(own) - 1, 'more op')} of that line,"
-                if own - {op.id}
-                else ""
-            )
-            rank = "the most" if at == 0 else "many"
-            message = f"{op.describe()}{others} takes {rank} of the NPU's cycles."
+            layers = [
+                e for e in estimates.layers(index) if estimates.main_op(index, e.op_ids) is op
+            ]
+            message = f"{_named(op)} takes {'many' if at else 'the most'} of the NPU's cycles."
             advice = _advice(index, layers)
             yield at_op(op, "costly_npu_layer", "info", message, advice, group.op_ids, cost)
+
+
+def _named(op: Op) -> str:
+    return f"{op.describe()} in {op.site.module}" if op.site.module else op.describe()
 
 
 def _advice(index: Index, layers: list[EstimatedLayer]) -> Advice:
@@ -87,7 +84,7 @@ def sram_shortages(index: Index) -> Iterator[Finding]:
 def _shortage_in_words(
     shortage: SramShortage, partition: str, ops: list[Op], worst: EstimatedLayer
 ) -> str:
-    subject = ops[0].describe() if ops else partition
+    subject = _named(ops[0]) if ops else partition
     needed, limit = units.size(shortage.needed_bytes), units.size(shortage.limit_bytes)
     if shortage.lost_cycles:
         more = f", as do those of {units.count(len(ops) - 1, 'more op')}" if ops[1:] else ""

@@ -38,14 +38,6 @@ _IN_FLOAT32 = Suggestion("Have the backend compute in float32.")
 _LARGE_SHARE, _LARGE_BYTES = 0.1, 64_000
 _BACKEND_LOSS_DB = 3.0
 _NAMED = 3
-_NO_SUBSET = (
-    "Leaving some layers in float does not recover the accuracy. Try `int8_dynamic`, more bits, or "
-    "quantisation-aware training."
-)
-_UNTRIED = (
-    "Leave these layers in float with `keep_float`, or use `int8_dynamic`. Neither was tried on "
-    "the steps."
-)
 _FOR_A_WEIGHT = {
     "embedding": "Quantise it first with torchao's `IntxWeightOnlyConfig`, and fuse it.",
     "addmm": "Write the layer as `nn.Linear`.",
@@ -193,13 +185,28 @@ def _lossy(index: Index, found: Quantization) -> Iterator[Finding]:
     advice = (
         _keep_float(index, recoveries.pop(0))
         if recoveries
-        else Advice(_UNTRIED if in_steps else _NO_SUBSET)
+        else _without_a_recovery(index, in_steps=bool(in_steps))
     )
     severity: Severity = "error" if is_short else "info"
     yield at_layers("lossy_layers", severity, message, advice, ranked, evidence)
     for further in recoveries:
         message = f"More layers in float would raise the SQNR to {units.decibels(further.sqnr_db)}."
         yield at_layers("lossy_layers", "info", message, _keep_float(index, further), ranked)
+
+
+def _without_a_recovery(index: Index, *, in_steps: bool) -> Advice:
+    record = index.record
+    offered = [
+        e for name in record.backends if name in record.labels for e in record.labels[name].schemes
+    ]
+    own = record.quantization.scheme if record.quantization else None
+    finer = [f"`{each}`" for each in offered if each.startswith("int8_") and each != own][:1]
+    if in_steps:
+        instead = "".join(f", or use {each}" for each in finer)
+        untried = "That was not tried on the steps."
+        return Advice(f"Leave these layers in float with `keep_float`{instead}. {untried}")
+    ways = ", ".join((*finer, "more bits", "or quantisation-aware training"))
+    return Advice(f"Leaving some layers in float does not recover the accuracy. Try {ways}.")
 
 
 def _keep_float(index: Index, recovery: Recovery) -> Advice:

@@ -1,8 +1,7 @@
 """The `Backend` for Core ML."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from explorer.backends import (
     Backend,
@@ -16,9 +15,8 @@ from explorer.backends import (
     Simulator,
     Suggestion,
     UpstreamCall,
-    units,
 )
-from explorer.backends.coreml import targets
+from explorer.backends.coreml import faults, targets
 
 if TYPE_CHECKING:
     from explorer.backends import Listener, OnPass
@@ -28,7 +26,7 @@ _OPTIONS = (
         "minimum_deployment_target",
         "choice",
         None,
-        "The oldest system to run on; by default, the oldest that has the model's ops",
+        "The oldest system to run on; by default iOS 15, or 17 with `quantize`",
         ("iOS15", "iOS16", "iOS17", "iOS18", "iOS26"),
     ),
     Option(
@@ -46,14 +44,6 @@ _OPTIONS = (
         ("FLOAT16", "FLOAT32"),
     ),
     Option("take_over_mutable_buffer", "bool", True, "Keep state in Core ML, which needs iOS 18"),
-)
-_STATE_NEEDS_IOS18 = "State model is supported only >= iOS18"
-_STATE_IN_EXECUTORCH = Suggestion(
-    "Pass `take_over_mutable_buffer=False` to `CoreMLPartitioner`, or set "
-    "`minimum_deployment_target` to iOS 18.",
-    "option:take_over_mutable_buffer=false",
-    "The fix leaves the state to ExecuTorch, and keeps the target. To have Core ML hold it, set "
-    "`minimum_deployment_target` to `iOS18` instead.",
 )
 
 
@@ -81,7 +71,8 @@ class Coreml(Backend):
     tagging_options = exact_options = ("take_over_mutable_buffer",)
     hook_targets = targets.ALL
     can_keep_on_cpu = True
-    schemes = ("int8",)
+    schemes = ("int8", "int8_affine")
+    options_when_quantized: ClassVar[dict[str, Any]] = {"minimum_deployment_target": "iOS17"}
     runs_only_on = "Apple's systems"
 
     def options(self) -> Sequence[Option]:
@@ -95,7 +86,8 @@ class Coreml(Backend):
     def quantizer(self, scheme: str) -> Call:
         from explorer.backends.coreml.lowering import coreml_quantizer
 
-        return Call(coreml_quantizer, pasted=True)
+        ranges = "affine" if scheme == "int8_affine" else "symmetric"
+        return Call(coreml_quantizer, (ranges,), pasted=True)
 
     def listener(self, record: Record, name: str, partitioner: Any) -> "Listener":
         from explorer.backends.coreml.refusals import CoremlListener
@@ -129,15 +121,4 @@ class Coreml(Backend):
         return EventLabel(label, "estimate", ticks_a_second=1e9)
 
     def known_fault(self, record: Record, failure: Failure) -> Failure | None:
-        state = [e for e in record.constants if e.kind == "mutated buffer" and e.partition]
-        if _STATE_NEEDS_IOS18 not in failure.message or not state:
-            return None
-        site = record.site_of_writers(state)
-        names = units.listing([f"`{name}`" for name in dict.fromkeys(e.name for e in state)])
-        lead = (
-            f"The model writes to {names}, which the partitioner takes over as Core ML state. "
-            "That needs iOS 18 as the deployment target."
-        )
-        placed = record.failure_at(failure, state[0].written_by)
-        placed = dataclasses.replace(placed, file=site.file, line=site.line, module=site.module)
-        return placed.restated(lead, "backend_limit", _STATE_IN_EXECUTORCH)
+        return faults.explained(record, failure)

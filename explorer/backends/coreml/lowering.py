@@ -27,10 +27,10 @@ def partitioner_call(options: dict[str, Any]) -> Call:
 
 
 # `run.script()` holds this word for word.
-def coreml_quantizer() -> CoreMLQuantizer:
-    """Core ML's PT2E quantiser for symmetric 8 bits, with a scale for each channel of a weight."""
+def coreml_quantizer(scheme: str) -> CoreMLQuantizer:
+    """Core ML's PT2E quantiser for 8 bits, `symmetric` or `affine`, with per-channel weights."""
     config = {
-        "quantization_scheme": "symmetric",
+        "quantization_scheme": scheme,
         "activation_dtype": torch.quint8,
         "weight_dtype": torch.qint8,
         "weight_per_channel": True,

@@ -76,6 +76,10 @@ class _Reader:
     def _run_pipeline(self, call: UpstreamCall, program: Any) -> Any:
         if self._program is None:
             self._program = program
+            # The converter's own ops, such as a write to state, go with the value that they take.
+            for op in (each for each in _ops(program) if each not in self._ids):
+                sources = (var.op for var in _variables(list(op.inputs.values())))
+                self._ids[op] = next(filter(None, map(self._ids.get, sources)), ())
             self._work.follow(_LANGUAGE, program, self._keyed_lines)
         return call()
 

@@ -81,14 +81,14 @@ class EthosU(Backend):
             )
 
     def partitioner(self, options: dict[str, Any], method: str) -> Call:
-        from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
+        from explorer.backends.ethos_u.lowering import ethos_u_partitioner
 
         named = ("system_config", "memory_mode")
         given = {name: value for name, value in options.items() if name in named and value}
         if size := options.get("arena_cache_size"):
             given["extra_flags"] = [f"--arena-cache-size={size}"]
-        spec = Call(EthosUCompileSpec, (options.get("accelerator", _ACCELERATOR),), given)
-        return Call(EthosUPartitioner, (spec,))
+        accelerator = options.get("accelerator", _ACCELERATOR)
+        return Call(ethos_u_partitioner, (accelerator,), given, pasted=True)
 
     def compile_config(self) -> Call:
         """Arm's own examples turn this check off, which its quantised graphs do not pass."""
@@ -97,7 +97,7 @@ class EthosU(Backend):
         return Call(EdgeCompileConfig, (), {"_check_ir_validity": False})
 
     def quantizer(self, scheme: str) -> Call:
-        from explorer.backends.ethos_u.quantizer import ethos_u_quantizer
+        from explorer.backends.ethos_u.lowering import ethos_u_quantizer
 
         return Call(ethos_u_quantizer, pasted=True)
 

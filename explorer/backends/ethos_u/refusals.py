@@ -29,11 +29,11 @@ class EthosUListener(Listener):
 
     def explain_declined(self, op: Op, node: Node, program: ExportedProgram) -> Refusal:
         words = " ".join(self.words.get(node, ()))
-        if _ON_INT64.search(words):
-            return self.refusal(op, node, "dtype", "the NPU has no 64-bit integers")
         # The quantiser rewrites many of the ops that the partitioner does not know.
         if not self._is_quantised and "float" in (op.out_dtype or ""):
             return self.refusal(op, node, "dtype", f"{_INTEGERS_ONLY}, and the model is in float")
+        if _ON_INT64.search(words):
+            return self.refusal(op, node, "dtype", "the NPU has no 64-bit integers")
         if _NOT_QUANTISED.search(words):
             why = f"the quantiser left {self._in_the_model(op)} in float"
             return self.refusal(op, node, "dtype", f"{_INTEGERS_ONLY}, and {why}")
@@ -56,10 +56,10 @@ class EthosUListener(Listener):
     def suggest(self, refusal: Refusal, node: Node) -> Suggestion | None:
         if refusal.obstacle != "dtype":
             return None
+        if not self._is_quantised and refusal.detail.startswith(_INTEGERS_ONLY):
+            return _QUANTISE
         if _ON_INT64.search(refusal.words):
             return _WITH_INT32
-        if not self._is_quantised:
-            return _QUANTISE
         op = self._in_the_model(self.record.ops[refusal.op_id])
         return Suggestion(f"Write {op} with ops that Arm's quantiser has a rule for.")
 

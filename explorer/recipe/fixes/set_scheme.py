@@ -34,4 +34,4 @@ class SetScheme(Fix):
             scheme = dataclasses.replace(
                 scheme, kept_float=old.kept_float, embeddings=old.embeddings
             )
-        return dataclasses.replace(recipe, quantizing=scheme)
+        return recipe.quantized_by(scheme)
