@@ -92,7 +92,7 @@ def test_a_backends_own_scheme_quantises(toy_installed):
     quantization = run._index.record.quantization
     assert (run.failure, quantization.scheme) == (None, "toy8")
     assert [layer.weight_dtype for layer in quantization.layers] == ["int8"]
-    assert registry.schemes() == ("int8", "int8_dynamic", "8da4w", "toy8")
+    assert registry.schemes() == ("int8", "int8_dynamic", "8da4w", "int8_affine", "toy8")
 
 
 @pytest.mark.parametrize(

@@ -2,20 +2,18 @@
 
 import re
 import sys
+from importlib.metadata import version
 
 import coremltools as ct
 import pytest
 import torch
-from browsing import NARROW, every_view, go, key_columns_out_of_view
 from executorch.backends.apple.coreml.compiler import CoreMLBackend
 from executorch.backends.apple.coreml.partition import CoreMLPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-from playwright.sync_api import expect
 from support import Apply, case, explore, line_of, pasted, statuses
 from torch import nn
 
 import explorer
-from benchmarks import models
 from explorer.backends import registry
 
 pytestmark = [
@@ -64,6 +62,10 @@ def block():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet", "minilm"])
 def test_a_pretrained_model_goes_through_every_stage_that_can_run(name, tmp_path, show):
+    from browsing import NARROW, every_view, key_columns_out_of_view
+
+    from benchmarks import models
+
     is_resnet = name == "resnet"
     model, args = (models.resnet(), models.crops(1, 0)[0]) if is_resnet else models.two_layers(name)
     run = explore(model, args, None, backend="coreml", pte=tmp_path / "m.pte")
@@ -99,6 +101,9 @@ def test_a_fused_mil_op_keeps_every_line_that_went_into_it(block, tmp_path):
 
 
 def test_a_line_of_mil_selects_its_op_in_the_report(block, show):
+    from browsing import go
+    from playwright.sync_api import expect
+
     page = show(explore(*block, backend="coreml"))
     go(page, "codegen")
     page.get_by_text("= tanh(").first.click()
@@ -221,6 +226,7 @@ def test_state_that_needs_a_newer_system_gets_its_line_and_both_cures():
     assert list(written) == [finding.line]
 
 
+@pytest.mark.skipif(version("executorch") >= "1.6", reason="its partitioner declines such ops")
 def test_a_tensor_of_too_many_axes_gets_its_line_and_a_cure():
     def forward(x):
         split = x.cos().reshape(1, 1, 2, 1, 2, 2)

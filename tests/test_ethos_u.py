@@ -5,12 +5,10 @@ import sys
 
 import pytest
 import torch
-from browsing import NARROW, every_view, go, key_columns_out_of_view
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-from playwright.sync_api import expect
-from support import QUICK, Apply, explore, line_of, pasted, statuses
+from support import QUICK, Apply, explore, find, line_of, pasted, statuses
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
@@ -88,6 +86,7 @@ def finding_of(run, kind):
     return finding
 
 
+@pytest.mark.both_pairs
 def test_it_goes_through_every_stage_that_can_run_and_is_simulated(run):
     assert list(statuses(run).values()) == ["ok"] * 7 + ["unavailable"] * 2
     assert "Simulated in TOSA's reference model, it matches the quantised graph." in str(run)
@@ -97,6 +96,7 @@ def test_it_goes_through_every_stage_that_can_run_and_is_simulated(run):
     assert {"CONV2D", "DEPTHWISE_CONV2D", "TABLE"} <= set(run.listings.op)
 
 
+@pytest.mark.both_pairs
 def test_the_program_and_the_script_are_the_plain_pipelines(run, net, pte):
     edge = plain(*net, images(4, 1), EthosUCompileSpec("ethos-u55-128"))
     program = torch.export.export(*net)
@@ -104,6 +104,7 @@ def test_the_program_and_the_script_are_the_plain_pipelines(run, net, pte):
     assert pte.read_bytes() == pasted(run.script(), program, calibration=images(4, 1))
 
 
+@pytest.mark.both_pairs
 def test_the_estimates_are_velas_own_and_reach_their_lines(run, net, tmp_path):
     spec = EthosUCompileSpec("ethos-u55-128", extra_flags=["--verbose-performance"])
     plain(*net, images(4, 1), spec.dump_intermediate_artifacts_to(str(tmp_path)))
@@ -126,6 +127,9 @@ def test_the_estimates_are_velas_own_and_reach_their_lines(run, net, tmp_path):
 
 
 def test_the_report_shows_the_cycles_and_the_graph(run, show, tmp_path):
+    from browsing import NARROW, every_view, go, key_columns_out_of_view
+    from playwright.sync_api import expect
+
     page = show(explorer.load(run.save(tmp_path / "r.etrun")), viewport=NARROW)
     expect(page.locator(".etx")).to_contain_text(f"{run.ops.cycles.sum():,}")
     for _ in every_view(page):
@@ -181,6 +185,25 @@ def test_an_op_that_falls_off_the_npu_is_found_and_optimize_puts_it_back():
     assert (len(found.baseline.partitions), len(found.best.partitions)) == (2, 1)
     assert found.best.info["fixes"] == (finding.fix,)
     assert list(found.trials.cycles) == [each.ops.cycles.sum() for each in found.runs]
+
+
+def test_ops_that_the_quantiser_rewrites_keep_their_lines():
+    def forward(norm, x):
+        normed = norm(x)
+        attended = nn.functional.scaled_dot_product_attention(normed, normed, normed)
+        return attended
+
+    run = explore(Apply(forward, nn.LayerNorm(8)), torch.randn(1, 2, 4, 8), **INT8)
+    lines = [line_of(HERE, text) for text in ("normed = ", "attended = ")]
+    assert list(run.estimates.line.unique()) == lines
+    assert set(run.estimates.module[run.estimates.line == lines[0]]) == {"layers.0"}
+
+
+def test_a_dynamic_size_is_shown_to_be_what_keeps_an_op_off_the_npu():
+    shapes = ({0: torch.export.Dim("batch", max=8)},)
+    run = explore(nn.Linear(4, 4), torch.randn(2, 4), "verify", **INT8, dynamic_shapes=shapes)
+    finding = finding_of(run, "off_the_npu")
+    assert "only with dynamic sizes" in finding.message
 
 
 def test_a_float_model_is_told_to_quantise(net):
@@ -260,3 +283,18 @@ def test_without_its_packages_the_error_and_doctor_name_the_extra(net, monkeypat
         explore(*net, **INT8)
     assert "executorch-explorer[ethos-u]" in checkup.backends()["ethos-u"].detail
     assert not [each for each in checkup.hook_targets() if "ethosu" in each.module]
+
+
+@pytest.mark.parametrize(
+    ("backend", "option", "value"),
+    [("ethos-u", "accelerator", "ethos-u85-256"), ("coreml", "compute_precision", "FLOAT32")],
+)
+def test_the_widget_has_the_backend_and_its_options(backend, option, value):
+    model, x = nn.Conv2d(3, 4, 1), torch.randn(1, 3, 4, 4)
+    quantize = "int8" if backend == "ethos-u" else None
+    widget = explorer.Explorer(model, x, backend=backend, quantize=quantize, **QUICK)
+    find(widget, option).value = value
+    find(widget, "Run to").value = "emit"
+    find(widget, "Run").click()
+    assert widget.run.info["options"][f"{backend}.{option}"] == f'"{value}"'
+    assert statuses(widget.run)["codegen"] == "ok"

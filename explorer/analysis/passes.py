@@ -139,8 +139,12 @@ def fates(index: Index) -> dict[int, list[Fate]]:
 
 
 def _effects(run: PassRun, before: Graph, after: Graph) -> Iterator[_Effect]:
+    left = {op_id for line in after.values() for op_id in line.ids} if run.removed else set()
     for removal in run.removed:
         line = before[removal.key]
+        if line.ids and not removal.absorbed and left.issuperset(line.ids):
+            yield _Effect(line.ids, f"relieved of a {units.short_op(line.target)}")
+            continue
         replacement = after.get(removal.heir or "") if removal.absorbed else None
         yield _Effect(line.ids, _removal_words(line, replacement, before))
     for line in (each for each in run.changed if each.ids):

@@ -143,6 +143,7 @@ MEMORY_PLANNING = Target(
     "executorch.exir.passes.memory_planning_pass", "MemoryPlanningPass.run", ("graph_module",)
 )
 REPLACE_USES = Target("torch.fx", "Node.replace_all_uses_with", ("replace_with",))
+REPLACE_INPUT = Target("torch.fx", "Node.replace_input_with", ("old_input", "new_input"))
 MANAGED_PASS = Target("executorch.exir.pass_manager", "pass_result_wrapper", ("fn",))
 
 _BACKEND = "executorch.exir.backend"

@@ -207,4 +207,4 @@ class _Search:
 def _computes(op: Op) -> bool:
     """Whether an op does work of its own, beyond moving or converting values."""
     is_cast = units.short_op(op.op) in ("_to_dim_order_copy", "_to_copy")
-    return op.out_shape is not None and not (op.moves_data or op.constant or is_cast)
+    return op.out_shape is not None and not (op.moves_data or op.constant or op.converts or is_cast)

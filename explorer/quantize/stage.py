@@ -10,7 +10,7 @@ from torchao.quantization import FqnToConfig
 from explorer.arguments import Settings
 from explorer.backends.base import Backend
 from explorer.backends.calls import UserObject, evaluate
-from explorer.capture import exporting, source
+from explorer.capture import exporting, quantized_sites, source
 from explorer.capture.exported import record_export
 from explorer.capture.hooks import Hooks, observing
 from explorer.capture.observation import Observation
@@ -109,6 +109,7 @@ def _quantize(
             kept += map(source.site_of, flows.made_float(before, scheme))
     with Hooks(record, "quantize") as hooks, _state_restored(workload), stages.attempting():
         exporting.install(hooks, workload.examples)
+        quantized_sites.install(hooks)
         if scheme.config:
             made = [
                 *flows.by_torchao(before, workload.to_export, scheme, strict=bool(recipe.strict))

@@ -26,6 +26,8 @@ _CALIBRATE = (
     "dynamic quantisation needs one call, for its weights."
 )
 _OTHER_DATA = "The calibration data does not match the model's inputs."
+_OWN_DATA = "The ranges do not fit even the example, which alone calibrated the model."
+_MORE_DATA = "Pass many real inputs as `calibration`, or use an observer that clips less."
 _LIKE_THE_REAL = "Calibrate on real inputs, scaled and normalised exactly as they are in use."
 
 
@@ -119,7 +121,10 @@ def _other_data(index: Index) -> Iterator[Finding]:
     more = (
         f" The ranges of {units.count(len(off) - 1, 'later layer')} are off too." if off[1:] else ""
     )
-    lead, advice = _outlier(index, span) or (_OTHER_DATA, _LIKE_THE_REAL)
+    found = index.record.quantization
+    has_other_data = not (found and found.on_example and not found.can_be_judged)
+    cause = (_OTHER_DATA, _LIKE_THE_REAL) if has_other_data else (_OWN_DATA, _MORE_DATA)
+    lead, advice = _outlier(index, span) or cause
     message = (
         f"{lead} The {span.role} of {off[0]} runs from {_between(span.low, span.high)}; "
         f"calibration set its range to {_between(*span.limits)}, and {effect}.{more}"

@@ -218,6 +218,8 @@ def _keep_float(index: Index, recovery: Recovery) -> Advice:
         gives += f" and {metric_name(found)} of {metric_text(found, recovery.metric)}"
     by_hand = f"Leave {units.listing(list(recovery.modules), 8)} in float, for {gives} in eager."
     text = f"The fix leaves {layers} in float, which gives {gives} in eager."
+    if any(label.is_npu for label in index.record.labels.values()):
+        by_hand, text = (f"{each} They then leave the NPU." for each in (by_hand, text))
     return advice_for(index, Suggestion(by_hand, recovery.fix, text))
 
 

@@ -11,7 +11,7 @@ from torch.fx import Node
 from explorer.backends import Hooks, Listener, Op, Refusal, UpstreamCall, units
 from explorer.backends.coreml import targets
 
-_ARGUMENTS = re.compile(r" with (.+?) is not supported")
+_ARGUMENTS = re.compile(r" (?:with|on) (.+?) is not supported")
 _ASIDE = re.compile(r"\s+Overriding (op )?support\.")
 
 

@@ -1,6 +1,7 @@
 """Why Arm's partitioner left an op off the NPU."""
 
 import re
+from dataclasses import replace
 
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -16,7 +17,8 @@ _QUANTISE = Suggestion(
     "quantize:int8",
     "The fix quantises the model to int8. Give it real inputs as `calibration`.",
 )
-_WITH_INT32 = Suggestion("Use int32 for that value: the NPU has no 64-bit integers.")
+_WITH_INT32 = Suggestion("Make that value int32, as with `.to(torch.int32)` or an int32 input.")
+_ON_A_U85 = Suggestion("Write that line with other ops, or try an Ethos-U85, which supports more.")
 
 
 class EthosUListener(Listener):
@@ -37,6 +39,8 @@ class EthosUListener(Listener):
         if _NOT_QUANTISED.search(words):
             why = f"the quantiser left {self._in_the_model(op)} in float"
             return self.refusal(op, node, "dtype", f"{_INTEGERS_ONLY}, and {why}")
+        if "unresolved tensor shapes" in words:
+            return replace(self.refusal(op, node, "argument", ""), values="a dynamic size")
         if not words:
             detail = f"{units.short_op(op.op)} is not among the ops that Arm lowers for this NPU"
             return self.derived(op, "no_support", detail)
@@ -50,12 +54,12 @@ class EthosUListener(Listener):
 
     def why_dropped(self, node: Node, program: ExportedProgram) -> str:
         if "quantize" in str(node.target):
-            return "it converts between float and integers at the NPU's edge, which the CPU must do"
+            return "it converts to or from float, and the NPU takes and gives only integers"
         return super().why_dropped(node, program)
 
     def suggest(self, refusal: Refusal, node: Node) -> Suggestion | None:
         if refusal.obstacle != "dtype":
-            return None
+            return _ON_A_U85 if "u55" in refusal.words.lower() else None
         if not self._is_quantised and refusal.detail.startswith(_INTEGERS_ONLY):
             return _QUANTISE
         if _ON_INT64.search(refusal.words):
