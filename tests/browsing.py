@@ -1,8 +1,12 @@
 """Moves about a page in the browser."""
 
+import re
+
 from playwright.sync_api import expect
 
 NARROW = {"width": 900, "height": 800}
+LAPTOP = {"width": 1280, "height": 800}
+MS = {"s": 1000, "ms": 1, "µs": 0.001}
 
 
 def go(page, step, tab=None):
@@ -47,3 +51,33 @@ def click_centre(page, mark):
 def widest_bar(page):
     page.locator(".etx-plot .point").first.wait_for(state="attached")
     return max(page.locator(".etx-plot .point").all(), key=lambda bar: bar.bounding_box()["width"])
+
+
+def settled(page):
+    """Waits for the frames in which the detail pane finds its place."""
+    frame = "await new Promise(requestAnimationFrame);"
+    page.evaluate(f"async () => {{ {frame * 4} }}")
+
+
+def focused_row_is_covered(page):
+    settled(page)
+    return page.evaluate("""() => {
+        const row = document.querySelector(":focus [data-current]")?.getBoundingClientRect();
+        const pane = document.querySelector(".etx-detail")?.getBoundingClientRect();
+        return !!row && !!pane && row.left < pane.right && pane.left < row.right &&
+            row.top < pane.bottom && pane.top < Math.min(row.bottom, innerHeight);
+    }""")
+
+
+def costs(page):
+    """Each measured cost on the page, as its text, its milliseconds and those of its whole."""
+    time = r"([\d.]+) (s|ms|µs)"
+    for text in page.locator(".etx-finding").all_text_contents():
+        if found := re.search(rf"Cost: {time}, [^.]*?(?: of |\(){time}", text):
+            yield found[0], float(found[1]) * MS[found[2]], float(found[3]) * MS[found[4]]
+        else:
+            assert not re.search(rf"Cost: {time}", text), f"a cost of no whole: {text}"
+
+
+def costs_over_their_whole(page):
+    return [text for text, ms, whole in costs(page) if ms > whole]

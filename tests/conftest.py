@@ -24,6 +24,13 @@ settings.load_profile("seeded")
 gc.set_threshold(50_000)
 
 SAVED = Path(__file__).parent / "saved_runs"
+ENGINES = {
+    "chromium": (
+        ("chromium", "chromium-browser", "google-chrome"),
+        {"args": ["--disable-background-networking"]},
+    ),
+    "firefox": (("firefox", "firefox-esr"), {"channel": "moz-firefox"}),
+}
 
 
 @pytest.fixture(scope="session")
@@ -137,25 +144,37 @@ def quick_tests_lower_nothing(request, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def browser():
-    found = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no Chromium on PATH")
+def browsers():
+    """Launches `chromium` or `firefox` from `PATH`, once."""
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(
-            executable_path=found, args=["--disable-background-networking"]
-        )
+    with sync_playwright() as playwright, contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def launched(engine):
+            commands, options = ENGINES[engine]
+            if (found := next(filter(None, map(shutil.which, commands)), None)) is None:
+                (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {engine} on PATH")
+            browser = getattr(playwright, engine).launch(executable_path=found, **options)
+            return stack.enter_context(contextlib.closing(browser))
+
         yield launched
-        launched.close()
 
 
 @pytest.fixture
-def show(browser, tmp_path):
-    """Opens a result as a report, with the network off. Any error on the page fails the test."""
+def browser(browsers):
+    return browsers("chromium")
+
+
+@pytest.fixture(params=ENGINES)
+def show(request, browsers, tmp_path):
+    """Opens a result as a report, with the network off.
+
+    An error on the page fails the test. So does a covered row, or a cost larger than its whole.
+    """
+    from browsing import costs_over_their_whole, focused_row_is_covered
+
+    browser = browsers(request.param)
     contexts, problems = [], []
 
     def opened(result, **settings):
@@ -177,5 +196,8 @@ def show(browser, tmp_path):
 
     yield opened
     for context in contexts:
+        for page in context.pages:
+            problems += costs_over_their_whole(page)
+            problems += ["the focused row is covered"] * focused_row_is_covered(page)
         context.close()
     assert problems == []

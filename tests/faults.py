@@ -85,7 +85,7 @@ def loop_count_from_data(x, count):
     return x
 
 
-@fault(floats(8), cause="size depends on the values", cure="torch._check")
+@fault(floats(8), cause="size that depends on the values", cure="torch._check")
 def length_of_a_selection(x):
     kept = x[x > 0]  # at fault
     if len(kept) > 2:

@@ -141,3 +141,17 @@ def in_modules(modules, ops=None):
         site = dataclasses.replace(lowered.record.ops[at].site, module=module)
         lowered.change("ops", at, site=site)
     return lowered
+
+
+def in_two_steps():
+    """A linear op and a cumsum that is not delegated, profiled in a prefill and a decode step."""
+    lowered = Lowered(ops=("linear", "cumsum"), on_cpu=(1,))
+    times = {"prefill": (60.0, 28.9), "decode": (0.5, 1.49)}
+    profiles, timings = [], []
+    for label, (linear, cumsum) in times.items():
+        events = (event("delegate", linear, 0), event("op", cumsum, 1))
+        profiles.append(Profile("forward", "ETDump", True, 3, linear + cumsum, events, label=label))
+        timings.append(
+            dataclasses.replace(_timing("xnnpack", 0.7 * (linear + cumsum)), label=label)
+        )
+    return lowered.set(profiles=tuple(profiles), timings=tuple(timings))

@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 import torch
+from browsing import every_view, go
 from executorch.codegen.tools.gen_oplist import _get_operators
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
@@ -16,6 +17,7 @@ from executorch.exir.backend.compile_spec_schema import CompileSpec
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.runtime import Runtime
 from faults import floats
+from playwright.sync_api import expect
 from support import Apply, case, explore, plain_edge, statuses
 from torch import nn
 
@@ -23,6 +25,7 @@ import explorer
 from explorer.cli import main
 from explorer.devices.host.worker import Worker
 from explorer.optimizer.interleaved import Packed
+from explorer.util import units
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 
@@ -161,7 +164,33 @@ def test_it_is_timed_on_made_up_inputs_that_are_labelled(made, show):
         .all()
     )
     assert [each.name for each in made("xnnpack")[1].parent.iterdir()] == ["m.pte"]
-    assert "are made up" in show(run).locator("header").inner_text()
+    page = show(run)
+    assert "are made up" in page.locator("header").inner_text()
+    go(page, "emit", "Instructions")
+    timed = run.events[run.events.kind != "kernel"].time_ms
+    expect(page.locator(".etx-cell-ms").filter(has_text="s")).to_have_text(
+        list(map(units.duration, timed))
+    )
+    for _ in every_view(page):
+        assert "module" not in page.inner_text(".etx-panel")
+
+
+def test_each_output_and_each_large_cost_of_a_file_is_named(tmp_path):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = nn.Linear(256, 1024)
+
+        def forward(self, x):
+            return self.linear(x), x @ x.mT
+
+    program = torch.export.export(Net().eval(), (torch.ones(2, 256, 256),))
+    lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+    (tmp_path / "m.pte").write_bytes(lowered.to_executorch().buffer)
+    run = explore(tmp_path / "m.pte", until="benchmark")
+    assert run.claims.set_index("claim").detail["matches"].startswith("2 of 2 outputs")
+    costliest = set(run.ops.nlargest(2, "time_ms").id)
+    assert costliest <= set(run.findings.dropna(subset="cost_ms").op_ids.explode())
 
 
 @pytest.mark.parametrize("name", ["xnnpack", "external", "int8"])

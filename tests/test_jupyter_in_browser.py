@@ -21,6 +21,8 @@ SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
 
+CUT = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"
+
 pytestmark = pytest.mark.slow
 
 
@@ -139,6 +141,9 @@ def test_a_run_shows_twice_with_one_selection_and_survives_a_reload(page, lab, s
     expect(first.locator(".etx-detail h3")).to_contain_text("tanh")
     run_cell(page, 2)
     expect(page.locator(".jp-OutputArea-output").last).to_have_text("selected [10]")
+    second.locator(".etx-row", has_text="tanh").last.click()
+    page.keyboard.type("dd")
+    expect(page.locator(".jp-Cell")).to_have_count(3)
 
     sizes = []
     for _ in range(2):
@@ -218,10 +223,16 @@ live"""
     open_notebook(page, lab, "once", cell, "print('runs', len(live.runs))")
     run_cell(page, 0)
     run = page.get_by_role("button", name="Run", exact=True)
-    run.dblclick(timeout=SLOW)
+    expect(run).to_be_visible(timeout=SLOW)
+    expect(page.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_have_count(0)
+    run.dblclick()
     try_it = page.get_by_role("button", name="Try it: fold_constants")
     expect(try_it).to_be_enabled(timeout=SLOW)
     page.get_by_text("Options", exact=True).click()
+    for backend, check in (("vulkan", "to_be_disabled"), ("xnnpack", "to_be_enabled")):
+        page.get_by_label("Backend").select_option(backend)
+        getattr(expect(try_it), check)(timeout=SLOW)
+        assert page.locator(".etx-options label, .etx-options span").evaluate_all(CUT) == []
     page.get_by_label("operator_blocklist").fill("aten.relu.default")
     run.click()
     beside = page.locator(".etx-beside")
@@ -230,9 +241,12 @@ live"""
     expect(page.locator(".jp-OutputArea-output").last).to_have_text("runs 2", timeout=SLOW)
     beside.get_by_role("button", name="Close").click()
     expect(beside).to_be_hidden()
-    try_it.click()
+    execute(page, "docmanager:save")
+    page.reload()
+    try_it.click(timeout=SLOW)
     expect(beside.locator("h2")).to_have_text("With fold_constants", timeout=SLOW)
     verdict = page.locator(".etx-verdict").last.inner_text()
+    assert "It lowers" in verdict
 
     execute(page, "docmanager:save")
     saved = nbformat.read(lab[0] / "once.ipynb", 4)
@@ -241,6 +255,20 @@ live"""
     page.goto(f"{lab[1]}/lab/workspaces/reopened/tree/reopened.ipynb?token={TOKEN}")
     expect(page.get_by_text(verdict)).to_be_visible(timeout=SLOW)
     expect(page.get_by_text("model not found")).to_be_hidden()
+
+
+def test_try_it_says_so_when_there_is_no_kernel(page, lab, saved):
+    cell = f"""import explorer
+panel = explorer.panels.Stepper(explorer.load({str(saved["xnnpack"])!r}))
+panel.set_tries("allowed")
+panel"""
+    open_notebook(page, lab, "dead", cell)
+    run_cell(page, 0)
+    try_it = page.get_by_role("button", name="Try it")
+    expect(try_it).to_be_enabled(timeout=SLOW)
+    reopen_with_a_new_kernel(page)
+    expect(try_it).to_be_disabled(timeout=SLOW)
+    expect(page.get_by_text("There is no kernel")).to_be_visible()
 
 
 def test_it_shows_in_notebook_7(page, lab, saved):

@@ -1,4 +1,4 @@
-"""The report in Chromium, with the network off."""
+"""The report in Chromium and Firefox, with the network off."""
 
 import msgspec
 import pytest
@@ -62,6 +62,7 @@ def test_a_column_can_be_widened_even_until_the_key_column_is_out_of_view(show, 
     assert column(page, 2).evaluate_all(
         "cells => cells.every(c => [...c.children].every(s => s.scrollWidth <= s.clientWidth))"
     )
+    expect(column(page, 2).locator(".etx-cut")).to_have_count(0)
 
 
 def test_a_table_sorts_filters_and_searches(show, saved):

@@ -114,6 +114,11 @@ def of_bytes(pairing: Pairing) -> str:
 
 def of_time(pairing: Pairing) -> str:
     """A sentence on which kinds of op differ most in time, or an empty string."""
+    steps = zip(pairing.b.by_label or [""], pairing.by_step, strict=True)
+    return " ".join(filter(None, (_of_time_in(name, step) for name, step in steps)))
+
+
+def _of_time_in(step: str, pairing: Pairing) -> str:
     rows = kind_change_rows(pairing)[:_MOST_NAMED]
     named = [
         f"{_op_at(row.op, row.runs_on)}, {_time_in(row.a_time_ms, row.a_ops)} → "
@@ -121,7 +126,7 @@ def of_time(pairing: Pairing) -> str:
         for row in rows
         if abs(row.growth_ms) > _LEAST_SHARE * abs(rows[0].growth_ms)
     ]
-    return f"The time differs most in: {'; '.join(named)}." if named else ""
+    return f"The {step and f'{step} '}time differs most in: {'; '.join(named)}." if named else ""
 
 
 def _time_in(ms: float | None, ops: int) -> str:

@@ -100,6 +100,9 @@ class Judgement:
         """The changes in SQNR, estimates, counts, sizes and largest error."""
         old, new = summary.figures(self.pairing.a), summary.figures(self.pairing.b)
         found = [_figure_change(name, getattr(old, name), getattr(new, name)) for name in _FIGURES]
+        if len({each.record.quantization is None for each in (self.pairing.a, self.pairing.b)}) > 1:
+            # One error is against the float model, and the other against the quantised one.
+            found = [each for each in found if each.figure != "max_abs_error"]
         if old.cycles is not None or new.cycles is not None:
             sram = _figure_change("sram_bytes", old.sram_bytes, new.sram_bytes)
             found = [_cycles_change(self.pairing), sram, *found]
@@ -149,7 +152,9 @@ class Judgement:
     def verdict(self) -> str:
         """The outcome in words, with the changes that decided it."""
         result, parts = self.result, []
-        if result.a != result.b:
+        has_failure = self.pairing.a.record.failure or self.pairing.b.record.failure
+        # That one run was asked to go further than the other is no reason for the outcome.
+        if result.a != result.b and (result.direction != "same" or has_failure):
             parts.append(f"{result.a} → {result.b}")
         elif self.pairing.b.record.failure:
             parts.append(f"{result.b} in both")
@@ -162,6 +167,8 @@ class Judgement:
             before, after = units.duration(row.a_median_ms), units.duration(row.b_median_ms)
             parts.append(f"{row.label or ''} {before} → {after} ({change.text})".lstrip())
         parts += (f"{_NAMES[c.figure]} {c.text}" for c in self.figures if c.direction != "same")
+        if not self.pairing.a.record.quantization and (sqnr := _sqnr(self.pairing.b)) is not None:
+            parts.append(f"{_NAMES['sqnr_db']} {units.decibels(sqnr)}")
         lead = _LEADS[self.outcome]
         text = f"{lead}: {'; '.join(parts)}." if parts else f"{lead}."
         cuts = [set(each.record.cut_outputs) for each in (self.pairing.a, self.pairing.b)]

@@ -16,6 +16,7 @@ MOST_BOXES = 30
 _MOST_RANKS = 14
 _FEWEST_IN_A_RUN = 3
 _MOST_TRIES = 80
+_LONGEST_PAIR = 28
 _Path = tuple[str, ...]
 
 
@@ -25,6 +26,7 @@ class Group:
 
     Attributes:
         stays_folded: Whether it opens only on request, as a repeat of an earlier block does.
+        is_mixed: Whether it is named after some of its ops, for want of a name of its own.
     """
 
     label: str
@@ -32,6 +34,7 @@ class Group:
     note: str = ""
     stays_folded: bool = False
     is_module: bool = False
+    is_mixed: bool = False
 
     @cached_property
     def op_ids(self) -> list[int]:
@@ -225,14 +228,19 @@ class _Outliner:
         return [self._named(self.few(chunk)) if len(chunk) > 1 else chunk[0] for chunk in chunks]
 
     def _named(self, parts: list[Group | int]) -> Group:
-        """A group named after its first and last parts, or else after its heaviest op."""
+        """A group named after its first and last parts, or else after its heaviest kinds of op."""
         group, (first, *_, last) = Group("", parts), parts
-        if isinstance(first, Group) and isinstance(last, Group) and not (first.note or last.note):
-            group.label = f"{first.label.partition(' … ')[0]} … {last.label.rpartition(' … ')[2]}"
+        ends = [e for e in (first, last) if isinstance(e, Group) and not (e.note or e.is_mixed)]
+        if len(ends) == 2:
+            names = ends[0].label.partition(" … ")[0], ends[1].label.rpartition(" … ")[2]
+            group.label = " … ".join(names)
             return group
-        heaviest = max((self._ops[op_id] for op_id in group.op_ids), key=rough_work)
-        name = units.short_op(self._index.origin_op(heaviest) or heaviest.op)
-        group.label = f"{name} and others"
+        ops = sorted((self._ops[op_id] for op_id in group.op_ids), key=rough_work, reverse=True)
+        kinds = list(
+            dict.fromkeys(units.short_op(self._index.origin_op(op) or op.op) for op in ops)
+        )
+        named = kinds[: 2 if len("".join(kinds[:2])) < _LONGEST_PAIR else 1]
+        group.label, group.is_mixed = ", ".join(named + ["…"] * (named != kinds)), True
         return group
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from explorer.analysis.index import Index
@@ -102,9 +102,20 @@ class Pairing:
         in_b = [Pair(a=matched.get(call.id), b=call) for call in self.b.record.aten]
         return in_b + [Pair(a=call, b=None) for call in unmatched.values()]
 
+    @cached_property
+    def by_step(self) -> list["Pairing"]:
+        """A pairing for each kind of step that run b profiled apart, with only its times."""
+        found = []
+        for name, b in self.b.by_label.items():
+            a = self.a.by_label.get(name) or Index(replace(self.a.record, profiles=()))
+            found.append(self._with(a, b))
+        return found or [self]
+
     def without_source(self) -> "Pairing":
         """A copy with the same pairs and verdict on devices, whose records have no source text."""
-        a, b = (Index(without_source(each.record)) for each in (self.a, self.b))
+        return self._with(*(Index(without_source(each.record)) for each in (self.a, self.b)))
+
+    def _with(self, a: Index, b: Index) -> "Pairing":
         copy = Pairing(a, b, self.in_turn)
         copy.pairs = self.pairs
         copy.same_device, copy.lacks_an_address = self.same_device, self.lacks_an_address

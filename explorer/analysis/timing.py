@@ -1,10 +1,11 @@
 """Reads timings: their statistics, a kernel's roofline bound, and events as a Chrome trace."""
 
 import statistics
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from explorer.analysis.index import Index
+from explorer.analysis.index import Index, once_for_each_run
 from explorer.record.codegen import Kernel
 from explorer.record.measurements import Event, Peaks, Profile, Timing
 from explorer.util import ratios
@@ -82,6 +83,23 @@ def bound(kernel: Kernel, ms: float | None, peaks: Peaks | None) -> Bound | None
         arithmetic=(kernel.flops or 0) / ms / 1e6 / peaks.gflops,
         memory=(kernel.bytes_moved or 0) / ms / 1e6 / peaks.gbytes_per_second,
     )
+
+
+@once_for_each_run
+def instruction_ms(index: Index) -> dict[tuple[str, int], float]:
+    """The time of each profiled instruction, by method and position.
+
+    An event does not name its instruction, so those that do the same work are paired in order.
+    """
+    times: dict[object, list[float]] = defaultdict(list)
+    for profile in index.profiles:
+        for event in reversed([each for each in profile.events if each.parent is None]):
+            times[profile.method, event.partition or (event.name, event.op_ids)].append(event.ms)
+    return {
+        (each.method, each.index): own.pop()
+        for each in (index.record.program.instructions if index.record.program else ())
+        if (own := times[each.method, each.partition or (each.name, each.op_ids)])
+    }
 
 
 def starts(profile: Profile) -> list[float]:

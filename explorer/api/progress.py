@@ -19,14 +19,15 @@ class ProgressLine:
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         self._in_notebook = hasattr(shell, "kernel")
         self._handle: Any = None
+        self._is_shown = False
         self._stage, self._shown_at = "", 0.0
 
     def __enter__(self) -> "ProgressLine":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._stage:
-            self._draw("")
+        if self._is_shown:
+            self.show("")
 
     def __call__(self, record: Record, activity: str) -> None:
         # While a failure is diagnosed, its stage is marked as failed and none as running.
@@ -40,10 +41,13 @@ class ProgressLine:
             return
         self._stage, self._shown_at = running[-1], time.monotonic()
         position = list(record.stages).index(self._stage) + 1
-        self._draw(f"[{position}/{len(record.stages)}] {self._stage}: {activity}")
+        self.show(f"[{position}/{len(record.stages)}] {self._stage}: {activity}")
 
-    def _draw(self, text: str) -> None:
-        assert self._stream is not None
+    def show(self, text: str) -> None:
+        """Replace the line's text. It is no widget, which a reopened notebook could not draw."""
+        if not self._stream:
+            return
+        self._is_shown = True
         if self._in_notebook:
             from IPython.display import DisplayHandle
 

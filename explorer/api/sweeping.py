@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from explorer.analysis.index import Index
 from explorer.analysis.tables.rows import as_frame
 from explorer.analysis.tables.sweep import SweepRow
+from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
 from explorer.api.shown import Shown
 from explorer.arguments import Arguments
@@ -22,7 +23,6 @@ from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure
 from explorer.record.redact import without_address, without_source
 from explorer.sources import forms
 from explorer.util.files import StrPath
-from explorer.util.interrupts import imports_uninterrupted
 from explorer.util.paths import without_paths
 from explorer.views.many_runs import sweep_page
 from explorer.views.schema import Page
@@ -56,7 +56,7 @@ def sweep(
         folder: Each finished point is saved here, and is not run again. A point is known by its
             model's name, so use another name or folder after editing a model.
         executor: Where points run; local processes by default.
-        progress: Whether to show a progress bar.
+        progress: Whether to show a line of progress.
     """
     checked = Arguments(None, **arguments)
     # Only a point's own recipe can tell whether a fix quantises.
@@ -66,16 +66,11 @@ def sweep(
     if saved:
         saved.mkdir(parents=True, exist_ok=True)
 
-    with imports_uninterrupted():
-        from tqdm.auto import tqdm
-
-    # A bar that stayed would be a dead widget in a reopened notebook.
-    with tqdm(total=len(points), unit="point", disable=not progress, leave=False) as bar:
+    with ProgressLine(progress) as line:
 
         def report(point: Point, done: int, total: int) -> None:
-            bar.set_postfix_str(str(point), refresh=False)
             # Points that were resumed count as done.
-            bar.update(len(points) - total + done - bar.n)
+            line.show(f"[{len(points) - total + done}/{len(points)}] {point}")
 
         return Sweep(points, sweeping.run_points(points, saved, executor, report))
 

@@ -2,7 +2,8 @@
 
 import { createContext } from "preact";
 import { useContext } from "preact/hooks";
-import type { Ops, Page } from "./page.ts";
+import type { Op, Ops, Page } from "./page.ts";
+import type { Place } from "./place.ts";
 import type { Plotly } from "./plotly.ts";
 
 export interface Selection {
@@ -17,9 +18,12 @@ export interface View {
   dark: boolean;
   selection: Selection;
   select(ops: Ops, key?: string): void;
+  /** The position in `page.timedSteps` of the step whose times are shown. */
+  step: number;
+  go(change: Partial<Place>): void;
   plotly(): Promise<Plotly>;
   /** Lowers again with a fix. If absent, findings have no Try it button. */
-  tries?: { busy: boolean; start(fix: string): void };
+  tries?: { whyNot?: string; start(fix: string): void };
 }
 
 export const ViewContext = createContext<View | null>(null);
@@ -36,3 +40,9 @@ export function itemOf(selection: Selection, keys: string): number | undefined {
 
 export const colourOf = (page: Page, backend: string | null) =>
   backend && Object.hasOwn(page.colours, backend) ? page.colours[backend] : "#8d939c";
+
+export const opAt = (page: Page, id: number): Op | undefined =>
+  page.ops[id] ?? page.earlierOps[id - page.opCount];
+
+export const timeOf = ({ page, step }: View, ops: Ops) =>
+  ops.reduce((sum, op) => sum + (page.ops[op]?.times[step] ?? 0), 0);

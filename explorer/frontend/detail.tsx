@@ -1,10 +1,12 @@
 /** The selected op: its source line, and what each stage did with it. */
 
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { Arrows } from "./buttons.tsx";
-import { colourOf, useView } from "./context.ts";
+import { colourOf, opAt, timeOf, useView } from "./context.ts";
+import { useDock } from "./dock.ts";
+import { Fix } from "./finding.tsx";
 import { count, duration } from "./format.ts";
-import { highlighted } from "./highlight.tsx";
+import { highlighted, withCode } from "./highlight.tsx";
 import type { Op, Ops } from "./page.ts";
 
 const AROUND = [-2, -1, 0, 1, 2];
@@ -52,12 +54,8 @@ function Excerpt({ op }: { op: Op }) {
 export function Detail() {
   const { page, selection, select } = useView();
   const pane = useRef<HTMLElement>(null);
-  const ids = selection.ops.filter((id) => page.ops[id]);
-  useEffect(() => {
-    // A selection made in another widget, or from Python, must not move the notebook.
-    const isOurs = pane.current!.closest(".etx")!.matches(":focus-within");
-    if (ids.length && isOurs) pane.current!.scrollIntoView({ block: "nearest" });
-  }, [selection]);
+  const ids = selection.ops.filter((id) => opAt(page, id));
+  useDock(pane, selection);
   // The clicked button is removed with the old selection, so the pane takes the focus first.
   const replace = (ops: Ops) => {
     pane.current!.focus({ preventScroll: true });
@@ -75,33 +73,63 @@ export function Detail() {
   );
 }
 
+/** What the findings about an op advise, each with its fix. */
+function Advice({ id }: { id: number }) {
+  const { page } = useView();
+  const about = (page.summary ?? page).findings.filter((each) => each.ops.includes(id));
+  return (
+    <>
+      {about.filter((each) => each.advice).map((finding) => (
+        <div key={finding.message}>
+          <dt title={finding.message}>{finding.fix ? "fix" : "advice"}</dt>
+          <dd>
+            {withCode(finding.advice)}
+            <div class="etx-offers">
+              <Fix finding={finding} />
+            </div>
+          </dd>
+        </div>
+      ))}
+    </>
+  );
+}
+
 function Selected({ ids, select }: { ids: Ops; select(ops: Ops): void }) {
-  const { page, selection } = useView();
+  const view = useView();
+  const { page, selection } = view;
   const [cursor, setCursor] = useState<[Ops, number]>([selection.ops, 0]);
   const at = cursor[0] === selection.ops ? cursor[1] % ids.length : 0;
-  const op = page.ops[ids[at]];
-  const total = ids.reduce((sum, id) => sum + (page.ops[id].ms ?? 0), 0);
-  const inAll = total ? `, ${duration(total)} in all` : "";
+  const op = opAt(page, ids[at])!;
+  const total = timeOf(view, ids);
+  const step = page.timedSteps[view.step];
+  const inAll = total ? `, ${duration(total)} in all${step ? ` in ${step}` : ""}` : "";
+  const [file, line] = op.frames.at(-1) ?? [];
   return (
     <>
       <div class="etx-tools">
+        <h3>
+          <i class="etx-dot" style={{ background: colourOf(page, op.place) }} />
+          {op.op}{" "}
+          <span class="etx-faint">
+            {ids[at] < page.opCount ? `#${ids[at]}` : "only in run a"}
+            {op.place && ` · ${op.place}`}
+          </span>
+        </h3>
+        {file !== undefined && <span class="etx-faint">{page.files[file].name}:{line}</span>}
         <Arrows noun="op" at={at} of={ids.length} go={(next) => setCursor([selection.ops, next])} />
-        <span class="etx-faint">
-          {ids.length > 1 ? `${at + 1} of ${count(ids.length, "op")}${inAll}` : "Selected op"}
-        </span>
+        {ids.length > 1 && (
+          <span class="etx-faint">{at + 1} of {count(ids.length, "op")}{inAll}</span>
+        )}
         <button type="button" class="etx-link etx-count" onClick={() => select([])}>Clear</button>
       </div>
       <div class="etx-detail-body">
         <div>
-          <h3>
-            <i class="etx-dot" style={{ background: colourOf(page, op.place) }} />
-            {op.op} <span class="etx-faint">#{ids[at]}{op.place && ` · ${op.place}`}</span>
-          </h3>
           {op.module && <p class="etx-note">in {op.module}</p>}
           <p class="etx-note etx-mono">{op.call}</p>
           <Excerpt key={ids[at]} op={op} />
         </div>
         <dl class="etx-story">
+          <Advice id={ids[at]} />
           {op.story.map(([stage, text, cause], line) => (
             <div key={line}>
               <dt>{stage === op.story[line - 1]?.[0] ? "" : stage}</dt>

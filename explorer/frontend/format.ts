@@ -6,8 +6,9 @@ const whole = new Intl.NumberFormat("en-US");
 const threeDigits = (value: number) => String(Number(value.toPrecision(3)));
 
 export function duration(ms: number): string {
+  if (ms === 0) return "<1 µs";
   if (ms >= 999.5) return `${(ms / 1000).toFixed(1)} s`;
-  return ms >= 0.1 || ms === 0 ? `${threeDigits(ms)} ms` : `${threeDigits(ms * 1000)} µs`;
+  return ms >= 0.1 ? `${threeDigits(ms)} ms` : `${threeDigits(ms * 1000)} µs`;
 }
 
 export function size(bytes: number): string {

@@ -78,7 +78,12 @@ export function List(props: Props) {
       <div style={{ ...inner, height: `${list.getTotalSize()}px` }}>
         <div style={{ transform: `translateY(${items[0]?.start ?? 0}px)` }}>
           {items.map(({ index }) => (
-            <div key={index} data-index={index} ref={props.wraps ? list.measureElement : null}>
+            <div
+              key={index}
+              data-index={index}
+              data-current={index === props.reveal || undefined}
+              ref={props.wraps ? list.measureElement : null}
+            >
               {props.row(index)}
             </div>
           ))}

@@ -4,18 +4,55 @@ import { show } from "./app.tsx";
 import { selectionOf, type View } from "./context.ts";
 import type { Ops, Page } from "./page.ts";
 import { fromBase64, unpacked } from "./payload.ts";
-import type { Place } from "./place.ts";
+import { type Place, START } from "./place.ts";
 import { hasPlotly, providePlotly, whenPlotly } from "./plotly.ts";
+
+interface Output {
+  toJSON(): { data?: Record<string, unknown> };
+}
+
+/** The part of JupyterLab's model of a cell that is used here. */
+interface Cell {
+  outputs?: { length: number; get(at: number): Output; set(at: number, output: unknown): void };
+}
+
+interface Snapshot {
+  mark?: string;
+  data?: Record<string, string>;
+}
 
 interface Model {
   get(name: "selection"): Ops;
+  get(name: "snapshot"): Snapshot;
   get(name: "page" | "script" | "tries" | "_channel_id" | "_plotly_id" | "_live_class"): string;
   set(name: string, value: unknown): void;
   save_changes(): void;
   send(message: unknown): void;
   on(event: string, listener: () => void): void;
   off(event: string, listener: () => void): void;
-  widget_manager: { get_model(id: string): Promise<Model> };
+  comm_live: boolean;
+  widget_manager: {
+    get_model(id: string): Promise<Model>;
+    context?: { model: { cells?: Iterable<Cell> } };
+  };
+}
+
+const NO_KERNEL = "There is no kernel: run this cell again.";
+const WHY_NO_TRIES: Record<string, string> = {
+  waiting: "A run is under way.",
+  stale: "This run is of another backend or scheme: press Run first.",
+};
+
+/** Writes the latest summary into the notebook, where the kernel's own update did not reach. */
+function refresh({ mark, data }: Snapshot, cells: Iterable<Cell>) {
+  for (const { outputs } of mark && data ? cells : []) {
+    for (let at = 0; outputs && at < outputs.length; at++) {
+      const html = [outputs.get(at).toJSON().data?.["text/html"]].flat().join("");
+      if (html.includes(mark!) && html !== data!["text/html"]) {
+        outputs.set(at, { output_type: "display_data", data, metadata: {} });
+      }
+    }
+  }
 }
 
 async function askForPlotly(model: Model, channel: Model) {
@@ -29,7 +66,7 @@ async function askForPlotly(model: Model, channel: Model) {
 export async function render({ model, el }: { model: Model; el: HTMLElement }) {
   const channel = await model.widget_manager.get_model(model.get("_channel_id"));
   let page: Page | null = null;
-  let place: Place = { stage: null, tabs: {}, selection: selectionOf(channel.get("selection")) };
+  let place: Place = { ...START, selection: selectionOf(channel.get("selection")) };
   let tries: View["tries"];
 
   const plotly = () => {
@@ -37,10 +74,12 @@ export async function render({ model, el }: { model: Model; el: HTMLElement }) {
     return whenPlotly();
   };
   const draw = () => show(el, page && { page, place, go, plotly, tries });
+  // Python knows nothing of the ops that only a comparison's earlier run has.
+  const shared = () => place.selection.ops.filter((id) => !page || id < page.opCount);
   const go = (change: Partial<Place>) => {
     place = { ...place, ...change };
     draw();
-    channel.set("selection", place.selection.ops);
+    channel.set("selection", shared());
     channel.save_changes();
   };
   const listeners = {
@@ -54,15 +93,19 @@ export async function render({ model, el }: { model: Model; el: HTMLElement }) {
     },
     "change:selection"() {
       const ops = channel.get("selection");
-      if (ops.join() === place.selection.ops.join()) return;
+      if (ops.join() === shared().join()) return;
       place = { ...place, selection: selectionOf(ops) };
       draw();
     },
-    "change:tries"() {
+    "change:tries comm_live_update"() {
       const state = channel.get("tries");
       const start = (fix: string) => channel.send({ fix });
-      tries = state === "none" ? undefined : { busy: state === "waiting", start };
+      const whyNot = channel.comm_live ? WHY_NO_TRIES[state] : NO_KERNEL;
+      tries = state === "none" ? undefined : { whyNot, start };
       draw();
+    },
+    "change:snapshot"() {
+      refresh(channel.get("snapshot"), channel.widget_manager.context?.model.cells ?? []);
     },
   };
   for (const [event, listener] of Object.entries(listeners)) {

@@ -6,7 +6,7 @@ export type Ops = number[];
 export type Cell = string | number | boolean | null;
 export type Tone = "good" | "warning" | "error" | "plain";
 export type CellKind = "text" | "path" | "code" | "backend" | "status" | "int" | "number" | "bytes" | "ms" | "percent";
-export type Block = TableBlock | CodeBlock | PassesBlock | StripBlock | FollowBlock | FailureBlock | NoteBlock | PlotBlock | FoldedBlock | PanesBlock | GraphBlock | ChoiceBlock;
+export type Block = TableBlock | CodeBlock | PassesBlock | StripBlock | FollowBlock | FailureBlock | NoteBlock | PlotBlock | FoldedBlock | PanesBlock | GraphBlock | ChoiceBlock | ByStepBlock;
 
 export interface ColumnHeader {
   name: string;
@@ -15,6 +15,7 @@ export interface ColumnHeader {
   facet: boolean;
   key: boolean;
   tags: string[][] | null;
+  exact: Cell[] | null;
 }
 
 export interface TableBlock {
@@ -155,6 +156,11 @@ export interface ChoiceBlock {
   tabs: Tab[];
 }
 
+export interface ByStepBlock {
+  type: "by_step";
+  blocks: Block[][];
+}
+
 export interface Tab {
   name: string;
   blocks: Block[];
@@ -181,11 +187,13 @@ export interface Finding {
   source: string;
   where: string | null;
   ops: Ops;
+  item: string | null;
+  step: string | null;
   fix: string | null;
-  code: CodeBlock | null;
+  code: CodeBlock[];
 }
 
-export type Stat = [label: string, value: string, note: string];
+export type Stat = [label: string, value: string, note: string, table: [string, string] | null];
 
 export interface Claim {
   name: string;
@@ -218,13 +226,14 @@ export type OpFrame = [file: number, line: number];
 
 export interface Op {
   op: string;
+  origin: string;
   call: string;
   module: string;
   frames: OpFrame[];
   place: string | null;
   partition: string | null;
   inputs: Ops;
-  ms: number | null;
+  times: (number | null)[];
   story: StoryLine[];
 }
 
@@ -242,6 +251,9 @@ export interface Page {
   colours: Record<string, string>;
   ops: Op[];
   opCount: number;
+  earlierOps: Op[];
+  findings: Finding[];
+  timedSteps: string[];
   compact: boolean;
   files: SourceFile[];
   footer: Block[];

@@ -9,6 +9,26 @@ export interface Place {
   /** The chosen tab of each stage. */
   tabs: Record<string, string>;
   selection: Selection;
+  /** The kind of step whose times are shown, or null for the first. */
+  step: string | null;
+  /** By `viewAt().name`, what was set in each tab, such as a table's search and order. */
+  settings: Record<string, Record<string, string>>;
+}
+
+export const START: Place = {
+  stage: null,
+  tabs: {},
+  selection: selectionOf([]),
+  step: null,
+  settings: {},
+};
+
+/** The stage and the tab that are shown. A name that the page lacks gives the default. */
+export function viewAt({ stage: name, tabs }: Place, page: Page) {
+  const named = (name: string | null) => page.steps.find((each) => each.name === name);
+  const stage = named(name) ?? named(page.start) ?? page.steps[0];
+  const tab = stage.tabs.find((each) => each.name === tabs[stage.name]) ?? stage.tabs.at(0);
+  return { stage, tab, name: `${stage.stage ?? ""} ${tab?.name ?? ""}` };
 }
 
 /** Reads `3,7-9`, and leaves out whatever is not an op. */
@@ -30,21 +50,26 @@ function writeOps(ops: Ops): string {
 }
 
 export function addressOf(place: Place, page: Page): string {
-  const { tabs, selection } = place;
+  const { tabs, selection, step } = place;
   const stage = place.stage ?? page.start;
-  const parts = { stage, tab: tabs[stage], ops: writeOps(selection.ops), row: selection.key };
+  const parts = {
+    stage,
+    tab: tabs[stage],
+    step,
+    ...place.settings[viewAt(place, page).name],
+    ops: writeOps(selection.ops),
+    row: selection.key,
+  };
   const given = Object.entries(parts).filter((part): part is [string, string] => !!part[1]);
   return `#${new URLSearchParams(given)}`.replaceAll("%2C", ",").replaceAll("%3A", ":");
 }
 
-/** Other stages keep the `tabs` that they had. */
-export function placeAt(address: string, page: Page, tabs: Place["tabs"]): Place {
-  const parts = new URLSearchParams(address.slice(1));
-  const stage = parts.get("stage") ?? page.start;
-  const ops = readOps(parts.get("ops") ?? "", page.opCount);
-  return {
-    stage,
-    tabs: { ...tabs, [stage]: parts.get("tab") ?? "" },
-    selection: selectionOf(ops, parts.get("row") ?? undefined),
-  };
+/** Other stages and tabs stay as they were `before`. */
+export function placeAt(address: string, page: Page, before: Place): Place {
+  const { stage = page.start, tab = "", step = null, ops = "", row, ...own } = Object.fromEntries(
+    new URLSearchParams(address.slice(1)),
+  );
+  const selection = selectionOf(readOps(ops, page.opCount + page.earlierOps.length), row);
+  const place = { ...before, stage, tabs: { ...before.tabs, [stage]: tab }, selection, step };
+  return { ...place, settings: { ...before.settings, [viewAt(place, page).name]: own } };
 }

@@ -1,63 +1,14 @@
 /** The top of the page: the verdict, the claims, the tiles and the findings. */
 
 import { useState } from "preact/hooks";
-import { Fold } from "./blocks/blocks.tsx";
-import { Button } from "./buttons.tsx";
 import { useView } from "./context.ts";
+import { FindingCard } from "./finding.tsx";
 import { count } from "./format.ts";
-import { highlighted, withCode } from "./highlight.tsx";
-import type { Claim, Fact, Finding, Summary } from "./page.ts";
+import { withCode } from "./highlight.tsx";
+import type { Claim, Fact, Stat, Summary } from "./page.ts";
 
 const SHOWN_AT_FIRST = 3;
 const CLAIM_MARKS: Record<string, string> = { yes: "✓", no: "✕", unchecked: "?", gaps: "!" };
-
-/** A fix's name, shortened: one that lists modules can be very long, and its code has them all. */
-const brief = (fix: string) => fix.length > 60 ? `${fix.slice(0, 59)}…` : fix;
-
-function FindingCard({ finding }: { finding: Finding }) {
-  const { select, tries } = useView();
-  const { evidence, fix, code, ops } = finding;
-  return (
-    <li class="etx-finding" data-tone={finding.severity}>
-      <div>
-        <span class="etx-badge">{finding.severity}</span>
-        {withCode(finding.message)}
-      </div>
-      {finding.source && (
-        <code title={finding.where ?? ""}>{highlighted(finding.source, "python")}</code>
-      )}
-      <div class="etx-faint">
-        {finding.cost && `Cost: ${finding.cost}. `}
-        {withCode(finding.advice)}
-      </div>
-      <div class="etx-offers">
-        {fix && tries && (
-          <Button primary unable={tries.busy} onClick={() => tries.start(fix)}>
-            Try it: {brief(fix)}
-          </Button>
-        )}
-        {ops.length > 0 && (
-          <button type="button" class="etx-link" onClick={() => select(ops)}>
-            Select {count(ops.length, "op")}
-          </button>
-        )}
-        {code && (
-          <Fold
-            summary={tries ? "The fix as code" : `Fix: ${brief(fix ?? "")}`}
-            blocks={[code]}
-            height={320}
-          />
-        )}
-        {evidence && (
-          <details>
-            <summary>Evidence</summary>
-            <pre class="etx-mono">{evidence}</pre>
-          </details>
-        )}
-      </div>
-    </li>
-  );
-}
 
 /** The row of claims. Choosing a claim shows its evidence, or why there is none. */
 function Claims({ claims, gaps }: { claims: Claim[]; gaps: string[] }) {
@@ -109,7 +60,35 @@ function Facts({ facts }: { facts: Fact[] }) {
   );
 }
 
-export function Top({ title, summary }: { title: string; summary: Summary }) {
+type Open = (stage: string, tab: string) => void;
+
+/** A headline figure, which leads to its table if the page has that. */
+function Tile({ stat: [label, value, note, table], open }: { stat: Stat; open: Open }) {
+  const { page } = useView();
+  const tabs = page.steps.find((each) => each.name === table?.[0])?.tabs;
+  const follow = (event: MouseEvent) => {
+    const root = (event.currentTarget as Element).closest(".etx")!;
+    open(...table!);
+    root.querySelector(".etx-panel")!.scrollIntoView({ block: "nearest" });
+  };
+  return (
+    <div>
+      <dt>
+        {table && tabs?.some((each) => each.name === table[1])
+          ? (
+            <button type="button" title={`Open ${table.join(", ")}`} onClick={follow}>
+              {label}
+            </button>
+          )
+          : label}
+      </dt>
+      <dd>{value}</dd>
+      <dd class="etx-faint">{note}</dd>
+    </div>
+  );
+}
+
+export function Top({ title, summary, open }: { title: string; summary: Summary; open: Open }) {
   const [all, setAll] = useState(false);
   const { findings } = summary;
   const urgent = findings.filter((finding) => finding.severity !== "info").slice(0, SHOWN_AT_FIRST);
@@ -125,13 +104,7 @@ export function Top({ title, summary }: { title: string; summary: Summary }) {
       {summary.claims.length > 0 && <Claims claims={summary.claims} gaps={summary.gaps} />}
       {summary.stats.length > 0 && (
         <dl class="etx-stats">
-          {summary.stats.map(([label, value, note]) => (
-            <div key={label}>
-              <dt>{label}</dt>
-              <dd>{value}</dd>
-              <dd class="etx-faint">{note}</dd>
-            </div>
-          ))}
+          {summary.stats.map((stat) => <Tile key={stat[0]} stat={stat} open={open} />)}
         </dl>
       )}
       {summary.legend && <p class="etx-faint">{summary.legend}</p>}

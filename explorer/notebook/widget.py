@@ -10,7 +10,7 @@ only "model not found". So the static summary is a separate output, a `Snapshot`
 import base64
 import uuid
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import anywidget
 import ipywidgets as widgets
@@ -30,7 +30,7 @@ _STYLE = (
     ".jp-OutputArea-child:has(.{live}-snapshot) + * .jupyter-widgets.jp-OutputArea-output"
     ":not(:has(*)) {{display: none}}</style>"
 )
-_REMARK = "<p><small>A saved summary. Run this cell to explore it.</small></p>"
+_REMARK = "A saved summary. Run this cell to explore it."
 
 
 def _as_text(data: bytes) -> str:
@@ -42,12 +42,15 @@ class Channel(widgets.Widget):
     """The state of one page that is synced with the front end.
 
     Attributes:
-        tries: Whether the findings' **Try it** buttons are absent, enabled or disabled.
+        tries: Whether the findings' **Try it** buttons are absent, enabled, disabled while a run is
+            under way, or disabled since the controls no longer describe the run on show.
+        snapshot: The latest output of an `Explorer`'s `Snapshot`, and the class that marks it.
     """
 
     page = traitlets.Unicode().tag(sync=True)
     selection = traitlets.List(traitlets.Int()).tag(sync=True)
-    tries = traitlets.Enum(["none", "allowed", "waiting"], "none").tag(sync=True)
+    tries = traitlets.Enum(["none", "allowed", "waiting", "stale"], "none").tag(sync=True)
+    snapshot = traitlets.Dict().tag(sync=True)
 
 
 class PlotlyCarrier(widgets.Widget):
@@ -73,8 +76,8 @@ class PlotlyCarrier(widgets.Widget):
 class Snapshot:
     """A widget's static summary, hidden while an element of class `live_class` is on the page."""
 
-    def __init__(self, live_class: str) -> None:
-        self._live_class = live_class
+    def __init__(self, live_class: str, remark: str = _REMARK) -> None:
+        self._live_class, self._remark = live_class, remark
         self._display_id: str | None = None
 
     def display(self, widget: Any, html: str, text: str) -> None:
@@ -90,16 +93,24 @@ class Snapshot:
         display({_WIDGET: view, "text/plain": ""}, raw=True)
         PlotlyCarrier.shared().fill()
 
-    def update(self, html: str, text: str) -> None:
-        """Replace the summary wherever it was displayed."""
+    def update(self, html: str, text: str, through: "PageWidget") -> None:
+        """Replace the summary wherever it was displayed.
+
+        A reload makes JupyterLab forget the display's id, so the front end of a page is told too.
+        """
         if self._display_id:
             from IPython.display import update_display
 
-            update_display(self._bundle(html, text), raw=True, display_id=self._display_id)
+            bundle = self._bundle(html, text)
+            update_display(bundle, raw=True, display_id=self._display_id)
+            through._channel.snapshot = {"mark": f"{self._live_class}-snapshot", "data": bundle}
 
     def _bundle(self, html: str, text: str) -> dict[str, str]:
-        style = _STYLE.format(live=self._live_class)
-        summary = f'<div class="{self._live_class}-snapshot">{html}{_REMARK}</div>'
+        style, remark = (
+            _STYLE.format(live=self._live_class),
+            f"<p><small>{self._remark}</small></p>",
+        )
+        summary = f'<div class="{self._live_class}-snapshot">{html}{remark}</div>'
         return {"text/html": style + summary, "text/plain": text}
 
 
@@ -154,9 +165,9 @@ class PageWidget(anywidget.AnyWidget):
         """Replace the page."""
         self._page = self._pack(page)
 
-    def allow_tries(self, allowed: bool) -> None:
+    def set_tries(self, state: Literal["allowed", "waiting", "stale"]) -> None:
         """Give findings a **Try it** button, and enable or disable it."""
-        self._channel.tries = "allowed" if allowed else "waiting"
+        self._channel.tries = state
 
     def share_selection(self, shared: Any) -> None:
         """Link `selection` to a run's `SharedSelection`, or unlink it for None."""

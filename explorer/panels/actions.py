@@ -28,21 +28,24 @@ class Actions:
         self._taken = False
         self._waiting: Action | None = None
         self._last_click: datetime | None = None
+        self._last_button = ""
 
     def button(self, label: str, action: Action, **look: Any) -> Any:
         """A button that runs `action`. `look` is passed on to ipywidgets."""
         button = widgets.Button(description=label, layout={"width": "auto"}, **look)
-        button.on_click(lambda _: self.clicked(action))
+        button.on_click(lambda _: self.clicked(label, action))
         return button
 
-    def clicked(self, action: Action) -> None:
+    def clicked(self, button: str, action: Action) -> None:
         """Run the action of a click, unless that is the second of a double click.
 
         The second may wait in the kernel's queue until the first one's work is done, so the two
         are told apart by the times at which they were sent.
         """
         earlier, self._last_click = self._last_click, kernel.when_asked()
-        if not (earlier and self._last_click and self._last_click - earlier < _DOUBLE_CLICK):
+        is_same, self._last_button = button == self._last_button, button
+        is_soon = earlier and self._last_click and self._last_click - earlier < _DOUBLE_CLICK
+        if not (is_same and is_soon):
             self._start(action)
 
     def unless_a_click_follows(self, action: Action) -> None:

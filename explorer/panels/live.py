@@ -17,17 +17,15 @@ from explorer.api.run import Run
 from explorer.arguments import checks
 from explorer.arguments.declared import Arguments, OptimizeArguments
 from explorer.arguments.signatures import init_takes
-from explorer.capture.stages import no_progress
+from explorer.capture.log_capture import silenced
 from explorer.devices.device import RunFailed
 from explorer.errors import MachineFault, WrongValue
 from explorer.notebook import kernel
 from explorer.notebook.selection import OpIds
 from explorer.notebook.widget import PageWidget, Snapshot
-from explorer.optimizer.interleaved import last_program, time_in_turn
 from explorer.panels.actions import Actions
 from explorer.panels.cache_controls import CacheControls
 from explorer.panels.recipe_controls import NARROW, RecipeControls
-from explorer.pipeline.preparing import prepare
 from explorer.record.graph import Op
 from explorer.record.optimization import InTurn
 from explorer.record.run import ALL_STAGES, STAGES, Record
@@ -40,7 +38,9 @@ if TYPE_CHECKING:
 
 # The previous run's page stays up until a stage of the new run has taken this long.
 _WORTH_SHOWING_SECONDS = 0.05
-_NO_RUN = "<p>An Explorer that has not been run.</p>"
+_NO_RUN = "<p>An Explorer with no saved run.</p>"
+# Outside JupyterLab and Notebook, an output cannot be replaced after a reload.
+_REMARK = "A saved summary, which may be out of date. Run this cell to explore the model."
 
 
 class Explorer(widgets.VBox):
@@ -59,6 +59,9 @@ class Explorer(widgets.VBox):
     @init_takes(Arguments, "Explorer")
     def __init__(self, arguments: Arguments) -> None:
         """Set the controls to `explore`'s arguments. Nothing is lowered until Run is pressed."""
+        with silenced():
+            from explorer.pipeline.preparing import prepare
+
         # `calibration` and `pte` are never unused: the controls can quantise later, or run further.
         self._shows_progress = arguments.progress
         self._experiment, self._recipe = prepare(arguments)
@@ -75,11 +78,12 @@ class Explorer(widgets.VBox):
         self._actions = Actions("Press Run to lower the model.")
         self._status, self._say = self._actions.status, self._actions.say
         self._controls = RecipeControls(arguments, self._option_changed, self._skips_changed)
+        self._shown_choice = self._choice
         live_class = f"etx-live-{uuid.uuid4().hex}"
         super().__init__(
             self._parts(arguments.last_stage), _dom_classes=["etx-explorer", live_class]
         )
-        self._snapshot = Snapshot(live_class)
+        self._snapshot = Snapshot(live_class, _REMARK)
         self._show_beside(None)
         self._show_fixes()
         self._set_busy(False)
@@ -98,7 +102,9 @@ class Explorer(widgets.VBox):
         self._undo = actions.button("Undo", self._undo_fixes)
         self._cache_controls = CacheControls(actions.button, self._selected_op, self._show_cache)
         self._changes, self._stepper = PageWidget(None), PageWidget(None)
-        self._stepper.on_try = lambda fix: actions.clicked(functools.partial(self.try_fix, fix))
+        self._stepper.on_try = lambda fix: actions.clicked(
+            fix, functools.partial(self.try_fix, fix)
+        )
         close = widgets.Button(description="Close", layout={"width": "auto"})
         close.on_click(lambda _: self._show_beside(None))
         self._beside = widgets.VBox([close, self._changes], _dom_classes=["etx-beside"])
@@ -157,6 +163,8 @@ class Explorer(widgets.VBox):
 
         The fix stays on, unless it made things worse or its run could not be judged.
         """
+        from explorer.optimizer.interleaved import last_program
+
         plain = self._controls.recipe(self._fixes)
         fixed = self._controls.recipe((*self._fixes, fix))
         before = self.run
@@ -216,8 +224,7 @@ class Explorer(widgets.VBox):
         with self._busy():
             self._shown_progress, self.comparison, self._before_retag = None, None, None
             self._show_beside(None)
-            progress = self._progress if self._shows_progress else no_progress
-            run = Run(self._experiment.run(recipe, until, progress))
+            run = Run(self._experiment.run(recipe, until, self._progress))
             in_turn = self._in_turn(earlier) if against and _both_timed(against, run) else []
         self._recipe = recipe
         self._adopt(run)
@@ -229,6 +236,8 @@ class Explorer(widgets.VBox):
 
     def _in_turn(self, earlier: Any) -> list[InTurn]:
         """Time `earlier` and the latest program in turn. If empty, each run's own times serve."""
+        from explorer.optimizer.interleaved import last_program, time_in_turn
+
         if earlier is None or (latest := last_program(self._experiment)) is None:
             return []
         self._say("Timing the program with the fix and without it, in turn.")
@@ -243,12 +252,13 @@ class Explorer(widgets.VBox):
         run.selection = self.selection
         self._stepper.share_selection(run._shared)
         self._controls.offer_passes(run._index.record)
-        self._snapshot.update(self._stepper.summary_html, repr(run))
+        self._snapshot.update(self._stepper.summary_html, repr(run), self._stepper)
+        self._offer_tries()
         self._say("")
 
     def _progress(self, record: Record, activity: str) -> None:
         # A stage that has just ended is shown with the start of the next.
-        if not activity:
+        if not (activity and self._shows_progress):
             return
         stages = record.stages.values()
         # Kernels can be read during the long C++ build.
@@ -265,6 +275,7 @@ class Explorer(widgets.VBox):
             self._stepper.share_selection(None)
             self.selection = []
         self._shown_ops = index.record.ops
+        self._shown_choice = self._choice
         self._stepper.show(run_page(index))
 
     def _show_beside(self, page: Page | None) -> None:
@@ -294,6 +305,7 @@ class Explorer(widgets.VBox):
     def _start_afresh(self, changed: str) -> None:
         dropped, self._fixes = self._fixes, ()
         self._show_fixes()
+        self._offer_tries()
         without = f" The next run starts without {', '.join(dropped)}." if dropped else ""
         self._say(f"Press Run to use this {changed}.{without}")
 
@@ -329,10 +341,19 @@ class Explorer(widgets.VBox):
             self._set_busy(False)
 
     def _set_busy(self, busy: bool) -> None:
-        self._stepper.allow_tries(not busy)
+        self._offer_tries(busy=busy)
         own = (self._until, self._run_button, self._optimize_button, self._undo)
         for control in (*self._controls.inputs, *self._cache_controls.inputs, *own):
             control.disabled = busy
+
+    def _offer_tries(self, *, busy: bool = False) -> None:
+        """A finding's fix is for the backend and the scheme that the run on show was made with."""
+        is_stale = self._shown_choice != self._choice
+        self._stepper.set_tries("waiting" if busy else "stale" if is_stale else "allowed")
+
+    @property
+    def _choice(self) -> tuple[str, str]:
+        return self._controls.dropdown.value, self._controls.scheme.value
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         return {

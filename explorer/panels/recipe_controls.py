@@ -147,7 +147,7 @@ class SkipsForm(widgets.GridBox):
     children: Any
 
     def __init__(self, on_change: Callable[[], None]) -> None:
-        super().__init__(layout=_grid(270))
+        super().__init__(layout=_grid(270), _dom_classes=["etx-options"])
         self._on_change = on_change
         self.boxes: list[Any] = []
 
@@ -159,7 +159,8 @@ class SkipsForm(widgets.GridBox):
     def fill(self, names: Iterable[str], chosen: Iterable[str]) -> None:
         """Replace the boxes with one for each of `names` and `chosen`, and tick the latter."""
         old_children, ticked = self.children, {name.lower(): name for name in chosen}
-        listed = ticked | {name.lower(): name for name in names}
+        listed = {name.lower(): name for name in names}
+        listed |= {key: name for key, name in ticked.items() if key not in listed}
         self.boxes = [
             widgets.Checkbox(
                 key in ticked, description=name, indent=False, layout={"width": "auto"}

@@ -15,6 +15,8 @@ def size(count: float) -> str:
 
 def duration(ms: float) -> str:
     """A time in milliseconds, written in seconds, milliseconds or microseconds."""
+    if ms == 0:
+        return "<1 µs"  # Profilers count in microseconds, or finer.
     if abs(ms) >= 999.5:
         return f"{ms / 1000:.1f} s"
     return f"{ms:.3g} ms" if abs(ms) >= 0.1 else f"{ms * 1000:.3g} µs"

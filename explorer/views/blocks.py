@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Generic, TypeVar
 
+from explorer.analysis.index import Index
 from explorer.plots.style import BUILT_IN, Palette, Spec
 from explorer.record.run import Record
 from explorer.views.schema import (
     Block,
+    ByStepBlock,
     Cell,
     CellKind,
     ChoiceBlock,
@@ -34,6 +36,7 @@ _FACETS = ("backend", "status")
 _MOST_FACET_VALUES = 12
 # No column is made wider than this many characters need.
 _LONGEST_SAMPLE = 120
+_NOT_IN_THIS_STEP = NoteBlock(text="This step has nothing to show here.", tone="plain")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Column(Generic[Row]):
         key: Whether the column answers the table's question, and so must be in view. A time
             always does. Put such columns near the front.
         tags: Gives the values that a row is filtered by, where one cell stands for several.
+        exact: Gives a row's cell for a CSV file, where `read` writes a rounded figure as text.
     """
 
     heading: str
@@ -56,6 +60,7 @@ class Column(Generic[Row]):
     shown: bool = True
     key: bool = False
     tags: Callable[[Row], list[str]] | None = None
+    exact: Callable[[Row], Cell] | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,22 @@ def tab(name: str, *blocks: Block | None) -> Tab | None:
     if all(isinstance(block, NoteBlock) for block in kept):
         return None
     return Tab(name=name, blocks=kept)
+
+
+def in_each_step(index: Index, build: Callable[[Index], Iterable[Tab | None]]) -> list[Tab | None]:
+    """The tabs that `build` makes, with the times of whichever step the user has chosen."""
+    return merged_steps([build(own) for own in index.by_label.values() or [index]])
+
+
+def merged_steps(built: Sequence[Iterable[Tab | None]]) -> list[Tab | None]:
+    """One tab for each name among these tabs, which were built once for each timed step."""
+    steps = [{each.name: each.blocks for each in tabs if each} for tabs in built]
+    merged: list[Tab | None] = []
+    for name in dict.fromkeys(name for step in steps for name in step):
+        blocks = [step.get(name, [_NOT_IN_THIS_STEP]) for step in steps]
+        differs = any(each != blocks[0] for each in blocks[1:])
+        merged.append(Tab(name=name, blocks=[ByStepBlock(blocks=blocks)] if differs else blocks[0]))
+    return merged
 
 
 def note(text: str, tone: Tone = "plain") -> NoteBlock | None:
@@ -163,6 +184,7 @@ def _header(column: Column[Row], cells: list[Cell], rows: list[Row]) -> ColumnHe
         facet=bool(column.tags) or (column.kind in _FACETS and len(values) <= _MOST_FACET_VALUES),
         key=column.key or column.kind == "ms",
         tags=list(map(column.tags, rows)) if column.tags else None,
+        exact=list(map(column.exact, rows)) if column.exact else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""The pages for a comparison. Selecting a row selects its ops in run b."""
+"""The pages for a comparison. Selecting a row selects its ops in run b, or else in run a."""
 
 from collections.abc import Callable, Iterator
 
@@ -14,6 +14,7 @@ from explorer.analysis.index import Index
 from explorer.analysis.judgement import Judgement, SummaryRow
 from explorer.analysis.pairing import Pairing
 from explorer.analysis.tables.comparison import (
+    NOT_REACHED,
     CallChangeRow,
     KernelChangeRow,
     OpChangeRow,
@@ -36,6 +37,7 @@ from explorer.views.blocks import (
     backend_names,
     choice,
     folded,
+    merged_steps,
     note,
     page_colours,
     plot,
@@ -44,7 +46,7 @@ from explorer.views.blocks import (
     table,
 )
 from explorer.views.facts import changed_need_facts, device_facts
-from explorer.views.lineage import with_ops
+from explorer.views.lineage import with_earlier_ops, with_ops
 from explorer.views.schema import Fact, Ops, Page, Stat, Summary, Tab, TableBlock, Tone
 from explorer.views.words import (
     count_by_place,
@@ -63,6 +65,7 @@ _TONES: dict[str, Tone] = {
     "same": "plain",
     "unknown": "warning",
 }
+_NOT_KNOWN = "not known"
 _NO_OP_TIMES = "The times per op are from different devices, so they are left out."
 _FIGURE_NAMES = {
     "median_ms": "latency",
@@ -78,34 +81,36 @@ _FIGURE_NAMES = {
 
 def comparison_page(judgement: Judgement) -> Page:
     """Every table of a comparison, with run b's ops in the detail pane."""
+
+    def with_times_of(step: Pairing) -> list[Tab | None]:
+        ops = list(op_change_rows(step))
+        return [
+            _changed_ops(step, ops, short=False),
+            tab("All ops", _ops_table(step, ops, short=False)),
+            _requirements(step),
+            _bytes(step),
+            _kinds(step),
+            _partitions(step),
+            _calls(step),
+            _kernels(step),
+            _time(step, ops),
+        ]
+
     pairing = judgement.pairing
-    ops = list(op_change_rows(pairing))
-    tabs = [
-        _summary_tab(judgement),
-        _changed_ops(pairing, ops, short=False),
-        tab("All ops", _ops_table(pairing, ops, short=False)),
-        _requirements(pairing),
-        _bytes(pairing),
-        _kinds(pairing),
-        _partitions(pairing),
-        _calls(pairing),
-        _kernels(pairing),
-        _time(pairing, ops),
-    ]
-    return with_ops(_page("Comparison", judgement, tabs), pairing.b)
+    tabs = [_summary_tab(judgement), *merged_steps(list(map(with_times_of, pairing.by_step)))]
+    page = with_ops(_page("Comparison", judgement, tabs), pairing.b)
+    return with_earlier_ops(page, pairing.a, _only_in_a(pairing))
 
 
 def brief_comparison_page(judgement: Judgement) -> Page:
     """A compact before-and-after page, which stands above run b's and uses its detail pane."""
+
+    def with_times_of(step: Pairing) -> list[Tab | None]:
+        changed = _changed_ops(step, list(op_change_rows(step)), short=True)
+        return [changed, _calls(step), _kernels(step, short=True), _requirements(step)]
+
     pairing = judgement.pairing
-    changed = _changed_ops(pairing, list(op_change_rows(pairing)), short=True)
-    details = choice(
-        "What changed",
-        changed,
-        _calls(pairing),
-        _kernels(pairing, short=True),
-        _requirements(pairing),
-    )
+    details = choice("What changed", *merged_steps(list(map(with_times_of, pairing.by_step))))
     # With nothing timed, what matters is which ops moved.
     shown = folded("What changed", details) if pairing.b.record.timings else details
     page = _page(_what_was_changed(pairing), judgement, [tab("Before and after", shown)])
@@ -116,7 +121,21 @@ def brief_comparison_page(judgement: Judgement) -> Page:
         stats=list(_changed_figures(judgement)),
         facts=list(changed_need_facts(pairing.a, pairing.b, "the app")),
     )
-    return replace(page, summary=summary, compact=True, op_count=len(pairing.b.record.ops))
+    page = replace(
+        page,
+        summary=summary,
+        compact=True,
+        op_count=len(pairing.b.record.ops),
+        timed_steps=list(pairing.b.by_label),
+    )
+    return with_earlier_ops(page, pairing.a, _only_in_a(pairing))
+
+
+def _only_in_a(pairing: Pairing) -> dict[int, int]:
+    """The ops of run a whose calls have none in run b, each with its id on the page."""
+    gone = (e.a for e in pairing.pairs if e.a and not (e.b and pairing.b.pieces_of[e.b.id]))
+    op_ids = (op.id for call in gone for op in pairing.a.pieces_of[call.id])
+    return {op_id: at for at, op_id in enumerate(op_ids, len(pairing.b.record.ops))}
 
 
 def _what_was_changed(pairing: Pairing) -> str:
@@ -132,11 +151,11 @@ def _what_was_changed(pairing: Pairing) -> str:
 
 def _changed_figures(judgement: Judgement) -> Iterator[Stat]:
     for row in judgement.summary_rows():
-        a, b = _figure_text(row.figure, row.a), _figure_text(row.figure, row.b)
+        a, b = _figure_texts(judgement.pairing, row)
         if row.figure.startswith("median_ms") and not judgement.pairing.same_device:
             continue
-        if a != b and row.a is not None and row.b is not None and not isinstance(row.a, str):
-            yield Stat(label=_FIGURE_NAMES.get(row.figure, row.figure), value=f"{a} → {b}", note="")
+        if a != b and _NOT_KNOWN not in (a, b) and not isinstance(row.a, str):
+            yield Stat(label=_figure_name(row), value=f"{a} → {b}", note="")
 
 
 def _page(title: str, judgement: Judgement, tabs: list[Tab | None]) -> Page:
@@ -168,10 +187,11 @@ def _tone(judgement: Judgement) -> Tone:
 
 
 def _summary_tab(judgement: Judgement) -> Tab | None:
+    pairing = judgement.pairing
     figures: list[Column[SummaryRow]] = [
-        Column("figure", "text", lambda row: _FIGURE_NAMES.get(row.figure, row.figure)),
-        Column("a", "text", lambda row: _figure_text(row.figure, row.a)),
-        Column("b", "text", lambda row: _figure_text(row.figure, row.b)),
+        Column("figure", "text", _figure_name, exact=lambda row: row.figure),
+        Column("a", "text", lambda row: _figure_texts(pairing, row)[0], exact=lambda row: row.a),
+        Column("b", "text", lambda row: _figure_texts(pairing, row)[1], exact=lambda row: row.b),
         Column("change", "text", lambda row: row.note),
         Column("b is", "status", lambda row: row.change),
     ]
@@ -184,16 +204,31 @@ def _summary_tab(judgement: Judgement) -> Tab | None:
     return tab(
         "Summary",
         *map(note, judgement.reasons()),
-        note("" if judgement.pairing.compares_op_times else _NO_OP_TIMES),
+        note("" if pairing.compares_op_times else _NO_OP_TIMES),
         table(known, figures),
         note(sqnr_legend()) if any(row.figure == "sqnr_db" for row in known) else None,
-        table(option_change_rows(judgement.pairing), options, title="What differs in the set-up"),
+        table(option_change_rows(pairing), options, title="What differs in the set-up"),
     )
+
+
+def _figure_name(row: SummaryRow) -> str:
+    figure, of, subject = row.figure.partition(" of ")
+    return f"{_FIGURE_NAMES.get(figure, figure)}{of}{subject}"
+
+
+def _figure_texts(pairing: Pairing, row: SummaryRow) -> list[str]:
+    """The figure in run a and in run b. A float model has no SQNR, since it is the reference."""
+    return [
+        "float"
+        if row.figure == "sqnr_db" and not index.record.quantization
+        else _figure_text(row.figure, value)
+        for index, value in ((pairing.a, row.a), (pairing.b, row.b))
+    ]
 
 
 def _figure_text(figure: str, value: float | str | None) -> str:
     if value is None:
-        return "not known"
+        return _NOT_KNOWN
     if isinstance(value, str):
         return value
     if figure.startswith("median_ms"):
@@ -206,7 +241,7 @@ def _figure_text(figure: str, value: float | str | None) -> str:
 
 
 def _changed_ops(pairing: Pairing, ops: list[OpChangeRow], *, short: bool) -> Tab | None:
-    changed = [row for row in ops if row.change != "same"]
+    changed = [row for row in ops if row.change not in ("same", NOT_REACHED)]
     return tab(f"Changed ops ({len(changed):,})", _ops_table(pairing, changed, short=short))
 
 
@@ -227,7 +262,13 @@ def _ops_table(pairing: Pairing, rows: list[OpChangeRow], *, short: bool) -> Tab
             "edge ops (b)", "text", lambda row: row.b_into if row.a_into != row.b_into else None
         ),
     ]
-    return table(rows, columns, ops=lambda row: row.b_op_ids, short=short)
+    earlier = _only_in_a(pairing)
+    return table(
+        rows,
+        columns,
+        ops=lambda row: row.b_op_ids or [earlier[e] for e in row.a_op_ids],
+        short=short,
+    )
 
 
 def _backend_column(
@@ -325,7 +366,13 @@ def _time(pairing: Pairing, ops: list[OpChangeRow]) -> Tab | None:
         Column("step", "text", lambda row: row.label),
         Column("median (a)", "ms", lambda row: row.a_median_ms),
         Column("median (b)", "ms", lambda row: row.b_median_ms),
-        Column("b against a", "text", lambda row: str(row.ratio) if row.ratio else None, key=True),
+        Column(
+            "b against a",
+            "text",
+            lambda row: str(row.ratio) if row.ratio else None,
+            key=True,
+            exact=lambda row: row.speedup,
+        ),
         Column("note", "text", lambda row: row.note),
     ]
     return tab(

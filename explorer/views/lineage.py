@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -26,21 +26,39 @@ _LinesByOp = Iterator[tuple[int, StoryLine]]
 
 def with_ops(page: Page, index: Index) -> Page:
     """The page with this run's ops and source files, which give it a detail pane."""
-    record = index.record
-    stacks = index.ops_by_stack
+    ops, files = _ops_and_files(index, index.record.ops, [])
+    steps = list(index.by_label)
+    return replace(page, ops=ops, op_count=len(ops), files=files, timed_steps=steps)
+
+
+def with_earlier_ops(page: Page, index: Index, op_ids: Iterable[int]) -> Page:
+    """A comparison's page with these ops of run a, which its detail pane can then show."""
+    ops, files = _ops_and_files(index, [index.record.ops[each] for each in op_ids], page.files)
+    # A link to a cause would lead to the op of run b that has its id.
+    earlier = [
+        replace(op, story=[StoryLine(stage=each.stage, text=each.text) for each in op.story])
+        for op in ops
+    ]
+    return replace(page, earlier_ops=earlier, files=files)
+
+
+def _ops_and_files(
+    index: Index, ops: Sequence[graph.Op], known: Sequence[SourceFile]
+) -> tuple[list[Op], list[SourceFile]]:
+    """These ops, and the `known` files followed by theirs."""
+    stacks = dict.fromkeys(op.site.frames for op in ops)
     paths = dict.fromkeys(frame.file for stack in stacks for frame in stack)
     files = [
-        SourceFile(name=short_path(path), path=path, lines=record.sources.get(path, {}))
+        SourceFile(name=short_path(path), path=path, lines=index.record.sources.get(path, {}))
         for path in paths
     ]
-    file_numbers = {path: number for number, path in enumerate(paths)}
+    file_numbers = {path: number for number, path in enumerate(paths, len(known))}
     frames = {
         stack: [OpFrame(file=file_numbers[each.file], line=each.line) for each in stack]
         for stack in stacks
     }
-    stories = _stories(index)
-    ops = [_op(index, op, frames[op.site.frames], stories[op.id]) for op in record.ops]
-    return replace(page, ops=ops, op_count=len(ops), files=files)
+    stories = _stories(index) if ops else {}
+    return [_op(index, op, frames[op.site.frames], stories[op.id]) for op in ops], [*known, *files]
 
 
 def _op(index: Index, op: graph.Op, frames: list[OpFrame], story: list[StoryLine]) -> Op:
@@ -52,13 +70,14 @@ def _op(index: Index, op: graph.Op, frames: list[OpFrame], story: list[StoryLine
         inputs = (op.parent,)
     return Op(
         op=label,
+        origin=units.short_op(index.origin_op(op) or op.op),
         call=f"{op.name}: {units.tensor(op.out_dtype, op.out_shape)} = {label}({op.call})",
         module=op.site.module,
         frames=frames,
         place=place_label(index.place(op.id)),
         partition=partition.id if partition else None,
         inputs=inputs,
-        ms=index.op_ms.get(op.id),
+        times=[step.op_ms.get(op.id) for step in index.by_label.values() or [index]],
         story=story,
     )
 
@@ -199,7 +218,9 @@ def _verify(record: Record) -> _LinesByOp:
 
 
 def _benchmark(index: Index) -> _LinesByOp:
-    for op_id, ms in index.op_ms.items():
-        is_shared = index.time_kind(op_id) == "shared"
-        basis = "an equal share of a fused kernel's time" if is_shared else "measured"
-        yield op_id, StoryLine(stage="benchmark", text=f"{units.duration(ms)} ({basis})")
+    for name, step in index.by_label.items() or [("", index)]:
+        for op_id, ms in step.op_ms.items():
+            is_shared = step.time_kind(op_id) == "shared"
+            basis = "an equal share of a fused kernel's time" if is_shared else "measured"
+            text = f"{units.duration(ms)} ({basis})" if ms else "too short for the profiler"
+            yield op_id, StoryLine(stage="benchmark", text=f"{name}: {text}" if name else text)

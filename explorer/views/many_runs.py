@@ -1,6 +1,6 @@
 """The pages for results that hold many runs: a sweep, and the search of `optimize`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from explorer.analysis.index import Index
 from explorer.analysis.optimization import TrialRow, in_brief, trial_rows, verdict
@@ -112,10 +112,10 @@ def _search_stats(before: TrialRow, after: TrialRow) -> Iterator[Stat]:
             yield Stat(label=label, value=written(new), note=was)
 
 
-def _interval(row: TrialRow) -> str | None:
+def _interval(row: TrialRow, written: Callable[[float], str] = units.number) -> str | None:
     if row.speedup_low is None or row.speedup_high is None or row.speedup_low == row.speedup_high:
         return None
-    return f"{units.number(row.speedup_low)} to {units.number(row.speedup_high)}"
+    return f"{written(row.speedup_low)} to {written(row.speedup_high)}"
 
 
 def _trials(rows: list[TrialRow]) -> Tab | None:
@@ -126,7 +126,7 @@ def _trials(rows: list[TrialRow]) -> Tab | None:
         Column("cycles (est.)", "int", lambda row: row.cycles, key=True),
         Column("gain", "number", lambda row: row.gain, key=True),
         Column("speed-up", "number", lambda row: row.speedup, key=True),
-        Column("95% interval", "text", _interval),
+        Column("95% interval", "text", _interval, exact=lambda row: _interval(row, str)),
         Column("SQNR (dB)", "number", lambda row: row.sqnr_db),
         Column("file size", "bytes", lambda row: row.file_bytes),
         Column("arena", "bytes", lambda row: row.arena_bytes),

@@ -30,7 +30,7 @@ from explorer.views.lineage import with_ops
 from explorer.views.schema import Block, FailureBlock, Page, StageView, TableBlock, Tone
 from explorer.views.source import line_text
 from explorer.views.stages import PANELS
-from explorer.views.summary import run_summary
+from explorer.views.summary import finding_cards, run_summary
 from explorer.views.words import file_and_line, location, op_label
 
 _MOST_GAPS = 5
@@ -169,7 +169,7 @@ def stage_page(index: Index, stage: str) -> Page:
     """One stage's panel, with no summary."""
     absent = Stage(stage, detail="the model is not quantised", reached=True)
     view = _stage_view(index, index.record.stages.get(stage, absent))
-    return with_ops(_page(index.record, [view]), index)
+    return replace(with_ops(_page(index.record, [view]), index), findings=finding_cards(index))
 
 
 def run_outline(index: Index) -> Page:

@@ -30,6 +30,7 @@ class ColumnHeader(Struct, frozen=True, kw_only=True):
         facet: Whether the table offers a filter on the column's values, or else on its `tags`.
         key: Whether the column answers the table's question, and so must be in view.
         tags: For each row, the values that the filter matches, where one cell stands for several.
+        exact: For each row, what a CSV file holds, where the cell is a rounded figure in words.
     """
 
     name: str
@@ -38,6 +39,7 @@ class ColumnHeader(Struct, frozen=True, kw_only=True):
     facet: bool
     key: bool
     tags: list[list[str]] | None
+    exact: list[Cell] | None
 
 
 class TableBlock(Struct, tag="table", frozen=True, kw_only=True):
@@ -264,6 +266,12 @@ class ChoiceBlock(Struct, tag="choice", frozen=True, kw_only=True):
     tabs: list["Tab"]
 
 
+class ByStepBlock(Struct, tag="by_step", frozen=True, kw_only=True):
+    """Blocks that hold times: a list for each of `Page.timed_steps`, of which one is shown."""
+
+    blocks: list[list["Block"]]
+
+
 Block = (
     TableBlock
     | CodeBlock
@@ -277,6 +285,7 @@ Block = (
     | PanesBlock
     | GraphBlock
     | ChoiceBlock
+    | ByStepBlock
 )
 
 
@@ -306,9 +315,13 @@ class StageView(Struct, frozen=True, kw_only=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """A finding's card. `source` is the text of the line at `where`, and `code` has the fix.
+    """A finding's card. `source` is the text of the line at `where`.
 
-    A `minor` one is information about a cost of under 1%.
+    Attributes:
+        minor: Whether it is information about a cost of under 1%.
+        item: The item of a `FollowBlock` that the message names, such as `layer:4`.
+        step: The one of `Page.timed_steps` that the cost is of.
+        code: The fix, as an argument and as a script.
     """
 
     severity: Literal["error", "warning", "info"]
@@ -320,16 +333,19 @@ class Finding(Struct, frozen=True, kw_only=True):
     source: str
     where: str | None
     ops: Ops
+    item: str | None
+    step: str | None
     fix: str | None
-    code: CodeBlock | None
+    code: list[CodeBlock]
 
 
 class Stat(Struct, array_like=True, frozen=True, kw_only=True):
-    """A tile with one headline figure."""
+    """A tile with one headline figure. It leads to the stage and the tab that have its `table`."""
 
     label: str
     value: str
     note: str
+    table: tuple[str, str] | None = None
 
 
 class Claim(Struct, frozen=True, kw_only=True):
@@ -390,16 +406,21 @@ class OpFrame(Struct, array_like=True, frozen=True, kw_only=True):
 
 
 class Op(Struct, frozen=True, kw_only=True):
-    """An op, for the detail pane and the graph. Its id is its position in `Page.ops`."""
+    """An op, for the detail pane and the graph. Its id is its position in `Page.ops`.
+
+    `origin` names the ATen call that it came from. `times` has its time in each of
+    `Page.timed_steps`, or else in the one call.
+    """
 
     op: str
+    origin: str
     call: str
     module: str
     frames: list[OpFrame]
     place: str | None
     partition: str | None
     inputs: Ops
-    ms: float | None
+    times: Sequence[float | None]
     story: Sequence[StoryLine]
 
 
@@ -420,6 +441,9 @@ class Page(Struct, frozen=True, kw_only=True, rename="camel"):
         ops: Empty on a page that has no detail pane.
         compact: Whether the page is drawn small, to stand above another page.
         op_count: How many ops can be selected, whether or not the page holds them.
+        earlier_ops: In a comparison, the ops that only run a has. Their ids follow `op_count`.
+        findings: On a page with no summary, the findings that the detail pane offers.
+        timed_steps: The kinds of step that were profiled apart, such as prefill and decode.
     """
 
     title: str
@@ -429,6 +453,9 @@ class Page(Struct, frozen=True, kw_only=True, rename="camel"):
     colours: dict[str, str]
     ops: Sequence[Op] = ()
     op_count: int = 0
+    earlier_ops: Sequence[Op] = ()
+    findings: Sequence[Finding] = ()
+    timed_steps: Sequence[str] = ()
     compact: bool = False
     files: Sequence[SourceFile] = ()
     footer: Sequence[Block] = ()

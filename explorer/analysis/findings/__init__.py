@@ -44,6 +44,7 @@ RULES: tuple[tuple[Rule, str, str], ...] = (
     (speed.data_only_partitions, "tag", "partitions that only move data"),
     (speed.layout_conversions, "preprocess", "layout conversions"),
     (arguments.absent_ops, "tag", "the ops that `keep_on_cpu` names"),
+    (arguments.unmatched_blocklists, "tag", "the ops that a blocklist names"),
     (delegates.known_faults, "preprocess", "known faults of a delegate's runtime"),
     (arguments.ignored_arguments, "preprocess", "options and skipped passes"),
     (kernels.costly_kernels, "codegen", "kernels"),
@@ -87,5 +88,5 @@ def _applied(index: Index) -> tuple[list[Finding], list[Gap]]:
 
 
 def _rank(finding: Finding) -> tuple[int, float]:
-    share = finding.cost.share if finding.cost else 0.0
+    share = finding.cost.share if finding.cost else finding.byte_share
     return _SEVERITIES.index(finding.severity), -1.0 if finding.ranks_first else -share

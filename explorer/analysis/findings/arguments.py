@@ -1,6 +1,7 @@
 """Findings about what the caller gave: inputs, options and passes to skip."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from explorer.record.generated import SizeGuard
 from explorer.record.measurements import input_name
 from explorer.util import units
 
+_WHERE_OPS_ARE = "`run.ops` lists the model's ops."
 _ADVICE = {
     "bound": "Give the axis a maximum when you export: `torch.export.Dim('length', max=...)`.",
     "memory_order": (
@@ -115,7 +117,26 @@ def absent_ops(index: Index) -> Iterator[Finding]:
                 kind="idle_fix",
                 severity="warning",
                 message=f"{fix} had no effect: the model has {units.count(calls, 'such op')}.",
-                advice=Advice("`run.ops` lists the model's ops."),
+                advice=Advice(_WHERE_OPS_ARE),
+            )
+
+
+def unmatched_blocklists(index: Index) -> Iterator[Finding]:
+    """The entries of an `operator_blocklist` that name no op, as exported or as decomposed."""
+    record = index.record
+    names = {call.op for call in record.aten} | {op.op for op in record.ops}
+    blocklists = (e for e in record.options.items() if e[0].endswith(".operator_blocklist"))
+    # A fix adds to the list too, and has its own finding.
+    kept = ",".join(fix for fix in record.fixes if fix.startswith("keep_on_cpu:"))
+    for option, listed in blocklists if record.ops else ():
+        for name in (e for e in json.loads(listed) or () if e not in names and e not in kept):
+            near = difflib.get_close_matches(name, sorted(names), 1, cutoff=0.85)
+            yield Finding(
+                kind="idle_option",
+                severity="warning",
+                message=f"{name} in {option} had no effect: the model has no such op.",
+                advice=Advice(f"Did you mean {near[0]}?" if near else _WHERE_OPS_ARE),
+                ranks_first=True,
             )
 
 

@@ -48,6 +48,7 @@ def at_layers(
         op_ids=tuple(dict.fromkeys(op_id for each in layers for op_id in each.op_ids)),
         file=layers[0].site.file,
         line=layers[0].site.line,
+        layer=layers[0].number,
         evidence=evidence,
     )
 

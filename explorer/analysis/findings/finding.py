@@ -1,8 +1,8 @@
 """A finding, and the helpers with which rules give it advice and a cost."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from explorer.analysis.causes import rough_work
 from explorer.analysis.index import Index, once_for_each_run
@@ -34,12 +34,15 @@ class Cost:
     `ms` is None for an estimate, which is of an NPU's `cycles`, or else only a share of the
     model's work.
 
-    With a `label`, it is the cost in one of those steps.
+    Attributes:
+        whole: What `ms` is a part of. That is never the latency, which is timed with profiling off.
+        step: The kind of step that was profiled, where there are several.
     """
 
     share: float
     ms: float | None = None
-    label: str | None = None
+    whole: str = ""
+    step: str | None = None
     cycles: int | None = None
 
     @property
@@ -53,9 +56,9 @@ class Cost:
             return f"{units.count(self.cycles, 'cycle')}, {percent} of the NPU's (estimated)"
         if self.ms is None:
             return f"{percent} of the arithmetic and memory traffic (estimated)"
-        article = "an" if (self.label or "").startswith(tuple("aeiou")) else "a"
-        whole = f"{article} {self.label} step" if self.label else "the time"
-        return f"{units.duration(self.ms)}, {percent} of {whole} (measured)"
+        if not self.ms:
+            return "too little for the profiler to measure"
+        return f"{units.duration(self.ms)}, {percent} of {self.whole}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,9 @@ class Finding:
         evidence: What the message rests on, in the partitioner's or the code's own terms.
         ranks_first: Whether it comes before the others of its severity, whatever they cost. It is
             for a risk to the results, which has no cost to measure.
+        byte_share: The share of the file or of the memory at stake, which ranks it as a share
+            of the time would.
+        layer: The number of the quantised layer that the message names.
     """
 
     kind: str
@@ -80,6 +86,8 @@ class Finding:
     named_op_id: int | None = None
     evidence: str = ""
     ranks_first: bool = False
+    byte_share: float = 0.0
+    layer: int | None = None
 
 
 def at_op(
@@ -90,6 +98,7 @@ def at_op(
     advice: Advice,
     op_ids: tuple[int, ...],
     cost: Cost | None = None,
+    byte_share: float = 0.0,
 ) -> Finding:
     """A finding about `op_ids`, at the source line of `op`, which its message names."""
     return Finding(
@@ -102,6 +111,7 @@ def at_op(
         line=op.site.line,
         cost=cost,
         named_op_id=op.id,
+        byte_share=byte_share,
     )
 
 
@@ -154,9 +164,9 @@ class Costs:
     def __init__(self, index: Index) -> None:
         self._index = index
 
-    def measured(self, ms: float) -> Cost:
-        """The cost of a measured time."""
-        return Cost(min(1.0, ms / self._index.total_ms), ms)
+    def measured(self, ms_in: Callable[[Index], float | None]) -> Cost:
+        """The cost of a profiled time, in the kind of step where its share is largest."""
+        return max(self._in_each_step(ms_in), key=lambda cost: cost.share)
 
     def estimated(self, work: float) -> Cost:
         """The cost of an amount of `rough_work`."""
@@ -171,6 +181,20 @@ class Costs:
         index = self._index
         if index.total_ms <= 0:
             return [self.estimated(sum(rough_work(index.record.ops[op_id]) for op_id in op_ids))]
-        steps: dict[Any, Index] = index.by_label or {None: index}
-        times = ((label, own.ms(op_ids) or 0.0, own.total_ms) for label, own in steps.items())
-        return [Cost(min(1.0, ms / whole), ms, label) for label, ms, whole in times if whole]
+        return self._in_each_step(lambda own: own.ms(op_ids))
+
+    def _in_each_step(self, ms_in: Callable[[Index], float | None]) -> list[Cost]:
+        costs = []
+        for step, own in self._index.by_label.items() or [(None, self._index)]:
+            if own.total_ms:
+                # The medians of the parts may add up to more than the median of the whole.
+                ms = min(ms_in(own) or 0.0, own.total_ms)
+                costs.append(Cost(ms / own.total_ms, ms, _profiled(own, step), step))
+        return costs
+
+
+def _profiled(index: Index, step: str | None) -> str:
+    total = units.duration(index.total_ms)
+    if len(index.profiles) > 1:
+        return f"one profiled call of each method ({total} in all)"
+    return f"a profiled {f'{step} step' if step else 'call'} of {total}"

@@ -48,6 +48,10 @@ class _Launch:
     kernel: Kernel
     ms: float
     lead: Op
+    position: int
+
+    def ms_in(self, step: Index) -> float:
+        return step.kernel_ms.get((self.codegen.partition, self.position), 0.0)
 
 
 def costly_kernels(index: Index) -> Iterator[Finding]:
@@ -62,7 +66,7 @@ def costly_kernels(index: Index) -> Iterator[Finding]:
         ].append(launch)
     plain = 0
     for (kind, _), launches in sorted(groups.items(), key=lambda item: -_ms(item[1])):
-        cost = Costs(index).measured(_ms(launches))
+        cost = _cost(index, launches)
         least = _NOTABLE_SHARE if kind == "copy_kernel" else _COSTLY_SHARE
         plain += kind == "costly_kernel"
         is_wanted = kind != "costly_kernel" or plain <= _MOST_COSTLY_KERNELS
@@ -74,11 +78,15 @@ def _launches(index: Index) -> Iterator[_Launch]:
     for codegen in index.record.codegen:
         for position, kernel in enumerate(codegen.kernels):
             if kernel.op_ids and (ms := index.kernel_ms.get((codegen.partition, position))):
-                yield _Launch(codegen, kernel, ms, index.record.ops[kernel.op_ids[0]])
+                yield _Launch(codegen, kernel, ms, index.record.ops[kernel.op_ids[0]], position)
 
 
 def _ms(launches: list[_Launch]) -> float:
     return sum(launch.ms for launch in launches)
+
+
+def _cost(index: Index, launches: list[_Launch]) -> Cost:
+    return Costs(index).measured(lambda step: sum(each.ms_in(step) for each in launches))
 
 
 def _kind(index: Index, launch: _Launch) -> str:
@@ -181,9 +189,9 @@ def relaid_weights(index: Index) -> Iterator[Finding]:
     launches = list(_launches(index))
     convolutions = [each for each in launches if units.short_op(each.lead.op).startswith("conv")]
     moved = [(launch, size) for launch in launches if (size := _relaid_bytes(launch))]
-    ms = sum(each.ms * min(1.0, size / (each.kernel.bytes_moved or size)) for each, size in moved)
-    cost = Costs(index).measured(ms)
-    if not convolutions or cost.share < _NOTABLE_SHARE or ms < _NEGLIGIBLE_MS:
+    parts = [(each, min(1.0, size / (each.kernel.bytes_moved or size))) for each, size in moved]
+    cost = Costs(index).measured(lambda step: sum(e.ms_in(step) * part for e, part in parts))
+    if not convolutions or cost.share < _NOTABLE_SHARE or (cost.ms or 0) < _NEGLIGIBLE_MS:
         return
     lead = max(convolutions, key=lambda launch: launch.ms).lead
     copied = units.size(sum(size for _, size in moved) // 2)

@@ -1,5 +1,6 @@
 """Findings about bytes, in memory and on disk."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from explorer.analysis.findings.finding import (
     STORE_ONCE,
     Advice,
     Finding,
+    Severity,
     advice_for,
     at_op,
     rewrite_for,
@@ -47,12 +49,13 @@ def large_constants(index: Index) -> Iterator[Finding]:
         readers = [record.ops[op_id] for op_id in constant.op_ids]
         read = sum(op.out_bytes for op in readers)
         lead = f"{constant.name} is {units.size(size)} of the {units.size(total)} {whole}"
+        about = functools.partial(
+            at_op, readers[0], op_ids=constant.op_ids, byte_share=size / total
+        )
         if all(op.is_constant_work for op in readers) and read <= _CORNER * constant.bytes:
             message = f"{lead}, and {readers[0].describe()} reads only {units.size(read)} of it."
             advice = advice_for(index, FOLD_CONSTANTS)
-            yield at_op(
-                readers[0], "corner_of_a_constant", "warning", message, advice, constant.op_ids
-            )
+            yield about("corner_of_a_constant", "warning", message, advice)
         elif size >= _MOST_OF_THE_BYTES * total and not (
             record.quantization or constant.in_integers
         ):
@@ -62,7 +65,7 @@ def large_constants(index: Index) -> Iterator[Finding]:
                 else "Compute it in the model, or store it in a narrower dtype."
             )
             message = f"{lead}. It is read by {readers[0].describe()}."
-            yield at_op(readers[0], "large_weight", "info", message, advice, constant.op_ids)
+            yield about("large_weight", "info", message, advice)
 
 
 def weights_left_inside(index: Index) -> Iterator[Finding]:
@@ -76,15 +79,19 @@ def weights_left_inside(index: Index) -> Iterator[Finding]:
         return
     largest = max(left, key=lambda each: each.bytes)
     reader = record.ops[largest.op_ids[-1]]
+    size = sum(each.bytes for each in left)
     message = (
         "`external_constants` moves only the constants that no delegate holds, so "
-        f"{units.size(sum(each.bytes for each in left))} of weights stay in the .pte. The largest "
+        f"{units.size(size)} of weights stay in the .pte. The largest "
         f"is {largest.name}, for {reader.describe()}."
     )
     advice = Advice(
         "The fix tags the delegates' weights for the same .ptd file.", _EXTERNAL_WEIGHTS
     )
-    yield at_op(reader, "weights_left_inside", "warning", message, advice, largest.op_ids)
+    share = size / record.program.file_bytes
+    yield at_op(
+        reader, "weights_left_inside", "warning", message, advice, largest.op_ids, byte_share=share
+    )
 
 
 def large_tensors(index: Index) -> Iterator[Finding]:
@@ -105,9 +112,16 @@ def large_tensors(index: Index) -> Iterator[Finding]:
                 "non-delegated op, or is an output. Make it smaller, or have one delegate both "
                 "produce and read it."
             )
-            yield at_op(
-                op, "large_tensor", "warning" if advice.fix else "info", message, advice, (op.id,)
-            )
+            severity: Severity = "warning" if advice.fix else "info"
+            share = tensor.bytes / _footprint(index)
+            yield at_op(op, "large_tensor", severity, message, advice, (op.id,), byte_share=share)
+
+
+def _footprint(index: Index) -> int:
+    """The files and the arenas. An arena matters only as far as it adds to the weights."""
+    program = index.record.program
+    assert program is not None
+    return program.file_bytes + program.arena_bytes
 
 
 def inflated_arenas(index: Index) -> Iterator[Finding]:
@@ -142,6 +156,7 @@ def inflated_arenas(index: Index) -> Iterator[Finding]:
             op_ids=op_ids,
             file=site.file,
             line=site.line,
+            byte_share=(peak.arena.bytes - needed) / _footprint(index),
         )
 
 
@@ -171,4 +186,5 @@ def duplicated_weights(index: Index) -> Iterator[Finding]:
         op_ids=op_ids,
         file=site.file,
         line=site.line,
+        byte_share=wasted / program.file_bytes,
     )

@@ -36,6 +36,7 @@ _LEAST_SHARE = 0.01
 _NEGLIGIBLE_MS, _NEGLIGIBLE_WORK = 0.02, 1000
 # A delegated line is named when it takes this share of the time, and at least this long.
 _MOST_OF_THE_TIME, _SHORTEST_MS = 0.3, 1.0
+_MOST_IN_A_FILE = 3
 _KINDS = {
     "constant_weight": "constant_weight",
     "constant_work": "constant_work",
@@ -103,6 +104,8 @@ def non_delegated_ops(index: Index) -> Iterator[Finding]:
     for cause in (each for each in causes(index) if not explained.issuperset(each.op_ids)):
         cost = costs.of_ops(cause.op_ids)
         severity = _severity(cause, cost, has_fix=bool(rewrite_for(index, cause.op_ids)))
+        if record.is_bare and not severity and cost.share >= _NOTABLE_SHARE:
+            severity = "info" if (cost.ms or 0) >= _NEGLIGIBLE_MS else None
         if is_off_an_npu := _is_off_an_npu(index, cause):
             severity = None if all(op.converts for op in cause.ops) else "warning"
         if failed_op not in cause.op_ids and severity:
@@ -240,8 +243,10 @@ def data_only_partitions(index: Index) -> Iterator[Finding]:
     record, costs = index.record, Costs(index)
     idle = [p for p in record.partitions if all(record.ops[op_id].moves_data for op_id in p.op_ids)]
     op_ids = tuple(op_id for partition in idle for op_id in partition.op_ids)
-    timed = sum(index.partition_ms.get(partition.id, 0.0) for partition in idle)
-    cost = costs.measured(timed) if index.total_ms > 0 else costs.of_ops(op_ids)
+    if index.total_ms > 0:
+        cost = costs.measured(lambda own: sum(own.partition_ms.get(p.id, 0.0) for p in idle))
+    else:
+        cost = costs.of_ops(op_ids)
     if (len(idle) < 2 and cost.share < _COSTLY_SHARE) or len(idle) == len(record.partitions):
         return
     site = record.ops[op_ids[0]].site
@@ -280,8 +285,14 @@ def layout_conversions(index: Index) -> Iterator[Finding]:
         for name, each in spent.items()
         if name in conversions and each.converting > each.computing
     ]
-    total = sum(spent[name].converting for name in wasteful)
-    cost = costs.measured(total) if timed and index.total_ms > 0 else costs.estimated(total)
+
+    def converting(by_partition: dict[str, _Spent]) -> float:
+        return sum(by_partition[name].converting for name in wasteful)
+
+    if timed and index.total_ms > 0:
+        cost = costs.measured(lambda own: converting(_time_spent(own)))
+    else:
+        cost = costs.estimated(converting(spent))
     is_negligible = cost.ms is not None and cost.ms < _NEGLIGIBLE_MS
     if not wasteful or cost.share < _NOTABLE_SHARE or is_negligible:
         return
@@ -339,9 +350,7 @@ def _delegated_kernels(index: Index) -> Iterator[tuple[Op, Event]]:
 def _summed(index: Index, kernels: list[tuple[Op, Event]]) -> tuple[Op, tuple[int, ...], Cost]:
     slowest, _ = max(kernels, key=lambda kernel: kernel[1].ms)
     op_ids = tuple(dict.fromkeys(op_id for _, event in kernels for op_id in event.op_ids))
-    if index.by_label:
-        return slowest, op_ids, Costs(index).of_ops(op_ids)
-    return slowest, op_ids, Costs(index).measured(sum(event.ms for _, event in kernels))
+    return slowest, op_ids, Costs(index).of_ops(op_ids)
 
 
 def delegated_constant_work(index: Index) -> Iterator[Finding]:
@@ -355,21 +364,27 @@ def delegated_constant_work(index: Index) -> Iterator[Finding]:
 
 
 def delegated_time(index: Index) -> Iterator[Finding]:
-    """The delegated op and source line whose kernels take longest, if that is much of the time."""
+    """The delegated op and source line whose kernels take longest, if that is much of the time.
+
+    A bare `.pte` has no lines to browse, so its next costliest kinds of op are named too.
+    """
     by_line = defaultdict(list)
     for op, event in _delegated_kernels(index):
         if not op.is_constant_work:
             by_line[op.op, op.site.frames[-1:]].append((op, event))
-    kernels = max(by_line.values(), key=lambda own: sum(e.ms for _, e in own), default=[])
-    if not kernels:
-        return
-    op, op_ids, cost = _summed(index, kernels)
-    if cost.share >= _MOST_OF_THE_TIME and (cost.ms or 0) >= _SHORTEST_MS:
-        count = len({each.id for each, _ in kernels})
-        calls = f", over its {count} calls" if count > 1 else ""
-        message = f"{op.describe()} is delegated, and takes much of the time{calls}."
-        advice = rewrite_for(index, op_ids) or _to_do_less(index, op)
-        yield at_op(op, "costly_delegated_op", "info", message, advice, op_ids, cost)
+    ranked = sorted(by_line.values(), key=lambda own: -sum(e.ms for _, e in own))
+    is_bare = index.record.is_bare
+    for kernels in ranked[: _MOST_IN_A_FILE if is_bare else 1]:
+        op, op_ids, cost = _summed(index, kernels)
+        is_most = cost.share >= _MOST_OF_THE_TIME and (cost.ms or 0) >= _SHORTEST_MS
+        is_notable = cost.share >= _NOTABLE_SHARE and (cost.ms or 0) >= _NEGLIGIBLE_MS
+        if is_most or (is_bare and is_notable):
+            count = len({each.id for each, _ in kernels})
+            calls = f", over its {count} calls" if count > 1 else ""
+            how_much = "much" if is_most else units.percent(cost.share)
+            message = f"{op.describe()} is delegated, and takes {how_much} of the time{calls}."
+            advice = rewrite_for(index, op_ids) or _to_do_less(index, op)
+            yield at_op(op, "costly_delegated_op", "info", message, advice, op_ids, cost)
 
 
 def _to_do_less(index: Index, op: Op) -> Advice:

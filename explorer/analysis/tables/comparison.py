@@ -20,6 +20,9 @@ from explorer.util.ratios import Ratio
 # Two runs share no rounds, and a machine drifts by about this much between them.
 _DRIFT = 0.10
 _DRIFT_IN_TURN = 0.01
+# The change of an op that one of the runs stopped too early to tell.
+NOT_REACHED = "not reached"
+_UNTAGGED = "untagged"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,8 +88,14 @@ class _Pieces:
 
 def op_change_rows(pairing: Pairing) -> Iterator[OpChangeRow]:
     """The rows of a comparison's `ops`: run b's calls, then those that only run a has."""
+    runs = (pairing.a.record, pairing.b.record)
+    exported = all(each.aten for each in runs)
+    decomposed = set.intersection(*({op.method for op in each.ops} for each in runs))
+    if all(each.stage("decompose").status == "ok" for each in runs):
+        decomposed = {pair.call.method for pair in pairing.pairs}
     for pair in pairing.pairs:
         call = pair.call
+        is_known = call.method in decomposed if pair.a and pair.b else exported
         a, b = _pieces(pairing.a, pair.a), _pieces(pairing.b, pair.b)
         yield OpChangeRow(
             origin_op=call.op,
@@ -94,7 +103,7 @@ def op_change_rows(pairing: Pairing) -> Iterator[OpChangeRow]:
             module=call.site.module,
             file=call.site.file,
             line=call.site.line,
-            change=_op_change(pair, a, b),
+            change=_op_change(pair, a, b) if is_known else NOT_REACHED,
             a_placement=a.placement,
             b_placement=b.placement,
             a_into=a.into,
@@ -111,7 +120,7 @@ def _pieces(index: Index, call: AtenCall | None) -> _Pieces:
     return _Pieces(
         op_ids=[op.id for op in ops],
         into=tally(op.op for op in ops),
-        places=Counter(index.place(op.id) or "untagged" for op in ops),
+        places=Counter(index.place(op.id) or _UNTAGGED for op in ops),
     )
 
 
@@ -124,6 +133,8 @@ def _op_change(pair: Pair, a: _Pieces, b: _Pieces) -> str:
         return "gained ops"
     if a.op_ids and not b.op_ids:
         return "optimised away"
+    if (_UNTAGGED in a.places) != (_UNTAGGED in b.places):
+        return NOT_REACHED if a.into == b.into else "decomposed differently"
     if a.places.keys() != b.places.keys():
         return "moved"
     if a.into != b.into:
@@ -147,7 +158,7 @@ class PartitionChangeRow:
 
 def partition_change_rows(pairing: Pairing) -> Iterator[PartitionChangeRow]:
     """The rows of a comparison's `partitions`."""
-    for match in _matches(pairing, _partitions):
+    for match in _matches(pairing, _partitions, "tag"):
         yield PartitionChangeRow(
             change=match.change,
             backend=match.kind,
@@ -175,7 +186,7 @@ class KernelChangeRow:
 
 def kernel_change_rows(pairing: Pairing) -> Iterator[KernelChangeRow]:
     """The rows of a comparison's `kernels`."""
-    for match in _matches(pairing, _kernels):
+    for match in _matches(pairing, _kernels, "codegen"):
         yield KernelChangeRow(
             change=match.change,
             kind=match.kind,
@@ -245,9 +256,22 @@ def _kernels(index: Index) -> Iterator[_OpGroup]:
         yield _OpGroup(kind=row.kind, name=row.name, op_ids=row.op_ids, time_ms=row.time_ms)
 
 
-def _matches(pairing: Pairing, groups: Callable[[Index], Iterator[_OpGroup]]) -> Iterator[_Match]:
-    """Pairs off, in order, the groups of one kind that hold pieces of the same ATen calls."""
-    if not pairing.has_calls:
+def _got_through(record: Record, stage: str) -> bool:
+    """Whether a run has what this stage makes, or rightly has none."""
+    own = record.stage(stage)
+    made = record.partitions if stage == "tag" else any(each.kernels for each in record.codegen)
+    return bool(made) or (own.reached and own.status in ("ok", "skipped", "unavailable"))
+
+
+def _matches(
+    pairing: Pairing, groups: Callable[[Index], Iterator[_OpGroup]], stage: str
+) -> Iterator[_Match]:
+    """Pairs off, in order, the groups of one kind that hold pieces of the same ATen calls.
+
+    There are none if a run stopped before the `stage` that makes them.
+    """
+    runs = (pairing.a.record, pairing.b.record)
+    if not (pairing.has_calls and all(_got_through(each, stage) for each in runs)):
         return
     in_a, in_b = defaultdict(list), defaultdict(list)
     for group in groups(pairing.a):
@@ -326,6 +350,9 @@ def _timing_change(
     a: Timing, b: Timing, *, same_machine: bool, in_turn: bool = False, is_presumed: bool = False
 ) -> TimingChangeRow:
     ratio, drift = (timing.paired_ratio(a, b), _DRIFT_IN_TURN) if in_turn else (a.over(b), _DRIFT)
+    # Paired rounds give the interval, but the figure must be that of the two medians beside it.
+    value = timing.median(a) / timing.median(b)
+    ratio = Ratio(value, min(value, ratio.low), max(value, ratio.high))
     within_noise = ratio.low <= 1 + drift and ratio.high >= 1 / (1 + drift)
     notes = {
         "timed in turn": in_turn,

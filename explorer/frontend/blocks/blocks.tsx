@@ -4,9 +4,9 @@ import { useState } from "preact/hooks";
 import { useView } from "../context.ts";
 import { Graph } from "../graph/graph.tsx";
 import { withCode } from "../highlight.tsx";
-import { useKept } from "../hooks.ts";
-import type { Block, ChoiceBlock, FailureBlock } from "../page.ts";
+import type { Block, ByStepBlock, ChoiceBlock, FailureBlock } from "../page.ts";
 import type { Figure } from "../plotly.ts";
+import { Apart, useSettings } from "../settings.tsx";
 import { Tabs } from "../tabs.tsx";
 import { Code } from "./code.tsx";
 import { Follow } from "./follow.tsx";
@@ -16,11 +16,21 @@ import { Strip } from "./strip.tsx";
 import { Table } from "./table.tsx";
 
 const PANE_HEIGHT = 230;
+const NESTING = ["follow", "folded", "panes"];
 
 export function Blocks({ blocks, height }: { blocks: Block[]; height?: number }) {
   return (
     <>
-      {blocks.map((block, at) => <One key={`${at} ${block.type}`} block={block} height={height} />)}
+      {blocks.map((block, at) => {
+        const earlier = blocks.slice(0, at).filter((each) => each.type === block.type).length;
+        return (
+          <Apart key={`${at} ${block.type}`} name={earlier ? String(earlier + 1) : ""}>
+            <Apart name={NESTING.includes(block.type) ? block.type : ""}>
+              <One block={block} height={height} />
+            </Apart>
+          </Apart>
+        );
+      })}
     </>
   );
 }
@@ -30,7 +40,7 @@ function One({ block, height }: { block: Block; height?: number }) {
     case "note":
       return <p class="etx-note" data-tone={block.tone}>{block.text}</p>;
     case "table":
-      // Sorting and filters refer to columns by position.
+      // Widths refer to columns by position.
       return <Table key={block.columns.map((column) => column.name).join()} block={block} />;
     case "code":
       return <Code block={block} maxHeight={height} />;
@@ -45,6 +55,8 @@ function One({ block, height }: { block: Block; height?: number }) {
       return <Graph key={block.foldings.map((each) => each.groups.length).join()} block={block} />;
     case "choice":
       return <Choice block={block} />;
+    case "by_step":
+      return <ByStep block={block} />;
     case "failure":
       return <Failure block={block} />;
     case "follow":
@@ -72,9 +84,15 @@ export function Fold(
   );
 }
 
+function ByStep({ block }: { block: ByStepBlock }) {
+  const { step } = useView();
+  // A zoom or a chosen row of one step means nothing in another.
+  return <Blocks key={step} blocks={block.blocks[step]} />;
+}
+
 function Choice({ block }: { block: ChoiceBlock }) {
-  const [name, setName] = useKept(block, "tab", "");
-  const tab = block.tabs.find((each) => each.name === name) ?? block.tabs[0];
+  const [get, set] = useSettings();
+  const tab = block.tabs.find((each) => each.name === get("view")) ?? block.tabs[0];
   return (
     <div class="etx-panel">
       {block.tabs.length > 1
@@ -84,11 +102,13 @@ function Choice({ block }: { block: ChoiceBlock }) {
             label={block.label}
             names={block.tabs.map((each) => each.name)}
             current={tab.name}
-            onChoose={setName}
+            onChoose={(view) => set({ view })}
           />
         )
         : <h4>{tab.name}</h4>}
-      <Blocks key={tab.name} blocks={tab.blocks} />
+      <Apart key={tab.name} name={tab.name}>
+        <Blocks blocks={tab.blocks} />
+      </Apart>
     </div>
   );
 }

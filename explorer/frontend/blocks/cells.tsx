@@ -3,29 +3,36 @@
 import { colourOf, useView } from "../context.ts";
 import { cellText, isNumeric } from "../format.ts";
 import type { Cell, ColumnHeader } from "../page.ts";
+import type { Parts } from "./names.ts";
 
 // Kernels and nodes that are named alike differ in a number at the end.
 const TELLING_END = /[_.]?\d{1,5}$|.{0,4}$/;
-// A prefix that many names share, which is hidden first.
-const FAMILY =
-  /^(aoti_torch_[a-z]+_|(cpp|triton_[a-z]+)_fused_|quantized_decomposed[._]|aten(::|_))/;
 const NARROWEST = 40;
 const KEY_STEP = 40;
 
-function Shortened({ text, column }: { text: string; column: ColumnHeader }) {
+interface BodyProps {
+  value: Cell;
+  column: ColumnHeader;
+  shorten(text: string): Parts;
+}
+
+const drawn = (parts: Parts) =>
+  parts.map(([text, instead], at) =>
+    instead === undefined
+      ? text
+      : <span key={at} class="etx-cut" data-instead={instead}>{text}</span>
+  );
+
+function Shortened({ text, column, shorten }: Omit<BodyProps, "value"> & { text: string }) {
   const { page } = useView();
-  if (column.kind === "path") return <bdi>{text}</bdi>;
+  if (column.kind === "path") return <bdi>{drawn(shorten(text))}</bdi>;
   if (column.kind === "code") {
-    const family = text.match(FAMILY)?.[0] ?? "";
-    const name = text.slice(family.length);
+    const parts = shorten(text);
+    const [name] = parts.pop()!;
     const end = name.includes(" ") ? name.length : name.search(TELLING_END);
     return (
       <>
-        {family && (
-          <span class="etx-family">
-            <bdi>{family}</bdi>
-          </span>
-        )}
+        {drawn(parts)}
         <span class="etx-middle">{name.slice(0, end)}</span>
         <span>{name.slice(end)}</span>
       </>
@@ -41,7 +48,7 @@ function Shortened({ text, column }: { text: string; column: ColumnHeader }) {
   );
 }
 
-export function BodyCell({ value, column }: { value: Cell; column: ColumnHeader }) {
+export function BodyCell({ value, column, shorten }: BodyProps) {
   const text = cellText(value, column.kind);
   return (
     <div
@@ -50,7 +57,7 @@ export function BodyCell({ value, column }: { value: Cell; column: ColumnHeader 
       data-value={column.kind === "status" ? text : undefined}
       title={value === null ? undefined : String(value)}
     >
-      <Shortened text={text} column={column} />
+      <Shortened text={text} column={column} shorten={shorten} />
     </div>
   );
 }

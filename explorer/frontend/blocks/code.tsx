@@ -23,7 +23,7 @@ export function Code({ block, maxHeight = 440 }: { block: CodeBlock; maxHeight?:
     dialog.current!.showModal();
     setFilled(true);
   };
-  const canFill = block.lines.length > FEW_LINES || !!block.title;
+  const canFill = block.lines.length > FEW_LINES || (!!block.title && !block.copy);
   const title = <h4 title={block.title}>{block.title}</h4>;
   return (
     <div class="etx-code">

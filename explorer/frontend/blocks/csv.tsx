@@ -3,7 +3,9 @@
 // @ts-types="@types/d3-dsv"
 import { csvFormatRows } from "d3-dsv";
 import { useState } from "preact/hooks";
+import { useView } from "../context.ts";
 import type { Cell, ColumnHeader, TableBlock } from "../page.ts";
+import { useViewName } from "../settings.tsx";
 
 const UNITS: Record<string, string> = { ms: " (ms)", bytes: " (bytes)", percent: " (share)" };
 const FORMULA = /^\s*[=+\-@]|^[\t\r]/;
@@ -21,12 +23,18 @@ function field(cell: Cell, kind: ColumnHeader["kind"]): string {
 const csvOf = ({ columns, rows }: TableBlock, shown: number[]) =>
   csvFormatRows([
     columns.map(({ name, kind }) => field(name + (UNITS[kind] ?? ""), "text")),
-    ...shown.map((row) => rows[row].map((cell, at) => field(cell, columns[at].kind))),
+    ...shown.map((row) =>
+      columns.map(({ kind, exact }, at) => field(exact ? exact[row] : rows[row][at], kind))
+    ),
   ]) + "\n";
 
 /** Links that copy and download the rows that are `shown`, in their order. */
 export function CsvLinks({ block, shown }: { block: TableBlock; shown: number[] }) {
   const [copied, setCopied] = useState<number[] | null>(null);
+  const { page, step } = useView();
+  const isTimed = block.columns.some(({ kind }) => kind === "ms") &&
+    block.ops.some((e) => e.length);
+  const name = [page.title, useViewName(), block.title, isTimed ? page.timedSteps[step] : ""];
   const copy = () =>
     navigator.clipboard.writeText(csvOf(block, shown)).then(() => setCopied(shown));
   const download = () => {
@@ -34,7 +42,7 @@ export function CsvLinks({ block, shown }: { block: TableBlock; shown: number[] 
     link.href = URL.createObjectURL(
       new Blob([BYTE_ORDER_MARK, csvOf(block, shown)], { type: "text/csv" }),
     );
-    link.download = `${block.title || "table"}.csv`;
+    link.download = `${name.join(" ").match(/[\p{L}\p{N}_]+/gu)!.join("-").toLowerCase()}.csv`;
     link.click();
     URL.revokeObjectURL(link.href);
   };

@@ -1,11 +1,11 @@
 /** A stage's list of passes, beside the diff of the chosen one. */
 
-import { useEffect, useMemo } from "preact/hooks";
+import { useMemo, useRef } from "preact/hooks";
 import { type Selection, touches, useView } from "../context.ts";
 import { duration } from "../format.ts";
-import { useKept } from "../hooks.ts";
 import { List } from "../list.tsx";
 import type { Member, Pass, PassError, PassesBlock } from "../page.ts";
+import { useSettings } from "../settings.tsx";
 import { Diff } from "./diff.tsx";
 
 const INPUT = -1;
@@ -52,22 +52,21 @@ function ErrorBar({ error }: { error: PassError | null }) {
 export function Passes({ block }: { block: PassesBlock }) {
   const { selection } = useView();
   const members = useMemo(() => block.groups.flatMap((group) => group.members), [block]);
-  const [name, setName] = useKept(block, "member", opening(members).name);
-  const [picked, setPicked] = useKept<number | null>(block, "picked", null);
-  const [filter, setFilter] = useKept(block, "filter", "");
-  const [all, setAll] = useKept(block, "all", false);
-  const [split, setSplit] = useKept(block, "split", false);
-  const member = members.find((each) => each.name === name) ?? members[0];
+  const [get, set] = useSettings();
+  const [filter, all, split] = [get("passes"), !!get("unchanged"), !!get("split")];
+  const named = members.find((each) => each.name === get("partition")) ?? opening(members);
+  // A selection leads to the partition that holds it, until the user opens another.
+  const overruled = useRef<Selection | null>(get("partition") ? selection : null);
+  const follows = overruled.current !== selection && !touches(selection, named.ops);
+  const member = follows && members.find((each) => touches(selection, each.ops)) || named;
   const group = block.groups.find((each) => each.members.includes(member))!;
-  const open = (next: Member) => {
-    setName(next.name);
-    setPicked(null);
+  const open = ({ name }: Member, pass = "") => {
+    overruled.current = selection;
+    set({ partition: name, pass });
   };
-  useEffect(() => {
-    const holder = !touches(selection, member.ops) &&
-      members.find((each) => touches(selection, each.ops));
-    if (holder) open(holder);
-  }, [selection]);
+  const setPicked = (at: number) => open(member, at === INPUT ? "input" : String(at + 1));
+  const numbered = member.passes[Number(get("pass")) - 1] ? Number(get("pass")) - 1 : undefined;
+  const picked = member !== named ? undefined : get("pass") === "input" ? INPUT : numbered;
 
   const { passes } = member;
   const crashed = passes.findIndex(broke);
@@ -139,7 +138,8 @@ export function Passes({ block }: { block: PassesBlock }) {
           <select
             aria-label="Partition"
             value={member.name}
-            onChange={(event) => setName(event.currentTarget.value)}
+            onChange={(event) =>
+              open(group.members[event.currentTarget.selectedIndex], get("pass"))}
           >
             {group.members.map((each) => (
               <option key={each.name} value={each.name}>{each.name}</option>
@@ -151,19 +151,23 @@ export function Passes({ block }: { block: PassesBlock }) {
           placeholder="Filter passes"
           aria-label="Filter passes"
           value={filter}
-          onInput={(event) => setFilter(event.currentTarget.value)}
+          onInput={(event) => set({ passes: event.currentTarget.value })}
         />
         <label>
           <input
             type="checkbox"
             checked={showAll}
             disabled={crashed >= 0}
-            onChange={() => setAll(!all)}
+            onChange={() => set({ unchanged: all ? "" : "shown" })}
           />
           show {hidden} unchanged
         </label>
         <label>
-          <input type="checkbox" checked={split} onChange={() => setSplit(!split)} />
+          <input
+            type="checkbox"
+            checked={split}
+            onChange={() => set({ split: split ? "" : "on" })}
+          />
           split view
         </label>
       </div>

@@ -1,6 +1,7 @@
 /** A plotly figure whose marks select ops, and follow the selection. */
 
 import { useEffect, useRef, useState } from "preact/hooks";
+import { Button } from "../buttons.tsx";
 import { touches, useView, type View } from "../context.ts";
 import { useKept, useWidth } from "../hooks.ts";
 import type { Page } from "../page.ts";
@@ -64,7 +65,8 @@ function outlined(trace: Figure["data"][0], hits: boolean[], style: CSSStyleDecl
     color: hits.map((hit) => hit ? style.color : style.getPropertyValue("--etx-paper")),
     width: hits.map((hit) => hit ? 2.5 : 0.5),
   };
-  return { ...trace, marker: { ...trace.marker as object, line } };
+  // The path bar is drawn with NaNs when the level changes without an animation.
+  return { ...trace, marker: { ...trace.marker as object, line }, pathbar: { visible: false } };
 }
 
 export function Plot({ title, figure }: { title: string; figure: Figure }) {
@@ -76,6 +78,8 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
   const [plotly, setPlotly] = useState<Plotly | null>(null);
   const width = useWidth(frame);
   const [level, setLevel] = useKept<string | undefined>(figure, "level", undefined);
+  const { ids = [], parents = [] } = (figure.data[0] ?? {}) as Record<string, string[]>;
+  const outer = parents[ids.indexOf(level!)];
   latest.current = view;
   const choose = ({ points }: Click) => {
     const mark = points[0]?.customdata;
@@ -112,6 +116,13 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
   return (
     <div class="etx-plot" ref={frame} tabIndex={-1}>
       {title && <h4>{title}</h4>}
+      {figure.data[0]?.type === "treemap" && (
+        <div class="etx-tools">
+          <Button unable={!outer} onClick={() => setLevel(outer)}>Zoom out</Button>
+          <Button unable={!outer} onClick={() => setLevel(undefined)}>Show all</Button>
+          <span class="etx-faint">Click a cell to select its ops and zoom in.</span>
+        </div>
+      )}
       {!plotly && <p class="etx-note">Loading plotly… If this stays, run the cell again.</p>}
       <div ref={canvas} style={{ height: `${figure.layout.height}px` }} />
     </div>

@@ -6,9 +6,11 @@ import { count, isNumeric } from "../format.ts";
 import { useKept, useWidth } from "../hooks.ts";
 import { List } from "../list.tsx";
 import type { TableBlock } from "../page.ts";
+import { useSettings } from "../settings.tsx";
 import { BodyCell, HeadCell } from "./cells.tsx";
 import { CsvLinks } from "./csv.tsx";
 import { choicesOf, type Sort, sorted, tagsOf, termsOf, textsOf } from "./rows.ts";
+import { shortenerOf } from "./names.ts";
 import { needOf, widthsIn } from "./widths.ts";
 
 const FEW_ROWS = 8;
@@ -17,36 +19,49 @@ const BORDER_AND_SCROLLBAR = 18;
 
 interface Filter {
   query: string;
-  facets: Record<number, string>;
+  /** For each column, the value that rows must have, or an empty string. */
+  facets: string[];
   onlySelected: boolean;
+}
+
+/** The filter and the order. They name columns, and ignore what this table does not have. */
+function useTableSettings({ columns }: TableBlock, choices: string[][]) {
+  const [get, set] = useSettings();
+  const facets = columns.map(({ name }, at) =>
+    choices[at].find((value) => value === get(`filter.${name}`)) ?? ""
+  );
+  const filter: Filter = { query: get("search"), facets, onlySelected: !!get("only") };
+  const at = columns.findIndex(({ name }) => name === get("sort").replace(/^-/, ""));
+  const sort: Sort = at < 0 ? null : { at, sign: get("sort").startsWith("-") ? -1 : 1 };
+  return { filter, sort, set };
 }
 
 function useShownRows(block: TableBlock, sort: Sort, { query, facets, onlySelected }: Filter) {
   const { selection } = useView();
-  const order = useMemo(() => sorted(block.rows, sort), [block, sort]);
+  const order = useMemo(() => sorted(block.rows, sort), [block, sort?.at, sort?.sign]);
   const texts = useMemo(() => query ? textsOf(block) : [], [block, !query]);
   return useMemo(() => {
     const terms = termsOf(query);
-    const wanted = Object.entries(facets).filter(([, value]) => value);
+    const wanted = [...facets.entries()].filter(([, value]) => value);
     return order.filter((row) =>
       terms.every((term) => texts[row].includes(term)) &&
-      wanted.every(([at, value]) => tagsOf(block, row, Number(at)).includes(value)) &&
+      wanted.every(([at, value]) => tagsOf(block, row, at).includes(value)) &&
       (!onlySelected || touches(selection, block.ops[row]))
     );
-  }, [order, query, facets, onlySelected && selection]);
+  }, [order, query, facets.join("\t"), onlySelected && selection]);
 }
 
 interface ToolsProps {
   block: TableBlock;
   filter: Filter;
   linked: boolean;
+  choices: string[][];
   shown: number[];
-  onChange(change: Partial<Filter>): void;
+  set(settings: Record<string, string>): void;
 }
 
-function Tools({ block, filter, linked, shown, onChange }: ToolsProps) {
+function Tools({ block, filter, linked, choices, shown, set }: ToolsProps) {
   const { columns, rows } = block;
-  const choices = useMemo(() => columns.map((_, at) => choicesOf(block, at)), [block]);
   return (
     <div class="etx-tools">
       <input
@@ -54,16 +69,15 @@ function Tools({ block, filter, linked, shown, onChange }: ToolsProps) {
         placeholder="Search"
         aria-label="Search the table"
         value={filter.query}
-        onInput={(event) => onChange({ query: event.currentTarget.value })}
+        onInput={(event) => set({ search: event.currentTarget.value })}
       />
       {choices.map((values, at) =>
         (values.length > 1 || filter.facets[at]) && (
           <select
             key={at}
             aria-label={`Filter by ${columns[at].name}`}
-            value={filter.facets[at] ?? ""}
-            onChange={(event) =>
-              onChange({ facets: { ...filter.facets, [at]: event.currentTarget.value } })}
+            value={filter.facets[at]}
+            onChange={(event) => set({ [`filter.${columns[at].name}`]: event.currentTarget.value })}
           >
             <option value="">{columns[at].name}: all</option>
             {values.map((value) => <option key={value} value={value}>{value}</option>)}
@@ -75,7 +89,7 @@ function Tools({ block, filter, linked, shown, onChange }: ToolsProps) {
           <input
             type="checkbox"
             checked={filter.onlySelected}
-            onChange={() => onChange({ onlySelected: !filter.onlySelected })}
+            onChange={() => set({ only: filter.onlySelected ? "" : "selected" })}
           />
           selected only
         </label>
@@ -107,12 +121,9 @@ export function Table({ block }: { block: TableBlock }) {
   const { selection } = useView();
   const { columns, rows, ops } = block;
   const frame = useRef<HTMLDivElement>(null);
-  const [filter, setFilter] = useKept<Filter>(block, "filter", {
-    query: "",
-    facets: {},
-    onlySelected: false,
-  });
-  const [sort, setSort] = useKept<Sort>(block, "sort", null);
+  const choices = useMemo(() => columns.map((_, at) => choicesOf(block, at)), [block]);
+  const shorteners = useMemo(() => columns.map((_, at) => shortenerOf(block, at)), [block]);
+  const { filter, sort, set } = useTableSettings(block, choices);
   const [resized, setResized] = useKept<Record<number, number>>(block, "widths", {});
   const linked = useMemo(() => !!block.keys || ops.some((each) => each.length), [block]);
   const [chosen, choose] = useChosenRow(block, linked);
@@ -135,8 +146,8 @@ export function Table({ block }: { block: TableBlock }) {
   const grid = { gridTemplateColumns: widths.map((width) => `${width}px`).join(" ") };
   const cycleSort = (at: number) => {
     const first = isNumeric(columns[at]) && columns[at].name !== "#" ? -1 : 1;
-    if (sort?.at !== at) setSort({ at, sign: first });
-    else setSort(sort.sign === first ? { at, sign: -first } : null);
+    const sign = sort?.at !== at ? first : sort.sign === first ? -first : 0;
+    set({ sort: sign ? `${sign < 0 ? "-" : ""}${columns[at].name}` : "" });
   };
 
   const header = (
@@ -166,7 +177,14 @@ export function Table({ block }: { block: TableBlock }) {
         aria-selected={touches(selection, ops[row])}
         onClick={() => choose(row)}
       >
-        {columns.map((column, at) => <BodyCell key={at} column={column} value={rows[row][at]} />)}
+        {columns.map((column, at) => (
+          <BodyCell
+            key={at}
+            column={column}
+            value={rows[row][at]}
+            shorten={(text) => shorteners[at](text, row === chosen ? Infinity : widths[at])}
+          />
+        ))}
       </div>
     );
   };
@@ -179,8 +197,9 @@ export function Table({ block }: { block: TableBlock }) {
           block={block}
           filter={filter}
           linked={linked}
+          choices={choices}
           shown={shown}
-          onChange={(change) => setFilter({ ...filter, ...change })}
+          set={set}
         />
       )}
       <List

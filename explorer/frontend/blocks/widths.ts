@@ -9,7 +9,7 @@ const MONO = 'ui-monospace, "SF Mono", Menlo, Consolas, "DejaVu Sans Mono", mono
 const PADDING = 18;
 const DOT = 15;
 const PROSE = 420;
-const NARROWEST: Partial<Record<CellKind, number>> = { code: 185, path: 145, backend: 130 };
+const NARROWEST: Partial<Record<CellKind, number>> = { code: 240, path: 180, backend: 130 };
 const NARROWEST_TEXT = 120;
 const NARROWEST_PROSE = 200;
 const TYPICAL: Partial<Record<CellKind, string>> = {
@@ -33,12 +33,19 @@ function measured(text: string, font: string): number {
   return Math.ceil(ruler.measureText(text).width) + PADDING;
 }
 
+function fontOf(kind: CellKind): string {
+  return kind === "code" ? `12px ${MONO}` : `${kind === "status" ? 600 : 400} 13px ${SANS}`;
+}
+
+export const fits = (text: string, kind: CellKind, width: number) =>
+  measured(text, fontOf(kind)) <= width;
+
 /** The cell with most characters need not be the widest, so the `first` cells are measured too. */
 export function needOf(column: ColumnHeader, first: Cell[]): Need {
   const { kind, key } = column;
   const words = column.name.length > 12 ? column.name.split(" ") : [column.name];
   const heading = Math.max(...words.map((word) => measured(`${word} ↑`, `600 12px ${SANS}`)));
-  const font = kind === "code" ? `12px ${MONO}` : `${kind === "status" ? 600 : 400} 13px ${SANS}`;
+  const font = fontOf(kind);
   const texts = [column.longest, ...first].map((cell) => cellText(cell, kind).slice(0, 120));
   const cells = Math.max(...[...texts, TYPICAL[kind] ?? ""].map((text) => measured(text, font)));
   const whole = Math.max(heading, cells + (kind === "backend" ? DOT : 0));

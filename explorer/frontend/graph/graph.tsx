@@ -5,24 +5,25 @@ import { Button } from "../buttons.tsx";
 import { touches, useView } from "../context.ts";
 import { useKept } from "../hooks.ts";
 import type { GraphBlock, Ops, Page } from "../page.ts";
+import { useSettings } from "../settings.tsx";
 import { type Box, fold, groupsAround, neighbourhood } from "./fold.ts";
 import { Picture } from "./picture.tsx";
 
+/** The ops that match, by any name that their boxes show. */
 function found(page: Page, query: string): Ops {
-  const words = query.toLowerCase().split(/\s+/);
+  const words = query.toLowerCase().split(/[\s,…]+/);
   return [...page.ops.keys()].filter((id) => {
-    const { module, op, partition } = page.ops[id];
-    const text = `${module} ${op} ${partition ?? ""}`.toLowerCase();
+    const { module, op, origin, partition, place } = page.ops[id];
+    const text = [module, op, origin, partition, place].join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
   });
 }
 
 export function Graph({ block }: { block: GraphBlock }) {
   const { page, selection, select } = useView();
-  const [mode, setMode] = useKept(block, "mode", block.foldings[0].name);
+  const [get, set] = useSettings();
+  const [mode, byTime, query] = [get("fold") || block.foldings[0].name, !!get("heat"), get("find")];
   const [changed, setChanged] = useKept<number[] | null>(block, "open", null);
-  const [byTime, setByTime] = useKept(block, "byTime", false);
-  const [query, setQuery] = useKept(block, "query", "");
   const [missed, setMissed] = useState(false);
   const folding = block.foldings.find((each) => each.name === mode);
   const open = changed ?? folding?.opened ?? [];
@@ -30,7 +31,7 @@ export function Graph({ block }: { block: GraphBlock }) {
     () => folding ? fold(page.ops, folding, open) : neighbourhood(page.ops, selection.ops),
     [folding, changed, !folding && selection, page],
   );
-  const isTimed = useMemo(() => page.ops.some((op) => op.ms), [page]);
+  const isTimed = useMemo(() => page.ops.some((op) => op.times.some(Boolean)), [page]);
 
   const openGroups = (groups: number[]) => groups.length && setChanged([...open, ...groups]);
   const expand = (boxes: Box[]) => openGroups(boxes.flatMap((box) => box.group ?? []));
@@ -53,7 +54,7 @@ export function Graph({ block }: { block: GraphBlock }) {
         aria-label="Fold the graph"
         value={mode}
         onChange={(event) => {
-          setMode(event.currentTarget.value);
+          set({ fold: event.currentTarget.value });
           setChanged(null);
         }}
       >
@@ -64,7 +65,7 @@ export function Graph({ block }: { block: GraphBlock }) {
         <select
           aria-label="Colour the graph"
           value={byTime ? "time" : "backend"}
-          onChange={(event) => setByTime(event.currentTarget.value === "time")}
+          onChange={(event) => set({ heat: event.currentTarget.value === "time" ? "on" : "" })}
         >
           <option value="backend">colour: backend</option>
           <option value="time">colour: time</option>
@@ -76,7 +77,7 @@ export function Graph({ block }: { block: GraphBlock }) {
         aria-label="Find an op or module"
         value={query}
         onInput={(event) => {
-          setQuery(event.currentTarget.value);
+          set({ find: event.currentTarget.value });
           setMissed(false);
         }}
         onKeyDown={(event) => event.key === "Enter" && query.trim() && search()}

@@ -3,12 +3,12 @@
 import type { ComponentChildren } from "preact";
 import { useMemo, useRef } from "preact/hooks";
 import { Button } from "../buttons.tsx";
-import { colourOf, touches, useView } from "../context.ts";
+import { colourOf, timeOf, touches, useView } from "../context.ts";
 import { count } from "../format.ts";
 import { useWidth } from "../hooks.ts";
 import { MOST_BOXES, useCamera, useLayout } from "./camera.ts";
 import type { Box, Folded } from "./fold.ts";
-import { BoxShape, EdgeShape, timeOf } from "./shapes.tsx";
+import { BoxShape, EdgeShape } from "./shapes.tsx";
 
 const STEPS: Record<string, number> = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 };
 const CLICK_WOBBLE = 5;
@@ -51,18 +51,27 @@ function Legend({ byTime }: { byTime: boolean }) {
 }
 
 export function Picture({ folded, byTime, tools, onOpen, onFold }: Props) {
-  const { page, selection, select } = useView();
+  const view = useView();
+  const { page, selection, select } = view;
   const svg = useRef<SVGSVGElement>(null);
   const dragged = useRef(0);
   const [drawn, layout] = useLayout(folded);
   const boxes = drawn?.boxes ?? [];
   const lead = boxes.findIndex((box) => box.ops.includes(selection.ops[0]));
   const current = lead >= 0 ? lead : boxes.findIndex((box) => touches(selection, box.ops));
-  const camera = useCamera(layout, useWidth(svg), layout?.centres[current], selection);
+  // A box that was clicked is in view, and must stay under the pointer for a second click.
+  const clicked = useRef<Box | null>(null);
+  const followed = useRef(selection);
+  if (selection.ops !== clicked.current?.ops) followed.current = selection;
+  const camera = useCamera(layout, useWidth(svg), layout?.centres[current], followed.current);
+  const choose = (box: Box) => {
+    clicked.current = box;
+    select(box.ops);
+  };
   const times = useMemo(() => ({
-    total: timeOf(page, [...page.ops.keys()]),
-    slowest: Math.max(1e-9, ...boxes.map((box) => timeOf(page, box.ops))),
-  }), [drawn]);
+    total: timeOf(view, [...page.ops.keys()]),
+    slowest: Math.max(1e-9, ...boxes.map((box) => timeOf(view, box.ops))),
+  }), [drawn, view.step]);
 
   const onWheel = (event: WheelEvent) => {
     // A plain scroll belongs to the notebook, unless the graph has been clicked.
@@ -114,9 +123,10 @@ export function Picture({ folded, byTime, tools, onOpen, onFold }: Props) {
                 <BoxShape
                   key={box.group ?? `#${box.ops[0]}`}
                   box={box}
+                  isCurrent={at === current}
                   centre={layout.centres[at]}
                   times={byTime ? times : undefined}
-                  onChoose={() => dragged.current < CLICK_WOBBLE && select(box.ops)}
+                  onChoose={() => dragged.current < CLICK_WOBBLE && choose(box)}
                   onOpen={() => onOpen([box])}
                 />
               ))}

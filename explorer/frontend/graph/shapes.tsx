@@ -1,9 +1,8 @@
 /** How a box and an edge look. */
 
-import { colourOf, touches, useView } from "../context.ts";
+import { colourOf, timeOf, touches, useView } from "../context.ts";
 import { count, duration, percent } from "../format.ts";
 import type { Point } from "../layout_worker.ts";
-import type { Ops, Page } from "../page.ts";
 import type { Box } from "./fold.ts";
 
 export const BOX_HEIGHT = 36;
@@ -12,11 +11,11 @@ const OPENER_WIDTH = 22;
 // Room under the label for the op count, the backend, "not delegated", or a time and its share.
 const TIME_CHARACTERS = 13;
 
-export const timeOf = (page: Page, ops: Ops) =>
-  ops.reduce((sum, op) => sum + (page.ops[op].ms ?? 0), 0);
-
-const cut = (text: string, most = LONGEST_LABEL) =>
-  text.length > most ? `…${text.slice(1 - most)}` : text;
+/** The middle goes, since a name's start says what it is, and its end which one. */
+function cut(text: string, most = LONGEST_LABEL): string {
+  const head = Math.floor(most * 0.4);
+  return text.length > most ? `${text.slice(0, head)}…${text.slice(head + 1 - most)}` : text;
+}
 
 export function widthOf({ label, note, group }: Box): number {
   const below = (note ? cut(note, LONGEST_NOTE).length + 3 : 0) + TIME_CHARACTERS;
@@ -52,24 +51,27 @@ export interface Times {
 interface Props {
   box: Box;
   centre: Point;
+  isCurrent: boolean;
   /** If given, the box is coloured by its time. */
   times?: Times;
   onOpen(): void;
   onChoose(): void;
 }
 
-export function BoxShape({ box, centre, times, onOpen, onChoose }: Props) {
-  const { page, selection } = useView();
+export function BoxShape({ box, centre, isCurrent, times, onOpen, onChoose }: Props) {
+  const view = useView();
+  const { page, selection } = view;
   const width = widthOf(box);
   const isGroup = box.group !== undefined;
   const middle = (width - (isGroup ? OPENER_WIDTH : 0)) / 2;
-  const ms = timeOf(page, box.ops);
+  const ms = timeOf(view, box.ops);
   const size = isGroup ? count(box.ops.length, "op") : page.ops[box.ops[0]].place;
   const time = times && (ms ? `${duration(ms)}, ${percent(ms / times.total)}` : "not timed");
   return (
     <g
       class="etx-box"
       role="button"
+      data-current={isCurrent || undefined}
       aria-pressed={touches(selection, box.ops)}
       transform={`translate(${centre.x - width / 2} ${centre.y - BOX_HEIGHT / 2})`}
       onClick={onChoose}

@@ -1,5 +1,6 @@
 """Figures of many runs: a sweep's points, and an optimisation's trials."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -98,13 +99,51 @@ def trials_figure(rows: Sequence[TrialRow], against: str) -> Spec | None:
     traces = [_trial_trace(name, members, against) for name, members in groups.items() if members]
     if not traces:
         return None
-    ticks = style.BYTE_TICKS if against == "file_bytes" else {}
+    shown = [row for members in groups.values() for row in members]
+    # From zero, so that a few kB do not look like a large difference.
+    ticks = {**style.BYTE_TICKS, "rangemode": "tozero"} if against == "file_bytes" else {}
     return style.figure(
         traces,
+        420,
         showlegend=True,
+        annotations=_trial_labels(shown, against),
         xaxis=style.axis(TRIAL_AXES[against], **ticks),
         yaxis=style.axis(_latency_title(on_device=rows[0].on_device), rangemode="tozero"),
     )
+
+
+def _trial_labels(rows: list[TrialRow], against: str) -> list[Spec]:
+    """A label for each point, which also counts the later points that lie too near to have one."""
+    xs, ys = [getattr(row, against) for row in rows], [row.median_ms or 0 for row in rows]
+    left = 0 if against == "file_bytes" else min(xs)
+    width, height = (max(xs) - left) or 1, max(ys) or 1
+    hidden: dict[int, int] = {}
+    for at, (x, y) in enumerate(zip(xs, ys, strict=True)):
+        near = (
+            e for e in hidden if abs(xs[e] - x) < 0.4 * width and abs(ys[e] - y) < 0.05 * height
+        )
+        if (other := next(near, None)) is None:
+            hidden[at] = 0
+        else:
+            hidden[other] += 1
+    labels = []
+    for at, others in hidden.items():
+        name = ", ".join(in_brief(rows[at].fixes if rows[at].is_best else rows[at].added))
+        is_baseline = rows[at].outcome == "baseline"
+        text = "baseline" if is_baseline else name if rows[at].is_best else f"+ {name}"
+        more = f" (and {units.count(others, 'trial')} nearby)" if others else ""
+        is_right = xs[at] - left > width / 2
+        labels.append(
+            {
+                "x": xs[at],
+                "y": ys[at],
+                "text": style.text(textwrap.shorten(text, 70, placeholder=" …") + more),
+                "showarrow": False,
+                "xanchor": "right" if is_right else "left",
+                "xshift": -12 if is_right else 12,
+            }
+        )
+    return labels
 
 
 def _trial_trace(name: str, rows: list[TrialRow], against: str) -> Spec:
@@ -112,6 +151,7 @@ def _trial_trace(name: str, rows: list[TrialRow], against: str) -> Spec:
     return {
         "type": "scatter",
         "mode": "markers",
+        "cliponaxis": False,
         "name": name,
         "x": [getattr(row, against) for row in rows],
         "y": [row.median_ms for row in rows],

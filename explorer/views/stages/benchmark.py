@@ -13,7 +13,7 @@ from explorer.plots.figures.times import (
 from explorer.plots.style import place_label
 from explorer.record.measurements import Figure, Profile
 from explorer.util import units
-from explorer.views.blocks import Column, choice, note, plot, present, tab, table
+from explorer.views.blocks import Column, in_each_step, note, plot, tab, table
 from explorer.views.schema import Tab, TableBlock
 from explorer.views.stages.codegen import KERNEL_KEYS
 from explorer.views.stages.emit import breakdown_tab
@@ -27,24 +27,8 @@ _BY_SOURCE = ("module", "line")
 
 
 def tabs(index: Index) -> list[Tab | None]:
-    """The tabs of the `benchmark` stage. With labelled steps, each has a choice of step."""
-    if not index.by_label:
-        return [_end_to_end(index), _by_position(index), *_profile_tabs(index)]
-    by_label = {label: present(_profile_tabs(own)) for label, own in index.by_label.items()}
-    names = dict.fromkeys(each.name for own in by_label.values() for each in own)
-    return [
-        _end_to_end(index),
-        _by_position(index),
-        *(_for_each_step(name, by_label) for name in names),
-    ]
-
-
-def _for_each_step(name: str, by_label: dict[str, list[Tab]]) -> Tab | None:
-    """The tab of this name, with a choice of step."""
-    own = (
-        tab(label, *t.blocks) for label, tabs in by_label.items() for t in tabs if t.name == name
-    )
-    return tab(name, choice("Step", *own))
+    """The tabs of the `benchmark` stage."""
+    return [_end_to_end(index), _by_position(index), *in_each_step(index, _profile_tabs)]
 
 
 def _profile_tabs(index: Index) -> list[Tab | None]:
@@ -72,12 +56,13 @@ def _end_to_end(index: Index) -> Tab | None:
         Column("contender", "backend", lambda row: row.contender),
         Column("median", "ms", lambda row: row.median_ms),
         Column("tokens/s", "number", lambda row: row.tokens_per_second, key=True),
-        Column("against eager", "text", _against_eager, key=True),
+        Column("against eager", "text", _against_eager, key=True, exact=_speedup),
         Column("note", "text", _remarks),
         Column("load", "ms", lambda row: row.load_ms),
         Column("peak memory", "bytes", lambda row: row.peak_bytes),
         Column("first call", "ms", lambda row: row.first_call_ms),
-        Column("10th to 90th percentile", "text", _spread),
+        Column("10th percentile", "ms", lambda row: row.p10_ms),
+        Column("90th percentile", "ms", lambda row: row.p90_ms),
         Column("samples", "int", lambda row: row.samples),
         Column("GPU activity", "ms", lambda row: row.gpu_ms),
     ]
@@ -115,8 +100,8 @@ def _conditions(index: Index, rows: list[BenchmarkRow]) -> str:
     return f"{text} {_RUNTIME_KERNELS}" if index.cpu_ops else text
 
 
-def _spread(row: BenchmarkRow) -> str:
-    return f"{units.duration(row.p10_ms)} to {units.duration(row.p90_ms)}"
+def _speedup(row: BenchmarkRow) -> float | None:
+    return row.against_eager.value if row.against_eager else None
 
 
 def _against_eager(row: BenchmarkRow) -> str | None:

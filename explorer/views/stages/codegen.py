@@ -15,6 +15,7 @@ from explorer.views.blocks import (
     NamedValue,
     code,
     folded,
+    in_each_step,
     named_values,
     note,
     present,
@@ -53,22 +54,24 @@ class _BlobRow:
 
 def tabs(index: Index) -> list[Tab | None]:
     """The tabs of the `codegen` stage."""
-    kernels = list(kernel_rows(index))
-    fallbacks = [row for row in kernels if row.kind == "fallback"]
-    leading = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
-    if not all(row.supported for row in fallbacks):
-        # A missing fallback fails the stage, so the panel opens on it.
-        leading.reverse()
     record = index.record
     return [
         *estimates.tabs(index),
         *_listings(index),
-        *leading,
+        *in_each_step(index, _launches),
         _unsafe_for_cuda_graphs(index),
         _steps(record),
         _options(record),
         tab("Blobs and weights", _blobs(record), _weights(record)),
     ]
+
+
+def _launches(index: Index) -> list[Tab | None]:
+    kernels = list(kernel_rows(index))
+    fallbacks = [row for row in kernels if row.kind == "fallback"]
+    found = [_kernels(index, kernels), _fallbacks(index, fallbacks)]
+    # A missing fallback fails the stage, so the panel opens on it.
+    return found if all(row.supported for row in fallbacks) else found[::-1]
 
 
 def _listings(index: Index) -> Iterator[Tab | None]:
@@ -191,11 +194,16 @@ def _has_several_partitions(record: Record) -> bool:
 
 
 def _kernel_location(row: KernelRow) -> str | None:
-    """The kernel's source lines, led by the one with most of the work. A file is named once."""
+    """The source line with most of the kernel's work."""
     if not row.lines:
         return location(row.site) if row.site else None
-    file = row.lines[0].rpartition(":")[0]
-    return ", ".join((row.lines[0], *(each.removeprefix(f"{file}:") for each in row.lines[1:])))
+    return row.lines[0]
+
+
+def _other_lines(row: KernelRow) -> str:
+    """The kernel's other source lines. The main line's file is not named again."""
+    file = row.lines[0].rpartition(":")[0] if row.lines else ""
+    return ", ".join(each.removeprefix(f"{file}:") for each in row.lines[1:])
 
 
 def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
@@ -207,13 +215,14 @@ def _kernels(index: Index, rows: list[KernelRow]) -> Tab | None:
         Column("partition", "text", lambda row: row.partition, shown=several),
         Column("kernel", "code", lambda row: row.name),
         Column("time", "ms", lambda row: row.time_ms),
-        Column("lines", "path", _kernel_location, key=True),
+        Column("line", "path", _kernel_location, key=True),
         Column("ops", "text", lambda row: op_tally(index, row.op_ids)),
         Column("kind", "status", lambda row: row.kind),
         Column("bound by", "status", lambda row: row.bound),
         Column("bytes (est.)", "bytes", lambda row: row.bytes_moved),
         Column("FLOPs (est.)", "number", lambda row: row.flops),
         Column("code traits", "text", _code_traits),
+        Column("other lines", "text", _other_lines),
     ]
     kernels = table(rows, columns, ops=lambda row: row.op_ids, keys=KERNEL_KEYS, short=True)
     return tab("Kernels", kernels, _kernel_panes(index))

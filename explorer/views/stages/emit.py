@@ -16,6 +16,7 @@ from explorer.analysis.tables.program import (
     method_rows,
     operator_rows,
 )
+from explorer.analysis.timing import instruction_ms
 from explorer.plots.figures.breakdown import MEASURES, breakdown_figure
 from explorer.plots.figures.program import arena_figure, file_size_figure
 from explorer.record.program import Instruction, Program
@@ -25,6 +26,7 @@ from explorer.views.blocks import (
     NamedValue,
     choice,
     code,
+    in_each_step,
     named_values,
     note,
     plot,
@@ -39,8 +41,8 @@ from explorer.views.words import file_and_line, first_location, has_several_meth
 # A cell shows three lines, so a longer remark goes under its table.
 _LONGEST_REMARK = 110
 _BREAKDOWN_NOTE = (
-    "Grey frames are modules, and cells are ops in their backend's colour; orange ones are not "
-    "delegated. Fused ops share one cell."
+    "Cells are ops in their backend's colour; orange ones are not delegated. Fused ops share one "
+    "cell."
 )
 
 
@@ -55,9 +57,9 @@ def tabs(index: Index) -> list[Tab | None]:
         _requirements(index),
         _memory(index, program),
         state_tab(index),
-        breakdown_tab(index, "file"),
+        *in_each_step(index, lambda step: [breakdown_tab(step, "file")]),
         _methods(index),
-        _instructions(index, program),
+        *in_each_step(index, lambda step: [_instructions(step, program)]),
         _operators(index),
         passes,
     ]
@@ -206,6 +208,7 @@ def _instructions(index: Index, program: Program) -> Tab | None:
         Column("method", "status", lambda row: row.method, shown=several_methods),
         Column("#", "int", lambda row: row.index),
         Column("calls", "code", lambda row: row.name),
+        Column("time", "ms", lambda row: instruction_ms(index).get((row.method, row.index))),
         Column("writes back", "path", lambda row: row.writes_back),
         Column("partition", "text", lambda row: row.partition),
         Column("ops", "int", lambda row: len(row.op_ids)),
@@ -233,6 +236,6 @@ def breakdown_tab(index: Index, first: str) -> Tab | None:
     if tabs[first] is None:
         return None
     others = (each for name, each in tabs.items() if name != first)
-    return tab(
-        "Breakdown", choice("What to break down", tabs[first], *others), note(_BREAKDOWN_NOTE)
-    )
+    frames = "" if index.record.is_bare else "Grey frames are modules. "
+    treemaps = choice("What to break down", tabs[first], *others)
+    return tab("Breakdown", treemaps, note(frames + _BREAKDOWN_NOTE))

@@ -18,7 +18,7 @@ from explorer.views.words import (
     yes_no,
 )
 
-_LAYER_KEYS = "layer"
+LAYER_KEYS = "layer"
 _NO_FLOAT = (
     "The float model is not known, so only value ranges are measured. Pass the float model as "
     "reference= to measure the error."
@@ -60,7 +60,7 @@ def _layer_table(
         rows,
         [*names, *columns, line],
         ops=lambda row: row.op_ids,
-        keys=_LAYER_KEYS,
+        keys=LAYER_KEYS,
         item=lambda row: row.placed.number,
         short=short,
     )
@@ -95,11 +95,12 @@ def _errors(index: Index, rows: list[LayerRow]) -> Tab | None:
 
 def _ranges(index: Index) -> FollowBlock:
     layers = placed_layers(index)
+    is_ranked = any(each.layer.alone_sqnr_db is not None for each in layers)
     return FollowBlock(
-        keys=_LAYER_KEYS,
+        keys=LAYER_KEYS,
         items=[FollowItem(ops=each.op_ids, blocks=_range_plots(each)) for each in layers],
         first=min(layers, key=_loss).number,
-        first_label="Value ranges of the table's first layer",
+        first_label=f"Value ranges of the layer that {'loses' if is_ranked else 'clips'} most",
         unrelated="The selected ops are not part of any layer.",
     )
 

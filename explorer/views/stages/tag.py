@@ -22,7 +22,7 @@ from explorer.analysis.tables.graph import (
 from explorer.analysis.tables.outcome import ExperimentRow, experiment_rows
 from explorer.plots.style import place_label
 from explorer.util import units
-from explorer.views.blocks import Column, note, tab, table
+from explorer.views.blocks import Column, in_each_step, note, tab, table
 from explorer.views.schema import (
     Folding,
     GraphBlock,
@@ -53,24 +53,29 @@ def tabs(index: Index) -> list[Tab | None]:
     """The tabs of the `tag` stage. There are none before any op has been tagged."""
     if not index.record.partitions and not index.record.refusals:
         return []
-    every_op = list(op_rows(index))
-    converts = [op.converts for op in index.record.ops]
-    ops = [row for row in every_op if not converts[row.id]]
-    converting = [row for row in every_op if converts[row.id]]
-    return [
-        _causes(index),
-        _ops(index, "Ops", ops),
-        _partitions(index),
-        _refusals(index),
-        _experiments(index),
-        None if index.record.is_bare else _by_module(index, ops),
-        _by_op(index, every_op),
-        None if index.record.is_bare else _by_reason(index, every_op),
-        tab("Source", source_listing(index)),
-        tab("Graph", _graph(index)),
-        _constants(index),
-        _ops(index, "Quantise ops", converting) if converting else None,
-    ]
+    graph, source, constants = _graph(index), source_listing(index), _constants(index)
+
+    def with_times_of(step: Index) -> list[Tab | None]:
+        every_op = list(op_rows(step))
+        converts = [op.converts for op in step.record.ops]
+        ops = [row for row in every_op if not converts[row.id]]
+        converting = [row for row in every_op if converts[row.id]]
+        return [
+            _causes(step),
+            _ops(step, "Ops", ops),
+            _partitions(step),
+            _refusals(step),
+            _experiments(step),
+            None if step.record.is_bare else _by_module(step, ops),
+            _by_op(step, every_op),
+            None if step.record.is_bare else _by_reason(step, every_op),
+            tab("Source", source),
+            tab("Graph", graph),
+            constants,
+            _ops(step, "Quantise ops", converting) if converting else None,
+        ]
+
+    return in_each_step(index, with_times_of)
 
 
 def _experiments(index: Index) -> Tab | None:

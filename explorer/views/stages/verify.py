@@ -47,6 +47,10 @@ _GENERATED = (
     "The explorer generated these inputs, to test values and sizes that the example does not. "
     "In Python, run.generated_input(number) returns one."
 )
+_TWO_REFERENCES = (
+    " Outputs are checked against the quantised model in eager, which tests the lowering. Tokens "
+    "are checked against the float model's, which shows what quantising changed."
+)
 _SQNR = (
     f"{sqnr_legend()} Here the noise is any difference from eager. The tolerance decides whether "
     "an output matches."
@@ -159,15 +163,18 @@ def _error_along_the_graph(index: Index) -> Tab | None:
 def _steps(index: Index) -> Tab | None:
     if (calls := index.record.calls) is None:
         return None
+    is_quantized = index.record.quantization is not None
+    outputs = "against quantised eager" if is_quantized else "against eager"
+    chooser = "float model's" if is_quantized else "eager's"
     columns: list[Column[StepRow]] = [
         Column("step", "int", lambda row: row.step),
         Column("method", "text", lambda row: row.method, shown=has_several_methods(index)),
         Column("label", "text", lambda row: row.label),
-        Column("result", "status", lambda row: match_or_wrong(row.ok) or "not compared", key=True),
+        Column(outputs, "status", lambda row: match_or_wrong(row.ok) or "not compared", key=True),
         Column("largest error", "number", lambda row: row.max_abs_error, key=True),
         Column("next token", "code", lambda row: _quoted(row.token)),
-        Column("eager's token", "code", lambda row: _quoted(row.eager_token)),
-        Column("same token", "status", lambda row: yes_no(row.same_token)),
+        Column(f"{chooser} token", "code", lambda row: _quoted(row.eager_token)),
+        Column(f"same as {chooser}", "status", lambda row: yes_no(row.same_token)),
         Column("inputs", "code", lambda row: row.inputs),
     ]
     text = "The steps ran in order, on one loaded program and on one copy of the model."
@@ -175,6 +182,7 @@ def _steps(index: Index) -> Tab | None:
         text += " Their inputs are the example with its floats scaled; pass calls= to use your own."
     if calls.steps[-1].token:
         text += " Each step was given the token that the float model chose in eager."
+        text += _TWO_REFERENCES if is_quantized else ""
     return tab("Steps", note(text), table(step_rows(index), columns))
 
 
