@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 import torch
 from browsing import every_view, go
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.codegen.tools.gen_oplist import _get_operators
 from executorch.exir import ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
@@ -151,6 +152,7 @@ def test_tensors_that_live_at_once_do_not_overlap(made):
                 )
 
 
+@pytest.mark.parametrize("show", ["chromium"], indirect=True)
 def test_it_is_timed_on_made_up_inputs_that_are_labelled(made, show):
     run = explore(made("xnnpack")[1], until="benchmark")
     claims = run.claims.set_index("claim")

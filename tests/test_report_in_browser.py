@@ -142,9 +142,15 @@ def test_passes_hide_the_unchanged_and_show_a_diff_both_ways(show, saved):
     expect(page.locator('.etx-split [data-sign="-"]', has_text="aten.relu").first).to_be_visible()
 
 
-def test_it_works_by_keyboard_and_follows_the_dark_theme(show, saved):
+# Firefox cannot be told the colour scheme from outside.
+@pytest.mark.parametrize("show", ["chromium"], indirect=True)
+def test_it_follows_the_dark_theme(show, saved):
     page = show(explorer.load(saved["xnnpack"]), color_scheme="dark")
     expect(page.locator(".etx")).to_have_attribute("data-theme", "dark")
+
+
+def test_it_works_by_keyboard(show, saved):
+    page = show(explorer.load(saved["xnnpack"]))
     page.focus('.etx-steps [aria-selected="true"]')
     page.keyboard.press("Home")
     page.get_by_role("grid").focus()

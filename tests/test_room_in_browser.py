@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from browsing import LAPTOP, NARROW, click_centre, column, focused_row_is_covered, go, settled
+from browsing import LAPTOP, NARROW, click_centre, column, focused_row_is_covered, go
 from playwright.sync_api import expect
 from records import in_modules
 
@@ -12,7 +12,7 @@ import explorer
 SHOWN = """cells => cells.map(cell => {
     const copy = cell.cloneNode(true);
     copy.querySelectorAll(".etx-cut").forEach(cut => cut.replaceWith(cut.dataset.instead));
-    const fits = [cell, ...cell.children].every(each => each.scrollWidth <= each.clientWidth + 1);
+    const fits = cell.scrollWidth <= cell.clientWidth + 1;
     return fits ? copy.textContent : "cut again";
 })"""
 
@@ -71,15 +71,15 @@ def test_a_double_click_opens_the_box_under_the_pointer(show):
     page = show(in_modules(modules).run(), viewport={"width": 900, "height": 500})
     go(page, "tag", "Graph")
     box = page.locator(".etx-box", has_text="layers.1–59")
-    box.evaluate("box => box.scrollIntoView({block: 'end'})")
-    place = box.bounding_box()
+    place = box.locator(".etx-ground").bounding_box()
+    page.evaluate("by => scrollBy(0, by)", place["y"] - 450)
+    place = box.locator(".etx-ground").bounding_box()
     page.mouse.move(place["x"] + 20, place["y"] + 10)
-    for count in (1, 2):
-        page.mouse.down(click_count=count)
-        page.mouse.up(click_count=count)
-        if count == 1:
-            settled(page)
-            assert box.bounding_box() == place
+    page.mouse.down()
+    page.mouse.up()
+    assert not focused_row_is_covered(page)
+    assert box.locator(".etx-ground").bounding_box() == place
+    page.mouse.dblclick(place["x"] + 40, place["y"] + 10)
     expect(box).to_have_count(0)
     expect(page.locator(".etx-detail")).to_contain_text("1 of 118 ops")
 

@@ -17,9 +17,8 @@ function Excerpt({ op }: { op: Op }) {
   const { page } = useView();
   const [depth, setDepth] = useState(op.frames.length - 1);
   if (depth < 0) {
-    return (
-      <p class="etx-note">This op has no source line outside torch, so only its module is known.</p>
-    );
+    const why = op.module ? " outside torch, so only its module is known" : "";
+    return <p class="etx-note">This op has no source line{why}.</p>;
   }
   const [file, line] = op.frames[depth];
   const { lines, path } = page.files[file];

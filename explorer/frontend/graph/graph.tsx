@@ -48,6 +48,7 @@ export function Graph({ block }: { block: GraphBlock }) {
     if (folding) openGroups(groupsAround(folding, ops[0]));
   };
 
+  const prompt = block.foldings[0].name === "module" ? "Find an op or module" : "Find an op";
   const tools = (
     <>
       <select
@@ -73,8 +74,8 @@ export function Graph({ block }: { block: GraphBlock }) {
       )}
       <input
         type="search"
-        placeholder="Find an op or module"
-        aria-label="Find an op or module"
+        placeholder={prompt}
+        aria-label={prompt}
         value={query}
         onInput={(event) => {
           set({ find: event.currentTarget.value });

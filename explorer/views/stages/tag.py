@@ -94,7 +94,8 @@ def _experiments(index: Index) -> Tab | None:
 
 
 def _graph(index: Index) -> GraphBlock:
-    roots = {"module": outline.by_module(index), "partition": outline.by_partition(index)}
+    plain = "op" if index.record.is_bare else "module"
+    roots = {plain: outline.by_module(index), "partition": outline.by_partition(index)}
     return GraphBlock(foldings=[_folding(index, name, root) for name, root in roots.items()])
 
 
