@@ -131,7 +131,7 @@ def test_advice_that_was_not_tried_says_so():
 
 def test_the_cost_of_a_decomposition_is_measured_where_the_run_is_timed():
     run = explore(Apply(lambda x: x.sort(1)[0] + 1), torch.randn(64, 64), "benchmark")
-    assert "of a call (measured)" in run.findings.advice[0]
+    assert "Those lines then take" in run.findings.advice[0]
 
 
 def test_a_costly_op_gets_the_change_that_has_it_delegated(tmp_path):

@@ -235,10 +235,16 @@ def _compare_accuracy(a: Index, b: Index) -> tuple[Direction, str]:
     if before == after:
         return "same", ""
     if after is None:
-        return "unknown", "run b was not compared with the float model"
+        return "unknown", _why_unjudged("b", b)
     if before is None:
-        return ("same", "") if after else ("unknown", "run a was not compared with the float model")
+        return ("same", "") if after else ("unknown", _why_unjudged("a", a))
     return ("better", "accurate enough") if after else ("worse", "not accurate enough")
+
+
+def _why_unjudged(name: str, index: Index) -> str:
+    if _sqnr(index) is None:
+        return f"run {name} was not compared with the float model"
+    return f"the inputs of run {name} cannot decide its accuracy"
 
 
 def _is_accurate(index: Index) -> bool | None:

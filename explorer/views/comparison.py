@@ -310,8 +310,8 @@ def _kinds(pairing: Pairing) -> Tab | None:
     columns: list[Column[KindChangeRow]] = [
         Column("op", "code", lambda row: row.op),
         Column("backend", "backend", lambda row: place_label(row.runs_on)),
-        Column("time (a)", "ms", lambda row: row.a_time_ms),
-        Column("time (b)", "ms", lambda row: row.b_time_ms),
+        Column("time (a)", "ms", lambda row: row.a_time_ms if row.a_ops else None),
+        Column("time (b)", "ms", lambda row: row.b_time_ms if row.b_ops else None),
         Column("ops in a", "int", lambda row: row.a_ops),
         Column("ops in b", "int", lambda row: row.b_ops),
     ]

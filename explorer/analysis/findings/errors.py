@@ -282,8 +282,8 @@ def _decompose(index: Index, fix: str, outcome: str, other: Suggestion) -> Sugge
     ops = units.listing([f"`{each}`" for each in called if each in named])
     text = f"The fix writes {ops} with other ops{_TRIED[outcome]}."
     if cost := index.record.rewrite_cost:
-        share = units.percent(cost.share)
-        text += f" Those lines then take {units.duration(cost.ms)}, {share} of a call (measured)."
+        taken = f"{units.duration(cost.ms)}, {units.percent(cost.share)} of a profiled call"
+        text += f" Those lines then take {taken if cost.ms else 'too little time to measure'}."
     return Suggestion(other.by_hand, fix, text)
 
 

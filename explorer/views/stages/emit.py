@@ -164,9 +164,8 @@ def _requirements(index: Index) -> Tab | None:
         return f"{row.method}: {name}" if several and row.method else name
 
     def remarks(row: Requirement) -> str:
-        build = row.cmake and f"Build with {row.cmake}."
         detail = "See below." if row in at_length else row.detail
-        return " ".join(filter(None, (row.fix and f"Added by {row.fix}.", build, detail)))
+        return " ".join(filter(None, (row.fix and f"Added by {row.fix}.", detail)))
 
     columns: list[Column[Requirement]] = [
         Column("kind", "status", lambda row: row.kind),
@@ -175,7 +174,9 @@ def _requirements(index: Index) -> Tab | None:
         Column("note", "text", remarks, key=True),
     ]
     below = (note(f"{subject(row)}: {row.detail}") for row in at_length)
-    return tab("Requirements", table(rows, columns, ops=lambda row: row.op_ids), *below)
+    flags = dict.fromkeys(flag for row in rows for flag in (row.cmake or "").split())
+    build = code("\n".join(flags), "text", title="CMake flags that build these", copy=True)
+    return tab("Requirements", table(rows, columns, ops=lambda row: row.op_ids), *below, build)
 
 
 def _methods(index: Index) -> Tab | None:
