@@ -175,6 +175,20 @@ def reopen_with_a_new_kernel(page):
     page.reload()
 
 
+def test_a_widget_comes_back_after_a_reload_on_a_busy_machine(page, lab, saved):
+    """JupyterLab polls for a model every 100 ms, and gives up for good if a poll is 2 s late."""
+    cell = f"import explorer\nexplorer.load({str(saved['xnnpack'])!r})"
+    open_notebook(page, lab, "busy", cell)
+    run_cell(page, 0)
+    expect(page.locator(".etx")).to_be_visible(timeout=SLOW)
+    execute(page, "docmanager:save")
+    page.add_init_script("""const later = setTimeout;
+        window.setTimeout = (work, ms, ...rest) => later(work, ms === 100 ? 5000 : ms, ...rest);""")
+    with page.expect_console_message(lambda each: "model not found" in each.text, timeout=SLOW):
+        page.reload()
+    shows_a_plot(page.locator(".etx"))
+
+
 def test_a_page_that_starts_late_still_hears_the_kernel(page, lab, saved):
     """anywidget gives a module 2 s, and then ignores the kernel."""
     cell = f"""import explorer

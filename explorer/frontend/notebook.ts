@@ -2,24 +2,11 @@
 
 import { show } from "./app.tsx";
 import { selectionOf, type View } from "./context.ts";
+import { type Manager, redrawLost, type Snapshot, writeSnapshot } from "./outputs.ts";
 import type { Ops, Page } from "./page.ts";
 import { fromBase64, unpacked } from "./payload.ts";
 import { type Place, START } from "./place.ts";
 import { hasPlotly, providePlotly, whenPlotly } from "./plotly.ts";
-
-interface Output {
-  toJSON(): { data?: Record<string, unknown> };
-}
-
-/** The part of JupyterLab's model of a cell that is used here. */
-interface Cell {
-  outputs?: { length: number; get(at: number): Output; set(at: number, output: unknown): void };
-}
-
-interface Snapshot {
-  mark?: string;
-  data?: Record<string, string>;
-}
 
 interface Model {
   get(name: "selection"): Ops;
@@ -31,29 +18,16 @@ interface Model {
   on(event: string, listener: () => void): void;
   off(event: string, listener: () => void): void;
   comm_live: boolean;
-  widget_manager: {
-    get_model(id: string): Promise<Model>;
-    context?: { model: { cells?: Iterable<Cell> } };
-  };
+  widget_manager: Manager & { get_model(id: string): Promise<Model> };
 }
 
+// JupyterLab gives up on a widget up to 2 s after it has restored it, or later when it is busy.
+const REDRAW_AFTER_MS = [500, 3000, 10_000];
 const NO_KERNEL = "There is no kernel: run this cell again.";
 const WHY_NO_TRIES: Record<string, string> = {
   waiting: "A run is under way.",
   stale: "This run is of another backend or scheme: press Run first.",
 };
-
-/** Writes the latest summary into the notebook, where the kernel's own update did not reach. */
-function refresh({ mark, data }: Snapshot, cells: Iterable<Cell>) {
-  for (const { outputs } of mark && data ? cells : []) {
-    for (let at = 0; outputs && at < outputs.length; at++) {
-      const html = [outputs.get(at).toJSON().data?.["text/html"]].flat().join("");
-      if (html.includes(mark!) && html !== data!["text/html"]) {
-        outputs.set(at, { output_type: "display_data", data, metadata: {} });
-      }
-    }
-  }
-}
 
 async function askForPlotly(model: Model, channel: Model) {
   const carrier = await model.widget_manager.get_model(model.get("_plotly_id"));
@@ -61,6 +35,10 @@ async function askForPlotly(model: Model, channel: Model) {
   if (carrier.get("script")) return provide();
   carrier.on("change:script", provide);
   channel.send({ plotly: "" });
+}
+
+export function initialize({ model }: { model: Model }) {
+  for (const ms of REDRAW_AFTER_MS) setTimeout(() => redrawLost(model.widget_manager), ms);
 }
 
 export async function render({ model, el }: { model: Model; el: HTMLElement }) {
@@ -105,7 +83,7 @@ export async function render({ model, el }: { model: Model; el: HTMLElement }) {
       draw();
     },
     "change:snapshot"() {
-      refresh(channel.get("snapshot"), channel.widget_manager.context?.model.cells ?? []);
+      writeSnapshot(channel.widget_manager, channel.get("snapshot"));
     },
   };
   for (const [event, listener] of Object.entries(listeners)) {
