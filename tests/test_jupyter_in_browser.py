@@ -285,6 +285,17 @@ panel"""
     expect(page.get_by_text("There is no kernel")).to_be_visible()
 
 
+def test_a_sweep_leaves_no_widget_but_its_page(page, lab):
+    cell = """import torch, explorer
+explorer.sweep({"relu": (torch.nn.ReLU(), torch.ones(2))}, until="export")"""
+    open_notebook(page, lab, "sweep", cell)
+    run_cell(page, 0)
+    expect(page.locator(".etx-verdict")).to_have_text("1 point finished.", timeout=SLOW)
+    execute(page, "docmanager:save")
+    [saved] = nbformat.read(lab[0] / "sweep.ipynb", 4).cells
+    assert sum("widget-view" in str(list(each.get("data", ()))) for each in saved.outputs) == 1
+
+
 def test_it_shows_in_notebook_7(page, lab, saved):
     open_notebook(
         page,

@@ -291,3 +291,11 @@ def test_an_op_in_a_helper_function_is_placed_at_the_helpers_line():
     assert set(run.ops[run.ops.origin_op == "aten.reshape.default"].line) == {
         line_of(samples.models, "tokens.reshape(")
     }
+
+
+def test_an_op_in_xnnpacks_blocklist_is_not_called_unsupported():
+    options = {"operator_blocklist": ["aten.relu.default"]}
+    run = explore(
+        nn.Sequential(nn.Linear(4, 4), nn.ReLU()), torch.ones(1, 4), "tag", options=options
+    )
+    assert list(run.refusals.reason) == ["`operator_blocklist` excludes it"]

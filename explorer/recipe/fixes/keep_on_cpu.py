@@ -15,6 +15,7 @@ from explorer.record.delegates import KEEP
 from explorer.record.graph import Refusal
 from explorer.record.run import Record
 
+_BLOCKED = "`operator_blocklist` excludes it"
 _REASON = "the fix keep_on_cpu withholds it from the backend"
 
 
@@ -81,19 +82,28 @@ def _keeping(recipe: Recipe, spelling: str) -> Recipe:
 
 
 def explain_kept(record: Record, recipe: Recipe) -> None:
-    """Name `keep_on_cpu` in the record as the reason that its ops are not delegated.
+    """Name `keep_on_cpu` or a blocklist in the record as the reason that its ops are declined.
 
     A partitioner cannot say why it left an op that was hidden from it.
     """
     kept = {each.partition("#")[0] for choice in recipe.choices for each in choice.kept_on_cpu}
     undelegated = {op.id for op in undelegated_ops(record)} if kept else set()
 
+    blocked = {
+        (choice.backend.name, name)
+        for choice in recipe.choices
+        for name in choice.options.get("operator_blocklist") or ()
+    }
+
     def explained(refusal: Refusal) -> Refusal:
         op = record.ops[refusal.op_id]
         names = {op.op, None if op.origin is None else record.aten[op.origin].op}
-        if op.id not in undelegated or kept.isdisjoint(names):
-            return refusal
-        return Refusal(op.id, refusal.partitioner, "derived", "option", detail=_REASON)
+        if op.id in undelegated and not kept.isdisjoint(names):
+            return Refusal(op.id, refusal.partitioner, "derived", "option", detail=_REASON)
+        backend = refusal.partitioner.partition("#")[0]
+        if refusal.obstacle == "no_support" and (backend, op.op) in blocked:
+            return Refusal(op.id, refusal.partitioner, "derived", "option", detail=_BLOCKED)
+        return refusal
 
     record.refusals = tuple(map(explained, record.refusals))
 
