@@ -293,9 +293,12 @@ def test_an_op_in_a_helper_function_is_placed_at_the_helpers_line():
     }
 
 
-def test_an_op_in_xnnpacks_blocklist_is_not_called_unsupported():
-    options = {"operator_blocklist": ["aten.relu.default"]}
-    run = explore(
-        nn.Sequential(nn.Linear(4, 4), nn.ReLU()), torch.ones(1, 4), "tag", options=options
-    )
+def test_an_op_in_xnnpacks_blocklist_is_not_called_unsupported_nor_silently_fused():
+    model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Tanh())
+    options = {"operator_blocklist": ["aten.relu.default", "aten.tanh.default"]}
+    run = explore(model, torch.ones(1, 4), "tag", options=options)
     assert list(run.refusals.reason) == ["`operator_blocklist` excludes it"]
+    [fused] = run.findings[run.findings.kind == "idle_option"].itertuples()
+    assert "aten.relu.default in xnnpack.operator_blocklist is still delegated" in fused.message
+    kept = explore(model, torch.ones(1, 4), "tag", fixes=[fused.advice.split("`")[1]])
+    assert list(kept.ops[kept.ops.backend.isna()].op) == ["aten.relu.default"]

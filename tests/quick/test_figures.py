@@ -118,8 +118,8 @@ def test_most_of_the_file_comes_before_a_little_of_the_time():
 
 def test_a_blocklist_entry_that_matches_no_op_is_a_warning():
     listed = json.dumps(["aten.relu.default", "aten.gelu.default"])
-    found = Lowered().set(options={"xnnpack.operator_blocklist": listed}).run().findings
-    assert list(found.message) == [
+    found = Lowered(on_cpu=(1,)).set(options={"xnnpack.operator_blocklist": listed}).run().findings
+    assert list(found[found.kind == "idle_option"].message) == [
         "aten.gelu.default in xnnpack.operator_blocklist had no effect: the model has no such op."
     ]
 

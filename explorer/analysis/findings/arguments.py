@@ -122,20 +122,31 @@ def absent_ops(index: Index) -> Iterator[Finding]:
 
 
 def unmatched_blocklists(index: Index) -> Iterator[Finding]:
-    """The entries of an `operator_blocklist` that name no op, as exported or as decomposed."""
+    """The entries of an `operator_blocklist` that name no op, or one that is still delegated."""
     record = index.record
     names = {call.op for call in record.aten} | {op.op for op in record.ops}
     blocklists = (e for e in record.options.items() if e[0].endswith(".operator_blocklist"))
     # A fix adds to the list too, and has its own finding.
     kept = ",".join(fix for fix in record.fixes if fix.startswith("keep_on_cpu:"))
     for option, listed in blocklists if record.ops else ():
-        for name in (e for e in json.loads(listed) or () if e not in names and e not in kept):
-            near = difflib.get_close_matches(name, sorted(names), 1, cutoff=0.85)
+        backend = option.partition(".")[0]
+        for name in (each for each in json.loads(listed) or () if each not in kept):
+            taken = tuple(e.id for e in record.ops if e.op == name and index.place(e.id) == backend)
+            if taken:
+                message = f"{name} in {option} is still delegated, as part of another op's group."
+                advice = f"The fix `keep_on_cpu:{name}` keeps it off the delegate."
+            elif name not in names:
+                near = difflib.get_close_matches(name, sorted(names), 1, cutoff=0.85)
+                message = f"{name} in {option} had no effect: the model has no such op."
+                advice = f"Did you mean {near[0]}?" if near else _WHERE_OPS_ARE
+            else:
+                continue
             yield Finding(
                 kind="idle_option",
                 severity="warning",
-                message=f"{name} in {option} had no effect: the model has no such op.",
-                advice=Advice(f"Did you mean {near[0]}?" if near else _WHERE_OPS_ARE),
+                message=message,
+                advice=Advice(advice),
+                op_ids=taken,
                 ranks_first=True,
             )
 
