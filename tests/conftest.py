@@ -166,7 +166,14 @@ def browser(browsers):
     return browsers("chromium")
 
 
-@pytest.fixture(params=ENGINES)
+def pytest_generate_tests(metafunc):
+    """The page's own tests run in each browser. Others that open a report use only Chromium."""
+    if "show" in metafunc.fixturenames and metafunc.module.__name__.endswith("_in_browser"):
+        is_limited = metafunc.definition.get_closest_marker("chromium_only")
+        metafunc.parametrize("show", ["chromium"] if is_limited else ENGINES, indirect=True)
+
+
+@pytest.fixture
 def show(request, browsers, tmp_path):
     """Opens a result as a report, with the network off.
 
@@ -174,7 +181,7 @@ def show(request, browsers, tmp_path):
     """
     from browsing import costs_over_their_whole, focused_row_is_covered
 
-    browser = browsers(request.param)
+    browser = browsers(getattr(request, "param", "chromium"))
     contexts, problems = [], []
 
     def opened(result, **settings):

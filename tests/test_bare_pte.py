@@ -152,7 +152,6 @@ def test_tensors_that_live_at_once_do_not_overlap(made):
                 )
 
 
-@pytest.mark.parametrize("show", ["chromium"], indirect=True)
 def test_it_is_timed_on_made_up_inputs_that_are_labelled(made, show):
     run = explore(made("xnnpack")[1], until="benchmark")
     claims = run.claims.set_index("claim")

@@ -142,8 +142,7 @@ def test_passes_hide_the_unchanged_and_show_a_diff_both_ways(show, saved):
     expect(page.locator('.etx-split [data-sign="-"]', has_text="aten.relu").first).to_be_visible()
 
 
-# Firefox cannot be told the colour scheme from outside.
-@pytest.mark.parametrize("show", ["chromium"], indirect=True)
+@pytest.mark.chromium_only("Playwright cannot set Firefox's colour scheme")
 def test_it_follows_the_dark_theme(show, saved):
     page = show(explorer.load(saved["xnnpack"]), color_scheme="dark")
     expect(page.locator(".etx")).to_have_attribute("data-theme", "dark")

@@ -66,6 +66,7 @@ def test_long_names_keep_the_part_that_differs(show):
     assert cells.all_text_contents() == modules
 
 
+@pytest.mark.chromium_only("Playwright gives Firefox two single clicks")
 def test_a_double_click_opens_the_box_under_the_pointer(show):
     modules = [f"layers.{n}.{name}" for n in range(60) for name in ("fc1", "fc2")]
     page = show(in_modules(modules).run(), viewport={"width": 900, "height": 500})
