@@ -66,7 +66,9 @@ def verify_detail(run):
 
 
 def test_a_model_is_verified_timed_and_profiled_there(device):
-    run = explore(*samples.cnn(8), None, device=device, threads=1, contenders=["portable"])
+    # XNNPACK counts whole microseconds, and a smaller picture takes less on a quick machine.
+    size = 64 if device == "local" else 8
+    run = explore(*samples.cnn(size), None, device=device, threads=1, contenders=["portable"])
     record = run._index.record
     assert run.failure is None
     assert run.numerics.ok.all()
