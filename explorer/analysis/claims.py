@@ -122,7 +122,11 @@ def _runs(index: Index) -> Claim:
     made_up = f", made up for {units.listing(list(record.made_up))}" if record.made_up else ""
     where = record.device.in_words if record.device else "this host"
     where += "".join(f", with {driver}" for driver in record.drivers)
-    return Claim("runs", "yes", f"on {units.count(len(made), 'input')}{made_up}, on {where}")
+    return Claim(
+        "runs",
+        "yes",
+        f"on {units.count(len(made) + record.only_scored, 'input')}{made_up}, on {where}",
+    )
 
 
 def _matches(index: Index, runs: Claim) -> Claim:

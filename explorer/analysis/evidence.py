@@ -76,6 +76,9 @@ def what_was_tried(index: Index) -> Iterator[str]:
         inputs += [units.count(count, noun)] if count else []
     inputs += ["a second call"] if record.has_second_call else []
     yield f"tried on {units.listing(inputs)}" + ("" if inputs[1:] else " alone")
+    if record.only_scored:
+        more = units.count(record.only_scored, "more check input")
+        yield f"{more} compared with the float model alone, with errors like those"
     sizes: dict[str, set[int]] = defaultdict(set)
     for axis, size in (pair for each in tried for pair in each.sizes.items()):
         sizes[axis].add(size)

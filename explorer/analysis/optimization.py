@@ -45,6 +45,7 @@ class TrialRow:
     cpu_ops: int | None
     detail: str
     cycles: int | None
+    dropped: list[str]
     is_best: Private[bool]
     on_device: Private[bool]
 
@@ -57,6 +58,11 @@ def in_brief(fixes: Iterable[str]) -> list[str]:
         else fix
         for fix in fixes
     ]
+
+
+def change_of(row: TrialRow) -> str:
+    """How a trial differs from the best one before it. Empty for the baseline."""
+    return f"without {', '.join(row.dropped)}" if row.dropped else ", ".join(in_brief(row.added))
 
 
 def _ratio(timed: InTurn | None) -> Ratio | None:
@@ -103,6 +109,7 @@ def trial_rows(search: Search) -> Iterator[TrialRow]:
             cpu_ops=figures.cpu_ops,
             detail=trial.record.failure.summary if trial.record.failure else "",
             cycles=figures.cycles,
+            dropped=list(trial.dropped),
             is_best=at == search.best,
             on_device=search.trials[0].record.device is not None,
         )

@@ -1,6 +1,6 @@
 """`explore`: one model, lowered and measured once."""
 
-from explorer.api.progress import ProgressLine
+from explorer.api.progress import RunProgress
 from explorer.api.run import Run
 from explorer.arguments import Arguments
 from explorer.arguments.signatures import takes
@@ -22,7 +22,7 @@ def explore(arguments: Arguments) -> Run:
         return _run_of_pte(arguments)
     experiment, recipe = prepare(arguments)
     arguments.refuse_unused(quantizes=bool(recipe.quantizing))
-    with ProgressLine(arguments.progress) as line:
+    with RunProgress(arguments.progress) as line:
         record = experiment.run(recipe, arguments.last_stage, line)
     return Run(record)._made_from(*model_files(arguments.model))
 
@@ -34,6 +34,6 @@ def _run_of_pte(arguments: Arguments) -> Run:
     with silenced():
         from explorer.pipeline import bare
 
-    with ProgressLine(arguments.progress) as line:
+    with RunProgress(arguments.progress) as line:
         record, files = bare.run(arguments, line)
     return Run(record)._made_from(*map(real_path, files))

@@ -8,6 +8,8 @@ from explorer.record.run import Record
 
 # Seconds between updates within one stage: of a line that is rewritten, and of a log.
 _FASTEST_UPDATE, _FASTEST_IN_A_LOG = 0.2, 10.0
+# Seconds after which a run's finished stages are shown.
+_WORTH_A_PAGE = 10.0
 
 
 class ProgressLine:
@@ -58,3 +60,27 @@ class ProgressLine:
             print(f"\r\x1b[K{text}", end="", file=self._stream, flush=True)
         elif text:
             print(text, file=self._stream, flush=True)
+
+
+class RunProgress(ProgressLine):
+    """The progress of one run. In a notebook, a long run's finished stages are shown under it."""
+
+    def __init__(self, enabled: bool) -> None:
+        super().__init__(enabled)
+        self._page: Any = None
+        self._page_from = time.monotonic() + _WORTH_A_PAGE
+
+    def __exit__(self, *_: object) -> None:
+        if self._page:
+            self._page.close()
+        super().__exit__()
+
+    def __call__(self, record: Record, activity: str) -> None:
+        super().__call__(record, activity)
+        is_long = time.monotonic() > self._page_from
+        is_wanted = self._in_notebook and self._is_shown and is_long and activity
+        if is_wanted and record.stages_that_are("ok"):
+            from explorer.notebook.unfinished import UnfinishedPage
+
+            self._page = self._page or UnfinishedPage()
+            self._page.show(record)

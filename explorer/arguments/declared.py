@@ -158,6 +158,15 @@ class _Measuring:
         flag=Flag("NATS", float),
         also_for=("watch",),
     )
+    thorough: bool = argument(
+        False,
+        "Whether to [judge every check input in full](stages.md#many-check-inputs), and to rank "
+        "every quantised layer, even where nothing is wrong.",
+        ACCURACY,
+        check=checks.boolean,
+        flag=SWITCH,
+        also_for=("watch",),
+    )
     benchmark_seconds: float = argument(
         2.0,
         "The time budget for each method's timed rounds.",

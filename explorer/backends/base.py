@@ -64,6 +64,8 @@ class Backend(Adapter):
         exact_options: The options that never change the outputs beyond rounding. `optimize` tries
             an offered `option:` fix only for one of these.
         shortcut_targets: The upstream functions that `reuse_setup` relies on.
+        preprocess_is_pure: Whether its `preprocess` never goes back to a graph from before a pass,
+            so that a pass which changes nothing need not copy the graph.
         can_keep_on_cpu: Whether the fix `keep_on_cpu` works for it.
         reads_weight_tags: Whether it stores a weight with a `delegate_constant_tag` in a `.ptd`.
         is_fallback: Whether to offer it for the ops that other backends do not delegate.
@@ -100,6 +102,7 @@ class Backend(Adapter):
     tagging_options: tuple[str, ...] = ()
     exact_options: tuple[str, ...] = ()
     shortcut_targets: tuple[Target, ...] = ()
+    preprocess_is_pure = False
     can_keep_on_cpu = False
     reads_weight_tags = False
     is_fallback = False

@@ -1,6 +1,6 @@
 """What capture needs from a backend's package, with defaults for a backend that has no package."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -31,6 +31,8 @@ class Preprocessing:
         begin: Moves on to the partition that a program holds. `preprocess` does so by itself.
         partitions: The ids of all the partitions that the backend was given.
         partition: The id of the partition that it is working on.
+        sheets, conversions, nodes: What has been added for the record so far.
+        reserialise: Set by a backend whose work on this partition may serve a later lowering.
     """
 
     observation: "Observation"
@@ -38,9 +40,10 @@ class Preprocessing:
     begin: Callable[[Any], None]
     partitions: list[str] = field(default_factory=list)
     partition: str = ""
-    _sheets: list[Sheet] = field(default_factory=list)
-    _conversions: list[Conversion] = field(default_factory=list)
-    _nodes: list[DelegateNode] = field(default_factory=list)
+    sheets: list[Sheet] = field(default_factory=list)
+    conversions: list[Conversion] = field(default_factory=list)
+    nodes: list[DelegateNode] = field(default_factory=list)
+    reserialise: Callable[[Mapping[int, int]], bytes] | None = None
 
     @property
     def record(self) -> Record:
@@ -56,17 +59,17 @@ class Preprocessing:
     ) -> None:
         """Add a table to the preprocess panel."""
         cells, op_ids = tuple(row for row, _ in rows), tuple(ids for _, ids in rows)
-        self._sheets.append(Sheet(title, note, self.partition, columns, cells, op_ids))
+        self.sheets.append(Sheet(title, note, self.partition, columns, cells, op_ids))
 
     def add_conversion(
         self, kind: ConversionKind, description: str, size: int, op_ids: tuple[int, ...]
     ) -> None:
         """Note a copy of `size` bytes that the backend inserted for these ops."""
-        self._conversions.append(Conversion(self.partition, kind, description, size, op_ids))
+        self.conversions.append(Conversion(self.partition, kind, description, size, op_ids))
 
     def add_nodes(self, nodes: Iterable[tuple[str, tuple[int, ...]]]) -> None:
         """Note the kind and the ops of each node of the serialised graph, in order."""
-        self._nodes += [DelegateNode(self.partition, *each) for each in nodes]
+        self.nodes += [DelegateNode(self.partition, *each) for each in nodes]
 
     def add_faults(self, faults: Iterable[DelegateFault]) -> None:
         """Note the calls of the serialised graph on which the runtime is known to fail."""
@@ -111,9 +114,9 @@ class Preprocessing:
 
         It is done once, since the record's tuples are too slow to grow one by one.
         """
-        self.record.sheets += tuple(self._sheets)
-        self.record.conversions += tuple(self._conversions)
-        self.record.delegate_nodes += tuple(self._nodes)
+        self.record.sheets += tuple(self.sheets)
+        self.record.conversions += tuple(self.conversions)
+        self.record.delegate_nodes += tuple(self.nodes)
 
 
 class Adapter:
@@ -123,12 +126,13 @@ class Adapter:
         title: The backend's name as it is written in a sentence.
         colour: As `#rrggbb`. With none, the page picks one.
         is_npu: Whether the CPU beside it is so slow that each op left to that is a finding.
+        reuses_partitions: Whether its hooks set `Preprocessing.reserialise`.
         hook_targets: The upstream functions that it hooks or whose local variables are read.
     """
 
     title = ""
     colour = ""
-    is_npu = False
+    is_npu = reuses_partitions = False
     schemes: tuple[str, ...] = ()
     hook_targets: tuple[Target, ...] = ()
 

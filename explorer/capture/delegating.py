@@ -15,8 +15,10 @@ from executorch.exir.backend.canonical_partitioners.all_node_partitioner import 
 
 from explorer.capture import callers, pass_hooks, tagging, targets
 from explorer.capture.adapter import Adapter, Adapters, Preprocessing, backend_class_named
+from explorer.capture.graph_diff import GraphTracker
 from explorer.capture.hooks import Hooks, UpstreamCall, observing
 from explorer.capture.observation import Observation, Stop, WeightOrigin
+from explorer.capture.partition_reuse import EarlierPartitions, Preprocessed, Signature
 from explorer.capture.refusals import Listener
 from explorer.fx import marks, nodes, quantized
 from explorer.fx.programs import stored_tensors
@@ -176,7 +178,9 @@ def _close_preprocess(observation: Observation) -> None:
     )
     if record.partitions:
         partitions = units.count(len(record.partitions), "partition")
-        stages.end("preprocess", f"{units.count(runs, 'pass run')} on {partitions}")
+        reused = len(record.reused_partitions)
+        remark = f", {reused:,} of them reused from the last run" if reused else ""
+        stages.end("preprocess", f"{units.count(runs, 'pass run')} on {partitions}{remark}")
     else:
         stages.end("preprocess", "nothing was delegated", "skipped")
     if record.listings and not record.codegen:
@@ -203,9 +207,12 @@ class _BackendWork:
         self._numbers: dict[str, int] = {}
         self._weight_names: dict[str, str] = {}
         self._origins: dict[str, WeightOrigin] = {}
+        self._stored: list[tuple[str, str, tuple[int, ...]]] = []
+        self._earlier: EarlierPartitions | None = None
 
     def install(self, hooks: Hooks, adapter: Adapter) -> None:
         backend_class = self._work.backend_class
+        self._earlier = self._observation.driver.partitions if adapter.reuses_partitions else None
         hooks.callback(self._keep_origins)
         hooks.callback(self._work.close)
         hooks.wrap(targets.PREPROCESS_ALL, self._all_partitions, on=backend_class)
@@ -253,7 +260,39 @@ class _BackendWork:
 
     def _one_partition(self, call: UpstreamCall, program: Any) -> Any:
         self._begin(program)
-        return call()
+        work, record = self._work, self._observation.record
+        tracker = self._observation.passes.tracker_of(program.graph_module)
+        if self._earlier is None or tracker is None:
+            return call()
+        settings = repr((work.backend_class, call.args[1:], call.kwargs, record.passes_to_skip))
+        signature = Signature.of(program, settings)
+        if done := self._earlier.find(signature):
+            self._earlier.keep(done)
+            return self._reused(done.renumbered(signature, work.partition), tracker)
+        lists: Any = (work.sheets, work.conversions, work.nodes, self._stored)
+        lengths, gaps, work.reserialise = list(map(len, lists)), len(record.gaps), None
+        result = call()
+        if work.reserialise and len(record.gaps) == gaps:
+            added: Any = (tuple(each[start:]) for each, start in zip(lists, lengths, strict=True))
+            runs = tracker.history().passes
+            self._earlier.keep(Preprocessed(signature, result, work.reserialise, runs, *added))
+            self._earlier.pass_info |= record.pass_info
+        return result
+
+    def _reused(self, done: Preprocessed, tracker: GraphTracker) -> Any:
+        """Record what an earlier lowering made of the partition, and return that."""
+        work, record = self._work, self._observation.record
+        assert self._earlier is not None
+        tracker.take(done.passes)
+        for name in filter(None, (run.definition for run in done.passes)):
+            record.pass_info[name] = self._earlier.pass_info[name]
+        work.sheets += done.sheets
+        work.conversions += done.conversions
+        work.nodes += done.nodes
+        for weight in done.weights:
+            self._note_weight(*weight)
+        record.reused_partitions += (work.partition,)
+        return done.result
 
     def _begin(self, program: Any) -> None:
         work, stages = self._work, self._observation.stages
@@ -270,7 +309,11 @@ class _BackendWork:
         if node and node.op != "output":
             stored = node.all_input_nodes[0] if quantized.role(node) == "dequantize" else node
             name = _COPY_SUFFIX.sub("", self._weight_names.get(stored.name, stored.name))
-            earlier = self._observation.artefacts.weight_origins.get(key, (name, ()))
-            first_name, known = self._origins.get(key, earlier)
-            self._origins[key] = (first_name, marks.unique((*known, *marks.served_op_ids(node))))
+            self._note_weight(key, name, marks.served_op_ids(node))
         return call()
+
+    def _note_weight(self, key: str, name: str, op_ids: tuple[int, ...]) -> None:
+        self._stored.append((key, name, op_ids))
+        earlier = self._observation.artefacts.weight_origins.get(key, (name, ()))
+        first_name, known = self._origins.get(key, earlier)
+        self._origins[key] = (first_name, marks.unique((*known, *op_ids)))

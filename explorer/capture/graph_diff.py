@@ -83,6 +83,10 @@ class GraphTracker:
         """Append a pass run with its changes. `module` is None if it failed or was skipped."""
         self._passes.append(run if module is None else self._diff(run, module))
 
+    def take(self, runs: tuple[PassRun, ...]) -> None:
+        """Append the runs of passes that were run on a graph just like this one."""
+        self._passes += runs
+
     def _diff(self, run: PassRun, module: GraphModule) -> PassRun:
         before, after = self._seen, self._read(module)
         removed = self._hand_over(before, after)
@@ -95,7 +99,7 @@ class GraphTracker:
         state: dict[str, Seen] = {}
         for node in current:
             if node not in keys:
-                keys[node] = self._new_key(node.name)
+                keys[node] = replacements.new_key(node.name, self._used_keys)
         for node in current:
             key = keys[node]
             known = self._seen.get(key)
@@ -140,12 +144,6 @@ class GraphTracker:
                 if pool and self._seen[pool[-1]].line.is_op:
                     keys[node] = pool.pop()
         return keys
-
-    def _new_key(self, name: str) -> str:
-        names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
-        key = next(each for each in names if each not in self._used_keys)
-        self._used_keys.add(key)
-        return key
 
     def _marked_ids(self, node: Node) -> tuple[int, ...]:
         if not nodes.is_op(node):

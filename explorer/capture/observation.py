@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from explorer.capture.keeping import Request
+from explorer.capture.partition_reuse import EarlierPartitions
 from explorer.capture.passes import PassRecorder
 from explorer.capture.stages import StageReporter
 from explorer.fx.programs import Programs
@@ -60,6 +61,7 @@ class Artefacts:
         weight_origins: The weight behind each key of the named data store.
         quantized_by: How a watched script quantised the programs, if that was seen.
         quantized_shapes: The `dynamic_shapes` of each method's export after `quantize`.
+        simulate_every_input: Measures the quantised graph again, where inputs were left out.
         idle_rewrites: The recipe's rewrites that found nothing to change.
         delegated: The programs as `to_executorch` received them, if they hold delegates.
         emitted: The `ExecutorchProgramManager`.
@@ -74,6 +76,7 @@ class Artefacts:
     weight_origins: Mapping[str, WeightOrigin] = field(default_factory=dict)
     quantized_by: Any = None
     quantized_shapes: Mapping[str, Any] = field(default_factory=dict)
+    simulate_every_input: Callable[["Observation"], object] | None = None
     idle_rewrites: set[Any] = field(default_factory=set)
     delegated: Programs = field(default_factory=dict)
     emitted: Any = None
@@ -99,6 +102,8 @@ class Driver:
     """
 
     hides_output = False
+    # Where partitions are kept for later lowerings, if they are.
+    partitions: EarlierPartitions | None = None
 
     def exported(self, observation: "Observation") -> None:
         """Called when a script has handed its exported programs to ExecuTorch."""

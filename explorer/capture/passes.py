@@ -50,6 +50,11 @@ class PassRecorder:
                 self._trackers[serial] = LineTracker(tracker, language, graph, read)
                 self._converted = graph, serial
 
+    def tracker_of(self, graph: GraphModule) -> GraphTracker | None:
+        """The tracker that follows this graph, if one does."""
+        tracker = self._trackers.get(tracker_serial(graph))
+        return tracker if isinstance(tracker, GraphTracker) else None
+
     def flush(self) -> None:
         """Move the histories into the record, and stop following their graphs."""
         histories = (tracker.history() for tracker in self._trackers.values())
@@ -76,8 +81,7 @@ class PassRecorder:
         if self._converted and call.given is self._converted[0] and not self._busy:
             return self._trackers[self._converted[1]]
         graph = None if self._busy else _graph_of(call.given)
-        serial = -1 if graph is None else tracker_serial(graph)
-        if graph is None or not isinstance(tracker := self._trackers.get(serial), GraphTracker):
+        if graph is None or (tracker := self.tracker_of(graph)) is None:
             return None
         with observing(self.record, tracker.stage, f"The graph before {call.name}"):
             tracker.catch_up(graph)

@@ -36,6 +36,13 @@ class Seen:
 Graph = Mapping[str, Seen]
 
 
+def new_key(name: str, used: set[str]) -> str:
+    """A key for a new node of this name, which is added to the `used` ones."""
+    names = itertools.chain([name], (f"{name}#{number}" for number in itertools.count(2)))
+    used.add(key := next(each for each in names if each not in used))
+    return key
+
+
 def watch_replacements(hooks: Hooks) -> None:
     """Make `Node.replace_all_uses_with` note on the new node which nodes it replaced."""
 

@@ -78,8 +78,8 @@ def _surely_compiles(graph: Graph) -> bool:
             parameters.append(node.target)
         elif node.op == "get_attr":
             names.update(node.target.split("."))
-        elif node.op in ("call_function", "output"):
-            names.update(node.kwargs)
+        elif node.op in ("call_function", "call_module", "output"):
+            names.update(node.kwargs, node.target.split(".") if node.op == "call_module" else ())
             map_aggregate((node.args, node.kwargs), lambda each: kinds.add(type(each)))
         else:
             return False

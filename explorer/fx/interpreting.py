@@ -1,15 +1,15 @@
 """Runs a program's graph node by node in eager mode, on copies of what it may write to."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.fx import Interpreter, Node
+from torch.fx import GraphModule, Interpreter, Node
 
-from explorer.fx import nodes
-from explorer.fx.programs import cloned, user_outputs
+from explorer.fx import stored_weights
+from explorer.fx.programs import cloned, placeholders, user_outputs
 
 # Runs one call in place of the interpreter, given its node and its arguments' values.
 CallNode = Callable[[Node, tuple[Any, ...], dict[str, Any]], Any]
@@ -23,35 +23,45 @@ def node_values(
 ) -> dict[Node, Any]:
     """The value of each wanted node, for these flat inputs."""
     stored, given = {**program.state_dict, **program.constants}, iter(inputs)
-    arguments = [
-        next(given) if spec.kind == InputKind.USER_INPUT else stored[spec.target]
-        for spec in program.graph_signature.input_specs
-    ]
-    values: dict[Node, Any] = {}
-
-    class Recording(Interpreter):
-        def run_node(self, n: Node) -> Any:
-            if call_node and n.op == "call_function":
-                result = call_node(n, *self.fetch_args_kwargs_from_env(n))
-            else:
-                result = super().run_node(n)
-            if n in wanted:
-                # A later op of an ATen graph may write to it.
-                values[n] = cloned(result)
-            return result
-
+    unchanged, weights = (
+        stored_weights.only_read(program.graph),
+        stored_weights.dequantized(program),
+    )
+    arguments = []
+    for node, spec in zip(placeholders(program), program.graph_signature.input_specs, strict=True):
+        value = next(given) if spec.kind == InputKind.USER_INPUT else stored[spec.target]
+        arguments.append(value if node in unchanged else cloned(value))
+    recording = _Recording(program.graph_module, wanted, call_node, weights)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        own = arguments if _writes_to_nothing(program) else cloned(arguments)
-        Recording(program.graph_module).run(*own, enable_io_processing=False)
-    return values
+        recording.run(*arguments, enable_io_processing=False)
+    return recording.values
 
 
-def _writes_to_nothing(program: ExportedProgram) -> bool:
-    """Whether each call is an op that is known to leave its arguments alone."""
-    calls = (node for node in program.graph.nodes if nodes.is_op(node))
-    schemas = (getattr(nodes.aten_target(node.target), "_schema", None) for node in calls)
-    # A batch norm in training mode updates its statistics, and its schema does not say so.
-    return all(each and not each.is_mutable and "batch_norm" not in each.name for each in schemas)
+class _Recording(Interpreter):
+    """Keeps the `wanted` nodes' values. It is given those of the nodes in `known`."""
+
+    def __init__(
+        self,
+        module: GraphModule,
+        wanted: Collection[Node],
+        call_node: CallNode | None,
+        known: Mapping[Node, Any],
+    ) -> None:
+        super().__init__(module)
+        self._wanted, self._call_node, self._known = wanted, call_node, known
+        self.values: dict[Node, Any] = {}
+
+    def run_node(self, n: Node) -> Any:
+        if n in self._known:
+            result = self._known[n]
+        elif self._call_node and n.op == "call_function":
+            result = self._call_node(n, *self.fetch_args_kwargs_from_env(n))
+        else:
+            result = super().run_node(n)
+        if n in self._wanted:
+            # A later op of an ATen graph may write to it.
+            self.values[n] = cloned(result)
+        return result
 
 
 def outputs_of(

@@ -100,7 +100,13 @@ def tensors(value: Any) -> list[torch.Tensor]:
 
 def shape_of(sizes: Any) -> Shape:
     """Sizes as plain data: an integer, or a symbolic size's formula as text."""
-    return tuple(size if isinstance(size, int) else str(size) for size in sizes)
+    return tuple(size if isinstance(size, int) else _formula(size.node.expr) for size in sizes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _formula(expression: Any) -> str:
+    """Cached, since each pass's history prints every size again, and SymPy is slow at it."""
+    return str(expression)
 
 
 def dtype_name(dtype: Any) -> str:

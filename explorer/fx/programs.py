@@ -90,13 +90,6 @@ def with_stored(program: ExportedProgram, replace: Callable[[str, Any], Any]) ->
     return duplicate
 
 
-def with_own_weights(program: ExportedProgram) -> ExportedProgram:
-    """A program with copies of the weights, so that running it cannot change the original's."""
-    # One deep copy keeps tied weights tied.
-    own = {**copy.deepcopy(dict(program.state_dict)), **cloned(dict(program.constants))}
-    return with_stored(program, lambda name, _: own[name])
-
-
 class TensorCopies:
     """Copies of programs' weights and example inputs, from before a script could change them."""
 

@@ -5,6 +5,7 @@ where a function that it patches has changed.
 """
 
 import contextlib
+import functools
 import gc
 import logging
 import re
@@ -17,10 +18,12 @@ from typing import Any
 from torch.fx import GraphModule
 
 from explorer.backends.base import Backend
-from explorer.capture.hooks import Hooks
+from explorer.capture import targets
+from explorer.capture.hooks import Hooks, UpstreamCall
 from explorer.capture.targets import Target
 from explorer.devices import machine
 from explorer.fx.deferred_code import recompile_later
+from explorer.lower import retracing
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 from explorer.util.collector import may_freeze
@@ -32,8 +35,11 @@ _LOG_THE_GRAPH = (
     Target(_BACKEND_API, "_partition_and_lower_one_graph_module"),
     Target(_BACKEND_API, "_create_partitions_in_graph_module"),
 )
+_FLATTEN_ARGUMENTS = Target("torch.utils._pytree", "tree_iter")
 # What each backend set up in earlier lowerings of one model, by its name.
 Kept = Mapping[str, dict[Any, Any]]
+# Tracing makes many objects that die soon. Collected every 700, they would survive into old age.
+_YOUNG_OBJECTS = 20_000
 _RELEASE = re.compile(r"[\d.]+(post\d+)?(\+\w+)?")
 
 
@@ -64,6 +70,11 @@ def versions_are_known() -> bool:
     return are_releases and machine.pair_problem(*versions) is None
 
 
+def may_reuse_partitions(recipe: Recipe) -> bool:
+    """Whether a lowering may take partitions from an earlier one. That is a shortcut too."""
+    return recipe.shortcuts and versions_are_known() and not recipe.runs_users_code
+
+
 def for_backends(backends: Iterable[Backend], kept: Kept | None = None) -> list[Shortcut]:
     """Every shortcut for a lowering with these backends: theirs, and then the general ones."""
 
@@ -75,8 +86,15 @@ def for_backends(backends: Iterable[Backend], kept: Kept | None = None) -> list[
             backend.shortcut_targets,
         )
 
+    backends = list(backends)
     with_one = (each for each in backends if type(each).reuse_setup is not Backend.reuse_setup)
-    return [*map(own, with_one), *_GENERAL]
+    pure = {each.backend_id for each in backends if each.preprocess_is_pure}
+    settled = Shortcut(
+        "settled_graphs",
+        functools.partial(retracing.skip_settled_graphs, backend_ids=pure),
+        (retracing.RETRACE, targets.PREPROCESS_ALL),
+    )
+    return [*map(own, with_one), *([settled] if pure else []), *_GENERAL]
 
 
 @contextlib.contextmanager
@@ -151,6 +169,25 @@ def _skip_graph_log(hooks: Hooks) -> None:
     hooks.set(GraphModule, "__format__", formatted)
 
 
+def _copy_nodes_unchecked(hooks: Hooks) -> None:
+    """ExecuTorch 1.5 copies the whole graph for each partition that it cuts out.
+
+    Half of that is torch's search for arguments to warn of, which it did when each node was made.
+    """
+    thread, flatten = threading.get_ident(), _FLATTEN_ARGUMENTS.function()
+
+    def leaves(*args: Any, **kwargs: Any) -> Any:
+        is_for_a_copy = sys._getframe(2).f_code.co_name == "node_copy"
+        return () if is_for_a_copy and threading.get_ident() == thread else flatten(*args, **kwargs)
+
+    def cut(call: UpstreamCall) -> Any:
+        with Hooks() as inside:
+            inside.set(_FLATTEN_ARGUMENTS.owner(), _FLATTEN_ARGUMENTS.attribute, leaves)
+            return call()
+
+    hooks.wrap(targets.CUT_PARTITION, cut)
+
+
 _GENERAL = (
     Shortcut(
         "composite_ops_once",
@@ -168,6 +205,17 @@ _GENERAL = (
         ),
         suits_users_code=False,
     ),
+    # A user's pass may edit a fake tensor in place, which the graphs before it would then share.
+    Shortcut(
+        "known_results",
+        retracing.keep_known_results,
+        (retracing.RUN_OP, retracing.INTERPRET_OP, retracing.VALIDATE_OP),
+        suits_users_code=False,
+    ),
+    Shortcut("cached_quantize_ops", retracing.cache_quantize_ops, (retracing.CHECK_CACHE_KEY,)),
+    Shortcut(
+        "unchecked_copies", _copy_nodes_unchecked, (targets.CUT_PARTITION, _FLATTEN_ARGUMENTS)
+    ),
     Shortcut("no_graph_log", _skip_graph_log, _LOG_THE_GRAPH, suits_users_code=False),
 )
 
@@ -179,9 +227,12 @@ def old_objects_set_aside(recipe: Recipe) -> Iterator[None]:
         yield
         return
     gc.freeze()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], _YOUNG_OBJECTS) if thresholds[0] else 0, *thresholds[1:])
     try:
         yield
     finally:
+        gc.set_threshold(*thresholds)
         # The lowering's graphs are cyclic and hold weights: collect them while that is cheap.
         gc.collect()
         gc.unfreeze()

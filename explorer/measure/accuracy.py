@@ -31,16 +31,12 @@ class MethodAccuracy:
         self._comparison = Comparison(method, harness.artefacts.programs[method])
         self._has_text = bool(harness.generation and harness.generation.passage)
 
-    def add(self, number: int, outputs: list[Any]) -> None:
-        """Add the program's outputs for the input of this number, if that is held out."""
+    def add(self, number: int, wanted: list[Any], outputs: list[Any]) -> None:
+        """Add the float model's and the program's outputs for this input, if it is held out."""
         found = self._record.quantization
-        if self._has_text or (
-            found and number not in (found.held_out.get(self._method) or [number])
-        ):
-            return
-        wanted = self._in_float.outputs(self._method, number)
-        if wanted and len(wanted) == len(outputs):
-            self._compare(self._harness.as_emitted(self._method, wanted), outputs)
+        counts = not found or number in (found.held_out.get(self._method) or [number])
+        if counts and not self._has_text and len(wanted) == len(outputs):
+            self._compare(wanted, outputs)
 
     def finish(self) -> None:
         """Run any text or steps, and record the figures."""

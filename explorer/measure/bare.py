@@ -160,7 +160,7 @@ class _FileCallCheck(CallCheck):
 
     def expect(self, outputs: list[Any]) -> None:
         """Compare with these outputs, in place of those of a fresh call of the reference."""
-        self._expected = outputs
+        self.expected = outputs
 
     def why_eager_fails(self) -> str | None:
         if self.method in (methods := self.harness.eager.methods):
@@ -172,7 +172,7 @@ class _FileCallCheck(CallCheck):
 
         That graph shows the ties and rounding edges at which a right program may differ.
         """
-        if self.judge.agrees(actual, self._expected):
+        if self.judge.agrees(actual, self.expected):
             return super().compared(actual)
         if self.harness.has_float_reference:
             return tuple(map(_unless_quantising_explains, super().compared(actual)))

@@ -100,7 +100,7 @@ class CallCheck:
             is_wrong = first_wrong(self.compared(self._outputs(self.values)))
         except RunFailed:
             return True
-        return bool(is_wrong) and self.judge.agrees(self._in_eager(), self._expected)
+        return bool(is_wrong) and self.judge.agrees(self._in_eager(), self.expected)
 
     def _in_eager(self) -> list[Any]:
         outputs = self.harness.eager.outputs(self.method, self.given)
@@ -114,14 +114,15 @@ class CallCheck:
         return None
 
     @functools.cached_property
-    def _expected(self) -> list[Any]:
+    def expected(self) -> list[Any]:
+        """The outputs that the program should give."""
         # A quantised graph shares the broken guard, so only the original model can expose it.
         return self.broken_guard.expected if self.broken_guard else self._in_eager()
 
     def why_eager_fails(self) -> str | None:
         """Why eager gives no outputs for this input, or None if it gives some."""
         try:
-            self._expected  # noqa: B018
+            self.expected  # noqa: B018
         except (Exception, SystemExit) as error:
             return eager_raised(error)
         return None
@@ -130,7 +131,7 @@ class CallCheck:
         """Why a generated input cannot be checked against eager, or None if it can."""
         if why := self.why_eager_fails():
             return why.partition("\n")[0]
-        is_usual = _is_finite(self._expected) or self.method in self.harness.gives_infinities
+        is_usual = _is_finite(self.expected) or self.method in self.harness.gives_infinities
         return None if is_usual else "eager gives NaN or infinity"
 
     def _check_against_eager(self, actual: list[Any]) -> None:
@@ -150,9 +151,9 @@ class CallCheck:
 
     def compared(self, actual: list[Any]) -> tuple[Check, ...]:
         """Compare each of these outputs with eager's, without recording the checks."""
-        if self.number == 0 and not _is_finite(self._expected):
+        if self.number == 0 and not _is_finite(self.expected):
             self.harness.gives_infinities.add(self.method)
-        verdicts = self.judge.outputs(actual, self._expected)
+        verdicts = self.judge.outputs(actual, self.expected)
         checks = (each.as_check(self._blank, at) for at, each in enumerate(verdicts))
         return tuple(self._unless_undefined(check, actual) for check in checks)
 
@@ -162,7 +163,7 @@ class CallCheck:
         if check.ok is not False or not (self.generated and is_comparable) or self.broken_guard:
             return check
         at = check.output
-        if self.judge.is_within_eagers_own_movement(at, actual[at], self._expected[at]):
+        if self.judge.is_within_eagers_own_movement(at, actual[at], self.expected[at]):
             return self.unchecked(_TOO_SENSITIVE, at)
         graph = self.harness.eager.programs.get(self.method)
         is_undefined = graph is not None and _has_undefined_values(graph, self.values)
@@ -241,7 +242,7 @@ class CallCheck:
     def fail_with_wrong_output(self, failure: Failure, *, is_simulated: bool) -> None:
         """Record a failure whose first wrong op is yet to be found."""
         compare = None if is_simulated else self.compared
-        symptom = OutputIsWrong(self.method, self.values, self.judge, self._expected, compare)
+        symptom = OutputIsWrong(self.method, self.values, self.judge, self.expected, compare)
         self.harness.fail(failure, symptom)
 
     def failure_of(self, check: Check, step: str) -> Failure:

@@ -5,13 +5,17 @@ that lead to it in the edge graph.
 """
 
 import dataclasses
+import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
 from torch.fx import Node
+from torch.utils import _pytree as pytree
 
 from explorer.capture.hooks import observing
 from explorer.fx import buffers, marks, nodes
@@ -73,14 +77,16 @@ class Judge:
     ) -> None:
         self._record, self._edge, self._inputs, self._given = record, edge, inputs, given
         self._least = least or Ancestry()
-        self._precisions = {op_id: p.precision for p in record.partitions for op_id in p.op_ids}
+        precisions = {op_id: p.precision for p in record.partitions for op_id in p.op_ids}
+        # A bound method would put the sensitivity's tensors in a cycle, to be freed much later.
+        self._computes_in = functools.partial(_computes_in, precisions)
         self._ancestries: dict[Node, Ancestry] = {}
         for node in edge.graph.nodes if edge else ():
             ancestry = self._own_ancestry(node)
             for source in node.all_input_nodes:
                 ancestry = ancestry.joined(self._ancestries[source])
             self._ancestries[node] = ancestry
-        self._wanted = set(edge.graph.output_node().all_input_nodes if edge else ())
+        self._wanted = set(_compared_nodes(edge) if edge else ())
         self._sensitivity: Sensitivity | None = None
         self._can_perturb = edge is not None
 
@@ -170,10 +176,6 @@ class Judge:
     def _new_sensitivity(self, edge: ExportedProgram) -> Sensitivity:
         return Sensitivity(edge, self._inputs, self._wanted, self._computes_in)
 
-    def _computes_in(self, node: Node) -> str | None:
-        op_id = marks.op_id(node)
-        return None if op_id is None else self._precisions.get(op_id)
-
     def _ancestry(self, node: Any) -> Ancestry:
         return self._ancestries[node] if isinstance(node, Node) else self._least
 
@@ -191,6 +193,19 @@ class Judge:
             )
             ancestry = ancestry.joined(own)
         return ancestry
+
+
+def _compared_nodes(edge: ExportedProgram) -> Iterator[Node]:
+    """The nodes that a graph returns, but for its buffers' new values, which no program shows."""
+    returned = pytree.tree_leaves(edge.graph.output_node().args)
+    for node, spec in zip(returned, edge.graph_signature.output_specs, strict=True):
+        if isinstance(node, Node) and spec.kind != OutputKind.BUFFER_MUTATION:
+            yield node
+
+
+def _computes_in(precisions: dict[int, str | None], node: Node) -> str | None:
+    op_id = marks.op_id(node)
+    return None if op_id is None else precisions.get(op_id)
 
 
 def _is_close_call(verdict: Verdict) -> bool:

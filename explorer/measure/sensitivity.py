@@ -5,6 +5,7 @@ computed from large terms moves far, even if they cancel. An element that a mask
 is computed from small values, does not. An element at a rounding edge or a tie jumps.
 """
 
+import functools
 import math
 from collections.abc import Callable, Collection
 from typing import Any
@@ -176,11 +177,24 @@ class _Perturber:
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
         """Random values of this tensor's shape, uniform between -1 and 1."""
-        noise = torch.empty(like.shape).uniform_(-1, 1, generator=self._generator)
-        return noise.mul_(self._sign)
+        pool, count = _random_pool(), like.numel()
+        start = int(torch.randint(len(pool), (), generator=self._generator))
+        if start + count > len(pool):
+            pool, start = pool.roll(-start).repeat(math.ceil(count / len(pool))), 0
+        return pool[start : start + count].view(like.shape) * self._sign
 
     def _arithmetic(self, node: Node, tensor: torch.Tensor) -> Arithmetic:
         return least_precise({nodes.dtype_name(tensor.dtype), self._computes_in(node)})
+
+
+@functools.cache
+def _random_pool() -> torch.Tensor:
+    """Values to take noise from. Drawing each anew would take longer than the model's own ops.
+
+    Their number is prime, so they never repeat in step with a tensor's rows.
+    """
+    pool = torch.empty(2_000_003, dtype=torch.float32, device="cpu")
+    return pool.uniform_(-1, 1, generator=torch.Generator().manual_seed(0))
 
 
 def _is_float(value: Any) -> bool:
@@ -192,7 +206,11 @@ def _is_exact(tensor: torch.Tensor) -> bool:
 
     Those are not perturbed, since `1 - mask` may be multiplied by 1e9.
     """
-    return not _is_float(tensor) or (tensor.is_floating_point() and tensor.equal(tensor.round()))
+    if not tensor.is_floating_point():
+        return not tensor.is_complex()
+    # One row shows that most tensors do not.
+    row = tensor[(0,) * (tensor.dim() - 1)] if tensor.numel() else tensor
+    return row.equal(row.round()) and tensor.equal(tensor.round())
 
 
 def _below_any_score(dtype: torch.dtype) -> float:

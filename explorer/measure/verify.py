@@ -7,13 +7,13 @@ from collections.abc import Callable
 from explorer.backends.registry import for_backend_class
 from explorer.backends.runtime import CannotRun
 from explorer.capture.hooks import observing
-from explorer.measure.accuracy import MethodAccuracy
 from explorer.measure.call_check import CallCheck
 from explorer.measure.generated_inputs import try_generated_inputs
 from explorer.measure.harness import Harness
 from explorer.measure.sequence import check_calls, check_second_call
 from explorer.measure.simulation import simulate
 from explorer.measure.text import check_text
+from explorer.measure.validation import GivenInputs
 from explorer.record.program import Instruction
 from explorer.record.run import Record
 from explorer.util import units
@@ -44,7 +44,8 @@ def verify(
     try:
         if not _runtime_has_what_it_needs(harness):
             return None
-        _check_given_inputs(harness, check_type)
+        for method in harness.inputs:
+            GivenInputs(harness, method, check_type).check()
     except CannotRun as reason:
         with observing(record, "verify", "The simulation in eager"):
             simulate(harness)
@@ -60,19 +61,6 @@ def verify(
     else:
         stages.end("verify", "no example inputs are known", "skipped")
     return None
-
-
-def _check_given_inputs(harness: Harness, check_type: type[CallCheck]) -> None:
-    for method, all_inputs in harness.inputs.items():
-        accuracy = harness.in_float and MethodAccuracy(harness, harness.in_float, method)
-        for number, given in enumerate(all_inputs):
-            activity = f"running {method}, input {number + 1} of {len(all_inputs)}"
-            harness.stages.begin("verify", activity)
-            outputs = check_type(harness, method, number, given).run()
-            if accuracy and outputs:
-                accuracy.add(number, outputs)
-        if accuracy:
-            accuracy.finish()
 
 
 def _check_further(harness: Harness) -> None:

@@ -38,6 +38,12 @@ def _as_text(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
+def view_of(widget: Any) -> dict[str, Any]:
+    """The output that draws a widget, and nothing in its place."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    return {_WIDGET: view, "text/plain": ""}
+
+
 class Channel(widgets.Widget):
     """The state of one page that is synced with the front end.
 
@@ -89,8 +95,7 @@ class Snapshot:
 
         self._display_id = self._display_id or uuid.uuid4().hex
         display(self._bundle(html, text), raw=True, display_id=self._display_id)
-        view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-        display({_WIDGET: view, "text/plain": ""}, raw=True)
+        display(view_of(widget), raw=True)
         PlotlyCarrier.shared().fill()
 
     def update(self, html: str, text: str, through: "PageWidget") -> None:

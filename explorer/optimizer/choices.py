@@ -25,7 +25,7 @@ _SQNR_SLACK_DB = 1.0
 _ERROR_GROWTH = 8
 
 
-def worth_trying(record: Record) -> list[str]:
+def worth_trying(record: Record, least_share: float = _LEAST_SHARE) -> list[str]:
     """The exact fixes that a run offers: those for its errors, and then by falling cost."""
     # The fixes import ExecuTorch, which nothing else here needs.
     from explorer.recipe.fixes import parsed
@@ -47,7 +47,7 @@ def worth_trying(record: Record) -> list[str]:
         if op_ids:
             shares[fix] = max(shares.get(fix, 0.0), Costs(index).of_ops(tuple(op_ids)).share)
     exact = [fix for fix in shares if parsed(fix).exact]
-    wanted = [fix for fix in exact if shares[fix] >= _LEAST_SHARE or not is_timed]
+    wanted = [fix for fix in exact if shares[fix] >= least_share or not is_timed]
     return sorted(wanted, key=lambda fix: -shares[fix])
 
 

@@ -1,6 +1,7 @@
-"""`optimize`'s search: adds one fix at a time to the best program, and keeps each proven gain."""
+"""`optimize`'s search: adds fixes to the best program so far, and keeps each proven gain."""
 
 import contextlib
+import dataclasses
 import itertools
 import time
 from collections.abc import Sequence
@@ -26,7 +27,8 @@ class _OutOfTime(Exception):
 class Searcher:
     """One greedy search over a model's fixes, within a time budget.
 
-    The exact fixes are tried first; then, with `quantizes`, each named quantisation scheme.
+    The exact fixes are tried first, and the rewrites among them all at once. Then, with
+    `quantizes`, so is each named quantisation scheme.
     """
 
     def __init__(self, lowerer: Lowerer, budget_seconds: float, *, quantizes: bool) -> None:
@@ -35,6 +37,7 @@ class Searcher:
         self._deadline, self._longest = self._started + budget_seconds, 0.0
         self._trials: list[Trial] = []
         self._tried: set[str] = set()
+        self._tried_together: set[str] = set()
         # The first correct program, which is the baseline unless that failed or was wrong.
         self._first: Attempt | None = None
         self._best: Attempt | None = None
@@ -66,16 +69,41 @@ class Searcher:
         """Lower the baseline, and then try each exact fix that the best run so far offers."""
         latest = self._try((), ())
         while waiting := [f for f in choices.worth_trying(latest.record) if f not in self._tried]:
+            if self._best and self._together(self._best):
+                latest = self._best
+                continue
             chains = itertools.accumulate(((fix,) for fix in waiting), initial=latest.fixes)
             self._lowerer.expect([fixes.in_order(each) for each in chains][1:])
             self._tried.add(waiting[0])
             attempt = self._try(latest.fixes, (waiting[0],))
             if attempt is self._best:
                 # What broke an earlier candidate may be gone now.
-                failed = (trial.added[0] for trial in self._trials if trial.outcome == "failed")
-                self._tried.difference_update(failed)
+                failed = (trial.added for trial in self._trials if trial.outcome == "failed")
+                self._tried.difference_update(each[0] for each in failed if len(each) == 1)
             # Until a program is correct, build on the latest: a fix may only uncover another fault.
             latest = self._best or attempt
+
+    def _together(self, best: Attempt) -> bool:
+        """Try all the new rewrites at once, however little each gains. Returns whether that won.
+
+        If it did, each one that might cost time is then left out in turn.
+        """
+        offered = choices.worth_trying(best.record, least_share=0)
+        new = (fix for fix in offered if fix not in self._tried | self._tried_together)
+        rewrites = fixes.in_order(fix for fix in new if fixes.parsed(fix).is_rewrite)
+        if len(rewrites) < 2:
+            return False
+        self._tried_together.update(rewrites)
+        self._lowerer.expect([fixes.in_order((*best.fixes, *rewrites))])
+        if self._try(best.fixes, rewrites) is not self._best:
+            return False
+        self._tried.update(rewrites)
+        for fix in (each for each in rewrites if not fixes.parsed(each).only_removes_work):
+            assert self._best is not None
+            rest = tuple(each for each in self._best.fixes if each != fix)
+            if set(rest) != set(best.fixes):
+                self._try(rest, (), dropped=(fix,))
+        return True
 
     def _schemes(self, exact: Fixes) -> None:
         """Try each usable scheme on top of the `exact` fixes, unless the model is quantised."""
@@ -125,19 +153,22 @@ class Searcher:
             raise KeyboardInterrupt
         return attempt
 
-    def _try(self, on: Fixes, added: Fixes) -> Attempt:
-        """Lower and judge `added` on top of the fixes `on`, and update the best so far."""
-        attempt = self._lower((*on, *added))
+    def _try(self, on: Fixes, added: Fixes, dropped: Fixes = ()) -> Attempt:
+        """Lower and judge `added` on top of the fixes `on`, and update the best so far.
+
+        `dropped` are the best one's fixes that `on` lacks.
+        """
+        attempt, is_baseline = self._lower((*on, *added)), not self._trials
         stage = attempt.record.device and unfinished_stage(attempt.record)
         if stage and stage.status == "unavailable":
             # Later candidates could not be judged either, and this one is not to blame.
-            self._trials += [] if added else [Trial(added, attempt.record, "baseline")]
+            self._trials += [Trial(added, attempt.record, "baseline")] if is_baseline else []
             raise DeviceFault(stage.detail)
-        trial = self._judged(attempt, added)
+        trial = dataclasses.replace(self._judged(attempt, added), dropped=dropped)
         self._trials.append(trial)
         if trial.outcome == "interrupted":
             raise KeyboardInterrupt
-        if trial.outcome == "kept" or (not added and choices.fault(attempt.record) is None):
+        if trial.outcome == "kept" or (is_baseline and choices.fault(attempt.record) is None):
             self._first, self._best = self._first or attempt, attempt
             self._best_at = len(self._trials) - 1
         return attempt
@@ -145,7 +176,7 @@ class Searcher:
     def _judged(self, attempt: Attempt, added: Fixes) -> Trial:
         record, best = attempt.record, self._best
         outcome = choices.fault(record)
-        if not added:
+        if not self._trials:
             return Trial(added, record, "interrupted" if record.interrupted else "baseline")
         is_exact = all(fixes.parsed(fix).exact for fix in added)
         if self._first and is_exact:

@@ -11,6 +11,7 @@ from explorer.arguments import Settings
 from explorer.capture.data_files import write_files
 from explorer.capture.hooks import ONE_AT_A_TIME
 from explorer.capture.observation import Observation
+from explorer.capture.partition_reuse import EarlierPartitions
 from explorer.capture.stages import Progress, StageReporter, no_progress
 from explorer.devices import machine
 from explorer.devices.device import Device
@@ -37,7 +38,8 @@ class Experiment:
     Attributes:
         timing_turn: Held while timing, so that a sweep's other points can wait.
         device: If set, its runs use this one and leave it open.
-        keeps_programs: Whether `last_emitted` holds the latest run's `ExecutorchProgramManager`.
+        keeps_programs: Whether `last_emitted` holds the latest run's `ExecutorchProgramManager`,
+            and the next run may reuse its partitions.
     """
 
     def __init__(self, workload: Workload, settings: Settings, pte: Path | None = None) -> None:
@@ -47,6 +49,7 @@ class Experiment:
         self.device: Device | None = None
         self.timing_turn: results.TimingTurn = contextlib.nullcontext
         self._checkpoint: Checkpoint | None = None
+        self._partitions = EarlierPartitions()
         self._backend_setup: dict[str, dict[Any, Any]] = defaultdict(dict)
 
     def run(self, recipe: Recipe, until: str, progress: Progress = no_progress) -> Record:
@@ -59,6 +62,9 @@ class Experiment:
         recipe = self.workload.defaults.applied(recipe)
         quantize_stage.check(self.workload, recipe)
         driver = StopAfter(until)
+        if self.keeps_programs and shortcuts.may_reuse_partitions(recipe):
+            self._partitions.begin_lowering()
+            driver.partitions = self._partitions
         record = machine.new_record(self.workload.title)
         record.chosen = self.workload.chosen
         if recipe.quantizing or self.workload.reference:
@@ -131,7 +137,13 @@ class Experiment:
             if quantize_stage.applies(observation, recipe, self.workload):
                 observation.record.add_stage("quantize")
                 if driver.wants("quantize"):
-                    quantize_stage.run(observation, recipe, self.workload, self.settings)
+                    quantize_stage.run(
+                        observation,
+                        recipe,
+                        self.workload,
+                        self.settings,
+                        will_be_run=driver.wants("verify"),
+                    )
         record = observation.record if driver.wants("decompose") else None
         with shortcuts.in_lowering(recipe, self._backend_setup, record):
             observed.lower(observation, recipe, driver)

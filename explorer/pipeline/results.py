@@ -22,6 +22,7 @@ from explorer.diagnose.locating import locate
 from explorer.fx import nodes
 from explorer.fx.llm_ops import attention_in_plain_ops
 from explorer.fx.programs import user_outputs
+from explorer.fx.stored_weights import dequantized_once
 from explorer.lower import observed
 from explorer.measure import size_guards
 from explorer.measure.benchmark import benchmark
@@ -64,6 +65,7 @@ def add_results(
     with (
         observed.ending_in_the_record(observation),
         attention_in_plain_ops(),
+        dequantized_once(),
         Harness(observation, recipe, workload, settings, device) as harness,
     ):
         with observing(record, "export", "The guards on dynamic sizes"):
@@ -73,6 +75,7 @@ def add_results(
         if measures:
             with observed.ending_in_the_record(observation):
                 measure(harness, until, functools.partial(_verify, harness, case), timing_turn)
+        quantize_stage.simulate_the_rest(observation)
         diagnose(case)
     with observed.ending_in_the_record(observation), silenced():
         with observing(record, "quantize", "The backends' handling of each layer"):

@@ -51,15 +51,24 @@ def _decibels(signal: float, noise: float) -> float | None:
     return max(_WORST_DB, min(BEST_DB, 10 * math.log10(signal / noise)))
 
 
+def _total(squares: torch.Tensor) -> float:
+    """Torch sums in a tree, which is exact enough. Float64 would take a copy, for range alone."""
+    total = float(squares.sum())
+    return total if math.isfinite(total) else float(squares.sum(dtype=torch.float64))
+
+
 def peak_of(tensor: torch.Tensor) -> Peak | None:
     """The tensor's value of largest size, other than a mask's; None for a tensor of zeros."""
     sizes = tensor.detach().float().abs()
     sizes = sizes.where(sizes < _MASK, 0).flatten()
-    if not len(nonzero := sizes[sizes > 0]):
+    if not (count := int(sizes.count_nonzero())):
         return None
-    at = tuple(map(int, numpy.unravel_index(int(sizes.argmax()), tensor.shape)))
+    at = tuple(map(int, numpy.unravel_index(sizes.numpy().argmax(), tensor.shape)))
     # A stride that is prime samples every channel alike.
-    sample = nonzero[:: _SAMPLE_STRIDE if len(nonzero) > _SAMPLE_STRIDE**3 else 1]
+    sample = sizes[::_SAMPLE_STRIDE]
+    if count <= _SAMPLE_STRIDE**3 or not sample.any():
+        sample = sizes
+    sample = sample[sample > 0]
     usual = sample.kthvalue(math.ceil(0.95 * len(sample))).values
     return Peak(float(tensor.detach()[at]), at, float(usual))
 
@@ -83,14 +92,15 @@ class Noise:
         if wanted.shape != got.shape:
             self._signal, self._noise = self._signal + 1, math.inf
             return
-        real = wanted.abs() < _MASK
-        signal = wanted.float().where(real, 0).square()
-        noise = (got.float() - wanted.float()).where(real, 0).square()
-        self._signal += float(signal.sum(dtype=torch.float64))
-        self._noise += float(noise.sum(dtype=torch.float64))
+        signal, noise = wanted.float().square(), (got.float() - wanted.float()).square_()
+        if wanted.numel() and not signal.max() < _MASK**2:
+            is_mask = ~(wanted.abs() < _MASK)
+            signal, noise = signal.masked_fill_(is_mask, 0), noise.masked_fill_(is_mask, 0)
+        self._signal += _total(signal)
+        self._noise += _total(noise)
         for axis in axes if axes and wanted.numel() else ():
             others = [each for each in range(wanted.dim()) if each != axis]
-            sums = [each.sum(others, dtype=torch.float64) for each in (signal, noise, signal > 0)]
+            sums = [each.sum(others).double() for each in (signal, noise, signal.sign())]
             sums.append(torch.full_like(sums[0], wanted.numel() // wanted.shape[axis]))
             key = (axis, wanted.shape[axis])
             self._channels[key] = self._channels.get(key, 0) + torch.stack(sums)

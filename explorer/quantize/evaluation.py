@@ -1,7 +1,8 @@
 """Measures a quantised program in eager mode, layer by layer, and ends the `quantize` stage."""
 
 import dataclasses
-from collections.abc import Collection, Iterator
+import functools
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from explorer.arguments import Settings
@@ -34,8 +35,8 @@ from explorer.sources.generation import PROMPT_TOKENS
 from explorer.sources.workload import Workload
 from explorer.util import units
 
-# Every input counts towards the accuracy. The layers, which cost far more, take the first few.
-_MOST_INPUTS_FOR_LAYERS = 4
+# The inputs on which each layer is measured, and the fewest on which the whole graph is.
+_MOST_INPUTS_FOR_LAYERS, _FEW_INPUTS = 4, 8
 # With its rounding off, the graph must be this close to the float model to stand for it.
 _FAITHFUL_DB = 45.0
 # The gain in SQNR that a further fix aims for, and how far above the minimum one is still offered.
@@ -48,6 +49,10 @@ class Evaluation:
     Args:
         in_float: The float model, or None if it is not known.
         float_graphs: The graphs that were quantised, if a fix rewrote the float model's own.
+        in_part: Whether the first few inputs will do, unless they miss a limit that takes many.
+
+    Attributes:
+        left_inputs_out: Whether they did.
     """
 
     def __init__(
@@ -57,7 +62,10 @@ class Evaluation:
         settings: Settings,
         in_float: FloatModel | None,
         float_graphs: Programs | None = None,
+        *,
+        in_part: bool = False,
     ) -> None:
+        self._in_part, self.left_inputs_out = in_part, False
         self._record, self._stages = observation.record, observation.stages
         self._programs, self._inputs = observation.artefacts.programs, workload.inputs
         self._settings, self._in_float, self._float_graphs = settings, in_float, float_graphs
@@ -145,9 +153,12 @@ class Evaluation:
         self._unfit += filter(None, unfit)
         try:
             if runs_it and has_text:
-                layers = self._measured(fake_quant, layers, *self._on_the_text(method, fake_quant))
-            elif runs_it and (every := self._accuracy(method, fake_quant)):
-                layers = self._measured(fake_quant, layers, every[:_MOST_INPUTS_FOR_LAYERS], every)
+                start, whole = self._on_the_text(method, fake_quant)
+                layers = self._measured(fake_quant, layers, [start], lambda: [whole])
+            elif runs_it and (numbers := self._accuracy(method, fake_quant)):
+                sample = functools.partial(self._sample, method)
+                first = list(map(sample, numbers[:_MOST_INPUTS_FOR_LAYERS]))
+                layers = self._measured(fake_quant, layers, first, lambda: map(sample, numbers))
         finally:
             self._layers += layers
 
@@ -179,12 +190,19 @@ class Evaluation:
             return dataclasses.replace(layer, reason=reason)
         return layer
 
-    def _accuracy(self, method: str, fake_quant: FakeQuantGraph) -> list[Sample]:
-        """Run the held-out inputs, or else all. Returns those that ran, with any float outputs."""
-        comparison, samples = Comparison(method, fake_quant.program), []
+    def _sample(self, method: str, number: int) -> Sample:
+        flat = EagerModel(None, self._programs).flat(method, self._inputs[method][number])
+        return flat, (self._in_float and self._in_float.outputs(method, number)) or []
+
+    def _accuracy(self, method: str, fake_quant: FakeQuantGraph) -> list[int]:
+        """Run the held-out inputs, or else all. Returns the numbers of those that ran."""
+        comparison, ran = Comparison(method, fake_quant.program), list[int]()
         for number in self._held_out[method] or range(len(self._inputs[method])):
+            if self._in_part and len(ran) == _FEW_INPUTS and not self._takes_many(comparison):
+                self.left_inputs_out = True
+                break
             self._progress(f"running input {number + 1} of {len(self._inputs[method])}")
-            flat = EagerModel(None, self._programs).flat(method, self._inputs[method][number])
+            flat, wanted = self._sample(method, number)
             try:
                 outputs = fake_quant.run(flat, fake_quant.everything)
             except Exception as error:
@@ -193,20 +211,22 @@ class Evaluation:
                         f"the quantised graph raises {type(error).__name__} in eager mode"
                     )
                 continue
-            wanted = self._in_float and self._in_float.outputs(method, number)
             if wanted:
                 comparison.add(wanted, outputs)
                 if self._metric:
                     with observing(self._record, "quantize", "Your metric"):
                         comparison.score(self._metric, wanted, outputs)
             if wanted or not self._in_float:
-                samples.append((flat, wanted or []))
+                ran.append(number)
         self._add(comparison)
-        return samples
+        return ran
 
-    def _on_the_text(
-        self, method: str, fake_quant: FakeQuantGraph
-    ) -> tuple[list[Sample], list[Sample]]:
+    def _takes_many(self, comparison: Comparison) -> bool:
+        """Whether the inputs so far miss a limit whose recovery is sought on every input."""
+        goal = dataclasses.replace(self._goal, max_kl=self._goal.max_kl or DEFAULT_MAX_KL)
+        return goal.misses_metric(comparison.rows()) or goal.misses_kl(comparison.rows())
+
+    def _on_the_text(self, method: str, fake_quant: FakeQuantGraph) -> tuple[Sample, Sample]:
         """Run a language model's text in one call. Returns its start, and all of it, as samples."""
         self._progress("scoring the text")
         generation, model = self._generation, EagerModel(None, self._programs)
@@ -227,7 +247,7 @@ class Evaluation:
             with observing(self._record, "quantize", "Your metric"):
                 comparison.score(self._metric, whole[1], outputs)
         self._add(comparison)
-        return [start], [whole]
+        return start, whole
 
     def _add(self, comparison: Comparison) -> None:
         """Keep a method's figures. With no limit from the user, logits get the default KL's."""
@@ -243,7 +263,7 @@ class Evaluation:
         fake_quant: FakeQuantGraph,
         layers: list[Layer],
         samples: list[Sample],
-        every: list[Sample],
+        every: Callable[[], Iterable[Sample]],
     ) -> list[Layer]:
         self._progress("measuring each layer")
         errors = LayerErrors(fake_quant)
@@ -264,7 +284,7 @@ class Evaluation:
         )
         if not self._needs_ranking():
             return layers
-        ranking.measure_each(layers, in_full=self._falls_short())
+        ranking.measure_each(layers, in_full=self._settings.thorough or self._falls_short())
         return [
             dataclasses.replace(layer, alone_sqnr_db=ranking.alone_db.get(at))
             for at, layer in enumerate(layers)

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node, map_arg
 
-from explorer.fx import nodes, quantized
+from explorer.fx import nodes, quantized, stored_weights
 from explorer.fx.programs import cloned, detached, placeholders, user_outputs
 from explorer.fx.quantized import LayerNodes
 
@@ -39,6 +39,8 @@ class FakeQuantGraph:
         everything: The value of `on` that makes all of the graph round.
         lazy: The nodes that are computed afresh for each reader, which may want them rounded or
             not.
+        only_read: The nodes whose values need no copy, since nothing writes to them.
+        dequantized: The weights that are dequantised already.
         skipped: An op that gives its first argument as it is.
     """
 
@@ -61,6 +63,8 @@ class FakeQuantGraph:
         specs = zip(placeholders(program), program.graph_signature.input_specs, strict=True)
         self.stored = {n: values[s.target] for n, s in specs if s.kind != InputKind.USER_INPUT}
         self._last_reads = self._find_last_reads()
+        self.only_read = stored_weights.only_read(graph)
+        self.dequantized = stored_weights.dequantized(program, state)
 
     def _find_last_reads(self) -> dict[Node, list[Node]]:
         def sources(node: Node) -> set[Node]:
@@ -81,6 +85,8 @@ class FakeQuantGraph:
             return value
         if value in self.stored:
             return self.stored[value]
+        if value in self.dequantized:
+            return self.dequantized[value]
         with torch.no_grad():
             return _call(value, self.constant)
 
@@ -96,14 +102,12 @@ class FakeQuantGraph:
         `before` and `after` are called around each op.
         """
         given, run = iter(cloned(inputs)), GraphRun(self)
-        written = set(map(nodes.written_by, self.program.graph.nodes))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             for node in self.program.graph.nodes:
                 rounds = self._rounds_for(node, on)
                 if node.op == "placeholder":
                     value = self.stored[node] if node in self.stored else next(given)
-                    is_safe = isinstance(value, torch.nn.Parameter) and node not in written
-                    run.values[node] = value if is_safe else cloned(value)
+                    run.values[node] = value if node in self.only_read else cloned(value)
                 elif node.op == "get_attr":
                     read = operator.attrgetter(node.target)
                     run.values[node] = read(self.program.graph_module)
@@ -155,19 +159,24 @@ class GraphRun:
         is_off = quantized.role(node) == "dequantize" and not rounds(node)
         if is_off and (unrounded := self.unrounded(node)) is not None:
             return unrounded
+        if node in self._graph.dequantized:
+            return self._graph.dequantized[node]
         return _call(node, lambda each: self.value(each, rounds))
 
     def unrounded(self, dequantize: Node) -> torch.Tensor | None:
         """The float value that a dequantise node approximates, or None if it is not known."""
         if quantize := quantized.quantizer_of(dequantize):
-            # It is copied, since its reader may write to it.
             source: torch.Tensor = self.value(quantize.args[0], lambda _: False)
-            return source.clone()
+            return source if dequantize in self._graph.only_read else source.clone()
         return self._graph.float_weights.get(dequantize)
 
     def with_its_rounding(self, layer: LayerNodes) -> Any:
         """The result that a layer which is about to run would give with its own rounding on."""
-        result = _call(layer.lead, lambda each: cloned(self.value(each)))
+
+        def argument(node: Node) -> Any:
+            return self.value(node) if node in self._graph.only_read else cloned(self.value(node))
+
+        result = _call(layer.lead, argument)
         for op in layer.ops[1:]:
             result = self._given(op, result)
         return self.rounded_result(layer, result)

@@ -36,7 +36,7 @@ class _Rounding:
         self._edges, self._counts = (0.0, 0.0), ()  # type: tuple[float, float], tuple[int, ...]
 
     def add(self, exact: torch.Tensor, rounded: torch.Tensor) -> None:
-        finite = exact[exact.isfinite()].float()
+        finite = (exact if exact.sum().isfinite() else exact[exact.isfinite()]).float()
         if not finite.numel():
             return
         self._noise.add(exact, rounded, channel_axes(exact))
@@ -45,7 +45,7 @@ class _Rounding:
             self._peak = peak_of(exact)
         self._low, self._high = min(self._low, low), max(self._high, high)
         self._count += finite.numel()
-        if self._limits:
+        if self._limits and not self._limits[0] <= low <= high <= self._limits[1]:
             least, most = self._limits[0] - self._half_step, self._limits[1] + self._half_step
             self._clipped += int(((finite < least) | (finite > most)).sum())
         if not self._counts:

@@ -15,7 +15,7 @@ from explorer.quantize.fake_quant import FakeQuantGraph
 from explorer.record.quantization import Layer, Recovery, worst_logits, worst_sqnr
 
 # Each layer costs a run of the model, so a large model that is accurate enough is ranked in part.
-_RANKING_SECONDS, _PRUNING_SECONDS = 40.0, 20.0
+_RANKING_SECONDS, _PRUNING_SECONDS = 4.0, 20.0
 # A backend rounds a little differently from eager mode.
 _MARGIN_DB, _KL_MARGIN = 0.5, 0.9
 # Flat inputs, and the float model's outputs for them.
@@ -52,7 +52,7 @@ class Ranking:
 
     Args:
         samples: The inputs on which the SQNR is measured.
-        every: All of the samples, since a share of predictions or a KL divergence needs many.
+        every: Gives all of the samples, since a share of predictions or a KL divergence needs many.
         metric: The metric, if it has a limit.
         progress: Called with what is being measured.
 
@@ -64,7 +64,7 @@ class Ranking:
         self,
         fake_quant: FakeQuantGraph,
         samples: Sequence[Sample],
-        every: Sequence[Sample],
+        every: Callable[[], Iterable[Sample]],
         metric: Metric | None,
         progress: Callable[[str], None],
     ) -> None:
@@ -90,14 +90,14 @@ class Ranking:
         if self._scorer is None:
             return None
         comparison = Comparison("", self._graph.program)
-        for inputs, wanted in self._every:
+        for inputs, wanted in self._every():
             comparison.score(self._scorer, wanted, self._graph.run(inputs, on))
         return comparison.metric
 
     def _divergence(self, on: frozenset[int]) -> float | None:
         comparison = Comparison("", self._graph.program)
         is_text = self._graph.skipped is not None
-        for inputs, wanted in self._every if is_text or comparison.has_logits else ():
+        for inputs, wanted in self._every() if is_text or comparison.has_logits else ():
             outputs = self._graph.run(inputs, on)
             comparison.add(wanted, outputs, by_channel=False, text=inputs[0] if is_text else None)
         worst = worst_logits(comparison.rows())

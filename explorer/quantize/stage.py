@@ -7,6 +7,7 @@ from typing import Any
 
 from torchao.quantization import FqnToConfig
 
+from explorer.analysis.quantization import shortfall
 from explorer.arguments import Settings
 from explorer.backends.base import Backend
 from explorer.backends.calls import UserObject, evaluate
@@ -20,13 +21,14 @@ from explorer.fx.fingerprints import of_samples
 from explorer.fx.llm_ops import attention_in_plain_ops
 from explorer.fx.model_state import ModelState
 from explorer.fx.programs import Programs, all_detached
+from explorer.fx.stored_weights import dequantized_once
 from explorer.lower import lowering
 from explorer.quantize import flows
 from explorer.quantize.evaluation import Evaluation
 from explorer.recipe.quantizing import Quantizing
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Site, Suggestion
-from explorer.record.quantization import Layer, Quantization
+from explorer.record.quantization import BACKEND_LOSS_DB, Layer, Quantization, worst_sqnr
 from explorer.record.run import Record
 from explorer.sources.float_model import eager_mode_module, is_quantized
 from explorer.sources.workload import Workload
@@ -63,18 +65,62 @@ def applies(observation: Observation, recipe: Recipe, workload: Workload) -> boo
     return bool(recipe.quantizing or workload.reference) or any(map(quantized.is_quantized, graphs))
 
 
-def run(observation: Observation, recipe: Recipe, workload: Workload, settings: Settings) -> None:
-    """Run the `quantize` stage: quantise the programs if the recipe asks, and measure them."""
+def run(
+    observation: Observation,
+    recipe: Recipe,
+    workload: Workload,
+    settings: Settings,
+    *,
+    will_be_run: bool,
+) -> None:
+    """Run the `quantize` stage: quantise the programs if the recipe asks, and measure them.
+
+    Args:
+        will_be_run: The program is to be scored on every input, so a few will do in eager.
+    """
     stages, before = observation.stages, observation.artefacts.programs
     known, samples = Quantization(), set[bytes]()
-    with stages.working("quantize", "quantising"), attention_in_plain_ops():
-        stages.begin("quantize", "quantising")
-        if scheme := recipe.quantizing:
-            known = _quantize(observation, recipe, scheme, workload, samples)
+    scheme = recipe.quantizing
+
+    def simulate(on: Observation, *, in_part: bool = False) -> bool:
         in_float = workload.float_model(quantizing=scheme is not None)
         graphs = before if scheme and scheme.quantizer else None
-        evaluation = Evaluation(observation, workload, settings, in_float, graphs)
-        evaluation.run(known, scheme, samples if scheme else None)
+        evaluation = Evaluation(on, workload, settings, in_float, graphs, in_part=in_part)
+        with dequantized_once():
+            evaluation.run(known, scheme, samples if scheme else None)
+        return evaluation.left_inputs_out
+
+    with stages.working("quantize", "quantising"), attention_in_plain_ops():
+        stages.begin("quantize", "quantising")
+        if scheme:
+            known = _quantize(observation, recipe, scheme, workload, samples)
+        if simulate(observation, in_part=will_be_run and not settings.thorough):
+            observation.keep(simulate_every_input=simulate)
+
+
+def simulate_the_rest(observation: Observation) -> None:
+    """Simulate every input in eager after all, unless the program's figures agree with the few."""
+    record, simulate = observation.record, observation.artefacts.simulate_every_input
+    if not (simulate and (found := record.quantization)) or record.interrupted:
+        return
+    if found.measured and _agrees_with_eager(found):
+        return
+    with observation.stages.working("quantize", "simulating every input"):
+        simulate(observation)
+    assert record.quantization is not None
+    record.quantization = dataclasses.replace(
+        record.quantization, measured=found.measured, held_out=found.held_out
+    )
+
+
+def _agrees_with_eager(found: Quantization) -> bool:
+    """Whether the few inputs that were simulated account for the program's accuracy on them all."""
+    if found.misses_metric(found.measured) or found.misses_kl(found.measured):
+        return False
+    is_short = bool(shortfall(found, found.measured))
+    in_eager, measured = worst_sqnr(found.simulated), worst_sqnr(found.measured)
+    is_far = in_eager is None or measured is None or in_eager - measured >= BACKEND_LOSS_DB
+    return is_short == bool(shortfall(found, found.simulated)) and not (is_short and is_far)
 
 
 def _quantize(

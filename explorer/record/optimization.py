@@ -27,6 +27,7 @@ class Trial:
 
     Attributes:
         added: The fixes that it adds to the best trial so far.
+        dropped: Those of the best trial's fixes that it leaves out.
         against_baseline, against_best: Its timings in turn with those trials; None if not timed.
     """
 
@@ -35,6 +36,7 @@ class Trial:
     outcome: TrialOutcome
     against_baseline: InTurn | None = None
     against_best: InTurn | None = None
+    dropped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

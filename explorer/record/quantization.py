@@ -22,6 +22,9 @@ LOST_DB = 3.0
 # What shares one of a weight's scales: the tensor, an output channel, or a group of this size.
 Grouping = Literal["tensor", "channel"] | int
 
+# A program whose SQNR is this far under its quantised graph's has lost that in its backend.
+BACKEND_LOSS_DB = 3.0
+
 
 @dataclass(frozen=True)
 class Peak:

@@ -204,6 +204,8 @@ class Record:
         made_up: The methods that were run on inputs which the explorer made up.
         generated: The further inputs that verify made up.
         has_second_call: Whether a model with no state was also right on a second call.
+        only_scored: How many check inputs were compared with the float model, and have no `checks`.
+        reused_partitions: The ids of those whose `preprocess` was taken from an earlier run.
         cut_outputs: The outputs of which a fix returns only a part.
         shortcuts: The names of those that its lowering took. None in a run saved without them.
         device: Where it was verified and timed. None for the host's Python runtime.
@@ -266,6 +268,8 @@ class Record:
     generated: tuple[GeneratedInput, ...] = ()
     size_guards: tuple[SizeGuard, ...] = ()
     has_second_call: bool = False
+    only_scored: int = 0
+    reused_partitions: tuple[str, ...] = ()
     cut_outputs: tuple[CutOutput, ...] = ()
     shortcuts: tuple[str, ...] | None = None
     device: DeviceInfo | None = None

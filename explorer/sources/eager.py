@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from explorer.devices.host import pickling
-from explorer.fx.buffers import with_own_state
+from explorer.fx import stored_weights
+from explorer.fx.buffers import state_of, with_own_state
 from explorer.fx.model_state import Attributes, ModelState
-from explorer.fx.programs import Programs, cloned, with_own_weights
+from explorer.fx.programs import Programs, cloned, stored_tensors, with_stored
 from explorer.record.measurements import Reference
 
 # Positional and keyword arguments.
@@ -46,6 +48,39 @@ class Method:
         return function(*args, **kwargs)
 
 
+def _module(program: ExportedProgram, like: ExportedProgram, state: Collection[str] = ()) -> Any:
+    """The program as a module. It is a copy of `like`, whose dequantised weights it uses."""
+    weights = stored_weights.dequantized(like, state)
+    return stored_weights.with_dequantized(program.module(), weights)
+
+
+class _Graph:
+    """An exported program as a module, with its own copies of the tensors that it may write to."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        unchanged = stored_weights.only_read(program.graph)
+        stored = {**program.state_dict, **program.constants}
+        written = (name for node, (name, _) in stored_tensors(program) if node not in unchanged)
+        self._originals = {name: stored[name] for name in written}
+        # One deep copy keeps tied weights tied, and it refuses a tensor with a history.
+        self._own = copy.deepcopy(
+            {
+                name: each if each.is_leaf else each.detach()
+                for name, each in self._originals.items()
+            }
+        )
+        by_id = {id(self._originals[name]): each for name, each in self._own.items()}
+        own = with_stored(program, lambda _, value: by_id.get(id(value), value))
+        self._module = _module(own, like=program)
+
+    def reset(self) -> Any:
+        """The module, as it was before any call."""
+        with torch.no_grad():
+            for name, own in self._own.items():
+                own.copy_(self._originals[name])
+        return self._module
+
+
 class EagerModel:
     """The user's module in eager mode; or its exported graphs, where no module can be run.
 
@@ -63,6 +98,9 @@ class EagerModel:
         self.methods = list(methods or programs or ["forward"])
         self.reference = Reference("program" if module is None else "model")
         self.changed_attributes: list[str] = []
+        self._graphs: dict[str, _Graph] = {}
+        # Inside `on_one_copy`: the copy of the model, once it is made.
+        self._copies: list[Any] | None = None
 
     def flat(self, method: str, inputs: Inputs) -> list[Any]:
         """The inputs in the order that the program takes them."""
@@ -82,8 +120,10 @@ class EagerModel:
     def outputs(self, method: str, inputs: Inputs) -> list[Any]:
         """The flat outputs of one call, which changes neither the model nor the inputs."""
         args, kwargs = cloned(inputs)
+        is_first_on_its_copy = not self._copies
         with _as_exported(), self._disposable(method) as model:
-            attributes = Attributes(model.module) if self.reference.kind == "model" else None
+            is_watched = self.reference.kind == "model" and is_first_on_its_copy
+            attributes = Attributes(model.module) if is_watched else None
             # An output may be one of the model's own tensors, which are about to be put back.
             outputs = list(cloned(pytree.tree_leaves(model(*args, **kwargs))))
             if attributes:
@@ -106,12 +146,27 @@ class EagerModel:
                         yield {method: Method(first.module, method) for method in self.methods}
                         return
             programs = with_own_state(self.programs, shared=shared, by_name=by_name)
-            yield {method: Method(program.module()) for method, program in programs.items()}
+            state = state_of(self.programs)
+            yield {
+                method: Method(_module(program, like=self.programs[method], state=state))
+                for method, program in programs.items()
+            }
+
+    @contextlib.contextmanager
+    def on_one_copy(self) -> Iterator[None]:
+        """Let the block's calls of `outputs` share a copy of a model that has no state."""
+        self._copies = []
+        try:
+            yield
+        finally:
+            self._copies = None
 
     @contextlib.contextmanager
     def _disposable(self, method: str) -> Iterator[Method]:
         """Yield a copy of the model; or the model itself, with its state restored afterwards."""
-        if self.module is not None and (state := ModelState(self.module)).is_tied_to_original:
+        if self._copies:
+            yield Method(self._copies[0], method)
+        elif self.module is not None and (state := ModelState(self.module)).is_tied_to_original:
             with state.restored(values=True):
                 yield Method(self.module, method)
         else:
@@ -120,11 +175,17 @@ class EagerModel:
     def _fresh(self, method: str) -> Method:
         if self.reference.kind == "model":
             try:
-                return Method(copy.deepcopy(self.module), method)
+                duplicate = copy.deepcopy(self.module)
             except Exception as error:
                 why = f"the model cannot be copied ({type(error).__name__}: {error})"
                 self.reference = Reference("stand_in", why)
-        return Method(with_own_weights(self.programs[method]).module())
+            else:
+                if self._copies is not None:
+                    self._copies.append(duplicate)
+                return Method(duplicate, method)
+        if method not in self._graphs:
+            self._graphs[method] = _Graph(self.programs[method])
+        return Method(self._graphs[method].reset())
 
     def save_module(self, folder: Path) -> dict[str, Path]:
         """Pickle the module for a child process to load, and return its path by method.

@@ -1,6 +1,6 @@
 """The float model that a quantised one is judged against, and timed against."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,9 @@ from explorer.fx.model_state import ModelState
 from explorer.fx.programs import Programs, cloned, module_of
 from explorer.sources.eager import EagerModel, Inputs
 
+# Outputs beyond these are computed again whenever they are needed.
+_MOST_KEPT_BYTES = 64e6
+
 
 class FloatModel:
     """The float model behind a quantised one, as a module, exported programs or both.
@@ -24,12 +27,13 @@ class FloatModel:
         self,
         module: torch.nn.Module | None,
         programs: Programs,
-        inputs: Mapping[str, list[Inputs]],
+        inputs: Mapping[str, Sequence[Inputs]],
     ) -> None:
         self._module, self._inputs = module, inputs
         self._programs = dict(programs)
         self.eager = EagerModel(module, self._programs, list(inputs))
         self._outputs: dict[tuple[str, int], list[Any] | Exception] = {}
+        self._kept_bytes = 0
 
     def outputs(self, method: str, number: int) -> list[Any] | None:
         """The flat outputs for the method's input of this number, or None if the model raises."""
@@ -37,14 +41,17 @@ class FloatModel:
         return None if isinstance(found, Exception) else found
 
     def _result(self, method: str, number: int) -> list[Any] | Exception:
-        if (method, number) not in self._outputs:
-            try:
-                outputs = self.eager.outputs(method, self._inputs[method][number])
-            except Exception as error:
-                self._outputs[method, number] = error
-            else:
-                self._outputs[method, number] = outputs
-        return self._outputs[method, number]
+        if (method, number) in self._outputs:
+            return self._outputs[method, number]
+        found: list[Any] | Exception
+        try:
+            found = self.eager.outputs(method, self._inputs[method][number])
+        except Exception as error:
+            found = error
+        self._kept_bytes += nodes.byte_count(found)
+        if number == 0 or self._kept_bytes <= _MOST_KEPT_BYTES:
+            self._outputs[method, number] = found
+        return found
 
     @cached_property
     def programs(self) -> Programs:

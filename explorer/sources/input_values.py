@@ -37,6 +37,9 @@ class Variation:
 
 def _kind(values: torch.Tensor) -> _Kind:
     """Guess a tensor's role from its values."""
+    head = values.flatten()[:3]
+    if values.is_floating_point() and head.isfinite().all() and head.unique().numel() == 3:
+        return "data"
     finite = values[values.isfinite()]
     first = values.flatten()[:1]
     others = values[values != first]

@@ -3,9 +3,10 @@
 import copy
 import dataclasses
 import inspect
+import itertools
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from torch.export import ExportedProgram
 from explorer.arguments import Settings
 from explorer.errors import MissingFile, WrongType, WrongValue, unknown
 from explorer.fx import sizes
-from explorer.fx.programs import Programs, cloned, module_of
+from explorer.fx.programs import Programs, module_of
 from explorer.recipe.model_code import ModelCode
 from explorer.recipe.recipe import Recipe
 from explorer.sources import forms
@@ -26,6 +27,7 @@ from explorer.sources.eager import EagerModel, Inputs
 from explorer.sources.float_model import FloatModel
 from explorer.sources.generation import Generation, runner_steps
 from explorer.sources.lengths import Lengths
+from explorer.sources.spooled import SpooledInputs
 
 if TYPE_CHECKING:
     # It imports transformers, which is optional.
@@ -278,20 +280,19 @@ class Workload:
         reference.check_against(EagerModel(self.module, self.programs))
         return reference
 
-    def _inputs(self, method: str, checks: Any) -> list[Inputs]:
-        if not isinstance(checks, list | tuple):
+    def _inputs(self, method: str, checks: Any) -> Sequence[Inputs]:
+        if not isinstance(checks, Iterable) or isinstance(checks, torch.Tensor | Mapping | str):
             raise WrongType(
-                "check_inputs must be a list of argument tuples or keyword dicts, not "
-                f"{type(checks).__name__}"
+                "check_inputs must be a list or another iterable of argument tuples or keyword "
+                f"dicts, not {type(checks).__name__}"
             )
-        found = (
-            [self._fitting("args", method, self.examples[method])]
-            if method in self.examples
-            else []
-        )
-        found += [self._form(f"check_inputs[{at}]", method, e) for at, e in enumerate(checks)]
-        copies: list[Inputs] = cloned(found)
-        return copies
+        example = self.examples.get(method)
+        first = [self._fitting("args", method, example)] if example else []
+        rest = (self._form(f"check_inputs[{at}]", method, e) for at, e in enumerate(checks))
+        inputs = SpooledInputs(itertools.chain(first, rest))
+        if isinstance(checks, Iterator) and len(inputs) == len(first):
+            raise WrongValue("check_inputs gave no input; a generator can be used only once")
+        return inputs
 
     def _form(self, name: str, method: str, given: Any) -> Inputs:
         example = self.examples.get(method)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from explorer.analysis.index import Index
-from explorer.analysis.optimization import TrialRow, in_brief, trial_rows, verdict
+from explorer.analysis.optimization import TrialRow, change_of, trial_rows, verdict
 from explorer.analysis.tables.sweep import SweepRow
 from explorer.plots.figures.many_runs import SWEEP_AXES, sweep_figure, sweep_palette, trials_figure
 from explorer.plots.style import Palette
@@ -120,7 +120,7 @@ def _interval(row: TrialRow, written: Callable[[float], str] = units.number) -> 
 
 def _trials(rows: list[TrialRow]) -> Tab | None:
     columns: list[Column[TrialRow]] = [
-        Column("fixes added", "code", lambda row: ", ".join(in_brief(row.added)) or "nothing"),
+        Column("fixes added", "code", lambda row: change_of(row) or "nothing"),
         Column("outcome", "status", lambda row: row.outcome, key=True),
         Column("median", "ms", lambda row: row.median_ms),
         Column("cycles (est.)", "int", lambda row: row.cycles, key=True),

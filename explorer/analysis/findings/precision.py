@@ -31,12 +31,18 @@ from explorer.analysis.quantization import (
     what_passes,
 )
 from explorer.record.graph import Suggestion
-from explorer.record.quantization import Objection, Quantization, Recovery, worst_logits, worst_sqnr
+from explorer.record.quantization import (
+    BACKEND_LOSS_DB,
+    Objection,
+    Quantization,
+    Recovery,
+    worst_logits,
+    worst_sqnr,
+)
 from explorer.util import units
 
 _IN_FLOAT32 = Suggestion("Have the backend compute in float32.")
 _LARGE_SHARE, _LARGE_BYTES = 0.1, 64_000
-_BACKEND_LOSS_DB = 3.0
 _NAMED = 3
 _FOR_A_WEIGHT = {
     "embedding": "Quantise it first with torchao's `IntxWeightOnlyConfig`, and fuse it.",
@@ -137,7 +143,7 @@ def _lost_by_the_backend(index: Index, found: Quantization) -> Iterator[Finding]
         return
     if _ran_further_steps(found):
         return
-    if in_eager - measured >= _BACKEND_LOSS_DB and shortfall(found, found.measured):
+    if in_eager - measured >= BACKEND_LOSS_DB and shortfall(found, found.measured):
         yield Finding(
             kind="backend_loss",
             severity="error",

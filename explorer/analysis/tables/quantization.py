@@ -76,6 +76,7 @@ class AccuracyRow(Struct, frozen=True, kw_only=True):
     source: str
     eager_sqnr_db: float | None
     inputs: int
+    eager_inputs: int | None
     held_out: bool
     kl: float | None
     eager_kl: float | None
@@ -100,5 +101,6 @@ def accuracy_rows(index: Index) -> Iterator[AccuracyRow]:
             source="measured" if found.measured else "simulated",
             eager_sqnr_db=eagers.sqnr_db if eagers else None,
             eager_kl=eagers.kl if eagers else None,
+            eager_inputs=eagers.inputs if eagers else None,
             held_out=found.is_held_out(each),
         )

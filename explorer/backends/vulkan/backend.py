@@ -52,6 +52,7 @@ class Vulkan(Backend):
         "operator_blocklist", "operator_allowlist", "nn_module_blocklist", "nn_module_allowlist",
     )  # fmt: skip
     hook_targets, shortcut_targets = targets.ALL, targets.PATTERN_TARGETS
+    preprocess_is_pure = True
     can_keep_on_cpu = uses_gpu = True
     schemes = ("int8", "8da4w")
     withdrawn_schemes: ClassVar[dict[str, str]] = {

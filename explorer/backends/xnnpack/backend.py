@@ -45,6 +45,7 @@ class Xnnpack(Backend):
     )  # fmt: skip
     exact_options = ("enable_bf16", "force_non_static_weights_for_f32_linear")
     hook_targets, shortcut_targets = targets.ALL, targets.PATTERN_TARGETS
+    preprocess_is_pure = reuses_partitions = True
     can_keep_on_cpu = is_fallback = scales_each_row = suits_llm_ops = reads_weight_tags = True
     schemes = ("int8", "int8_dynamic", "8da4w")
 

@@ -1,7 +1,10 @@
 """XNNPACK's serialised graph: recorded during `preprocess`, or read from a delegate's blob."""
 
+import dataclasses
+import functools
 import math
 import re
+from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
@@ -42,10 +45,19 @@ def watch(hooks: Hooks, work: Preprocessing) -> None:
         with work.observing("XNNPACK's serialised graph"):
             _record_graph(work, list(zip(graph.xnodes, written_for, strict=True)), graph.xvalues)
         written_for.clear()
+        work.reserialise = functools.partial(_reserialised, call.function, graph, call.args[1:])
         return call()
 
     hooks.wrap(targets.NODE_VISITORS, visitors)
     hooks.wrap(targets.SERIALISE, serialise)
+
+
+def _reserialised(serialise: Any, graph: Any, rest: Any, handles: Mapping[int, int]) -> Any:
+    xnodes = [
+        dataclasses.replace(each, debug_handle=handles.get(each.debug_handle, each.debug_handle))
+        for each in graph.xnodes
+    ]
+    return serialise(dataclasses.replace(graph, xnodes=xnodes), *rest)
 
 
 def _record_graph(work: Preprocessing, written: list[tuple[Any, Node]], xvalues: Any) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from explorer.analysis.optimization import TrialRow, in_brief
+from explorer.analysis.optimization import TrialRow, change_of, in_brief
 from explorer.analysis.tables.sweep import SweepRow
 from explorer.plots import style
 from explorer.plots.style import NEUTRAL, Palette, Spec
@@ -128,7 +128,7 @@ def _trial_labels(rows: list[TrialRow], against: str) -> list[Spec]:
             hidden[other] += 1
     labels = []
     for at, others in hidden.items():
-        name = ", ".join(in_brief(rows[at].fixes if rows[at].is_best else rows[at].added))
+        name = ", ".join(in_brief(rows[at].fixes)) if rows[at].is_best else change_of(rows[at])
         is_baseline = rows[at].outcome == "baseline"
         text = "baseline" if is_baseline else name if rows[at].is_best else f"+ {name}"
         more = f" (and {units.count(others, 'trial')} nearby)" if others else ""

@@ -51,5 +51,5 @@ class DropNoOpsFix(RewriteFix):
     """Runs `DropNoOps` on the edge graph."""
 
     name, rewrite = "drop_no_ops", DropNoOps
-    exact = True
+    exact = only_removes_work = True
     advice = "The fix removes the expands, casts and copies that change nothing."

@@ -35,6 +35,7 @@ class Fix(ABC):
         name: The fix's spelling, before any argument.
         changes: The parts of the lowering that the fix changes.
         order: `optimize` applies fixes by rising order, and equal ones in the order it found them.
+        only_removes_work: Whether the fix cannot cost time, as one that swaps a kernel may.
         example: A sample argument. A fix takes an argument only if this is set.
         advice: A sentence for findings, set by a fix that rewrites ops. Such a fix is offered only
             where it `fits` an op.
@@ -44,6 +45,7 @@ class Fix(ABC):
     name: ClassVar[str]
     changes: ClassVar[tuple[Change, ...]]
     order: ClassVar[int] = 0
+    only_removes_work: ClassVar[bool] = False
     example: ClassVar[str] = ""
     advice: ClassVar[str] = ""
     argument: str = ""
@@ -59,6 +61,11 @@ class Fix(ABC):
         There is no default, since `optimize` tries exact fixes without being asked. Set a class
         attribute, or a property where the argument decides. What is not known is not exact.
         """
+
+    @property
+    def is_rewrite(self) -> bool:
+        """Whether the fix changes a graph, and nothing else."""
+        return {"exported graph", "edge graph"}.issuperset(self.changes)
 
     @property
     def cuts_outputs(self) -> bool:

@@ -42,7 +42,7 @@ class FoldConstantsFix(Fix):
     """Runs `FoldConstants` on the edge graph."""
 
     name = "fold_constants"
-    exact = True
+    exact = only_removes_work = True
     changes = ("edge graph",)
     # After the other rewrites, so as to fold what they leave.
     order = 1

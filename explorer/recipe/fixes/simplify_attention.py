@@ -75,7 +75,7 @@ class SimplifyAttention(Fix):
     """Runs `simplify_attention` on the exported graph."""
 
     name = "simplify_attention"
-    exact = True
+    exact = only_removes_work = True
     changes = ("exported graph",)
 
     @classmethod

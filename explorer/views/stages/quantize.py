@@ -155,6 +155,11 @@ def accuracy_tab(index: Index) -> Tab | None:
     basis = "Simulated in eager: the program was not run."
     if was_run:
         basis = "Measured on the program. Any drop from the SQNR in eager comes from the backend."
+    if fewer := [row.eager_inputs for row in rows if 0 < (row.eager_inputs or 0) < row.inputs]:
+        basis = (
+            f"Measured on the program. The figures in eager are from the first {fewer[0]} inputs "
+            "alone; `thorough` simulates them all."
+        )
     if not rows or (found := index.record.quantization) is None:
         return None
     kl = f"{kl_legend(found.max_kl)} " if any(row.tokens for row in rows) else ""
