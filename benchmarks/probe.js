@@ -16,7 +16,7 @@ globalThis.probe = async () => {
   await pause(300);
 
   const actions = { step: [], tab: [], select: [], sort: [], filter: [] };
-  let [doing, freeze] = ["", { ms: 0 }];
+  let [doing, freeze, slowest] = ["", { ms: 0 }, { ms: 0 }];
   new PerformanceObserver((list) => {
     for (const { duration } of list.getEntries()) if (duration > freeze.ms) freeze = { ms: duration, doing };
   }).observe({ type: "longtask" });
@@ -24,7 +24,9 @@ globalThis.probe = async () => {
     const started = performance.now();
     action();
     await painted();
-    actions[name].push(performance.now() - started);
+    const ms = performance.now() - started;
+    actions[name].push(ms);
+    if (ms > slowest.ms) slowest = { ms: Math.round(ms), doing: `${name} in ${doing}` };
     await pause(150);
   };
 
@@ -43,5 +45,5 @@ globalThis.probe = async () => {
     }
   }
   const heapMB = performance.memory.usedJSHeapSize / 1e6;
-  return { actions, usableMs: Math.round(usableMs), plotsReadyMs: Math.round(plotsReadyMs), freeze, heapMB };
+  return { actions, usableMs: Math.round(usableMs), plotsReadyMs: Math.round(plotsReadyMs), slowest, freeze, heapMB };
 };

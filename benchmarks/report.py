@@ -1,10 +1,12 @@
 """How quickly a report is written and responds, and how that grows with the record.
 
-    python benchmarks/report.py RUN.etrun
+    python benchmarks/report.py RUN.etrun [--against CHECKOUT]
 
 With no saved run there, SmolLM2-135M is lowered for XNNPACK and saved to it, which takes minutes.
+With `--against`, the large report is timed in turn with the one that another checkout writes.
 """
 
+import argparse
 import dataclasses
 import json
 import shutil
@@ -28,6 +30,7 @@ explorer.load(sys.argv[1]).to_html(sys.argv[2])
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """
 PROBE = Path(__file__).with_name("probe.js")
+_PAIRS = 3
 _OP_FIELDS = {"op_id", "cause_op_id", "op_ids", "inputs"}
 
 
@@ -107,10 +110,6 @@ def in_browser(report: Path) -> dict[str, Any]:
 
 
 def main(saved: Path) -> None:
-    if not saved.exists():
-        import models
-
-        explorer.explore(*models.build("smollm2")).save(saved)
     record = etrun.read(saved)
     baseline, _ = process("import executorch.exir")
     with tempfile.TemporaryDirectory() as folder:
@@ -136,5 +135,28 @@ def main(saved: Path) -> None:
             print(f"  {json.dumps(found)}")
 
 
+def against(saved: Path, checkout: Path) -> None:
+    """The other checkout's front end must have been bundled, with its `hatch_build.py`."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = etrun.write(repeated(etrun.read(saved), 10), Path(folder) / "r.etrun")
+        reports = [Path(folder) / name for name in ("ours.html", "theirs.html")]
+        for report, root in zip(reports, (Path(__file__).parents[1], checkout), strict=True):
+            subprocess.run([sys.executable, "-c", WRITE, path, report], cwd=root, check=True)
+        pairs = [list(map(in_browser, reports)) for _ in range(_PAIRS)]
+    for figure in ("slowest", "freeze"):
+        both = [(ours[figure]["ms"], theirs[figure]["ms"]) for ours, theirs in pairs]
+        ratio = statistics.median(ours / theirs for ours, theirs in both)
+        values = ", ".join(f"{ours:.0f} / {theirs:.0f} ms" for ours, theirs in both)
+        print(f"{figure:<9}{ratio:.2f}x   {values}; ours is {pairs[-1][0][figure]['doing']}")
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("saved", type=Path)
+    parser.add_argument("--against", type=Path)
+    flags = parser.parse_args()
+    if not flags.saved.exists():
+        import models
+
+        explorer.explore(*models.build("smollm2")).save(flags.saved)
+    against(flags.saved, flags.against) if flags.against else main(flags.saved)

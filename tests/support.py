@@ -1,5 +1,6 @@
 """The plain pipeline, which gives the tests their expected values, and short ways to explore."""
 
+import dataclasses
 import functools
 import importlib
 from pathlib import Path
@@ -9,6 +10,7 @@ from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 
 import explorer
+from explorer.analysis.tables import TABLES
 from explorer.arguments import Arguments
 from explorer.pipeline import preparing
 
@@ -136,3 +138,13 @@ def quantized(model, args, batches=None, shapes=None, **config):
     for batch in [args] if batches is None else batches:
         prepared(*batch)
     return convert_pt2e(prepared)
+
+
+def tables(run):
+    """Every table of a run but for its times, and the changes that each pass made."""
+    frames = {name: getattr(run, name).drop(columns="seconds", errors="ignore") for name in TABLES}
+    histories = [
+        (each.partition, each.start, [dataclasses.replace(p, seconds=0) for p in each.passes])
+        for each in run._index.record.histories
+    ]
+    return {name: frame.to_csv() for name, frame in frames.items()} | {"histories": histories}

@@ -227,6 +227,32 @@ live"""
     expect(page.locator(".jp-OutputArea-output").last).to_have_text("interrupted [1]", timeout=SLOW)
 
 
+def test_a_long_explore_shows_its_finished_stages_and_then_only_its_run(page, lab):
+    cell = """import os, time, torch, explorer, explorer.api.progress
+from executorch.exir import ExecutorchBackendConfig
+explorer.api.progress._WORTH_A_PAGE = 0
+def wait(graph):
+    while not os.path.exists("go on"):
+        time.sleep(0.1)
+    return torch.fx.passes.infra.pass_base.PassResult(graph, False)
+slow = ExecutorchBackendConfig(passes=[wait])
+explorer.explore(torch.nn.Linear(4, 4), torch.ones(1, 4), until="emit", backend_config=slow)"""
+    open_notebook(page, lab, "unfinished", cell)
+    run_cell(page, 0)
+    emit = page.locator('.etx-steps [data-name="emit"]')
+    expect(emit).to_contain_text("running", timeout=SLOW)
+    page.locator('.etx-steps [data-name="export"]').click()
+    page.locator(".etx-linked", has_text="linear").first.click()
+    expect(page.locator(".etx-detail h3")).to_contain_text("linear")
+    page.screenshot(path="/tmp/unfinished.png")  # TEMP
+    (lab[0] / "go on").touch()
+    expect(emit.locator("[data-status=ok]")).to_be_visible(timeout=SLOW)
+    expect(page.locator(".etx")).to_have_count(1)
+    execute(page, "docmanager:save")
+    outputs = nbformat.read(lab[0] / "unfinished.ipynb", 4).cells[0].outputs
+    assert sum("application/vnd.jupyter.widget-view+json" in each.data for each in outputs) == 1
+
+
 def test_the_explorer_lowers_once_for_each_wish_and_its_last_run_outlives_the_kernel(page, lab):
     cell = """import torch, explorer
 class Net(torch.nn.Module):

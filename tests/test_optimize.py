@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 from executorch.exir._serialize._program import deserialize_pte_binary
+from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.schema import KernelCall
 from support import QUICK, Apply, case, find, pasted
 from torch import nn
@@ -83,9 +84,10 @@ def test_it_keeps_each_fix_that_gains_and_its_code_makes_the_same_file(optimized
     result, pte = optimized
     assert outcomes(result)[:3] == [
         ("", "baseline"),
-        ("fold_constants", "kept"),
-        ("expand_powers", "kept"),
+        ("expand_powers, fold_constants", "kept"),
+        ("", "slower"),
     ]
+    assert result.trials.dropped[2] == ["expand_powers"]
     assert result.best.numerics.ok.all()
     assert result.best.ops.backend.notna().all()
     assert "faster" in result.verdict
@@ -96,7 +98,20 @@ def test_the_report_gives_the_verdict_and_the_fixes(optimized, show):
     result, _ = optimized
     text = show(result).inner_text(".etx")
     assert result.verdict in text
-    assert "expand_powers" in text
+    assert "without expand_powers" in text
+
+
+def test_a_rewrite_that_costs_time_is_dropped_from_those_tried_together(monkeypatch):
+    replacement = ExpandPowers.replacement
+
+    def with_two_kernels(self, node):
+        flipped = self.add(node, exir_ops.edge.aten.flip.default, replacement(self, node), [0])
+        return self.add(node, exir_ops.edge.aten.flip.default, flipped, [0])
+
+    monkeypatch.setattr(ExpandPowers, "replacement", with_two_kernels)
+    result = explorer.optimize(*wasteful(), **QUICK)
+    assert [each for _, each in outcomes(result)[:3]] == ["baseline", "kept", "kept"]
+    assert result.best.info["fixes"] == ("fold_constants",)
 
 
 def test_a_fix_that_makes_it_wrong_is_dropped(monkeypatch):
@@ -108,14 +123,17 @@ def test_a_fix_that_makes_it_wrong_is_dropped(monkeypatch):
 
 
 def test_a_fix_that_failed_is_tried_again_after_another_is_kept(monkeypatch):
-    fold = FoldConstants.call
+    fold, calls = FoldConstants.call, []
 
     def unless_there_is_a_power(self, program):
+        calls.append(1)
+        assert len(calls) > 1
         assert "pow" not in str(program.graph)
         return fold(self, program)
 
     monkeypatch.setattr(FoldConstants, "call", unless_there_is_a_power)
     assert outcomes(explorer.optimize(*wasteful(), **QUICK))[1:] == [
+        ("expand_powers, fold_constants", "failed"),
         ("fold_constants", "failed"),
         ("expand_powers", "kept"),
         ("fold_constants", "kept"),
@@ -139,13 +157,17 @@ def test_with_no_right_program_there_is_no_best_and_no_file(tmp_path):
 
 
 def test_ctrl_c_keeps_the_best_so_far(monkeypatch, tmp_path):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+    fold = FoldConstants.call
 
-    monkeypatch.setattr(ExpandPowers, "replacement", interrupt)
+    def interrupt(self, program):
+        if "pow" in str(program.graph):
+            raise KeyboardInterrupt
+        return fold(self, program)
+
+    monkeypatch.setattr(FoldConstants, "call", interrupt)
     model, args = wasteful()
     result = explorer.optimize(model, args, pte=tmp_path / "m.pte", **QUICK)
-    assert result.best.info["fixes"] == ("fold_constants",)
+    assert result.best.info["fixes"] == ("expand_powers", "fold_constants")
     assert result.verdict.endswith("The search was interrupted.")
     program = torch.export.export(model, args)
     assert pasted(result.script(), program) == (tmp_path / "m.pte").read_bytes()

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from processes import python
-from support import ROOT, Apply, case, prepare, statuses
+from support import ROOT, Apply, case, explore, prepare, statuses, tables
 from test_fixes import OFFERED
 from torch import nn
 
@@ -93,8 +93,58 @@ def test_a_fix_tried_after_a_run_ends_as_a_fresh_run_with_it(tmp_path, offered):
     fresh, fixed = prepare(model, args, backend=offered.backend, fixes=[offered.fix], pte=pte)
     expected = ending(fresh.run(fixed, "emit"), pte)
     assert expected[2] is not None
-    experiment.run(plain, "tag")
+    experiment.keeps_programs = True
+    experiment.run(plain, "emit")
     assert ending(experiment.run(fixed, "emit"), pte) == expected
+
+
+class Stages(nn.Module):
+    """Only its first partitions have constant work. A `cumsum` parts each from the next."""
+
+    def __init__(self):
+        super().__init__()
+        self.convs = nn.ModuleList(nn.Conv2d(4, 4, 3, padding=1) for _ in range(3))
+        self.norm, self.linear = nn.BatchNorm2d(4), nn.Linear(6, 6)
+
+    def forward(self, x):
+        x = x + torch.arange(6.0).sinh()
+        x = self.convs[0](x.cumsum(1)).relu().cumsum(1)
+        x = self.norm(self.convs[1](x)).cumsum(1)
+        return self.linear(self.convs[2](x)).sigmoid()
+
+
+@pytest.mark.both_pairs
+@pytest.mark.parametrize(
+    ("fix", "arguments", "reused"),
+    [
+        ("fold_constants", {}, 3),
+        ("fold_constants", {"dynamic_shapes": ({0: torch.export.Dim("batch", max=4)},)}, 3),
+        ("keep_on_cpu:aten.sigmoid.default", {}, 3),
+        ("fold_constants", {"shortcuts": False}, 0),
+    ],
+)
+def test_a_fix_reuses_the_partitions_that_it_left_alone(tmp_path, fix, arguments, reused):
+    model, args, pte = Stages().eval(), (torch.randn(2, 4, 6, 6),), tmp_path / "m.pte"
+    fresh = explore(model, args, fixes=[fix], pte=pte, **arguments | {"shortcuts": False})
+    expected = pte.read_bytes()
+    experiment, recipe = prepare(model, args, pte=pte, **arguments)
+    experiment.keeps_programs = True
+    experiment.run(recipe, "emit")
+    run = explorer.Run(experiment.run(fixes.applied(recipe, [fix]), "emit"))
+    assert len(run._index.record.reused_partitions) == reused
+    assert (f"{reused} of them reused" in run.stages.detail[3]) == bool(reused)
+    assert pte.read_bytes() == expected
+    assert tables(run) | {"stages": ""} == tables(fresh) | {"stages": ""}
+
+
+def test_a_partition_whose_weight_has_changed_is_not_reused(tmp_path):
+    model, args, pte = Stages().eval(), (torch.randn(2, 4, 6, 6),), tmp_path / "m.pte"
+    experiment, recipe = prepare(model, args, pte=pte)
+    experiment.keeps_programs = True
+    experiment.run(recipe, "emit")
+    model.linear.weight.data[0, 0] += 1
+    record = experiment.run(fixes.applied(recipe, ["drop_no_ops"]), "emit")
+    assert len(record.reused_partitions) == len(record.partitions) - 1
 
 
 @pytest.mark.slow

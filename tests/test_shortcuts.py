@@ -2,10 +2,13 @@
 
 import copy
 import gc
+import hashlib
 import inspect
 import logging
 import pickle
+import random
 import threading
+from collections import Counter
 
 import generated
 import pytest
@@ -13,44 +16,44 @@ import torch
 from executorch.backends.xnnpack.partition.graphs import bilinear_2d
 from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.backend import backend_api
+from executorch.exir.dialects.edge._ops import EdgeOpOverload
 from executorch.exir.pass_base import ExportPass, PassResult
 from functorch.experimental import control_flow
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import Apply, explore, op_names, partitioner, plain_edge
+from processes import python
+from support import ROOT, Apply, explore, op_names, partitioner, plain_edge, tables
 from torch import nn
 from torch._export import utils as export_utils
 from torch.fx import Graph, GraphModule
 from torch.library import _scoped_library
 
 import explorer
-from explorer.analysis.tables import TABLES
 from explorer.backends import registry
 from explorer.backends.xnnpack import patterns
+from explorer.capture.hooks import Hooks
 from explorer.cli import main
 from explorer.devices import machine
-from explorer.lower import shortcuts
+from explorer.lower import retracing, shortcuts
 from explorer.pipeline import checkup
 from explorer.recipe.from_arguments import make_recipe
 
 X = (torch.ones(2, 3),)
-GENERAL = {"composite_ops_once", "shared_history", "deferred_code", "no_graph_log"}
+BESIDE_USERS_CODE = (
+    "composite_ops_once", "shared_history", "cached_custom_ops", "unchecked_copies",
+    "cycles_by_sets",
+)  # fmt: skip
+GENERAL = {*BESIDE_USERS_CODE, "deferred_code", "known_results", "no_graph_log"}
 pytestmark = pytest.mark.usefixtures("shared_children")
-
-
-def tables(run):
-    frames = {name: getattr(run, name) for name in TABLES}
-    return {
-        name: frame.drop(columns="seconds", errors="ignore").to_csv()
-        for name, frame in frames.items()
-    }
 
 
 def check_alike(folder, model, args, backends, shapes=None):
     arguments = {"backend": backends or "portable", "dynamic_shapes": shapes}
     quick = explore(model, args, pte=folder / "m.pte", **arguments)
     slow = explore(model, args, shortcuts=False, **arguments)
-    assert set(quick.info["shortcuts"]) == GENERAL | {f"{name}_setup" for name in backends}
+    assert set(quick.info["shortcuts"]) == GENERAL.union(
+        *({f"{name}_setup", "settled_graphs"} for name in backends)
+    )
     assert slow.info["shortcuts"] == ()
     plain = plain_edge(model, args, *backends, shapes=shapes).to_executorch().buffer
     assert (folder / "m.pte").read_bytes() == plain
@@ -114,6 +117,85 @@ def attending(project, x):
 @pytest.mark.slow
 def test_so_do_models_with_state_control_flow_and_patterns(tmp_path, model, args, backend):
     check_alike(tmp_path, model, args, [backend])
+
+
+ORACLE = """
+import hashlib, json, torch, generated
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+import sys
+assert "explorer" not in sys.modules
+digests = []
+for case in {cases!r}:
+    program = generated.blocks(*case)
+    lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+    digests.append(hashlib.sha256(lowered.to_executorch().buffer).hexdigest())
+print(json.dumps(digests))
+"""
+
+
+def block_cases():
+    """Each scheme, with dynamic sizes and without, on blocks of layers that a seed draws."""
+    chance = random.Random(0)
+    features = [("state", "cond"), ("state",), ("cond",), ("item",), ("state", "item"), ()]
+    return [
+        (chance.sample(sorted(generated.ON_ROWS), 4), scheme, at % 3 != 2, features[at])
+        for at, scheme in enumerate([None, "int8", "8da4w", "8da4w", "int8_dynamic", "int8"])
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.both_pairs
+def test_repeated_blocks_get_the_pte_of_a_process_that_never_imports_the_explorer(tmp_path):
+    cases, digests = block_cases(), []
+    for case in cases:
+        quick = explore(generated.blocks(*case), pte=tmp_path / "m.pte")
+        assert quick.failure is None, case
+        assert tables(quick) == tables(explore(generated.blocks(*case), shortcuts=False)), case
+        digests.append(hashlib.sha256((tmp_path / "m.pte").read_bytes()).hexdigest())
+    assert digests == python(ORACLE.format(cases=cases), cwd=ROOT / "tests")
+
+
+@pytest.mark.both_pairs
+def test_most_retraces_and_fake_ops_are_spared(monkeypatch):
+    counts = Counter()
+    for owner, name in ((ExportPass, "call_submodule"), (EdgeOpOverload, "__call__")):
+        original = getattr(owner, name)
+
+        def counting(*args, _name=name, _original=original, **kwargs):
+            counts[_name] += 1
+            return _original(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, counting)
+    program = generated.blocks(["linear", "gelu", "cumsum"], None, True, ())
+    explore(program, shortcuts=False)
+    counts.clear()
+    explore(program, shortcuts=False)
+    plain = counts.copy()
+    counts.clear()
+    explore(program)
+    assert counts["call_submodule"] < plain["call_submodule"] / 2
+    assert counts["__call__"] < plain["__call__"] / 5
+
+
+def test_a_pass_that_edits_a_graph_still_gets_new_metadata():
+    class Widening(ExportPass):
+        def call(self, module):
+            if self.edits:
+                module.graph.find_nodes(op="call_function", target=cat)[0].kwargs = {"dim": 1}
+            return super().call(module)
+
+    cat, widening = torch.ops.aten.cat.default, Widening()
+    module = torch.export.export(Apply(lambda x: torch.cat([x, x]).sin() * 2), X).graph_module
+    shapes = []
+    with deferring(), Hooks() as hooks:
+        retracing._skip_settled_graphs(hooks)
+        for widening.edits in (False, False, True):
+            module, before = widening(module).graph_module, module
+            shapes.append(
+                (module is before, module.graph.output_node().args[0][0].meta["val"].shape)
+            )
+    assert shapes == [(False, (4, 3)), (True, (4, 3)), (False, (2, 6))]
 
 
 @pytest.fixture
@@ -265,7 +347,9 @@ def test_another_threads_modules_are_left_alone():
 
 
 def test_objects_that_the_user_froze_stay_frozen_and_no_others():
+    thresholds = gc.get_threshold()
     explore(nn.ReLU(), X, "export")
+    assert gc.get_threshold() == thresholds
     assert gc.get_freeze_count() == 0
     gc.freeze()
     try:
@@ -288,7 +372,7 @@ def test_a_composite_op_that_is_registered_during_a_lowering_is_still_found():
 
 def test_the_run_says_which_were_taken_on_its_page_and_when_it_is_saved(tmp_path, saved):
     run = explore(nn.ReLU(), X, backend=partitioner("xnnpack"))
-    taken = ("xnnpack_setup", "composite_ops_once", "shared_history")
+    taken = ("xnnpack_setup", "settled_graphs", *BESIDE_USERS_CODE)
     assert explorer.load(run.save(tmp_path / "r.etrun")).info["shortcuts"] == taken
     assert ", ".join(taken) in repr(run._page())
     assert explore(nn.ReLU(), X, "export").info["shortcuts"] == ()

@@ -40,6 +40,8 @@ def optimize(arguments: OptimizeArguments) -> "Optimization":
     With `min_sqnr_db` or `min_metric`, quantisation is tried too; without, the numbers are kept.
     `pte` gets the best program.
     """
+    if arguments.executor:
+        arguments.refuse_a_generator_of_inputs()
     experiment, recipe = prepare(arguments)
     arguments.refuse_unused(quantizes=bool(recipe.quantizing) or arguments.has_accuracy_goal)
     if arguments.executor and any(backend.runtime() for backend in recipe.backends):

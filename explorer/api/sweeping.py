@@ -61,6 +61,7 @@ def sweep(
     checked = Arguments(None, **arguments)
     # Only a point's own recipe can tell whether a fix quantises.
     checked.refuse_unused(quantizes=checked.quantize is not None or bool(checked.fixes))
+    checked.refuse_a_generator_of_inputs()
     points = list(_points(models, backends, options, sizes, arguments))
     saved = None if folder is None else Path(folder).expanduser()
     if saved:

@@ -8,7 +8,7 @@ there in `Settings`. Any other goes in `Arguments`, below `KW_ONLY`.
 # ruff: noqa: RUF009
 
 import concurrent.futures
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
@@ -335,11 +335,12 @@ class Arguments(_Measuring):
     )
     check_inputs: Any = argument(
         (),
-        "Further inputs to verify, as argument tuples or keyword dicts, which get the example's "
-        "other `kwargs`; by method where there are several.",
+        "[Further inputs to verify](stages.md#many-check-inputs): any iterable of argument tuples "
+        "or keyword dicts, which get the example's other `kwargs`; by method where there are "
+        "several.",
         INPUTS,
         flag=Flag(
-            "F", form="function", help="A function that returns a list of further inputs to verify."
+            "F", form="function", help="A function that returns or yields further inputs to verify."
         ),
         also_for=(".pte",),
     )
@@ -531,6 +532,16 @@ class Arguments(_Measuring):
     def given(self) -> list[Argument]:
         """The arguments that are not None, empty or at their default."""
         return [each for each in declared_in(type(self)) if each.is_given(getattr(self, each.name))]
+
+    def refuse_a_generator_of_inputs(self) -> None:
+        """Raise if `check_inputs` cannot be sent to another process."""
+        given = self.check_inputs
+        parts = given.values() if isinstance(given, Mapping) else [given]
+        if any(isinstance(each, Iterator) for each in parts):
+            raise WrongValue(
+                "check_inputs is a generator, which cannot be sent to the processes that lower the "
+                "model. Pass a list or a DataLoader."
+            )
 
     def refuse_unused(self, *, quantizes: bool) -> None:
         """Raise for `calibration`, `text` or `pte` where the call would never get to use it."""

@@ -69,7 +69,8 @@ class Signature:
                 [op_ids[each] for each in marks.op_ids(node)],
                 handles[meta["debug_handle"]] if meta.get("debug_handle") else None,
                 [(sources[own], function) for own, function in stack],
-                marks.annotations(node),
+                # Torch leaves these on a node or not, as its fake op was cached or not.
+                [e for e in marks.annotations(node).items() if not e[0].startswith("_torchdynamo")],
                 {key: each for key, each in meta.items() if key not in _NOT_COMPARED},
             )
 

@@ -1,5 +1,5 @@
 import type { RefObject } from "preact";
-import { useLayoutEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 
 const kept = new WeakMap<object, Map<string, unknown>>();
 
@@ -22,4 +22,15 @@ export function useWidth(element: RefObject<Element | null>): number {
     return () => observer.disconnect();
   }, []);
   return width;
+}
+
+/** How many of `count` things to draw: `step` at first, and that many more in each later task. */
+export function useGradually(count: number, step: number): number {
+  const [drawn, setDrawn] = useState(step);
+  useEffect(() => {
+    if (drawn >= count) return;
+    const timer = setTimeout(() => setDrawn(drawn + step));
+    return () => clearTimeout(timer);
+  }, [drawn, count]);
+  return drawn;
 }

@@ -22,7 +22,7 @@ _NEEDS_CODE = (
 )  # fmt: skip
 _LITERALS = {
     Node, int, float, bool, str, types.NoneType, types.EllipsisType,
-    torch.dtype, torch.device, torch.layout, torch.memory_format,
+    torch.dtype, torch.device, torch.layout, torch.memory_format, torch._ops.OpOverload,
 }  # fmt: skip
 
 

@@ -14,6 +14,7 @@ from torch.fx import GraphModule, Node, map_arg
 
 from explorer.fx import buffers, nodes, quantized
 from explorer.fx.programs import stored_tensors
+from explorer.util.collector import release_memory
 
 # Torch builds these from other ops, so their schemas alone do not show that the result is new.
 _NEW_RESULT = {
@@ -23,6 +24,7 @@ _NEW_RESULT = {
 _RESHAPES = ("view", "view_copy", "reshape")
 # The float weights that are kept may take this share of the free memory.
 _MOST_MEMORY = 0.25
+_WORTH_RELEASING = 100e6
 
 
 def only_read(graph: torch.fx.Graph) -> set[Node]:
@@ -61,7 +63,7 @@ class _Kept:
 
     def __init__(self) -> None:
         self.weights: dict[Hashable, tuple[torch.Tensor, list[Any]]] = {}
-        self.room = _MOST_MEMORY * psutil.virtual_memory().available
+        self.bytes, self.room = 0, _MOST_MEMORY * psutil.virtual_memory().available
 
 
 _kept: contextvars.ContextVar[_Kept | None] = contextvars.ContextVar("kept", default=None)
@@ -70,11 +72,15 @@ _kept: contextvars.ContextVar[_Kept | None] = contextvars.ContextVar("kept", def
 @contextlib.contextmanager
 def dequantized_once() -> Iterator[None]:
     """Keep the values that `dequantized` gives, until the block ends."""
-    token = _kept.set(_kept.get() or _Kept())
+    kept = _Kept()
+    token = _kept.set(kept)
     try:
         yield
     finally:
         _kept.reset(token)
+        if kept.bytes > _WORTH_RELEASING:
+            kept.weights.clear()
+            release_memory()
 
 
 def dequantized(program: ExportedProgram, state: Collection[str] = ()) -> dict[Node, torch.Tensor]:
@@ -120,8 +126,9 @@ def dequantized(program: ExportedProgram, state: Collection[str] = ()) -> dict[N
             sources: list[Any] = []
             if (own := key(node, sources)) is None:
                 continue
-            if own not in kept.weights and kept.room > (size := nodes.byte_count(node.meta["val"])):
-                kept.weights[own], kept.room = (value(node), sources), kept.room - size
+            size = nodes.byte_count(node.meta["val"])
+            if own not in kept.weights and kept.bytes + size <= kept.room:
+                kept.weights[own], kept.bytes = (value(node), sources), kept.bytes + size
             if own in kept.weights:
                 found[node] = kept.weights[own][0]
     return found

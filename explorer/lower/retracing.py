@@ -27,6 +27,7 @@ from explorer.fx import nodes
 from explorer.fx.buffers import stored_value
 from explorer.fx.programs import stored_tensors
 from explorer.record.graph import quantisation_role
+from explorer.util import units
 
 _PASS_BASE = "executorch.exir.pass_base"
 RUN_OP = Target(_PASS_BASE, "_ExportPassBase._fx", ("kind", "target", "args", "kwargs", "meta"))
@@ -46,6 +47,8 @@ _WITH_SYMBOLS = {FakeTensor, *_SYMBOLIC}
 # A fake tensor remembers the symbol that each of these ops gave, and a new one would get another.
 _MEMOS = ("_item_memo", "_nonzero_memo", "_unique_memo", "_unique_consecutive_memo")
 _DEPENDS_ON_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+# The namespace in which ExecuTorch hides an op from decomposition.
+_KEPT_WHOLE = "EDGE_DO_NOT_DECOMP"
 # What a pass may define without changing how it retraces.
 _BESIDE_THE_RETRACE = {"call", "requires", "ensures", "_abc_impl"}
 
@@ -215,18 +218,26 @@ def keep_known_results(hooks: Hooks) -> None:
     hooks.set(Interpreter, INTERPRET_OP.attribute, call_function)
 
 
-def cache_quantize_ops(hooks: Hooks) -> None:
-    """Let torch cache the fake results of quantisation ops, as it does for its own ops.
+def cache_custom_ops(hooks: Hooks) -> None:
+    """Let torch cache the fake results of quantisation ops and of ops kept whole, as for its own.
 
-    Each is some ten ops in Python, and decomposition runs it several times for every layer.
+    A quantisation op is some ten ops in Python, which decomposition runs often for every layer.
     """
     validate = CHECK_CACHE_KEY.function()
 
     def validated(mode: Any, op: Any, args: Any, kwargs: Any) -> None:
-        if not (_only_computes(op) and quantisation_role(nodes.op_name(op))):
+        if not (_only_computes(op) and _is_worth_caching(op)):
             validate(mode, op, args, kwargs)
 
     hooks.set(CHECK_CACHE_KEY.owner(), CHECK_CACHE_KEY.attribute, validated)
+
+
+def _is_worth_caching(op: Any) -> bool:
+    """Not every kept op is: a dropout may return its argument, which the cache would not know."""
+    name = nodes.op_name(op)
+    if op.namespace == _KEPT_WHOLE:
+        return units.short_op(name) == "linear" or units.short_op(name).endswith("_affine")
+    return op.namespace != "aten" and quantisation_role(name) is not None
 
 
 def skip_settled_graphs(hooks: Hooks, backend_ids: Collection[str]) -> None:

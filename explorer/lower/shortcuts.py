@@ -19,11 +19,11 @@ from torch.fx import GraphModule
 
 from explorer.backends.base import Backend
 from explorer.capture import targets
-from explorer.capture.hooks import Hooks, UpstreamCall
+from explorer.capture.hooks import Hooks
 from explorer.capture.targets import Target
 from explorer.devices import machine
 from explorer.fx.deferred_code import recompile_later
-from explorer.lower import retracing
+from explorer.lower import cutting, retracing
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import Record
 from explorer.util.collector import may_freeze
@@ -35,7 +35,6 @@ _LOG_THE_GRAPH = (
     Target(_BACKEND_API, "_partition_and_lower_one_graph_module"),
     Target(_BACKEND_API, "_create_partitions_in_graph_module"),
 )
-_FLATTEN_ARGUMENTS = Target("torch.utils._pytree", "tree_iter")
 # What each backend set up in earlier lowerings of one model, by its name.
 Kept = Mapping[str, dict[Any, Any]]
 # Tracing makes many objects that die soon. Collected every 700, they would survive into old age.
@@ -169,25 +168,6 @@ def _skip_graph_log(hooks: Hooks) -> None:
     hooks.set(GraphModule, "__format__", formatted)
 
 
-def _copy_nodes_unchecked(hooks: Hooks) -> None:
-    """ExecuTorch 1.5 copies the whole graph for each partition that it cuts out.
-
-    Half of that is torch's search for arguments to warn of, which it did when each node was made.
-    """
-    thread, flatten = threading.get_ident(), _FLATTEN_ARGUMENTS.function()
-
-    def leaves(*args: Any, **kwargs: Any) -> Any:
-        is_for_a_copy = sys._getframe(2).f_code.co_name == "node_copy"
-        return () if is_for_a_copy and threading.get_ident() == thread else flatten(*args, **kwargs)
-
-    def cut(call: UpstreamCall) -> Any:
-        with Hooks() as inside:
-            inside.set(_FLATTEN_ARGUMENTS.owner(), _FLATTEN_ARGUMENTS.attribute, leaves)
-            return call()
-
-    hooks.wrap(targets.CUT_PARTITION, cut)
-
-
 _GENERAL = (
     Shortcut(
         "composite_ops_once",
@@ -212,10 +192,11 @@ _GENERAL = (
         (retracing.RUN_OP, retracing.INTERPRET_OP, retracing.VALIDATE_OP),
         suits_users_code=False,
     ),
-    Shortcut("cached_quantize_ops", retracing.cache_quantize_ops, (retracing.CHECK_CACHE_KEY,)),
+    Shortcut("cached_custom_ops", retracing.cache_custom_ops, (retracing.CHECK_CACHE_KEY,)),
     Shortcut(
-        "unchecked_copies", _copy_nodes_unchecked, (targets.CUT_PARTITION, _FLATTEN_ARGUMENTS)
+        "unchecked_copies", cutting.copy_nodes_unchecked, (targets.CUT_PARTITION, cutting.FLATTEN)
     ),
+    Shortcut("cycles_by_sets", cutting.find_cycles_by_sets, (cutting.CAN_MERGE,)),
     Shortcut("no_graph_log", _skip_graph_log, _LOG_THE_GRAPH, suits_users_code=False),
 )
 

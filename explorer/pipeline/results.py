@@ -65,7 +65,6 @@ def add_results(
     with (
         observed.ending_in_the_record(observation),
         attention_in_plain_ops(),
-        dequantized_once(),
         Harness(observation, recipe, workload, settings, device) as harness,
     ):
         with observing(record, "export", "The guards on dynamic sizes"):
@@ -102,10 +101,11 @@ def measure(
     `check` does the work of `verify`, and returns why the program cannot run here, if it cannot.
     """
     stages, timed = harness.stages, until == "benchmark"
-    with stages.working("verify", "starting the runtime"):
+    with stages.working("verify", "starting the runtime"), dequantized_once():
         _name_the_device(harness)
         harness.device.start(harness.workload.module, timed=timed and harness.has_eager)
         unavailable = check()
+        harness.eager.release()
     if not timed:
         return
     if unavailable:

@@ -86,11 +86,10 @@ def run(
         in_float = workload.float_model(quantizing=scheme is not None)
         graphs = before if scheme and scheme.quantizer else None
         evaluation = Evaluation(on, workload, settings, in_float, graphs, in_part=in_part)
-        with dequantized_once():
-            evaluation.run(known, scheme, samples if scheme else None)
+        evaluation.run(known, scheme, samples if scheme else None)
         return evaluation.left_inputs_out
 
-    with stages.working("quantize", "quantising"), attention_in_plain_ops():
+    with stages.working("quantize", "quantising"), attention_in_plain_ops(), dequantized_once():
         stages.begin("quantize", "quantising")
         if scheme:
             known = _quantize(observation, recipe, scheme, workload, samples)
@@ -105,7 +104,7 @@ def simulate_the_rest(observation: Observation) -> None:
         return
     if found.measured and _agrees_with_eager(found):
         return
-    with observation.stages.working("quantize", "simulating every input"):
+    with observation.stages.working("quantize", "simulating every input"), dequantized_once():
         simulate(observation)
     assert record.quantization is not None
     record.quantization = dataclasses.replace(

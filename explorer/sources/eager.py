@@ -187,6 +187,10 @@ class EagerModel:
             self._graphs[method] = _Graph(self.programs[method])
         return Method(self._graphs[method].reset())
 
+    def release(self) -> None:
+        """Let go of the modules that were made of its graphs, with their dequantised weights."""
+        self._graphs.clear()
+
     def save_module(self, folder: Path) -> dict[str, Path]:
         """Pickle the module for a child process to load, and return its path by method.
 

@@ -1,7 +1,9 @@
-"""Pauses the garbage collector while millions of small objects with no cycles are built."""
+"""Pauses the garbage collector while many objects are built, and frees memory between stages."""
 
 import contextlib
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 
 # Python 3.12 starts with a few hundred frozen objects.
@@ -31,3 +33,13 @@ def without_collections() -> Iterator[None]:
             gc.unfreeze()
         if enabled:
             gc.enable()
+
+
+def release_memory() -> None:
+    """Collect cycles, and give the free memory back to the system.
+
+    glibc keeps freed blocks of up to 32 MB, which is the size of most weights.
+    """
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

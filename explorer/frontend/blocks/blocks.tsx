@@ -4,6 +4,7 @@ import { useState } from "preact/hooks";
 import { useView } from "../context.ts";
 import { Graph } from "../graph/graph.tsx";
 import { withCode } from "../highlight.tsx";
+import { useGradually } from "../hooks.ts";
 import type { Block, ByStepBlock, ChoiceBlock, FailureBlock } from "../page.ts";
 import type { Figure } from "../plotly.ts";
 import { Apart, useSettings } from "../settings.tsx";
@@ -16,12 +17,15 @@ import { Strip } from "./strip.tsx";
 import { Table } from "./table.tsx";
 
 const PANE_HEIGHT = 230;
+// About a screenful. A program with many methods has a plot and a table for each.
+const BLOCKS_AT_ONCE = 4;
 const NESTING = ["follow", "folded", "panes"];
 
 export function Blocks({ blocks, height }: { blocks: Block[]; height?: number }) {
+  const drawn = useGradually(blocks.length, BLOCKS_AT_ONCE);
   return (
     <>
-      {blocks.map((block, at) => {
+      {blocks.slice(0, drawn).map((block, at) => {
         const earlier = blocks.slice(0, at).filter((each) => each.type === block.type).length;
         return (
           <Apart key={`${at} ${block.type}`} name={earlier ? String(earlier + 1) : ""}>

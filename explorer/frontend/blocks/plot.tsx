@@ -15,6 +15,8 @@ interface Click {
 }
 type Canvas = HTMLDivElement & { on(event: string, listener: (click: Click) => unknown): void };
 
+// In square pixels: two short lines of text, and the frames' share.
+const SMALLEST_LABEL = 2000;
 const CONFIG = { displayModeBar: false, typesetMath: false };
 
 /** A mark's `customdata`, as `style.ids` writes it. */
@@ -43,6 +45,7 @@ function themed(figure: Figure, element: HTMLElement, width: number) {
 
 function marked(figure: Figure, { page, selection }: View, element: HTMLElement) {
   const isSelected = (mark: string) => {
+    if (!selection.ops.length && !selection.key) return false;
     const { ops, key } = readMark(mark, page);
     return key && selection.key ? key === selection.key : touches(selection, ops);
   };
@@ -67,6 +70,20 @@ function outlined(trace: Figure["data"][0], hits: boolean[], style: CSSStyleDecl
   };
   // The path bar is drawn with NaNs when the level changes without an animation.
   return { ...trace, marker: { ...trace.marker as object, line }, pathbar: { visible: false } };
+}
+
+/** Plotly measures the label of every cell of a treemap, only to hide those that do not fit. */
+function labelledWhereItFits(trace: Figure["data"][0], level: string | undefined, area: number) {
+  const { ids, parents, values } = trace as { ids: string[]; parents: string[]; values: number[] };
+  const totals = new Map(ids.map((id, at) => [id, values[at]]));
+  // Parents come before their children.
+  for (let at = ids.length - 1; at > 0; at--) {
+    totals.set(parents[at], totals.get(parents[at])! + totals.get(ids[at])!);
+  }
+  const least = totals.get(level ?? ids[0])! * SMALLEST_LABEL / area;
+  const fitting = (texts: unknown) =>
+    (texts as string[]).map((text, at) => totals.get(ids[at])! < least ? "" : text);
+  return { ...trace, level, labels: fitting(trace.labels), text: fitting(trace.text) };
 }
 
 export function Plot({ title, figure }: { title: string; figure: Figure }) {
@@ -98,7 +115,10 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
     if (!plotly || !width) return;
     // In a task of its own, so that a panel of many plots never holds the page for long.
     const timer = setTimeout(() => {
-      const data = marked(figure, view, element).map((trace) => ({ ...trace, level }));
+      const area = width * figure.layout.height;
+      const data = marked(figure, view, element).map((trace: Figure["data"][0]) =>
+        trace.type === "treemap" ? labelledWhereItFits(trace, level, area) : trace
+      );
       plotly.react(element, data, themed(figure, element, width), CONFIG);
       if (listening.current) return;
       listening.current = true;

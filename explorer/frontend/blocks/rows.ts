@@ -41,6 +41,8 @@ export const tagsOf = ({ rows, columns }: TableBlock, row: number, at: number): 
   columns[at].tags?.[row] ?? [String(rows[row][at] ?? "")];
 
 export function choicesOf(block: TableBlock, at: number): string[] {
-  if (!block.columns[at].facet) return [];
-  return [...new Set(block.rows.flatMap((_, row) => tagsOf(block, row, at)))].filter(Boolean);
+  const { facet, tags } = block.columns[at];
+  if (!facet) return [];
+  const values = tags ? tags.flat() : new Set(block.rows.map((row) => row[at]));
+  return [...new Set(Array.from(values, (value) => String(value ?? "")))].filter(Boolean);
 }

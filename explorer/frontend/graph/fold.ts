@@ -33,8 +33,14 @@ function opBox(op: Op): Box {
 
 export function fold(ops: Op[], folding: Folding, open: number[]): Folded {
   const [isOpen, made] = [new Set(open), new Map<number, Box>()];
+  // By an op's innermost group, the outermost one around it that is folded.
+  const foldedAround = new Map<number | null, number | undefined>();
   return joined(ops, (op, id) => {
-    const group = groupsAround(folding, id).find((each) => !isOpen.has(each));
+    const parent = folding.parents[id];
+    if (!foldedAround.has(parent)) {
+      foldedAround.set(parent, groupsAround(folding, id).find((each) => !isOpen.has(each)));
+    }
+    const group = foldedAround.get(parent);
     if (group === undefined) return opBox(op);
     const [label, note] = folding.groups[group];
     if (!made.has(group)) made.set(group, { label, note, ops: [], group });

@@ -103,8 +103,11 @@ def breakdown_figure(index: Index, measure: Measure) -> Spec | None:
         "branchvalues": "remainder",
         "text": amounts,
         "textinfo": "label+text",
-        "hovertext": [style.text(*cell.label.split("\n")) for cell, _ in cells],
-        "hovertemplate": "%{hovertext}<br>%{text}<extra></extra>",
+        "hovertext": [
+            style.text(*cell.label.split("\n"), amount)
+            for (cell, _), amount in zip(cells, amounts, strict=True)
+        ],
+        "hovertemplate": "%{hovertext}<extra></extra>",
         "outsidetextfont": {"color": "white"},
         "customdata": [style.ids(sorted(set(cell.op_ids))) for cell, _ in cells],
         "marker": {
