@@ -2,7 +2,8 @@
 
     python benchmarks/language_model.py FOLDER [--layers N]
 
-Each side takes about ten minutes to lower whole, so a file that is already in FOLDER is used again.
+Each side is lowered in a process of its own, whose time and peak memory are printed. That takes
+minutes, so a file that is already in FOLDER is used again.
 Both have a context of 2,048 and a prefill of up to 128, and run on one thread.
 """
 
@@ -15,8 +16,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from executorch.extension.pybindings import portable_lib
+from memory import peak_bytes
 
 import explorer
 from explorer.devices.in_turn import Rounds, in_turn
@@ -31,13 +34,28 @@ NAME, CONTEXT, PREFILL = "HuggingFaceTB/SmolLM2-135M-Instruct", 2048, 128
 STEPS = {"decode at 40": (1, 40), "decode at 1,000": (1, 1000), "prefill of 32": (32, 0)}
 
 
+def made(name: str, *arguments: str) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of a Python process, with its children."""
+    started = time.perf_counter()
+    process = psutil.Popen([sys.executable, *arguments], stderr=subprocess.DEVNULL)
+    gigabytes = peak_bytes(process, every=1) / 1e9
+    assert process.returncode == 0
+    print(f"{name}: {(seconds := time.perf_counter() - started):.0f} s, {gigabytes:.2f} GB")
+    return seconds, gigabytes
+
+
 def lower_both(ours: Path, theirs: Path, layers: int | None) -> None:
+    costs = []
     if not ours.exists():
-        print(explorer.explore(f"hf:{NAME}", quantize="8da4w", layers=layers, threads=1, pte=ours))
+        given = f"'hf:{NAME}', quantize='8da4w', layers={layers}, pte={str(ours)!r}"
+        costs.append(made("explore", "-c", f"import explorer; print(explorer.explore({given}))"))
     if not theirs.exists():
         cut = {"num_hidden_layers": layers} if layers else {}
         arguments = upstream_llm.export_llm_arguments(NAME, theirs, CONTEXT, PREFILL, **cut)
-        subprocess.run([sys.executable, "-m", upstream_llm.MODULE, *arguments], check=True)
+        costs.append(made("export_llm", "-m", upstream_llm.MODULE, *arguments))
+    if len(costs) == 2:
+        seconds, memory = (own / other for own, other in zip(*costs, strict=True))
+        print(f"{seconds:.2f}x the time, and {memory:.2f}x the memory")
 
 
 def timer(module: Any, count: int, start: int) -> Callable[[], float]:

@@ -7,10 +7,12 @@ torch and ExecuTorch and loading the model are not timed. Memory is the peak of 
 set sizes, summed over the process and its children. Sampling it takes time, so it has runs of its
 own: those of the model `linears`. A `warm` case times the second lowering in its process. For
 `checks` in place of UNTIL, the other side is the explorer too, with verify held to the example.
+`fix` is the second fix that an `Explorer` tries, against its first run; to `emit`, and whole.
 """
 
 import argparse
 import contextlib
+import functools
 import importlib
 import json
 import statistics
@@ -29,6 +31,7 @@ CASES = (
     "distilgpt2:xnnpack:benchmark",
     "whole-minilm:xnnpack:emit",
     "whole-minilm:xnnpack:benchmark",
+    "whole-minilm:xnnpack:fix",
     "linears:xnnpack:benchmark",
     "minilm:xnnpack:checks",
     "minilm:xnnpack:emit:warm",
@@ -75,6 +78,18 @@ def plain(model: Any, args: Any, backend: str, until: str) -> None:
         to_edge_transform_and_lower(torch.export.export(model, args), **arguments).to_executorch()
 
 
+def fix_seconds(model: Any, args: Any, *, is_first_run: bool) -> dict[str, float]:
+    """Both figures come from one run: its stages up to `emit`, and the whole of it."""
+    import explorer
+
+    live = explorer.Explorer(model, args, progress=False)
+    seconds = timed(live.start)
+    for fix in () if is_first_run else ("simplify_attention", "fold_constants"):
+        seconds = timed(functools.partial(live.try_fix, fix))
+    stages = live.run.stages.set_index("stage").seconds
+    return {"to emit": stages[:"emit"].sum(), "seconds": seconds}
+
+
 def measure(side: str, name: str, backend: str, until: str, warm: str = "") -> dict[str, float]:
     import models
 
@@ -89,6 +104,8 @@ def measure(side: str, name: str, backend: str, until: str, warm: str = "") -> d
     else:
         model, args = models.linears() if name == "linears" else models.two_layers(name)
 
+    if until == "fix":
+        return fix_seconds(model, args, is_first_run=side == "plain")
     runs = []
 
     last, settings = "benchmark" if until == "checks" else until, {}

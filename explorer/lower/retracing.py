@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from executorch.exir.pass_base import ExportPass
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Graph, GraphModule, Interpreter, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.passes.infra.pass_base import PassResult
@@ -38,12 +37,12 @@ CHECK_CACHE_KEY = Target(
     "FakeTensorMode._validate_cache_key",
     ("func", "args", "kwargs"),
 )
+FAKE_TENSOR = Target("torch._subclasses", "FakeTensor")
 RETRACE = Target(_PASS_BASE, "_ExportPassBase.call", ("graph_module",))
 
 _PLAIN = {bool, int, float, str, type(None), torch.dtype, torch.device, torch.layout}
 _PLAIN.add(torch.memory_format)
 _SYMBOLIC = {torch.SymInt, torch.SymFloat, torch.SymBool}
-_WITH_SYMBOLS = {FakeTensor, *_SYMBOLIC}
 # A fake tensor remembers the symbol that each of these ops gave, and a new one would get another.
 _MEMOS = ("_item_memo", "_nonzero_memo", "_unique_memo", "_unique_consecutive_memo")
 _DEPENDS_ON_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -57,10 +56,14 @@ class _NotDescribed(Exception):
     """A value has more to it than its metadata, as a constant's numbers are."""
 
 
+def _is_fake(value: Any) -> bool:
+    return type(value) is torch._subclasses.FakeTensor
+
+
 def _described(value: Any) -> Any:
     """All of a value that a fake op can see."""
     kind = type(value)
-    if kind is FakeTensor:
+    if _is_fake(value):
         if value.constant is not None or value.layout is not torch.strided:
             raise _NotDescribed
         sizes = (*value.shape, *value.stride(), value.storage_offset())
@@ -93,7 +96,7 @@ def _storages(value: Any) -> Iterator[int]:
     if isinstance(value, list | tuple):
         for each in value:
             yield from _storages(each)
-    elif isinstance(value, FakeTensor) and value.layout is torch.strided:
+    elif _is_fake(value) and value.layout is torch.strided:
         yield value.untyped_storage()._cdata
 
 
@@ -101,7 +104,7 @@ def _is_like_new(value: Any, mode: Any) -> bool:
     """Whether a fake tensor, or each of several, could have just been made by an op."""
     if isinstance(value, list | tuple):
         return all(_is_like_new(each, mode) for each in value)
-    if type(value) is not FakeTensor or value.fake_mode is not mode:
+    if not _is_fake(value) or value.fake_mode is not mode:
         return False
     return all(getattr(value, name, None) is None for name in _MEMOS)
 
@@ -133,7 +136,7 @@ class _KnownResults:
             with contextlib.suppress(_NotDescribed):
                 if is_alone and known[1] == _described(old):
                     taken |= own
-                    return old if known[0] is FakeTensor else known[0](old)
+                    return old if _is_fake(old) else known[0](old)
         result = run()
         if not known and _is_new(result, arguments, mode):
             with contextlib.suppress(_NotDescribed):
@@ -143,9 +146,11 @@ class _KnownResults:
 
 def _is_new(result: Any, arguments: Any, mode: Any) -> bool:
     """Whether a result shares no storage with its arguments, and has only their symbols."""
-    if type(result) not in (FakeTensor, tuple, list) or not _is_like_new(result, mode):
+    if not (_is_fake(result) or type(result) in (tuple, list)) or not _is_like_new(result, mode):
         return False
-    given = [each for each in pytree.tree_leaves(arguments) if type(each) in _WITH_SYMBOLS]
+    given = [
+        each for each in pytree.tree_leaves(arguments) if _is_fake(each) or type(each) in _SYMBOLIC
+    ]
     is_alone = set(_storages(result)).isdisjoint(_storages(arguments))
     return is_alone and free_symbols(result) <= free_symbols(given)
 
@@ -263,7 +268,7 @@ def _skip_settled_graphs(hooks: Hooks) -> None:
     def call(each: Any, module: GraphModule) -> Any:
         if threading.get_ident() != thread:
             return retrace(each, module)
-        own = _overridden(each.__class__)
+        own = _overridden(type(each))
         if own == frozenset() and settled and _are_same(settled, _parts(module)):
             return PassResult(module, True)
         settled.clear()
@@ -275,7 +280,6 @@ def _skip_settled_graphs(hooks: Hooks) -> None:
     hooks.set(RETRACE.owner(), RETRACE.attribute, call)
 
 
-@functools.cache
 def _overridden(kind: type) -> frozenset[str] | None:
     """The parts of `ExportPass`'s retrace that a subclass replaces. None for any other class."""
     if not issubclass(kind, ExportPass):
@@ -291,8 +295,9 @@ def _can_settle(graph: Graph) -> bool:
         if not _repeats(node):
             return False
         if node.op == "call_function" and any(
-            type(each) is not FakeTensor or each.constant is not None
-            for each in nodes.tensors(node.meta.get("val"))
+            not _is_fake(each) or each.constant is not None
+            for each in pytree.tree_leaves(node.meta.get("val"))
+            if isinstance(each, torch.Tensor)
         ):
             return False
     return True

@@ -91,7 +91,7 @@ def for_backends(backends: Iterable[Backend], kept: Kept | None = None) -> list[
     settled = Shortcut(
         "settled_graphs",
         functools.partial(retracing.skip_settled_graphs, backend_ids=pure),
-        (retracing.RETRACE, targets.PREPROCESS_ALL),
+        (retracing.RETRACE, retracing.FAKE_TENSOR, targets.PREPROCESS_ALL),
     )
     return [*map(own, with_one), *([settled] if pure else []), *_GENERAL]
 
@@ -189,7 +189,7 @@ _GENERAL = (
     Shortcut(
         "known_results",
         retracing.keep_known_results,
-        (retracing.RUN_OP, retracing.INTERPRET_OP, retracing.VALIDATE_OP),
+        (retracing.RUN_OP, retracing.INTERPRET_OP, retracing.VALIDATE_OP, retracing.FAKE_TENSOR),
         suits_users_code=False,
     ),
     Shortcut("cached_custom_ops", retracing.cache_custom_ops, (retracing.CHECK_CACHE_KEY,)),

@@ -7,7 +7,6 @@ from typing import Any
 
 from torchao.quantization import FqnToConfig
 
-from explorer.analysis.quantization import shortfall
 from explorer.arguments import Settings
 from explorer.backends.base import Backend
 from explorer.backends.calls import UserObject, evaluate
@@ -28,7 +27,14 @@ from explorer.quantize.evaluation import Evaluation
 from explorer.recipe.quantizing import Quantizing
 from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Site, Suggestion
-from explorer.record.quantization import BACKEND_LOSS_DB, Layer, Quantization, worst_sqnr
+from explorer.record.quantization import (
+    BACKEND_LOSS_DB,
+    LOST_DB,
+    Accuracy,
+    Layer,
+    Quantization,
+    worst_sqnr,
+)
 from explorer.record.run import Record
 from explorer.sources.float_model import eager_mode_module, is_quantized
 from explorer.sources.workload import Workload
@@ -116,10 +122,15 @@ def _agrees_with_eager(found: Quantization) -> bool:
     """Whether the few inputs that were simulated account for the program's accuracy on them all."""
     if found.misses_metric(found.measured) or found.misses_kl(found.measured):
         return False
-    is_short = bool(shortfall(found, found.measured))
+
+    def falls_short(outputs: tuple[Accuracy, ...]) -> bool:
+        channels = (each.worst_channel_sqnr_db for each in outputs)
+        return found.misses(outputs) or any(e is not None and e < LOST_DB for e in channels)
+
+    is_short = falls_short(found.measured)
     in_eager, measured = worst_sqnr(found.simulated), worst_sqnr(found.measured)
     is_far = in_eager is None or measured is None or in_eager - measured >= BACKEND_LOSS_DB
-    return is_short == bool(shortfall(found, found.simulated)) and not (is_short and is_far)
+    return is_short == falls_short(found.simulated) and not (is_short and is_far)
 
 
 def _quantize(
