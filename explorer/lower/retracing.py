@@ -7,6 +7,7 @@ verifier runs it too. Both mostly find what was there already.
 import contextlib
 import functools
 import operator
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator
@@ -294,11 +295,8 @@ def _can_settle(graph: Graph) -> bool:
     for node in graph.nodes:
         if not _repeats(node):
             return False
-        if node.op == "call_function" and any(
-            not _is_fake(each) or each.constant is not None
-            for each in pytree.tree_leaves(node.meta.get("val"))
-            if isinstance(each, torch.Tensor)
-        ):
+        values: Any = nodes.tensors(node.meta.get("val")) if node.op == "call_function" else ()
+        if any(not _is_fake(each) or each.constant is not None for each in values):
             return False
     return True
 
@@ -306,7 +304,7 @@ def _can_settle(graph: Graph) -> bool:
 def _parts(module: GraphModule) -> list[Any]:
     """The objects that make up a graph. Any edit replaces one: a node's arguments are immutable."""
     # A node that came and went has still used up a name.
-    parts = [module.graph, str(len(module.graph._graph_namespace._used_names))]
+    parts = [module.graph, sys.intern(str(len(module.graph._graph_namespace._used_names)))]
     for node in module.graph.nodes:
         parts += (node, node.name, node.target, node.args, node.kwargs, node.meta)
         parts.append(node.meta.get("val"))
@@ -314,8 +312,4 @@ def _parts(module: GraphModule) -> list[Any]:
 
 
 def _are_same(before: list[Any], now: list[Any]) -> bool:
-    return (
-        len(before) == len(now)
-        and before[1] == now[1]
-        and all(map(operator.is_, before[2:], now[2:]))
-    )
+    return len(before) == len(now) and all(map(operator.is_, before, now))
