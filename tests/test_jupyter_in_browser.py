@@ -244,13 +244,12 @@ explorer.explore(torch.nn.Linear(4, 4), torch.ones(1, 4), until="emit", backend_
     page.locator('.etx-steps [data-name="export"]').click()
     page.locator(".etx-linked", has_text="linear").first.click()
     expect(page.locator(".etx-detail h3")).to_contain_text("linear")
-    page.screenshot(path="/tmp/unfinished.png")  # TEMP
     (lab[0] / "go on").touch()
     expect(emit.locator("[data-status=ok]")).to_be_visible(timeout=SLOW)
     expect(page.locator(".etx")).to_have_count(1)
     execute(page, "docmanager:save")
     outputs = nbformat.read(lab[0] / "unfinished.ipynb", 4).cells[0].outputs
-    assert sum("application/vnd.jupyter.widget-view+json" in each.data for each in outputs) == 1
+    assert sum("widget-view" in kind for each in outputs for kind in each.get("data", ())) == 1
 
 
 def test_the_explorer_lowers_once_for_each_wish_and_its_last_run_outlives_the_kernel(page, lab):

@@ -14,6 +14,7 @@ from explorer.fx import stored_weights
 from explorer.measure.sensitivity import Sensitivity
 from explorer.quantize.fake_quant import FakeQuantGraph
 from explorer.sources import spooled
+from explorer.sources.eager import EagerModel
 
 pytestmark = pytest.mark.usefixtures("shared_children")
 ODD = 17
@@ -184,3 +185,21 @@ def test_a_weight_is_shared_between_eager_runs_only_if_nothing_can_write_to_it(
     model = Apply(function, nn.Linear(3, 3, bias=False).requires_grad_(False))
     graph = torch.export.export(model, (torch.ones(3, 3),)).graph
     assert (next(iter(graph.nodes)) in stored_weights.only_read(graph)) is is_only_read
+
+
+def test_an_exported_graph_starts_each_call_afresh_with_views_and_expanded_buffers():
+    class Aliased(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("whole", torch.zeros(4))
+            self.register_buffer("head", self.whole[:2])
+            self.register_buffer("ones", torch.ones(1).expand(4))
+
+        def forward(self, x):
+            self.whole.add_(x)
+            return self.head * 2, self.ones
+
+    inputs = (torch.arange(1.0, 5),)
+    model = EagerModel(None, {"forward": torch.export.export(Aliased(), inputs)})
+    for _ in range(2):
+        assert model.outputs("forward", (inputs, {}))[0].equal(Aliased()(*inputs)[0])

@@ -20,13 +20,16 @@ def node_values(
     inputs: list[Any],
     wanted: Collection[Node],
     call_node: CallNode | None = None,
+    *,
+    skips_weights: bool = False,
 ) -> dict[Node, Any]:
-    """The value of each wanted node, for these flat inputs."""
+    """The value of each wanted node, for these flat inputs.
+
+    With `skips_weights`, `call_node` need not be given the calls that dequantise a weight.
+    """
     stored, given = {**program.state_dict, **program.constants}, iter(inputs)
-    unchanged, weights = (
-        stored_weights.only_read(program.graph),
-        stored_weights.dequantized(program),
-    )
+    unchanged = stored_weights.only_read(program.graph)
+    weights = stored_weights.dequantized(program) if skips_weights or not call_node else {}
     arguments = []
     for node, spec in zip(placeholders(program), program.graph_signature.input_specs, strict=True):
         value = next(given) if spec.kind == InputKind.USER_INPUT else stored[spec.target]

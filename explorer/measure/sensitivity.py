@@ -76,7 +76,11 @@ class Sensitivity:
         for sign in (1, -1):
             perturber = _Perturber(self.draws, sign, self._computes_in)
             values = node_values(
-                self._started(perturber.call), self._inputs, self._exact, perturber.call
+                self._started(perturber.call),
+                self._inputs,
+                self._exact,
+                perturber.call,
+                skips_weights=True,
             )
             for node, exact in self._exact.items():
                 if node in self._steps and not values[node].equal(exact):

@@ -156,7 +156,7 @@ class StepJudge(Judge):
         for method, inputs in self._earlier:
             program = buffers.starting_from(self._programs[method], seen_by(method))
             written = buffers.new_values(program)
-            found = node_values(program, inputs, set(written.values()), call)
+            found = node_values(program, inputs, set(written.values()), call, skips_weights=True)
             values |= {states.get((method, name)): found[node] for name, node in written.items()}
         return seen_by(self._method)
 

@@ -81,13 +81,16 @@ class GivenInputs:
         self._in_float = harness.in_float if self._record.quantization else None
         self._precedents = _Precedents(_NOISE_MARGIN if self._in_float else _ROUNDING_MARGIN)
         self._bytes = 0
+        self._is_screening = (
+            len(self._inputs) > _ALWAYS_IN_FULL
+            and check_type is CallCheck
+            and not harness.settings.thorough
+        )
 
     def check(self) -> None:
         """Check every input, and record the results."""
-        count, settings = len(self._inputs), self._harness.settings
-        is_usual = self._check_type is CallCheck and not settings.thorough
-        first_screened = min(count, _ALWAYS_IN_FULL) if is_usual else count
-        self._is_screening = first_screened < count
+        count = len(self._inputs)
+        first_screened = _ALWAYS_IN_FULL if self._is_screening else count
         for number in range(first_screened):
             self._in_full(number)
         size = self._at_once()

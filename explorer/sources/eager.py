@@ -54,6 +54,20 @@ def _module(program: ExportedProgram, like: ExportedProgram, state: Collection[s
     return stored_weights.with_dequantized(program.module(), weights)
 
 
+def _is_plain(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
+
+
+def _memory_of(value: Any) -> int:
+    return int(value.untyped_storage()._cdata) if _is_plain(value) else id(value)
+
+
+def _is_expanded(tensor: torch.Tensor) -> bool:
+    """Whether several elements share one place, so that torch refuses to write to it."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True) if _is_plain(tensor) else ()
+    return any(size > 1 and not stride for size, stride in axes)
+
+
 class _Graph:
     """An exported program as a module, with its own copies of the tensors that it may write to."""
 
@@ -61,7 +75,9 @@ class _Graph:
         unchanged = stored_weights.only_read(program.graph)
         stored = {**program.state_dict, **program.constants}
         written = (name for node, (name, _) in stored_tensors(program) if node not in unchanged)
-        self._originals = {name: stored[name] for name in written}
+        # One buffer may be a view of another.
+        memory = {_memory_of(stored[name]) for name in written}
+        self._originals = {n: each for n, each in stored.items() if _memory_of(each) in memory}
         # One deep copy keeps tied weights tied, and it refuses a tensor with a history.
         self._own = copy.deepcopy(
             {
@@ -77,7 +93,8 @@ class _Graph:
         """The module, as it was before any call."""
         with torch.no_grad():
             for name, own in self._own.items():
-                own.copy_(self._originals[name])
+                if not _is_expanded(own):
+                    own.copy_(self._originals[name])
         return self._module
 
 
