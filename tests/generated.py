@@ -88,6 +88,10 @@ def blocks(names, scheme, is_dynamic, features):
         )
         module = torch.export.export(module, args, dynamic_shapes=shapes).module()
         module = prepare_pt2e(module, xnnpack_quantizer.XNNPACKQuantizer().set_global(config))
+        # The scales' last bits depend on the number of threads.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         module(*args)
+        torch.set_num_threads(threads)
         module = convert_pt2e(module)
     return torch.export.export(module, args, dynamic_shapes=shapes)

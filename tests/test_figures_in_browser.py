@@ -13,7 +13,11 @@ import explorer
 def downloaded(page):
     """The name and the rows of the first table's file."""
     page.evaluate("""() => {
-        URL.createObjectURL = (blob) => (window.blob = blob, "blob:");
+        const create = URL.createObjectURL;
+        URL.createObjectURL = (blob) => {
+            if (blob.type === "text/csv") window.blob = blob;
+            return create(blob);
+        };
         HTMLAnchorElement.prototype.click = function () { window.named = this.download; };
     }""")
     page.get_by_label("Download CSV").first.click()

@@ -280,7 +280,7 @@ class TestOnTheBoard:
         cube = Apply(lambda x: x.sigmoid() ** 3.0), (torch.randn(50, 50),)
         monkeypatch.setattr(
             "explorer.optimizer.choices.worth_trying",
-            lambda _: (
+            lambda _, **__: (
                 monkeypatch.setattr(ExpandPowers, "replacement", after_losing_it)
                 or ["expand_powers"]
             ),
