@@ -37,7 +37,8 @@ STEPS = {"decode at 40": (1, 40), "decode at 1,000": (1, 1000), "prefill of 32":
 def made(name: str, *arguments: str) -> tuple[float, float]:
     """The seconds and the peak gigabytes of a Python process, with its children."""
     started = time.perf_counter()
-    process = psutil.Popen([sys.executable, *arguments], stderr=subprocess.DEVNULL)
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = psutil.Popen([sys.executable, *arguments], **quiet)
     gigabytes = peak_bytes(process, every=1) / 1e9
     assert process.returncode == 0
     print(f"{name}: {(seconds := time.perf_counter() - started):.0f} s, {gigabytes:.2f} GB")
@@ -48,7 +49,7 @@ def lower_both(ours: Path, theirs: Path, layers: int | None) -> None:
     costs = []
     if not ours.exists():
         given = f"'hf:{NAME}', quantize='8da4w', layers={layers}, pte={str(ours)!r}"
-        costs.append(made("explore", "-c", f"import explorer; print(explorer.explore({given}))"))
+        costs.append(made("explore", "-c", f"import explorer; explorer.explore({given})"))
     if not theirs.exists():
         cut = {"num_hidden_layers": layers} if layers else {}
         arguments = upstream_llm.export_llm_arguments(NAME, theirs, CONTEXT, PREFILL, **cut)

@@ -31,11 +31,15 @@ class MethodAccuracy:
         self._comparison = Comparison(method, harness.artefacts.programs[method])
         self._has_text = bool(harness.generation and harness.generation.passage)
 
-    def add(self, number: int, wanted: list[Any], outputs: list[Any]) -> None:
-        """Add the float model's and the program's outputs for this input, if it is held out."""
+    def counts(self, number: int) -> bool:
+        """Whether the input of this number is one of those that the figures are from."""
         found = self._record.quantization
-        counts = not found or number in (found.held_out.get(self._method) or [number])
-        if counts and not self._has_text and len(wanted) == len(outputs):
+        is_held_out = not found or number in (found.held_out.get(self._method) or [number])
+        return is_held_out and not self._has_text
+
+    def add(self, number: int, wanted: list[Any], outputs: list[Any]) -> None:
+        """Add the float model's and the program's outputs for this input, if it `counts`."""
+        if self.counts(number) and len(wanted) == len(outputs):
             self._compare(wanted, outputs)
 
     def finish(self) -> None:

@@ -111,7 +111,8 @@ class GivenInputs:
         call, earlier = self._call(number), len(self._record.checks)
         if not (outputs := call.run()):
             return
-        wanted = self._in_float_outputs(number) if self._accuracy else None
+        needs_float = self._accuracy and (self._is_screening or self._accuracy.counts(number))
+        wanted = self._in_float_outputs(number) if needs_float else None
         if self._accuracy and wanted:
             self._accuracy.add(number, wanted, outputs)
         self._bytes = max(self._bytes, nodes.byte_count((call.values, outputs)))
