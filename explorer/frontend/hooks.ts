@@ -34,3 +34,18 @@ export function useGradually(count: number, step: number): number {
   }, [drawn, count]);
   return drawn;
 }
+
+/** Whether the element is in view, or within a screen of that. */
+export function useIsNear(element: RefObject<Element | null>): boolean {
+  const [isNear, setIsNear] = useState(false);
+  useEffect(() => {
+    // A margin does not reach into a notebook's own scroller, so the distance is looked at too.
+    const observer = new IntersectionObserver((entries) => {
+      const { isIntersecting, boundingClientRect: { top, bottom } } = entries.at(-1)!;
+      setIsNear(isIntersecting || (top < 2 * innerHeight && bottom > -innerHeight));
+    }, { rootMargin: "50%" });
+    observer.observe(element.current!);
+    return () => observer.disconnect();
+  }, []);
+  return isNear;
+}

@@ -3,7 +3,7 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { Button } from "../buttons.tsx";
 import { touches, useView, type View } from "../context.ts";
-import { useKept, useWidth } from "../hooks.ts";
+import { useIsNear, useKept, useWidth } from "../hooks.ts";
 import type { Page } from "../page.ts";
 import { readOps } from "../place.ts";
 import type { Figure, Plotly } from "../plotly.ts";
@@ -15,8 +15,8 @@ interface Click {
 }
 type Canvas = HTMLDivElement & { on(event: string, listener: (click: Click) => unknown): void };
 
-// In square pixels: two short lines of text, and the frames' share.
-const SMALLEST_LABEL = 2000;
+// In square pixels: two short lines of text.
+const SMALLEST_LABEL = 1500;
 const CONFIG = { displayModeBar: false, typesetMath: false };
 
 /** A mark's `customdata`, as `style.ids` writes it. */
@@ -80,9 +80,16 @@ function labelledWhereItFits(trace: Figure["data"][0], level: string | undefined
   for (let at = ids.length - 1; at > 0; at--) {
     totals.set(parents[at], totals.get(parents[at])! + totals.get(ids[at])!);
   }
-  const least = totals.get(level ?? ids[0])! * SMALLEST_LABEL / area;
+  const depths = new Map<string, number>();
+  ids.forEach((id, at) => depths.set(id, (depths.get(parents[at]) ?? 0) + 1));
+  const top = level ?? ids[0];
+  const fits = (id: string) => {
+    // Each frame around a cell takes a share of its room.
+    const needed = SMALLEST_LABEL * (depths.get(id)! - depths.get(top)!);
+    return area * totals.get(id)! / totals.get(top)! >= needed;
+  };
   const fitting = (texts: unknown) =>
-    (texts as string[]).map((text, at) => totals.get(ids[at])! < least ? "" : text);
+    (texts as string[]).map((text, at) => fits(ids[at]) ? text : "");
   return { ...trace, level, labels: fitting(trace.labels), text: fitting(trace.text) };
 }
 
@@ -94,6 +101,7 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
   const listening = useRef(false);
   const [plotly, setPlotly] = useState<Plotly | null>(null);
   const width = useWidth(frame);
+  const isNear = useIsNear(frame);
   const [level, setLevel] = useKept<string | undefined>(figure, "level", undefined);
   const { ids = [], parents = [] } = (figure.data[0] ?? {}) as Record<string, string[]>;
   const outer = parents[ids.indexOf(level!)];
@@ -112,7 +120,7 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
   }, []);
   useEffect(() => {
     const element = canvas.current!;
-    if (!plotly || !width) return;
+    if (!plotly || !width || !isNear) return;
     // In a task of its own, so that a panel of many plots never holds the page for long.
     const timer = setTimeout(() => {
       const area = width * figure.layout.height;
@@ -131,7 +139,7 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
       });
     });
     return () => clearTimeout(timer);
-  }, [plotly, figure, width, view.dark, view.selection, level]);
+  }, [plotly, figure, width, isNear, view.dark, view.selection, level]);
 
   return (
     <div class="etx-plot" ref={frame} tabIndex={-1}>
