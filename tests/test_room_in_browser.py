@@ -25,7 +25,10 @@ def long_model():
 def test_a_click_moves_nothing_and_the_pane_never_covers_the_row(show, viewport):
     page = show(long_model(), viewport=viewport | {"height": 600})
     go(page, "tag", "Ops")
-    page.evaluate("scrollTo(0, 0)")
+    # Firefox goes on scrolling for a moment after the click that opened the tab.
+    for _ in range(2):
+        page.evaluate("scrollTo(0, 0)")
+        page.wait_for_timeout(400)
     grid = page.get_by_role("grid")
     before = grid.bounding_box()
     assert before["width"] > 0.95 * viewport["width"]
