@@ -88,6 +88,7 @@ def test_it_keeps_each_fix_that_gains_and_its_code_makes_the_same_file(optimized
         ("", "slower"),
     ]
     assert result.trials.dropped[2] == ["expand_powers"]
+    assert "without expand_powers" in repr(result)
     assert result.best.numerics.ok.all()
     assert result.best.ops.backend.notna().all()
     assert "faster" in result.verdict

@@ -147,6 +147,6 @@ class Optimization(Shown):
         lines = [super().__repr__()]
         for row in list(results.trial_rows(self._search))[1:]:
             gain = "" if row.gain is None else f"{row.gain:.2f}x"
-            added = ", ".join(results.in_brief(row.added))
-            lines.append(static.printable(f"  {row.outcome:<12}{gain:>7}  {added}"))
+            change = results.change_of(row)
+            lines.append(static.printable(f"  {row.outcome:<12}{gain:>7}  {change}"))
         return "\n".join(lines)
