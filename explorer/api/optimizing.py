@@ -1,7 +1,7 @@
 """`optimize`: tries the fixes that apply, and keeps those that prove a gain."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,7 @@ from explorer.analysis.tables.rows import as_frame
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
 from explorer.api.shown import Shown
+from explorer.arguments.checks import has_generator
 from explorer.arguments.declared import Arguments, OptimizeArguments, arguments_of
 from explorer.arguments.signatures import takes
 from explorer.errors import WrongValue, unknown
@@ -69,15 +70,10 @@ def _as_point(arguments: Arguments, workload: "Workload", recipe: "Recipe") -> "
     # Schemes that the search itself tries are lowered here.
     if not recipe.quantizing:
         del sent["calibration"]
-    elif _has_generator(arguments.calibration):
+    elif has_generator(arguments.calibration):
         sent["calibration"] = _batches(workload.calibration)
     source = (arguments.model, arguments.args)
     return Point(workload.title, source, arguments.backend, arguments.options, None, sent)
-
-
-def _has_generator(calibration: Any) -> bool:
-    parts = calibration.values() if isinstance(calibration, Mapping) else [calibration]
-    return any(isinstance(each, Iterator) for each in parts)
 
 
 def _batches(calibration: Mapping[str, "Calibration"]) -> dict[str, list[Any]]:

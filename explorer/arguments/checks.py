@@ -5,7 +5,7 @@ Each takes the argument's name and value, and returns the value in its one form.
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -182,3 +182,9 @@ def files(name: str, value: Any) -> tuple[Path, ...]:
     """The absolute paths of files that exist, from one path or a list."""
     listed = value if isinstance(value, list | tuple) else [value]
     return tuple(dict.fromkeys(filter(None, (file(name, each) for each in listed))))
+
+
+def has_generator(given: Any) -> bool:
+    """Whether an iterable, or one of those in a dict by method, can be read only once."""
+    parts = given.values() if isinstance(given, Mapping) else [given]
+    return any(isinstance(each, Iterator) for each in parts)

@@ -8,7 +8,7 @@ there in `Settings`. Any other goes in `Arguments`, below `KW_ONLY`.
 # ruff: noqa: RUF009
 
 import concurrent.futures
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
@@ -535,9 +535,7 @@ class Arguments(_Measuring):
 
     def refuse_a_generator_of_inputs(self) -> None:
         """Raise if `check_inputs` cannot be sent to another process."""
-        given = self.check_inputs
-        parts = given.values() if isinstance(given, Mapping) else [given]
-        if any(isinstance(each, Iterator) for each in parts):
+        if checks.has_generator(self.check_inputs):
             raise WrongValue(
                 "check_inputs is a generator, which cannot be sent to the processes that lower the "
                 "model. Pass a list or a DataLoader."

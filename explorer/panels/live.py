@@ -349,7 +349,10 @@ class Explorer(widgets.VBox):
     def _offer_tries(self, *, busy: bool = False) -> None:
         """A finding's fix is for the backend and the scheme that the run on show was made with."""
         is_stale = self._shown_choice != self._choice
-        self._stepper.set_tries("waiting" if busy else "stale" if is_stale else "allowed")
+        if busy:
+            self._stepper.set_tries("waiting")
+        else:
+            self._stepper.set_tries("stale" if is_stale else "allowed")
 
     @property
     def _choice(self) -> tuple[str, str]:

@@ -224,7 +224,8 @@ class Evaluation:
     def _takes_many(self, comparison: Comparison) -> bool:
         """Whether the inputs so far miss a limit whose recovery is sought on every input."""
         goal = dataclasses.replace(self._goal, max_kl=self._goal.max_kl or DEFAULT_MAX_KL)
-        return goal.misses_metric(comparison.rows()) or goal.misses_kl(comparison.rows())
+        rows = comparison.rows()
+        return goal.misses_metric(rows) or goal.misses_kl(rows)
 
     def _on_the_text(self, method: str, fake_quant: FakeQuantGraph) -> tuple[Sample, Sample]:
         """Run a language model's text in one call. Returns its start, and all of it, as samples."""

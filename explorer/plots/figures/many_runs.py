@@ -112,6 +112,12 @@ def trials_figure(rows: Sequence[TrialRow], against: str) -> Spec | None:
     )
 
 
+def _trial_name(row: TrialRow) -> str:
+    if row.is_best:
+        return ", ".join(in_brief(row.fixes))
+    return change_of(row) if row.dropped else f"+ {change_of(row)}"
+
+
 def _trial_labels(rows: list[TrialRow], against: str) -> list[Spec]:
     """A label for each point, which also counts the later points that lie too near to have one."""
     xs, ys = [getattr(row, against) for row in rows], [row.median_ms or 0 for row in rows]
@@ -128,9 +134,8 @@ def _trial_labels(rows: list[TrialRow], against: str) -> list[Spec]:
             hidden[other] += 1
     labels = []
     for at, others in hidden.items():
-        name = ", ".join(in_brief(rows[at].fixes)) if rows[at].is_best else change_of(rows[at])
         is_baseline = rows[at].outcome == "baseline"
-        text = "baseline" if is_baseline else name if rows[at].is_best else f"+ {name}"
+        text = "baseline" if is_baseline else _trial_name(rows[at])
         more = f" (and {units.count(others, 'trial')} nearby)" if others else ""
         is_right = xs[at] - left > width / 2
         labels.append(
