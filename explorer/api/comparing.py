@@ -11,7 +11,7 @@ from explorer.analysis.judgement import Judgement, Outcome, SummaryRow
 from explorer.analysis.pairing import Pair, Pairing
 from explorer.analysis.tables import comparison as tables
 from explorer.analysis.tables.requirements import RequirementChangeRow, requirement_change_rows
-from explorer.analysis.tables.rows import as_frame
+from explorer.analysis.tables.rows import as_frame, lists_columns
 from explorer.api.run import Run, load
 from explorer.api.shown import Shown
 from explorer.errors import WrongType
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 def compare(a: Run | StrPath, b: Run | StrPath) -> "Comparison":
     """Say what changed from run `a` to run `b`, and whether `b` is better.
 
-    Either may be the path of an `.etrun` or a `.pte`. A `.pte` is run, which runs its code.
+    Either may be the path of an `.etrun` or a `.pte`. A `.pte` is run, so pass only one that you
+    trust.
     """
     for name, run in (("a", a), ("b", b)):
         if not isinstance(run, Run | str | os.PathLike):
@@ -68,52 +69,62 @@ class Comparison(Shown):
         return self._judgement.verdict()
 
     @property
+    @lists_columns(SummaryRow)
     def summary(self) -> "DataFrame":
         """Each run's result, latency, ops not delegated, partitions, bytes and error."""
         return as_frame(SummaryRow, self._judgement.summary_rows())
 
     @property
+    @lists_columns(tables.OptionChangeRow)
     def options(self) -> "DataFrame":
         """The options, fixes, versions, and facts of the machine and the device that differ."""
         return as_frame(tables.OptionChangeRow, tables.option_change_rows(self._pairing))
 
     @property
+    @lists_columns(tables.OpChangeRow)
     def ops(self) -> "DataFrame":
-        """One row for each ATen call of either run, with where its pieces run."""
+        """One row for each ATen call of either run, with where its edge ops run."""
         return as_frame(tables.OpChangeRow, tables.op_change_rows(self._pairing))
 
     @property
+    @lists_columns(tables.PartitionChangeRow)
     def partitions(self) -> "DataFrame":
         """One row for each partition of either run, matched by the ATen calls that it holds."""
         return as_frame(tables.PartitionChangeRow, tables.partition_change_rows(self._pairing))
 
     @property
+    @lists_columns(tables.KernelChangeRow)
     def kernels(self) -> "DataFrame":
         """One row for each kernel of either run, matched by the ATen calls that it computes."""
         return as_frame(tables.KernelChangeRow, tables.kernel_change_rows(self._pairing))
 
     @property
+    @lists_columns(tables.CallChangeRow)
     def calls(self) -> "DataFrame":
         """One row for each kind of call inside the delegates, with its count in each run."""
         return as_frame(tables.CallChangeRow, tables.call_change_rows(self._pairing))
 
     @property
+    @lists_columns(differences.ByteChangeRow)
     def bytes(self) -> "DataFrame":
         """One row for each section of the files and each kind of op that reads it."""
         return as_frame(differences.ByteChangeRow, differences.byte_change_rows(self._pairing))
 
     @property
+    @lists_columns(differences.KindChangeRow)
     def kinds(self) -> "DataFrame":
         """One row for each kind of op and where it runs, with its count and time."""
         return as_frame(differences.KindChangeRow, differences.kind_change_rows(self._pairing))
 
     @property
+    @lists_columns(RequirementChangeRow)
     def requirements(self) -> "DataFrame":
         """One row for each thing that an app must do for only one of the programs."""
         rows = requirement_change_rows(self._pairing.a, self._pairing.b)
         return as_frame(RequirementChangeRow, rows)
 
     @property
+    @lists_columns(tables.TimingChangeRow)
     def timings(self) -> "DataFrame":
         """One row for each method that both runs timed."""
         return as_frame(tables.TimingChangeRow, tables.timing_change_rows(self._pairing))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from explorer.analysis.tables.compiling import EntryRow, entry_rows
-from explorer.analysis.tables.rows import as_frame
+from explorer.analysis.tables.rows import as_frame, lists_columns
 from explorer.api.run import Run
 from explorer.api.shown import Shown
 from explorer.capture.log_capture import silenced
@@ -53,11 +53,13 @@ class EagerCache(Shown):
         return list(entry_rows(each.entry for each in self._stored()))
 
     @property
+    @lists_columns(EntryRow)
     def table(self) -> "DataFrame":
         """One row for each cached kernel, read afresh."""
         return as_frame(EntryRow, self._entries())
 
     @property
+    @lists_columns(CompileResult)
     def trials(self) -> "DataFrame":
         """One row for each call of `compile` or `compile_op`."""
         return as_frame(CompileResult, self._trials)

@@ -15,8 +15,8 @@ from explorer.util.files import real_path
 def explore(arguments: Arguments) -> Run:
     """Lower a model through the real ExecuTorch pipeline, run it, and record every stage.
 
-    A model that breaks a stage, or a Ctrl-C, gives a partial run. Only a wrong call raises.
-    A `.pte` is read and then run, which runs its code.
+    Only a wrong call raises. If a stage fails, or you press Ctrl-C, you get a partial run.
+    A `.pte` is read and then run, so pass only one that you trust.
     """
     if is_pte(model_in(arguments.model)):
         return _run_of_pte(arguments)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from explorer.analysis import optimization as results
-from explorer.analysis.tables.rows import as_frame
+from explorer.analysis.tables.rows import as_frame, lists_columns
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
 from explorer.api.shown import Shown
@@ -37,9 +37,11 @@ if TYPE_CHECKING:
 def optimize(arguments: OptimizeArguments) -> "Optimization":
     """Find the quickest program that the fixes can make.
 
-    Each candidate is verified, and timed in turn with the baseline. Ctrl-C keeps the best so far.
-    With `min_sqnr_db` or `min_metric`, quantisation is tried too; without, the numbers are kept.
-    `pte` gets the best program.
+    Each candidate is verified, and timed in alternating rounds with the baseline. Ctrl-C keeps the
+    best so far. The best program is written to `pte`.
+
+    By default only fixes that keep the model's results are tried. With `min_sqnr_db`, `min_metric`
+    or `max_kl`, quantisation is tried too.
     """
     if arguments.executor:
         arguments.refuse_a_generator_of_inputs()
@@ -87,7 +89,7 @@ class Optimization(Shown):
     """The result of `optimize`: every trial, and the best program.
 
     Attributes:
-        runs: One for each trial, with the baseline first.
+        runs: The run of each trial, with the baseline first.
     """
 
     def __init__(self, search: Search, inputs: tuple[Path, ...] = ()) -> None:
@@ -110,6 +112,7 @@ class Optimization(Shown):
         return results.verdict(self._search).text
 
     @property
+    @lists_columns(results.TrialRow)
     def trials(self) -> "DataFrame":
         """One row for the baseline, and one for each candidate."""
         return as_frame(results.TrialRow, results.trial_rows(self._search))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @takes(ReduceArguments, "reduce")
 def reduce(arguments: ReduceArguments) -> "Reduced":
-    """Cut a failing model down to the fewest ops that fail in the same way, as a script.
+    """Cut a failing model down to a few ops that fail in the same way, and make a script of them.
 
     It goes no further than `verify`, so the arguments for timing have no effect.
     """
@@ -72,7 +72,7 @@ class Reduced:
         return f"{reduction_sentence(self.original._index.record)} {ran} {data}"
 
     def save(self, path: StrPath) -> Path:
-        """Write the script."""
+        """Write the script. Raises if there is none."""
         if self.script is None:
             raise WrongValue(self.verdict)
         check_writable(path, "path", self.original._inputs)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.analysis import evidence, tables, timing
 from explorer.analysis.index import Index
+from explorer.analysis.tables.rows import documented
 from explorer.api.shown import Shown
 from explorer.errors import WrongValue
 from explorer.record import etrun
@@ -29,10 +30,11 @@ class _Table:
     """
 
     def __init__(self, one_row_per: str) -> None:
-        self.__doc__ = f"One row for each {one_row_per}."
+        self._summary = f"One row for each {one_row_per}."
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._table = tables.TABLES[name]
+        self.__doc__ = documented(self._summary, self._table.row_type)
 
     def __get__(self, run: "Run | None", owner: type) -> "DataFrame":
         if run is None:
@@ -43,12 +45,16 @@ class _Table:
 class Run(Shown):
     """The record of one lowering, from `explore`, `watch` or `load`, with a table for each part.
 
-    In a notebook it shows as the stepper.
+    In a notebook it shows as the stepper, which can be browsed without a kernel. `print(run)` gives
+    a summary.
+
+    Each table is a new DataFrame, and has its columns even when it is empty. A column that ends in
+    `sqnr_db` is a signal-to-quantisation-noise ratio in decibels; higher is better.
     """
 
     stages = _Table("stage")
-    claims = _Table("claim that applies to the model: yes, no or unchecked")
-    gaps = _Table("thing that could not be observed")
+    claims = _Table("claim that applies to the model, with its status: `yes`, `no` or `unchecked`")
+    gaps = _Table("thing that the explorer could not observe")
     inputs = _Table("input, or dynamic axis of one")
     ops = _Table("operator call in the edge graph")
     refusals = _Table("op and partitioner that declined it")
@@ -56,29 +62,31 @@ class Run(Shown):
     partitions = _Table("delegate")
     constants = _Table("parameter, buffer or constant tensor")
     quantization = _Table("layer of a quantised model")
-    accuracy = _Table("output of a quantised model, against its float form")
-    decompositions = _Table("ATen operator call")
-    passes = _Table("pass run")
-    kernels = _Table("kernel launch site")
+    accuracy = _Table("output of a quantised model, against the float model's")
+    decompositions = _Table("ATen operator call in the exported graph")
+    passes = _Table("run of a pass")
+    kernels = _Table("launch of a kernel in AOTInductor's generated code")
     listings = _Table("node of a partition in its backend's own language, such as MIL or TOSA")
     estimates = _Table("operation that an NPU runs, with its estimated cycles and memory")
-    memory = _Table("planned tensor")
+    memory = _Table("tensor in the memory plan")
     file_parts = _Table("part of the .pte or of a .ptd")
     methods = _Table("method of the program")
     instructions = _Table("instruction of the program")
     operators = _Table("kernel that the runtime must have")
     requirements = _Table("thing that an app must link, load or pass in order to run the program")
-    numerics = _Table("input, contender and output")
+    numerics = _Table("output that was compared with eager's, by input and contender")
     generated_inputs = _Table("input that verify made up")
     state = _Table("buffer that the model writes to, or attribute that export freezes")
     steps = _Table("step of the sequence of calls")
-    texts = _Table("text that the program or the float model wrote")
+    texts = _Table("text that a language model wrote")
     token_times = _Table("position at which a decode step was timed")
-    benchmarks = _Table("contender, and method or label")
+    benchmarks = _Table(
+        "contender that was timed, such as the program or eager, by method or label"
+    )
     events = _Table("timed instruction or kernel")
     reduction = _Table("op of the smallest graph that still fails")
-    experiments = _Table("change that was tried on a failure")
-    findings = _Table("thing worth acting on")
+    experiments = _Table("change that was tried on a failure, or on a costly op")
+    findings = _Table("finding: a problem worth acting on, with its source line and any fix")
 
     def __init__(self, record: Record) -> None:
         self._index = Index(record)
@@ -93,7 +101,12 @@ class Run(Shown):
 
     @property
     def failure(self) -> Failure | None:
-        """The failure that ended the run, or None."""
+        """The failure that ended the run, or None.
+
+        `stage` and `step` say when it happened. `op`, `op_id`, `partition`, `module`, `file` and
+        `line` say where. `kind` and `cause` classify it, and `explanation` gives the cause in plain
+        words. `message` and `traceback` are the error as it was raised. See docs/failures.md.
+        """
         return self._index.record.failure
 
     @property
@@ -103,7 +116,13 @@ class Run(Shown):
 
     @property
     def info(self) -> dict[str, Any]:
-        """The backends, options, fixes, skipped passes, shortcuts, versions, machine and device."""
+        """How and where the run was made.
+
+        The keys are `title`, `created`, `backends`, `options`, `fixes`, `versions`, `machine`,
+        `skipped_passes`, `chosen`, `shortcuts`, `libraries` and `device`. `chosen` is what the
+        explorer chose for an `hf:` name. `device` is None for the Python runtime, or else has
+        `name`, `system`, `cpu`, `cores` and `runner`.
+        """
         record = self._index.record.copy()
         names = ("title", "created", "backends", "options", "fixes", "versions", "machine")
         found = {
@@ -120,7 +139,10 @@ class Run(Shown):
 
     @property
     def selection(self) -> list[int]:
-        """The ids of the ops selected in this run's panels."""
+        """The ids of the selected ops, which all of this run's panels share.
+
+        Set it to a list of ids, or to a boolean mask over `ops`.
+        """
         return list(self._shared.selection)
 
     @selection.setter
@@ -128,7 +150,11 @@ class Run(Shown):
         self._shared.selection = op_ids
 
     def script(self, fix: str = "") -> str:
-        """This lowering as plain ExecuTorch code, with one of the findings' fixes if given."""
+        """This lowering as plain ExecuTorch code. See docs/script.md.
+
+        Args:
+            fix: One of the findings' fixes, to add to the code.
+        """
         scripts = self._index.record.scripts
         if fix not in scripts:
             offered = ", ".join(filter(None, scripts)) or "none"
@@ -143,8 +169,12 @@ class Run(Shown):
     ) -> dict[str, Any]:
         """Make a generated input again: by default, the one that the run failed on.
 
-        It is a dict of arguments by name, in the program's order. Any other argument was the
-        example's. This imports torch.
+        The result is a dict of arguments by name, in the program's order. An argument that it lacks
+        had the example's value. This works on a saved run too, and imports torch.
+
+        Args:
+            number: The input's number in `generated_inputs`.
+            method: The input's method, where the model has several.
         """
         if number is None and (failed := evidence.failed_on_generated(self._index)):
             number, method = failed.input, failed.method
@@ -164,7 +194,10 @@ class Run(Shown):
         return input_values.built(generated)
 
     def save(self, path: StrPath, *, source: bool = True) -> Path:
-        """Write an `.etrun`. With `source=False` it holds no text of the model's source."""
+        """Write an `.etrun`, which `explorer.load` opens.
+
+        With `source=False` it holds no source text and no absolute path. See docs/format.md.
+        """
         check_writable(path, "path", (each for each in self._inputs if each != self._saved_at))
         return etrun.write(self._for_sharing(source)._index.record, path)
 
@@ -186,11 +219,12 @@ class Run(Shown):
         time_scale: Any = "ns",
         delegate_time_scale: Any = None,
     ) -> "Run":
-        """A copy of this run whose per-op times are those of an ETDump from a device.
+        """A copy of this run whose per-op times are those of an ETDump. See docs/devices.md.
 
         Args:
-            method: The only method to take calls of. By default, each that the dump holds.
-            calls: The calls to take, by their index in the dump.
+            path: The ETDump that the program wrote on a device.
+            method: The method whose calls to read; by default every method in the dump.
+            calls: The calls to read, by their index in the dump.
             time_scale: The runtime's tick: "ns", "us", "ms", "s", or the clock's rate in hertz.
             delegate_time_scale: The same, for a delegate that logs on a clock of its own.
         """

@@ -40,7 +40,7 @@ class Shown:
 
     @without_collections()
     def to_html(self, path: StrPath, *, source: bool = True) -> Path:
-        """Write the notebook's interface as one file that works offline.
+        """Write the whole interface as one HTML file, which makes no network request.
 
         With `source=False` it holds no source text and no absolute path.
         """
@@ -49,7 +49,10 @@ class Shown:
         return report.write(page, static.as_html(page), path)
 
     def to_markdown(self, *, source: bool = True) -> str:
-        """A short summary in Markdown, for a pull request or a CI job."""
+        """A short summary in Markdown, for a pull request or a CI job.
+
+        With `source=False` it holds no source text and no absolute path.
+        """
         return markdown.as_markdown(self._for_sharing(source)._outline())
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from explorer.analysis.index import Index
-from explorer.analysis.tables.rows import as_frame
+from explorer.analysis.tables.rows import as_frame, lists_columns
 from explorer.analysis.tables.sweep import SweepRow
 from explorer.api.progress import ProgressLine
 from explorer.api.run import Run
@@ -50,7 +50,7 @@ def sweep(
 
     Args:
         models: By name: `(model, args)`, "hf:NAME", or a function that returns either.
-        backends: Each is given as `explore`'s `backend` is.
+        backends: The backends to try, each in a form that `explore` takes as `backend`.
         options: A list of option dicts to try, or `{backend: list}`.
         sizes: Each model's function is called with each of these.
         folder: Each finished point is saved here, and is not run again. A point is known by its
@@ -176,6 +176,7 @@ class Sweep(Shown):
         return list(map(_row, self._points, self._results))
 
     @property
+    @lists_columns(SweepRow)
     def table(self) -> "DataFrame":
         """One row for each point."""
         return as_frame(SweepRow, self._rows())

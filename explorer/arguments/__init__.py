@@ -1,7 +1,7 @@
 """The arguments of `explore` and of the functions that share them, each declared once.
 
-To add an argument, declare it in `declared.py`, read it where it has its effect, and run
-`python docs/update_tables.py`. The signatures, docstrings, flags and `Explorer`'s controls follow.
+To add an argument, declare it in `declared.py`, and read it where it has its effect. The
+signatures, docstrings, flags, reference pages and `Explorer`'s controls follow.
 
 Nearly every package imports this one, so it must import nothing slow.
 """
@@ -20,7 +20,9 @@ class Step:
     """One call of a method, in the sequence that `explore` is given as `calls`.
 
     Attributes:
+        args: The call's positional inputs.
         kwargs: Keyword inputs, which add to the example's or replace them.
+        method: The name of the method to call.
         label: Steps with the same label are timed and profiled together, apart from the rest.
     """
 

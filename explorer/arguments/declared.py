@@ -83,8 +83,8 @@ class _Measuring:
     )
     generated_inputs: int = argument(
         3,
-        "How many [further inputs](stages.md#generated-inputs) verify makes up, besides other "
-        "sizes of each dynamic axis; 0 makes none of either.",
+        "How many [further inputs](stages.md#generated-inputs) the verify stage generates. It also "
+        "tries other sizes of each dynamic axis; 0 turns both off.",
         VERIFYING,
         check=checks.count,
         flag=_COUNT,
@@ -101,7 +101,7 @@ class _Measuring:
     )
     timeout: float = argument(
         120.0,
-        "The seconds that one call of the compiled model may take.",
+        "The time limit for one call of the program, in seconds.",
         VERIFYING,
         check=checks.positive_seconds,
         flag=_SECONDS,
@@ -202,7 +202,7 @@ class _Measuring:
     )
     search_seconds: float = argument(
         60.0,
-        "The time for all the searches that [place a failure]"
+        "The time limit for all the searches that [find the op behind a failure]"
         "(failures.md#placing-an-error-that-names-no-op) by cutting the graph down; 0 turns "
         "them off.",
         THE_RUN,
@@ -278,8 +278,8 @@ class Arguments(_Measuring):
     )
     args: Any = argument(
         None,
-        "The example inputs, as a tuple, a list or a lone tensor; optional once exported, and a "
-        "dict by method where there are several.",
+        "The example inputs, as a tuple, a list or one tensor. They are optional for an exported "
+        "model. With several methods, give a dict by method.",
         INPUTS,
         flag=Flag(
             "F",
@@ -293,7 +293,7 @@ class Arguments(_Measuring):
     )
     kwargs: Mapping[str, Any] | None = argument(
         None,
-        "The example's keyword inputs; by method where there are several.",
+        "The example's keyword inputs. With several methods, give a dict by method.",
         INPUTS,
         also_for=(".pte",),
     )
@@ -320,8 +320,8 @@ class Arguments(_Measuring):
     )
     dynamic_shapes: Any = argument(
         None,
-        "The dynamic axes of the inputs, as for `torch.export.export`; by method where there are "
-        "several.",
+        "The dynamic axes of the inputs, as for `torch.export.export`. With several methods, give "
+        "a dict by method.",
         INPUTS,
     )
     until: str | None = argument(
@@ -336,8 +336,8 @@ class Arguments(_Measuring):
     check_inputs: Any = argument(
         (),
         "[Further inputs to verify](stages.md#many-check-inputs): any iterable of argument tuples "
-        "or keyword dicts, which get the example's other `kwargs`; by method where there are "
-        "several.",
+        "or keyword dicts, which get the example's other `kwargs`. With several methods, "
+        "give a dict by method.",
         INPUTS,
         flag=Flag(
             "F", form="function", help="A function that returns or yields further inputs to verify."
@@ -392,7 +392,7 @@ class Arguments(_Measuring):
     context: int | None = argument(
         None,
         "For a [language model](hugging-face.md#language-models) by name: how many positions its "
-        "cache holds; by default 2,048, or 512 for an encoder-decoder, if the model has as many.",
+        "cache holds; by default 2,048 (512 for an encoder-decoder), or the model's limit if less.",
         INPUTS,
         check=checks.positive_integer,
         flag=Flag("N", int, not_on=("demo",)),
@@ -559,13 +559,13 @@ class OptimizeArguments(Arguments):
 
     budget_seconds: float = argument(
         600.0,
-        "The time for the whole search: no candidate is begun that would end later.",
+        "The time limit for the whole search; a candidate that would end later is not started.",
         THE_RUN,
         check=checks.seconds_or_infinity,
         flag=Flag("SECONDS", float, alias="budget"),
     )
     executor: concurrent.futures.Executor | None = argument(
-        None, "Where candidates are lowered, as for `sweep`; they are timed here.", THE_RUN
+        None, "Where candidates are lowered, as for `sweep`; this process times them.", THE_RUN
     )
 
 
@@ -575,7 +575,7 @@ class ReduceArguments(Arguments):
 
     search_seconds: float = argument(
         600.0,
-        "The time for cutting the model down.",
+        "The time limit for cutting the model down.",
         THE_RUN,
         check=checks.positive_seconds,
         flag=_SECONDS,

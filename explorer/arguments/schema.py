@@ -122,7 +122,7 @@ def argument(
     """A dataclass field that declares an argument.
 
     Args:
-        help: One sentence of Markdown, whose links are relative to `docs/`.
+        help: A sentence or two of Markdown, whose links are relative to `docs/`.
         check: None where only torch or ExecuTorch can judge the value, so that its user checks it.
         flag: None where a command line cannot express the value.
         also_for: Which of "watch" and ".pte" take it. By default neither does.

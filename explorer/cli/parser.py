@@ -25,6 +25,22 @@ _ANY_TARGET = (
 _FUNCTIONS = "F names a function, as other.py:name or pkg.mod:name."
 _OR_BESIDE = " The name alone will do for one in the same file as the model's build function."
 _SIZES = "2500000, 100B, 2.5MB or 2.5M (powers of 1000), or 25 MiB (powers of 1024)"
+# What a command's own help says after its purpose. The docs site links each page that is named.
+_DETAILS: dict[Command, str] = {
+    "demo": "Where there is no browser, the report is only written.",
+    "report": "It prints a summary too, with the claims and the gaps. --pte writes the program, "
+    "and --script the code that makes it. See docs/script.md.",
+    "watch": "Put this command's flags before the script. See docs/watch.md.",
+    "compare": "Each side gets the flags that apply to it. See docs/comparing.md.",
+    "check": "It is a gate for your CI, and runs as far as verify unless --latency is given.",
+    "optimize": "With --min-sqnr-db, --min-metric or --max-kl it tries quantisation too. --pte, "
+    "--script and --save get the best program, its code and its run. See docs/optimize.md.",
+    "reduce": "See docs/failures.md.",
+    "operators": "See docs/bare-pte.md.",
+    "doctor": "It checks the explorer's hooks, private imports and shortcuts against the installed "
+    "ExecuTorch and torch. A backend's hooks are checked only if its packages are installed. With "
+    "--device, it runs a small model there.",
+}
 
 
 def parser() -> argparse.ArgumentParser:
@@ -39,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
             name,
             usage=f"%(prog)s [flags] {operands}",
             help=purpose,
-            description=purpose,
+            description=f"{purpose} {_DETAILS[name]}",
             epilog=_FUNCTIONS + ("" if name in ("demo", "watch") else _OR_BESIDE),
             allow_abbrev=False,
         )
@@ -52,12 +68,18 @@ def parser() -> argparse.ArgumentParser:
     _watch(add("watch", "(script.py | -m module) [args]", purpose))
     _compare(add("compare", "A B", "Report on what changed from one run to another."))
     _check(add("check", "TARGET", "Fail on a threshold, or on a regression against a saved run."))
-    _optimize(add("optimize", "TARGET", "Try the fixes that apply, and keep those that gain."))
+    _optimize(add("optimize", "TARGET", "Try the fixes that apply, and keep those that help."))
     _reduce(add("reduce", "TARGET", "Cut a failing model down to a script for a bug report."))
     purpose = "Print the kernels that a program needs, for a selective build."
     _operators(add("operators", "TARGET", purpose))
     purpose = "Say what works on this machine, and how to get the rest."
-    doctor = commands.add_parser("doctor", help=purpose, description=purpose, allow_abbrev=False)
+    doctor = commands.add_parser(
+        "doctor",
+        usage="%(prog)s [flags]",
+        help=purpose,
+        description=f"{purpose} {_DETAILS['doctor']}",
+        allow_abbrev=False,
+    )
     add_flags(doctor, "doctor")
     return top
 
@@ -119,8 +141,10 @@ def _watch(command: argparse.ArgumentParser) -> None:
 
 
 def _compare(command: argparse.ArgumentParser) -> None:
-    command.add_argument("a", metavar="A", help=f"The earlier side. {_ANY_TARGET}")
-    command.add_argument("b", metavar="B", help="The later side, in any of the same forms.")
+    command.add_argument("a", metavar="A", help=f"The run before the change. {_ANY_TARGET}")
+    command.add_argument(
+        "b", metavar="B", help="The run after the change, in any of the same forms."
+    )
     _printing_flags(command)
     _output_flags(command, "Default: comparison.html.", saves=False)
 
@@ -135,11 +159,11 @@ def _check(command: argparse.ArgumentParser) -> None:
     for flag, kind, metavar, what in (
         ("--max-cpu-ops", limit, "N", "more ops than this are not delegated"),
         ("--max-partitions", limit, "N", "there are more partitions than this"),
-        ("--max-size", size, "BYTES", "the .pte and any .ptd are larger; 25MB and 25MiB work"),
-        ("--max-arena", size, "BYTES", "the planned memory is larger"),
-        ("--max-cycles", limit, "N", "the NPU's estimated cycles are more"),
-        ("--max-sram", size, "BYTES", "the NPU's estimated peak of SRAM is larger"),
-        ("--max-error", limit, "E", "an output's absolute error against eager is larger"),
+        ("--max-size", size, "BYTES", "the .pte and any .ptd are larger than this, such as 25MB"),
+        ("--max-arena", size, "BYTES", "the planned memory is larger than this"),
+        ("--max-cycles", limit, "N", "the NPU's estimated cycles are more than this"),
+        ("--max-sram", size, "BYTES", "the NPU's estimated peak of SRAM is larger than this"),
+        ("--max-error", limit, "E", "an output's absolute error against eager is larger than this"),
     ):
         command.add_argument(flag, type=kind, metavar=metavar, help=f"Fail if {what}.")
     command.add_argument(
@@ -153,10 +177,6 @@ def _check(command: argparse.ArgumentParser) -> None:
 
 def _optimize(command: argparse.ArgumentParser) -> None:
     command.add_argument("target", metavar="TARGET", help=_MODEL_TARGET)
-    command.description = (
-        f"{command.description} With --min-sqnr-db, --min-metric or --max-kl it tries "
-        "quantisation too. --pte and --save get the best program and its run."
-    )
     _script_flag(command, "the best program")
     _printing_flags(command, "the trials")
     _output_flags(command, "Default: optimized.html.")
@@ -173,7 +193,7 @@ def _reduce(command: argparse.ArgumentParser) -> None:
 def _operators(command: argparse.ArgumentParser) -> None:
     command.add_argument("target", metavar="TARGET", help=_ANY_TARGET)
     command.add_argument(
-        "--cmake", action="store_true", help="Print all of CMake's flags, and not only the list."
+        "--cmake", action="store_true", help="Print CMake's flags for a selective build."
     )
 
 

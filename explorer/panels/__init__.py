@@ -1,4 +1,7 @@
-"""Each stage's panel as an ipywidget of its own. All panels of a run share one selection."""
+"""Each stage's panel as an ipywidget of its own.
+
+Each class takes a run, as in `panels.Tagging(run)`. All panels of a run share one selection.
+"""
 
 from explorer.panels.stages import (
     Benchmark,

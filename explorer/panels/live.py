@@ -46,7 +46,12 @@ _REMARK = "A saved summary, which may be out of date. Run this cell to explore t
 class Explorer(widgets.VBox):
     """A widget in which to pick a backend and options, run to a stage, and try fixes.
 
-    It takes `explore`'s arguments. With `progress=False`, a run is shown only once it has ended.
+    It takes `explore`'s arguments, and exports the model once. Changing an option that decides
+    tagging tags again, and shows which ops moved. Changing the backend or the quantisation scheme
+    turns off the fixes that were on. With `progress=False`, a run is shown only once it has ended.
+
+    It accepts `calibration` without `quantize`, and `pte` with an early `until`, since its controls
+    can change both.
 
     Attributes:
         runs: Every run so far.
@@ -143,7 +148,11 @@ class Explorer(widgets.VBox):
         options: dict[str, Any] | None = None,
         skip_passes: Sequence[str] | None = None,
     ) -> Run:
-        """Lower the model, as the Run button does. The keywords set the controls first."""
+        """Lower the model, as the Run button does, and return the run.
+
+        The keywords set the controls first. If the options or the skipped passes differ from the
+        last run's, `comparison` has the before and after.
+        """
         last = checks.stage("until", until or self._until.value)
         if backend is not None:
             self._controls.set_backend(backend)
@@ -159,9 +168,9 @@ class Explorer(widgets.VBox):
         return self._lower(recipe, last, against)
 
     def try_fix(self, fix: str) -> Comparison:
-        """Lower again with this fix, and compare.
+        """Lower again with this fix, as the Try it button does, and return the before and after.
 
-        The fix stays on, unless it made things worse or its run could not be judged.
+        The fix stays on, unless it made things worse, was interrupted, or could not be judged.
         """
         from explorer.optimizer.interleaved import last_program
 
@@ -185,7 +194,7 @@ class Explorer(widgets.VBox):
     def optimize(self, budget_seconds: float = OptimizeArguments.budget_seconds) -> Optimization:
         """Search for the best fixes and leave them on, as the Optimise button does.
 
-        It quantises too, if `min_sqnr_db` or `min_metric` was given.
+        It quantises too, if `min_sqnr_db`, `min_metric` or `max_kl` was given.
         """
         from explorer.optimizer.candidates import Lowerer
         from explorer.optimizer.search import Searcher

@@ -1,4 +1,4 @@
-"""Each plot of a run, as a plotly `Figure`."""
+"""Each function takes a run, and returns a plotly `Figure` that suits a light or a dark theme."""
 
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -54,7 +54,10 @@ def decompositions(run: _HasIndex) -> "Figure":
 
 
 def passes(run: _HasIndex, stage: str = "preprocess") -> "Figure":
-    """Each pass's time and the op count after it, summed over the partitions."""
+    """Each pass's time and the op count after it, summed over the partitions.
+
+    `stage` is `decompose`, `preprocess` or `emit`.
+    """
     if stage not in ("decompose", "preprocess", "emit"):
         raise ValueError(f"stage must be 'decompose', 'preprocess' or 'emit', not {stage!r}")
     return style.as_figure(passes_figure(_index_of(run), stage), "No pass ran.")

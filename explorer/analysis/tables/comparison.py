@@ -286,9 +286,9 @@ def _matches(
 
 @dataclass(frozen=True, kw_only=True)
 class TimingChangeRow:
-    """The latency of one method or label in both runs. `speedup` is run b's over run a.
+    """The latency of one method or label in both runs.
 
-    Times from different devices have no speed-up.
+    `speedup` is run b's over run a, with its 95% interval. Times from different devices have none.
     """
 
     method: str

@@ -36,8 +36,9 @@ def entry_rows(entries: Iterable[Entry]) -> Iterator[EntryRow]:
 class PassRow(Struct, frozen=True, kw_only=True):
     """One run of a pass.
 
-    `ok`, `relative_error` and `detail` compare the graph's results in eager after this pass with
-    those before any.
+    `partition` is null for a pass of the `decompose` or `emit` stage. `added`, `removed` and
+    `changed` count nodes. Where the graph was run in eager after the pass, `ok`, `relative_error`
+    and `detail` compare its results with those before the first pass.
     """
 
     partition: str | None
@@ -79,10 +80,9 @@ def pass_rows(index: Index) -> Iterator[PassRow]:
 class KernelRow(Struct, frozen=True, kw_only=True):
     """One launch of an AOTI kernel.
 
-    Attributes:
-        file, line: The source of the op that does most of its work.
-        lines: That line, then those of its other ops, as `model.py:42`.
-        position: Its index among its partition's kernels.
+    `file` and `line` are those of the op that does most of the kernel's work. `lines` has that
+    line and then those of its other ops, as `model.py:42`. `bytes_moved` and `flops` are estimates.
+    `bound` says what limits the kernel's speed: `arithmetic`, `memory` or `neither`.
     """
 
     name: str
@@ -103,6 +103,7 @@ class KernelRow(Struct, frozen=True, kw_only=True):
     lines: list[str]
     metadata: str
     bound: str | None
+    # Its index among its partition's kernels.
     position: Private[int]
     site: Private[Site | None]
 
@@ -172,7 +173,12 @@ def listing_rows(index: Index) -> Iterator[ListingRow]:
 
 
 class EstimateRow(Struct, frozen=True, kw_only=True):
-    """An operation that an NPU runs, as its compiler estimates it. `op` is its main edge op."""
+    """An operation that an NPU runs, as its compiler estimates it.
+
+    `op` is the operation's main edge op. `sram_bytes` is the SRAM in use while it runs, and
+    `flash_bytes` the stored size of its weights. `spilled_bytes` is its output, where that goes to
+    slower memory for lack of SRAM. See docs/ethos-u.md.
+    """
 
     partition: str
     layer: str

@@ -17,7 +17,10 @@ from explorer.record.graph import Shape, Site
 
 @dataclass(frozen=True, kw_only=True)
 class InputRow:
-    """A dynamic axis of an input, or the input itself where it has none."""
+    """A dynamic axis of an input, or the input itself where it has none.
+
+    For a dynamic axis, `example` is its size in the example, and `bound` its largest size.
+    """
 
     method: str
     name: str
@@ -51,7 +54,14 @@ def input_rows(index: Index) -> Iterator[InputRow]:
 
 
 class OpRow(Struct, frozen=True, kw_only=True):
-    """An op of the edge graph. `place` is its backend, or `cpu`, or None before tagging."""
+    """An op of the edge graph.
+
+    `op` is spelled like `aten.mm.default`. `origin_op` is the ATen op that it came from, and
+    `origin` is that call's id in `decompositions`. The `op_ids` of other tables are values of `id`.
+
+    `backend` and `partition` are null for an op that is not delegated, and `reason` then says why.
+    `time_kind` is `measured`, or `shared` where the op has a part of the time of a fused kernel.
+    """
 
     id: int
     method: str
@@ -74,6 +84,7 @@ class OpRow(Struct, frozen=True, kw_only=True):
     precision: str | None
     cycles: int | None
     site: Private[Site]
+    # Its backend, or `cpu`, or None before tagging.
     place: Private[str | None]
 
 
@@ -110,7 +121,11 @@ def op_rows(index: Index) -> Iterator[OpRow]:
 
 
 class DecompositionRow(Struct, frozen=True, kw_only=True):
-    """An ATen call, and the ops that it became."""
+    """An ATen call, and the ops that it became.
+
+    `into` names the edge ops that the call became. For an AOTI backend, `backend_into` names its
+    ops after the backend's own decompositions and passes, and `inductor_into` after Inductor's.
+    """
 
     origin_op: str
     decision: str
@@ -152,7 +167,12 @@ def decomposition_rows(index: Index) -> Iterator[DecompositionRow]:
 
 
 class RefusalRow(Struct, frozen=True, kw_only=True):
-    """A partitioner's refusal of an op. `place` is where the op runs in the end."""
+    """A partitioner's refusal of an op.
+
+    An op that a later partitioner took is listed too. `reason_kind` is `reported` by the
+    partitioner, `derived` by the explorer, or `unknown`. `cause_op_id` is another op that the
+    reason points to.
+    """
 
     op_id: int
     partitioner: str
@@ -160,6 +180,7 @@ class RefusalRow(Struct, frozen=True, kw_only=True):
     reason_kind: str
     cause_op_id: int | None
     op: Private[str]
+    # Where the op runs in the end.
     place: Private[str | None]
 
 
@@ -177,7 +198,10 @@ def refusal_rows(index: Index) -> Iterator[RefusalRow]:
 
 
 class CauseRow(Struct, frozen=True, kw_only=True):
-    """Why some ops are not delegated. `file` and `line` are those of the op to look at."""
+    """Why some ops are not delegated.
+
+    `file` and `line` are those of the op to look at first.
+    """
 
     kind: str
     message: str
@@ -206,7 +230,10 @@ def cause_rows(index: Index) -> Iterator[CauseRow]:
 
 
 class PartitionRow(Struct, frozen=True, kw_only=True):
-    """One delegate, with the bytes that go in and out of it."""
+    """One delegate, with the bytes that go in and out of it.
+
+    `ops` is the number of its ops.
+    """
 
     partition: str
     method: str

@@ -14,7 +14,12 @@ _NO_ROOM = "there was too little time or memory for this size"
 
 
 class NumericsRow(Struct, frozen=True, kw_only=True):
-    """The comparison of one output with eager's, for one input and contender."""
+    """The comparison of one output with eager's, for one input and contender.
+
+    Input 0 is the example, and the check inputs follow. A generated input has rows here only where
+    it fails, and a row with a `step` has input -1. `ok` is null where no comparison is possible.
+    `vacuous` says why a pass proves nothing, such as `all zero`.
+    """
 
     method: str
     input: int
@@ -49,7 +54,11 @@ def numerics_rows(index: Index) -> Iterator[NumericsRow]:
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratedRow:
-    """An input that verify made up. If it was not compared, `ok` is None and `detail` says why."""
+    """An input that verify made up.
+
+    If the input was not compared, `ok` is null and `detail` says why. `Run.generated_input` makes
+    the input again from its number.
+    """
 
     method: str
     input: int
@@ -81,7 +90,15 @@ def generated_rows(index: Index) -> Iterator[GeneratedRow]:
 
 
 class BenchmarkRow(Struct, frozen=True, kw_only=True):
-    """One contender's latency on one method or label. `speedup` is over eager."""
+    """One contender's latency on one method or label.
+
+    `speedup` is over eager, and `speedup_low` to `speedup_high` is its 95% interval. `noisy` means
+    that the samples are widely spread, and `busy` that other programs were using the machine.
+
+    `device` is null for the Python runtime. On a device there is no row for eager and no `speedup`,
+    `threads` is 0 where the runner chose, and `peak_bytes` is the runner's peak resident memory, if
+    it reports that. See docs/devices.md.
+    """
 
     method: str
     contender: str
@@ -134,7 +151,10 @@ def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
 
 
 class EventRow(Struct, frozen=True, kw_only=True):
-    """A timed instruction or kernel. `share` is of one call; `launch` is a row of `kernels`."""
+    """A timed instruction or kernel.
+
+    `time_ms` is the median over the profiled calls.
+    """
 
     method: str
     name: str
@@ -149,7 +169,9 @@ class EventRow(Struct, frozen=True, kw_only=True):
     file: str | None
     line: int | None
     place: Private[str]
+    # Of the time of one call.
     share: Private[float]
+    # A row of `kernels`.
     launch: Private[int | None]
 
 

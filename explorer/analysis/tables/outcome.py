@@ -18,7 +18,10 @@ from explorer.record.run import FixOutcome
 
 
 class StageRow(Struct, frozen=True, kw_only=True):
-    """One stage, with its status and its time."""
+    """One stage, with its status and its time.
+
+    `status` is `ok`, `failed`, `skipped`, `unavailable`, `interrupted` or `running`.
+    """
 
     stage: str
     status: str
@@ -55,7 +58,12 @@ def gap_rows(index: Index) -> Iterator[GapRow]:
 
 
 class FindingRow(Struct, frozen=True, kw_only=True):
-    """One finding. `fix_code` is the lowering with its fix, as plain ExecuTorch code."""
+    """One finding.
+
+    `severity` is `error`, `warning` or `info`; rows are in that order, and then by cost. `fix` can
+    be passed in `fixes`, and `fix_code` is the lowering with that fix, as plain ExecuTorch code.
+    `cost_kind` is `measured` or `estimated`. See docs/findings.md.
+    """
 
     kind: str
     severity: str
@@ -96,7 +104,10 @@ def _cost_kind(cost: Cost) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class ReductionRow:
-    """An ATen call among the fewest that still fail. `op_ids` are its pieces in the edge graph."""
+    """An ATen call of the smallest graph that still fails.
+
+    `op` is an ATen op, and `op_ids` are the edge ops that it became. See docs/failures.md.
+    """
 
     op: str
     method: str
@@ -125,9 +136,10 @@ def reduction_rows(index: Index) -> Iterator[ReductionRow]:
 
 
 class ExperimentRow(Struct, frozen=True, kw_only=True):
-    """A change that was tried on the run's failure, or on the costly op `op_id`.
+    """A change that was tried on the run's failure, or on a costly op.
 
-    It is a fix, or is named in words.
+    `change` is a fix, or is described in words. `tried_on` is `part` or `whole model`. `op_id` is
+    the costly op, and is null for a failure. See docs/failures.md.
     """
 
     change: str

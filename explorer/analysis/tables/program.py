@@ -14,7 +14,11 @@ from explorer.record.program import Instruction, PlannedTensor
 
 
 class MemoryRow(Struct, frozen=True, kw_only=True):
-    """A tensor in the memory plan, live from step `first` to step `last`."""
+    """A tensor in the memory plan.
+
+    The tensor is live from step `first` to step `last`. With dynamic shapes, `bytes` is what is
+    planned, and `example_bytes` is what the example needs.
+    """
 
     op_id: int | None
     method: str
@@ -54,7 +58,11 @@ def memory_rows(index: Index) -> Iterator[MemoryRow]:
 
 
 class FilePartRow(Struct, frozen=True, kw_only=True):
-    """A range of bytes in a file. `share` is of all the program's files together."""
+    """A range of bytes in a file.
+
+    The parts of a file add up to its size. `names` has several entries where equal tensors are
+    stored once.
+    """
 
     file: str
     section: str
@@ -62,6 +70,7 @@ class FilePartRow(Struct, frozen=True, kw_only=True):
     bytes: int
     op_ids: list[int]
     duplicate_of: str | None
+    # Of all the program's files together.
     share: Private[float]
 
 
@@ -126,7 +135,10 @@ def method_rows(index: Index) -> Iterator[MethodRow]:
 
 @dataclass(frozen=True, kw_only=True)
 class OperatorRow:
-    """A kernel that the runtime must have, named as selective build takes it."""
+    """A kernel that the runtime must have.
+
+    `name` is spelled as a selective build takes it.
+    """
 
     name: str
     calls: int

@@ -10,7 +10,13 @@ from explorer.analysis.tables.rows import Private, row_from, run_table
 
 
 class LayerRow(Struct, frozen=True, kw_only=True):
-    """A layer of a quantised model. `reason` says how it is quantised, or why it is not."""
+    """A layer of a quantised model.
+
+    `reason` says how the layer is quantised, or why it is not. `local_sqnr_db` is of its output,
+    given the float model's input, and `accumulated_sqnr_db` of its output in the quantised model.
+    `alone_sqnr_db` is of the model's worst output when no other layer is quantised.
+    See docs/quantization.md.
+    """
 
     module: str
     op: str
@@ -64,7 +70,9 @@ def _how(placed: PlacedLayer) -> str:
 class AccuracyRow(Struct, frozen=True, kw_only=True):
     """One output against the float model's.
 
-    `source` is `measured`, on the program; or `simulated`, where that could not be run.
+    `source` is `measured`, on the program; or `simulated`, where that could not be run. A column
+    that starts with `eager_` is of the quantised model in eager. `held_out` says whether the inputs
+    are real ones that did not calibrate the model. See docs/quantization.md.
     """
 
     method: str

@@ -20,7 +20,10 @@ def requirement_rows(index: Index) -> Iterator[Requirement]:
 
 @dataclass(frozen=True, kw_only=True)
 class RequirementChangeRow:
-    """A requirement that is `added`, `removed` or `changed` in run b, with each run's `need`."""
+    """A requirement that differs between two runs.
+
+    `change` is `added`, `removed` or `changed` in run b. `a` and `b` are each run's `need`.
+    """
 
     change: str
     kind: str

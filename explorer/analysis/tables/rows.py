@@ -3,6 +3,8 @@
 `float` and `float | None` give float64, and `int | None` gives Int64. Pandas infers the rest.
 """
 
+import inspect
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, get_type_hints
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 
 Row = TypeVar("Row")
 _Value = TypeVar("_Value")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _DTYPES: dict[object, str] = {float: "float64", float | None: "float64", int | None: "Int64"}
 _NOT_A_COLUMN = "not a column"
 # A field for the page and the plots, which is no part of the public table.
@@ -36,6 +39,26 @@ def row_from(row_type: type[Row], source: object, /, **computed: object) -> Row:
 def column_names(row_type: type) -> tuple[str, ...]:
     """The public columns, in order."""
     return tuple(_dtypes(row_type))
+
+
+def documented(summary: str, row_type: type) -> str:
+    """A table's docstring: the summary, the public columns, and the notes on them.
+
+    The notes are all of the row class's docstring after its first paragraph.
+    """
+    columns = ", ".join(f"`{name}`" for name in column_names(row_type))
+    notes = inspect.cleandoc(row_type.__doc__ or "").partition("\n\n")[2]
+    return "\n\n".join(filter(None, (summary, textwrap.fill(f"Columns: {columns}.", 96), notes)))
+
+
+def lists_columns(row_type: type) -> Callable[[_Function], _Function]:
+    """A decorator that adds the columns of these rows to the docstring of a table's property."""
+
+    def decorate(function: _Function) -> _Function:
+        function.__doc__ = documented(inspect.cleandoc(function.__doc__ or ""), row_type)
+        return function
+
+    return decorate
 
 
 def as_frame(row_type: type[Row], rows: Iterable[Row]) -> "DataFrame":

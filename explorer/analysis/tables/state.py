@@ -12,7 +12,10 @@ from explorer.analysis.tables.rows import row_from, run_table
 
 @dataclass(frozen=True, kw_only=True)
 class StateRow:
-    """A mutated buffer or a frozen attribute. `shared` is None unless several methods have it."""
+    """A mutated buffer or a frozen attribute.
+
+    `shared` is null unless several methods have the buffer. See docs/state.md.
+    """
 
     name: str
     kind: str
@@ -67,7 +70,10 @@ def state_rows(index: Index) -> Iterator[StateRow]:
 
 
 class StepRow(Struct, frozen=True, kw_only=True):
-    """One step of a sequence. `ok` is None if it was not compared, as after a wrong step."""
+    """One step of a sequence.
+
+    `ok` is null if the step was not compared, as after a wrong step. See docs/state.md.
+    """
 
     step: int
     method: str
@@ -102,7 +108,10 @@ def step_rows(index: Index) -> Iterator[StepRow]:
 
 
 class TextRow(Struct, frozen=True, kw_only=True):
-    """A text that follows the prompt, and what wrote it."""
+    """A text that follows the prompt, and what wrote it.
+
+    `writer` is `TextLLMRunner`, `the program` or `the float model`. See docs/hugging-face.md.
+    """
 
     writer: str
     prompt: str

@@ -11,7 +11,11 @@ from explorer.record.run import Record
 
 @dataclass(frozen=True, kw_only=True)
 class SweepRow:
-    """One point of a sweep. A figure is None where the point gave no run, or stopped early."""
+    """One point of a sweep.
+
+    A figure is null where the point gave no run, or stopped early. `cpu_ops` counts the ops that
+    are not delegated.
+    """
 
     model: str
     backend: str
