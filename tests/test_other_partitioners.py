@@ -20,6 +20,7 @@ from explorer.measure import runtime_errors
 
 
 def test_a_support_check_that_gives_no_reason_has_its_condition_quoted():
+    pytest.importorskip("coremltools")
     from executorch.backends.apple.coreml.partition import CoreMLPartitioner
 
     def forward(x):
