@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from executorch.runtime import Runtime
-from support import Apply, explore
+from support import Apply, explore, prepare
 from torch import nn
 
 import explorer
@@ -135,12 +135,40 @@ def test_every_input_is_simulated_where_the_program_is_not_run():
     assert (run.accuracy.source[0], run.accuracy.inputs[0]) == ("simulated", 25)
 
 
+LATE_LOSS = [*CHECKS[:12], *((each * 9,) for (each,) in CHECKS[12:])]
+
+
 def test_a_loss_that_only_late_inputs_show_is_not_blamed_on_the_backend():
-    run = verified([*CHECKS[:12], *((each * 9,) for (each,) in CHECKS[12:])], **INT8)
+    run = verified(LATE_LOSS, **INT8)
     assert claim(run, "accuracy").status == "no"
     assert "the loss is from quantising" in claim(run, "accuracy").detail
     assert run.accuracy.eager_inputs[0] == 25
     assert "backend_loss" not in set(run.findings.kind)
+
+
+def test_a_ctrl_c_while_the_rest_are_simulated_keeps_the_programs_score():
+    def interrupt(record, activity):
+        if activity.startswith("running input 10") and record.quantization.measured:
+            raise KeyboardInterrupt
+
+    experiment, recipe = prepare(classifier(), EXAMPLE, check_inputs=LATE_LOSS, **INT8)
+    run = explorer.Run(experiment.run(recipe, "verify", interrupt))
+    assert "interrupted" in set(run.stages.status)
+    assert (run.accuracy.source[0], run.accuracy.inputs[0]) == ("measured", 25)
+    assert claim(run, "accuracy").status == "no"
+    assert "backend_loss" not in set(run.findings.kind)
+
+
+def test_tagging_again_simulates_every_input_only_once(monkeypatch):
+    experiment, recipe = prepare(classifier(), EXAMPLE, check_inputs=CHECKS, **INT8)
+    experiment.run(recipe, "verify")
+    first = explorer.Run(experiment.run(recipe, "tag"))
+    runs = calls_of(monkeypatch, FakeQuantGraph, "run")
+    second = explorer.Run(experiment.run(recipe, "tag"))
+    assert not runs
+    assert second.accuracy.inputs[0] == 25
+    assert second.accuracy.equals(first.accuracy)
+    assert second.stages.detail.equals(first.stages.detail)
 
 
 def test_the_quantised_graph_is_run_no_more_often_for_more_inputs(monkeypatch):

@@ -127,13 +127,11 @@ def shortfall(found: Quantization, outputs: tuple[Accuracy, ...]) -> str | None:
         worst = min(known, key=lambda each: each.sqnr_db or 0)
         which = f" of {_name(worst, outputs)}" if len(outputs) > 1 else ""
         return sqnr_clause(worst.sqnr_db or 0, found.min_sqnr_db, which)
-    least_db = min(LOST_DB, found.min_sqnr_db)
-    for each in known:
-        sqnr = each.worst_channel_sqnr_db
-        if each.worst_channel and sqnr is not None and sqnr < least_db:
-            axis, at = each.worst_channel
-            channel = f"channel {at} on axis {axis} of {_name(each, outputs)}"
-            return f"{channel} is lost: {sqnr_clause(sqnr, least_db, ' of that channel')}"
+    if (lost := found.lost_channel(outputs)) and lost.worst_channel:
+        axis, at = lost.worst_channel
+        sqnr, least_db = lost.worst_channel_sqnr_db or 0, min(LOST_DB, found.min_sqnr_db)
+        channel = f"channel {at} on axis {axis} of {_name(lost, outputs)}"
+        return f"{channel} is lost: {sqnr_clause(sqnr, least_db, ' of that channel')}"
     return None
 
 

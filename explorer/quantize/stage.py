@@ -29,8 +29,6 @@ from explorer.recipe.recipe import Recipe
 from explorer.record.graph import Site, Suggestion
 from explorer.record.quantization import (
     BACKEND_LOSS_DB,
-    LOST_DB,
-    Accuracy,
     Layer,
     Quantization,
     worst_sqnr,
@@ -95,42 +93,57 @@ def run(
         evaluation.run(known, scheme, samples if scheme else None)
         return evaluation.left_inputs_out
 
+    # Later runs that start from this one's checkpoint have the same quantised graph.
+    in_full: list[tuple[Quantization | None, str]] = []
+
+    def simulate_every_input(on: Observation) -> None:
+        if in_full:
+            on.record.quantization, outcome = in_full[0]
+            on.stages.end("quantize", outcome)
+            return
+        gaps = len(on.record.gaps)
+        simulate(on)
+        if len(on.record.gaps) == gaps:
+            in_full.append((on.record.quantization, on.record.stage("quantize").detail))
+
     with stages.working("quantize", "quantising"), attention_in_plain_ops(), dequantized_once():
         stages.begin("quantize", "quantising")
         if scheme:
             known = _quantize(observation, recipe, scheme, workload, samples)
         if simulate(observation, in_part=will_be_run and not settings.thorough):
-            observation.keep(simulate_every_input=simulate)
+            observation.keep(simulate_every_input=simulate_every_input)
 
 
 def simulate_the_rest(observation: Observation) -> None:
     """Simulate every input in eager after all, unless the program's figures agree with the few."""
     record, simulate = observation.record, observation.artefacts.simulate_every_input
-    if not (simulate and (found := record.quantization)) or record.interrupted:
+    if not (simulate and (found := record.quantization)):
         return
     if found.measured and _agrees_with_eager(found):
         return
-    with observation.stages.working("quantize", "simulating every input"), dequantized_once():
-        simulate(observation)
-    assert record.quantization is not None
-    record.quantization = dataclasses.replace(
-        record.quantization, measured=found.measured, held_out=found.held_out
-    )
+    # Should a Ctrl-C leave only the few, their figure would put the whole drop on the backend.
+    result = dataclasses.replace(found, simulated=()) if found.measured else found
+    try:
+        if not record.interrupted:
+            step = "simulating every input"
+            with observation.stages.working("quantize", step), dequantized_once():
+                simulate(observation)
+            assert record.quantization is not None
+            result = dataclasses.replace(
+                record.quantization, measured=found.measured, held_out=found.held_out
+            )
+    finally:
+        record.quantization = result
 
 
 def _agrees_with_eager(found: Quantization) -> bool:
     """Whether the few inputs that were simulated account for the program's accuracy on them all."""
     if found.misses_metric(found.measured) or found.misses_kl(found.measured):
         return False
-
-    def falls_short(outputs: tuple[Accuracy, ...]) -> bool:
-        channels = (each.worst_channel_sqnr_db for each in outputs)
-        return found.misses(outputs) or any(e is not None and e < LOST_DB for e in channels)
-
-    is_short = falls_short(found.measured)
+    is_short = found.falls_short(found.measured)
     in_eager, measured = worst_sqnr(found.simulated), worst_sqnr(found.measured)
     is_far = in_eager is None or measured is None or in_eager - measured >= BACKEND_LOSS_DB
-    return is_short == falls_short(found.simulated) and not (is_short and is_far)
+    return is_short == found.falls_short(found.simulated) and not (is_short and is_far)
 
 
 def _quantize(

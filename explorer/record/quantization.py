@@ -266,6 +266,21 @@ class Quantization:
         """Whether any of these outputs misses any of the limits."""
         return self.misses_sqnr(outputs) or self.misses_metric(outputs) or self.misses_kl(outputs)
 
+    def lost_channel(self, outputs: tuple[Accuracy, ...]) -> Accuracy | None:
+        """The first output with a channel under both `LOST_DB` and `min_sqnr_db`, if any."""
+        if self.min_sqnr_db is None:
+            return None
+        for each in self.judged_by_sqnr(outputs):
+            sqnr = each.worst_channel_sqnr_db
+            is_lost = sqnr is not None and sqnr < min(LOST_DB, self.min_sqnr_db)
+            if is_lost and each.worst_channel and each.sqnr_db is not None:
+                return each
+        return None
+
+    def falls_short(self, outputs: tuple[Accuracy, ...]) -> bool:
+        """Whether these outputs miss a limit, or have lost a channel."""
+        return self.misses(outputs) or self.lost_channel(outputs) is not None
+
     @property
     def accuracy(self) -> tuple[Accuracy, ...]:
         """The program's measured figures, or else those simulated in eager."""
