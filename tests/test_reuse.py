@@ -1,5 +1,6 @@
 """A run that reuses earlier work ends as a fresh one does, and each case's fixes work."""
 
+import generated
 import pytest
 import torch
 from processes import python
@@ -135,6 +136,35 @@ def test_a_fix_reuses_the_partitions_that_it_left_alone(tmp_path, fix, arguments
     assert (f"{reused} of them reused" in run.stages.detail[3]) == bool(reused)
     assert pte.read_bytes() == expected
     assert tables(run) | {"stages": ""} == tables(fresh) | {"stages": ""}
+
+
+@pytest.mark.both_pairs
+@pytest.mark.slow
+@pytest.mark.parametrize(("scheme", "features"), [(None, ("state", "cond")), ("8da4w", ("state",))])
+def test_fixes_on_the_edge_graph_reuse_the_decomposition(tmp_path, scheme, features):
+    program = generated.blocks(["linear", "gelu", "cumsum"], scheme, True, features)
+    experiment, recipe = prepare(program, None, pte=(pte := tmp_path / "m.pte"))
+    experiment.keeps_programs = True
+    experiment.run(recipe, "emit")
+    for tried in (["write_in_place", "drop_no_ops"], ["drop_no_ops", "fold_constants"]):
+        fresh = explore(program, fixes=tried, pte=pte, shortcuts=False)
+        expected = ending(fresh._index.record, pte)
+        record = experiment.run(fixes.applied(recipe, tried), "emit")
+        assert record.stage("decompose").reused
+        assert expected[2] is not None
+        assert ending(record, pte) == expected
+        assert tables(explorer.Run(record)) | {"stages": ""} == tables(fresh) | {"stages": ""}
+
+
+@pytest.mark.slow
+def test_later_runs_leave_a_program_with_a_size_from_data_fit_to_lower(tmp_path):
+    program = generated.blocks(["cumsum"], None, True, ("item",))
+    experiment, recipe = prepare(program, None, pte=(pte := tmp_path / "m.pte"))
+    experiment.keeps_programs = True
+    for tried in ([], [], ["drop_no_ops"], ["drop_no_ops"]):
+        last = ending(experiment.run(fixes.applied(recipe, tried), "emit"), pte)
+    assert last[2] is not None
+    assert ending(explore(program, fixes=tried, pte=pte)._index.record, pte) == last
 
 
 def test_a_partition_whose_weight_has_changed_is_not_reused(tmp_path):

@@ -253,7 +253,7 @@ def test_force_fp16_on_a_partitioner_of_the_users_own_widens_its_outputs_toleran
         backend=partitioner("vulkan", {"force_fp16": fp16}),
     )
     record = experiment.run(recipe, "tag")
-    edge = experiment._checkpoint.observation.artefacts.edge.programs["forward"]
+    edge = experiment._at_edge.observation.artefacts.edge.programs["forward"]
     judge = Judge(record, edge, [torch.ones(4)], None)
     found = [judge.tolerance(node).arithmetic for node in user_outputs(edge)]
     assert found == [ARITHMETIC["float16" if fp16 else "float32"], ARITHMETIC["float32"]]

@@ -47,6 +47,7 @@ def watch_requests(
             manager = call()
         observation.keep(requests=tuple(keeping.requests))
         keeping.record_answers()
+        observation.driver.before_transform(observation, Edge.in_manager(manager))
         return manager
 
     keeping.record_answers()

@@ -5,6 +5,7 @@ names but copies their metadata, where a stamp is left for that purpose. A node 
 new, and takes over the ops of the nodes that it replaced.
 """
 
+import copy
 import dataclasses
 import enum
 import hashlib
@@ -51,6 +52,12 @@ class GraphTracker:
         self._seen = self._read(module)
         self._start = tuple(seen.line for seen in self._seen.values())
         self._structure = _structure(list(self._seen.values())) if partition else ""
+
+    def copy(self) -> "GraphTracker":
+        """A tracker with the same history so far. It knows a copy of the graph by its stamps."""
+        duplicate = copy.copy(self)
+        duplicate._used_keys, duplicate._passes = set(self._used_keys), list(self._passes)
+        return duplicate
 
     @property
     def passes_run(self) -> int:

@@ -56,6 +56,7 @@ class Artefacts:
         programs: The exported programs that were lowered.
         calls: The caller's own calls, in order.
         requests: What each partitioner asked to keep whole.
+        untransformed: The edge programs before the transform passes, where a lowering resumes.
         edge: The edge programs, as the first partitioner received them.
         rounds: For each `to_backend`, the partitioner of each method.
         weight_origins: The weight behind each key of the named data store.
@@ -71,6 +72,7 @@ class Artefacts:
     programs: Programs = field(default_factory=dict)
     calls: tuple[SeenCall, ...] = ()
     requests: tuple[Request, ...] = ()
+    untransformed: Edge | None = None
     edge: Edge | None = None
     rounds: tuple[Mapping[str, Any], ...] = ()
     weight_origins: Mapping[str, WeightOrigin] = field(default_factory=dict)
@@ -81,6 +83,11 @@ class Artefacts:
     delegated: Programs = field(default_factory=dict)
     emitted: Any = None
     reference_models: Mapping[str, ReferenceModel] = field(default_factory=dict)
+
+    @property
+    def resumes(self) -> bool:
+        """Whether a lowering that starts now has an earlier one's decomposition to go on from."""
+        return bool(self.edge or self.untransformed)
 
     @property
     def observed_edge(self) -> Edge:
@@ -107,6 +114,9 @@ class Driver:
 
     def exported(self, observation: "Observation") -> None:
         """Called when a script has handed its exported programs to ExecuTorch."""
+
+    def before_transform(self, observation: "Observation", edge: Edge) -> None:
+        """Called with the edge programs that the entry point's transform passes will be given."""
 
     def decomposed(self, observation: "Observation") -> None:
         """Called when the edge ops have their ids, before any partitioner tags them."""
@@ -138,5 +148,6 @@ class Observation:
     def fork(self) -> "Observation":
         """An independent copy of the observation, from which another lowering can continue."""
         duplicate = Observation(self.stages.for_copy(self.record.copy()), self.driver)
+        duplicate.passes = self.passes.for_copy(duplicate.stages)
         duplicate.artefacts = self.artefacts
         return duplicate

@@ -31,6 +31,16 @@ class PassRecorder:
         self._converted: tuple[Any, int] | None = None
         self._busy = False
 
+    def for_copy(self, stages: StageReporter) -> "PassRecorder":
+        """A recorder that carries on the unfinished histories, in copies of their graphs."""
+        duplicate = PassRecorder(stages)
+        duplicate._trackers = {
+            serial: tracker.copy()
+            for serial, tracker in self._trackers.items()
+            if isinstance(tracker, GraphTracker)
+        }
+        return duplicate
+
     def install(self, hooks: Hooks) -> None:
         """Hook every pass until `hooks` closes, and then put the histories in the record."""
         hooks.callback(self.flush)

@@ -155,6 +155,7 @@ class Watcher(Hooks):
                 observation.driver.exported(observation)
             if not observation.artefacts.edge:
                 observation.stages.begin("decompose", call.function.__name__)
+            if not observation.artefacts.resumes:
                 hooks.enter_context(origins_marked(programs))
                 self._follow_edge_passes(hooks, observation, list(programs))
                 decomposing.watch_requests(hooks, observation, self._adapters, call.arguments())

@@ -78,18 +78,36 @@ def lower(recipe: Recipe, programs: Programs, arguments: dict[str, Any]) -> Any:
 
 
 def lower_from_edge(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> Any:
-    """Lower edge programs that are already decomposed and transformed, as `lower` would.
-
-    Upstream's own entry point still runs, with only its decomposition replaced, so that whatever
-    it does around the partitioners is done here too.
-    """
-    # The graph was verified when it was made, and the constructor would do that again.
-    unchecked = dataclasses.replace(edge.compile_config, _check_ir_validity=False)
-    manager = exir.EdgeProgramManager(all_detached(edge.programs), edge.constant_methods, unchecked)
+    """Lower edge programs that are already decomposed and transformed, as `lower` would."""
+    manager = _manager_of(edge, all_detached(edge.programs))
     calls = recipe.manager_calls(list(edge.programs))
     if not arguments.get("partitioner"):
         delegating = (at for at, call in enumerate(calls) if call.name == "to_backend")
         return _continued(manager, calls[next(delegating, len(calls)) :])
+    return _continued(_entered_with(manager, edge, arguments["partitioner"]), calls)
+
+
+def lower_untransformed(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> Any:
+    """Transform and lower edge programs that are already decomposed, as `lower` would."""
+    manager = _manager_of(edge, all_detached(edge.programs, graph=True))
+    passes = arguments.get("transform_passes")
+    lowered = _entered_with(manager, edge, arguments["partitioner"], passes)
+    return _continued(lowered, recipe.manager_calls(list(edge.programs)))
+
+
+def _manager_of(edge: Edge, programs: Programs) -> Any:
+    # The graph was verified when it was made, and the constructor would do that again.
+    unchecked = dataclasses.replace(edge.compile_config, _check_ir_validity=False)
+    manager = exir.EdgeProgramManager(programs, edge.constant_methods, unchecked)
+    manager.compile_config = edge.compile_config
+    return manager
+
+
+def _entered_with(manager: Any, edge: Edge, partitioner: Any, passes: Any = None) -> Any:
+    """Call upstream's entry point, with `manager` in place of the result of its decomposition.
+
+    So whatever it does around the passes and the partitioners is done here too.
+    """
     if problem := targets.DECOMPOSE_FOR_PARTITIONERS.problem():
         raise RuntimeError(f"an edge graph cannot be lowered again: {problem}")
     # Partitioners lower small graphs of their own, which must still be decomposed.
@@ -98,12 +116,12 @@ def lower_from_edge(recipe: Recipe, edge: Edge, arguments: dict[str, Any]) -> An
         hooks.wrap(
             targets.DECOMPOSE_FOR_PARTITIONERS, lambda call: waiting.pop() if waiting else call()
         )
-        lowered = exir.to_edge_transform_and_lower(
+        return exir.to_edge_transform_and_lower(
             dict(edge.programs),
-            partitioner=arguments["partitioner"],
+            transform_passes=passes,
+            partitioner=partitioner,
             compile_config=edge.compile_config,
         )
-    return _continued(lowered, calls)
 
 
 def emit(recipe: Recipe, manager: Any) -> Any:

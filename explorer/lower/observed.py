@@ -1,14 +1,19 @@
 """An observed lowering that the explorer runs itself, as far as a given stage."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+from torch.export import ExportedProgram
+
 from explorer.backends import registry
 from explorer.capture import delegating, exporting
-from explorer.capture.observation import Driver, Observation, Stop
+from explorer.capture.observation import Driver, Edge, Observation, Stop
 from explorer.capture.stages import StageReporter
 from explorer.capture.watcher import Watcher
+from explorer.fx import nodes
+from explorer.fx.programs import all_detached
 from explorer.lower import lowering, shortcuts
 from explorer.recipe.recipe import Recipe
 from explorer.record.run import ALL_STAGES, STAGES, Record
@@ -16,10 +21,16 @@ from explorer.sources.workload import Workload
 from explorer.util.interrupts import imports_uninterrupted
 
 
+def _has_sizes_from_data(program: ExportedProgram) -> bool:
+    return any(node.meta.get("unbacked_bindings") for _, node in nodes.walk(program.graph_module))
+
+
 class StopAfter(Driver):
     """Ends a lowering once the stage `until` is done.
 
     Attributes:
+        untransformed: A copy of the observation from just before the transform passes, once
+            reached. Only a driver that keeps `partitions` for later lowerings takes one.
         at_edge: A copy of the observation from just before the first partitioner, once reached.
         rounds_planned: How many rounds of partitioning the lowering will have.
     """
@@ -28,12 +39,20 @@ class StopAfter(Driver):
 
     def __init__(self, until: str) -> None:
         self.until = until
+        self.untransformed: Observation | None = None
         self.at_edge: Observation | None = None
         self.rounds_planned = 0
 
     def wants(self, stage: str) -> bool:
         """Whether this stage is `until` or comes before it."""
         return ALL_STAGES.index(stage) <= ALL_STAGES.index(self.until)
+
+    def before_transform(self, observation: Observation, edge: Edge) -> None:
+        # Verifying such a graph again leaves a pending symbol in the caller's shape environment.
+        if self.partitions and not any(map(_has_sizes_from_data, edge.programs.values())):
+            self.untransformed = observation.fork()
+            copies = all_detached(edge.programs, graph=True)
+            self.untransformed.keep(untransformed=dataclasses.replace(edge, programs=copies))
 
     def decomposed(self, observation: Observation) -> None:
         self.at_edge = observation.fork()
@@ -130,6 +149,8 @@ def lower(observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
         with stages.attempting(), lowering.in_contexts(recipe, observation.passes.skipped):
             if artefacts.edge:
                 manager = lowering.lower_from_edge(recipe, artefacts.edge, arguments)
+            elif artefacts.untransformed:
+                manager = lowering.lower_untransformed(recipe, artefacts.untransformed, arguments)
             else:
                 manager = lowering.lower(recipe, artefacts.programs, arguments)
             if driver.wants("emit"):

@@ -1,6 +1,6 @@
 """Starts a lowering from an earlier one's edge graph, where a fresh one would give the same."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch.utils import _pytree as pytree
@@ -15,16 +15,16 @@ from explorer.recipe.recipe import Recipe
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A lowering of `recipe`, as it stood before its first partitioner."""
+    """A lowering of `recipe`, as it stood before its transform passes or its first partitioner."""
 
     observation: Observation
     recipe: Recipe
 
     def serves(self, recipe: Recipe) -> bool:
         """Whether this edge graph is the one that `recipe` would give."""
-        if _key(recipe) != _key(self.recipe):
-            return False
         artefacts = self.observation.artefacts
+        if self._key(recipe) != self._key(self.recipe):
+            return False
         if not artefacts.requests or targets.DECOMPOSE_FOR_PARTITIONERS.problem():
             return False
         try:
@@ -48,6 +48,14 @@ class Checkpoint:
         for stage in {"export", "quantize", "decompose"} & record.stages.keys():
             record.change_stage(stage, seconds=0.0, reused=True)
         return observation
+
+    def _key(self, recipe: Recipe) -> dict[str, Any]:
+        artefacts = self.observation.artefacts
+        if artefacts.edge:
+            return _key(recipe)
+        # The passes are still to come. Before them, folding only marks state that methods share.
+        folds = recipe.folds and len(artefacts.programs) > 1
+        return _key(replace(recipe, extra_passes=(), folds=folds))
 
 
 def _key(recipe: Recipe) -> dict[str, Any]:

@@ -48,7 +48,8 @@ class Experiment:
         self.last_emitted: Any = None
         self.device: Device | None = None
         self.timing_turn: results.TimingTurn = contextlib.nullcontext
-        self._checkpoint: Checkpoint | None = None
+        self._at_edge: Checkpoint | None = None
+        self._untransformed: Checkpoint | None = None
         self._partitions = EarlierPartitions()
         self._backend_setup: dict[str, dict[Any, Any]] = defaultdict(dict)
 
@@ -84,14 +85,18 @@ class Experiment:
             if driver.wants("verify"):
                 device.start(self.workload.module, timed=driver.wants("benchmark"))
             with observed.ending_in_the_record(observation):
-                if self._checkpoint and driver.wants("tag") and self._checkpoint.serves(recipe):
-                    observation = self._checkpoint.resumed(observation)
+                kept = filter(None, (self._at_edge, self._untransformed))
+                serving = (each for each in kept if driver.wants("tag") and each.serves(recipe))
+                if checkpoint := next(serving, None):
+                    observation = checkpoint.resumed(observation)
             if not observation.record.interrupted:
                 with observed.ending_in_the_record(observation):
                     self._lower(observation, recipe, driver)
             quantize_stage.explain_eager_mode(observation.record, self.workload)
             if driver.at_edge:
-                self._checkpoint = Checkpoint(driver.at_edge, recipe)
+                self._at_edge = Checkpoint(driver.at_edge, recipe)
+            if driver.untransformed:
+                self._untransformed = Checkpoint(driver.untransformed, recipe)
             results.add_results(
                 observation,
                 recipe,
@@ -132,7 +137,7 @@ class Experiment:
 
     def _lower(self, observation: Observation, recipe: Recipe, driver: StopAfter) -> None:
         temp_root()  # ExecuTorch's serialiser writes there.
-        if not observation.artefacts.edge:
+        if not observation.artefacts.resumes:
             observed.export(observation, recipe, self.workload)
             if quantize_stage.applies(observation, recipe, self.workload):
                 observation.record.add_stage("quantize")
