@@ -71,6 +71,11 @@ def test_a_decomposition_of_torchs_is_carried_through_prims():
     )
 
 
+def test_a_power_elsewhere_in_the_model_does_not_hide_the_fix():
+    run = explore(Apply(lambda x: x.pow(3).median()), torch.rand(4), "emit")
+    assert offered(run) == "decompose:median"
+
+
 def test_an_op_that_cannot_be_decomposed_gets_no_fix_and_does_not_hide_anothers():
     model, x = Apply(lambda x: x.median() + x.lgamma()), torch.rand(4)
     first = explore(model, x, "emit")

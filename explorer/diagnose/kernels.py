@@ -1,12 +1,15 @@
 """Finds the ops to decompose so that every op of a model has a kernel, and tries that as a fix."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from executorch.exir import EdgeCompileConfig, to_edge
-from executorch.exir.operator.convert import to_out_variant
+from executorch.exir.dialects.edge.op.api import to_variant
 from executorch.exir.verification.verifier import EXIRATenDialectVerifier, SpecViolationError
 from torch.fx import Node
+from torchgen.model import SchemaKind
 
 from explorer.capture.exported import mark_origins
 from explorer.capture.log_capture import silenced
@@ -127,6 +130,15 @@ def _without_kernels(case: Case, decomposed: list[str]) -> dict[str, list[str]]:
     return found
 
 
+@functools.cache
+def _kernel_of(op: Any) -> str:
+    """The name of an op's out variant, found as an edge op finds it.
+
+    Upstream's other way, `convert.to_out_variant`, fails an assertion on `pow`.
+    """
+    return str(to_variant(op, SchemaKind.out).name())
+
+
 def _lacking(calls: Iterable[Node]) -> Iterable[Node]:
     """The calls that the edge dialect refuses, or that this host's runtime cannot make."""
     verifier, kernels = EXIRATenDialectVerifier(), registered().kernels
@@ -137,7 +149,7 @@ def _lacking(calls: Iterable[Node]) -> Iterable[Node]:
             continue
         try:
             verifier.check_valid_op(op)
-            has_kernel = to_out_variant(op)[0].name() in kernels
+            has_kernel = _kernel_of(op) in kernels
         except (SpecViolationError, RuntimeError):
             has_kernel = False
         # The kernel for convolutions takes only those of one or two axes.
