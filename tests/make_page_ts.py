@@ -45,7 +45,8 @@ def expanded(hint):
         return f"Record<{', '.join(map(type_of, args))}>"
     if isinstance(hint, str):  # A forward reference.
         return hint
-    return hint.__name__ if issubclass(hint, Struct) else PLAIN[hint]
+    # `Any` is not a class before Python 3.11.
+    return hint.__name__ if hint is not Any and issubclass(hint, Struct) else PLAIN[hint]
 
 
 def declaration(struct):
