@@ -154,6 +154,9 @@ def _shorten_signature(
     app: Sphinx, what: str, name: str, target: Any, *_: Any
 ) -> tuple[str, None] | None:
     """Write the shared arguments as `**arguments`, except for those that lead the signature."""
+    if name.startswith("explorer.panels."):
+        # A widget's `__new__` hides the signature of its `__init__`.
+        return "(run)", None
     if name not in _TAKERS:
         return None
     shared = _shared_entries(_TAKERS[name])
@@ -174,6 +177,9 @@ def _edit_docstring(
     for entry in _shared_entries(_TAKERS[name]).values() if name in _TAKERS else ():
         text = re.sub(r"\n    " + r"\s*".join(map(re.escape, entry.replace(" ", ""))), "", text)
     lines[:] = re.sub(r"\nArgs:\s*$", "", text).split("\n")
+    if what in ("attribute", "property"):
+        # Napoleon takes what is before a colon in the first line for a type. This is a comment.
+        lines[:0] = ["..", ""]
 
 
 def setup(app: Sphinx) -> None:
