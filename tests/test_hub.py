@@ -8,6 +8,7 @@ import torch
 import transformers
 from support import explore, pasted
 from torch import nn
+from transformers.modeling_outputs import CausalLMOutput
 
 from explorer.cli import main
 from explorer.fx import nodes
@@ -142,6 +143,8 @@ def test_a_name_that_cannot_be_served_gets_a_clear_error(tiny, tmp_path, monkeyp
     refused(tiny, "text is for judging quantize", text="some words")
     refused("microsoft/resnet-50", "context is for a model that writes text", context=64)
     refused(tiny, "gets its own inputs", args=(torch.ones(1),))
+    monkeypatch.setattr("explorer.sources.hub.loading.CausalLMOutputWithPast", CausalLMOutput)
+    refused(tiny, "needs transformers 5.27 or later")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     refused("nobody/nothing", "Check the name and the network")
 

@@ -10,7 +10,7 @@ from explorer.sources.calls import PlannedCall
 from explorer.sources.defaults import Defaults
 from explorer.sources.generation import Generation, likeliest, listed
 from explorer.sources.hub import Request
-from explorer.sources.hub.loading import Example, ModelFiles, Pretrained, quiet
+from explorer.sources.hub.loading import Example, ModelFiles, Pretrained, quiet, why_no_cache
 from explorer.sources.hub.wrappers import EncoderDecoder
 
 _CONTEXT, _LONGEST_SOURCE = 512, 512
@@ -39,6 +39,8 @@ def set_up(files: ModelFiles, kind: Any, example: Example, request: Request) -> 
     fewest = _LONGEST_START + _FEWEST_WRITTEN
     if not fewest <= (context := request.context or min(most, _CONTEXT)) <= most:
         raise WrongValue(f"context must be from {fewest} to {most} for {files.name}")
+    if why := why_no_cache(files.name):
+        raise NoCache(why)
     model, source, longest, shapes = files.model(kind), example.inputs[name], None, None
     if name == "input_ids":
         limit = _first(config, "max_position_embeddings") or 2**31

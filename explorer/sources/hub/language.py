@@ -26,7 +26,7 @@ from explorer.sources.generation import (
 )
 from explorer.sources.hub import Request, wrappers
 from explorer.sources.hub.examples import example_text
-from explorer.sources.hub.loading import ModelFiles, Pretrained, StandIn
+from explorer.sources.hub.loading import ModelFiles, Pretrained, StandIn, why_no_cache
 
 _WRITTEN = 32
 # The arena is planned for the longest prefill. The runner cuts a longer prompt into such pieces.
@@ -40,7 +40,10 @@ def set_up(files: ModelFiles, kind: Any, request: Request) -> Pretrained:
     """Load a causal language model, with a prompt and its decode steps."""
     length = request.length or PROMPT_TOKENS
     context = _context(files, length, request.context)
-    processor, model = files.processor(), files.model(kind)
+    processor = files.processor()
+    if why := why_no_cache(files.name):
+        raise WrongValue(why)
+    model = files.model(kind)
     tokenizer = getattr(processor, "tokenizer", processor)
     wrappers.use_linear_layers(plain := sharing_weights(model))
     prompt = example_text(tokenizer, length)["input_ids"]

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import torch
 import transformers
 from huggingface_hub import errors as hub_errors
+from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from explorer.capture.failures import causes
 from explorer.errors import MissingFile, WrongValue
@@ -219,6 +220,17 @@ class ModelFiles:
                 "trust it, load the model yourself and pass that."
             )
         return f"the {what} of {self.name} could not be read: {' '.join(str(error).split())}"
+
+
+def why_no_cache(name: str) -> str:
+    """Why this release of transformers cannot give a model a cache; empty if it can."""
+    # Earlier releases call it `past_key_values`.
+    if "cache" in CausalLMOutputWithPast.__dataclass_fields__:
+        return ""
+    return (
+        f"To give {name} a cache, hf: needs transformers 5.27 or later, and so Python 3.11 or "
+        f"later. This is transformers {transformers.__version__}."
+    )
 
 
 def _address_in(name: str) -> str:
