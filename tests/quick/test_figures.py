@@ -161,7 +161,7 @@ def test_trials_are_labelled_and_sizes_start_at_zero():
     assert not any(each["cliponaxis"] for each in figure["data"])
 
 
-@pytest.mark.parametrize(("number", "name"), [("02", "xnnpack"), ("03", "vulkan")])
+@pytest.mark.parametrize(("number", "name"), [("01", "xnnpack"), ("03", "vulkan")])
 def test_a_notebook_names_tabs_as_the_page_does(saved, number, name):
     [path] = (Path(__file__).parents[2] / "notebooks").glob(f"{number}_*.ipynb")
     named = set(re.findall(r"\*\*(.+?)\*\*", path.read_text())) - {"Options"}
