@@ -49,10 +49,8 @@ PICTURES = {
         Picture("stepper.png", "run", 1540, 982, "stage=tag&tab=Causes", selects_slowest=True),
         Picture("fixed.png", "change", 1400, 72),
     ),
-    "classifier": (Picture("guides/classifier.png", "run", 1200, 1000, "stage=quantize"),),
-    "language-model": (
-        Picture("guides/language-model.png", "run", 1200, 1000, "stage=benchmark&tab=By position"),
-    ),
+    "classifier": (Picture("guides/classifier.png", "first", 1200, 884, "stage=quantize"),),
+    "language-model": (Picture("guides/language-model.png", "run", 1200, 624),),
     "encoder-decoder": (
         Picture("guides/encoder-decoder.png", "run", 1200, 1000, "stage=verify&tab=Steps"),
     ),
