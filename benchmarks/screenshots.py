@@ -52,7 +52,7 @@ PICTURES = {
     "classifier": (Picture("guides/classifier.png", "first", 1200, 884, "stage=quantize"),),
     "language-model": (Picture("guides/language-model.png", "run", 1200, 624),),
     "encoder-decoder": (
-        Picture("guides/encoder-decoder.png", "run", 1200, 1000, "stage=verify&tab=Steps"),
+        Picture("guides/encoder-decoder.png", "run", 1200, 762, "stage=verify&tab=Steps"),
     ),
 }
 

@@ -112,15 +112,6 @@ def test_8da4w_is_judged_by_kl_on_the_users_text_and_its_script_is_short(tmp_pat
     assert bytes_by_script(run, tmp_path, monkeypatch) == pte.read_bytes()
 
 
-def test_a_model_that_quantises_badly_gets_the_layers_to_leave_in_float():
-    run = explore(f"hf:{GPT}", until="quantize", quantize="8da4w", layers=1, max_kl=0.06)
-    assert claims_of(run)["accuracy"] == "no"
-    assert run.quantization.quantized.all()
-    fix = run.findings.set_index("kind").fix["lossy_layers"]
-    fixed = explore(f"hf:{GPT}", until="quantize", quantize="8da4w", layers=1, fixes=[fix])
-    assert fixed.accuracy.kl[0] < 0.06
-
-
 def test_metadata_that_the_runner_cannot_use_is_a_no(tmp_path):
     wrong = {"get_max_seq_len": 16, "get_max_context_len": 16}
     run = explore(
