@@ -68,10 +68,11 @@ export function Picture({ folded, byTime, tools, onOpen, onFold }: Props) {
     clicked.current = box;
     select(box.ops);
   };
-  const times = useMemo(() => ({
-    total: timeOf(view, [...page.ops.keys()]),
-    slowest: Math.max(1e-9, ...boxes.map((box) => timeOf(view, box.ops))),
-  }), [drawn, view.step]);
+  const times = useMemo(() => {
+    if (!byTime) return undefined;
+    const slowest = Math.max(1e-9, ...boxes.map((box) => timeOf(view, box.ops)));
+    return { total: timeOf(view, [...page.ops.keys()]), slowest };
+  }, [drawn, view.step, byTime]);
 
   const onWheel = (event: WheelEvent) => {
     // A plain scroll belongs to the notebook, unless the graph has been clicked.
@@ -125,7 +126,7 @@ export function Picture({ folded, byTime, tools, onOpen, onFold }: Props) {
                   box={box}
                   isCurrent={at === current}
                   centre={layout.centres[at]}
-                  times={byTime ? times : undefined}
+                  times={times}
                   onChoose={() => dragged.current < CLICK_WOBBLE && choose(box)}
                   onOpen={() => onOpen([box])}
                 />

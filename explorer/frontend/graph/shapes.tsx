@@ -1,5 +1,6 @@
 /** How a box and an edge look. */
 
+import { useMemo } from "preact/hooks";
 import { colourOf, timeOf, touches, useView } from "../context.ts";
 import { count, duration, percent } from "../format.ts";
 import type { Point } from "../layout_worker.ts";
@@ -26,10 +27,11 @@ export function widthOf({ label, note, group }: Box): number {
 /** A band for each backend, as wide as its share of the ops. */
 function Backends({ box }: { box: Box }) {
   const { page } = useView();
+  const groups = useMemo(() => [...Map.groupBy(box.ops, (op) => page.ops[op].place)], [box]);
   let start = 0;
   return (
     <>
-      {[...Map.groupBy(box.ops, (op) => page.ops[op].place)].map(([place, ops]) => {
+      {groups.map(([place, ops]) => {
         const width = widthOf(box) * ops.length / box.ops.length;
         start += width;
         return (
@@ -64,7 +66,7 @@ export function BoxShape({ box, centre, isCurrent, times, onOpen, onChoose }: Pr
   const width = widthOf(box);
   const isGroup = box.group !== undefined;
   const middle = (width - (isGroup ? OPENER_WIDTH : 0)) / 2;
-  const ms = timeOf(view, box.ops);
+  const ms = times ? timeOf(view, box.ops) : 0;
   const size = isGroup ? count(box.ops.length, "op") : page.ops[box.ops[0]].place;
   const time = times && (ms ? `${duration(ms)}, ${percent(ms / times.total)}` : "not timed");
   return (
