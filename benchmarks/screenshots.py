@@ -18,8 +18,6 @@ from typing import Any
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-import explorer
-
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 
@@ -57,19 +55,11 @@ PICTURES = {
 }
 
 
-def run_readme() -> dict[str, Any]:
-    name = "hf:facebook/wav2vec2-base-960h"
-    run = explorer.explore(name)
-    change = explorer.compare(run, explorer.explore(name, fixes=[run.findings.fix[0]]))
-    print(run, change, sep="\n")
-    return {"run": run, "change": change}
-
-
-def run_guide(name: str) -> dict[str, Any]:
-    """Run a guide's code blocks as its test does, and return their variables."""
+def run_page(name: str) -> dict[str, Any]:
+    """Run a page's code blocks as its test does, and return their variables."""
     from test_manual import MANUAL
 
-    document = MANUAL.parse(DOCS / "guides" / f"{name}.md")
+    document = MANUAL.parse((ROOT if name == "README" else DOCS / "guides") / f"{name}.md")
     for example in document:
         example.evaluate()
     return document.namespace
@@ -101,7 +91,7 @@ def main(pages: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             sys.path[:0] = [folder, str(ROOT / "tests")]
-            variables = run_readme() if name == "README" else run_guide(name)
+            variables = run_page(name)
             for picture in PICTURES[name]:
                 take(picture, variables[picture.result])
             os.chdir(ROOT)

@@ -254,6 +254,36 @@ def test_optimize_does_not_quantise_on_an_example_of_zeros():
     assert "is a placeholder" in result.verdict
 
 
+@pytest.mark.parametrize("form", [lambda x: x, lambda x: (x,)], ids=["tensor", "tuple"])
+def test_calibration_needs_no_dict_for_an_examples_only_keyword(tmp_path, form):
+    torch.manual_seed(0)
+    model, batches = nn.Sequential(nn.Linear(8, 8)), list(torch.randn(3, 2, 8) * 5)
+    int8 = {"kwargs": {"input": torch.randn(2, 8)}, "quantize": "int8"}
+    paths = [tmp_path / name for name in ("dicts.pte", "ours.pte")]
+    explore(model, (), calibration=[{"input": each} for each in batches], pte=paths[0], **int8)
+    run = explore(model, (), calibration=list(map(form, batches)), pte=paths[1], **int8)
+    exec(run.script(), script := {})
+    program = torch.export.export(model, (), int8["kwargs"])
+    scripted = script["lower"](program, list(map(form, batches)))
+    assert paths[0].read_bytes() == paths[1].read_bytes() == scripted.buffer
+    with pytest.raises(ValueError, match="must be a dict, like the example, with no labels: input"):
+        explore(model, (), calibration=[(batches[0], 3)], **int8)
+
+
+def test_saturated_inputs_just_past_their_range_are_no_calibration_mismatch():
+    torch.manual_seed(0)
+    model, x = nn.Sequential(nn.Linear(64, 8)), torch.randn(8, 64).clamp(-1, 1)
+
+    def kinds(scale):
+        checked = {"calibration": [x], "check_inputs": [(x * scale,)]}
+        return set(
+            explore(model, (x * scale,), "quantize", quantize="int8", **checked).findings.kind
+        )
+
+    assert "calibration_mismatch" not in kinds(1.04)
+    assert "calibration_mismatch" in kinds(1.5)
+
+
 def test_calibration_takes_dicts_and_dynamic_sizes_and_holds_no_batch():
     alive, most = weakref.WeakSet(), []
 

@@ -52,7 +52,7 @@ _NOT_RECORDED = (
 _BY_START = {
     True: (
         "zeroed memory",
-        "Zero the planned memory, so that {} starts at zero",
+        "Zero the planned memory, which holds {}",
         "The file stores no starting value. Module zeroes its own memory, but not an app's arena.",
     ),
     False: (

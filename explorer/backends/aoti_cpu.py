@@ -9,6 +9,7 @@ import contextvars
 import functools
 import json
 import re
+import sys
 import uuid
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -44,7 +45,10 @@ class _Kernels(dict[str, None]):
 
 @functools.cache
 def _libtorch_shims() -> tuple[str, ...]:
-    folder = Path(torch.__file__).parent / "include/torch/csrc/inductor/aoti_torch"
+    # A wheel has its headers inside the package, and conda's torch has them in the environment.
+    roots = (Path(torch.__file__).parent, Path(sys.base_prefix))
+    folders = [root / "include/torch/csrc/inductor/aoti_torch" for root in roots]
+    folder = next(filter(Path.is_dir, folders), folders[0])
     headers = ("generated/c_shim_cpu.h", "c/shim_cpu.h", "c/shim.h")
     names = (
         re.findall(r"\baoti_torch_(?:cpu_|_)\w+(?=\()", (folder / h).read_text()) for h in headers

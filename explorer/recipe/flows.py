@@ -50,12 +50,16 @@ def as_call(batch: Any, names: Sequence[str], example: Any) -> Any:
     """Turn a calibration batch, which is a tuple, a dict or one tensor, into `(args, kwargs)`.
 
     `names` are the positional arguments' names. The `example` call supplies missing keywords.
+    If it passes its only argument by keyword, so does the result.
     """
     if isinstance(batch, Mapping):
         leading = names[: len(example[0])]
         keywords = {name: value for name, value in batch.items() if name not in leading}
         return tuple(batch[name] for name in leading if name in batch), example[1] | keywords
-    return tuple(batch) if isinstance(batch, list | tuple) else (batch,), example[1]
+    args = tuple(batch) if isinstance(batch, list | tuple) else (batch,)
+    if not example[0] and len(args) == len(example[1]) == 1:
+        return (), dict(zip(example[1], args, strict=True))
+    return args, example[1]
 
 
 def convert_with_state(prepared: GraphModule, state: Collection[str]) -> GraphModule:

@@ -337,9 +337,9 @@ class _Script:
         facts, keywords = self._facts, ", **kwargs" if has_kwargs else ""
         if not self._takes_calibration:
             return [f"prepared(*args{keywords})"]
-        if facts.batch_forms <= {tuple}:
+        if not facts.batch_forms or (facts.batch_forms == {tuple} and facts.has_args):
             example, calls = "args", [f"prepared(*batch{keywords})"]
-        elif facts.batch_forms == {torch.Tensor} and not self._has_several:
+        elif facts.batch_forms == {torch.Tensor} and facts.has_args and not self._has_several:
             example, calls = "args[0]", [f"prepared(batch{keywords})"]
         elif facts.batch_forms == {dict} and not facts.has_args:
             example, calls = "kwargs", ["prepared(**{**kwargs, **batch})"]

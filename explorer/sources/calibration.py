@@ -78,6 +78,9 @@ class Calibration:
         lead = f"calibration batch {number}"
         if unexpected := [name for name in kwargs if name not in wanted_kwargs]:
             raise WrongValue(f"{lead} has {unexpected[0]!r}, which the example does not")
+        if args and not wanted_args:
+            keys = ", ".join(wanted_kwargs)
+            raise WrongValue(f"{lead} must be a dict, like the example, with no labels: {keys}")
         if len(args) != len(wanted_args):
             hint = "; leave out any labels" if len(args) > len(wanted_args) else ""
             counts = f"{len(args)} positional arguments, and the example {len(wanted_args)}"

@@ -13,6 +13,8 @@ from explorer.util import units
 BAD_CALIBRATION = ("never_calibrated", "calibration_mismatch")
 # A histogram observer clips a little by design.
 _SOME_CLIPPED, _MUCH_CLIPPED = 0.001, 0.05
+# A value is far outside a range if it is beyond it by this share of its width.
+_FAR_OUTSIDE = 0.05
 # A value so many times the size of nearly all the others costs them over two bits.
 _STANDS_OUT = 6
 # Values in so small a part of the range lose over three bits of precision.
@@ -100,6 +102,14 @@ def _used_shares(layers: list[PlacedLayer]) -> dict[tuple[float, float], float]:
     return used
 
 
+def _overflows(span: Span) -> bool:
+    """Whether many values are clipped, and not only by a little, as a picture's whites may be."""
+    if span.limits is None or span.clipped_share <= _MUCH_CLIPPED:
+        return False
+    low, high = span.limits
+    return max(low - span.low, span.high - high) > _FAR_OUTSIDE * (high - low)
+
+
 def _other_data(index: Index) -> Iterator[Finding]:
     layers = placed_layers(index)
     used = _used_shares(layers)
@@ -107,9 +117,7 @@ def _other_data(index: Index) -> Iterator[Finding]:
 
     def is_off(span: Span) -> bool:
         is_small = span.limits in used and used[span.limits] < _LITTLE_USED
-        return span.clipped_share > _MUCH_CLIPPED or (
-            is_small and (span.is_model_input or mostly_unused)
-        )
+        return _overflows(span) or (is_small and (span.is_model_input or mostly_unused))
 
     off = [each for each in layers if any(map(is_off, each.layer.spans))]
     if not off:
@@ -117,7 +125,7 @@ def _other_data(index: Index) -> Iterator[Finding]:
     span = next(filter(is_off, off[0].layer.spans))
     assert span.limits is not None
     effect = f"{units.percent(span.clipped_share)} of its values are clipped"
-    if span.clipped_share <= _MUCH_CLIPPED:
+    if not _overflows(span):
         effect = f"its values use {units.percent(used[span.limits])} of that range"
     more = (
         f" The ranges of {units.count(len(off) - 1, 'later layer')} are off too." if off[1:] else ""
@@ -137,7 +145,7 @@ def _other_data(index: Index) -> Iterator[Finding]:
 def _outlier(index: Index, span: Span) -> tuple[str, str] | None:
     """The lead and the advice, if a few calibration values stretch a range that else would fit."""
     found, size = index.record.quantization, _size(span)
-    if found is None or span.limits is None or span.clipped_share > _MUCH_CLIPPED:
+    if found is None or span.limits is None or _overflows(span):
         return None
     usual = statistics.median(found.peaks or [0])
     stray = {at: peak for at, peak in enumerate(found.peaks) if peak > usual / _LITTLE_USED}

@@ -222,10 +222,12 @@ def _keep_float(index: Index, recovery: Recovery) -> Advice:
         gives = f"a KL divergence of {units.number(recovery.kl)} and {gives}"
     if recovery.metric is not None and (found := index.record.quantization):
         gives += f" and {metric_name(found)} of {metric_text(found, recovery.metric)}"
-    by_hand = f"Leave {units.listing(list(recovery.modules), 8)} in float, for {gives} in eager."
-    text = f"The fix leaves {layers} in float, which gives {gives} in eager."
+    # Quantising afresh calibrates new ranges where float meets int8, so the figure can be missed.
+    estimate = f"A simulation estimates {gives}."
+    by_hand = f"Leave {units.listing(list(recovery.modules), 8)} in float. {estimate}"
+    text = f"The fix leaves {layers} in float. {estimate}"
     if any(label.is_npu for label in index.record.labels.values()):
-        by_hand, text = (f"{each} They then leave the NPU." for each in (by_hand, text))
+        by_hand, text = (f"{each} Those layers then leave the NPU." for each in (by_hand, text))
     return advice_for(index, Suggestion(by_hand, recovery.fix, text))
 
 
