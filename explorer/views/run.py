@@ -73,7 +73,8 @@ def _result(index: Index, stage: Stage) -> list[Block | None]:
             folded("Full traceback", traceback),
         ]
     if not stage.reached:
-        return [note("This stage was not reached.")]
+        why = f", since {failure.stage} failed: {failure.headline}" if failure else "."
+        return [note(f"This stage was not reached{why}")]
     return [note(_status_sentence(stage), _tone(index, stage))]
 
 

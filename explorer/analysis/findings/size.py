@@ -41,6 +41,7 @@ def large_constants(index: Index) -> Iterator[Finding]:
     stored: dict[str, int] = defaultdict(int)
     for part in record.program.parts:
         stored.update({name: max(stored[name], part.bytes) for name in part.names})
+    reported: set[str] = set()
     for constant in (each for each in record.constants if each.op_ids and each.name in stored):
         # A delegate may store it in a narrower dtype.
         size = min(constant.bytes, stored[constant.name])
@@ -65,7 +66,10 @@ def large_constants(index: Index) -> Iterator[Finding]:
                 else "Compute it in the model, or store it in a narrower dtype."
             )
             message = f"{lead}. It is read by {readers[0].describe()}."
-            yield about("large_weight", "info", message, advice)
+            # Several methods may read one weight.
+            if constant.name not in reported:
+                reported.add(constant.name)
+                yield about("large_weight", "info", message, advice)
 
 
 def weights_left_inside(index: Index) -> Iterator[Finding]:
@@ -137,7 +141,7 @@ def inflated_arenas(index: Index) -> Iterator[Finding]:
             for name, axis in memory.bounding_axes(record, peak.arena.method, dynamic)
         ]
         op_ids = tuple(dict.fromkeys(t.op_id for t in dynamic if t.op_id is not None))
-        makers = [record.ops[op_id].describe() for op_id in op_ids]
+        makers = list(dict.fromkeys(record.ops[op_id].describe() for op_id in op_ids))
         site = index.first_site(op_ids)
         advice = "Lower `max` in the axis's `Dim` to the largest size that you will really pass."
         if record.chosen and not record.is_bare and peak.arena.method == "encode":
