@@ -44,11 +44,11 @@ class Picture:
 PICTURES = {
     "README": (
         # Only from this width is the detail pane beside the table, and not over it.
-        Picture("stepper.png", "run", 1540, 982, "stage=tag&tab=Causes", selects_slowest=True),
+        Picture("stepper.png", "run", 1540, 945, "stage=tag&tab=Causes", selects_slowest=True),
         Picture("fixed.png", "change", 1400, 72),
     ),
     "classifier": (Picture("guides/classifier.png", "first", 1200, 884, "stage=quantize"),),
-    "language-model": (Picture("guides/language-model.png", "run", 1200, 624),),
+    "language-model": (Picture("guides/language-model.png", "run", 1200, 610),),
     "encoder-decoder": (
         Picture("guides/encoder-decoder.png", "run", 1200, 762, "stage=verify&tab=Steps"),
     ),

@@ -19,6 +19,18 @@ type Canvas = HTMLDivElement & { on(event: string, listener: (click: Click) => u
 const SMALLEST_LABEL = 1500;
 const CONFIG = { displayModeBar: false, typesetMath: false };
 
+let drawing: Promise<unknown> = Promise.resolve();
+
+/** Draws once the earlier plots have, so a click waits for one at most. Returns a canceller. */
+function inTurn(draw: () => void): () => void {
+  let isWanted = true;
+  drawing = drawing
+    .then(() => isWanted && new Promise((done) => setTimeout(done)))
+    .then(() => isWanted && draw())
+    .catch(reportError);
+  return () => isWanted = false;
+}
+
 /** A mark's `customdata`, as `style.ids` writes it. */
 function readMark(mark: string | undefined, page: Page) {
   const [ops, key] = (mark ?? "").split("@");
@@ -121,8 +133,7 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
   useEffect(() => {
     const element = canvas.current!;
     if (!plotly || !width || !isNear) return;
-    // In a task of its own, so that a panel of many plots never holds the page for long.
-    const timer = setTimeout(() => {
+    return inTurn(() => {
       const area = width * figure.layout.height;
       const data = marked(figure, view, element).map((trace: Figure["data"][0]) =>
         trace.type === "treemap" ? labelledWhereItFits(trace, level, area) : trace
@@ -138,7 +149,6 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
         return false;
       });
     });
-    return () => clearTimeout(timer);
   }, [plotly, figure, width, isNear, view.dark, view.selection, level]);
 
   return (
