@@ -10,6 +10,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import board as boards
@@ -109,6 +110,10 @@ def phone(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{STAND_INS}{os.pathsep}{os.environ['PATH']}")
     yield root
     assert list((root / "tmp").iterdir()) == []
+    # The shell around a runner that was killed still reads the log before it exits.
+    deadline = time.monotonic() + 5
+    while processes_on(root) and time.monotonic() < deadline:
+        time.sleep(0.02)
     assert processes_on(root) == []
 
 
