@@ -138,8 +138,8 @@ def test_every_choice_is_one_of_upstreams():
 @pytest.mark.slow
 def test_int8_is_the_plain_pipelines_with_core_mls_quantiser(block, tmp_path, monkeypatch):
     from coremltools.optimize.torch.quantization import LinearQuantizerConfig
-    from coremltools.optimize.torch.quantization import _coreml_quantizer_utils as patterns
     from executorch.backends.apple.coreml.quantizer import CoreMLQuantizer
+    from executorch.backends.apple.coreml.quantizer import _coreml_quantizer_utils as patterns
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     # Tracing a pattern for each activation that the model lacks would take most of two minutes.
