@@ -69,10 +69,28 @@ def test_every_kernel_of_minilm_links_to_ops_and_a_line():
     assert kernels.line.notna().all()
 
 
-def test_a_resnet_ruined_by_its_calibration_is_told_so_and_fails_the_gate(tmp_path):
-    [args], data = crops(1, seed=0), crops(4, seed=1, divisor=255 * 255)
-    run = explore(resnet(), args, "verify", quantize="int8", calibration=data)
+@pytest.fixture(scope="module")
+def photographs():
+    model, [args] = resnet(), crops(1, seed=0)
+
+    def quantised(until, divisor=255, **more):
+        data = crops(4, seed=1, divisor=divisor)
+        return explore(model, args, until, quantize="int8", calibration=data, **more)
+
+    return quantised
+
+
+def test_a_resnet_ruined_by_its_calibration_is_told_so_and_fails_the_gate(photographs, tmp_path):
+    run = photographs("verify", divisor=255 * 255)
     assert run.accuracy.sqnr_db[0] < 12
     assert list(run.findings.kind) == ["calibration_mismatch"]
     assert run.failure is None
     assert main(["check", str(run.save(tmp_path / "r.etrun"))]) == 1
+
+
+def test_a_well_calibrated_resnet_gains_4_db_from_the_offered_fix(photographs):
+    before = photographs("quantize")
+    assert "calibration_mismatch" not in set(before.findings.kind)
+    after = photographs("verify", fixes=[before.findings.fix.dropna().iloc[0]])
+    assert after.accuracy.sqnr_db[0] >= before.accuracy.sqnr_db[0] + 4
+    assert after.quantization.quantized.mean() > 0.6
