@@ -22,8 +22,8 @@ def python(code, *args, cwd=None, env=None):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)

@@ -10,7 +10,6 @@ import os
 import shlex
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import board as boards
@@ -20,6 +19,7 @@ import pytest
 import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
+from processes import wait_until
 from support import QUICK, Apply, case, explore, explore_case, plain_edge, statuses
 from torch import nn
 
@@ -111,10 +111,7 @@ def phone(tmp_path, monkeypatch):
     yield root
     assert list((root / "tmp").iterdir()) == []
     # The shell around a runner that was killed still reads the log before it exits.
-    deadline = time.monotonic() + 5
-    while processes_on(root) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    assert processes_on(root) == []
+    wait_until(lambda: processes_on(root) == [], seconds=5)
 
 
 def processes_on(phone):

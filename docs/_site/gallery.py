@@ -16,6 +16,7 @@ from typing import Any
 import gallery_models
 
 import explorer
+from benchmarks import models
 from explorer.api.shown import Shown
 
 ROOT = Path(__file__).parents[2]
@@ -42,7 +43,7 @@ def results() -> Iterator[tuple[str, Shown]]:
     assert change.b.failure is None, change
     yield "fixed", change
 
-    example, *crops = gallery_models.crops(17)
+    example, *crops = models.crops(17, seed=0)
     int8 = explore(
         gallery_models.Classifier().eval(),
         example,

@@ -1,11 +1,9 @@
 """The gallery's models that are not given by name. The reports show this file as their source."""
 
 import torch
-from sklearn.datasets import load_sample_images
 from transformers import AutoModelForCausalLM, AutoModelForImageClassification, AutoTokenizer
 
 GPT = "distilbert/distilgpt2"
-_MEAN, _STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 
 
 class Classifier(torch.nn.Module):
@@ -18,17 +16,6 @@ class Classifier(torch.nn.Module):
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = self.model(image).logits
         return logits
-
-
-def crops(count: int) -> list[tuple[torch.Tensor]]:
-    """Inputs for `Classifier`: normalised crops of scikit-learn's two sample photographs."""
-    photos, generator = load_sample_images().images, torch.Generator().manual_seed(0)
-    found = []
-    for number in range(count):
-        top, left = (int(torch.randint(most, (), generator=generator)) for most in (200, 400))
-        pixels = torch.tensor(photos[number % 2][top : top + 224, left : left + 224]) / 255
-        found.append((((pixels - _MEAN) / _STD).permute(2, 0, 1)[None].contiguous(),))
-    return found
 
 
 class Nucleus(torch.nn.Module):

@@ -117,10 +117,9 @@ class Listener:
             return Decline(self.name, words)
         why = self.failed_check.get(node) or verdicts.traced(lambda: keep(node))[1]
         # A user's own partitioner has source text that a shared run must not hold.
-        is_public = type(self.partitioner).__module__.startswith("executorch.")
-        return Decline(
-            self.name, "", why.text if is_public else "", why.values if is_public else ""
-        )
+        if not type(self.partitioner).__module__.startswith("executorch."):
+            return Decline(self.name, "", "", "")
+        return Decline(self.name, "", why.text, why.values)
 
     def as_part_of_a_whole(self, op: Op, refusal: Refusal) -> Refusal:
         """An unsupported op's refusal, with the reason for the call that it comes from, if any."""

@@ -23,7 +23,7 @@ class Checkpoint:
     def serves(self, recipe: Recipe) -> bool:
         """Whether this edge graph is the one that `recipe` would give."""
         artefacts = self.observation.artefacts
-        if self._key(recipe) != self._key(self.recipe):
+        if self._key_so_far(recipe) != self._key_so_far(self.recipe):
             return False
         if not artefacts.requests or targets.DECOMPOSE_FOR_PARTITIONERS.problem():
             return False
@@ -49,7 +49,8 @@ class Checkpoint:
             record.change_stage(stage, seconds=0.0, reused=True)
         return observation
 
-    def _key(self, recipe: Recipe) -> dict[str, Any]:
+    def _key_so_far(self, recipe: Recipe) -> dict[str, Any]:
+        """All of a recipe that has had its effect by this checkpoint."""
         artefacts = self.observation.artefacts
         if artefacts.edge:
             return _key(recipe)

@@ -94,17 +94,18 @@ def run(
         return evaluation.left_inputs_out
 
     # Later runs that start from this one's checkpoint have the same quantised graph.
-    in_full: list[tuple[Quantization | None, str]] = []
+    in_full: tuple[Quantization | None, str] | None = None
 
     def simulate_every_input(on: Observation) -> None:
+        nonlocal in_full
         if in_full:
-            on.record.quantization, outcome = in_full[0]
+            on.record.quantization, outcome = in_full
             on.stages.end("quantize", outcome)
             return
         gaps = len(on.record.gaps)
         simulate(on)
         if len(on.record.gaps) == gaps:
-            in_full.append((on.record.quantization, on.record.stage("quantize").detail))
+            in_full = on.record.quantization, on.record.stage("quantize").detail
 
     with stages.working("quantize", "quantising"), attention_in_plain_ops(), dequantized_once():
         stages.begin("quantize", "quantising")

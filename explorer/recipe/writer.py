@@ -74,7 +74,8 @@ class Writer:
         if isinstance(value, list):
             return f"[{', '.join(map(self.source, value))}]"
         if type(value) is tuple:
-            return f"({', '.join(map(self.source, value))}{',' * (len(value) == 1)})"
+            inside = ", ".join(map(self.source, value))
+            return f"({inside},)" if len(value) == 1 else f"({inside})"
         if isinstance(value, dict):
             items = (f"{self.source(key)}: {self.source(item)}" for key, item in value.items())
             return "{" + ", ".join(items) + "}"

@@ -72,8 +72,10 @@ class Calibration:
 
     def _check(self, number: int, batch: Any) -> None:
         args, kwargs = as_call(batch, self._names, self._example)
-        is_tuple = isinstance(batch, list | tuple)
-        self.forms.add(dict if isinstance(batch, Mapping) else tuple if is_tuple else torch.Tensor)
+        if isinstance(batch, Mapping):
+            self.forms.add(dict)
+        else:
+            self.forms.add(tuple if isinstance(batch, list | tuple) else torch.Tensor)
         wanted_args, wanted_kwargs = self._example
         lead = f"calibration batch {number}"
         if unexpected := [name for name in kwargs if name not in wanted_kwargs]:
