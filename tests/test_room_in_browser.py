@@ -1,11 +1,12 @@
 """The room that a report gives its content, and what moves or stays as it is used."""
 
+import dataclasses
 import re
 
 import pytest
 from browsing import LAPTOP, NARROW, click_centre, column, focused_row_is_covered, go
 from playwright.sync_api import expect
-from records import in_modules
+from records import Lowered, event, in_modules
 
 import explorer
 
@@ -112,6 +113,21 @@ def test_a_treemap_zooms_in_and_out_again(show, saved):
         while way_out.is_enabled():
             way_out.click()
         expect(cells).to_have_count(every)
+
+
+def test_a_treemaps_small_cells_come_with_the_zoom_and_until_then_colour_their_module(show):
+    lowered = Lowered(ops=["linear", *["cumsum"] * 8], on_cpu=range(1, 9))
+    for at in range(1, 9):
+        site = dataclasses.replace(lowered.record.ops[at].site, module="small")
+        lowered.change("ops", at, site=site)
+    events = (event("delegate", 990, 0), *(event("op", 1.25, at) for at in range(1, 9)))
+    page = show(lowered.profiled(1000, *events).run(), viewport={"width": 900, "height": 1400})
+    go(page, "benchmark", "Breakdown")
+    cells = page.locator(".slice path")
+    expect(cells).to_have_count(3)
+    expect(cells.last).to_have_css("fill", "rgb(230, 159, 0)")
+    click_centre(page, cells.last)
+    expect(page.locator(".slice", has_text="cumsum")).to_have_count(8)
 
 
 def test_the_address_holds_the_search_the_filter_the_order_the_pass_and_the_inner_tab(show, saved):

@@ -24,13 +24,24 @@ export function useWidth(element: RefObject<Element | null>): number {
   return width;
 }
 
-/** How many of `count` things to draw: `step` at first, and that many more in each later task. */
+let drawing: Promise<unknown> = Promise.resolve();
+const afterAFrame = (done: TimerHandler) => requestAnimationFrame(() => setTimeout(done, 2));
+
+/** Draws after all earlier turns and a frame, so that a click shows first. Returns a canceller. */
+export function inTurn(draw: () => void): () => void {
+  let isWanted = true;
+  drawing = drawing
+    .then(() => isWanted && new Promise(afterAFrame))
+    .then(() => isWanted && draw())
+    .catch(reportError);
+  return () => isWanted = false;
+}
+
+/** How many of `count` things to draw: `step` at first, and that many more in each later turn. */
 export function useGradually(count: number, step: number): number {
   const [drawn, setDrawn] = useState(step);
   useEffect(() => {
-    if (drawn >= count) return;
-    const timer = setTimeout(() => setDrawn(drawn + step));
-    return () => clearTimeout(timer);
+    if (drawn < count) return inTurn(() => setDrawn(drawn + step));
   }, [drawn, count]);
   return drawn;
 }

@@ -1,6 +1,7 @@
 /** Shortens the names in a column, and keeps the parts in which they differ. */
 
 import type { TableBlock } from "../page.ts";
+import { valuesOf } from "./rows.ts";
 import { fits } from "./widths.ts";
 
 /** A name in parts, each with what is shown in its place, if anything else is. */
@@ -70,7 +71,7 @@ export function shortenerOf({ columns, rows }: TableBlock, at: number): Shortene
   let forks: Map<string, Set<string>> | undefined;
   return (text, width) => {
     if (!DOTTED.test(text) || fits(text, "path", width)) return [[text]];
-    forks ??= forksOf(new Set(rows.map((row) => String(row[at]))));
+    forks ??= forksOf(Array.from(valuesOf(rows, at), String));
     return shortPath(text, width, forks);
   };
 }

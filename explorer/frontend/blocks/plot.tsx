@@ -3,10 +3,11 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { Button } from "../buttons.tsx";
 import { touches, useView, type View } from "../context.ts";
-import { useIsNear, useKept, useWidth } from "../hooks.ts";
+import { inTurn, useIsNear, useKept, useWidth } from "../hooks.ts";
 import type { Page } from "../page.ts";
 import { readOps } from "../place.ts";
 import type { Figure, Plotly } from "../plotly.ts";
+import { whatFits } from "./treemap.ts";
 
 interface Click {
   points: { customdata?: string }[];
@@ -15,21 +16,7 @@ interface Click {
 }
 type Canvas = HTMLDivElement & { on(event: string, listener: (click: Click) => unknown): void };
 
-// In square pixels: two short lines of text.
-const SMALLEST_LABEL = 1500;
 const CONFIG = { displayModeBar: false, typesetMath: false };
-
-let drawing: Promise<unknown> = Promise.resolve();
-
-/** Draws once the earlier plots have, so a click waits for one at most. Returns a canceller. */
-function inTurn(draw: () => void): () => void {
-  let isWanted = true;
-  drawing = drawing
-    .then(() => isWanted && new Promise((done) => setTimeout(done)))
-    .then(() => isWanted && draw())
-    .catch(reportError);
-  return () => isWanted = false;
-}
 
 /** A mark's `customdata`, as `style.ids` writes it. */
 function readMark(mark: string | undefined, page: Page) {
@@ -55,15 +42,19 @@ function themed(figure: Figure, element: HTMLElement, width: number) {
   };
 }
 
-function marked(figure: Figure, { page, selection }: View, element: HTMLElement) {
+/** For each trace, whether each of its marks is selected. */
+function hitsIn(data: Figure["data"], { page, selection }: View): boolean[][] {
   const isSelected = (mark: string) => {
     if (!selection.ops.length && !selection.key) return false;
     const { ops, key } = readMark(mark, page);
     return key && selection.key ? key === selection.key : touches(selection, ops);
   };
-  const hits = figure.data.map((trace) => ((trace.customdata ?? []) as string[]).map(isSelected));
+  return data.map((trace) => ((trace.customdata ?? []) as string[]).map(isSelected));
+}
+
+function marked(data: Figure["data"], hits: boolean[][], element: HTMLElement) {
   const any = hits.some((each) => each.includes(true));
-  return figure.data.map((trace, at) => {
+  return data.map((trace, at) => {
     if (trace.type === "treemap") return outlined(trace, hits[at], getComputedStyle(element));
     const points = [...hits[at].keys()].filter((point) => hits[at][point]);
     return {
@@ -84,32 +75,12 @@ function outlined(trace: Figure["data"][0], hits: boolean[], style: CSSStyleDecl
   return { ...trace, marker: { ...trace.marker as object, line }, pathbar: { visible: false } };
 }
 
-/** Plotly measures the label of every cell of a treemap, only to hide those that do not fit. */
-function labelledWhereItFits(trace: Figure["data"][0], level: string | undefined, area: number) {
-  const { ids, parents, values } = trace as { ids: string[]; parents: string[]; values: number[] };
-  const totals = new Map(ids.map((id, at) => [id, values[at]]));
-  // Parents come before their children.
-  for (let at = ids.length - 1; at > 0; at--) {
-    totals.set(parents[at], totals.get(parents[at])! + totals.get(ids[at])!);
-  }
-  const depths = new Map<string, number>();
-  ids.forEach((id, at) => depths.set(id, (depths.get(parents[at]) ?? 0) + 1));
-  const top = level ?? ids[0];
-  const fits = (id: string) => {
-    // Each frame around a cell takes a share of its room.
-    const needed = SMALLEST_LABEL * (depths.get(id)! - depths.get(top)!);
-    return area * totals.get(id)! / totals.get(top)! >= needed;
-  };
-  const fitting = (texts: unknown) =>
-    (texts as string[]).map((text, at) => fits(ids[at]) ? text : "");
-  return { ...trace, level, labels: fitting(trace.labels), text: fitting(trace.text) };
-}
-
 export function Plot({ title, figure }: { title: string; figure: Figure }) {
   const view = useView();
   const frame = useRef<HTMLDivElement>(null);
   const canvas = useRef<Canvas>(null);
   const latest = useRef(view);
+  const drawn = useRef<unknown[]>([]);
   const listening = useRef(false);
   const [plotly, setPlotly] = useState<Plotly | null>(null);
   const width = useWidth(frame);
@@ -135,10 +106,15 @@ export function Plot({ title, figure }: { title: string; figure: Figure }) {
     if (!plotly || !width || !isNear) return;
     return inTurn(() => {
       const area = width * figure.layout.height;
-      const data = marked(figure, view, element).map((trace: Figure["data"][0]) =>
-        trace.type === "treemap" ? labelledWhereItFits(trace, level, area) : trace
+      const data = figure.data.map((trace) =>
+        trace.type === "treemap" ? whatFits(trace, level, area) : trace
       );
-      plotly.react(element, data, themed(figure, element, width), CONFIG);
+      // A selection leaves most plots as they are, and plotly would draw each of them again.
+      const hits = hitsIn(data, view);
+      const now = [figure, width, view.dark, level, hits.join(";")];
+      if (now.every((each, at) => each === drawn.current[at])) return;
+      drawn.current = now;
+      plotly.react(element, marked(data, hits, element), themed(figure, element, width), CONFIG);
       if (listening.current) return;
       listening.current = true;
       element.on("plotly_click", choose);

@@ -11,9 +11,7 @@ const TERM = /\d\S* (?:[kmg]?b|[mµ]?s)(?!\S)|\S+/g;
 
 /** Each distinct value's place in order, so that sorting many rows compares only numbers. */
 function ranks(rows: Cell[][], at: number): Float64Array {
-  const texts = [...new Set(rows.map((row) => row[at]))].filter((value) =>
-    typeof value === "string"
-  );
+  const texts = [...valuesOf(rows, at)].filter((value) => typeof value === "string");
   const rank = new Map<Cell, number>(texts.sort(byName).map((text, place) => [text, place]));
   return Float64Array.from(
     rows,
@@ -40,9 +38,19 @@ export const textsOf = ({ rows, columns }: TableBlock) =>
 export const tagsOf = ({ rows, columns }: TableBlock, row: number, at: number): string[] =>
   columns[at].tags?.[row] ?? [String(rows[row][at] ?? "")];
 
+/** The distinct values of a column. A list of every row's would take a frame to make. */
+export function valuesOf(rows: Cell[][], at: number): Set<Cell> {
+  const values = new Set<Cell>();
+  for (let row = 0; row < rows.length; row++) {
+    if (!row || rows[row][at] !== rows[row - 1][at]) values.add(rows[row][at]);
+  }
+  return values;
+}
+
 export function choicesOf(block: TableBlock, at: number): string[] {
   const { facet, tags } = block.columns[at];
   if (!facet) return [];
-  const values = tags ? tags.flat() : new Set(block.rows.map((row) => row[at]));
+  const values = tags ? new Set<Cell>() : valuesOf(block.rows, at);
+  tags?.forEach((own) => own.forEach((tag) => values.add(tag)));
   return [...new Set(Array.from(values, (value) => String(value ?? "")))].filter(Boolean);
 }

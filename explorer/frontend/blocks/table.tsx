@@ -43,6 +43,7 @@ function useShownRows(block: TableBlock, sort: Sort, { query, facets, onlySelect
   return useMemo(() => {
     const terms = termsOf(query);
     const wanted = [...facets.entries()].filter(([, value]) => value);
+    if (!terms.length && !wanted.length && !onlySelected) return order;
     return order.filter((row) =>
       terms.every((term) => texts[row].includes(term)) &&
       wanted.every(([at, value]) => tagsOf(block, row, at).includes(value)) &&

@@ -16,7 +16,7 @@ from explorer.util import units
 # Smaller cells could not be seen, even after zooming in twice.
 _SMALLEST_SHARE = 0.001
 _MOST_CELLS = 600
-_FRAME = "#4b5561"
+_FRAME, _NEARLY_ALL = "#4b5561", 0.9
 # Op ids, which may be empty, and the amount that those ops share.
 _Piece = tuple[tuple[int, ...], float]
 
@@ -26,6 +26,7 @@ class _Cell:
     label: str
     value: float = 0.0
     op_ids: list[int] = field(default_factory=list)
+    by_place: dict[str | None, float] = field(default_factory=dict)
     inside: dict[object, "_Cell"] = field(default_factory=dict)
 
 
@@ -89,7 +90,8 @@ def breakdown_figure(index: Index, measure: Measure) -> Spec | None:
         return None
     cells = _largest(root)
     places = {id(cell): str(at) for at, (cell, _) in enumerate(cells)}
-    palette = Palette(index.record)
+    palette, frames = Palette(index.record), {id(parent) for _, parent in cells}
+    solid = [_colour(palette, cell) for cell, _ in cells]
     amounts = [
         f"{measure.written(c.value)}, {units.percent(c.value / root.value)}" for c, _ in cells
     ]
@@ -111,10 +113,15 @@ def breakdown_figure(index: Index, measure: Measure) -> Spec | None:
         "outsidetextfont": {"color": "white"},
         "customdata": [style.ids(sorted(set(cell.op_ids))) for cell, _ in cells],
         "marker": {
-            "colors": [_colour(index, palette, cell) for cell, _ in cells],
+            "colors": [
+                _FRAME if id(cell) in frames else colour
+                for (cell, _), colour in zip(cells, solid, strict=True)
+            ],
             "line": {"width": 0.5, "color": NEUTRAL},
             "pad": {"t": 20, "l": 3, "r": 3, "b": 3},
         },
+        # The page leaves out cells too small for its zoom, and fills their frames with these.
+        "meta": {"solid": solid},
         "tiling": {"pad": 2},
         "maxdepth": 7,
     }
@@ -148,9 +155,11 @@ def _tree(index: Index, measure: Measure) -> _Cell:
                 path[-1].inside[key] = _Cell(label)
             path.append(path[-1].inside[key])
         served = (*op_ids, *own_ids)
+        place = index.place(min(served)) if served else None
         for cell in path:
             cell.value += amount
             cell.op_ids += served
+            cell.by_place[place] = cell.by_place.get(place, 0) + amount
     for cell in root.inside.values():
         _join_wrappers(cell)
     return root
@@ -193,7 +202,7 @@ def _largest(root: _Cell) -> list[tuple[_Cell, _Cell | None]]:
     return sorted(found, key=lambda pair: -pair[0].value)[:_MOST_CELLS]
 
 
-def _colour(index: Index, palette: Palette, cell: _Cell) -> str:
-    if cell.inside:
-        return _FRAME
-    return palette.colour(index.place(min(cell.op_ids))) if cell.op_ids else NEUTRAL
+def _colour(palette: Palette, cell: _Cell) -> str:
+    """The colour of the backend that has nearly all of a cell's amount, if one does."""
+    place, amount = max(cell.by_place.items(), key=lambda pair: pair[1])
+    return palette.colour(place) if amount >= _NEARLY_ALL * cell.value else _FRAME

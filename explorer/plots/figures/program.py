@@ -49,6 +49,8 @@ def arena_figure(index: Index, peak: Peak) -> Spec:
         barmode="overlay",
         showlegend=True,
         shapes=[_peak_line(peak.step)],
+        # With less room than its labels need, plotly draws every box twice.
+        margin={"l": 76, "r": 16, "t": 40, "b": 52},
         xaxis=style.axis(f"step of the memory plan (the dotted line is the peak{cut})"),
         yaxis=style.axis("offset in the arena", rangemode="tozero", **style.BYTE_TICKS),
     )
