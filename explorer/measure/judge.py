@@ -27,8 +27,8 @@ from explorer.record.graph import quantisation_role
 from explorer.record.run import Record
 from explorer.util import units
 
-# One draw of perturbations can leave an element almost unmoved, so a value gets several.
-_MOST_DRAWS = 6
+# One perturbed run can leave an element almost unmoved, so a value gets several.
+_MOST_RUNS = 12
 # On a generated input, an error up to this many times eager's own movement is not judged.
 _OWN_MOVEMENTS = 2
 
@@ -162,8 +162,9 @@ class Judge:
         return op_id is not None and self._record.ops[op_id].constant
 
     def _draw(self) -> bool:
-        """Make one more pair of perturbed runs, if that is possible and could change a verdict."""
-        if not self._can_perturb or (self._sensitivity and self._sensitivity.draws >= _MOST_DRAWS):
+        """Make one more perturbed run, if that is possible and could change a verdict."""
+        runs = self._sensitivity.runs if self._sensitivity else 0
+        if not self._can_perturb or runs >= self._most_runs():
             return False
         assert self._edge is not None
         self._can_perturb = False
@@ -172,6 +173,9 @@ class Judge:
             self._sensitivity.draw()
             self._can_perturb = True
         return self._can_perturb
+
+    def _most_runs(self) -> int:
+        return _MOST_RUNS
 
     def _new_sensitivity(self, edge: ExportedProgram) -> Sensitivity:
         return Sensitivity(edge, self._inputs, self._wanted, self._computes_in)

@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from explorer.fx import cutting, nodes
 from explorer.fx.interpreting import CallNode, node_values
 from explorer.fx.nodes import as_real
-from explorer.measure.tolerance import Arithmetic, Movement, least_precise
+from explorer.measure.tolerance import Movement, least_precise
 from explorer.record.graph import quantisation_role
 from explorer.util import units
 
@@ -42,7 +42,7 @@ class Sensitivity:
             earlier steps that way, and returns the program with the state that they leave.
 
     Attributes:
-        draws: How many pairs of perturbed runs have been made.
+        runs: How many perturbed runs have been made.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class Sensitivity:
             n: torch.zeros(as_real(v).shape) for n, v in self._exact.items() if n in wanted
         }
         self._jumped: set[Node] = set()
-        self.draws = 0
+        self.runs = 0
 
     def of(self, node: Node) -> Movement | None:
         """How far a node's value has moved: infinitely, where a perturbation gave NaN."""
@@ -72,25 +72,28 @@ class Sensitivity:
         return Movement(self._moved[node], bool(jumped), any(map(_selects, jumped)))
 
     def draw(self) -> None:
-        """Run with new perturbations and then their opposites, to cross any nearby threshold."""
-        for sign in (1, -1):
-            perturber = _Perturber(self.draws, sign, self._computes_in)
-            values = node_values(
-                self._started(perturber.call),
-                self._inputs,
-                self._exact,
-                perturber.call,
-                skips_weights=True,
-            )
-            for node, exact in self._exact.items():
-                if node in self._steps and not values[node].equal(exact):
-                    self._jumped.add(node)
-                # A shape that depends on data may have changed.
-                if node in self._moved and values[node].shape == exact.shape:
-                    distance = (as_real(values[node]).double() - as_real(exact).double()).abs()
-                    distance = distance.float().nan_to_num(math.inf, math.inf)
-                    self._moved[node] = self._moved[node].maximum(distance)
-        self.draws += 1
+        """Make one more perturbed run. Every second one has the opposite perturbations.
+
+        Those cross any nearby threshold, so they follow at once if a value was seen to jump.
+        """
+        self._run()
+        if self._jumped and self.runs % 2:
+            self._run()
+
+    def _run(self) -> None:
+        seed, is_opposite = divmod(self.runs, 2)
+        perturber = _Perturber(seed, -1 if is_opposite else 1, self._computes_in)
+        program = self._started(perturber.call)
+        values = node_values(program, self._inputs, self._exact, perturber.call, skips_weights=True)
+        for node, exact in self._exact.items():
+            if node in self._steps and not values[node].equal(exact):
+                self._jumped.add(node)
+            # A shape that depends on data may have changed.
+            if node in self._moved and values[node].shape == exact.shape:
+                distance = (as_real(values[node]).double() - as_real(exact).double()).abs()
+                distance = distance.float().nan_to_num(math.inf, math.inf)
+                self._moved[node] = self._moved[node].maximum(distance)
+        self.runs += 1
 
 
 def _name(node: Node) -> str:
@@ -137,8 +140,7 @@ class _Perturber:
             return self._with_ties_broken_anew(node, args, kwargs)
         result = function(*args, **kwargs)
         if units.short_op(name) in _ABSOLUTELY_INEXACT and _is_float(result):
-            noise = self._arithmetic(node, result).perturbation * self._noise(result)
-            return (result + noise).to(result.dtype)
+            return result.add(self._noise(result), alpha=self._size(node, result)).to(result.dtype)
         return result
 
     def _with_ties_broken_anew(
@@ -163,32 +165,36 @@ class _Perturber:
     def _perturbed(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
         if _is_exact(tensor):
             return tensor
-        factor = self._noise(tensor).mul_(self._arithmetic(node, tensor).perturbation).add_(1)
-        # A mask's fill value is left alone. Perturbed, it would outweigh the scores, or overflow.
-        if tensor.is_floating_point() and tensor.min() < (fill := _below_any_score(tensor.dtype)):
-            factor.masked_fill_(tensor < fill, 1)
-        # The tensor may be the largest weight, so a further copy is avoided where possible.
-        if tensor.dtype == factor.dtype and tensor.stride() == factor.stride():
-            return factor.mul_(tensor)
-        return torch.empty_like(tensor).copy_(tensor * factor)
+        noise, size = self._noise(tensor), self._size(node, tensor)
+        result = torch.empty_like(tensor)
+        if not tensor.is_complex():
+            (least, most), fill = tensor.aminmax(), _below_any_score(tensor.dtype)
+            if fill <= least and most < math.inf:
+                # One pass, since this is most of a perturbed run's time. It would make NaN of inf.
+                return torch.addcmul(tensor, tensor, noise, value=size, out=result)
+            # A mask's fill is left alone. Perturbed, it would outweigh the scores, or overflow.
+            noise = noise.masked_fill(tensor < fill, 0)
+        return torch.mul(tensor, 1 + size * noise, out=result)
 
     def _a_step_off(self, quantised: Any) -> Any:
         if not isinstance(quantised, torch.Tensor) or quantised.is_floating_point():
             return quantised
         limits = torch.iinfo(quantised.dtype)
-        steps = self._noise(quantised).round().long()
+        steps = self._sign * self._noise(quantised).round().long()
         return (quantised.long() + steps).clamp(limits.min, limits.max).to(quantised.dtype)
 
     def _noise(self, like: torch.Tensor) -> torch.Tensor:
-        """Random values of this tensor's shape, uniform between -1 and 1."""
+        """Random values of this tensor's shape, uniform between -1 and 1. They are read-only."""
         pool, count = _random_pool(), like.numel()
-        start = int(torch.randint(len(pool), (), generator=self._generator))
-        if start + count > len(pool):
-            pool, start = pool.roll(-start).repeat(math.ceil(count / len(pool))), 0
-        return pool[start : start + count].view(like.shape) * self._sign
+        if 2 * count > len(pool):
+            pool = pool.repeat(math.ceil(count / len(pool)) + 1)
+        start = int(torch.randint(len(pool) - count, (), generator=self._generator))
+        return pool[start : start + count].view(like.shape)
 
-    def _arithmetic(self, node: Node, tensor: torch.Tensor) -> Arithmetic:
-        return least_precise({nodes.dtype_name(tensor.dtype), self._computes_in(node)})
+    def _size(self, node: Node, tensor: torch.Tensor) -> float:
+        """The signed size of the perturbations of this op's tensor."""
+        dtypes = {nodes.dtype_name(tensor.dtype), self._computes_in(node)}
+        return self._sign * least_precise(dtypes).perturbation
 
 
 @functools.cache

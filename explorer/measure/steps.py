@@ -107,16 +107,18 @@ class StepJudge(Judge):
         verdict = self.loosest.judge(actual, expected)
         if not verdict.ok:
             verdict = super()._measured(node, actual, expected)
-        # Perturbing the state costs a run of every earlier step, so it is the last resort.
-        if (
-            not verdict.ok
-            and self._reads_state
-            and self._earlier
-            and not self._perturbs_earlier_steps
-        ):
+        if not verdict.ok and self._can_perturb_more_steps():
             self._perturbs_earlier_steps, self._sensitivity = True, None
             verdict = super()._measured(node, actual, expected)
         return verdict
+
+    def _can_perturb_more_steps(self) -> bool:
+        return self._reads_state and bool(self._earlier) and not self._perturbs_earlier_steps
+
+    def _most_runs(self) -> int:
+        # Perturbing the state costs a run of every earlier step. This step gets as many first.
+        most = super()._most_runs()
+        return min(most, len(self._earlier)) if self._can_perturb_more_steps() else most
 
     def _new_sensitivity(self, edge: ExportedProgram) -> Sensitivity:
         earlier = self._after_earlier_steps if self._perturbs_earlier_steps else None
