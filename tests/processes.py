@@ -1,5 +1,6 @@
 """Runs code, or the command, in a new process. Importing this does not import torch."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -30,9 +31,22 @@ def wait_until(condition, seconds=120):
 
 
 def workers():
-    """The ids of the processes that this one's launchers have forked."""
+    """The ids of the workers that this process's launchers have forked. Each leads a session."""
     launchers = (each for each in psutil.Process().children() if "child.py" in str(each.cmdline()))
-    return {worker.pid for each in launchers for worker in each.children()}
+    found = set()
+    for fork in (fork for each in launchers for fork in each.children(recursive=True)):
+        with contextlib.suppress(ProcessLookupError):
+            found |= {fork.pid} & {os.getsid(fork.pid)}
+    return found
+
+
+def forks():
+    """This process's own forks, which have its name and its session."""
+    own, found = psutil.Process(), []
+    for child in own.children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [child] * (child.name() == own.name() and os.getsid(child.pid) == os.getsid(0))
+    return found
 
 
 def command(*args, cwd):

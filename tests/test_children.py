@@ -137,3 +137,56 @@ if os.getpid() != {os.getpid()}:
     assert imported_first == [True]
     assert list(run.benchmarks.contender) == ["portable", "eager"]
     assert workers() <= before
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """Installs and imports a library that runs some code in every process but this one."""
+    (folder := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(folder)
+
+    def install(code=""):
+        (folder / "some_library.py").write_text(f"""
+import os, threading, torch
+class Layer(torch.nn.ReLU): pass
+IMPORTED_BY = os.getpid()
+if IMPORTED_BY != {os.getpid()}:
+    {code or "pass"}
+""")
+        sys.modules.pop("some_library", None)
+        importlib.invalidate_caches()
+        return importlib.import_module("some_library")
+
+    yield install
+    del sys.modules["some_library"]
+
+
+def in_a_child_with_the_library(expression):
+    with Worker(60, ["some_library"]) as worker:
+        return worker.call(lambda: eval(expression, vars(sys.modules["some_library"])))
+
+
+def test_a_library_is_imported_once_for_many_children_until_it_is_edited(library):
+    library()
+    first = in_a_child_with_the_library("IMPORTED_BY, os.getpid(), globals().setdefault('N', 1)")
+    second = in_a_child_with_the_library("IMPORTED_BY, os.getpid(), globals().get('N')")
+    assert first[0] == second[0] not in (first[1], second[1])
+    assert second[2] is None
+    with Worker(60) as plain:
+        assert not plain.call(lambda: "some_library" in sys.modules)
+    library("EDITED = True")
+    assert in_a_child_with_the_library("EDITED")
+    wait_until(lambda: not psutil.pid_exists(first[0]))
+
+
+def test_a_child_has_the_threads_of_a_library_that_starts_or_uses_some(library):
+    library("(THREAD := threading.Thread(target=threading.Event().wait, daemon=True)).start()")
+    assert in_a_child_with_the_library("THREAD.is_alive()")
+    library("TABLE = torch.ones(10**6).exp()")
+    assert in_a_child_with_the_library("torch.set_num_threads(2) or TABLE.log().sum()") == 10**6
+
+
+def test_where_a_librarys_import_kills_a_child_the_exported_graph_is_timed(library):
+    run = explore(library("os.abort()").Layer(), X, None, backend="portable")
+    assert (run.failure, list(run.benchmarks.contender)) == (None, ["portable", "eager"])
+    assert "the exported graph" in run.benchmarks.note[1]

@@ -1,10 +1,11 @@
-"""The main program of the launcher process, and of each worker that it forks.
+"""The main program of the launcher process, and of each process that it forks.
 
 It is run by its path, so that no file in the working folder shadows a module that it needs.
 """
 
 import contextlib
 import ctypes
+import functools
 import importlib.machinery
 import os
 import pickle
@@ -13,14 +14,17 @@ import select
 import signal
 import socket
 import sys
+import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
 # On other systems, libraries such as Metal do not work in a fork, so the worker is executed anew.
 _FORK_CAN_SERVE = sys.platform == "linux"
+# The requests that a launcher takes.
+WORKER, LAUNCHER = b"w", b"l"
 
 
 class _AsInParent:
@@ -69,68 +73,108 @@ def _answer(channel: Connection) -> None:
         channel.send_bytes(reply)
 
 
-def serve(descriptor: int, launcher: int) -> None:
-    """Run as a worker: answer requests until the channel closes."""
+def import_ahead(modules: list[str]) -> None:
+    """Import these modules. The request that needs one meets any error again, and reports it."""
+    for module in modules:
+        with contextlib.suppress(Exception, SystemExit):
+            importlib.import_module(module)
+
+
+def _end_with(launcher: int) -> None:
     if sys.platform == "linux":
         # Native code that hangs never sees the channel close, so let the kernel end an orphan.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != launcher:
-        return  # The launcher died before that signal was set.
+        os._exit(0)  # The launcher died before that signal was set.
+
+
+def serve(descriptor: int, launcher: int) -> None:
+    """Run as a worker: answer requests until the channel closes."""
+    _end_with(launcher)
     with _importing_as_parent(channel := Connection(descriptor)):
         importlib.import_module("torch")
         _answer(channel)
 
 
 def launch(descriptor: int) -> None:
-    """Run as the launcher: fork a worker for each request, and kill it when its lifeline closes."""
+    """Run as the launcher: import torch, and fork a process for each request."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with Connection(os.dup(descriptor)) as channel, _importing_as_parent(channel):
         if _FORK_CAN_SERVE:
             importlib.import_module("explorer.devices.host.contenders")
+    _take_requests(descriptor, can_serve=_FORK_CAN_SERVE)
+
+
+def _become_launcher(descriptor: int, launcher: int) -> None:
+    """Run as a second launcher, which has also imported the modules that it is sent."""
+    _end_with(launcher)
+    with Connection(os.dup(descriptor)) as channel, _importing_as_parent(channel):
+        modules = channel.recv()
+        if _FORK_CAN_SERVE:
+            # A fork hangs in OpenMP if its parent has used OpenMP's threads.
+            importlib.import_module("torch").set_num_threads(1)
+            import_ahead(modules)
+    # A thread that an import started would be missing from a fork.
+    _take_requests(descriptor, can_serve=_FORK_CAN_SERVE and threading.active_count() == 1)
+
+
+def _become_worker(channel: int, launcher: int, *, can_serve: bool) -> None:
+    # Its own session lets us end whatever it starts.
+    os.setsid()
+    os.set_inheritable(channel, not can_serve)
+    if not can_serve:
+        os.execv(sys.executable, [sys.executable, __file__, str(channel), str(launcher)])
+    serve(channel, launcher)
+
+
+def _take_requests(descriptor: int, *, can_serve: bool) -> NoReturn:
+    """Fork a process for each request, and kill it when its lifeline closes."""
+    roles: dict[bytes, Callable[[int, int], None]] = {
+        WORKER: functools.partial(_become_worker, can_serve=can_serve),
+        LAUNCHER: _become_launcher,
+    }
     requests = socket.socket(fileno=descriptor)
-    workers: dict[socket.socket, int] = {}
+    forks: dict[socket.socket, int] = {}
     while True:
-        for ready in select.select([requests, *workers], [], [])[0]:
+        for ready in select.select([requests, *forks], [], [])[0]:
             if ready is not requests:
-                _end(ready, workers.pop(ready))
-            elif given := socket.recv_fds(requests, 1, 4)[1]:
-                lifeline = socket.socket(fileno=given.pop())
-                workers[lifeline] = _fork([requests, lifeline, *workers], *given)
-            else:
-                for lifeline, pid in workers.items():
+                _end(ready, forks.pop(ready))
+                continue
+            role, given, *_ = socket.recv_fds(requests, 1, 4)
+            if not given:
+                for lifeline, pid in forks.items():
                     _end(lifeline, pid)
                 os._exit(0)
+            lifeline = socket.socket(fileno=given.pop())
+            forks[lifeline] = _fork(roles[role], [requests, lifeline, *forks], *given)
 
 
-def _fork(inherited: list[socket.socket], channel: int, output: int, folder: int) -> int:
+def _fork(
+    become: Callable[[int, int], None],
+    inherited: list[socket.socket],
+    channel: int,
+    output: int,
+    folder: int,
+) -> int:
     launcher = os.getpid()
     if (pid := os.fork()) == 0:
-        for each in inherited:
-            each.close()
-        _become_worker(launcher, channel, output, folder)
+        try:
+            for each in inherited:
+                each.close()
+            os.fchdir(folder)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            become(channel, launcher)
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
     for descriptor in (channel, output, folder):
         os.close(descriptor)
     return pid
 
 
-def _become_worker(launcher: int, channel: int, output: int, folder: int) -> NoReturn:
-    try:
-        # Its own session lets us end whatever it starts.
-        os.setsid()
-        os.fchdir(folder)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.set_inheritable(channel, not _FORK_CAN_SERVE)
-        if not _FORK_CAN_SERVE:
-            os.execv(sys.executable, [sys.executable, __file__, str(channel), str(launcher)])
-        serve(channel, launcher)
-    except BaseException:
-        traceback.print_exc()
-    os._exit(1)
-
-
 def _end(lifeline: socket.socket, pid: int) -> None:
-    """Kill a worker and all that it started, and report its exit status."""
+    """Kill a fork and all that it started, and report its exit status."""
     for kill in (os.kill, os.killpg):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)

@@ -27,6 +27,7 @@ from explorer.devices.host import contenders, libraries, pte_runner
 from explorer.devices.host.pte_runner import PteRunner, as_the_binding_takes
 from explorer.devices.host.worker import Worker
 from explorer.devices.program_files import ProgramFiles, PteFiles
+from explorer.errors import MachineFault
 from explorer.record.measurements import Peaks
 from explorer.util.tempfiles import temporary_folder
 
@@ -69,7 +70,7 @@ class HostDevice(Device):
         """Wait until no child is importing."""
         for worker in self._living():
             # A child that dies is started again if it is needed.
-            with contextlib.suppress(RunFailed):
+            with contextlib.suppress(RunFailed, MachineFault):
                 worker.wait_until_idle()
 
     def load(self, program: ProgramFiles, slot: str = "program") -> "_Program":
@@ -79,6 +80,9 @@ class HostDevice(Device):
 
     def load_eager(self, model: EagerFiles, slot: str) -> "_Eager":
         """Open a model in the slot's child."""
+        if model.torch_device != "cpu":
+            # A library's import may have touched CUDA, which a fork made after it cannot then use.
+            slot = f"{slot} on {model.torch_device}"
         opener = self._opener(slot, model, contenders.Eager, self._setup(model.modules), model)
         return _Eager(model, opener)
 
@@ -281,7 +285,9 @@ def _libraries_of(model: torch.nn.Module | None) -> list[str]:
         each for name in own for each in getattr(sys.modules.get(name), "__dict__", {}).values()
     )
     sources = (each.__module__ for each in used if isinstance(each, type | FunctionType))
-    return list(filter(_is_installed, dict.fromkeys((*defining, *sources))))
+    installed = filter(_is_installed, dict.fromkeys((*defining, *sources)))
+    # Every child has these already.
+    return [name for name in installed if not name.startswith("torch.nn.modules.")]
 
 
 def _is_installed(module: str) -> bool:

@@ -1,13 +1,14 @@
 """A process that imports torch once, and forks each child in milliseconds.
 
-It is the one process that is kept between runs. It runs no model and imports none of the user's
-code, so every child starts clean.
+It is kept between runs, with one fork of it that has also imported the latest model's installed
+libraries. They run no model and import none of the user's code, so every child starts clean.
 """
 
 import contextlib
 import inspect
 import os
 import resource
+import select
 import signal
 import socket
 import subprocess
@@ -15,54 +16,62 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
+from explorer.devices.host import child
 from explorer.util.tempfiles import temp_root
 
-_CHILD = Path(__file__).with_name("child.py")
+_CHILD = Path(child.__file__)
 _LIMITS = (resource.RLIMIT_AS, resource.RLIMIT_CPU, resource.RLIMIT_DATA, resource.RLIMIT_FSIZE)
 
 
 class Launcher:
-    """A handle on the launcher process, which ends with this object or with this process.
+    """A handle on a launcher process, which ends with this object or with this process.
+
+    Args:
+        parent: The launcher to fork it from. With none it is a new process.
+        modules: What a fork is to import.
 
     Attributes:
         output: What the launcher has printed, which says why if it did not start.
     """
 
-    def __init__(self) -> None:
-        self.output = output_file()
-        self._made_with = _inherited()
+    def __init__(self, parent: "Launcher | None" = None, modules: Sequence[str] = ()) -> None:
+        # Holding the parent keeps its process, without which this one would end.
+        self._parent, self.output = parent, output_file()
+        self._made_with = _inherited(), _files_of(modules)
         self._requests, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, _CHILD, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=self.output,
-                stderr=self.output,
-                pass_fds=[theirs.fileno()],
-                # Its own session keeps Ctrl-C from it.
-                start_new_session=True,
-            )
-        weakref.finalize(self, _end, os.getpid(), self._process, self._requests, self.output)
+            if parent:
+                end = parent.start(theirs, self.output, child.LAUNCHER).close
+            else:
+                end = _new_process(theirs, self.output)
+        weakref.finalize(self, _end, os.getpid(), end, self._requests, self.output)
         with Connection(os.dup(self._requests.fileno())) as channel:
             send_import_paths(channel)
+            if parent:
+                with contextlib.suppress(ConnectionError):
+                    channel.send(list(modules))
 
-    def is_current(self) -> bool:
-        """Whether the launcher is alive, and has this process's present environment and limits."""
-        return self._made_with == _inherited() and self._process.poll() is None
+    def is_current(self, modules: Sequence[str] = ()) -> bool:
+        """Whether it is alive, with these modules and this process's environment and limits."""
+        is_alike = self._made_with == (_inherited(), _files_of(modules))
+        return is_alike and not has_hung_up(self._requests.fileno())
 
-    def start(self, channel: socket.socket, output: IO[bytes]) -> "Lifeline":
+    def start(
+        self, channel: socket.socket, output: IO[bytes], role: bytes = child.WORKER
+    ) -> "Lifeline":
         """Ask for a child. This does not wait, even while torch is still being imported."""
         ours, theirs = socket.socketpair()
         folder = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
         descriptors = [channel.fileno(), output.fileno(), folder, theirs.fileno()]
         # If the launcher is gone, the child's first request finds that out.
         with theirs, contextlib.suppress(ConnectionError):
-            socket.send_fds(self._requests, [b"."], descriptors)
+            socket.send_fds(self._requests, [role], descriptors)
         os.close(folder)
         return Lifeline(ours)
 
@@ -88,16 +97,28 @@ class Lifeline:
 
 
 _kept: Launcher | None = None
+_with_modules: Launcher | None = None
 _choosing = threading.Lock()
 
 
-def launcher() -> Launcher:
-    """The running launcher, or a new one if there is none or it is out of date."""
-    global _kept
+def launcher(modules: Sequence[str] = ()) -> Launcher:
+    """The running launcher that has these modules, or a new one if it is missing or out of date."""
+    global _kept, _with_modules
     with _choosing:
         if _kept is None or not _kept.is_current():
-            _kept = Launcher()
-        return _kept
+            _kept, _with_modules = Launcher(), None
+        if not modules:
+            return _kept
+        if _with_modules is None or not _with_modules.is_current(modules):
+            _with_modules = Launcher(_kept, modules)
+        return _with_modules
+
+
+def has_hung_up(descriptor: int) -> bool:
+    """Whether the other end of a socket has been closed."""
+    watching = select.poll()
+    watching.register(descriptor, select.POLLHUP)
+    return bool(watching.poll(0))
 
 
 def output_file() -> IO[bytes]:
@@ -119,13 +140,35 @@ def _inherited() -> tuple[Any, ...]:
     return os.getpid(), sys.executable, dict(os.environ), cores, limits
 
 
-def _end(
-    owner: int, process: "subprocess.Popen[bytes]", requests: socket.socket, output: IO[bytes]
-) -> None:
-    # A fork of this process has a copy of the object, and does not own the launcher.
-    if owner == os.getpid():
+def _files_of(modules: Sequence[str]) -> list[tuple[str, float]]:
+    """Each module's file, and when it was written: one may be edited and reloaded."""
+    paths = (getattr(sys.modules.get(name), "__file__", None) or name for name in modules)
+    return [(each, os.path.getmtime(each) if os.path.exists(each) else 0) for each in paths]
+
+
+def _new_process(requests: socket.socket, output: IO[bytes]) -> Callable[[], None]:
+    """Start the launcher's program, and return a function that ends it."""
+    process = subprocess.Popen(
+        [sys.executable, _CHILD, str(requests.fileno())],
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=[requests.fileno()],
+        # Its own session keeps Ctrl-C from it.
+        start_new_session=True,
+    )
+
+    def end() -> None:
         process.kill()
         process.wait()
+
+    return end
+
+
+def _end(owner: int, end: Callable[[], None], requests: socket.socket, output: IO[bytes]) -> None:
+    # A fork of this process has a copy of the object, and does not own the launcher.
+    if owner == os.getpid():
+        end()
     requests.close()
     output.close()
 

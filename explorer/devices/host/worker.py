@@ -1,18 +1,16 @@
 """A child process that holds one object and answers calls on it, each within a time limit."""
 
 import contextlib
-import importlib
 import os
 import pickle
-import select
 import socket
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
 from explorer.devices.device import RunFailed, RunTimedOut, death
-from explorer.devices.host import pickling
-from explorer.devices.host.launcher import launcher, output_file, send_import_paths
+from explorer.devices.host import child, pickling
+from explorer.devices.host.launcher import has_hung_up, launcher, output_file, send_import_paths
 from explorer.errors import MachineFault
 
 # Importing torch takes long on a cold or busy machine, and is not the model's doing.
@@ -29,7 +27,7 @@ class Worker:
 
     def __init__(self, timeout: float, modules: Sequence[str] = ()) -> None:
         self.timeout = timeout
-        self._launcher, self._output = launcher(), output_file()
+        self._launcher, self._output = launcher(modules), output_file()
         ours, theirs = socket.socketpair()
         with theirs:
             self._lifeline = self._launcher.start(theirs, self._output)
@@ -37,7 +35,7 @@ class Worker:
         self._started = self._ready = False
         send_import_paths(self._channel)
         with contextlib.suppress(ConnectionError):
-            self._channel.send_bytes(pickling.dumps(("call", _import_ahead, (modules,))))
+            self._channel.send_bytes(pickling.dumps(("call", child.import_ahead, (modules,))))
 
     def __enter__(self) -> "Worker":
         return self
@@ -52,9 +50,7 @@ class Worker:
 
     def close_if_dead(self) -> None:
         """Close the worker if its child died while idle, so that no model is blamed for that."""
-        watching = select.poll()
-        watching.register(self._channel, select.POLLHUP)
-        if watching.poll(0):
+        if has_hung_up(self._channel.fileno()):
             self.close()
 
     def hold(self, factory: Callable[..., Any], *args: Any) -> None:
@@ -132,13 +128,6 @@ class Worker:
             self._end()
             raise RunTimedOut(timeout, _written(self._output, start))
         return pickle.loads(self._channel.recv_bytes())
-
-
-def _import_ahead(modules: Sequence[str]) -> None:
-    for module in modules:
-        # The request that needs it meets the same error, and reports it in its place.
-        with contextlib.suppress(Exception, SystemExit):
-            importlib.import_module(module)
 
 
 def _size(file: IO[bytes]) -> int:
