@@ -28,11 +28,14 @@ from explorer.sources.calls import Cycle, cycles, flat_calls
 from explorer.sources.generation import Generation
 from explorer.util import units
 
-# `benchmark_seconds` holds ten rounds. Eight settle a clear difference.
+# `benchmark_seconds` holds ten rounds. Eight settle most differences.
+# Turns are not cut to save time: a quarter of the length made a program look 18% better.
 _ROUNDS, _USUAL_ROUNDS, _FEWEST_ROUNDS = 10, 8, 3
 # Where the ends of the speed-up's interval differ by less than this factor, the program and eager
 # are about level, and more rounds would seldom say which is ahead.
 _LEVEL = 1.5
+# Five rounds will do where the contenders' rounds are apart by this factor.
+_FAR_APART = 1.1
 _MOST_SAMPLES_A_ROUND, _POSITIONS = 100, 9
 # Thread pools spin for a while after their work, and would slow the next contender.
 _SETTLE_SECONDS = 0.02
@@ -176,6 +179,12 @@ def _needs_no_more_rounds(own: Timing, eager: Timing) -> bool:
     return is_level or own.keeps_up_with(eager) is not None
 
 
+def _are_far_apart(one: Timing, other: Timing) -> bool:
+    """Whether every round of one is well ahead of every round of the other."""
+    quick, slow = sorted((one.round_medians, other.round_medians))
+    return _FAR_APART * max(quick) < min(slow)
+
+
 class _CycleTimer:
     """Times one cycle of calls on each contender, in alternating rounds.
 
@@ -254,17 +263,23 @@ class _CycleTimer:
                 for places, (contender, rounds) in itertools.product(self.cycle.timed, left)
             ]
 
-        def is_settled(results: list[list[Samples]]) -> bool:
+        def against_own(results: list[list[Samples]]) -> list[tuple[Timing, Timing]]:
             found = {(first, each.contender): each for first, each in timings(results)}
-            return all(
-                _needs_no_more_rounds(found[first, self._record.contender], eager)
-                for (first, name), eager in found.items()
-                if name == "eager"
-            )
+            own = self._record.contender
+            return [(found[first, own], e) for (first, name), e in found.items() if name != own]
+
+        def is_settled(results: list[list[Samples]]) -> bool:
+            pairs = (pair for pair in against_own(results) if pair[1].contender == "eager")
+            return all(itertools.starmap(_needs_no_more_rounds, pairs))
+
+        def is_clear(results: list[list[Samples]]) -> bool:
+            pairs = against_own(results)
+            return bool(pairs) and all(itertools.starmap(_are_far_apart, pairs))
 
         seconds = self._budget + _ROUNDS * len(contenders) * _SETTLE_SECONDS
         turns = [functools.partial(self._unless_it_fails, each, self._turn) for each in contenders]
-        return timings(in_turn(turns, Rounds(seconds, _FEWEST_ROUNDS, _USUAL_ROUNDS), is_settled))
+        rounds = Rounds(seconds, _FEWEST_ROUNDS, _USUAL_ROUNDS)
+        return timings(in_turn(turns, rounds, is_settled, is_clear))
 
     def _timing(self, contender: _Contender, places: list[int], rounds: list[Samples]) -> Timing:
         call = self.cycle.calls[places[0]]

@@ -10,7 +10,7 @@ from records import Lowered
 from explorer.analysis.optimization import verdict
 from explorer.arguments import Settings
 from explorer.devices.device import RunFailed
-from explorer.devices.in_turn import Rounds, in_turn
+from explorer.devices.in_turn import Rounds, in_turn, medians_in_turn
 from explorer.measure import benchmark
 from explorer.optimizer import choices
 from explorer.record.generated import GeneratedInput
@@ -92,3 +92,37 @@ def test_an_error_of_the_gpu_profiler_is_a_gap_and_loses_no_timing():
     assert timer._gpu_ms() == {}
     assert [gap.what for gap in record.gaps] == ["The GPU activity of xnnpack"]
     assert record.failure is None
+
+
+@pytest.mark.parametrize(
+    ("own", "eager", "rounds"),
+    [([1], [2], 5), ([3], [2], 5), ([1], [1.08], 8), ([1, 1, 1, 2.1], [2], 8), ([1], None, 8)],
+    ids=["faster", "slower", "near", "one round behind", "no eager"],
+)
+def test_five_rounds_do_only_where_all_of_them_are_far_apart(monkeypatch, own, eager, rounds):
+    def contender(name, times):
+        turns = itertools.cycle(times)
+        return benchmark._Contender(name, SimpleNamespace(time=lambda *_: [[next(turns)]]), True)
+
+    monkeypatch.setattr(benchmark, "_SETTLE_SECONDS", 0)
+    monkeypatch.setattr(benchmark, "_needs_no_more_rounds", lambda *_: True)
+    harness = SimpleNamespace(
+        record=Lowered().record,
+        settings=Settings(benchmark_seconds=600),
+        device=SimpleNamespace(threads=1),
+    )
+    contenders = [contender("xnnpack", own), *([contender("eager", eager)] if eager else [])]
+    cycle = Cycle([PlannedCall("forward", ((), {}))], [[0]])
+    [(_, timing), *_] = benchmark._CycleTimer(harness, cycle, contenders)._rounds()
+    assert len(timing.round_sizes) == rounds
+
+
+@pytest.mark.parametrize(
+    ("after", "rounds"),
+    [([0.5, 0.51], 15), ([1.0], 15), ([0.97, 0.99], 300), ([0.3, 0.7], 300)],
+    ids=["clear", "the same", "a small gain", "noisy"],
+)
+def test_two_programs_are_timed_until_their_ratio_is_precise(after, rounds):
+    turns = itertools.cycle(after)
+    timers = [lambda *_: [[1.0]], lambda *_: [[next(turns)]]]
+    assert len(medians_in_turn(timers, 600)[0]) == rounds
