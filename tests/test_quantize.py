@@ -8,7 +8,7 @@ import pytest
 import torch
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass
-from support import QUICK, explore, find, pasted, plain_edge, quantized, statuses
+from support import QUICK, explore, find, pasted, plain_edge, prepare, quantized, statuses
 from torch import nn
 from torchao.quantization import Int8DynamicActivationIntxWeightConfig, quantize_
 from torchao.quantization.granularity import PerGroup
@@ -179,6 +179,29 @@ def test_keep_float_is_offered_for_several_methods_however_long_the_ranking_take
     assert list(after.quantization.quantized) == [True, True, False, False, True] * 2
     promised = before._index.record.quantization.recoveries[0].sqnr_db
     assert after.accuracy.sqnr_db.min() == pytest.approx(promised, abs=0.5)
+
+
+def test_the_verdicts_come_before_the_ranking_which_is_made_once():
+    experiment, recipe = prepare(Net(1500), ARGS, quantize="int8", calibration=DATA, **QUICK)
+    seen = []
+
+    def interrupt_the_ranking(record, activity):
+        if activity.startswith("ranking layer"):
+            seen.append(activity)
+            if len(seen) == 2:
+                raise KeyboardInterrupt
+
+    runs = [
+        explorer.Run(experiment.run(recipe, until, interrupt_the_ranking))
+        for until in ("benchmark", "emit", "emit")
+    ]
+    claims = runs[0].claims.set_index("claim").status
+    assert (claims["matches"], claims["accuracy"]) == ("yes", "no")
+    assert (statuses(runs[0])["quantize"], statuses(runs[0])["benchmark"]) == ("interrupted", "ok")
+    assert len(seen) == 2 + len(runs[0].quantization)
+    for run in runs[1:]:
+        assert statuses(run)["quantize"] == "ok"
+        assert "keep_float:second,third" in list(run.findings.fix)
 
 
 @pytest.mark.both_pairs

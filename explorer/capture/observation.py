@@ -63,6 +63,7 @@ class Artefacts:
         quantized_by: How a watched script quantised the programs, if that was seen.
         quantized_shapes: The `dynamic_shapes` of each method's export after `quantize`.
         simulate_every_input: Measures the quantised graph again, where inputs were left out.
+        rank_layers: Adds the ranking of the quantised layers to a record.
         idle_rewrites: The recipe's rewrites that found nothing to change.
         delegated: The programs as `to_executorch` received them, if they hold delegates.
         emitted: The `ExecutorchProgramManager`.
@@ -79,6 +80,7 @@ class Artefacts:
     quantized_by: Any = None
     quantized_shapes: Mapping[str, Any] = field(default_factory=dict)
     simulate_every_input: Callable[["Observation"], object] | None = None
+    rank_layers: Callable[["Observation"], None] | None = None
     idle_rewrites: set[Any] = field(default_factory=set)
     delegated: Programs = field(default_factory=dict)
     emitted: Any = None
@@ -111,6 +113,8 @@ class Driver:
     hides_output = False
     # Where partitions are kept for later lowerings, if they are.
     partitions: EarlierPartitions | None = None
+    # How many processes may work on partitions at once.
+    cores = 1
 
     def exported(self, observation: "Observation") -> None:
         """Called when a script has handed its exported programs to ExecuTorch."""

@@ -128,6 +128,9 @@ def dequantized(program: ExportedProgram, state: Collection[str] = ()) -> dict[N
                 continue
             size = nodes.byte_count(node.meta["val"])
             if own not in kept.weights and kept.bytes + size <= kept.room:
+                if kept.bytes <= _WORTH_RELEASING < kept.bytes + size:
+                    # A run's memory peaks here, so what the stage before left behind goes first.
+                    release_memory()
                 kept.weights[own], kept.bytes = (value(node), sources), kept.bytes + size
             if own in kept.weights:
                 found[node] = kept.weights[own][0]

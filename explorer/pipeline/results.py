@@ -74,7 +74,7 @@ def add_results(
         if measures:
             with observed.ending_in_the_record(observation):
                 measure(harness, until, functools.partial(_verify, harness, case), timing_turn)
-        quantize_stage.simulate_the_rest(observation)
+        quantize_stage.finish(observation)
         diagnose(case)
     with observed.ending_in_the_record(observation), silenced():
         with observing(record, "quantize", "The backends' handling of each layer"):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from explorer.arguments import Settings
@@ -16,7 +16,7 @@ from explorer.quantize.accuracy import Comparison, metric_of, why_unfit
 from explorer.quantize.fake_quant import FakeQuantGraph
 from explorer.quantize.layers import LayerErrors
 from explorer.quantize.logits import last_position_cut
-from explorer.quantize.ranking import Goal, Ranking, Sample, is_within, recovery, worst_output_db
+from explorer.quantize.ranking import LaterRanking, Ranking, Sample, is_within, worst_output_db
 from explorer.recipe.quantizing import Quantizing
 from explorer.record.quantization import (
     DEFAULT_MAX_KL,
@@ -24,7 +24,6 @@ from explorer.record.quantization import (
     Accuracy,
     Layer,
     Quantization,
-    Recovery,
     Unfit,
     worst_logits,
     worst_sqnr,
@@ -39,12 +38,12 @@ from explorer.util import units
 _MOST_INPUTS_FOR_LAYERS, _FEW_INPUTS = 4, 8
 # With its rounding off, the graph must be this close to the float model to stand for it.
 _FAITHFUL_DB = 45.0
-# The gain in SQNR that a further fix aims for, and how far above the minimum one is still offered.
-_STEP_DB, _WORTH_A_STEP_DB = 5.0, 15.0
 
 
 class Evaluation:
     """Measures one lowering's quantised programs in eager: their accuracy, and each layer's.
+
+    It leaves the ranking of the layers in the artefacts, for after the program has been judged.
 
     Args:
         in_float: The float model, or None if it is not known.
@@ -66,13 +65,13 @@ class Evaluation:
         in_part: bool = False,
     ) -> None:
         self._in_part, self.left_inputs_out = in_part, False
+        self._observation = observation
         self._record, self._stages = observation.record, observation.stages
         self._programs, self._inputs = observation.artefacts.programs, workload.inputs
         self._settings, self._in_float, self._float_graphs = settings, in_float, float_graphs
         self._layers: list[Layer] = []
         self._simulated: list[Accuracy] = []
-        self._rankings: list[Ranking] = []
-        self._recoveries: list[Recovery] = []
+        self._rankings: dict[int, Ranking] = {}
         self._caveats: list[str] = []
         self._names: dict[str, str] = {}
         self._metric, self._is_made_up = metric_of(settings.metric), workload.example_is_made_up
@@ -105,10 +104,6 @@ class Evaluation:
             for method in self._programs:
                 with observing(self._record, "quantize", f"The layers of {method}"):
                     self._method(method, scheme, runs_it)
-            if len(self._rankings) == len(self._programs) and self._needs_ranking():
-                with observing(self._record, "quantize", "The layers to leave in float"):
-                    recoveries = (recovery(self._rankings, each) for each in self._goals())
-                    self._recoveries += filter(None, recoveries)
         finally:
             self._record.quantization = found = dataclasses.replace(
                 known,
@@ -122,10 +117,11 @@ class Evaluation:
                 has_float=self._in_float is not None,
                 layers=tuple(self._layers),
                 simulated=tuple(self._simulated),
-                recoveries=tuple(dict.fromkeys(self._recoveries)),
                 caveat=next(iter(self._caveats), ""),
                 weight_names=self._names,
             )
+        later = LaterRanking(self._rankings, len(self._programs), self._settings, found)
+        self._observation.keep(rank_layers=later.add_to)
         self._stages.end("quantize", _outcome(found))
 
     def _progress(self, step: str) -> None:
@@ -161,6 +157,7 @@ class Evaluation:
                 layers = self._measured(fake_quant, layers, first, lambda: map(sample, numbers))
         finally:
             self._layers += layers
+            fake_quant.release_weights()
 
     def _float_weights(self, method: str) -> dict[Any, weights.FloatWeight]:
         if self._in_float is None:
@@ -280,35 +277,8 @@ class Evaluation:
         layers = errors.filled_in(layers, against_float=True)
         is_scored = self._goal.min_metric is not None and self._simulated[-1].metric is not None
         metric = self._metric if is_scored else None
-        self._rankings.append(
-            ranking := Ranking(fake_quant, samples, every, metric, self._progress)
-        )
-        if not self._needs_ranking():
-            return layers
-        ranking.measure_each(layers, in_full=self._settings.thorough or self._falls_short())
-        return [
-            dataclasses.replace(layer, alone_sqnr_db=ranking.alone_db.get(at))
-            for at, layer in enumerate(layers)
-        ]
-
-    def _needs_ranking(self) -> bool:
-        return self._settings.in_depth or self._falls_short()
-
-    def _falls_short(self) -> bool:
-        return self._goal.misses(tuple(self._simulated))
-
-    def _goals(self) -> Iterator[Goal]:
-        """The accuracies to aim for: the required one if it is missed, and one step up from now."""
-        goal, simulated = self._goal, tuple(self._simulated)
-        now, least = worst_sqnr(goal.judged_by_sqnr(simulated)), goal.min_sqnr_db
-        if self._falls_short():
-            yield Goal(least, goal.min_metric, goal.max_kl)
-        if (
-            now is not None
-            and least is not None
-            and least - _STEP_DB <= now <= least + _WORTH_A_STEP_DB
-        ):
-            yield Goal(now + _STEP_DB, goal.min_metric, goal.max_kl)
+        self._rankings[len(self._layers)] = Ranking(fake_quant, samples, every, metric)
+        return layers
 
 
 def _outcome(found: Quantization) -> str:

@@ -64,7 +64,16 @@ class FakeQuantGraph:
         self.stored = {n: values[s.target] for n, s in specs if s.kind != InputKind.USER_INPUT}
         self._last_reads = self._find_last_reads()
         self.only_read = stored_weights.only_read(graph)
-        self.dequantized = stored_weights.dequantized(program, state)
+        self._state = state
+        self.dequantize_weights()
+
+    def dequantize_weights(self) -> None:
+        """Dequantise the weights for all later runs, if this is inside `dequantized_once`."""
+        self.dequantized = stored_weights.dequantized(self.program, self._state)
+
+    def release_weights(self) -> None:
+        """Let go of the dequantised weights."""
+        self.dequantized = {}
 
     def _find_last_reads(self) -> dict[Node, list[Node]]:
         def sources(node: Node) -> set[Node]:

@@ -1,23 +1,30 @@
 """Ranks layers by their effect on the outputs, and finds the fewest to leave in float."""
 
 import bisect
+import dataclasses
 import functools
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from explorer.arguments import Settings
+from explorer.capture.hooks import observing
+from explorer.capture.observation import Observation
 from explorer.capture.source import site_of
+from explorer.fx.stored_weights import dequantized_once
 from explorer.quantize.accuracy import BEST_DB, Comparison, Metric, Noise
 from explorer.quantize.fake_quant import FakeQuantGraph
-from explorer.record.quantization import Layer, Recovery, worst_logits, worst_sqnr
+from explorer.record.quantization import Layer, Quantization, Recovery, worst_logits, worst_sqnr
 
 # Each layer costs a run of the model, so a large model that is accurate enough is ranked in part.
 _RANKING_SECONDS, _PRUNING_SECONDS = 4.0, 20.0
 # A backend rounds a little differently from eager mode.
 _MARGIN_DB, _KL_MARGIN = 0.5, 0.9
+# The gain in SQNR that a further fix aims for, and how far above the minimum one is still offered.
+_STEP_DB, _WORTH_A_STEP_DB = 5.0, 15.0
 # Flat inputs, and the float model's outputs for them.
 Sample = tuple[list[Any], list[Any]]
 
@@ -54,7 +61,6 @@ class Ranking:
         samples: The inputs on which the SQNR is measured.
         every: Gives all of the samples, since a share of predictions or a KL divergence needs many.
         metric: The metric, if it has a limit.
-        progress: Called with what is being measured.
 
     Attributes:
         alone_db: By layer, the outputs' SQNR with only that layer quantised.
@@ -66,9 +72,8 @@ class Ranking:
         samples: Sequence[Sample],
         every: Callable[[], Iterable[Sample]],
         metric: Metric | None,
-        progress: Callable[[str], None],
     ) -> None:
-        self._graph, self._samples, self._progress = fake_quant, samples, progress
+        self._graph, self._samples = fake_quant, samples
         self._every, self._scorer = every, metric
         self._metric, self._kl = functools.cache(self._score), functools.cache(self._divergence)
         self._modules = {
@@ -103,17 +108,20 @@ class Ranking:
         worst = worst_logits(comparison.rows())
         return worst.kl if worst else None
 
-    def measure_each(self, layers: Sequence[Layer], *, in_full: bool) -> None:
+    def measure_each(
+        self, layers: Sequence[Layer], progress: Callable[[str], None], *, in_full: bool
+    ) -> None:
         """Fill in `alone_db`, starting with the layers that have the most error of their own.
 
         Unless `in_full`, it stops at a time limit, and may then miss the costliest layer.
         """
+        self._graph.dequantize_weights()
         deadline = time.monotonic() + _RANKING_SECONDS
         in_order = sorted(self._modules, key=lambda at: layers[at].local_sqnr_db or 0.0)
         for done, at in enumerate(in_order, 1):
             if not in_full and time.monotonic() > deadline:
                 break
-            self._progress(f"ranking layer {done} of {len(in_order)}")
+            progress(f"ranking layer {done} of {len(in_order)}")
             self.alone_db[at] = self._sqnr_db(frozenset([at]))
 
     def _inside(self, holders: Iterable[str]) -> set[int]:
@@ -135,7 +143,6 @@ class Ranking:
 
         Returns None if that takes every layer, or layers that are in no module of their own.
         """
-        self._progress("choosing the layers to leave in float")
 
         def reaches(holders: list[str]) -> bool:
             on = self._without(holders)
@@ -193,7 +200,7 @@ class Ranking:
         return tuple(sorted(outermost, key=names.__getitem__))
 
 
-def recovery(rankings: Sequence[Ranking], goal: Goal) -> Recovery | None:
+def _recovery(rankings: Sequence[Ranking], goal: Goal) -> Recovery | None:
     """The modules to leave in float for every method to reach the goal, and the accuracy then."""
     needed = [each.fewest(goal) for each in rankings]
     modules = tuple(dict.fromkeys(name for names in needed for name in names or ()))
@@ -204,3 +211,62 @@ def recovery(rankings: Sequence[Ranking], goal: Goal) -> Recovery | None:
     layers, sqnr_db = sum(each.layers for each in gains), min(each.sqnr_db for each in gains)
     kl = max((each.kl for each in gains if each.kl is not None), default=None)
     return Recovery(modules, layers, sqnr_db, metric, kl)
+
+
+def _goals(found: Quantization) -> Iterator[Goal]:
+    """The accuracies to aim for: the required one if it is missed, and one step up from now."""
+    now, least = worst_sqnr(found.judged_by_sqnr(found.simulated)), found.min_sqnr_db
+    if found.misses(found.simulated):
+        yield Goal(least, found.min_metric, found.max_kl)
+    if now is None or least is None:
+        return
+    if least - _STEP_DB <= now <= least + _WORTH_A_STEP_DB:
+        yield Goal(now + _STEP_DB, found.min_metric, found.max_kl)
+
+
+class LaterRanking:
+    """Ranks the layers at the end of a run, so that its verdicts do not wait for that.
+
+    The work is done once, and also serves the later runs that reuse the quantised graph.
+
+    Args:
+        rankings: For each method that can be ranked, by the index of its first layer in `found`.
+        methods: How many methods there are.
+    """
+
+    def __init__(
+        self, rankings: dict[int, Ranking], methods: int, settings: Settings, found: Quantization
+    ) -> None:
+        is_short = found.misses(found.simulated)
+        self._waiting = dict(rankings) if settings.in_depth or is_short else {}
+        self._in_full = settings.thorough or is_short
+        self._has_every_method = len(rankings) == methods
+        self._found = found
+
+    def add_to(self, observation: Observation) -> None:
+        """Put each layer's `alone_sqnr_db`, and the layers to leave in float, in the record."""
+        record, stages = observation.record, observation.stages
+        if self._waiting:
+            outcome = record.stage("quantize").detail
+            with stages.working("quantize", "ranking the layers"), dequantized_once():
+                with observing(record, "quantize", "The ranking of the layers"):
+                    self._rank(functools.partial(stages.begin, "quantize"))
+                self._waiting = {}
+            stages.end("quantize", outcome)
+        if record.quantization:
+            record.quantization = dataclasses.replace(
+                record.quantization, layers=self._found.layers, recoveries=self._found.recoveries
+            )
+
+    def _rank(self, progress: Callable[[str], None]) -> None:
+        layers = list(self._found.layers)
+        for first, ranking in self._waiting.items():
+            ranking.measure_each(layers[first:], progress, in_full=self._in_full)
+            for at, sqnr_db in ranking.alone_db.items():
+                layers[first + at] = dataclasses.replace(layers[first + at], alone_sqnr_db=sqnr_db)
+        self._found = dataclasses.replace(self._found, layers=tuple(layers))
+        if self._has_every_method:
+            progress("choosing the layers to leave in float")
+            found = (_recovery([*self._waiting.values()], each) for each in _goals(self._found))
+            recoveries = tuple(dict.fromkeys(filter(None, found)))
+            self._found = dataclasses.replace(self._found, recoveries=recoveries)

@@ -94,18 +94,20 @@ def run(
         return evaluation.left_inputs_out
 
     # Later runs that start from this one's checkpoint have the same quantised graph.
-    in_full: tuple[Quantization | None, str] | None = None
+    in_full: tuple[Quantization | None, str, Any] | None = None
 
     def simulate_every_input(on: Observation) -> None:
         nonlocal in_full
         if in_full:
-            on.record.quantization, outcome = in_full
+            on.record.quantization, outcome, rank = in_full
+            on.keep(rank_layers=rank)
             on.stages.end("quantize", outcome)
             return
         gaps = len(on.record.gaps)
         simulate(on)
         if len(on.record.gaps) == gaps:
-            in_full = on.record.quantization, on.record.stage("quantize").detail
+            outcome = on.record.stage("quantize").detail
+            in_full = on.record.quantization, outcome, on.artefacts.rank_layers
 
     with stages.working("quantize", "quantising"), attention_in_plain_ops(), dequantized_once():
         stages.begin("quantize", "quantising")
@@ -115,7 +117,14 @@ def run(
             observation.keep(simulate_every_input=simulate_every_input)
 
 
-def simulate_the_rest(observation: Observation) -> None:
+def finish(observation: Observation) -> None:
+    """Do the costly work that could wait until the program was judged."""
+    _simulate_the_rest(observation)
+    if observation.artefacts.rank_layers and not observation.record.interrupted:
+        observation.artefacts.rank_layers(observation)
+
+
+def _simulate_the_rest(observation: Observation) -> None:
     """Simulate every input in eager after all, unless the program's figures agree with the few."""
     record, simulate = observation.record, observation.artefacts.simulate_every_input
     if not (simulate and (found := record.quantization)):
