@@ -4,13 +4,16 @@ import functools
 import gc
 import os
 import shutil
+import types
 from pathlib import Path
 
 # Two workers share the cores, and a thread that spins while it waits takes the other's.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+import psutil
 import pytest
 from hypothesis import settings
+from processes import forks, wait_until
 
 import explorer
 from explorer.analysis.gaps import gaps
@@ -208,3 +211,26 @@ def show(request, browsers, tmp_path):
             problems += ["the focused row is covered"] * focused_row_is_covered(page)
         context.close()
     assert problems == []
+
+
+@pytest.fixture
+def on_three_cores(monkeypatch):
+    """Forks lower every partition that they can, and not only those that they reach first.
+
+    The list says, of each partition that they were given, whether its result was theirs.
+    """
+    from explorer.capture import backend_work
+    from explorer.lower import shortcuts
+    from explorer.util.work_ahead import WorkAhead
+
+    take, taken = WorkAhead.take, []
+
+    def once_the_forks_have_ended(ahead, item):
+        wait_until(lambda: all(each.status() == psutil.STATUS_ZOMBIE for each in forks()))
+        taken.append((result := take(ahead, item)) is not None)
+        return result
+
+    monkeypatch.setattr(WorkAhead, "take", once_the_forks_have_ended)
+    monkeypatch.setattr(backend_work, "_NODES_A_FORK", 1)
+    monkeypatch.setattr(shortcuts, "torch", types.SimpleNamespace(get_num_threads=lambda: 3))
+    return taken

@@ -40,7 +40,7 @@ from explorer.recipe.from_arguments import make_recipe
 
 X = (torch.ones(2, 3),)
 BESIDE_USERS_CODE = (
-    "composite_ops_once", "shared_history", "cached_custom_ops", "unchecked_copies",
+    "composite_ops_once", "shared_history", "cached_custom_ops", "sorted_in_place",
     "cycles_by_sets",
 )  # fmt: skip
 GENERAL = {*BESIDE_USERS_CODE, "deferred_code", "known_results", "no_graph_log"}
@@ -146,7 +146,9 @@ def block_cases():
 
 @pytest.mark.slow
 @pytest.mark.both_pairs
-def test_repeated_blocks_get_the_pte_of_a_process_that_never_imports_the_explorer(tmp_path):
+def test_repeated_blocks_get_the_pte_of_a_process_that_never_imports_the_explorer(
+    tmp_path, on_three_cores
+):
     cases, digests = block_cases(), []
     for case in cases:
         quick = explore(generated.blocks(*case), pte=tmp_path / "m.pte")
@@ -155,6 +157,8 @@ def test_repeated_blocks_get_the_pte_of_a_process_that_never_imports_the_explore
             assert tables(quick) == tables(explore(generated.blocks(*case), shortcuts=False)), case
         digests.append(hashlib.sha256((tmp_path / "m.pte").read_bytes()).hexdigest())
     assert digests == python(ORACLE.format(cases=cases), cwd=ROOT / "tests")
+    assert len(on_three_cores) > len(cases)
+    assert all(on_three_cores)
 
 
 @pytest.mark.both_pairs

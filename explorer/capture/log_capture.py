@@ -27,6 +27,9 @@ class Log:
         self._lines: list[str] = []
         self._dropped = 0
 
+    def __len__(self) -> int:
+        return len(self._lines) + self._dropped
+
     def add(self, text: str) -> None:
         """Append a message, or only count it once the log is full."""
         if len(self._lines) < MAX_LINES:

@@ -93,21 +93,21 @@ class Preprocessed:
     """What `preprocess` returned for one partition, and all that was recorded of it.
 
     Attributes:
+        pass_info: The descriptions of its passes.
         weights: For each weight that it stored: the key, the weight's name and the ops it serves.
     """
 
-    signature: Signature
     result: Any
     reserialise: Reserialise
     passes: tuple[PassRun, ...]
+    pass_info: dict[str, PassInfo]
     sheets: tuple[Sheet, ...]
     conversions: tuple[Conversion, ...]
     nodes: tuple[DelegateNode, ...]
     weights: tuple[tuple[str, str, tuple[int, ...]], ...]
 
-    def renumbered(self, signature: Signature, partition: str) -> "Preprocessed":
-        """The same, for the partition with this id and a signature that has the same key."""
-        old = self.signature
+    def renumbered(self, old: Signature, signature: Signature, partition: str) -> "Preprocessed":
+        """The same, for the partition with this id, whose signature has the key of `old`."""
         new_ids = dict(zip(old.op_ids, signature.op_ids, strict=True))
 
         def ids(each: tuple[int, ...]) -> tuple[int, ...]:
@@ -163,26 +163,25 @@ class _Renamer:
 
 
 class EarlierPartitions:
-    """The partitions of a model's last lowering. Older ones are let go, as they hold weights.
-
-    Attributes:
-        pass_info: The descriptions of their passes.
-    """
+    """The partitions of a model's last lowering. Older ones are let go, as they hold weights."""
 
     def __init__(self) -> None:
-        self.pass_info: dict[str, PassInfo] = {}
-        self._latest: dict[Hashable, Preprocessed] = {}
-        self._before: dict[Hashable, Preprocessed] = {}
+        self._latest: dict[Hashable, tuple[Signature, Preprocessed]] = {}
+        self._before: dict[Hashable, tuple[Signature, Preprocessed]] = {}
 
     def begin_lowering(self) -> None:
         """Let go of the partitions that the last lowering did not have."""
         if self._latest:
             self._before, self._latest = self._latest, {}
 
-    def find(self, signature: Signature) -> Preprocessed | None:
-        """What was made of a partition like this one, if it is still kept."""
-        return self._before.get(signature.key)
+    def reused(self, signature: Signature, partition: str) -> Preprocessed | None:
+        """What was made of a partition like this one, if it is still kept. It is then kept on."""
+        if signature.key not in self._before:
+            return None
+        old, done = self._before[signature.key]
+        self.keep(old, done)
+        return done.renumbered(old, signature, partition)
 
-    def keep(self, done: Preprocessed) -> None:
+    def keep(self, signature: Signature, done: Preprocessed) -> None:
         """Keep a partition for the next lowering."""
-        self._latest[done.signature.key] = done
+        self._latest[signature.key] = signature, done

@@ -83,6 +83,11 @@ class StageReporter:
         duplicate._log = copy.deepcopy(self._log)
         return duplicate
 
+    @property
+    def logged_count(self) -> int:
+        """How many messages have been logged."""
+        return len(self._log)
+
     def move_to(self, stage: str, step: str, partition: str | None = None) -> None:
         """Set the step to which an error would be attributed, without changing any status."""
         self.position = Position(stage, step, partition)

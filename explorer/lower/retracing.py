@@ -30,7 +30,12 @@ from explorer.record.graph import quantisation_role
 from explorer.util import units
 
 _PASS_BASE = "executorch.exir.pass_base"
-RUN_OP = Target(_PASS_BASE, "_ExportPassBase._fx", ("kind", "target", "args", "kwargs", "meta"))
+_OF_A_CALL = ("kind", "target", "args", "kwargs", "meta")
+# ExecuTorch's passes have its own base class, but for one of torch's that makes copies of views.
+RUN_OPS = (
+    Target(_PASS_BASE, "_ExportPassBase._fx", _OF_A_CALL),
+    Target("torch._export.pass_base", "_ExportPassBaseDeprecatedDoNotUse._fx", _OF_A_CALL),
+)
 INTERPRET_OP = Target("torch.fx", "Interpreter.call_function", ("target", "args", "kwargs"))
 VALIDATE_OP = Target("executorch.exir.verification.arg_validator", "EdgeOpArgValidator.run_node")
 CHECK_CACHE_KEY = Target(
@@ -191,12 +196,12 @@ def _circumstances(mode: Any) -> tuple[Hashable, ...]:
 def keep_known_results(hooks: Hooks) -> None:
     """Have retracing and the edge verifier run only the calls that may give something new."""
     known, thread = _KnownResults(), threading.get_ident()
-    run_op, interpret, validator = RUN_OP.function(), INTERPRET_OP.function(), VALIDATE_OP.owner()
+    interpret, validator = INTERPRET_OP.function(), VALIDATE_OP.owner()
     # For each retrace's interpreter: the storages in its new graph, and the present node's value.
     taken: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
     waiting: dict[Any, Any] = {}
 
-    def noting_the_old_value(each: Any, kind: str, *call: Any, **named: Any) -> Any:
+    def noting_the_old_value(run_op: Any, each: Any, kind: str, *call: Any, **named: Any) -> Any:
         if kind != "call_function" or named or threading.get_ident() != thread:
             return run_op(each, kind, *call, **named)
         if each.interpreter not in taken:
@@ -220,7 +225,11 @@ def keep_known_results(hooks: Hooks) -> None:
             return run()
         return known.result(run, target, (args, *kwargs.items()), old, storages)
 
-    hooks.set(RUN_OP.owner(), RUN_OP.attribute, noting_the_old_value)
+    def as_method(run_op: Any) -> Callable[..., Any]:
+        return lambda *args, **named: noting_the_old_value(run_op, *args, **named)
+
+    for each in RUN_OPS:
+        hooks.set(each.owner(), each.attribute, as_method(each.function()))
     hooks.set(Interpreter, INTERPRET_OP.attribute, call_function)
 
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.fx import GraphModule
 
 from explorer.backends.base import Backend
@@ -72,6 +73,12 @@ def versions_are_known() -> bool:
 def may_reuse_partitions(recipe: Recipe) -> bool:
     """Whether a lowering may take partitions from an earlier one. That is a shortcut too."""
     return recipe.shortcuts and versions_are_known() and not recipe.runs_users_code
+
+
+def cores_for_partitions(recipe: Recipe) -> int:
+    """How many processes may preprocess partitions. Only on Linux can forks use torch safely."""
+    can_fork = sys.platform == "linux" and may_reuse_partitions(recipe)
+    return torch.get_num_threads() if can_fork else 1
 
 
 def for_backends(backends: Iterable[Backend], kept: Kept | None = None) -> list[Shortcut]:
@@ -189,13 +196,11 @@ _GENERAL = (
     Shortcut(
         "known_results",
         retracing.keep_known_results,
-        (retracing.RUN_OP, retracing.INTERPRET_OP, retracing.VALIDATE_OP, retracing.FAKE_TENSOR),
+        (*retracing.RUN_OPS, retracing.INTERPRET_OP, retracing.VALIDATE_OP, retracing.FAKE_TENSOR),
         suits_users_code=False,
     ),
     Shortcut("cached_custom_ops", retracing.cache_custom_ops, (retracing.CHECK_CACHE_KEY,)),
-    Shortcut(
-        "unchecked_copies", cutting.copy_nodes_unchecked, (targets.CUT_PARTITION, cutting.FLATTEN)
-    ),
+    Shortcut("sorted_in_place", cutting.sort_in_place, (targets.CUT_PARTITION, cutting.SORT)),
     Shortcut("cycles_by_sets", cutting.find_cycles_by_sets, (cutting.CAN_MERGE,)),
     Shortcut("no_graph_log", _skip_graph_log, _LOG_THE_GRAPH, suits_users_code=False),
 )

@@ -63,6 +63,7 @@ class Experiment:
         recipe = self.workload.defaults.applied(recipe)
         quantize_stage.check(self.workload, recipe)
         driver = StopAfter(until)
+        driver.cores = shortcuts.cores_for_partitions(recipe)
         if self.keeps_programs and shortcuts.may_reuse_partitions(recipe):
             self._partitions.begin_lowering()
             driver.partitions = self._partitions
