@@ -46,6 +46,7 @@ class BackendWork:
         self._stored: list[tuple[str, str, tuple[int, ...]]] = []
         self._can_be_replayed, self._hooks = False, Hooks()
         self._earlier: EarlierPartitions | None = None
+        self._signatures: dict[str, Signature] = {}
         # The program and the compile specs of each partition that a fork could still be given.
         self._waiting: dict[str, tuple[Any, Any]] = {}
         self._ahead: WorkAhead[Preprocessed] | None = None
@@ -79,12 +80,21 @@ class BackendWork:
         stages = self._observation.stages
         for method, own in programs.items():
             for program, its_specs in zip(own, specs[method], strict=False):
-                if partition := self._followed(program):
-                    self._waiting[partition] = program, its_specs
+                if (partition := self._followed(program)) and self._can_be_replayed:
+                    self._plan(partition, program, its_specs)
         outer = stages.position
         result = call()
         stages.position = outer
         return result
+
+    def _plan(self, partition: str, program: Any, specs: Any) -> None:
+        """Put a partition among those that a fork may take, unless an earlier one will serve."""
+        if self._earlier:
+            settings = repr((self._work.backend_class, specs, self._work.record.passes_to_skip))
+            self._signatures[partition] = Signature.of(program, settings)
+            if self._earlier.has(self._signatures[partition]):
+                return
+        self._waiting[partition] = program, specs
 
     def _followed(self, program: Any) -> str | None:
         """The id of the partition that this program holds. Starts recording its passes."""
@@ -107,14 +117,11 @@ class BackendWork:
         tracker = self._observation.passes.tracker_of(program.graph_module)
         if not self._can_be_replayed or tracker is None:
             return call()
-        partition, signature = work.partition, None
+        partition, signature = work.partition, self._signatures.get(work.partition)
         self._waiting.pop(partition, None)
-        if self._earlier:
-            settings = (work.backend_class, call.args[1:], call.kwargs, record.passes_to_skip)
-            signature = Signature.of(program, repr(settings))
-            if done := self._earlier.reused(signature, partition):
-                record.reused_partitions += (partition,)
-                return self._replayed(done, tracker)
+        if self._earlier and signature and (done := self._earlier.reused(signature, partition)):
+            record.reused_partitions += (partition,)
+            return self._replayed(done, tracker)
         if done := self._ahead.take(partition) if self._ahead else None:
             result = self._replayed(done, tracker)
         else:

@@ -174,9 +174,13 @@ class EarlierPartitions:
         if self._latest:
             self._before, self._latest = self._latest, {}
 
+    def has(self, signature: Signature) -> bool:
+        """Whether a partition like this one is still kept."""
+        return signature.key in self._before
+
     def reused(self, signature: Signature, partition: str) -> Preprocessed | None:
         """What was made of a partition like this one, if it is still kept. It is then kept on."""
-        if signature.key not in self._before:
+        if not self.has(signature):
             return None
         old, done = self._before[signature.key]
         self.keep(old, done)
