@@ -22,10 +22,12 @@ def node_values(
     call_node: CallNode | None = None,
     *,
     skips_weights: bool = False,
+    given_up: Collection[str] = (),
 ) -> dict[Node, Any]:
     """The value of each wanted node, for these flat inputs.
 
     With `skips_weights`, `call_node` need not be given the calls that dequantise a weight.
+    `given_up` names buffers that need no copy. The wanted values are then those at the graph's end.
     """
     stored, given = {**program.state_dict, **program.constants}, iter(inputs)
     unchanged = stored_weights.only_read(program.graph)
@@ -33,8 +35,8 @@ def node_values(
     arguments = []
     for node, spec in zip(placeholders(program), program.graph_signature.input_specs, strict=True):
         value = next(given) if spec.kind == InputKind.USER_INPUT else stored[spec.target]
-        arguments.append(value if node in unchanged else cloned(value))
-    recording = _Recording(program.graph_module, wanted, call_node, weights)
+        arguments.append(value if node in unchanged or spec.target in given_up else cloned(value))
+    recording = _Recording(program.graph_module, wanted, call_node, weights, copies=not given_up)
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         recording.run(*arguments, enable_io_processing=False)
     return recording.values
@@ -49,9 +51,12 @@ class _Recording(Interpreter):
         wanted: Collection[Node],
         call_node: CallNode | None,
         known: Mapping[Node, Any],
+        *,
+        copies: bool,
     ) -> None:
         super().__init__(module)
         self._wanted, self._call_node, self._known = wanted, call_node, known
+        self._copies = copies
         self.values: dict[Node, Any] = {}
 
     def run_node(self, n: Node) -> Any:
@@ -63,7 +68,7 @@ class _Recording(Interpreter):
             result = super().run_node(n)
         if n in self._wanted:
             # A later op of an ATen graph may write to it.
-            self.values[n] = cloned(result)
+            self.values[n] = cloned(result) if self._copies else result
         return result
 
 

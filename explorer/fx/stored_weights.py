@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node, map_arg
 
 from explorer.fx import buffers, nodes, quantized
 from explorer.fx.programs import stored_tensors
-from explorer.util.collector import release_memory
+from explorer.util.collector import WORTH_RELEASING, release_memory
 
 # Torch builds these from other ops, so their schemas alone do not show that the result is new.
 _NEW_RESULT = {
@@ -24,7 +24,6 @@ _NEW_RESULT = {
 _RESHAPES = ("view", "view_copy", "reshape")
 # The float weights that are kept may take this share of the free memory.
 _MOST_MEMORY = 0.25
-_WORTH_RELEASING = 100e6
 
 
 def only_read(graph: torch.fx.Graph) -> set[Node]:
@@ -78,7 +77,7 @@ def dequantized_once() -> Iterator[None]:
         yield
     finally:
         _kept.reset(token)
-        if kept.bytes > _WORTH_RELEASING:
+        if kept.bytes > WORTH_RELEASING:
             kept.weights.clear()
             release_memory()
 
@@ -128,7 +127,7 @@ def dequantized(program: ExportedProgram, state: Collection[str] = ()) -> dict[N
                 continue
             size = nodes.byte_count(node.meta["val"])
             if own not in kept.weights and kept.bytes + size <= kept.room:
-                if kept.bytes <= _WORTH_RELEASING < kept.bytes + size:
+                if kept.bytes <= WORTH_RELEASING < kept.bytes + size:
                     # A run's memory peaks here, so what the stage before left behind goes first.
                     release_memory()
                 kept.weights[own], kept.bytes = (value(node), sources), kept.bytes + size

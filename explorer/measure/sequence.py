@@ -30,6 +30,7 @@ from explorer.sources.calls import PlannedCall, flat_calls
 from explorer.sources.eager import Inputs
 from explorer.sources.generation import likeliest
 from explorer.util import units
+from explorer.util.collector import WORTH_RELEASING, release_memory
 
 # Diagnosing each attribute costs another run of the sequence in eager.
 _MOST_ATTRIBUTES = 12
@@ -122,6 +123,10 @@ class _Sequence:
         harness, record = self._harness, self._record
         written = {each.name for each in record.constants if each.kind == "mutated buffer"}
         by_name = written if record.program and record.program.shares_state else ()
+        # The single calls' copy of the state would add to the run's peak memory, which is here.
+        if sum(each.bytes for each in record.constants if each.name in written) > WORTH_RELEASING:
+            harness.eager.release()
+            release_memory()
         with harness.eager.in_sequence(by_name=by_name) as models:
             self._compare_steps(EagerSteps(harness, models, self._steps))
         harness.steps_ran = self._is_given and len(self._results) == len(self._steps)
@@ -167,6 +172,7 @@ class _Sequence:
                 self._checks += checks
                 if any(check.ok is False for check in checks):
                     self._wrong = self._symptom(number, values, judge, expected, ran=True)
+            del judge  # It holds copies of the state.
 
     def _on_the_program(self) -> tuple[list[Result], RunFailed | None]:
         """The results of the steps that ran, and the error of any that did not."""

@@ -13,11 +13,12 @@ from explorer.devices.device import Result
 from explorer.fx import buffers
 from explorer.fx.interpreting import CallNode, node_values
 from explorer.fx.nodes import as_real
-from explorer.fx.programs import cloned, cloned_as_linked, mutated_inputs, user_inputs
+from explorer.fx.programs import Programs, cloned, cloned_as_linked, mutated_inputs, user_inputs
 from explorer.measure.harness import Harness
 from explorer.measure.judge import Judge
 from explorer.measure.sensitivity import Sensitivity
 from explorer.measure.tolerance import Tolerance, Verdict
+from explorer.record.run import Record
 from explorer.sources.calls import PlannedCall
 from explorer.sources.eager import Method
 
@@ -121,20 +122,39 @@ class StepJudge(Judge):
         return min(most, len(self._earlier)) if self._can_perturb_more_steps() else most
 
     def _new_sensitivity(self, edge: ExportedProgram) -> Sensitivity:
-        earlier = self._after_earlier_steps if self._perturbs_earlier_steps else None
+        replay = _EarlierSteps(self._record, self._programs, self._earlier, self._method, edge)
+        earlier = replay.started if self._perturbs_earlier_steps else None
         return Sensitivity(edge, self._inputs, self._wanted, self._computes_in, earlier)
 
-    def _after_earlier_steps(self, call: CallNode) -> ExportedProgram:
+
+class _EarlierSteps:
+    """Replays the steps before one, on the edge graphs, for the state that they leave.
+
+    It is apart from the judge, since a cycle would keep several copies of the state alive.
+    """
+
+    def __init__(
+        self,
+        record: Record,
+        programs: Programs,
+        earlier: Sequence[tuple[str, list[Any]]],
+        method: str,
+        edge: ExportedProgram,
+    ) -> None:
+        self._record, self._programs, self._earlier = record, programs, earlier
+        self._method, self._edge = method, edge
+
+    def started(self, call: CallNode) -> ExportedProgram:
         """This step's graph, with the state that the earlier steps leave when `call` runs each op.
 
         That is eager's own state, moved by as much as `call` moves the state of the edge graphs.
         """
-        perturbed, exact = self._state_after(call), self._exact_state
-        start = {name: buffers.stored_value(self.edge, name) for name in perturbed}
+        exact, perturbed = self._exact_state, self._state_after(call)
+        start = {name: buffers.stored_value(self._edge, name) for name in perturbed}
         return buffers.starting_from(
-            self.edge,
+            self._edge,
             {
-                name: value + (perturbed[name] - exact[name]).nan_to_num()
+                name: value + (perturbed.pop(name) - exact[name]).nan_to_num()
                 for name, value in start.items()
                 if value.is_floating_point()
             },
@@ -156,9 +176,10 @@ class StepJudge(Judge):
             return {name: values[state] for name, state in own if state in values}
 
         for method, inputs in self._earlier:
-            program = buffers.starting_from(self._programs[method], seen_by(method))
+            program = buffers.starting_from(self._programs[method], own := seen_by(method))
             written = buffers.new_values(program)
-            found = node_values(program, inputs, set(written.values()), call, skips_weights=True)
+            wanted = set(written.values())
+            found = node_values(program, inputs, wanted, call, skips_weights=True, given_up=own)
             values |= {states.get((method, name)): found[node] for name, node in written.items()}
         return seen_by(self._method)
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 # Python 3.12 starts with a few hundred frozen objects.
 _FROZEN_BY_PYTHON = 1000
 _MANY = 100_000
+# `release_memory` can take a second, which is not worth it for fewer bytes than this.
+WORTH_RELEASING = 50e6
 
 
 def may_freeze() -> bool:
