@@ -30,6 +30,13 @@ def wait_until(condition, seconds=120):
         time.sleep(0.02)
 
 
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def workers():
     """The ids of the workers that this process's launchers have forked. Each leads a session."""
     launchers = (each for each in psutil.Process().children() if "child.py" in str(each.cmdline()))

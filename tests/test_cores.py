@@ -2,12 +2,16 @@
 
 import logging
 import signal
+import subprocess
+import tempfile
 import time
+from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from executorch.backends.xnnpack import xnnpack_preprocess
-from processes import forks
+from processes import forks, is_gone, wait_until
 from support import Apply, explore, plain_edge, statuses, tables
 from torch import nn
 
@@ -101,6 +105,21 @@ def test_a_fork_that_crashes_or_hangs_is_not_waited_for(trouble):
         assert len(forks()) == 2
         assert ahead.take("a") is ahead.take("b") is None
     assert not forks()
+
+
+def test_a_fork_that_is_ended_at_work_leaves_no_file_and_no_program(tmp_path):
+    def work(_):
+        program = subprocess.Popen(["sleep", "600"])
+        (tmp_path / "new").write_text(f"{program.pid} {tempfile.mkdtemp()}")
+        (tmp_path / "new").rename(tmp_path / "made")
+        program.wait()
+
+    with WorkAhead(["a"], work, 1):
+        wait_until((tmp_path / "made").exists)
+        pid, folder = (tmp_path / "made").read_text().split(" ", 1)
+        program = psutil.Process(int(pid))
+    assert not Path(folder).exists()
+    wait_until(lambda: is_gone(program), seconds=10)
 
 
 def test_ctrl_c_leaves_no_fork(on_three_cores, monkeypatch):

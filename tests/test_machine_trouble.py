@@ -12,7 +12,7 @@ import psutil
 import pytest
 import torch
 from executorch.runtime import Runtime
-from processes import wait_until
+from processes import is_gone, wait_until
 from support import Apply, explore, plain_edge, statuses
 from torch import nn
 
@@ -121,13 +121,6 @@ def test_a_model_with_no_ops_has_no_gap(function, backend):
     run = explore(Apply(function), X, "benchmark", backend=backend)
     assert not is_blamed(run)
     assert run.gaps.empty
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

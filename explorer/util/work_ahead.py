@@ -8,6 +8,7 @@ import contextlib
 import os
 import pickle
 import signal
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Generic, NoReturn, TypeVar
@@ -28,8 +29,8 @@ class WorkAhead(contextlib.ExitStack, Generic[_Result]):
         self, items: Sequence[str], work: Callable[[str], _Result | None], forks: int
     ) -> None:
         super().__init__()
-        folder, parent = self.enter_context(temporary_folder()), os.getpid()
-        self._paths = {item: folder / str(at) for at, item in enumerate(items)}
+        self._folder, parent = self.enter_context(temporary_folder()), os.getpid()
+        self._paths = {item: self._folder / str(at) for at, item in enumerate(items)}
         # Python warns of other threads' locks. A fork that waits for one is only of no use.
         with contextlib.suppress(OSError), warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
@@ -50,6 +51,9 @@ class WorkAhead(contextlib.ExitStack, Generic[_Result]):
         self, items: Sequence[str], work: Callable[[str], _Result | None], parent: int
     ) -> NoReturn:
         try:
+            # It is killed in the midst of its work, and must leave no file and no program behind.
+            os.setpgid(0, 0)
+            tempfile.tempdir = str(self._folder)
             for item in items:
                 if os.getppid() != parent:
                     break
@@ -62,7 +66,9 @@ class WorkAhead(contextlib.ExitStack, Generic[_Result]):
 
 
 def _end(pid: int) -> None:
+    for kill in (os.kill, os.killpg):
+        with contextlib.suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)
     # A program that ignores SIGCHLD has its children reaped for it.
-    with contextlib.suppress(ProcessLookupError, ChildProcessError):
-        os.kill(pid, signal.SIGKILL)
+    with contextlib.suppress(ChildProcessError):
         os.waitpid(pid, 0)
