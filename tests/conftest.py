@@ -10,7 +10,6 @@ from pathlib import Path
 # Two workers share the cores, and a thread that spins while it waits takes the other's.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-import psutil
 import pytest
 from hypothesis import settings
 from processes import forks, wait_until
@@ -226,7 +225,7 @@ def on_three_cores(monkeypatch):
     take, taken = WorkAhead.take, []
 
     def once_the_forks_have_ended(ahead, item):
-        wait_until(lambda: all(each.status() == psutil.STATUS_ZOMBIE for each in forks()))
+        wait_until(lambda: not forks())
         taken.append((result := take(ahead, item)) is not None)
         return result
 

@@ -39,20 +39,23 @@ def is_gone(process):
 
 def workers():
     """The ids of the workers that this process's launchers have forked. Each leads a session."""
-    launchers = (each for each in psutil.Process().children() if "child.py" in str(each.cmdline()))
     found = set()
-    for fork in (fork for each in launchers for fork in each.children(recursive=True)):
-        with contextlib.suppress(ProcessLookupError):
-            found |= {fork.pid} & {os.getsid(fork.pid)}
+    for each in psutil.Process().children(recursive=True):
+        with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
+            if (
+                "child.py" in str(psutil.Process(each.ppid()).cmdline())
+                and os.getsid(each.pid) == each.pid
+            ):
+                found.add(each.pid)
     return found
 
 
 def forks():
-    """This process's own forks, which have its name and its session."""
+    """This process's own living forks, which have its command line."""
     own, found = psutil.Process(), []
     for child in own.children():
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [child] * (child.name() == own.name() and os.getsid(child.pid) == os.getsid(0))
+            found += [child] if child.cmdline() == own.cmdline() else []
     return found
 
 

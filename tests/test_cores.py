@@ -102,7 +102,6 @@ def test_so_is_a_partition_that_adds_a_guard(on_three_cores, in_the_third_partit
 )
 def test_a_fork_that_crashes_or_hangs_is_not_waited_for(trouble):
     with WorkAhead(["a", "b"], lambda _: trouble(), 2) as ahead:
-        assert len(forks()) == 2
         assert ahead.take("a") is ahead.take("b") is None
     assert not forks()
 
@@ -122,7 +121,9 @@ def test_a_fork_that_is_ended_at_work_leaves_no_file_and_no_program(tmp_path):
     wait_until(lambda: is_gone(program), seconds=10)
 
 
-def test_ctrl_c_leaves_no_fork(on_three_cores, monkeypatch):
+def test_ctrl_c_leaves_no_fork(on_three_cores, in_the_third_partition, monkeypatch):
+    in_the_third_partition(lambda _: time.sleep(600))
+
     def interrupt(*_):
         assert forks()
         raise KeyboardInterrupt

@@ -47,10 +47,10 @@ class Launcher:
         self._requests, theirs = socket.socketpair()
         with theirs:
             if parent:
-                end = parent.start(theirs, self.output, child.LAUNCHER).close
+                self._end = parent.start(theirs, self.output, child.LAUNCHER).close
             else:
-                end = _new_process(theirs, self.output)
-        weakref.finalize(self, _end, os.getpid(), end, self._requests, self.output)
+                self._end = _new_process(theirs, self.output)
+        weakref.finalize(self, _end, os.getpid(), self._end, self._requests, self.output)
         with Connection(os.dup(self._requests.fileno())) as channel:
             send_import_paths(channel)
             if parent:
@@ -59,8 +59,12 @@ class Launcher:
 
     def is_current(self, modules: Sequence[str] = ()) -> bool:
         """Whether it is alive, with these modules and this process's environment and limits."""
-        is_alike = self._made_with == (_inherited(), _files_of(modules))
-        return is_alike and not has_hung_up(self._requests.fileno())
+        if self._made_with != (_inherited(), _files_of(modules)):
+            return False
+        if is_dead := has_hung_up(self._requests.fileno()):
+            # A worker may hold this object for long, and the process would stay a zombie.
+            self._end()
+        return not is_dead
 
     def start(
         self, channel: socket.socket, output: IO[bytes], role: bytes = child.WORKER
