@@ -51,7 +51,7 @@ def test_a_script_gets_the_same_bytes_and_is_verified_and_timed():
     assert built == plain_edge(model, args, "xnnpack").to_executorch().buffer
     (run,) = watched.runs
     assert run.info["title"] == "Vocoder"
-    assert run.findings.fix[0] == "fold_constants"
+    assert "fold_constants" in set(run.findings.fix)
     assert run.numerics.ok.all()
     assert sorted(run.benchmarks.contender) == ["eager", "xnnpack"]
     assert list(run.ops.reason.fillna("")) == list(

@@ -17,10 +17,11 @@ from explorer.capture.hooks import observing
 from explorer.devices.device import EagerFiles, RunFailed, Samples, Timed, WarmUp
 from explorer.devices.in_turn import Rounds, in_turn
 from explorer.devices.machine import OtherLoad
-from explorer.fx.programs import container_modules, detached
-from explorer.lower.variants import UNDELEGATED, Variant
-from explorer.measure import etdump, runtime_errors
+from explorer.fx.programs import container_modules
+from explorer.lower.variants import UNDELEGATED
+from explorer.measure import runtime_errors
 from explorer.measure.harness import Harness
+from explorer.measure.profiling import profile
 from explorer.record.calls import TokenTime
 from explorer.record.measurements import Timing
 from explorer.record.run import Gap
@@ -42,8 +43,6 @@ _SETTLE_SECONDS = 0.02
 # These register the ops that a quantised graph calls.
 _QUANTIZE_OPS = ("torch.ao.quantization.fx._decomposed", "torchao.quantization")
 _UNDELEGATED = "no delegate; this runtime's kernels, which may be the optimized ones"
-# A cycle is profiled for about this long, with at most so many calls and at least so many repeats.
-_PROFILE_SECONDS, _MOST_PROFILED_CALLS, _FEWEST_REPEATS = 0.5, 20, 3
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ def benchmark(harness: Harness) -> None:
         with observing(record, "benchmark", "Time per op"):
             harness.device.unload()
             try:
-                _profile(harness, timer.cycle, timer.most_on_one_load)
+                profile(harness, timer.cycle, timer.most_on_one_load)
             except CannotRun as reason:
                 left_out[timer] = f"no time per op: {reason}"
     stages.end("benchmark", "; ".join((_outcome(harness), *dict.fromkeys(left_out.values()))))
@@ -314,47 +313,3 @@ class _CycleTimer:
             if error.died:
                 self._living.remove(contender)
             return None
-
-
-def _profile(harness: Harness, cycle: Cycle, most_on_one_load: int) -> None:
-    """Record the time of each op, from instrumented calls that follow the timed ones."""
-    record, length = harness.record, len(cycle.calls)
-    timed = [
-        each for each in cycle.timed if etdump.has_instructions(record, cycle.calls[each[0]].method)
-    ]
-    if not timed:
-        return
-    times = _profiled_repeats(harness, cycle)
-    if record.writes_buffers:
-        times = min(times, most_on_one_load)
-    # The first repeat is a warm-up.
-    turns = range(1, times) or range(1)
-    picks = [[turn * length + at for turn in turns for at in places] for places in timed]
-    program, runtime = harness.program, harness.program.own_runtime
-    if runtime:
-        with runtime.instrumenting():
-            methods = dict.fromkeys(call.method for call in cycle.calls)
-            program = harness.files_of(
-                Variant({m: detached(harness.edge.programs[m]) for m in methods})
-            )
-    calls = flat_calls(harness.eager, cycle.calls) * times
-    trace, names = harness.device.load(program).trace(calls), [method for method, _ in calls]
-    if runtime:
-        profiles = [runtime.profile(record, names[each[0]], trace, each) for each in picks]
-        record.peaks = record.peaks or harness.device.peaks()
-    else:
-        profiles = list(etdump.host_profiles(record, trace, names, picks))
-    for places, found in zip(timed, profiles, strict=True):
-        record.profiles += (dataclasses.replace(found, label=cycle.calls[places[0]].label),)
-
-
-def _profiled_repeats(harness: Harness, cycle: Cycle) -> int:
-    record = harness.record
-    medians = {
-        each.subject: statistics.median(each.samples_ms)
-        for each in record.timings
-        if each.contender == record.contender
-    }
-    ms = sum(medians.get((call.method, call.label), 0) for call in cycle.calls)
-    most = min(_MOST_PROFILED_CALLS // len(cycle.calls), int(_PROFILE_SECONDS * 1000 / ms))
-    return max(_FEWEST_REPEATS, most)

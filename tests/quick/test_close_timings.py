@@ -11,10 +11,10 @@ from explorer.analysis.optimization import verdict
 from explorer.arguments import Settings
 from explorer.devices.device import RunFailed
 from explorer.devices.in_turn import Rounds, in_turn, medians_in_turn
-from explorer.measure import benchmark
+from explorer.measure import benchmark, profiling
 from explorer.optimizer import choices
 from explorer.record.generated import GeneratedInput
-from explorer.record.measurements import Check, Timing
+from explorer.record.measurements import Check, Profile, Timing
 from explorer.record.optimization import InTurn, Search, Trial
 from explorer.sources.calls import Cycle, PlannedCall
 
@@ -126,3 +126,25 @@ def test_two_programs_are_timed_until_their_ratio_is_precise(after, rounds):
     turns = itertools.cycle(after)
     timers = [lambda *_: [[1.0]], lambda *_: [[next(turns)]]]
     assert len(medians_in_turn(timers, 600)[0]) == rounds
+
+
+@pytest.mark.parametrize(
+    ("timed_ms", "other_load", "traces", "kept", "is_noted"),
+    [
+        (1, 0.5, [1.2], 1.2, False),
+        (1, 0.5, [4, 1.2], 1.2, False),
+        (1, 0.5, [4, 3, 5], 3, True),
+        # The profiler's own cost is no stall, on a quiet machine or in a very short call.
+        (1, 0.0, [4], 4, False),
+        (0.02, 0.5, [0.1], 0.1, False),
+    ],
+)
+def test_calls_that_other_programs_stalled_are_profiled_again(
+    timed_ms, other_load, traces, kept, is_noted
+):
+    timing = dataclasses.replace(timed("xnnpack", timed_ms, 3 * timed_ms), other_load=other_load)
+    left = iter(traces)
+    (found,) = profiling.least_disturbed(
+        lambda: [Profile("forward", "ETDump", True, 19, next(left), ())], [timing]
+    )
+    assert (found.total_ms, "busy" in found.note, list(left)) == (kept, is_noted, [])
