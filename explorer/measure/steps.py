@@ -122,9 +122,10 @@ class StepJudge(Judge):
         return min(most, len(self._earlier)) if self._can_perturb_more_steps() else most
 
     def _new_sensitivity(self, edge: ExportedProgram) -> Sensitivity:
-        replay = _EarlierSteps(self._record, self._programs, self._earlier, self._method, edge)
-        earlier = replay.started if self._perturbs_earlier_steps else None
-        return Sensitivity(edge, self._inputs, self._wanted, self._computes_in, earlier)
+        if not self._perturbs_earlier_steps:
+            return super()._new_sensitivity(edge)
+        earlier = _EarlierSteps(self._record, self._programs, self._earlier, self._method, edge)
+        return Sensitivity(edge, self._inputs, self._wanted, self._computes_in, earlier.started)
 
 
 class _EarlierSteps:

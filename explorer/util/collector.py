@@ -38,10 +38,12 @@ def without_collections() -> Iterator[None]:
 
 
 def release_memory() -> None:
-    """Collect cycles, and give the free memory back to the system.
-
-    glibc keeps freed blocks of up to 32 MB, which is the size of most weights.
-    """
+    """Collect cycles, and give the free memory back to the system."""
     gc.collect()
+    trim_heap()
+
+
+def trim_heap() -> None:
+    """Give the system the freed blocks that glibc keeps: up to 32 MB each, as most weights are."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

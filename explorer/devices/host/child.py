@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
 # On other systems, libraries such as Metal do not work in a fork, so the worker is executed anew.
-_FORK_CAN_SERVE = sys.platform == "linux"
+FORK_CAN_SERVE = sys.platform == "linux"
 # The requests that a launcher takes.
 WORKER, LAUNCHER = b"w", b"l"
 
@@ -100,9 +100,9 @@ def launch(descriptor: int) -> None:
     """Run as the launcher: import torch, and fork a process for each request."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with Connection(os.dup(descriptor)) as channel, _importing_as_parent(channel):
-        if _FORK_CAN_SERVE:
+        if FORK_CAN_SERVE:
             importlib.import_module("explorer.devices.host.contenders")
-    _take_requests(descriptor, can_serve=_FORK_CAN_SERVE)
+    _take_requests(descriptor, can_serve=FORK_CAN_SERVE)
 
 
 def _become_launcher(descriptor: int, launcher: int) -> None:
@@ -110,12 +110,11 @@ def _become_launcher(descriptor: int, launcher: int) -> None:
     _end_with(launcher)
     with Connection(os.dup(descriptor)) as channel, _importing_as_parent(channel):
         modules = channel.recv()
-        if _FORK_CAN_SERVE:
-            # A fork hangs in OpenMP if its parent has used OpenMP's threads.
-            importlib.import_module("torch").set_num_threads(1)
-            import_ahead(modules)
+        # A fork hangs in OpenMP if its parent has used OpenMP's threads.
+        importlib.import_module("torch").set_num_threads(1)
+        import_ahead(modules)
     # A thread that an import started would be missing from a fork.
-    _take_requests(descriptor, can_serve=_FORK_CAN_SERVE and threading.active_count() == 1)
+    _take_requests(descriptor, can_serve=threading.active_count() == 1)
 
 
 def _become_worker(channel: int, launcher: int, *, can_serve: bool) -> None:

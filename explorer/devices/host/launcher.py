@@ -111,7 +111,7 @@ def launcher(modules: Sequence[str] = ()) -> Launcher:
     with _choosing:
         if _kept is None or not _kept.is_current():
             _kept, _with_modules = Launcher(), None
-        if not modules:
+        if not (modules and child.FORK_CAN_SERVE):
             return _kept
         if _with_modules is None or not _with_modules.is_current(modules):
             _with_modules = Launcher(_kept, modules)

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from explorer.devices.device import CUT_SHORT, Dump, MethodCall, Prompt, Registered
+from explorer.util.collector import WORTH_RELEASING, trim_heap
 
 # What the backends wrote as they started, which each does once in a process.
 _start_log: list[str] = []
@@ -100,6 +101,8 @@ class PteRunner:
     def release(self) -> None:
         """Free the loaded programs. Their methods must not be called again."""
         self._programs = {}
+        if self.path.stat().st_size > WORTH_RELEASING:
+            trim_heap()
 
     def trace(self, calls: Sequence[MethodCall], folder: Path) -> dict[str, Dump]:
         """Make the calls with the event tracer on. The binding writes its dumps to `folder`."""
