@@ -2,6 +2,7 @@ import contextlib
 import copy
 import functools
 import gc
+import logging
 import os
 import shutil
 import types
@@ -33,6 +34,15 @@ ENGINES = {
     ),
     "firefox": (("firefox", "firefox-esr"), {"channel": "moz-firefox"}),
 }
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Take pytest's handlers off torch's trace log, or torch describes each graph that it makes."""
+    logging.getLogger("torch.__trace").handlers.clear()
+
+
+pytest_runtest_call = pytest_runtest_setup
 
 
 @pytest.fixture(scope="session")
