@@ -190,3 +190,19 @@ def test_where_a_librarys_import_kills_a_child_the_exported_graph_is_timed(libra
     run = explore(library("os.abort()").Layer(), X, None, backend="portable")
     assert (run.failure, list(run.benchmarks.contender)) == (None, ["portable", "eager"])
     assert "the exported graph" in run.benchmarks.note[1]
+
+
+@pytest.mark.parametrize(("large", "children"), [(49, 2), (48, 1)])
+def test_a_large_models_eager_child_starts_only_after_verify(monkeypatch, large, children):
+    before, time_it, counts = workers(), benchmark.benchmark, []
+
+    def counting(harness):
+        counts.append(len(workers() - before))
+        time_it(harness)
+
+    monkeypatch.setattr("explorer.devices.host.device._LARGE_MODEL", large)
+    monkeypatch.setattr("explorer.pipeline.results.benchmark", counting)
+    run = explore(nn.Linear(3, 3), X, None, backend="portable")
+    assert counts == [children]
+    assert list(run.benchmarks.contender) == ["portable", "eager"]
+    assert run.benchmarks.note[1] == ""

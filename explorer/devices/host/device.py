@@ -1,6 +1,7 @@
 """The default device: ExecuTorch's Python runtime and torch, in child processes of this machine."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -35,6 +36,8 @@ from explorer.util.tempfiles import temporary_folder
 _LOAD_SECONDS, _COMPILE_SECONDS = 300.0, 900.0
 # `time_in_turn` may take as long as this many calls.
 _MOST_CALLS = 30
+# With this many bytes of weights, imports are little of the wait, and memory is what runs out.
+_LARGE_MODEL = 400e6
 
 
 class HostDevice(Device):
@@ -57,13 +60,16 @@ class HostDevice(Device):
         return self._threads or torch.get_num_threads()
 
     def start(self, model: torch.nn.Module | None, *, timed: bool) -> None:
-        """Have the children do their imports while the model is lowered."""
+        """Have the children do their imports while the model is lowered.
+
+        A large model's eager child starts only when it is needed, after the peak in `verify`.
+        """
         for worker in self._living():
             worker.close_if_dead()
         # A machine that can start no child is reported by the stage that needs one.
         with contextlib.suppress(OSError):
             self._worker("program")
-            if timed:
+            if timed and _weight_bytes(model) < _LARGE_MODEL:
                 self._worker("eager", _libraries_of(model))
 
     def wait_until_idle(self) -> None:
@@ -269,6 +275,12 @@ def _taken_by(program: ProgramFiles, calls: Sequence[MethodCall]) -> list[Method
     if program.own_runtime:
         return list(calls)
     return [(method, list(map(as_the_binding_takes, inputs))) for method, inputs in calls]
+
+
+def _weight_bytes(model: torch.nn.Module | None) -> int:
+    weights = model.parameters() if model is not None else ()
+    made = itertools.filterfalse(torch.nn.parameter.is_lazy, weights)
+    return sum(each.numel() * each.element_size() for each in made)
 
 
 def _libraries_of(model: torch.nn.Module | None) -> list[str]:
