@@ -31,7 +31,6 @@ from explorer.devices.device import DeviceFault, RunFailed, RunTimedOut
 from explorer.devices.standalone.device import StandaloneDevice
 from explorer.measure import runtime_errors
 from explorer.measure.etdump_calls import read_calls
-from explorer.util.collector import without_collections
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 X = torch.arange(6.0).reshape(2, 3)
@@ -416,8 +415,7 @@ def test_ctrl_c_ends_the_runner_and_removes_its_files(connect, build, double, ph
     loaded = connect(build(f'case "$*" in *--inputs*) {interrupts};; esac')).load(double)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        # Python drops an interrupt that lands in one of a collection's callbacks.
-        with pytest.raises(KeyboardInterrupt), without_collections():
+        with pytest.raises(KeyboardInterrupt):
             loaded.run(calls)
     finally:
         signal.signal(signal.SIGINT, handler)
