@@ -127,8 +127,14 @@ class _Sequence:
         if sum(each.bytes for each in record.constants if each.name in written) > WORTH_RELEASING:
             harness.eager.release()
             release_memory()
-        with harness.eager.in_sequence(by_name=by_name) as models:
-            self._compare_steps(EagerSteps(harness, models, self._steps))
+        try:
+            # The program goes first, so that it is unloaded before the model is copied.
+            results, run_error = self._on_the_program()
+        except CannotRun as reason:
+            self._checks.append(self._check(0, 0, None, detail=str(reason), ran=False))
+        else:
+            with harness.eager.in_sequence(by_name=by_name) as models:
+                self._compare_steps(EagerSteps(harness, models, self._steps), results, run_error)
         harness.steps_ran = self._is_given and len(self._results) == len(self._steps)
         record.calls = Calls(
             steps=tuple(map(self._described, range(len(self._steps)))),
@@ -139,16 +145,13 @@ class _Sequence:
         if self._wrong and not record.failure and not self._fails_alone(self._wrong):
             self._fail(self._wrong, record.calls)
 
-    def _compare_steps(self, eager: EagerSteps) -> None:
+    def _compare_steps(
+        self, eager: EagerSteps, results: list[Result], run_error: RunFailed | None
+    ) -> None:
         """Compare each step with eager, up to the first wrong one.
 
         The program's later results are still kept, for their tokens and so that it can be timed.
         """
-        try:
-            results, run_error = self._on_the_program()
-        except CannotRun as reason:
-            self._checks.append(self._check(0, 0, None, detail=str(reason), ran=False))
-            return
         earlier: tuple[tuple[str, list[Any]], ...] = ()
         for number, step in enumerate(self._steps):
             values = eager.inputs(number)
