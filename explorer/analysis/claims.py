@@ -297,7 +297,7 @@ class Pace:
 def worst_pace(index: Index) -> Pace | None:
     """The pace of the method that does worst against eager, among those timed in both."""
     record = index.record
-    eager = {each.subject: each for each in record.timings if each.contender == "eager"}
+    eager = record.timings_of("eager")
     in_float = record.quantization and record.quantization.has_float
     baseline = "the float model in eager" if in_float else "eager"
     paces = [
@@ -318,9 +318,8 @@ def _speed(index: Index) -> Claim:
     if record.device and record.timings:
         why = f"it was timed on {record.device.in_words}, and eager is not timed on a device"
         return Claim("speed", "unchecked", why)
-    own = {each.subject for each in record.timings if each.contender == record.contender}
-    eager = {each.subject for each in record.timings if each.contender == "eager"}
-    if pace is None or own - eager:
+    own, eager = record.timings_of(record.contender), record.timings_of("eager")
+    if pace is None or own.keys() - eager.keys():
         return Claim("speed", "unchecked", "eager was not timed alongside the program")
     if record.quantization and not record.quantization.has_float:
         why = "eager only simulates the quantised arithmetic; pass the float model as reference"

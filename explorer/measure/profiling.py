@@ -31,20 +31,19 @@ def profile(harness: Harness, cycle: Cycle, most_on_one_load: int) -> None:
     ]
     if not timed:
         return
-    timings = {each.subject: each for each in record.timings if each.contender == record.contender}
+    timings = record.timings_of(record.contender)
     times = _repeats(cycle, timings)
     if record.writes_buffers:
         times = min(times, most_on_one_load)
     # The first repeat is a warm-up.
     turns = range(1, times) or range(1)
     picks = [[turn * length + at for turn in turns for at in places] for places in timed]
-    subjects = [(call.method, call.label) for call in (cycle.calls[each[0]] for each in timed)]
-    trace = _tracer(harness, cycle, times, picks)
-    profiles = least_disturbed(trace, [timings[each] for each in subjects])
+    own = [timings[call.method, call.label] for call in (cycle.calls[each[0]] for each in timed)]
+    profiles = least_disturbed(_tracer(harness, cycle, times, picks), own)
     if harness.program.own_runtime:
         record.peaks = record.peaks or harness.device.peaks()
-    for (_, label), found in zip(subjects, profiles, strict=True):
-        record.profiles += (dataclasses.replace(found, label=label),)
+    for timing, found in zip(own, profiles, strict=True):
+        record.profiles += (dataclasses.replace(found, label=timing.label),)
 
 
 def least_disturbed(trace: Callable[[], list[Profile]], timings: Sequence[Timing]) -> list[Profile]:

@@ -299,6 +299,10 @@ class Record:
         """The lowered program's name among the things that are checked and timed."""
         return "+".join(self.backends) or "portable"
 
+    def timings_of(self, contender: str) -> dict[tuple[str, str | None], Timing]:
+        """One contender's timings, by their subject."""
+        return {each.subject: each for each in self.timings if each.contender == contender}
+
     @property
     def device_name(self) -> str | None:
         """The address of the run's device. None for the host's Python runtime."""

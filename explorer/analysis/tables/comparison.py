@@ -314,7 +314,7 @@ def timing_change_rows(pairing: Pairing) -> Iterator[TimingChangeRow]:
             yield _timing_change(timed.before, timed.after, same_machine=True, in_turn=True)
         return
     a, b = pairing.a.record, pairing.b.record
-    in_a = {each.subject: each for each in a.timings if each.contender == a.contender}
+    in_a = a.timings_of(a.contender)
     # The machine that lowered a program has no bearing on its time on a device.
     same_machine = bool(b.device) or all(a.machine.get(e) == b.machine.get(e) for e in HARDWARE)
     is_presumed = pairing.lacks_an_address

@@ -127,7 +127,7 @@ class BenchmarkRow(Struct, frozen=True, kw_only=True):
 @run_table("benchmarks", BenchmarkRow)
 def benchmark_rows(index: Index) -> Iterator[BenchmarkRow]:
     """The rows of `run.benchmarks`."""
-    eager = {each.subject: each for each in index.record.timings if each.contender == "eager"}
+    eager = index.record.timings_of("eager")
     for each in index.record.timings:
         speedup = None
         if each.subject in eager and each.contender != "eager":

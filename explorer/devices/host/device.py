@@ -1,7 +1,6 @@
 """The default device: ExecuTorch's Python runtime and torch, in child processes of this machine."""
 
 import contextlib
-import itertools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -29,6 +28,7 @@ from explorer.devices.host.pte_runner import PteRunner, as_the_binding_takes
 from explorer.devices.host.worker import Worker
 from explorer.devices.program_files import ProgramFiles, PteFiles
 from explorer.errors import MachineFault
+from explorer.fx.nodes import byte_count
 from explorer.record.measurements import Peaks
 from explorer.util.tempfiles import temporary_folder
 
@@ -279,8 +279,7 @@ def _taken_by(program: ProgramFiles, calls: Sequence[MethodCall]) -> list[Method
 
 def _weight_bytes(model: torch.nn.Module | None) -> int:
     weights = model.parameters() if model is not None else ()
-    made = itertools.filterfalse(torch.nn.parameter.is_lazy, weights)
-    return sum(each.numel() * each.element_size() for each in made)
+    return sum(byte_count(each) for each in weights if not torch.nn.parameter.is_lazy(each))
 
 
 def _libraries_of(model: torch.nn.Module | None) -> list[str]:
