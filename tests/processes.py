@@ -55,7 +55,8 @@ def forks():
     own, found = psutil.Process(), []
     for child in own.children():
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [child] if child.cmdline() == own.cmdline() else []
+            if child.cmdline() == own.cmdline():
+                found.append(child)
     return found
 
 

@@ -100,8 +100,13 @@ def test_so_is_a_partition_that_adds_a_guard(on_three_cores, in_the_third_partit
     [lambda: signal.raise_signal(signal.SIGKILL), lambda: time.sleep(600)],
     ids=["crash", "hang"],
 )
-def test_a_fork_that_crashes_or_hangs_is_not_waited_for(trouble):
-    with WorkAhead(["a", "b"], lambda _: trouble(), 2) as ahead:
+def test_a_fork_that_crashes_or_hangs_is_not_waited_for(tmp_path, trouble):
+    def work(item):
+        (tmp_path / item).touch()
+        trouble()
+
+    with WorkAhead(["a", "b"], work, 2) as ahead:
+        wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
         assert ahead.take("a") is ahead.take("b") is None
     assert not forks()
 
